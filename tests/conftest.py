@@ -10,6 +10,7 @@ import feedcheck
 from feedcheck.measure import run as run_module
 from tests.rigs import fake_nvidia
 from tests.rigs import slow_storage as rig
+from tests.support import STORED
 
 os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true", "TF_CPP_MIN_LOG_LEVEL": "2"}
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -81,7 +82,7 @@ def slow_storage():
 @pytest.fixture(scope="session")
 def released_run():
     """A run folder as format 1 wrote it. Never regenerate it: it stands for users' stored runs."""
-    return Path(__file__).parent / "runs" / "format-1"
+    return STORED / "first-run"
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,8 @@ from pathlib import Path
 from feedcheck.analysis.trace import Trace
 from feedcheck.runs.record import Point, Setup
 
+#: Folders as release 0.1.0 wrote them.
+STORED = Path(__file__).parent / "public" / "stored"
 FEEDCHECK = [sys.executable, "-m", "feedcheck"]
 #: Runs the command line without the raw ceiling and the search for a cause, and with a short synthetic stage.
 BRIEFLY = """

@@ -1,0 +1,63 @@
+"""Describes what programs can rely on, in the form in which `face-0.1.0.json` holds it for that release."""
+
+import contextlib
+import inspect
+import io
+import re
+
+import feedcheck
+from feedcheck.cli import main
+
+
+def _help_of(*command):
+    with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(SystemExit):
+        main([*command, "--help"])
+    return printed.getvalue()
+
+
+def flags_of(command):
+    """Each flag, and whether it takes a value."""
+    headings = re.findall(r"^  (-\S+(?: \S+)*)", _help_of(command), re.MULTILINE)
+    return {flag: bool(value) for line in headings for flag, value in re.findall(r"(--[a-z-]+)( [A-Z])?", line)}
+
+
+def keys_of(record):
+    """Each key of a record's JSON, at any depth, with the types and the fixed values that it may have."""
+    schema, keys = record.model_json_schema(mode="serialization"), {}
+
+    def visit(node, path):
+        node = schema["$defs"][node["$ref"].rpartition("/")[2]] if "$ref" in node else node
+        values = node.get("enum") or ([node["const"]] if "const" in node else None)
+        kinds = [f"={value}" for value in values] if values else [node["type"]] if "type" in node else []
+        keys[path] = sorted({*keys.get(path, []), *kinds})
+        for option in node.get("anyOf", []):
+            visit(option, path)
+        for item in [node["items"]] if "items" in node else node.get("prefixItems", []):
+            visit(item, f"{path}[]")
+        for name, child in node.get("properties", {}).items():
+            visit(child, f"{path}.{name}".lstrip("."))
+
+    visit(schema, "")
+    return {path: " ".join(kinds) for path, kinds in keys.items() if path}
+
+
+def parameters_of(function):
+    """The parameters as a caller sees them, without their annotations."""
+    parameters = inspect.signature(function).parameters.values()
+    return [f"{each.kind.name.lower()} {each.replace(annotation=each.empty)}" for each in parameters]
+
+
+def python_names():
+    """Each public function and method with its parameters, and each error with its bases."""
+    names = {}
+    for name in feedcheck.__all__:
+        member = getattr(feedcheck, name)
+        if not inspect.isclass(member):
+            names[name] = parameters_of(member)
+        elif issubclass(member, Exception):
+            names[name] = [base.__name__ for base in member.__mro__]
+        else:
+            for key, method in inspect.getmembers(member, inspect.isfunction):
+                if not key.startswith("_") or key in ("__fspath__", "_repr_html_"):
+                    names[f"{name}.{key}"] = parameters_of(method)
+    return names

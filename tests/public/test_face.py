@@ -1,0 +1,122 @@
+"""A program written against a release works in every later one. Never edit `face-0.1.0.json`: add one for a release."""
+
+import json
+import signal
+from pathlib import Path
+
+import pytest
+
+import feedcheck
+from feedcheck.acceptance.record import EXIT_STATUS, Acceptance
+from feedcheck.analysis.comparison import Comparison
+from feedcheck.cli import main
+from feedcheck.runs.gpu_record import GpuReading
+from feedcheck.runs.inspect_record import Inspection
+from feedcheck.runs.record import Moment, Summary
+from feedcheck.runs.watch_record import WatchSummary
+from feedcheck.sizing.record import Layout, Sizing
+from tests.public import face
+from tests.support import STORED
+
+RELEASED = json.loads(Path(__file__).with_name("face-0.1.0.json").read_text())
+RECORDS = {
+    "run": Summary,
+    "watch": WatchSummary,
+    "inspect": Inspection,
+    "accept": Acceptance,
+    "compare": Comparison,
+    "size": Sizing,
+    "plan": Layout,
+    "timeline": Moment,
+    "gpus": GpuReading,
+}
+
+
+@pytest.mark.parametrize("command", RELEASED["flags"])
+def test_every_flag_is_still_there(command):
+    assert RELEASED["flags"][command].items() <= face.flags_of(command).items()
+
+
+@pytest.mark.parametrize(
+    ("option", "values"),
+    [
+        ("reader", "native dali tfdata torch"),
+        ("format", "tfrecord images webdataset parquet files"),
+        ("device", "auto cuda cpu emulated"),
+        ("decode", "auto none cpu gpu"),
+        ("precision", "mixed fp32 fp16 bf16 amp"),
+    ],
+)
+def test_every_named_value_of_an_option_is_still_taken(option, values):
+    for value in values.split():
+        # Options are checked in the order in which they are given.
+        with pytest.raises(feedcheck.InputError, match=r"^--threads"):
+            feedcheck.run(**{option: value, "threads": 0})
+
+
+@pytest.mark.parametrize("document", RELEASED["json"])
+def test_every_json_key_is_still_there_with_its_types_and_values(document):
+    today = face.keys_of(RECORDS[document])
+    released = RELEASED["json"][document]
+    assert [key for key in released if not set(released[key].split()) <= set(today.get(key, "").split())] == []
+
+
+@pytest.mark.parametrize("name", RELEASED["python"])
+def test_every_python_name_is_still_there_with_its_parameters(name):
+    released = RELEASED["python"][name]
+    assert [each for each in face.python_names()[name] if each in released] == released
+
+
+@pytest.fixture(autouse=True)
+def signals_restored():
+    """`main` takes over Ctrl-C and SIGTERM."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    yield
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+
+
+def printed(capsys, *arguments):
+    assert main([*map(str, arguments), "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_the_documents_that_are_not_records_keep_their_keys(capsys):
+    assert printed(capsys, "generate", "data", "--size", "1MB").keys() >= {
+        "path",
+        "format",
+        "files",
+        "bytes",
+        "samples",
+    }
+    assert printed(capsys, "report", STORED / "run", "--out", "page.html").keys() >= {"report"}
+    catalog = printed(capsys, "catalog")
+    assert catalog["workloads"][0].keys() >= set(RELEASED["files"]["workload"])
+    assert catalog["gpus"][0].keys() >= {"key", "name", "maker", "sources", "assumed", "rates"}
+    assert catalog["gpus"][0]["rates"][0].keys() >= {"model", "precision", "samples_per_s", "source", "caveat"}
+
+
+def test_every_name_in_the_catalog_is_still_there(capsys):
+    for names in RELEASED["names"].values():
+        assert all(any(printed(capsys, "catalog", name).values()) for name in names)
+
+
+def test_results_keep_their_tables_and_figures():
+    comparison = feedcheck.compare(STORED / "run", STORED / "epochs")
+    assert comparison.table().column_names[0] == "run" and "scaling" in comparison.figures()
+    assert comparison.report("page.html").exists() and comparison.to_dict()["runs"]
+    assert feedcheck.load(STORED / "run").figures().keys() >= {"timeline", "correlation", "scaling", "stages"}
+    assert "limits" in feedcheck.size().figures()
+
+
+def test_exit_statuses_keep_their_meaning(monkeypatch):
+    """The tests of `accept`, `inspect` and `watch` check the statuses that only those commands give."""
+    assert EXIT_STATUS.items() >= {"passed": 0, "failed": 1, "invalid": 2, "inconclusive": 3, "fault": 4}.items()
+    assert (main(["size"]), main([]), main(["size", "--servers", "0"])) == (0, 2, 2)
+    for error, status in ((feedcheck.Fault("A fault."), 4), (KeyboardInterrupt(), 130), (feedcheck.InputError(""), 2)):
+
+        def fail(error=error, **options):
+            raise error
+
+        monkeypatch.setattr(feedcheck, "size", fail, raising=False)
+        assert main(["size"]) == status
