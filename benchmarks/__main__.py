@@ -9,7 +9,19 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ("fio", "capacity", "frameworks", "dlio", "watch_cost", "scale", "accuracy", "interval", "limit", "nfs")
+NAMES = (
+    "fio",
+    "capacity",
+    "frameworks",
+    "dlio",
+    "watch_cost",
+    "scale",
+    "accuracy",
+    "interval",
+    "limit",
+    "nfs",
+    "slow_tests",
+)
 
 
 def main(names: list[str]) -> int:

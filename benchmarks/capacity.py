@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.support import FEEDCHECK, cost_of, generated, need_rig, peak_mb, row, spread, stages_on
-from feedcheck.analysis.rate import rate_of
-from feedcheck.analysis.stopping import STORAGE
+from benchmarks.support import FEEDCHECK, cost_of, generated, need_rig, peak_mb, row, spread, stages_on, storage_rate
 from tests.rigs import slow_storage as rig
 
 
@@ -29,8 +27,7 @@ def run(work: Path) -> Iterator[bool]:
         most = 0
         with stages_on(Path(ram), work, gpu_rate=312.5, duration=5) as stages:
             for gpus in range(64, 513, 32):
-                stages.storage(gpus, trace := stages.new_trace(gpus), STORAGE)
-                if rate_of(trace).utilization < 0.99:
+                if storage_rate(stages, gpus).utilization < 0.99:
                     break
                 most = gpus
     yield row("Emulated GPUs held at 0.99 from RAM, in steps of 32", most, "at least 128", met=most >= 128)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import feedcheck
 from benchmarks.support import FEEDCHECK, alternating, cost_of, ratio_row, row
-from feedcheck.measure.cache import evict
+from feedcheck.storage.cache import evict
 
 #: Its own list of requirements does not resolve. The frameworks and numpy are this environment's.
 PACKAGES = ["dlio-benchmark==2.0.0", "h5py", "pydftracer==1.0.2"]

@@ -5,11 +5,9 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 from benchmarks.support import alternating, cost_of, generated, ratio_row, row, spread, stages_on
-from feedcheck.measure import preparation
-from feedcheck.monitors.host import usable_cores
+from feedcheck.monitors.machine import usable_cores
 
 READERS, ROUNDS = 16, 5
 
@@ -45,10 +43,7 @@ def run(work: Path) -> Iterator[bool]:
                 yield ratio_row(what, *alternating(ROUNDS, *sides), least=least)
         for workers in sorted({1, 2, 4, 16, 64} & set(range(usable_cores() + 1))):
             for kind in ("shards", "files"):
-                with (
-                    patch.object(preparation, "worker_count", return_value=workers),
-                    stages_on(Path(ram, kind), work) as stages,
-                ):
+                with stages_on(Path(ram, kind), work, workers) as stages:
                     row(
                         f"{kind} from RAM in {workers} processes: MB/s",
                         spread([stages.raw(4 * workers).read_mb_s for _ in range(3)]),

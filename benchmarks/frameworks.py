@@ -7,27 +7,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.support import alternating, generated, ratio_row, stages_on
-from feedcheck.analysis.rate import rate_of
-from feedcheck.analysis.stopping import STORAGE
+from benchmarks.support import alternating, generated, ratio_row, stages_on, storage_rate
+from feedcheck.base.progress import ignore
 from feedcheck.datasets.find import find_dataset
-from feedcheck.measure.cache import CacheControl
-from feedcheck.progress import ignore
-from feedcheck.readers import load_reader
+from feedcheck.readers import load_reader, reader_named
 from feedcheck.readers.protocol import Decoding, Share
+from feedcheck.storage.cache import CacheControl
 
 BATCH, THREADS, SECONDS, ROUNDS = 32, 4, 4, 5
 
 
 def inside(stages: Any) -> float:
-    stages.storage(1, trace := stages.new_trace(1), STORAGE)
-    return rate_of(trace).samples_per_s
+    return storage_rate(stages, 1).samples_per_s
 
 
 def bare(reader: str, data: str) -> float:
     dataset = find_dataset([data], ignore).dataset
     share = Share(dataset, BATCH, THREADS, 13, Decoding(224, True), CacheControl("keep", False), ignore, dataset)
-    stream = load_reader(reader).open_stream(share)
+    stream = load_reader(reader_named(reader)).open_stream(share)
     for _ in range(30):
         stream.next_batch()
     began_s, samples = time.monotonic(), 0

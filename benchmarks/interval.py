@@ -5,9 +5,7 @@ from itertools import product
 from pathlib import Path
 from statistics import median
 
-from benchmarks.support import generated, need_rig, row, stages_on
-from feedcheck.analysis.rate import rate_of
-from feedcheck.analysis.stopping import STORAGE
+from benchmarks.support import generated, need_rig, row, stages_on, storage_rate
 from tests.rigs import slow_storage as rig
 
 GPUS, GPU_RATE, REPEATS = 4, 312.5, 5
@@ -23,8 +21,7 @@ def run(work: Path) -> Iterator[bool]:
             stages_on(storage.path, work, gpus=GPUS, gpu_rate=GPU_RATE, batch_size=batch) as stages,
         ):
             for _ in range(REPEATS):
-                stages.storage(GPUS, trace := stages.new_trace(GPUS), STORAGE)
-                low, high = rate_of(trace).interval
+                low, high = storage_rate(stages, GPUS).interval
                 held.append(low <= truth <= high)
                 widths.append(high - low)
     said = f"{sum(held)} of {len(held)}, with a median width of {median(widths):.3f}"

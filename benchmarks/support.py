@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -13,6 +14,15 @@ from typing import Any
 import psutil
 
 import feedcheck
+from feedcheck.analysis.rate import Rate, rate_of
+from feedcheck.base.options import fill
+from feedcheck.base.progress import ignore
+from feedcheck.engine.live_session import LiveSession
+from feedcheck.experiments.training.evidence import PointEvidence, RunEvidence
+from feedcheck.experiments.training.plan.run import started
+from feedcheck.experiments.training.plan.stages import Stages
+from feedcheck.experiments.training.resolve import resolve
+from feedcheck.experiments.training.settings import RunSettings
 from tests.rigs import slow_storage as rig
 
 FEEDCHECK = [sys.executable, "-m", "feedcheck"]
@@ -83,24 +93,16 @@ def peak_mb(command: list[Any], work: Path) -> float:
 
 
 @contextmanager
-def stages_on(data: Path, work: Path, **options: Any) -> Iterator[Any]:
+def stages_on(data: Path, work: Path, workers: int | None = None, **options: Any) -> Iterator[Stages]:
     """A run's own workers and stages, kept ready so that single stages can alternate with a peer."""
-    from feedcheck.catalog.workloads import load_workload
-    from feedcheck.measure.device_choice import choose_device
-    from feedcheck.measure.instruments import Instruments
-    from feedcheck.measure.pool import Pool
-    from feedcheck.measure.preparation import prepare
-    from feedcheck.measure.setup import first_summary
-    from feedcheck.measure.stages import Stages
-    from feedcheck.options import fill
-    from feedcheck.progress import ignore
-    from feedcheck.settings import RunSettings
+    run = resolve((str(data),), fill(RunSettings, {"device": "emulated", **options}))
+    run = replace(run, workers=workers or run.workers)
+    with LiveSession(work, run.timeout_s, ignore) as session, started(session, run, RunEvidence()) as stages:
+        yield stages
 
-    settings, workload = fill(RunSettings, {"device": "emulated", **options}), load_workload("resnet50")
-    choice = choose_device(settings, workload, True)
-    base, pool = first_summary((str(data),), settings, workload, choice, work), Pool(work / "workers.log", 60, ignore)
-    try:
-        found = prepare(pool, base, choice, workload, (str(data),))
-        yield Stages(pool, base, found, 0, Instruments(pool.pids, found.mounts, choice, 0, lambda rows: None).read)
-    finally:
-        pool.close()
+
+def storage_rate(stages: Stages, gpus: int) -> Rate:
+    stages.storage(gpus, point := PointEvidence())
+    rate = rate_of(point.traces[0])
+    assert rate
+    return rate

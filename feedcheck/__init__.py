@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from feedcheck.api.inspecting import inspect
     from feedcheck.api.result import Run
     from feedcheck.api.sizing import Plan, Size, plan, size
-    from feedcheck.errors import Fault, FeedcheckError, InputError
+    from feedcheck.base.errors import Fault, FeedcheckError, InputError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,9 +32,9 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Fault": "errors",
-    "FeedcheckError": "errors",
-    "InputError": "errors",
+    "Fault": "base.errors",
+    "FeedcheckError": "base.errors",
+    "InputError": "base.errors",
     "Plan": "api.sizing",
     "Size": "api.sizing",
     "plan": "api.sizing",

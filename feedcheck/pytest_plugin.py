@@ -50,12 +50,12 @@ class _SpecFile(pytest.File):
     @cached_property
     def runner(self) -> "Runner":
         from feedcheck.acceptance.runner import Runner
-        from feedcheck.api.calls import run_settings
+        from feedcheck.api.calls import run_check
         from feedcheck.runs.folder import new_folder
 
         stack = ExitStack()
         self.config.add_cleanup(stack.close)
-        return Runner(self._spec, stack.enter_context(new_folder(None)), partial(run_settings, progress=False))
+        return Runner(self._spec, stack.enter_context(new_folder(None)), partial(run_check, progress=False))
 
 
 class _CheckItem(pytest.Item):
@@ -64,7 +64,7 @@ class _CheckItem(pytest.Item):
         self._file, self._check = spec, check
 
     def runtest(self) -> None:
-        from feedcheck.reports.accept_words import check_lines
+        from feedcheck.reports.sign_off import what_did_not_pass
 
         try:
             result = self._file.runner.run(self._check)
@@ -72,8 +72,7 @@ class _CheckItem(pytest.Item):
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         if result.outcome != "passed":
             page = [f"Page: {self._file.runner.record().folder}/{result.run}/report.html"] if result.run else []
-            said = "; ".join(line for line in check_lines(result) if not line.endswith(": passed"))
-            pytest.fail("\n".join([f"{result.outcome.upper()}: {said}", *page]), pytrace=False)
+            pytest.fail("\n".join([f"{result.outcome.upper()}: {what_did_not_pass(result)}", *page]), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, None, str]:
         return self.path, None, self.name

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import settings
 
 import feedcheck
-from feedcheck.measure import run as run_module
 from tests.rigs import fake_nvidia
 from tests.rigs import slow_storage as rig
 from tests.support import STORED
@@ -68,6 +67,7 @@ def small(disk):
 
 @pytest.fixture
 def in_ram(few_shards):
+    """A run on it has no raw stage, and so is quick."""
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         yield shutil.copytree(few_shards, Path(folder, "data"))
 
@@ -99,10 +99,3 @@ def fake_gpus(fake_driver, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("FAKE_NVIDIA", str(state))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return fake_nvidia.FakeGpus(state)
-
-
-@pytest.fixture
-def verdict_only(monkeypatch):
-    """Skips the raw ceiling and the search for a cause, which take most of a short run."""
-    monkeypatch.setattr(run_module._Run, "_raw", lambda run, stages: None)
-    monkeypatch.setattr(run_module._Run, "_diagnose", lambda run, stages: None)

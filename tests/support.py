@@ -5,21 +5,14 @@ import sys
 import time
 from pathlib import Path
 
-from feedcheck.analysis.trace import Trace
+from feedcheck.analysis.counters import DELIVERED_BYTES, FETCHED_BYTES
+from feedcheck.analysis.trace import PacedTrace
 from feedcheck.runs.record import Point, Setup
+from feedcheck.storage.proof import DeviceCount
 
 #: Folders as release 0.1.0 wrote them.
 STORED = Path(__file__).parent / "public" / "stored"
 FEEDCHECK = [sys.executable, "-m", "feedcheck"]
-#: Runs the command line without the raw ceiling and the search for a cause, and with a short synthetic stage.
-BRIEFLY = """
-from feedcheck.analysis import stopping
-from feedcheck.cli import main
-from feedcheck.measure.run import _Run
-stopping.SYNTHETIC, stopping.STEADY_STEPS = stopping.Patience(0, 0, 0), 3
-_Run._raw = _Run._diagnose = lambda run, stages: None
-raise SystemExit(main())
-"""
 READERS = ["native", "dali", "tfdata", "torch"]
 #: ImageNet's mean, which generated data has too.
 SAMPLE_BYTES = 109_700
@@ -45,14 +38,14 @@ def files_in(folder):
     return sorted(path for path in Path(folder).rglob("*") if path.is_file() and not path.name.startswith("."))
 
 
-def trace_of(periods_s, step_s=0.1, cold=1.0, proof="device"):
+def trace_of(periods_s, step_s=0.1, cold=1.0, proof=None):
     """Steps of 10 samples of 100 kB, each read just in time."""
-    trace, now_s = Trace(proof, step_s, first=0), 100.0
+    trace, now_s = PacedTrace(proof or DeviceCount(), step_s=step_s, first=0), 100.0
     for number, period_s in enumerate([*periods_s, 0]):
         trace.starts_s.append(now_s)
         trace.samples.append(10 * number)
         trace.bytes.append(1e6 * number)
-        trace.note(now_s, {"delivered_bytes": 1e6 * number, "fetched_bytes": cold * 1e6 * number})
+        trace.note(now_s, {DELIVERED_BYTES: 1e6 * number, FETCHED_BYTES: cold * 1e6 * number})
         now_s += period_s
     trace.began_s, trace.ended_s = 99.0, now_s
     return trace
@@ -80,3 +73,13 @@ SETUP = Setup(
     gpu_rate=100, gpu_rate_source="test", decode="none", distort=False, image_size=224, threads=2, batch_size=10,
     pass_level=0.9, duration_s=None, epochs=None, timeout_s=60,
 )  # fmt: skip
+
+
+def wait_until_read(processes, count):
+    """Waits until they have read this many more bytes."""
+
+    def read():
+        return sum(process.io_counters().read_chars for process in processes)
+
+    before = read()
+    wait_until(lambda: read() - before > count)

@@ -23,7 +23,13 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in NOTEBOOKS.glob("*.ipynb")))
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(path.stem, marks=[pytest.mark.bench] * (path.stem == "1-wp-7267"))
+        for path in sorted(NOTEBOOKS.glob("*.ipynb"))
+    ],
+)
 def test_the_notebook_runs(name, disk):
     notebook, (shorter, check) = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4), CASES[name]
     at = next(at for at, cell in enumerate(notebook.cells) if "parameters" in cell.metadata.get("tags", ()))

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     "cli",
@@ -12,32 +14,70 @@ LAYERS = [
     "reports",
     "acceptance",
     "sizing",
-    "measure",
-    "analysis",
+    "experiments",
+    "engine",
     "readers",
     "devices",
     "monitors",
-    "datasets",
-    "runs",
     "catalog",
+    "datasets",
+    "storage",
+    "analysis",
+    "runs",
+    "base",
 ]
+SOURCES = {path.relative_to(ROOT): ast.parse(path.read_text()) for path in (ROOT / "feedcheck").rglob("*.py")}
+
+
+def imports_of(*folders):
+    """Each module of ours that the files in these folders import, with the file."""
+    return [
+        (str(path), f"{getattr(node, 'module', '')}.{alias.name}".lstrip("."))
+        for path, tree in SOURCES.items()
+        if path.parts[1] in folders
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+    ]
+
+
+def among(imports, folders):
+    return [(path, name) for path, name in imports if name.startswith(tuple(f"feedcheck.{up}." for up in folders))]
 
 
 def test_imports_point_down_the_layers():
-    upward = []
-    for path in (ROOT / "feedcheck").glob("**/*.py"):
-        top = path.relative_to(ROOT).parts[1]
-        if top in ("__init__.py", "__main__.py", "pytest_plugin.py"):
-            continue
-        # The modules beside the folders are below them all.
-        above = LAYERS[: LAYERS.index(top)] if top in LAYERS else LAYERS
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [f"{getattr(node, 'module', '')}.{alias.name}.".lstrip(".") for alias in node.names]
-                upward += [
-                    f"{path.name}: {name}" for name in names for up in above if name.startswith(f"feedcheck.{up}.")
-                ]
-    assert not upward
+    assert {path.parts[1] for path in SOURCES if len(path.parts) > 2} == set(LAYERS)
+    assert [each for at, layer in enumerate(LAYERS) for each in among(imports_of(layer), LAYERS[:at])] == []
+
+
+def test_the_engine_knows_nothing_of_training():
+    assert among(imports_of("engine"), ["readers", "devices", "datasets", "catalog"]) == []
+
+
+def test_no_two_classes_have_one_name():
+    names = [node.name.lstrip("_") for tree in SOURCES.values() for node in tree.body if isinstance(node, ast.ClassDef)]
+    assert sorted({name for name in names if names.count(name) > 1}) == []
+
+
+def test_nothing_outside_the_readers_names_one():
+    """`torch` is also a framework's name, and so cannot be told."""
+    named = [
+        str(path)
+        for path, tree in SOURCES.items()
+        for node in ast.walk(tree)
+        if path.parts[1] != "readers" and isinstance(node, ast.Compare)
+        for each in ast.walk(node)
+        if isinstance(each, ast.Constant) and each.value in ("native", "dali", "tfdata", "synthetic")
+    ]
+    assert named == []
+
+
+def test_the_wheel_holds_the_catalog_the_workloads_and_the_pages():
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", Path.cwd()], cwd=ROOT, check=True)
+    shutil.unpack_archive(next(Path().glob("*.whl")), "installed", "zip")
+    code = "import feedcheck as f; f.plan(server='dgx-1', servers=1, storage='a800', rack={'power_kw': 9}, out='out')"
+    said = subprocess.check_output([sys.executable, "-c", f"{code}; print(f.__file__)"], cwd="installed", text=True)
+    assert Path(said.strip()).parents[1].name == "installed" and Path("installed/out/plan.html").exists()
 
 
 def test_help_loads_no_heavy_library():
@@ -45,6 +85,7 @@ def test_help_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
+@pytest.mark.bench
 def test_the_base_install_from_git_runs_anywhere_and_names_a_missing_extra(few_shards, tmp_path):
     """pip builds a wheel from the git URL, so this covers both ways to install."""
     source = tmp_path / "source"

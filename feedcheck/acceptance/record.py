@@ -3,7 +3,7 @@
 from typing import Literal
 
 from feedcheck.runs.base import Record, Text
-from feedcheck.runs.place_record import Machine
+from feedcheck.runs.environment_record import Machine
 from feedcheck.runs.record import FORMAT_VERSION
 
 Outcome = Literal["passed", "failed", "inconclusive", "fault", "invalid"]

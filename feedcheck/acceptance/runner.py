@@ -3,33 +3,33 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
+import feedcheck
 from feedcheck.acceptance.judge import judged, mount_result, worst
-from feedcheck.acceptance.record import EXIT_STATUS, Acceptance, CheckResult
+from feedcheck.acceptance.record import EXIT_STATUS, Acceptance, CheckResult, Outcome
 from feedcheck.acceptance.spec import Check, Spec, as_keys
-from feedcheck.analysis.notices import fits_array_cache
-from feedcheck.errors import Fault, FeedcheckError, InputError
-from feedcheck.measure.locating import locate_one
-from feedcheck.measure.setup import first_fields
+from feedcheck.base.errors import Fault, FeedcheckError, InputError
+from feedcheck.base.progress import ignore
+from feedcheck.engine.live_session import LiveSession
+from feedcheck.engine.messages import Call
+from feedcheck.engine.session import call_once
+from feedcheck.experiments.location import locate
+from feedcheck.monitors.machine import describe_machine, require_linux
+from feedcheck.runs.base import timestamp
+from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.folder import load_run
-from feedcheck.runs.place_record import Mount
 from feedcheck.runs.record import Summary
-from feedcheck.settings import RunSettings
 
-#: Saves a run into the settings' folder.
-Measure = Callable[[tuple[str, ...], RunSettings], object]
-
-
-def _paths_of(check: Check) -> list[str]:
-    return [*check.data, *filter(None, [check.settings.checkpoint_dir])]
+#: Saves a check's run into the folder that it is given.
+Measure = Callable[[Check, str], object]
 
 
 class Runner:
     def __init__(self, spec: Spec, folder: Path, measure: Measure) -> None:
+        require_linux()
         self._spec, self._folder, self._measure = spec, folder, measure
-        self._fields = first_fields(folder, ())
+        self._machine, self._started_at = describe_machine(), timestamp()
         self._results: dict[str, CheckResult] = {}
         self.runs: dict[str, Summary] = {}
         self._mounts: dict[str, list[Mount]] = {}
@@ -37,8 +37,9 @@ class Runner:
             for path in set(_paths_of(check)) - self._mounts.keys():
                 self._mounts[path] = []
                 # A mount that hangs is that check's fault, but a path that is missing is the spec's.
-                with suppress(Fault):
-                    self._mounts[path] = [locate_one(path, folder, check.settings.timeout, path in check.data).mount]
+                with suppress(Fault), LiveSession(folder, check.resolved.timeout_s, ignore) as session:
+                    location = call_once(session, Call(locate, path, str(folder) if path in check.data else None))
+                    self._mounts[path] = [location.mount]
 
     def run(self, check: Check) -> CheckResult:
         if check.name not in self._results:
@@ -46,31 +47,30 @@ class Runner:
                 self.run(next(each for each in self._spec.checks if each.name == check.baseline))
             began_s = time.monotonic()
             result = self._run(check, f"check-{self._spec.checks.index(check) + 1:02}")
-            self._results[check.name] = result.model_copy(update={"elapsed_s": time.monotonic() - began_s})
+            self._results[check.name] = result.changed(elapsed_s=time.monotonic() - began_s)
         return self._results[check.name]
 
     def _run(self, check: Check, folder: str) -> CheckResult:
-        if check.limits.mount_type and (mounts := [x for path in _paths_of(check) for x in self._mounts[path]]):
-            guard = mount_result(check.limits.mount_type, mounts)
+        if check.mount_type and (mounts := [x for path in _paths_of(check) for x in self._mounts[path]]):
+            guard = mount_result(check.mount_type, mounts)
             if guard.outcome == "failed":
                 return CheckResult(name=check.name, outcome="failed", reason=guard.reason, limits=[guard])
         try:
-            self._measure(check.data, replace(check.settings, out=str(self._folder / folder)))
+            self._measure(check, str(self._folder / folder))
         except FeedcheckError as error:
             if error.folder:
                 self.runs[check.name] = load_run(error.folder)
-            outcome = "invalid" if isinstance(error, InputError) else "fault"
-            return CheckResult.model_validate(
-                {"name": check.name, "outcome": outcome, "reason": as_keys(str(error)), "run": error.folder and folder}
-            )
+            outcome: Outcome = "invalid" if isinstance(error, InputError) else "fault"
+            said = as_keys(str(error), check.subject)
+            return CheckResult(name=check.name, outcome=outcome, reason=said, run=folder if error.folder else None)
         run = self.runs[check.name] = load_run(self._folder / folder)
         baseline = self.runs.get(check.baseline) if isinstance(check.baseline, str) else check.baseline
-        limits = judged(run, check.limits, baseline)
+        limits = judged(run, check, baseline)
         verdict = worst(limit.outcome for limit in limits)
         reason = next((limit.reason for limit in limits if limit.outcome == verdict and limit.reason), None)
-        reason = reason and as_keys(reason)
+        reason = reason and as_keys(reason, check.subject)
         return CheckResult(
-            name=check.name, outcome=verdict, reason=reason, scope=_scope_of(run), limits=limits, run=folder
+            name=check.name, outcome=verdict, reason=reason, scope=check.subject.scope(run), limits=limits, run=folder
         )
 
     def record(self) -> Acceptance:
@@ -91,11 +91,12 @@ class Runner:
             checks=checks,
             spec=str(spec.path.absolute()),
             spec_text=spec.text,
-            **self._fields | {"versions": self._fields["versions"] | versions},
+            machine=self._machine,
+            versions={"feedcheck": feedcheck.__version__, **versions},
+            started_at=self._started_at,
+            folder=str(self._folder),
         )
 
 
-def _scope_of(run: Summary) -> str:
-    gpus = {"emulated": "Emulated GPUs", "cpu": "The CPU in place of GPUs"}.get(run.device, "Real GPUs")
-    small = "; the data read could fit in the storage's own cache" if fits_array_cache(run) else ""
-    return f"{gpus}, testing the {run.scope}{small}."
+def _paths_of(check: Check) -> list[str]:
+    return [*check.data, *check.subject.scratch_folders(check.resolved)]

@@ -6,9 +6,9 @@ The figures are NetApp's for AI training (NVA-1173): nconnect=16, rsize=262144 a
 import shlex
 from collections.abc import Iterator, Sequence
 
-from feedcheck.runs.place_record import Machine, Mount
+from feedcheck.base.units import format_bytes, plural
+from feedcheck.runs.environment_record import Machine, Mount
 from feedcheck.runs.record import Advice, Cause, DatasetSummary
-from feedcheck.units import format_bytes, plural
 
 _RSIZE, _JUMBO, _FAST_LINK_MB_S = 262_144, 9000, 1250
 _SMALL_FILE_BYTES, _MANY_FILES = 1e6, 1000
@@ -31,10 +31,6 @@ def advice_for(
 
 def fitting(advice: Sequence[Advice], causes: Sequence[Cause]) -> list[Advice]:
     return [each for each in advice if set(each.causes) & set(causes)]
-
-
-def _advice(code: str, seen_and_why: str, fix: str, *causes: Cause) -> Advice:
-    return Advice(code=code, message=f"{seen_and_why} Try: {fix}", fix=fix, causes=list(causes))
 
 
 def _faults(mount: Mount) -> dict[str, dict[str, str | None]]:
@@ -74,38 +70,38 @@ def _transport(mount: Mount, dataset: DatasetSummary | None) -> Iterator[Advice]
     rsize, line = mount.number("rsize") or _RSIZE, _remount(mount)
     if "nfs-version" in faults:
         why = f"The mount uses NFS {version}, over which ONTAP offers neither nconnect nor pNFS."
-        yield _advice("nfs-version", why, line, "bandwidth", "latency", "unknown")
+        yield Advice.of("nfs-version", why, line, "bandwidth", "latency", "unknown")
     elif version.startswith("4") and _small_files(dataset) and not mount.option("max_connect"):
         why = (
             f"NFS {version} opens and closes each of these small files on the server, where NFS 3 needs at most one "
             "GETATTR after the first epoch. NFS 3 has no pNFS and no trunking, so measure both."
         )
-        yield _advice("nfs-version", why, _remount(mount, vers="3"), "latency", "unknown")
+        yield Advice.of("nfs-version", why, _remount(mount, vers="3"), "latency", "unknown")
     if "udp" in faults:
         why = "The mount uses UDP, where one lost packet costs a whole request and a timeout."
-        yield _advice("udp", why, line, "bandwidth", "latency", "unknown")
+        yield Advice.of("udp", why, line, "bandwidth", "latency", "unknown")
     if "nconnect" in faults:
         why = (
             "The mount has one connection, which carries about 1.5 GB/s and uses one link of a bond. "
             "The first mount of a server sets the number, so unmount its others too."
         )
-        yield _advice("nconnect", why, line, "bandwidth", "link", "unknown")
+        yield Advice.of("nconnect", why, line, "bandwidth", "link", "unknown")
     if proto.startswith("tcp") and mount.link and mount.link.rdma and not mount.option("xprtsec"):
         why = (
             f"{mount.link.name} can do RDMA, but the mount uses TCP, which costs CPU time for every byte. "
             "First check that the array and the switches are set up for it, and that no LACP bond is in the way."
         )
         fix = _remount(mount, proto=proto.replace("tcp", "rdma"), port="20049")
-        yield _advice("rdma", why, fix, "client", "cpu", "bandwidth")
+        yield Advice.of("rdma", why, fix, "client", "cpu", "bandwidth")
     if "rsize" in faults:
         why = (
             f"rsize is {rsize}, so each MiB takes {2**20 // rsize} requests. The server may set this limit: "
             "on ONTAP, it is the SVM's tcp-max-xfer-size."
         )
-        yield _advice("rsize", why, line, "bandwidth", "client", "latency", "unknown")
+        yield Advice.of("rsize", why, line, "bandwidth", "client", "latency", "unknown")
     if "soft-mount" in faults:
         why = "The mount is soft, so a controller takeover can give a job I/O errors where a hard mount would pause."
-        yield _advice("soft-mount", why, line)
+        yield Advice.of("soft-mount", why, line)
 
 
 def _network(mount: Mount, retransmissions: int) -> Iterator[Advice]:
@@ -116,11 +112,11 @@ def _network(mount: Mount, retransmissions: int) -> Iterator[Advice]:
             f"Set {_JUMBO} on the switches and the storage first: a mismatch hangs the mount."
         )
         fix = shlex.join(["ip", "link", "set", link.name, "mtu", str(_JUMBO)])
-        yield _advice("mtu", why, fix, "bandwidth", "link", "client")
+        yield Advice.of("mtu", why, fix, "bandwidth", "link", "client")
     if retransmissions:
         why = f"{plural(retransmissions, 'request')} had to be sent again, which points to loss or a server's pauses."
         fix = shlex.join(["ip", "-s", "link", "show", *([link.name] if link else [])])
-        yield _advice("retransmissions", why, fix, "bandwidth", "link", "latency", "unknown")
+        yield Advice.of("retransmissions", why, fix, "bandwidth", "link", "latency", "unknown")
 
 
 def _caching(mount: Mount) -> Iterator[Advice]:
@@ -129,19 +125,19 @@ def _caching(mount: Mount) -> Iterator[Advice]:
             f"Readahead is {mount.read_ahead_kb} KiB, so a buffered reader such as tf.data keeps little in flight. "
             "O_DIRECT is not affected. More is not always better, so measure again."
         )
-        yield _advice(
+        yield Advice.of(
             "readahead", why, f"echo 1024 > /sys/class/bdi/{mount.device}/read_ahead_kb", "latency", "unknown"
         )
     if "attribute-cache" in _faults(mount):
         why = "Attributes or names are not cached, so every open asks the server again about data that never changes."
         fix = _remount(mount)
-        yield _advice("attribute-cache", why, fix, "latency", "bandwidth", "unknown")
+        yield Advice.of("attribute-cache", why, fix, "latency", "bandwidth", "unknown")
     if mount.option("fsc") is not None:
         why = (
             "FS-Cache keeps a copy on a local disk. That speeds up later epochs, but a buffered reader then no longer "
             "tests the storage, and is not called fed. For the test only, mount without it."
         )
-        yield _advice("fs-cache", why, _remount(mount, fsc=None))
+        yield Advice.of("fs-cache", why, _remount(mount, fsc=None))
 
 
 def _layout(dataset: DatasetSummary, machine: Machine, gpus: int) -> Iterator[Advice]:
@@ -151,14 +147,14 @@ def _layout(dataset: DatasetSummary, machine: Machine, gpus: int) -> Iterator[Ad
             "each costs an open and its round trips. Shards of about 140 MB avoid that; measure some to see the gain."
         )
         fix = "feedcheck generate NEW_FOLDER --format tfrecord && feedcheck run NEW_FOLDER"
-        yield _advice("small-files", why, fix, "latency", "bandwidth", "client", "unknown")
+        yield Advice.of("small-files", why, fix, "latency", "bandwidth", "client", "unknown")
     if dataset.files < gpus:
         why = f"There are fewer files ({dataset.files}) than GPUs ({gpus}), and a job needs at least one shard a GPU."
-        yield _advice("few-shards", why, f"write the data again as {8 * gpus} shards or more", "latency", "unknown")
+        yield Advice.of("few-shards", why, f"write the data again as {8 * gpus} shards or more", "latency", "unknown")
     if dataset.bytes < machine.memory_bytes:
         why = (
             f"The dataset ({format_bytes(dataset.bytes)}) fits in this host's RAM, "
             "so after one epoch a job stops reading the storage. feedcheck run keeps its reads cold, or "
             "shows a cold epoch beside a warm one."
         )
-        yield _advice("fits-in-ram", why, "feedcheck run DATA --epochs 2")
+        yield Advice.of("fits-in-ram", why, "feedcheck run DATA --epochs 2")

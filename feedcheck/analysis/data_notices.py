@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from feedcheck.base.units import plural
 from feedcheck.runs.record import Damaged, Notice
-from feedcheck.units import plural
 
 
 def left_out(strays: int, names: Sequence[str], held_out: Sequence[str]) -> Iterator[Notice]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from statistics import median
 
+from feedcheck.base.units import percent
 from feedcheck.runs.gpu_record import Gpu
 from feedcheck.runs.record import Notice
-from feedcheck.units import percent
 
 _SLOWED_FRACTION = 0.05
 _SLOWER_CLOCK = 0.9

@@ -1,35 +1,44 @@
 """From the changes in a span's counters to what the mounts and links did in it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from feedcheck.runs.place_record import Mount
+from feedcheck.analysis.counters import (
+    CONNECTION_SENDS,
+    LINK_BYTES,
+    MIRROR_BYTES,
+    MOUNT_SERVER_BYTES,
+    NFS_OPERATIONS,
+    NFS_QUEUE_MS,
+    NFS_READS,
+    NFS_RETRANSMISSIONS,
+    NFS_ROUND_TRIP_MS,
+    NFS_TIMEOUTS,
+    SERVER_BYTES,
+    Counter,
+    Totals,
+)
+from feedcheck.base.units import MB
+from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.storage_record import MirrorShare, NfsStats
-from feedcheck.units import MB
-
-Changes = Mapping[str, float]
 
 
-def _group(changes: Changes, kind: str) -> dict[str, float]:
-    return {name.partition(":")[2]: change for name, change in changes.items() if name.startswith(f"{kind}:")}
+def per_read(changes: Totals, counter: Counter) -> float | None:
+    return changes[counter] / reads if (reads := changes.get(NFS_READS, 0)) > 0 else None
 
 
-def per_read(changes: Changes, name: str) -> float | None:
-    return changes[name] / reads if (reads := changes.get("nfs:reads", 0)) > 0 else None
-
-
-def nfs_stats(changes: Changes, span_s: float, samples: float | None = None) -> NfsStats | None:
-    if "server_bytes" not in changes or span_s <= 0:
+def nfs_stats(changes: Totals, span_s: float, samples: float | None = None) -> NfsStats | None:
+    if SERVER_BYTES not in changes or span_s <= 0:
         return None
-    operations = sorted(_group(changes, "operation").items(), key=lambda item: -item[1])
-    sends = list(_group(changes, "connection").values())
+    operations = sorted(NFS_OPERATIONS.by_label(changes).items(), key=lambda item: -item[1])
+    sends = list(CONNECTION_SENDS.by_label(changes).values())
     return NfsStats(
-        server_mb_s=changes["server_bytes"] / span_s / MB,
+        server_mb_s=changes[SERVER_BYTES] / span_s / MB,
         operations_per_s={name: count / span_s for name, count in operations if count > 0},
         rpcs_per_sample=sum(count for _, count in operations) / samples if samples else None,
-        round_trip_ms=per_read(changes, "nfs:round_trip_ms"),
-        queue_ms=per_read(changes, "nfs:queue_ms"),
-        retransmissions=max(0, round(changes["nfs:retransmissions"])),
-        timeouts=max(0, round(changes["nfs:timeouts"])),
+        round_trip_ms=per_read(changes, NFS_ROUND_TRIP_MS),
+        queue_ms=per_read(changes, NFS_QUEUE_MS),
+        retransmissions=max(0, round(changes[NFS_RETRANSMISSIONS])),
+        timeouts=max(0, round(changes[NFS_TIMEOUTS])),
         connection_shares=[count / sum(sends) for count in sends] if sum(sends) > 0 else [],
     )
 
@@ -45,16 +54,16 @@ def usable_link_mb_s(mounts: Sequence[Mount]) -> float | None:
     return total or None
 
 
-def link_fraction(changes: Changes, span_s: float, mounts: Sequence[Mount], machines: int = 1) -> float | None:
+def link_fraction(changes: Totals, span_s: float, mounts: Sequence[Mount], machines: int = 1) -> float | None:
     if (speed_mb_s := usable_link_mb_s(mounts)) is None:
         return None
     # RDMA passes the interface's counters by.
-    return max(changes.get("link:bytes", 0), changes.get("server_bytes", 0)) / span_s / MB / speed_mb_s / machines
+    return max(changes.get(LINK_BYTES, 0), changes.get(SERVER_BYTES, 0)) / span_s / MB / speed_mb_s / machines
 
 
-def mirror_shares(changes: Changes, span_s: float) -> list[MirrorShare]:
+def mirror_shares(changes: Totals, span_s: float) -> list[MirrorShare]:
     """By the servers' bytes where each mirror has its own count, and else by what its GPUs took."""
-    taken, served = _group(changes, "mirror"), list(_group(changes, "mount").values())
+    taken, served = MIRROR_BYTES.by_label(changes), list(MOUNT_SERVER_BYTES.by_label(changes).values())
     counts = served if len(served) == len(taken) else list(taken.values())
     return [
         MirrorShare(path=path, read_mb_s=count / span_s / MB, share=count / (sum(counts) or 1))

@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from feedcheck.analysis.trace import Trace
-from feedcheck.units import MB
+from feedcheck.analysis.trace import PacedTrace
+from feedcheck.base.units import MB
 
 #: Fewer steps give no interval; and fewer than `STEADY_STEPS` are never steady, so never fed.
 FEWEST_STEPS, STEADY_STEPS = 4, 10
@@ -49,7 +49,7 @@ class Rate:
         return self.steps >= STEADY_STEPS and not self.falling
 
 
-def rate_of(trace: Trace) -> Rate | None:
+def rate_of(trace: PacedTrace) -> Rate | None:
     """None if not one step was measured."""
     window = trace.window()
     if not window:
@@ -101,7 +101,7 @@ def _interval(edges_s: NDArray[np.float64], step_s: float, step_error: float) ->
     return min(1.0, float(step_s / (period_s + margin_s))), float(step_s / max(step_s, period_s - margin_s))
 
 
-def _interval_by_reads(trace: Trace, edges_s: NDArray[np.float64], consumed: float) -> tuple[float, float]:
+def _interval_by_reads(trace: PacedTrace, edges_s: NDArray[np.float64], consumed: float) -> tuple[float, float]:
     """Buffers make steps uneven even on steady storage, but in the long run GPUs consume what is read.
 
     So the truth lies between the two rates, give or take the unsteadiness of the reads.

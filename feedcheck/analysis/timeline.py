@@ -5,10 +5,11 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from feedcheck.analysis.counters import HOST_BUSY_S, NFS_ROUND_TRIP_MS, NVML_BUSY_S, NVML_KNOWN_S
 from feedcheck.analysis.network import per_read
-from feedcheck.analysis.trace import Trace
+from feedcheck.analysis.trace import PacedTrace
+from feedcheck.base.units import MB
 from feedcheck.runs.record import Moment
-from feedcheck.units import MB
 
 _SPAN_S = 0.5
 _FEWEST_SPANS = 6
@@ -16,7 +17,7 @@ _FEWEST_SPANS = 6
 _FLAT_UTILIZATION, _FLAT_READS = 0.05, 0.1
 
 
-def _cuts(trace: Trace, steps: range, span_s: float, fewest_steps: int) -> list[int]:
+def _cuts(trace: PacedTrace, steps: range, span_s: float, fewest_steps: int) -> list[int]:
     """Spans of whole steps. Fixed spans would show a beat between their length and the step's."""
     cuts = [steps.start]
     for step in range(steps.start + 1, steps.stop + 1):
@@ -31,9 +32,9 @@ def _cuts(trace: Trace, steps: range, span_s: float, fewest_steps: int) -> list[
     return cuts
 
 
-def moments_of(trace: Trace, stage: str, gpus: int | None, epoch: int | None, origin_s: float) -> list[Moment]:
+def moments_of(trace: PacedTrace, stage: str, gpus: int | None, epoch: int | None, origin_s: float) -> list[Moment]:
     def moment(start_s: float, end_s: float, steps: range | None, measured: bool) -> Moment:
-        span_s, busy_s = end_s - start_s, trace.change("host_busy_s", start_s, end_s)
+        span_s, busy_s = end_s - start_s, trace.change(HOST_BUSY_S, start_s, end_s)
         samples = None if steps is None else trace.samples[steps.stop] - trace.samples[steps.start]
         return Moment(
             time_s=end_s - origin_s,
@@ -47,7 +48,7 @@ def moments_of(trace: Trace, stage: str, gpus: int | None, epoch: int | None, or
             read_mb_s=trace.read_bytes(start_s, end_s) / span_s / MB,
             nvml_utilization=nvml_utilization(trace, start_s, end_s),
             cpu_fraction=None if busy_s is None else min(1.0, busy_s / span_s),
-            nfs_round_trip_ms=per_read(trace.changes(start_s, end_s), "nfs:round_trip_ms"),
+            nfs_round_trip_ms=per_read(trace.changes(start_s, end_s), NFS_ROUND_TRIP_MS),
         )
 
     if not trace.starts_s:
@@ -65,12 +66,12 @@ def moments_of(trace: Trace, stage: str, gpus: int | None, epoch: int | None, or
     return moments
 
 
-def nvml_utilization(trace: Trace, start_s: float, end_s: float) -> float | None:
-    known_s = trace.change("nvml_known_s", start_s, end_s)
-    return (trace.change("nvml_busy_s", start_s, end_s) or 0) / known_s if known_s else None
+def nvml_utilization(trace: PacedTrace, start_s: float, end_s: float) -> float | None:
+    known_s = trace.change(NVML_KNOWN_S, start_s, end_s)
+    return (trace.change(NVML_BUSY_S, start_s, end_s) or 0) / known_s if known_s else None
 
 
-def correlation_of(trace: Trace) -> float | None:
+def correlation_of(trace: PacedTrace) -> float | None:
     if not trace.window():
         return None
     cuts = list(pairwise(_cuts(trace, trace.window(), 2 * _SPAN_S, 4)))

@@ -4,7 +4,12 @@ from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
+from feedcheck.analysis.counters import DELIVERED_BYTES, Counter, Totals
+
+#: A wait for the storage of this length is worth telling of.
+LONG_STALL_S = 2.0
 #: A soak test of days must not keep twenty readings a second.
 _DENSE_READINGS, _THINNED_S = 6000, 1.0
 
@@ -14,8 +19,8 @@ def _column() -> "array[float]":
 
 
 @dataclass
-class Counter:
-    """A running total, and when it was read."""
+class Series:
+    """The readings of one counter, and their times."""
 
     times_s: "array[float]" = field(default_factory=_column)
     totals: "array[float]" = field(default_factory=_column)
@@ -35,16 +40,80 @@ class Counter:
         return self.totals[after - 1] + part * (self.totals[after] - self.totals[after - 1])
 
 
+class ColdProof(Protocol):
+    """A way to tell reads from storage from those that a cache on this host served."""
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why nothing can be proven, if that is so."""
+
+    def proven_bytes(self, trace: "Trace", start_s: float, end_s: float) -> float | None: ...
+
+
 @dataclass
 class Trace:
-    #: How cold reads are proven: server, device, probe, remote or none.
-    proof: str
-    #: A step's time when no GPU waits.
+    """The counters of one stage over time. The engine fills it in."""
+
+    proof: ColdProof
+    #: Whether the reads were made with O_DIRECT.
+    direct: bool = False
+    #: Why the load could not keep its reads cold.
+    obstacle: str | None = None
+    began_s: float = 0.0
+    ended_s: float = 0.0
+    #: Ended by a fault or by Ctrl-C, perhaps in the middle of a stall.
+    cut_short: bool = False
+    hosts: int = 1
+    #: Fewer than `hosts` where ranks share one, and so its network link.
+    machines: int = 1
+    counters: defaultdict[Counter, Series] = field(default_factory=lambda: defaultdict(Series))
+    #: The load's calls to the storage, by `latency.bucket_of` their time.
+    latencies: dict[int, int] = field(default_factory=dict)
+
+    def note(self, time_s: float, totals: Totals) -> None:
+        for counter, total in totals.items():
+            series = self.counters[counter]
+            thinned = counter.detail or counter.host is not None or len(series.times_s) > _DENSE_READINGS
+            series.add(time_s, total, _THINNED_S if thinned else 0)
+
+    def latest(self, counter: Counter) -> float:
+        """The counter's last reading, or 0 if it has none."""
+        return self.counters[counter].totals[-1] if counter in self.counters else 0
+
+    def changes(self, start_s: float, end_s: float) -> dict[Counter, float]:
+        return {counter: series.at(end_s) - series.at(start_s) for counter, series in self.counters.items()}
+
+    def change(self, counter: Counter, start_s: float, end_s: float) -> float | None:
+        series = self.counters.get(counter)
+        return None if series is None else series.at(end_s) - series.at(start_s)
+
+    def storage_bytes(self, start_s: float, end_s: float) -> float | None:
+        """The bytes proven to have come from storage, or None if there is no proof."""
+        return self.proof.proven_bytes(self, start_s, end_s)
+
+    def read_bytes(self, start_s: float, end_s: float) -> float:
+        """The bytes from storage, or without proof all that was read."""
+        proven = self.storage_bytes(start_s, end_s)
+        return (self.change(DELIVERED_BYTES, start_s, end_s) or 0.0) if proven is None else proven
+
+    def of_host(self, rank: int) -> "Trace":
+        """The same trace, in which each counter that is kept by host has only this host's count."""
+        own = {
+            counter.on_host(None): series
+            for counter, series in self.counters.items()
+            if counter.host == rank or not counter.by_host
+        }
+        return replace(self, counters=defaultdict(Series, own))
+
+
+@dataclass
+class PacedTrace(Trace):
+    """The trace of a load that takes its data in steps, as GPUs do."""
+
+    #: A step's time when nothing waits for data.
     step_s: float = 0.0
     #: The relative doubt about that time, if it was measured.
     step_error: float = 0.0
-    began_s: float = 0.0
-    ended_s: float = 0.0
     #: When each paced step started, and the samples and bytes taken by all GPUs before it.
     starts_s: "array[float]" = field(default_factory=_column)
     samples: "array[float]" = field(default_factory=_column)
@@ -52,72 +121,6 @@ class Trace:
     #: The steps from `first` up to `last` are the steady state.
     first: int | None = None
     last: int | None = None
-    counters: defaultdict[str, Counter] = field(default_factory=lambda: defaultdict(Counter))
-    probes: int = 0
-    cold_probes: int = 0
-    #: Why this stage's reader could not keep its reads cold.
-    obstacle: str | None = None
-    total_samples: int = 0
-    distinct_bytes: int = 0
-    #: Ended by a fault or by Ctrl-C, perhaps in the middle of a stall.
-    cut_short: bool = False
-    direct: bool = False
-    #: Whether FS-Cache may answer buffered reads from a local disk.
-    fs_cache: bool = False
-    #: The reader's calls, by `latency.bucket_of` their time.
-    latencies: dict[int, int] = field(default_factory=dict)
-    hosts: int = 1
-    #: Fewer than `hosts` where ranks share one, and so its network link.
-    machines: int = 1
-    #: When each checkpoint began and ended.
-    checkpoints_s: list[tuple[float, float]] = field(default_factory=list)
-    restore_s: float | None = None
-
-    def note(self, time_s: float, totals: dict[str, float]) -> None:
-        for name, total in totals.items():
-            thinned = ":" in name or len(self.counters[name].times_s) > _DENSE_READINGS
-            self.counters[name].add(time_s, total, _THINNED_S if thinned else 0)
-
-    def changes(self, start_s: float, end_s: float) -> dict[str, float]:
-        return {name: counter.at(end_s) - counter.at(start_s) for name, counter in self.counters.items()}
-
-    def change(self, name: str, start_s: float, end_s: float) -> float | None:
-        # What comes from a socket does not show in a process's count of reads.
-        counter = self.counters.get("remote_bytes" if self.proof == "remote" and name == "delivered_bytes" else name)
-        return None if counter is None else counter.at(end_s) - counter.at(start_s)
-
-    def storage_bytes(self, start_s: float, end_s: float) -> float | None:
-        """The bytes proven to have come from storage, or None if there is no proof."""
-        fetched = self.change("fetched_bytes", start_s, end_s)
-        if self.proof == "device":
-            return fetched
-        delivered = self.change("delivered_bytes", start_s, end_s)
-        if self.proof == "remote":
-            return delivered
-        if self.proof == "server":
-            served = self.change("server_bytes", start_s, end_s)
-            if served is None or fetched is None or delivered is None:
-                return None
-            # The mount's count includes other programs. The workers' own includes FS-Cache hits, and for
-            # O_DIRECT all that was asked for, even past the end of a file.
-            if self.direct and min(served, fetched) > 1.1 * delivered:
-                return delivered
-            if self.fs_cache and not self.direct:
-                served -= max(0.0, (self.change("mount_delivered_bytes", start_s, end_s) or 0) - delivered)
-            return max(0.0, min(served, fetched))
-        if self.proof == "probe" and self.probes and not self.obstacle and delivered is not None:
-            return delivered * self.cold_probes / self.probes
-        return None
-
-    def read_bytes(self, start_s: float, end_s: float) -> float:
-        """The bytes from storage, or without proof all that was read."""
-        proven = self.storage_bytes(start_s, end_s)
-        return (self.change("delivered_bytes", start_s, end_s) or 0.0) if proven is None else proven
-
-    def of_host(self, rank: int) -> "Trace":
-        prefix = f"host:{rank}:"
-        own = {name.removeprefix(prefix): each for name, each in self.counters.items() if name.startswith(prefix)}
-        return replace(self, counters=defaultdict(Counter, own))
 
     def window(self) -> range:
         """The steps of the steady state. Each lasts until the next one starts."""

@@ -8,18 +8,17 @@ from typing import Any, cast
 
 from feedcheck.acceptance.record import Acceptance
 from feedcheck.acceptance.runner import Runner
+from feedcheck.acceptance.settings import AcceptSettings
 from feedcheck.acceptance.spec import load_spec
 from feedcheck.api.base import Result
-from feedcheck.api.calls import run_settings
+from feedcheck.api.calls import run_check
 from feedcheck.api.common import listening
-from feedcheck.errors import FeedcheckError, Interrupted
-from feedcheck.measure.cluster import leading
-from feedcheck.measure.world import join
-from feedcheck.options import fill
-from feedcheck.progress import Progress
-from feedcheck.reports import accept_words, html, junit
+from feedcheck.base.errors import FeedcheckError, Interrupted
+from feedcheck.base.options import fill
+from feedcheck.base.progress import Progress
+from feedcheck.engine.mpi.leader import leading
+from feedcheck.reports import html, junit, sign_off
 from feedcheck.runs import folder as run_folder
-from feedcheck.settings import AcceptSettings
 
 
 def accept(spec: str | os.PathLike[str], *, progress: bool = True, **options: Any) -> Result:
@@ -29,11 +28,11 @@ def accept(spec: str | os.PathLike[str], *, progress: bool = True, **options: An
     With `mpi=True` every rank must call it, and all but rank 0 get None.
     """
     settings = fill(AcceptSettings, options)
-    with leading(settings.mpi) as leads:
-        if not leads:
+    with leading(settings.mpi) as hosts:
+        if hosts is None:
             return cast(Result, None)
         try:
-            return Result(_carry_out(Path(spec).expanduser(), settings, progress), accept_words.answer_of)
+            return Result(_carry_out(Path(spec).expanduser(), settings, hosts, progress), sign_off.answer_of)
         except FeedcheckError as error:
             if settings.junit and os.path.exists(settings.junit):
                 # An earlier test's file must not stand as this one's.
@@ -43,12 +42,12 @@ def accept(spec: str | os.PathLike[str], *, progress: bool = True, **options: An
             raise
 
 
-def _carry_out(path: Path, settings: AcceptSettings, progress: bool) -> Acceptance:
-    spec = load_spec(path, join().size if settings.mpi else 1)
+def _carry_out(path: Path, settings: AcceptSettings, hosts: int, progress: bool) -> Acceptance:
+    spec = load_spec(path, hosts)
     with run_folder.new_folder(settings.out) as folder:
         if settings.junit:
             run_folder.check_ours(Path(settings.junit), junit.SIGNATURE, "--junit")
-        runner = Runner(spec, folder, partial(run_settings, progress=progress))
+        runner = Runner(spec, folder, partial(run_check, progress=progress))
         try:
             for number, check in enumerate(spec.checks, start=1):
                 # Saved before each check, so that a kill leaves no earlier result standing as this one's.
@@ -60,7 +59,7 @@ def _carry_out(path: Path, settings: AcceptSettings, progress: bool) -> Acceptan
             raise Interrupted(folder) from None
         finally:
             _save(record := runner.record(), folder, settings.junit)
-            html.write_page(folder / run_folder.SIGN_OFF, accept_words.page_of(record, runner.runs))
+            html.write_page(folder / run_folder.SIGN_OFF, sign_off.page_of(record, runner.runs))
         return record
 
 

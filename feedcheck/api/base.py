@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from feedcheck.reports.answer import Answer
+from feedcheck.base.answer import Answer
 from feedcheck.runs.base import Record
 
 

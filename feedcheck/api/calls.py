@@ -1,24 +1,31 @@
 """The commands, as functions."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
 
+from feedcheck.acceptance.spec import Check
 from feedcheck.api.common import PathLike, listening, paths_in
 from feedcheck.api.result import Run
+from feedcheck.base.errors import FeedcheckError, InputError, Interrupted
+from feedcheck.base.options import fill
+from feedcheck.base.paths import is_url
+from feedcheck.base.progress import Listener
 from feedcheck.catalog.workloads import is_imagenet, load_workload
-from feedcheck.datasets import gunzip
+from feedcheck.datasets.formats import all_formats, format_named
 from feedcheck.datasets.generate import generate_dataset
-from feedcheck.errors import FeedcheckError, InputError, Interrupted
-from feedcheck.measure import watch as watching
-from feedcheck.measure.cluster import leading
-from feedcheck.measure.run import measure
-from feedcheck.options import fill
-from feedcheck.places import is_url
-from feedcheck.progress import Listener
-from feedcheck.settings import GenerateSettings, RunSettings, WatchSettings
+from feedcheck.datasets.settings import GenerateSettings
+from feedcheck.engine.experiment import Experiment, Resolved
+from feedcheck.engine.mpi.leader import leading
+from feedcheck.engine.saving import conduct_and_save
+from feedcheck.experiments.training.experiment import TRAINING
+from feedcheck.experiments.training.resolve import resolve
+from feedcheck.experiments.training.settings import RunSettings
+from feedcheck.experiments.watch.evidence import ResolvedWatch
+from feedcheck.experiments.watch.experiment import WATCH
+from feedcheck.experiments.watch.settings import WatchSettings
 
 _MOST_SAMPLE_BYTES = 1e9
 
@@ -31,12 +38,14 @@ def run(data: PathLike | Iterable[PathLike] | None = None, *, progress: bool = T
     With `mpi=True` every rank must call it, and all but rank 0 get None.
     """
     paths, settings = () if data is None else paths_in(data), fill(RunSettings, options)
-    with leading(settings.mpi) as leads:
-        return run_settings(paths, settings, progress) if leads else cast(Run, None)
+    with leading(settings.mpi) as hosts:
+        if hosts is None:
+            return cast(Run, None)
+        return _reported(TRAINING, resolve(paths, settings, hosts), settings.out, listening(progress))
 
 
-def run_settings(paths: tuple[str, ...], settings: RunSettings, progress: bool) -> Run:
-    return _reported(lambda tell: measure(paths, settings, tell), listening(progress))
+def run_check(check: Check, out: str, progress: bool) -> Run:
+    return _reported(check.subject.experiment, check.resolved, out, listening(progress))
 
 
 def watch(data: PathLike, command: Sequence[PathLike] = (), *, progress: bool = True, **options: Any) -> Run:
@@ -50,14 +59,20 @@ def watch_job(
     if isinstance(command, str):
         raise InputError(f"The command must be a list of words, like {command.split()!r}.")
     path, words, settings = paths_in([data])[0], [str(word) for word in command], fill(WatchSettings, options)
-    return _reported(lambda tell: watching.watch(path, words, settings, tell, stdout), listening(progress, not command))
+    resolved = ResolvedWatch(path, words, settings, stdout)
+    return _reported(WATCH, resolved, settings.out, listening(progress, not command))
 
 
-def _reported(job: Callable[[Listener], Path], listener: AbstractContextManager[Listener]) -> Run:
-    """Writes the page for whatever the job saved, even if it failed."""
+def _reported(
+    experiment: Experiment[Any, Any, Any],
+    resolved: Resolved,
+    out: str | None,
+    listener: AbstractContextManager[Listener],
+) -> Run:
+    """Writes the page for whatever the experiment saved, even if it failed."""
     try:
         with listener as tell:
-            result = Run(job(tell))
+            result = Run(conduct_and_save(experiment, resolved, out, tell))
     except (FeedcheckError, Interrupted) as error:
         if error.folder:
             with suppress(FeedcheckError):
@@ -81,8 +96,11 @@ def generate(folder: PathLike, *, progress: bool = True, **options: Any) -> dict
     workload, path = load_workload(settings.workload), Path(paths_in([folder])[0]).absolute()
     format = settings.format or workload.format
     shape: dict[str, Any] = {"gzip": settings.gzip, "samples_per_file": workload.samples_per_file}
-    if settings.gzip and format not in gunzip.FORMATS:
-        raise InputError(f"--gzip is for {' and '.join(gunzip.FORMATS)} shards. Drop it, or change --format.")
+    if not (format_named(format).write_shard or format_named(format).write_sample):
+        raise InputError(f"generate cannot write {format} data. Give another --format.")
+    if settings.gzip and not format_named(format).may_be_gzipped:
+        able = " and ".join(each.name for each in all_formats() if each.may_be_gzipped)
+        raise InputError(f"--gzip is for {able} shards. Drop it, or change --format.")
     if is_url(str(folder)):
         raise InputError(f"{folder}: generate writes to a folder. Write it there, and upload it.")
     if not is_imagenet(workload):

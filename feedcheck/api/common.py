@@ -3,11 +3,11 @@
 import os
 from contextlib import AbstractContextManager, nullcontext, suppress
 
-from feedcheck.errors import InputError
-from feedcheck.places import is_url
-from feedcheck.progress import Listener, ignore
+from feedcheck.base.errors import InputError
+from feedcheck.base.parsers import parse_paths
+from feedcheck.base.paths import is_url
+from feedcheck.base.progress import Listener, ignore
 from feedcheck.reports.live import live_progress
-from feedcheck.settings import parse_paths
 
 PathLike = str | os.PathLike[str]
 

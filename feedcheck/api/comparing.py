@@ -6,10 +6,11 @@ from pathlib import Path
 import plotly.graph_objects as go
 import pyarrow as pa
 
-from feedcheck.analysis.comparison import comparison_of
 from feedcheck.api.base import Result
-from feedcheck.errors import InputError
-from feedcheck.reports import compare_words, html
+from feedcheck.base.errors import InputError
+from feedcheck.experiments.training.conclude.comparison import comparison_of
+from feedcheck.reports import html
+from feedcheck.reports.comparison import answer_of, figures_of, page_of
 from feedcheck.runs.folder import load_run
 
 
@@ -21,7 +22,7 @@ class Comparison(Result):
             raise InputError("A comparison needs two runs or more. Name their folders, the baseline first.")
         self._summaries = [load_run(Path(run).expanduser()) for run in runs]
         self._comparison = comparison_of([os.fspath(run) for run in runs], self._summaries)
-        super().__init__(self._comparison, compare_words.answer_of)
+        super().__init__(self._comparison, answer_of)
 
     def table(self) -> pa.Table:
         """One row a change."""
@@ -30,12 +31,12 @@ class Comparison(Result):
 
     def figures(self) -> dict[str, go.Figure]:
         """`scaling`: each run's samples/s by GPU count."""
-        return compare_words.figures_of(self._summaries)
+        return figures_of(self._summaries)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Writes the HTML page, and returns where."""
         target = Path(path).expanduser().absolute()
-        html.write_page(target, compare_words.page_of(self._comparison, self._summaries))
+        html.write_page(target, page_of(self._comparison, self._summaries))
         return target
 
 

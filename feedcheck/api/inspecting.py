@@ -5,11 +5,11 @@ from typing import Any
 
 from feedcheck.api.base import Result
 from feedcheck.api.common import PathLike, listening, paths_in
-from feedcheck.errors import Fault
-from feedcheck.measure import inspect as inspecting
-from feedcheck.options import fill
-from feedcheck.reports import inspect_words
-from feedcheck.settings import InspectSettings
+from feedcheck.base.errors import Fault
+from feedcheck.base.options import fill
+from feedcheck.experiments.inspect.answer import answer_of
+from feedcheck.experiments.inspect.experiment import inspection_of
+from feedcheck.experiments.inspect.settings import InspectSettings
 
 
 def inspect(data: PathLike | Iterable[PathLike], *, progress: bool = True, **options: Any) -> Result:
@@ -23,4 +23,4 @@ def inspect(data: PathLike | Iterable[PathLike], *, progress: bool = True, **opt
 def inspect_data(data: object, options: Mapping[str, Any], progress: bool) -> Result:
     paths, settings = paths_in(data), fill(InspectSettings, options)
     with listening(progress) as tell:
-        return Result(inspecting.inspect(paths, settings, tell), inspect_words.answer_of)
+        return Result(inspection_of(paths, settings, tell), answer_of)

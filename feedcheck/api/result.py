@@ -7,11 +7,10 @@ import plotly.graph_objects as go
 import pyarrow as pa
 
 from feedcheck.api.base import Result
-from feedcheck.measure.watch import conclude
+from feedcheck.experiments.watch.conclude import with_verdict
 from feedcheck.reports import html
 from feedcheck.reports.figures import figures_of
-from feedcheck.reports.run_answer import answer_of
-from feedcheck.reports.run_page import page_of
+from feedcheck.reports.run_page import answer_of, page_of
 from feedcheck.runs import folder as run_folder
 from feedcheck.runs.watch_record import WatchSummary
 
@@ -28,7 +27,7 @@ class Run(Result):
         summary = self._summary
         if isinstance(summary, WatchSummary) and not summary.reason:
             # It was killed, or is still going, before it could draw its conclusions.
-            self._summary = conclude(summary, self._timeline)
+            self._summary = with_verdict(summary, self._timeline)
         super().__init__(self._summary, answer_of)
 
     def __fspath__(self) -> str:

@@ -1,7 +1,5 @@
 """Sizing and planning, as functions. They need neither Linux nor the storage."""
 
-import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +7,19 @@ import plotly.graph_objects as go
 import pyarrow as pa
 
 from feedcheck.api.base import Result
+from feedcheck.api.common import PathLike
+from feedcheck.base.errors import InputError, from_os_error, suggestion
+from feedcheck.base.options import fill, flag
 from feedcheck.catalog.loading import load_catalog
-from feedcheck.errors import InputError, from_os_error, suggestion
-from feedcheck.options import fill, flag
-from feedcheck.reports import size_words
-from feedcheck.reports.netbox import netbox_of
-from feedcheck.reports.plan_page import plan_page
-from feedcheck.reports.sheets import csv_of, sheets_of, xlsx_of
-from feedcheck.size_settings import SizeSettings
+from feedcheck.reports.exports import exported_files
+from feedcheck.reports.sheets import sheets_of
+from feedcheck.reports.sizing import plan_answer, size_answer
 from feedcheck.sizing.plan import layout_of
 from feedcheck.sizing.ratio import sizing_of
-from feedcheck.sizing.record import Layout
+from feedcheck.sizing.record import RackPlan
+from feedcheck.sizing.settings import SizeSettings
 from feedcheck.sizing.site import load_site
 from feedcheck.sizing.study import study_of
-
-PathLike = str | os.PathLike[str]
 
 
 class Size(Result):
@@ -42,7 +38,7 @@ class Size(Result):
 class Plan(Result):
     """Racks and cables. Every key of `plan --json` is an attribute."""
 
-    _record: Layout
+    _record: RackPlan
 
     def table(self, name: str = "elevations") -> pa.Table:
         """A sheet of the workbook, by the name of its CSV file."""
@@ -63,16 +59,8 @@ class Plan(Result):
         try:
             if out.exists() and any(out.iterdir()):
                 raise InputError(f"{out}: not empty, and feedcheck overwrites nothing. Give --out a new folder.")
-            sheets = sheets_of(layout)
-            files = {
-                "plan.html": plan_page(layout).encode(),
-                "plan.json": json.dumps(self.to_dict(), indent=2).encode(),
-                "plan.xlsx": xlsx_of(sheets),
-                **{f"{name}.csv": csv_of(rows) for name, rows in sheets.items()},
-                **{f"netbox/{name}.csv": csv_of(rows, for_excel=False) for name, rows in netbox_of(layout).items()},
-            }
-            (out / "netbox").mkdir(parents=True)
-            for name, content in files.items():
+            for name, content in exported_files(layout).items():
+                (out / name).parent.mkdir(parents=True, exist_ok=True)
                 with (out / name).open("xb") as file:
                     file.write(content)
         except OSError as error:
@@ -91,13 +79,13 @@ def size(**options: Any) -> Size:
     `size(server="dgx-1", storage="a800", workload="alexnet", precision="fp32").ratio` is "1:5".
     """
     settings = fill(SizeSettings, options)
-    return Size(sizing_of(study_of(settings, load_catalog(settings.catalog), flag)), size_words.size_answer)
+    return Size(sizing_of(study_of(settings, load_catalog(settings.catalog), flag)), size_answer)
 
 
 def plan(site: PathLike | None = None, *, out: PathLike | None = None, **changes: Any) -> Plan:
     """Racks and cables for a site file. `changes` are its keys, and override it or stand in for it."""
     path = None if site is None else Path(site).expanduser()
-    result = Plan(layout_of(*load_site(path, changes)), size_words.plan_answer)
+    result = Plan(layout_of(*load_site(path, changes)), plan_answer)
     if out is not None:
         result.save(out)
     return result

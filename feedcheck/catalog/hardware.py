@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from feedcheck.options import number, option, share, text, whole, whole_of, within
-from feedcheck.units import parse_gb, parse_gb_s, parse_gbit_s, parse_kg, parse_tb, parse_units, parse_w
+from feedcheck.base.options import number, option, share, text, whole, whole_of, within
+from feedcheck.base.units import parse_gb, parse_gb_s, parse_gbit_s, parse_kg, parse_tb, parse_units, parse_w
 
 
 def _figure(parse: Any, low: float, high: float) -> Any:
@@ -13,7 +13,7 @@ def _figure(parse: Any, low: float, high: float) -> Any:
 
 
 @dataclass(frozen=True)
-class Rate:
+class PublishedRate:
     """Training samples/s of a GPU, or of a whole server."""
 
     model: str
@@ -37,16 +37,16 @@ class Entry:
     #: By figure: where it comes from, or why it is assumed.
     sources: Mapping[str, str] = field(default_factory=dict)
     assumed: Mapping[str, str] = field(default_factory=dict)
-    rates: tuple[Rate, ...] = ()
+    rates: tuple[PublishedRate, ...] = ()
 
-    def rate(self, model: str, precision: str) -> Rate | None:
+    def rate(self, model: str, precision: str) -> PublishedRate | None:
         """The user's own, or else the highest: too low a demand would pass storage that is too slow."""
         rates = (rate for rate in self.rates if rate.model == model and rate.precision in (None, precision))
         return max(rates, key=lambda rate: (rate.from_user, rate.samples_per_s), default=None)
 
 
 @dataclass(frozen=True)
-class Gpu(Entry):
+class GpuModel(Entry):
     memory_gb: float | None = _figure(parse_gb, 1, 1e5)
 
 
@@ -92,4 +92,4 @@ class Switch(Racked):
     management_port: str = option("mgmt", text)
 
 
-KINDS: dict[str, type[Entry]] = {"gpu": Gpu, "server": Server, "storage": Storage, "switch": Switch}
+KINDS: dict[str, type[Entry]] = {"gpu": GpuModel, "server": Server, "storage": Storage, "switch": Switch}

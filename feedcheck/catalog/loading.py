@@ -7,13 +7,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from feedcheck.base.errors import InputError, suggestion
+from feedcheck.base.options import choice, fill, keyed, option, squeeze, text
+from feedcheck.base.parsers import parse_gpu_rate
 from feedcheck.catalog import shipped
-from feedcheck.catalog.hardware import KINDS, Entry, Rate
+from feedcheck.catalog.hardware import KINDS, Entry, PublishedRate
 from feedcheck.catalog.toml_file import read_toml
 from feedcheck.catalog.workloads import parse_model
-from feedcheck.errors import InputError, suggestion
-from feedcheck.options import choice, fill, keyed, option, squeeze, text
-from feedcheck.settings import parse_gpu_rate
 
 E = TypeVar("E", bound=Entry)
 
@@ -145,13 +145,15 @@ def _changed(
     )
 
 
-def _rates(row: _RateRow, where: str) -> list[Rate]:
+def _rates(row: _RateRow, where: str) -> list[PublishedRate]:
     if not isinstance(row.samples_per_s, dict):
         raise InputError(f"{where} rates: give samples_per_s like {{ resnet50 = 2500 }}.")
     rates = []
     for model, rate in row.samples_per_s.items():
         try:
-            rates.append(Rate(parse_model(model), row.precision, parse_gpu_rate(rate), row.source or "", row.caveat))
+            rates.append(
+                PublishedRate(parse_model(model), row.precision, parse_gpu_rate(rate), row.source or "", row.caveat)
+            )
         except ValueError as error:
             raise InputError(f"{where} rates: {model} = {rate!r} {str(error).rstrip('.')}.") from None
     return rates

@@ -5,8 +5,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from feedcheck.errors import InputError
-from feedcheck.text_files import read_text
+from feedcheck.base.errors import InputError
+from feedcheck.base.text_files import read_text
 
 
 def read_toml(path: Path) -> dict[str, Any]:

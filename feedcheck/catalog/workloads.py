@@ -3,32 +3,27 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from feedcheck.base.errors import InputError, suggestion
+from feedcheck.base.options import fill, option, squeeze, text, whole, within
+from feedcheck.base.parsers import parse_batch_size, parse_gpu_rate, parse_pass_level, parse_sample_bytes, parse_threads
+from feedcheck.base.units import parse_bytes
 from feedcheck.catalog import shipped
 from feedcheck.catalog.toml_file import read_toml
-from feedcheck.errors import InputError, suggestion
-from feedcheck.options import fill, option, squeeze, text, whole, within
-from feedcheck.settings import (
-    parse_batch_size,
-    parse_format,
-    parse_gpu_rate,
-    parse_pass_level,
-    parse_sample_bytes,
-    parse_threads,
-)
-from feedcheck.units import parse_bytes
+from feedcheck.datasets.formats import parse_format
 
 
 def built_in_names() -> list[str]:
     return sorted(path.stem for path in (shipped("pipelines") / "workloads").glob("*.toml"))
 
 
-def _built_in(name: str) -> str | None:
+def built_in_named(name: str) -> str | None:
+    """The built-in workload that people mean by a name, if there is one."""
     key = squeeze(name).replace("inceptionv", "inception")
     return next((each for each in built_in_names() if key in (squeeze(each), f"mlperf{squeeze(each)}")), None)
 
 
 def parse_model(value: object) -> str:
-    model = _built_in(text(value))
+    model = built_in_named(text(value))
     if model is None:
         raise ValueError(f"is not a built-in model. {suggestion(str(value), built_in_names())}")
     return model
@@ -55,7 +50,7 @@ class Workload:
 
 def load_workload(name_or_path: str, where: str = "--workload") -> Workload:
     path = Path(name_or_path)
-    if path.name == name_or_path and (built_in := _built_in(name_or_path)):
+    if path.name == name_or_path and (built_in := built_in_named(name_or_path)):
         return _read(shipped("pipelines") / "workloads" / f"{built_in}.toml", inherit=False)
     if path.suffix.lower() == ".toml" or path.is_file():
         return _read(path, inherit=True)

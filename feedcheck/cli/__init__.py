@@ -10,15 +10,15 @@ import sys
 from collections.abc import Sequence
 
 from feedcheck import __version__
+from feedcheck.base.errors import FeedcheckError
 from feedcheck.cli import accept, catalog, compare, generate, inspect, plan, report, run, size, watch
-from feedcheck.cli.common import Parser, complain
-from feedcheck.errors import FeedcheckError
+from feedcheck.cli.common import CommandParser, complain
 
 _COMMANDS = (run, generate, inspect, watch, report, compare, accept, size, plan, catalog)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = Parser(prog="feedcheck", description="Can this storage keep these GPUs busy, and if not, why?")
+    parser = CommandParser(prog="feedcheck", description="Can this storage keep these GPUs busy, and if not, why?")
     parser.add_argument("--version", action="version", version=f"feedcheck {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for command in _COMMANDS:

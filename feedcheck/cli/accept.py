@@ -4,8 +4,8 @@ import argparse
 import os
 
 import feedcheck
+from feedcheck.acceptance.settings import AcceptSettings
 from feedcheck.cli.common import Commands, add_command, add_options, options_in, show
-from feedcheck.settings import AcceptSettings
 
 
 def add(commands: Commands) -> None:

@@ -2,8 +2,8 @@
 
 import argparse
 
+from feedcheck.base.errors import InputError, suggestion
 from feedcheck.cli.common import Commands, add_command, print_json
-from feedcheck.errors import InputError, suggestion
 
 
 def add(commands: Commands) -> None:
@@ -15,11 +15,11 @@ def add(commands: Commands) -> None:
 def _catalog(arguments: argparse.Namespace) -> int:
     from rich.console import Console
 
+    from feedcheck.base.options import squeeze
     from feedcheck.catalog.hardware import KINDS
     from feedcheck.catalog.loading import load_catalog
     from feedcheck.catalog.workloads import built_in_names, load_workload
-    from feedcheck.options import squeeze
-    from feedcheck.reports.catalog_words import catalog_answer, catalog_document, entry_answer
+    from feedcheck.reports.catalog import catalog_answer, catalog_document, entry_answer
     from feedcheck.reports.terminal import print_answer
 
     catalog, name = load_catalog(arguments.catalog), arguments.name

@@ -8,17 +8,17 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import feedcheck
-from feedcheck.errors import FeedcheckError, InputError, Interrupted
-from feedcheck.options import flag, switch, without_login
-from feedcheck.units import printable
+from feedcheck.base.errors import FeedcheckError, InputError, Interrupted
+from feedcheck.base.options import flag, switch, without_login
+from feedcheck.base.units import printable
 
 if TYPE_CHECKING:
     from feedcheck.api.base import Result
 
-Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
+Commands: TypeAlias = "argparse._SubParsersAction[CommandParser]"
 
 
-class Parser(argparse.ArgumentParser):
+class CommandParser(argparse.ArgumentParser):
     def __init__(self, **keywords: Any) -> None:
         # An abbreviation that works today would break when an option is added.
         super().__init__(allow_abbrev=False, **keywords)
@@ -27,14 +27,16 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{without_login(message)}. See {self.prog} --help.")
 
 
-def add_command(commands: Commands, name: str, help: str, function: Callable[[argparse.Namespace], int]) -> Parser:
+def add_command(
+    commands: Commands, name: str, help: str, function: Callable[[argparse.Namespace], int]
+) -> CommandParser:
     parser = commands.add_parser(name, help=help, description=help[0].upper() + help[1:] + ".")
     parser.add_argument("--json", action="store_true", help="print one JSON document on stdout")
     parser.set_defaults(command=function)
     return parser
 
 
-def add_options(parser: Parser, settings: Any) -> None:
+def add_options(parser: CommandParser, settings: Any) -> None:
     for field in dataclasses.fields(settings):
         if field.metadata["parse"] is switch:
             action: Any = "store_true" if field.default is False else argparse.BooleanOptionalAction

@@ -4,9 +4,9 @@ import argparse
 import shlex
 
 import feedcheck
+from feedcheck.base.units import format_bytes, plural, printable
 from feedcheck.cli.common import Commands, add_command, add_options, options_in, print_json
-from feedcheck.settings import GenerateSettings
-from feedcheck.units import format_bytes, plural, printable
+from feedcheck.datasets.settings import GenerateSettings
 
 
 def add(commands: Commands) -> None:

@@ -2,9 +2,9 @@
 
 import argparse
 
+from feedcheck.base.errors import Fault
 from feedcheck.cli.common import Commands, add_command, add_options, options_in, show
-from feedcheck.errors import Fault
-from feedcheck.settings import InspectSettings
+from feedcheck.experiments.inspect.settings import InspectSettings
 
 
 def add(commands: Commands) -> None:

@@ -3,8 +3,8 @@
 import argparse
 
 import feedcheck
+from feedcheck.base.units import printable
 from feedcheck.cli.common import Commands, add_command, print_json
-from feedcheck.units import printable
 
 
 def add(commands: Commands) -> None:

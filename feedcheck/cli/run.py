@@ -4,7 +4,7 @@ import argparse
 
 import feedcheck
 from feedcheck.cli.common import Commands, add_command, add_options, options_in, shown
-from feedcheck.settings import RunSettings
+from feedcheck.experiments.training.settings import RunSettings
 
 
 def add(commands: Commands) -> None:

@@ -4,7 +4,7 @@ import argparse
 
 import feedcheck
 from feedcheck.cli.common import Commands, add_command, add_options, options_in, show
-from feedcheck.size_settings import SizeSettings
+from feedcheck.sizing.settings import SizeSettings
 
 
 def add(commands: Commands) -> None:

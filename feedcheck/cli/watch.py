@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from feedcheck.cli.common import Commands, add_command, add_options, options_in, shown
-from feedcheck.settings import WatchSettings
+from feedcheck.experiments.watch.settings import WatchSettings
 
 
 def add(commands: Commands) -> None:

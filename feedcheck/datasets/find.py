@@ -4,27 +4,35 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from feedcheck.datasets import files as opaque
+from feedcheck.base.errors import InputError
+from feedcheck.base.progress import Listener
+from feedcheck.base.threads import map_small_calls
+from feedcheck.base.units import plural
 from feedcheck.datasets import gunzip, loose, shards, store
 from feedcheck.datasets.file_list import Chunk, FileList
-from feedcheck.datasets.formats import FORMATS
+from feedcheck.datasets.formats import OPAQUE, all_formats, format_named
+from feedcheck.datasets.formats.files import damage_in_head
 from feedcheck.datasets.listing import list_files
-from feedcheck.datasets.model import Damage, Dataset
-from feedcheck.datasets.names import IMAGE_SUFFIXES, SHARD_SUFFIXES, STRAY_SUFFIXES, family_of
-from feedcheck.errors import InputError
-from feedcheck.progress import Listener
-from feedcheck.threads import map_small_calls
-from feedcheck.units import plural
+from feedcheck.datasets.model import Damage, Dataset, Standing, TextFile
+from feedcheck.datasets.names import STRAY_SUFFIXES, family_of
 
 _SNIFFED_FILES, _HEAD_BYTES, _NAMED = 256, 4096, 3
-#: A format's name, and whether it is inside gzip.
-Kind = tuple[str, bool]
-_IMAGES, _OPAQUE = ("images", False), ("files", False)
+
+
+class Kind(NamedTuple):
+    format: str
+    gzip: bool = False
+
+
+_OPAQUE = Kind(OPAQUE)
+#: Doubtful files are the data, beside likely ones, only with this many times their bytes.
+_DECISIVE_TIMES = 10
 
 
 @dataclass
-class Found:
+class Discovery:
     dataset: Dataset
     #: Files of the dataset that are left out.
     damaged: list[Damage]
@@ -35,7 +43,7 @@ class Found:
 
 
 @dataclass
-class _Sorted:
+class _FilesByKind:
     chunks: dict[Kind, list[Chunk]] = field(default_factory=lambda: defaultdict(list))
     #: Files that are in no format, by suffix. They are damage if they are named like the data.
     odd: list[tuple[str, Damage]] = field(default_factory=list)
@@ -44,33 +52,33 @@ class _Sorted:
     stray_names: list[str] = field(default_factory=list)
 
 
-def find_dataset(places: Sequence[str], tell: Listener, format: str | None = None, tolerant: bool = False) -> Found:
+def find_dataset(places: Sequence[str], tell: Listener, format: str | None = None, tolerant: bool = False) -> Discovery:
     """More than a little damage is an error, unless `tolerant`."""
     where = places[0] if len(places) == 1 else f"{places[0]} and {plural(len(places) - 1, 'other path')}"
-    listing, known = list_files(places, tell), _Sorted()
+    listing, known = list_files(places, tell), _FilesByKind()
     for suffix, chunks in sorted(listing.by_suffix.items()):
-        _sort(suffix, chunks, known, format, tell)
+        _classify(suffix, chunks, known, format, tell)
     if not known.files:
         raise InputError(
             f"{where}: no files. Check that the storage is mounted, or write data with feedcheck generate."
         )
-    damaged: dict[Kind, list[Damage]] = {kind: [] for kind in known.chunks if format in (None, kind[0])}
+    damaged: dict[Kind, list[Damage]] = {kind: [] for kind in known.chunks if format in (None, kind.format)}
     described = {kind: _describe(kind, FileList.shuffled(known.chunks[kind]), damaged[kind], tell) for kind in damaged}
     if not (usable := {kind: dataset for kind, dataset in described.items() if dataset}):
-        telling = (damage for suffix, damage in known.odd if "is text" not in damage.problem)
+        telling = (damage for suffix, damage in known.odd if not isinstance(damage, TextFile))
         if first := next(iter([*(each for own in damaged.values() for each in own), *telling]), None):
             raise first
         raise InputError(
             f"{where}: no {format or 'shards, no samples and no images'} among {plural(known.files, 'file')}. "
             "Name the folder that holds them, or write data with feedcheck generate."
         )
-    kind = max(usable, key=lambda kind: _weight(usable[kind]))
+    kind = max(usable, key=lambda kind: _precedence(usable[kind]))
     dataset, broken = usable[kind], damaged[kind]
-    if kind == _IMAGES:
+    if format_named(kind.format).is_picture:
         dataset = loose.without_cut_images(dataset, broken, tell, tolerant)
     families, suffixes = set(map(family_of, dataset.files[:_SNIFFED_FILES])), known.suffixes[kind] - {""}
     others = [] if kind == _OPAQUE else FileList.shuffled(known.chunks[_OPAQUE] or [("", b"")])[:10_000]
-    odd = [*known.odd, *(("", Damage(path, f"does not begin as {kind[0]} data does")) for path in others)]
+    odd = [*known.odd, *(("", Damage(path, f"does not begin as {kind.format} data does")) for path in others)]
     broken += [damage for suffix, damage in odd if suffix in suffixes or family_of(damage.path) in families]
     if not tolerant and len(broken) > max(10, len(dataset.files) // 10):
         raise InputError(
@@ -82,37 +90,37 @@ def find_dataset(places: Sequence[str], tell: Listener, format: str | None = Non
         path for path in [*rest, *(damage.path for _, damage in known.odd), *known.stray_names] if path not in named
     ]
     strays = known.files - len(dataset.files) - len(broken)
-    return Found(dataset, sorted(broken, key=str), strays, names[:_NAMED], listing.held_out)
+    return Discovery(dataset, sorted(broken, key=str), strays, names[:_NAMED], listing.held_out)
 
 
-def _weight(dataset: Dataset) -> float:
-    """The most bytes win. But unknown files may be anything, and a lone tar is likely the download of the rest."""
-    lone_tar = dataset.format == "webdataset" and len(dataset.files) <= 2
-    unknown = dataset.format == "files"
-    if dataset.format == "images" and len(dataset.files) < 10:
-        return dataset.bytes / 1e12  # Likely a plot or two.
-    return dataset.bytes / (1e6 if unknown and len(dataset.files) <= 4 else 10 if unknown or lone_tar else 1)
+def _precedence(dataset: Dataset) -> tuple[Standing, float]:
+    """The better standing wins, and among equals the most bytes."""
+    standing = format_named(dataset.format).standing(len(dataset.files))
+    if standing is Standing.DOUBTFUL:
+        return Standing.LIKELY, dataset.bytes / _DECISIVE_TIMES
+    return standing, dataset.bytes
 
 
 def _describe(kind: Kind, files: FileList, damaged: list[Damage], tell: Listener) -> Dataset | None:
-    if FORMATS[kind[0]].splitter:
-        return shards.describe(FORMATS[kind[0]], kind[1], list(files), damaged, tell)
-    return loose.describe(kind[0], files, damaged, tell)
+    if (format := format_named(kind.format)).sharded:
+        return shards.describe(format, kind.gzip, list(files), damaged, tell)
+    return loose.describe(kind.format, files, damaged, tell)
 
 
-def _sort(suffix: str, chunks: list[Chunk], known: _Sorted, format: str | None, tell: Listener) -> None:
+def _classify(suffix: str, chunks: list[Chunk], known: _FilesByKind, format: str | None, tell: Listener) -> None:
     count = sum(blob.count(b"\0") for _, blob in chunks)
     known.files += count
-    if format == "files":
+    if format == OPAQUE:
         known.chunks[_OPAQUE] += chunks
         return
-    if suffix in STRAY_SUFFIXES:
+    named_as = next((each for each in all_formats() if suffix in each.suffixes), None)
+    if suffix in STRAY_SUFFIXES and not named_as:
         known.stray_names.append(FileList.shuffled(chunks[:1])[0])
         return
     # Some from each part of the tree.
     few = FileList.shuffled(chunks[:: max(1, len(chunks) // 64)] if count > _SNIFFED_FILES else chunks)[:_SNIFFED_FILES]
     kinds = dict(zip(few, map_small_calls(_kind_of, few, "Recognizing files", tell), strict=True))
-    usual = _IMAGES if suffix in IMAGE_SUFFIXES else _OPAQUE
+    usual = Kind(named_as.name) if named_as and not named_as.sharded else _OPAQUE
     if count > len(few) and suffix and sum(kind == usual for kind in kinds.values()) >= 0.9 * len(few):
         # Opening a million files would take longer than the run, so a sample speaks for its suffix.
         known.chunks[usual] += chunks
@@ -121,16 +129,15 @@ def _sort(suffix: str, chunks: list[Chunk], known: _Sorted, format: str | None, 
     rest = [path for path in FileList.shuffled(chunks) if path not in kinds]
     kinds |= zip(rest, map_small_calls(_kind_of, rest, "Recognizing files", tell), strict=True)
     for path, kind in sorted(kinds.items()):
-        if kind == _OPAQUE and suffix in IMAGE_SUFFIXES:
-            kind = Damage(path, "does not begin as an image does")
-        if kind == _OPAQUE and suffix in SHARD_SUFFIXES:
-            kind = Damage(path, f"does not begin as a {suffix} file does")
+        if kind == _OPAQUE and named_as:
+            kind = Damage(path, f"does not begin as {named_as.noun or f'a {suffix} file'} does")
         if isinstance(kind, Damage):
             known.odd.append((suffix, kind))
         else:
             folder, _, name = path.rpartition("/")
             known.chunks[kind].append((folder, os.fsencode(name) + b"\0"))
-            known.suffixes[kind] |= IMAGE_SUFFIXES if kind == _IMAGES else {suffix}
+            found_as = format_named(kind.format)
+            known.suffixes[kind] |= found_as.suffixes if found_as.is_picture else {suffix}
 
 
 def _kind_of(path: str) -> Kind | Damage:
@@ -140,10 +147,9 @@ def _kind_of(path: str) -> Kind | Damage:
     except Damage as damage:
         return damage
     inner = gunzip.head_of(head)
-    for format in FORMATS.values():
+    for format in all_formats():
         if format.recognizes(head):
-            return format.name, False
-        if format.name in gunzip.FORMATS and format.recognizes(inner):
-            return format.name, True
-    problem = opaque.problem_in(head)
-    return Damage(path, problem) if problem else _OPAQUE
+            return Kind(format.name)
+        if format.may_be_gzipped and format.recognizes(inner):
+            return Kind(format.name, gzip=True)
+    return damage_in_head(path, head) or _OPAQUE

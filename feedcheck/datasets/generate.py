@@ -15,13 +15,13 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
+from feedcheck.base.errors import Fault, InputError, from_os_error
+from feedcheck.base.progress import Listener, Progress
+from feedcheck.base.threads import map_in_threads
+from feedcheck.base.units import format_bytes
 from feedcheck.datasets import jpeg
-from feedcheck.datasets.formats import FORMATS
+from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.model import Sample
-from feedcheck.errors import Fault, InputError, from_os_error
-from feedcheck.progress import Listener, Progress
-from feedcheck.threads import map_in_threads
-from feedcheck.units import format_bytes
 
 MANIFEST = ".feedcheck-generate.json"
 #: Room for the labels, and for files that do not fill their last block.
@@ -65,13 +65,13 @@ class _Part:
 
 
 def _parts(plan: _Manifest) -> list[_Part]:
-    format = FORMATS[plan.format]
+    format = format_named(plan.format)
     samples = max(1, round(plan.size_bytes / ((plan.sample_bytes or jpeg.MEAN_BYTES) + format.overhead_bytes)))
     if format.write_sample:
         count = max(1, min(_CLASSES, samples, max(samples // _FEWEST_A_CLASS, round(plan.size_bytes / _SHARD_BYTES))))
         return [_Part(f"n{n + 1:08d}", len(range(n, samples, count)), label=n + 1) for n in range(count)]
     wanted = -(-samples // plan.samples_per_file) if plan.samples_per_file else round(plan.size_bytes / _SHARD_BYTES)
-    count, suffix = min(samples, max(_FEWEST_SHARDS, wanted)), format.suffix + ".gz" * plan.gzip
+    count, suffix = min(samples, max(_FEWEST_SHARDS, wanted)), format.shard_suffix + ".gz" * plan.gzip
     return [_Part(f"train-{n:05d}-of-{count:05d}{suffix}", len(range(n, samples, count))) for n in range(count)]
 
 
@@ -174,11 +174,13 @@ def _write_parts(
             unfinished.rename(folder / numbered[1].name)
 
     # Loose files wait for the server at every open. For shards, more threads only fight over the GIL.
-    map_in_threads(write, todo, doing, lambda progress: None, _THREADS if FORMATS[manifest.format].write_sample else 2)
+    map_in_threads(
+        write, todo, doing, lambda progress: None, _THREADS if format_named(manifest.format).write_sample else 2
+    )
 
 
 def _write_part(path: Path, manifest: _Manifest, samples: Iterator[Sample]) -> None:
-    format = FORMATS[manifest.format]
+    format = format_named(manifest.format)
     if format.write_sample:
         path.mkdir(exist_ok=True)
         written = [format.write_sample(path, sample) for sample in samples]

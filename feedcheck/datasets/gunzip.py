@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
-from feedcheck.datasets.model import Damage, Kept, Splitter
+from feedcheck.datasets.model import Damage, SampleContents, Splitter
 
-FORMATS = ("tfrecord", "webdataset")
 #: Either gzip or zlib, which TensorFlow also writes.
 _GZIP = 32 + zlib.MAX_WBITS
 #: A chunk may unpack to a thousand times its size, so it is taken a piece at a time.
@@ -37,12 +36,12 @@ class Gunzip:
         self._stored = self._plain = 0
 
     @property
-    def kept(self) -> list[Kept] | None:
-        return self._inner.kept
+    def collected(self) -> list[SampleContents] | None:
+        return self._inner.collected
 
-    @kept.setter
-    def kept(self, kept: list[Kept] | None) -> None:
-        self._inner.kept = kept
+    @collected.setter
+    def collected(self, collected: list[SampleContents] | None) -> None:
+        self._inner.collected = collected
 
     def feed(self, chunk: memoryview) -> list[int]:
         sizes: list[int] = []

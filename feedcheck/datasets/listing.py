@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from feedcheck.base.errors import InputError
+from feedcheck.base.paths import absolute, is_pattern, is_url, unbraced
+from feedcheck.base.progress import Listener, Progress
+from feedcheck.base.text_files import read_text
+from feedcheck.base.threads import map_small_calls
 from feedcheck.datasets import remote
 from feedcheck.datasets.file_list import Chunk
 from feedcheck.datasets.names import LIST_SUFFIXES, LOOSE_SUFFIXES, suffix_of
-from feedcheck.errors import InputError
-from feedcheck.places import absolute, is_pattern, is_url, unbraced
-from feedcheck.progress import Listener, Progress
-from feedcheck.text_files import read_text
-from feedcheck.threads import map_small_calls
 
 _NOT_DATA = ("~snapshot", "lost+found", "__MACOSX")
 _MOST_LIST_BYTES = 2_000_000_000

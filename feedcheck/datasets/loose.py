@@ -5,13 +5,13 @@ from contextlib import suppress
 
 import numpy as np
 
+from feedcheck.base.errors import InputError
+from feedcheck.base.progress import Listener
+from feedcheck.base.threads import map_small_calls
 from feedcheck.datasets import store
 from feedcheck.datasets.file_list import take
 from feedcheck.datasets.model import Damage, Dataset
 from feedcheck.datasets.pictures import JPEG_END, check_whole
-from feedcheck.errors import InputError
-from feedcheck.progress import Listener
-from feedcheck.threads import map_small_calls
 
 #: Past the first number of files, the bytes are estimated from the second: to about 1 % for ImageNet.
 STAT_UP_TO, _SAMPLED_FILES = 40_000, 4000

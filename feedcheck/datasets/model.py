@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-from feedcheck.errors import InputError
+from feedcheck.base.errors import InputError
+from feedcheck.base.paths import is_url
+from feedcheck.base.progress import Listener
 
 #: No record or member may be larger. Protocol buffers hold no more.
 MAX_RECORD_BYTES = 2**31
@@ -20,8 +23,8 @@ class Dataset:
     samples: int
     #: Whether `bytes` and `samples` were counted, or estimated from a sample.
     exact: bool
-    #: Each file's size, for formats with many samples a file.
-    sizes: Sequence[int] | None = None
+    #: Each file's size, if the files are shards.
+    shard_sizes: Sequence[int] | None = None
     #: The feature, extension or column that holds an encoded image, if one does.
     image_feature: str | None = None
     gzip: bool = False
@@ -31,24 +34,32 @@ class Dataset:
         return self.bytes / self.samples
 
     @property
-    def has_images(self) -> bool:
-        return self.format == "images" or self.image_feature is not None
+    def sharded(self) -> bool:
+        """Whether a file holds many samples, and not just one."""
+        return self.shard_sizes is not None
+
+    @property
+    def is_remote(self) -> bool:
+        return is_url(self.files[0])
 
 
 class Damage(InputError):
     """Something wrong with one file. A few such are noted, and the work goes on."""
 
-    def __init__(self, path: str, problem: str) -> None:
-        super().__init__(path, problem)
-        self.path, self.problem = path, problem
+    def __init__(self, path: str, problem: str, fix: str = "Copy it again, or leave it out") -> None:
+        super().__init__(path, problem, fix)
+        self.path, self.problem, self.fix = path, problem, fix
 
     def __str__(self) -> str:
-        fix = "Run git lfs pull" if "LFS" in self.problem else "Copy it again, or leave it out"
-        return f"{self.path}: {self.problem}. {fix}."
+        return f"{self.path}: {self.problem}. {self.fix}."
+
+
+class TextFile(Damage):
+    """A file of text. Unless it is named like the data, it is only a note beside it."""
 
 
 @dataclass(frozen=True)
-class Kept:
+class SampleContents:
     """A sample's contents, for decoding and for verifying."""
 
     place: str
@@ -60,7 +71,7 @@ class Splitter(Protocol):
     """Finds the samples in a shard that arrives as consecutive chunks. It raises `Damage` where it cannot go on."""
 
     #: If this is a list, each sample is added to it. Else nothing but headers is copied.
-    kept: list[Kept] | None
+    collected: list[SampleContents] | None
 
     def feed(self, chunk: memoryview) -> list[int]:
         """The stored sizes of the samples that end in this chunk."""
@@ -87,21 +98,57 @@ class Sample:
         return f"n{self.label:08d}"
 
 
+class Standing(IntEnum):
+    """How likely some files are to be the dataset, when files of other formats lie beside them."""
+
+    #: They are the data only if there is nothing else at all.
+    ILLUSTRATION = auto()
+    #: They are the data only if there is nothing better.
+    UNLIKELY = auto()
+    #: They give way to likely files, unless they have far more bytes.
+    DOUBTFUL = auto()
+    LIKELY = auto()
+
+
 @dataclass(frozen=True)
 class Format:
+    """A format with a `splitter` has many samples a file. One without has one."""
+
     name: str
+    #: Takes the first 4 KiB of a file.
     recognizes: Callable[[bytes], bool]
-    #: For a format with many samples a file: takes a shard's path and size.
+    #: A file that ends in one of these, and that no format recognizes, is damaged.
+    suffixes: frozenset[str] = frozenset()
+    #: What such a file should have been, for the message. By default it is "a .SUFFIX file".
+    noun: str | None = None
+    #: Takes the number of files that were found in this format.
+    standing: Callable[[int], Standing] = lambda files: Standing.LIKELY
+
+    # For one sample a file.
+    #: Whether the file is an encoded picture, which readers can decode.
+    is_picture: bool = False
+    #: Reads a whole file for `inspect --verify`, and raises `Damage`. By default it need only be readable.
+    verify_file: Callable[[str, Listener], None] | None = None
+
+    # For many samples a file.
+    #: Takes a shard's path and size.
     splitter: Callable[[str, float], Splitter] | None = None
-    write_shard: Callable[[BinaryIO, Iterator[Sample]], None] | None = None
-    #: For one with a file a sample: takes the folder, and gives the file.
-    write_sample: Callable[[Path, Sample], Path] | None = None
-    suffix: str = ""
+    may_be_gzipped: bool = False
     #: What must follow a shard's last sample.
     trailer: bytes = b""
-    #: What labels and framing add to a generated JPEG.
-    overhead_bytes: int = 0
     #: For a format that lists its contents: a shard's samples, its first one's fields, and a small valid shard.
     count: Callable[[str, int], int] | None = None
     first_fields: Callable[[str, int], dict[str, bytes | memoryview]] | None = None
     leading: Callable[[str, int, float], bytes] | None = None
+
+    # For `generate`, which refuses a format that has neither writer.
+    write_shard: Callable[[BinaryIO, Iterator[Sample]], None] | None = None
+    #: Takes the folder, and gives the file.
+    write_sample: Callable[[Path, Sample], Path] | None = None
+    shard_suffix: str = ""
+    #: What labels and framing add to a generated JPEG.
+    overhead_bytes: int = 0
+
+    @property
+    def sharded(self) -> bool:
+        return self.splitter is not None

@@ -17,7 +17,6 @@ LOOSE_SUFFIXES = IMAGE_SUFFIXES | {
     ".mp3",
     ".ogg",
 }
-SHARD_SUFFIXES = (".tfrecord", ".tfrecords", ".tar", ".tgz", ".parquet")
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 #: Notes, labels, indexes, checksums, downloads and code.
 STRAY_SUFFIXES = frozenset(

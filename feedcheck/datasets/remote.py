@@ -6,13 +6,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from feedcheck.errors import Fault, InputError
-from feedcheck.places import is_pattern
+from feedcheck.base.errors import Fault, InputError
+from feedcheck.base.paths import is_pattern
 
 T = TypeVar("T")
 
-#: These have no cache on this host, so all that is read from them is cold.
-UNCACHED = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "adl", "http", "https", "oci", "oss", "sftp", "hdfs")
 _TRIES, _FIRST_WAIT_S = 6, 0.1
 _S3 = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 256}
 

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from feedcheck.datasets import gunzip, images, store
+from feedcheck.base.paths import is_url
+from feedcheck.base.progress import Listener, Progress
+from feedcheck.base.threads import map_in_threads
+from feedcheck.datasets import gunzip, store
 from feedcheck.datasets.loose import distinct_sizes
 from feedcheck.datasets.model import Damage, Dataset, Format, Splitter
-from feedcheck.places import is_url
-from feedcheck.progress import Listener, Progress
-from feedcheck.threads import map_in_threads
+from feedcheck.datasets.pictures import is_picture
 
 #: Counting takes one small read a sample, so past this many the count is estimated. Where headers cannot be
 #: read alone, as under gzip or over HTTP, the same holds past so many bytes.
@@ -97,17 +98,17 @@ def _image_feature(format: Format, zipped: bool, path: str, size: int) -> str | 
             fields = [*format.first_fields(path, size).items()]
         else:
             splitter = splitter_of(format, zipped, path, size)
-            kept = splitter.kept = []
-            next((True for _ in walk(splitter, path, size) if kept), None)
-            fields = [field for sample in kept[:8] for field in sample.fields.items()]
-        pictures = [(len(value), name) for name, value in fields if images.recognizes(bytes(value[:16]))]
+            collected = splitter.collected = []
+            next((True for _ in walk(splitter, path, size) if collected), None)
+            fields = [field for sample in collected[:8] for field in sample.fields.items()]
+        pictures = [(len(value), name) for name, value in fields if is_picture(bytes(value[:16]))]
         return max(pictures)[1] if pictures else None
     return None
 
 
 def ram_sample(format: Format, dataset: Dataset, limit_bytes: int, tell: Listener) -> list[bytes]:
     """The leading samples of a few shards, each as a valid shard."""
-    few = list(zip(dataset.files[:8], dataset.sizes or (), strict=False))
+    few = list(zip(dataset.files[:8], dataset.shard_sizes or (), strict=False))
 
     def leading(shard: tuple[str, int]) -> bytes:
         with suppress(Damage):

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, BinaryIO, cast
 
+from feedcheck.base.paths import is_url
 from feedcheck.datasets import remote
 from feedcheck.datasets.model import Damage
-from feedcheck.places import is_url
 
 _PROBLEMS = {
     errno.ENOENT: "is gone, or is a link that leads nowhere",

@@ -18,7 +18,7 @@ class Conv:
 
 
 @dataclass(frozen=True)
-class Pool:
+class Pooling:
     """3 x 3. A max pool halves the picture, and an average pool keeps its size."""
 
     kind: Literal["max", "average"]
@@ -31,9 +31,9 @@ class Branches:
     branches: tuple[list["Layer"], ...]
 
 
-Layer: TypeAlias = Conv | Pool | Branches
+Layer: TypeAlias = Conv | Pooling | Branches
 
-_MAX, _AVERAGE = Pool("max"), Pool("average")
+_MAX, _AVERAGE = Pooling("max"), Pooling("average")
 
 
 def _split(*branches: list[Layer]) -> Branches:

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import layers as k
 
-from feedcheck.devices.architectures import CLASSES, Conv, Layer, Pool, alexnet, inception4
+from feedcheck.devices.architectures import CLASSES, Conv, Layer, Pooling, alexnet, inception4
 
 _APPLICATIONS = {"resnet50": "ResNet50", "resnet152": "ResNet152", "vgg16": "VGG16", "inception3": "InceptionV3"}
 
@@ -32,7 +32,7 @@ def _apply(layers: Sequence[Layer], x: Any) -> Any:
             padding = "same" if layer.same else "valid"
             x = k.Conv2D(layer.filters, layer.kernel, layer.stride, padding, use_bias=layer.plain)(x)
             x = k.ReLU()(x if layer.plain else k.BatchNormalization()(x))
-        elif isinstance(layer, Pool):
+        elif isinstance(layer, Pooling):
             x = k.MaxPooling2D(3, 2)(x) if layer.kind == "max" else k.AveragePooling2D(3, 1, "same")(x)
         else:
             x = k.Concatenate()([_apply(branch, x) for branch in layer.branches])

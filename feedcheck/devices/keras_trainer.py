@@ -13,11 +13,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from feedcheck.base.errors import InputError
 from feedcheck.devices import Batch
 from feedcheck.devices.architectures import CLASSES
 from feedcheck.devices.keras_models import build_model
 from feedcheck.devices.training import LEARNING_RATE, MOMENTUM, STEPS_AHEAD, Trainer, Training, as_array
-from feedcheck.errors import InputError
 
 
 class KerasTrainer:

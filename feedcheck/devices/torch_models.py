@@ -7,10 +7,10 @@ import torch
 import torchvision
 from torch import nn
 
-from feedcheck.devices.architectures import CLASSES, Conv, Layer, Pool, inception4
+from feedcheck.devices.architectures import CLASSES, Conv, Layer, Pooling, inception4
 
 
-class _Branches(nn.ModuleList):  # type: ignore[misc]
+class _BranchModule(nn.ModuleList):  # type: ignore[misc]
     def forward(self, images: Any) -> Any:
         return torch.cat([branch(images) for branch in self], 1)
 
@@ -32,10 +32,10 @@ def _build(layers: Sequence[Layer], channels: int) -> tuple[Any, int]:
             convolution = nn.Conv2d(channels, layer.filters, layer.kernel, layer.stride, padding, bias=False)
             modules += [convolution, nn.BatchNorm2d(layer.filters), nn.ReLU(inplace=True)]
             channels = layer.filters
-        elif isinstance(layer, Pool):
+        elif isinstance(layer, Pooling):
             modules.append(nn.MaxPool2d(3, 2) if layer.kind == "max" else nn.AvgPool2d(3, 1, 1))
         else:
             built = [_build(branch, channels) for branch in layer.branches]
-            modules.append(_Branches(branch for branch, _ in built))
+            modules.append(_BranchModule(branch for branch, _ in built))
             channels = sum(count for _, count in built)
     return nn.Sequential(*modules), channels

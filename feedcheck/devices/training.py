@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from feedcheck.base.errors import InputError
 from feedcheck.devices import Device
-from feedcheck.errors import InputError
 
 TRAINABLE = ("resnet50", "resnet152", "alexnet", "vgg16", "inception3", "inception4")
 LEARNING_RATE, MOMENTUM = 0.001, 0.9

@@ -1,11 +1,29 @@
-"""Counters over time. No monitor touches a mount: /proc and /sys answer even when one is dead."""
+"""Counters over time. A monitor is a module of this package with `open_monitor(target, processes)`, and one line here.
 
-from typing import Protocol
+No monitor touches a mount: /proc and /sys answer even when one is dead.
+"""
+
+from collections.abc import Sequence
+from importlib import import_module
+
+from feedcheck.base.processes import ProcessGroup
+from feedcheck.monitors.protocol import MonitorSet, Target
+
+_TABLE = (
+    "host",
+    "nfs",
+    "link",
+    "block_device",
+    "gpus",
+    "ontap",
+)
 
 
-class Monitor(Protocol):
-    def read(self) -> dict[str, float]:
-        """Running totals by name. What cannot be read just now is left out.
+def open_monitors(target: Target, processes: ProcessGroup) -> MonitorSet:
+    """Opens, on this host, each monitor that has something to follow."""
+    opened = (import_module(f"{__name__}.{name}").open_monitor(target, processes) for name in _TABLE)
+    return MonitorSet(target.mounts, [monitor for monitor in opened if monitor is not None])
 
-        A name with a colon is a detail, of which a trace keeps only a reading a second.
-        """
+
+def open_for_workers(target: Target, descendants: bool, pids: Sequence[int]) -> MonitorSet:
+    return open_monitors(target, ProcessGroup(lambda: pids, descendants))

@@ -8,16 +8,23 @@ import os
 import subprocess
 import sys
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 
 
 def bare(identifier: str) -> str:
     return identifier.strip().lower().removeprefix("mig-").removeprefix("gpu-")
 
 
-def ask_driver() -> list[str] | None:
+def ask_driver(known: Iterable[str]) -> list[str] | None:
     """The visible devices' UUIDs, without a prefix; None if the driver does not answer."""
+    return _ask_once(tuple(known), os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER"))
+
+
+@cache
+def _ask_once(*what_it_depends_on: object) -> list[str] | None:
+    """Starting CUDA can take seconds."""
     with suppress(OSError, subprocess.SubprocessError):
         done = subprocess.run([sys.executable, "-I", "-S", __file__], capture_output=True, text=True, timeout=60)
         if done.returncode == 0:

@@ -3,17 +3,23 @@
 import queue
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 
-from feedcheck.monitors.nvml import NvmlGpu
-from feedcheck.runs.gpu_record import Gpu, GpuReading
+from feedcheck.analysis.counters import NVML_BUSY_S, NVML_KNOWN_S, Totals
+from feedcheck.base.processes import ProcessGroup
+from feedcheck.monitors.nvml import NvmlGpu, visible_gpus
+from feedcheck.monitors.protocol import Monitor, MonitorReport, Target
+from feedcheck.runs.gpu_record import GpuReading
+from feedcheck.runs.series import Journal
 
 _EVERY_S = 0.5
 _BUSY = 0.5
 
 
-class _Tally:
+class _RunningFigures:
     def __init__(self) -> None:
         self.sums: dict[str, list[float]] = {}
         self.peaks: dict[str, float] = {}
@@ -48,33 +54,38 @@ class _Tally:
             if value is not None:
                 self.peaks[name] = max(value, self.peaks.get(name, 0))
 
-    def figures(self) -> dict[str, object]:
+    def as_fields(self) -> dict[str, object]:
         means = {name: total / count for name, (total, count) in self.sums.items()}
         return {**means, **self.peaks, "other_pids": sorted(self.others)}
 
 
-class GpuMonitor:
+@dataclass(frozen=True)
+class GpusInUse:
+    """News for the monitors: from now on, only the first so many GPUs of each host are at work."""
+
+    count: int
+
+
+class GpuMonitor(Monitor):
     """NVML is called on a thread of its own, since a failing GPU can block a call for ever."""
 
-    def __init__(self, gpus: Sequence[NvmlGpu], origin_s: float, keep: Callable[[Sequence[GpuReading]], None]) -> None:
-        self._gpus, self._origin_s, self._keep = gpus, origin_s, keep
-        #: How many of the GPUs are in use just now.
-        self.active = len(gpus)
-        #: The job's processes, or None if they are not known.
-        self.own_pids: Callable[[], Collection[int]] | None = None
-        self._tallies = [_Tally() for _ in gpus]
+    def __init__(self, gpus: Sequence[NvmlGpu], origin_s: float, series: Path | None, job: ProcessGroup | None) -> None:
+        """The readings go to the file `series`. Without `job`, no process on a GPU can be called a stranger."""
+        self._gpus, self._origin_s, self._job, self._in_use = gpus, origin_s, job, len(gpus)
+        self._journal = Journal(series, GpuReading) if series else None
+        self._figures = [_RunningFigures() for _ in gpus]
         self._requests: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[list[GpuReading]] = queue.SimpleQueue()
         self._asked_s: float | None = None
         self._answered_s = time.monotonic()
-        self._totals = {"nvml_known_s": 0.0, "nvml_busy_s": 0.0}
+        self._totals = {NVML_KNOWN_S: 0.0, NVML_BUSY_S: 0.0}
         threading.Thread(target=self._serve, daemon=True).start()
 
     def poll(self, wait_s: float) -> list[GpuReading]:
         """Fresh readings of the active GPUs, or none if NVML takes longer than this."""
         if self._asked_s is None:
             self._asked_s = time.monotonic()
-            self._requests.put(self.active)
+            self._requests.put(self._in_use)
         with suppress(queue.Empty):
             readings = self._answers.get(timeout=wait_s)
             self._asked_s = None
@@ -82,20 +93,23 @@ class GpuMonitor:
             return readings
         return []
 
-    def read(self) -> dict[str, float]:
-        """As a `Monitor`, which must not wait."""
+    def hear(self, news: object) -> None:
+        if isinstance(news, GpusInUse):
+            self._in_use = news.count
+
+    def read(self) -> Totals:
         if self._asked_s is not None or time.monotonic() - self._answered_s >= _EVERY_S:
             self.poll(0)
         return dict(self._totals)
 
-    def summaries(self) -> list[Gpu]:
-        return [
-            gpu.description.model_copy(update={**tally.figures(), "lost": gpu.lost})
-            for gpu, tally in zip(self._gpus, self._tallies, strict=True)
-        ]
+    def report(self) -> MonitorReport:
+        pairs = zip(self._gpus, self._figures, strict=True)
+        return MonitorReport(gpus=[gpu.description.changed(lost=gpu.lost, **own.as_fields()) for gpu, own in pairs])
 
     def close(self) -> None:
         self._requests.put(None)
+        if self._journal:
+            self._journal.finish()
 
     def _serve(self) -> None:
         while (count := self._requests.get()) is not None:
@@ -107,14 +121,18 @@ class GpuMonitor:
         span_s, self._answered_s = min(2 * _EVERY_S, now_s - self._answered_s), now_s
         busy = [reading.utilization for reading in readings if reading.utilization is not None]
         if busy:
-            self._totals["nvml_known_s"] += span_s
-            self._totals["nvml_busy_s"] += span_s * sum(busy) / len(busy)
-        for reading, gpu, tally in zip(readings, self._gpus, self._tallies, strict=False):
-            tally.add(reading)
-            if self.own_pids and gpu.pids:
-                own = self.own_pids()
-                others = set(gpu.pids).difference(own)
-                # In a container NVML gives the host's ids, so a lone stranger may well be the job.
-                if len(gpu.pids) > 1 and len(tally.others) < 16:
-                    tally.others |= others
-        self._keep(readings)
+            self._totals[NVML_KNOWN_S] += span_s
+            self._totals[NVML_BUSY_S] += span_s * sum(busy) / len(busy)
+        for reading, gpu, figures in zip(readings, self._gpus, self._figures, strict=False):
+            figures.add(reading)
+            # In a container NVML gives the host's ids, so a lone stranger may well be the job.
+            if self._job and len(gpu.pids) > 1 and len(figures.others) < 16:
+                figures.others |= set(gpu.pids) - self._job.pids()
+        if self._journal:
+            self._journal.append(readings)
+
+
+def open_monitor(target: Target, processes: ProcessGroup) -> Monitor | None:
+    if not target.gpus:
+        return None
+    return GpuMonitor(visible_gpus().gpus[: target.gpus], target.origin_s, target.gpu_series, processes)

@@ -1,63 +1,22 @@
-"""The network links that lead to the storage: their speed, and their load."""
+"""The load on the network links that lead to the storage."""
 
-import ipaddress
-import socket
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 
-import psutil
-
-from feedcheck.runs.place_record import Link, Mount
-
-_INTERFACES = Path("/sys/class/net")
-_NFS_PORT = 2049
+from feedcheck.analysis.counters import LINK_BYTES, Totals
+from feedcheck.base.processes import ProcessGroup
+from feedcheck.monitors.protocol import Monitor, Target
+from feedcheck.runs.environment_record import Mount
+from feedcheck.storage.links import INTERFACES, sysfs_number
 
 
-def sysfs_number(path: Path) -> int | None:
-    with suppress(OSError, ValueError):
-        return int(path.read_text())
-    return None
-
-
-def link_to(address: str) -> Link | None:
-    """None where there is no route, as in a container whose mount was made by its host."""
-    try:
-        family = socket.AF_INET6 if ipaddress.ip_address(address).version == 6 else socket.AF_INET
-        with socket.socket(family, socket.SOCK_DGRAM) as probe:
-            probe.connect((address, _NFS_PORT))  # Chooses the route, and sends nothing.
-            own = probe.getsockname()[0].partition("%")[0]
-    except (OSError, ValueError):
-        return None
-    for name, addresses in psutil.net_if_addrs().items():
-        if any(each.address.partition("%")[0] == own for each in addresses):
-            return describe_link(_INTERFACES / name.partition(":")[0])
-    return None
-
-
-def describe_link(folder: Path) -> Link:
-    beneath = [folder, *folder.glob("lower_*"), *folder.glob("lower_*/lower_*")]
-    megabits = sysfs_number(folder / "speed") or 0
-    ports = [each for each in beneath if (each / "device").exists()]
-    port_megabits = max((sysfs_number(port / "speed") or 0 for port in ports), default=0)
-    return Link(
-        name=folder.name,
-        # With no port beneath it, as for a container's veth, the speed is made up.
-        speed_mb_s=megabits / 8 if megabits > 0 and not (beneath == [folder] and _is_veth(folder)) else None,
-        members=max(1, round(megabits / port_megabits)) if port_megabits > 0 else 1,
-        mtu=sysfs_number(folder / "mtu"),
-        rdma=any((port / "device" / "infiniband").exists() for port in ports),
-    )
-
-
-def _is_veth(folder: Path) -> bool:
-    return not (folder / "device").exists() and sysfs_number(folder / "iflink") != sysfs_number(folder / "ifindex")
-
-
-class LinkMonitor:
+class LinkMonitor(Monitor):
     def __init__(self, mounts: Sequence[Mount]) -> None:
         self._names = {mount.link.name for mount in mounts if mount.link}
 
-    def read(self) -> dict[str, float]:
-        counts = [sysfs_number(_INTERFACES / name / "statistics" / "rx_bytes") for name in self._names]
-        return {"link:bytes": sum(filter(None, counts))} if counts and None not in counts else {}
+    def read(self) -> Totals:
+        counts = [sysfs_number(INTERFACES / name / "statistics" / "rx_bytes") for name in self._names]
+        return {LINK_BYTES: sum(filter(None, counts))} if counts and None not in counts else {}
+
+
+def open_monitor(target: Target, processes: ProcessGroup) -> Monitor | None:
+    return LinkMonitor(target.mounts) if target.mounts[0].link else None

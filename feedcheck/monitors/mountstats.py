@@ -4,7 +4,7 @@ import re
 from collections.abc import Container
 from dataclasses import dataclass, field
 
-from feedcheck.monitors.mounts import unescape
+from feedcheck.storage.mounts import unescape
 
 _DEVICE = re.compile(r"^[ \t]*(?:device (\S+)|no device)[^\n]*?(?:mounted on (\S+) with fstype (\S+)[^\n]*)?$", re.M)
 _NUMBER = re.compile(r"[0-9]{1,20}")

@@ -2,13 +2,29 @@
 
 import os
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from feedcheck.analysis.counters import (
+    CONNECTION_SENDS,
+    MOUNT_DELIVERED_BYTES,
+    MOUNT_SERVER_BYTES,
+    NFS_OPERATIONS,
+    NFS_QUEUE_MS,
+    NFS_READS,
+    NFS_RETRANSMISSIONS,
+    NFS_ROUND_TRIP_MS,
+    NFS_TIMEOUTS,
+    SERVER_BYTES,
+    Counter,
+    Totals,
+    added,
+)
+from feedcheck.base.processes import ProcessGroup
 from feedcheck.monitors.mountstats import MountStats, parse_mountstats
-from feedcheck.runs.place_record import Mount
+from feedcheck.monitors.protocol import Monitor, Target
+from feedcheck.runs.environment_record import Mount
 
 
 def read_mountstats(mounts: Sequence[Mount]) -> dict[str, MountStats]:
@@ -37,39 +53,42 @@ class Silence:
             self.since_s, self._receives, self._connects = now_s, receives, connects
 
 
-class NfsMonitor:
+class NfsMonitor(Monitor):
     def __init__(self, mounts: Sequence[Mount]) -> None:
         # Mounts of one device print the same counters, which must not be added up.
         self._mounts = list({mount.device or mount.path: mount for mount in reversed(mounts)}.values())[::-1]
         self._silences = {mount.path: Silence() for mount in self._mounts}
 
-    def read(self) -> dict[str, float]:
-        found, totals, now_s = read_mountstats(self._mounts), Counter[str](), time.monotonic()
+    def read(self) -> Totals:
+        found, totals, now_s = read_mountstats(self._mounts), [], time.monotonic()
         for mount in self._mounts:
             if (stats := found.get(mount.path)) is None or stats.server_bytes is None:
                 return {}
             self._silences[mount.path].note(stats, now_s)
-            totals.update(totals_of(mount.path, stats))
-        return dict(totals)
+            totals.append(totals_of(mount.path, stats))
+        return added(*totals)
 
-    def silent(self) -> list[tuple[Mount, float]]:
-        """The mounts whose servers owe answers, each with the seconds since it last gave one."""
+    def silent_mounts(self) -> Mapping[Mount, float]:
         silences = ((mount, self._silences[mount.path]) for mount in self._mounts)
-        return [(mount, time.monotonic() - silence.since_s) for mount, silence in silences if silence.waiting]
+        return {mount: time.monotonic() - silence.since_s for mount, silence in silences if silence.waiting}
 
 
-def totals_of(path: str, stats: MountStats) -> dict[str, int]:
+def totals_of(path: str, stats: MountStats) -> dict[Counter, int]:
     operations = stats.operations
     reads = [operations[name] for name in ("READ", "READ_PLUS") if name in operations]
     return {
-        "server_bytes": stats.server_bytes or 0,
-        "mount_delivered_bytes": stats.delivered_bytes or 0,
-        f"mount:{path}": stats.server_bytes or 0,
-        "nfs:reads": sum(read.count for read in reads),
-        "nfs:round_trip_ms": sum(read.round_trip_ms for read in reads),
-        "nfs:queue_ms": sum(read.queue_ms for read in reads),
-        "nfs:retransmissions": sum(max(0, each.transmissions - each.count) for each in operations.values()),
-        "nfs:timeouts": sum(each.timeouts for each in operations.values()),
-        **{f"operation:{name}": each.count for name, each in operations.items()},
-        **{f"connection:{path}:{number}": each.sends for number, each in enumerate(stats.connections)},
+        SERVER_BYTES: stats.server_bytes or 0,
+        MOUNT_DELIVERED_BYTES: stats.delivered_bytes or 0,
+        MOUNT_SERVER_BYTES.of(path): stats.server_bytes or 0,
+        NFS_READS: sum(read.count for read in reads),
+        NFS_ROUND_TRIP_MS: sum(read.round_trip_ms for read in reads),
+        NFS_QUEUE_MS: sum(read.queue_ms for read in reads),
+        NFS_RETRANSMISSIONS: sum(max(0, each.transmissions - each.count) for each in operations.values()),
+        NFS_TIMEOUTS: sum(each.timeouts for each in operations.values()),
+        **{NFS_OPERATIONS.of(name): each.count for name, each in operations.items()},
+        **{CONNECTION_SENDS.of(f"{path} {number}"): each.sends for number, each in enumerate(stats.connections)},
     }
+
+
+def open_monitor(target: Target, processes: ProcessGroup) -> Monitor | None:
+    return NfsMonitor([mount for mount in target.mounts if mount.is_nfs]) if target.mounts[0].is_nfs else None

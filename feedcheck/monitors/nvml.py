@@ -7,9 +7,9 @@ from typing import Any
 
 import pynvml as nv
 
+from feedcheck.base.units import MB
 from feedcheck.monitors import cuda_order
 from feedcheck.runs.gpu_record import Gpu, GpuReading
-from feedcheck.units import MB
 
 _VIRTUALIZATION = {0: "none", 1: "pass-through", 2: "vgpu", 3: "vgpu-host", 4: "vsga-host"}
 #: Idle and clock settings have bits too, but are no slowdown.
@@ -126,6 +126,8 @@ class Visible:
     gpus: list[NvmlGpu]
     #: Why there are none, or why these may be more than the job's.
     trouble: str | None = None
+    #: What to do about it, where there is something.
+    fix: str | None = None
 
 
 def visible_gpus() -> Visible:
@@ -144,11 +146,11 @@ def visible_gpus() -> Visible:
     cards.sort(key=lambda card: card.description.pci_bus_id or "")
     known = {cuda_order.bare(gpu.description.uuid): gpu for card in cards for gpu in (card, *card.instances())}
     by_bus = [cuda_order.bare((card.instances() or [card])[0].description.uuid) for card in cards]
-    order = cuda_order.ask_driver() if cards else []
+    order = cuda_order.ask_driver(known) if cards else []
     if order is None or not set(order) <= set(known):
         order = cuda_order.infer(by_bus, list(known), len({card.description.name for card in cards}) <= 1)
     if order is None:
-        return Visible(cards, "the numbers in CUDA_VISIBLE_DEVICES could mean any of these GPUs. Put UUIDs in it")
+        return Visible(cards, "the numbers in CUDA_VISIBLE_DEVICES could mean any of these GPUs", "Put UUIDs in it")
     gpus = [known[each] for each in order]
     hidden = "CUDA_VISIBLE_DEVICES hides every GPU" if cards else "the driver shows no GPU"
     return Visible(gpus, None if gpus else hidden)

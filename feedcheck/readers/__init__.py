@@ -1,85 +1,76 @@
-"""Input pipelines. A reader is one module with `open_stream(share)`, and one line in `READERS`."""
+"""Input pipelines. A reader is a module of this package with `open_stream(share)`, and one entry in the table.
+
+The table tells the coordinator what each reader can do. Only workers import the modules, and so the frameworks.
+"""
 
 import os
-import sys
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
+from feedcheck.base.errors import InputError
+from feedcheck.base.extras import DALI, TENSORFLOW, TORCH
 from feedcheck.datasets.model import Dataset
-from feedcheck.errors import InputError
-from feedcheck.places import is_url
-from feedcheck.readers.own import OwnReader
-from feedcheck.readers.protocol import Reader
+from feedcheck.readers.declaration import Reader
 
+if TYPE_CHECKING:
+    from feedcheck.readers.protocol import StreamOpener
 
-@dataclass(frozen=True)
-class ReaderEntry:
-    title: str
-    extra: str | None = None
-    #: Whether it can read with O_DIRECT.
-    direct: bool = True
-    #: Formats of which its direct reads are not aligned. NFS and FUSE allow that; a disk does not.
-    unaligned: tuple[str, ...] = ()
-    #: Whether it may read in child processes.
-    forks: bool = False
-    #: The formats that it takes, with `.gz` for those in gzip. None is all.
-    formats: tuple[str, ...] | None = None
-    #: Formats that it reads without O_DIRECT.
-    buffered: tuple[str, ...] = ()
-
-
-READERS = {
-    "native": ReaderEntry("native"),
-    "dali": ReaderEntry(
-        "DALI",
+_TABLE = (
+    Reader("native", "native", direct=True, times_reads=True, takes_urls=True, lightweight=True, shuffles=False),
+    Reader(
         "dali",
-        unaligned=("images", "files"),
+        "DALI",
+        DALI,
         formats=("tfrecord", "webdataset", "images", "files"),
+        direct=True,
+        unaligned=("images", "files"),
         buffered=("webdataset",),
+        decodes_on_gpu=True,
+        preference=1,
     ),
-    "tfdata": ReaderEntry(
-        "tf.data", "tensorflow", direct=False, formats=("tfrecord", "tfrecord.gz", "images", "files")
+    Reader(
+        "tfdata",
+        "tf.data",
+        TENSORFLOW,
+        formats=("tfrecord", "tfrecord.gz", "images", "files"),
+        trains_with=TENSORFLOW,
+        preference=3,
     ),
-    "torch": ReaderEntry("PyTorch DataLoader", "torch", forks=True),
-}
-_EXTRAS = {"dali": ("nvidia", "nvidia.dali"), "tensorflow": ("tensorflow",), "torch": ("torch", "torchvision")}
+    Reader("torch", "PyTorch DataLoader", TORCH, direct=True, times_reads=True, forks=True, preference=2),
+)
+READERS = {reader.name: reader for reader in _TABLE}
+#: The default for emulated GPUs, which also measures the raw ceiling.
+NATIVE = READERS["native"]
+#: It reads nothing, and so shows a real device's own rate.
+SYNTHETIC_READER = Reader("synthetic", "synthetic")
 
 
-def is_own(reader: str) -> bool:
-    """Whether it is a user's FILE.py:FUNCTION."""
-    return ":" in reader
+def reader_named(name: str) -> Reader:
+    """Takes a name from the table, or a user's FILE.py:FUNCTION."""
+    source = name.rpartition(":")[0]
+    return READERS.get(name) or Reader(name, os.path.basename(name), source=source, trains_with=None, forks=True)
 
 
-def entry_of(reader: str) -> ReaderEntry:
-    return READERS.get(reader) or ReaderEntry(os.path.basename(reader), direct=False, forks=True)
+def check_pairing(reader: Reader, dataset: Dataset) -> None:
+    """Refuses a dataset that the reader cannot read, and names readers that can."""
 
+    def instead(able: Callable[[Reader], bool]) -> str:
+        return ", or ".join(f"--reader {each.name}" for each in _TABLE if able(each))
 
-def check_pairing(reader: str, dataset: Dataset) -> None:
-    entry = entry_of(reader)
-    if reader != "native" and is_url(dataset.files[0]):
-        raise InputError(f"The {entry.title} reader does not take URLs. Use --reader native.")
-    if entry.formats and dataset.format + ".gz" * dataset.gzip not in entry.formats:
+    if dataset.is_remote and not reader.takes_urls:
+        raise InputError(f"The {reader.title} reader does not take URLs. Use {instead(lambda each: each.takes_urls)}.")
+    if reader.formats and dataset.format + ".gz" * dataset.gzip not in reader.formats:
         what = dataset.format + " in gzip" * dataset.gzip
-        raise InputError(f"The {entry.title} reader cannot read {what}. Use --reader native, or --reader torch.")
-
-
-def missing_extra(*extras: str | None) -> str | None:
-    """Looks for frameworks without importing them."""
-    return next((extra for extra in extras if extra and not all(map(find_spec, _EXTRAS[extra]))), None)
-
-
-def require(extra: str | None, what: str) -> None:
-    if missing_extra(extra):
-        raise InputError(
-            f"{what} needs the {extra} extra, which is not installed. "
-            f"Run {sys.executable} -m pip install 'feedcheck[{extra}]'."
-        )
+        raise InputError(f"The {reader.title} reader cannot read {what}. Use {instead(lambda each: not each.formats)}.")
 
 
 @cache
-def load_reader(name: str) -> Reader:
+def load_reader(reader: Reader) -> "StreamOpener":
     """Imports the reader and its framework. Only workers call this."""
-    reader: Reader = OwnReader(name) if is_own(name) else import_module(f"feedcheck.readers.{name}")
-    return reader
+    if reader.own:
+        from feedcheck.readers.own import OwnReader
+
+        return OwnReader(reader.name)
+    return import_module(f"{__name__}.{reader.name}")

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from nvidia.dali import Pipeline, fn, tfrecord, types
 
+from feedcheck.base.errors import Fault, FeedcheckError, InputError
 from feedcheck.datasets.names import IMAGE_SUFFIXES
 from feedcheck.datasets.store import damage_of
 from feedcheck.devices import Batch
-from feedcheck.errors import Fault, FeedcheckError, InputError
 from feedcheck.readers.ahead import Preparer
 from feedcheck.readers.dali_index import Index, indexes_for
 from feedcheck.readers.protocol import MEAN, STD, Decoding, Share, Stream
@@ -38,7 +38,7 @@ class DaliStream:
         #: DALI does not hand out a record's size, so shards go by their indexes' mean.
         self._record_bytes: float | None = None
         depth = share.prefetch_batches or 1
-        sharded = share.dataset.sizes is not None
+        sharded = share.dataset.sharded
         self.buffered_batches = depth + 1 + (1 + share.batches_in(_CHUNK_BYTES) if sharded else 0)
         self._pipeline: Any = Pipeline(
             batch_size=share.batch_size, num_threads=share.threads, device_id=share.gpu, prefetch_queue_depth=depth

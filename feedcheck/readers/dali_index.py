@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from feedcheck.datasets.framing import walk_headers
+from feedcheck.base.progress import Progress
+from feedcheck.base.threads import map_in_threads
+from feedcheck.datasets.formats.tfrecord_framing import walk_headers
+from feedcheck.datasets.formats.webdataset import TarSplitter
 from feedcheck.datasets.shards import walk
-from feedcheck.datasets.webdataset import TarSplitter
-from feedcheck.progress import Progress
 from feedcheck.readers.protocol import Share
-from feedcheck.threads import map_in_threads
 
 _DOING = "Indexing shards for DALI"
-#: Kept for the life of the worker only, so that an index can never be stale or left behind.
+#: SampleContents for the life of the worker only, so that an index can never be stale or left behind.
 _built: dict[tuple[str, int], "Index"] = {}
 
 
@@ -26,7 +26,7 @@ class Index:
 def indexes_for(share: Share) -> list[Index]:
     """Indexes as many whole shards as the stage is likely to read. Partial indexes make DALI over-fetch."""
     shards, total = [], 0
-    for path, size in zip(share.dataset.files, share.dataset.sizes or (), strict=True):
+    for path, size in zip(share.dataset.files, share.dataset.shard_sizes or (), strict=True):
         shards.append((path, size))
         total += size
         if total >= share.planned_bytes and len(shards) > 1:

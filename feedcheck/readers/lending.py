@@ -4,10 +4,9 @@ import os
 import threading
 from collections.abc import Iterator
 
+from feedcheck.base.progress import Progress
 from feedcheck.datasets import remote, store
 from feedcheck.datasets.model import Damage
-from feedcheck.places import is_url
-from feedcheck.progress import Progress
 from feedcheck.readers.protocol import Share
 
 _BLOCK_BYTES = 4096
@@ -28,7 +27,7 @@ class Lender:
 
     def __init__(self, share: Share) -> None:
         self._share, self._files, self._count = share, share.dataset.files, len(share.dataset.files)
-        self._remote = is_url(self._files[0])
+        self._remote = share.dataset.is_remote
         self._flags = os.O_RDONLY | (os.O_DIRECT if share.cache.direct else 0)
         self._lock, self._turns = threading.Lock(), 0
         self._lent: set[int] = set()
@@ -37,7 +36,7 @@ class Lender:
     def borrow(self) -> Loan | None:
         """None when the pass is over, or when other borrowers have all that is left."""
         while (at := self._next()) is not None:
-            path, fd, sizes = self._files[at], -1, self._share.dataset.sizes
+            path, fd, sizes = self._files[at], -1, self._share.dataset.shard_sizes
             if self._remote:
                 return Loan(at, path, fd, sizes[at] if sizes else -1)
             try:

@@ -5,11 +5,11 @@ import threading
 import time
 from typing import Protocol
 
-from feedcheck.datasets.formats import FORMATS
-from feedcheck.datasets.model import Damage, Kept, Splitter
+from feedcheck.base.latency import bucket_of
+from feedcheck.datasets.formats import format_named
+from feedcheck.datasets.model import Damage, SampleContents, Splitter
 from feedcheck.datasets.pictures import JPEG_END, check_whole, picture_in
 from feedcheck.datasets.shards import splitter_of
-from feedcheck.latency import bucket_of
 from feedcheck.readers.lending import Lender, Loan
 from feedcheck.readers.pillow_decode import Picture, decode
 from feedcheck.readers.protocol import Share
@@ -43,7 +43,7 @@ class LooseFiles:
     def __init__(self, share: Share) -> None:
         self.threads, self.closing = min(share.threads, len(share.dataset.files)), False
         self._lender, self._decoding, self._latencies = Lender(share), share.decoding, share.latencies
-        self._images, self._whole = share.dataset.format == "images", set[int]()
+        self._images, self._whole = format_named(share.dataset.format).is_picture, set[int]()
 
     def read(self, thread: int, buffer: memoryview) -> Samples | None:
         began_s = time.monotonic()
@@ -88,10 +88,10 @@ class _Lane:
         self._splitter: Splitter | None = None
         #: What ended the shard early, and whether it gave any sample before that.
         self._damage: Damage | None = None
-        self._fruitful = self._ended = False
+        self._gave_samples = self._ended = False
         self._size = self._claimed = self._split = 0
 
-    def read(self, buffer: memoryview) -> tuple[str, list[int], list[Kept]] | None:
+    def read(self, buffer: memoryview) -> tuple[str, list[int], list[SampleContents]] | None:
         try:
             return self._read(buffer)
         except BaseException:
@@ -100,7 +100,7 @@ class _Lane:
                 self._turn.notify_all()
             raise
 
-    def _read(self, buffer: memoryview) -> tuple[str, list[int], list[Kept]] | None:
+    def _read(self, buffer: memoryview) -> tuple[str, list[int], list[SampleContents]] | None:
         with self._lock:
             while not self._ended and self._claimed >= self._size:
                 if self._split >= self._size:
@@ -127,11 +127,11 @@ class _Lane:
             self._turn.notify_all()
             return loan.path, *self._samples_in(chunk, self._split >= loan.size)
 
-    def _samples_in(self, chunk: memoryview | Damage, last: bool) -> tuple[list[int], list[Kept]]:
+    def _samples_in(self, chunk: memoryview | Damage, last: bool) -> tuple[list[int], list[SampleContents]]:
         if self._splitter is None or self._damage:
             return [], []
-        kept: list[Kept] = []
-        self._splitter.kept, sizes = kept if self._share.decoding else None, []
+        collected: list[SampleContents] = []
+        self._splitter.collected, sizes = collected if self._share.decoding else None, []
         try:
             if isinstance(chunk, Damage):
                 raise chunk
@@ -141,17 +141,17 @@ class _Lane:
         except Damage as damage:
             # The chunks that other threads have already claimed must still take their turns.
             self._damage, self._size = damage, self._claimed
-        self._fruitful |= bool(sizes)
-        return sizes, kept[: len(sizes)]
+        self._gave_samples |= bool(sizes)
+        return sizes, collected[: len(sizes)]
 
     def _next_shard(self) -> None:
-        if (loan := self._loan) and not self._fruitful:
+        if (loan := self._loan) and not self._gave_samples:
             self._loan = None
             self._lender.drop(loan, self._damage or Damage(loan.path, "holds no samples"))
         elif self._damage:
             self._share.damage.add(self._damage)
         self.close()
-        self._loan, self._damage, self._fruitful = self._lender.borrow(), None, False
+        self._loan, self._damage, self._gave_samples = self._lender.borrow(), None, False
         self._size = self._claimed = self._split = 0
         if (loan := self._loan) is None:
             self._ended = True
@@ -160,7 +160,7 @@ class _Lane:
         try:
             dataset = self._share.dataset
             self._splitter, self._size = (
-                splitter_of(FORMATS[dataset.format], dataset.gzip, loan.path, loan.size),
+                splitter_of(format_named(dataset.format), dataset.gzip, loan.path, loan.size),
                 loan.size,
             )
         except Damage as damage:
@@ -180,7 +180,7 @@ class Shards:
         lender = Lender(share)
         self._lanes = [_Lane(lender, share) for _ in range(min(share.threads, len(share.dataset.files)))]
         #: The bytes read since the last good picture, lest wholly damaged shards be read for ever.
-        self._barren = 0
+        self._bytes_since_good_picture = 0
 
     def read(self, thread: int, buffer: memoryview) -> Samples | None:
         # A lane ends when its shard is dropped and the others are taken. Its threads then help another.
@@ -189,20 +189,20 @@ class Shards:
                 return self._decoded(*result) if self._share.decoding else (result[1], [])
         return None
 
-    def _decoded(self, path: str, sizes: list[int], kept: list[Kept]) -> Samples:
+    def _decoded(self, path: str, sizes: list[int], collected: list[SampleContents]) -> Samples:
         share = self._share
         good: Samples = ([], [])
         assert share.decoding
-        for size, sample in zip(sizes, kept, strict=True):
+        for size, sample in zip(sizes, collected, strict=True):
             try:
                 encoded = picture_in(sample, share.dataset.image_feature, path)
                 good[1].append(decode(encoded, share.decoding, path, sample.place))
                 good[0].append(size)
-                self._barren = 0
+                self._bytes_since_good_picture = 0
             except Damage as damage:
                 share.damage.add(damage)
-                self._barren += size
-                if self._barren > 2 * share.dataset.bytes:
+                self._bytes_since_good_picture += size
+                if self._bytes_since_good_picture > 2 * share.dataset.bytes:
                     raise
         return good
 
@@ -212,4 +212,4 @@ class Shards:
 
 
 def source_of(share: Share) -> Source:
-    return Shards(share) if FORMATS[share.dataset.format].splitter else LooseFiles(share)
+    return Shards(share) if share.dataset.sharded else LooseFiles(share)

@@ -1,6 +1,5 @@
 """A user's own pipeline: `function(files, *, rank, ranks, batch_size)` in a Python file."""
 
-import dis
 import importlib.machinery
 import importlib.util
 import re
@@ -13,14 +12,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from feedcheck.base.errors import FeedcheckError, InputError, suggestion
+from feedcheck.base.progress import Progress
 from feedcheck.devices import Batch
-from feedcheck.errors import FeedcheckError, InputError, suggestion
-from feedcheck.progress import Progress
 from feedcheck.readers.ahead import Preparer
 from feedcheck.readers.protocol import Share, Stream
+from feedcheck.storage.opens import OpenWatch
 
 #: Its buffers cannot be seen. Any beyond these show as bytes consumed but not read, and so never as fed.
 _ASSUMED_BUFFER_BATCHES = 16
+_OTHER_DATA = "the pipeline opened nothing in its files argument, so it is reading other data. Make it read those files"
+_NOT_WATCHED = (
+    "the kernel would not report whether the pipeline opens the dataset's files. "
+    "Raise fs.inotify.max_user_watches and fs.inotify.max_user_instances with sysctl"
+)
 
 
 class OwnReader:
@@ -39,14 +44,6 @@ class OwnReader:
         if not callable(getattr(module, function, None)):
             raise InputError(f"{path}: has no function {function}. {suggestion(function, functions)}")
         self.function: Callable[..., Any] = getattr(module, function)
-
-    def ignores_files(self) -> bool:
-        """Whether it never names its first argument, and so reads from some path of its own."""
-        code = getattr(self.function, "__code__", None)
-        if code is None or not code.co_argcount or code.co_varnames[0] in code.co_cellvars:
-            return False
-        loads = (each.argval for each in dis.get_instructions(code) if "LOAD_FAST" in each.opname)
-        return not any(code.co_varnames[0] in (names if isinstance(names, tuple) else [names]) for names in loads)
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -82,6 +79,8 @@ class _OwnStream:
         if share.first_on_mount:
             for _ in self._preparer.prepared(share.whole.files):
                 share.tell(Progress("Evicting the dataset from the cache"))
+        # Our own evictions open the files too, so only the time between the first two of them is watched.
+        self._opens = OpenWatch(share.whole.files) if share.first_on_mount and share.cache.evicting else None
         self._batches = self._pass()
         self._whole_batches = 0
 
@@ -101,6 +100,7 @@ class _OwnStream:
                 self._batches, self._whole_batches = self._pass(), 0
         self._taken += share.batch_size
         self._whole_batches += 1
+        self._check_that_it_read_the_dataset()
         self._evict_when_due()
         size = round(share.batch_size * share.whole.mean_sample_bytes)
         return Batch(share.batch_size, size, data if share.decoding else None)
@@ -110,6 +110,17 @@ class _OwnStream:
         if self._evicting:
             self._evicting.join()
         self._preparer.close()
+        if self._opens:
+            self._opens.close()
+
+    def _check_that_it_read_the_dataset(self) -> None:
+        """A pipeline that made its first batch without opening one of the files has other data."""
+        opens, self._opens = self._opens, None
+        if opens is None:
+            return
+        if not opens.saw_any():
+            self._share.cache.disprove(_OTHER_DATA if opens.whole else _NOT_WATCHED)
+        opens.close()
 
     def _pass(self) -> Iterator[Any]:
         share = self._share

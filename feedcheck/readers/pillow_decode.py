@@ -13,7 +13,7 @@ from feedcheck.readers.protocol import Decoding
 Picture = NDArray[np.uint8]
 
 
-def decode(encoded: bytes | memoryview, decoding: Decoding, path: str, place: str = "it") -> Picture:
+def decode(encoded: bytes | memoryview, decoding: Decoding, path: str, place: str | None = None) -> Picture:
     image = open_picture(encoded, path, place)
     size = (decoding.image_size, decoding.image_size)
     if not decoding.distort:

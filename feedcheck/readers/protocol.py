@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from feedcheck.base.errors import InputError
+from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets.model import Damage, Dataset
 from feedcheck.datasets.verify import damage_in
 from feedcheck.devices import Batch
-from feedcheck.errors import InputError
-from feedcheck.progress import Listener, Progress
 
 #: Larger shuffle buffers only lengthen start-up: once full, they change nothing that storage sees.
 SHUFFLE_SAMPLES, _SHUFFLE_BYTES = 256, 16e6
@@ -30,11 +30,18 @@ class Cache(Protocol):
     @property
     def direct(self) -> bool: ...
 
+    @property
+    def evicting(self) -> bool:
+        """Whether `prepare` evicts. It does not in a later epoch, or for the copies in RAM."""
+
     def prepare(self, file: str | int) -> None:
         """Takes a path or a descriptor. Nothing else in the run may be reading that file."""
 
     def give_up(self, why: str) -> None:
         """Says that from here on files may be read again without being prepared."""
+
+    def disprove(self, why: str) -> None:
+        """Says that the bytes being read may not be the dataset's at all."""
 
 
 class DamageLog:
@@ -118,5 +125,7 @@ class Stream(Protocol):
         """Returns once nothing more is being read."""
 
 
-class Reader(Protocol):
+class StreamOpener(Protocol):
+    """A reader's module."""
+
     def open_stream(self, share: Share) -> Stream: ...

@@ -8,9 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedcheck.datasets.framing import FRAME_BYTES
+from feedcheck.base.errors import Fault, FeedcheckError, from_os_error
+from feedcheck.datasets.formats.tfrecord_framing import FRAME_BYTES
 from feedcheck.devices import Batch
-from feedcheck.errors import Fault, FeedcheckError, from_os_error
 from feedcheck.readers.ahead import Preparer
 from feedcheck.readers.protocol import MEAN, STD, Decoding, Share, Stream
 
@@ -25,7 +25,7 @@ class TfDataStream:
         self._share = share
         self._error: OSError | None = None
         self._preparer = Preparer(share)
-        sharded = share.dataset.format == "tfrecord"
+        sharded = share.dataset.sharded
         self._lanes = min(share.threads, len(share.dataset.files))
         # Repeating last means that a pass has ended before any file is evicted and opened again.
         samples = (self._records() if sharded else self._files()).repeat(1 if share.once else None)

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from feedcheck.base.errors import FeedcheckError, from_os_error
+from feedcheck.base.processes import die_with_parent
 from feedcheck.datasets.model import Damage
 from feedcheck.devices import Batch
-from feedcheck.errors import FeedcheckError, from_os_error
-from feedcheck.processes import die_with_parent
 from feedcheck.readers.native_sources import CHUNK_BYTES, aligned_buffer, source_of
 from feedcheck.readers.protocol import Share, Stream
 
@@ -33,7 +33,8 @@ class _Batches(IterableDataset):  # type: ignore[misc]
 
     def _batches(self) -> Iterator[Any]:
         share, worker, cache = self._share, get_worker_info(), self._share.cache
-        dataset = replace(share.dataset, files=share.dataset.files[worker.id :: worker.num_workers], sizes=None)
+        own, sizes_of_all = slice(worker.id, None, worker.num_workers), share.dataset.shard_sizes
+        dataset = replace(share.dataset, files=share.dataset.files[own], shard_sizes=sizes_of_all and sizes_of_all[own])
         source, buffer = source_of(replace(share, dataset=dataset, threads=1)), aligned_buffer()
         damaged: list[Damage] = []
         share.damage.report = damaged.append
@@ -62,7 +63,7 @@ class _Batches(IterableDataset):  # type: ignore[misc]
 class TorchStream:
     def __init__(self, share: Share) -> None:
         self._cache, self._latencies = share.cache, share.latencies
-        self._share, self._fruitful = share, False
+        self._share, self._gave_samples = share, False
         self._damage: Damage | None = None
         processes = min(share.threads, len(share.dataset.files))
         depth = -(-(share.prefetch_batches or 1) // processes)
@@ -83,10 +84,10 @@ class TorchStream:
             self._share.damage.add(item)
             self._damage = item
         if item is None:
-            if self._damage and not (self._share.once and self._fruitful):
+            if self._damage and not (self._share.once and self._gave_samples):
                 raise self._damage
             return None
-        self._fruitful = True
+        self._gave_samples = True
         if isinstance(item, FeedcheckError):
             raise item
         samples, bytes, data, probes, cold_probes, latencies = item

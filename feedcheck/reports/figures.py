@@ -7,10 +7,10 @@ import plotly.graph_objects as go
 import pyarrow as pa
 from plotly.subplots import make_subplots
 
-from feedcheck.analysis.watching import PASS_LEVEL
+from feedcheck.base.units import MB, plural
+from feedcheck.experiments.watch.conclude import PASS_LEVEL
 from feedcheck.runs.record import Summary
 from feedcheck.runs.watch_record import WatchSummary
-from feedcheck.units import MB, plural
 
 _BLUE, _ORANGE, _GREY, _TEAL, _RED = "#2563eb", "#ea7317", "#8a94a3", "#0f9488", "#c62828"
 SERIES = ("#2563eb", "#ea7317", "#0f9488", "#9333ea", "#c62828", "#65760a", "#475569")

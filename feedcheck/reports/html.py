@@ -8,12 +8,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from feedcheck.reports.answer import Answer, is_text
+from feedcheck.base.answer import Answer
+from feedcheck.base.units import plural
 from feedcheck.runs.folder import check_ours, replace_file
 
 _SIGNATURE = b'<meta name="generator" content="feedcheck">'
 _templates = Environment(loader=PackageLoader("feedcheck.reports"), autoescape=True, undefined=StrictUndefined)
-_templates.globals["is_text"] = is_text
+_templates.globals["plural"] = plural
 
 
 def render(template: str, figures: Mapping[str, go.Figure] | None = None, **values: object) -> str:

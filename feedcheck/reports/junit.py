@@ -4,8 +4,8 @@ import re
 from xml.etree import ElementTree
 
 from feedcheck.acceptance.record import Acceptance
-from feedcheck.reports.accept_words import check_lines
-from feedcheck.units import printable
+from feedcheck.base.units import printable
+from feedcheck.reports.sign_off import check_lines, what_did_not_pass
 
 SIGNATURE = b"<!-- written by feedcheck -->"
 
@@ -34,9 +34,8 @@ def junit_of(acceptance: Acceptance) -> bytes:
         )
         lines = list(map(_text, check_lines(check)))
         if check.outcome != "passed":
-            message = "; ".join(line for line in lines if not line.endswith(": passed"))
             kind = "failure" if check.outcome == "failed" else "error"
-            ElementTree.SubElement(case, kind, type=check.outcome, message=message)
+            ElementTree.SubElement(case, kind, type=check.outcome, message=_text(what_did_not_pass(check)))
         ElementTree.SubElement(case, "system-out").text = "\n".join(lines)
     return _document(root)
 

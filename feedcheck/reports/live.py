@@ -11,9 +11,9 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from feedcheck.progress import Listener, Progress
+from feedcheck.base.progress import Listener, Progress
+from feedcheck.base.units import format_mb_s, percent, printable
 from feedcheck.reports.terminal import say
-from feedcheck.units import format_mb_s, percent, printable
 
 _LOG_EVERY_S = 5.0
 _BARS = "▁▂▃▄▅▆▇█"

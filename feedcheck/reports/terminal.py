@@ -2,12 +2,11 @@
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Table as Grid
 from rich.text import Text
 
-from feedcheck.reports.answer import Answer, is_text
-from feedcheck.reports.answer import Table as Rows
-from feedcheck.units import printable
+from feedcheck.base.answer import Answer, Table, TonedCell
+from feedcheck.base.units import printable
 
 _COLOURS = {"fed": "green", "starved": "red", "inconclusive": "yellow"}
 _COLOURS |= {"passed": "green", "failed": "red", "fault": "red", "invalid": "red"}
@@ -27,22 +26,23 @@ def print_answer(console: Console, answer: Answer) -> None:
     console.print()
     for step in answer.next_steps:
         # A command stands on a line of its own, unbroken, so that it can be copied.
-        said, _, command = step.partition(" Try: ")
-        say(console, f"Next: {said}")
-        if command:
-            console.print(Text(f"  Try: {printable(command)}", "cyan"), soft_wrap=True)
+        say(console, f"Next: {step.text}")
+        if step.command:
+            console.print(Text(f"  Try: {printable(step.command)}", "cyan"), soft_wrap=True)
     for note in answer.notes:
         say(console, f"Note: {note}", "dim")
 
 
-def print_table(console: Console, table: Rows) -> None:
-    headers, rows = table
+def print_table(console: Console, table: Table) -> None:
+    headers, rows = table.headers, table.rows
     if not rows:
         return
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for column, header in enumerate(headers):
-        grid.add_column(header, justify="left" if is_text(table, column) else "right", overflow="fold")
+        grid.add_column(header, justify="left" if table.is_text(column) else "right", overflow="fold")
     for row in rows:
-        grid.add_row(*(Text(printable(cell), _COLOURS.get(cell.partition(":")[0], "")) for cell in row))
+        grid.add_row(
+            *(Text(printable(cell), _COLOURS[cell.tone] if isinstance(cell, TonedCell) else "") for cell in row)
+        )
     console.print()
     console.print(grid)

@@ -1,12 +1,27 @@
 """What all stored records are made of."""
 
-from typing import Annotated
+from datetime import UTC, datetime
+from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
+#: The file in a run folder that gets what the workers print.
+LOG = "workers.log"
 #: A file's name need not be UTF-8, but JSON and HTML must be.
 Text = Annotated[str, AfterValidator(lambda text: text.encode("utf-8", "backslashreplace").decode())]
+R = TypeVar("R", bound="Record")
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+    def changed(self: R, **changes: object) -> R:
+        """A copy with other values. Unlike `model_copy`, it refuses a misspelt field."""
+        if unknown := changes.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {unknown.pop()}")
+        return self.model_copy(update=changes)
+
+
+def timestamp() -> str:
+    """Now, as records state it."""
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -12,17 +12,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
-from feedcheck.errors import Fault, InputError
-from feedcheck.runs.base import Record
+from feedcheck.base.errors import Fault, InputError
+from feedcheck.runs.base import LOG, Record
 from feedcheck.runs.gpu_record import GpuReading
 from feedcheck.runs.record import FORMAT_VERSION, Moment, Saved, Summary
 from feedcheck.runs.series import read_series, schema_of
 from feedcheck.runs.watch_record import WatchSummary
 
-SUMMARY, TIMELINE, REPORT, LOG = "summary.json", "timeline.parquet", "report.html", "workers.log"
+SUMMARY, TIMELINE, REPORT = "summary.json", "timeline.parquet", "report.html"
 DEFAULT_PARENT = "feedcheck-runs"
 
 GPUS, ACCEPTANCE, SIGN_OFF = "gpus.parquet", "acceptance.json", "sign-off.html"
+#: By their `kind`.
+_SUMMARIES: dict[str, type[Summary] | type[WatchSummary]] = {"run": Summary, "watch": WatchSummary}
 
 
 @contextmanager
@@ -113,7 +115,7 @@ def load(path: Path) -> tuple[Path, Summary | WatchSummary, pa.Table]:
     if version > FORMAT_VERSION:
         raise InputError(f"{file}: format {version} is newer than this release reads. Upgrade feedcheck.")
     try:
-        summary = (WatchSummary if document.get("kind") == "watch" else Summary).model_validate(document)
+        summary = _SUMMARIES.get(str(document.get("kind")), Summary).model_validate(document)
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}. {again}") from None

@@ -1,8 +1,8 @@
 """The servers of a run under MPI."""
 
 from feedcheck.runs.base import Record
+from feedcheck.runs.environment_record import Machine, Mount
 from feedcheck.runs.gpu_record import Gpu
-from feedcheck.runs.place_record import Machine, Mount
 
 
 class Host(Record):

@@ -1,7 +1,7 @@
 """What `feedcheck inspect` finds."""
 
 from feedcheck.runs.base import Record, Text
-from feedcheck.runs.place_record import Machine, Mount
+from feedcheck.runs.environment_record import Machine, Mount
 from feedcheck.runs.record import FORMAT_VERSION, Advice, Damaged, DatasetSummary, Notice
 
 

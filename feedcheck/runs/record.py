@@ -5,10 +5,11 @@ A field added after a release needs a default, so that older run folders still o
 
 from typing import Literal
 
+from feedcheck.base.answer import NextStep
 from feedcheck.runs.base import Record, Text
+from feedcheck.runs.environment_record import Machine, Mount
 from feedcheck.runs.gpu_record import Gpu
 from feedcheck.runs.host_record import Host, HostShare
-from feedcheck.runs.place_record import Machine, Mount
 from feedcheck.runs.storage_record import Array, Checkpoints, Latency, MirrorShare, NfsStats
 
 FORMAT_VERSION = 1
@@ -16,6 +17,9 @@ MOST_DAMAGED = 1000
 
 Verdict = Literal["fed", "starved", "inconclusive"]
 Cause = Literal["cpu", "bandwidth", "link", "client", "latency", "unknown"]
+ProofName = Literal["server", "device", "probe", "remote", "none"]
+Scope = Literal["storage", "pipeline"]
+SearchLimit = Literal["storage", "link", "host", "search", "unknown"]
 
 
 class DatasetSummary(Record):
@@ -67,12 +71,24 @@ class Setup(Record):
     checkpoint_every_s: float | None = None
     checkpoint_dir: Text | None = None
 
+    def decodes(self, scope: Scope) -> bool:
+        """Whether this host's CPUs prepare the samples, and so may give out before the storage does."""
+        return self.decode != "none" or scope == "pipeline"
+
 
 class ColdReads(Record):
     method: Literal["direct", "evict"]
-    proof: Literal["server", "device", "probe", "remote", "none"]
+    proof: ProofName
     #: Why there is no proof, if there is none.
     obstacle: Text | None = None
+
+    @property
+    def provable(self) -> bool:
+        return self.proof != "none"
+
+    @property
+    def probed(self) -> bool:
+        return self.proof == "probe"
 
 
 class Finding(Record):
@@ -168,6 +184,14 @@ class Advice(Notice):
     #: The causes of starving that it may help with.
     causes: list[Cause] = []
 
+    @classmethod
+    def of(cls, code: str, reason: str, fix: str, *causes: Cause) -> "Advice":
+        return cls(code=code, message=f"{reason} Try: {fix}", fix=fix, causes=list(causes))
+
+    @property
+    def next_step(self) -> NextStep:
+        return NextStep(self.message.removesuffix(f" Try: {self.fix}"), self.fix)
+
 
 class Saved(Record):
     """What the summaries of `run` and of `watch` share."""
@@ -191,7 +215,7 @@ class Saved(Record):
 
 class Summary(Saved):
     kind: Literal["run"] = "run"
-    scope: Literal["storage", "pipeline"]
+    scope: Scope
     device: str
     reader: Text
     #: What trained, on a real device.
@@ -202,7 +226,7 @@ class Summary(Saved):
     max_gpus_confirmed: bool = False
     max_servers: int | None = None
     #: What ended a search for the most GPUs.
-    max_gpus_limit: Literal["storage", "link", "host", "search", "unknown"] | None = None
+    max_gpus_limit: SearchLimit | None = None
     #: In any stage. A point's own figure covers only its measured time.
     longest_stall_s: float | None = None
     advice: list[Advice] = []
@@ -223,6 +247,10 @@ class Summary(Saved):
     raw: list[RawTrial] = []
     cold_reads: ColdReads | None = None
     settings: Setup
+
+    @property
+    def decodes(self) -> bool:
+        return self.settings.decodes(self.scope)
 
 
 class Moment(Record):

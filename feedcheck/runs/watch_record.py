@@ -6,6 +6,9 @@ from feedcheck.runs.base import Record, Text
 from feedcheck.runs.record import Saved
 from feedcheck.runs.storage_record import NfsStats
 
+ReadSource = Literal["server", "device", "job", "delivered"]
+Confidence = Literal["high", "medium", "low"]
+
 
 class Stall(Record):
     """A span in which the least busy GPU was under half busy, with the storage and the CPU during it."""
@@ -25,8 +28,8 @@ class WatchSummary(Saved):
     exit_status: int | None = None
     interval_s: float
     #: Whose count `read_mb_s` is. `delivered` includes cache hits.
-    read_source: Literal["server", "device", "job", "delivered"]
-    confidence: Literal["high", "medium", "low"] = "low"
+    read_source: ReadSource
+    confidence: Confidence = "low"
     reason: Text = ""
     read_mb_s: float | None = None
     cpu_fraction: float | None = None

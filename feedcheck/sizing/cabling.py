@@ -7,13 +7,13 @@ from typing import Any
 
 from feedcheck.sizing.limits import link_gbit_s, ports_a_switch
 from feedcheck.sizing.pods import Fabric
-from feedcheck.sizing.record import Cable, Device, PowerCord, Rack
+from feedcheck.sizing.record import Cable, PowerCord, Rack, RackedDevice
 
 _UNIT_M, _RACK_WIDTH_M, _ROW_PITCH_M, _TRAY_ABOVE_M, _SLACK_M = 0.04445, 0.6, 2.4, 0.3, 1.0
 _STOCK_M = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100)
 _LONGEST_COPPER_M = 3
 
-End = tuple[Device, str]
+End = tuple[RackedDevice, str]
 
 
 def cables_of(fabric: Fabric, racks: list[Rack]) -> list[Cable]:
@@ -35,14 +35,14 @@ def cables_of(fabric: Fabric, racks: list[Rack]) -> list[Cable]:
     return [cable(*link) for devices in pods.values() for link in _links(fabric, devices)]
 
 
-def _links(fabric: Fabric, devices: list[Device]) -> Iterator[tuple[str, float, End, End]]:
+def _links(fabric: Fabric, devices: list[RackedDevice]) -> Iterator[tuple[str, float, End, End]]:
     study, switch = fabric.study, fabric.switch
     switches = [device for device in devices if device.role == "switch"]
     managers = [device for device in devices if device.role == "management"]
     managed: list[End] = [(each, switch.management_port) for each in switches]
     used = Counter[str]()
 
-    def next_port(of: Device) -> End:
+    def next_port(of: RackedDevice) -> End:
         used[of.name] += 1
         return of, f"{switch.port_prefix}{used[of.name]}"
 
@@ -67,7 +67,7 @@ def _links(fabric: Fabric, devices: list[Device]) -> Iterator[tuple[str, float, 
         yield "management", 1, end, (managers[manager], f"{fabric.management.port_prefix}{place + 1}")
 
 
-def _length_m(rack: Rack, device: Device, other_rack: Rack, other: Device) -> int:
+def _length_m(rack: Rack, device: RackedDevice, other_rack: Rack, other: RackedDevice) -> int:
     """Along the rack, or up to a tray and across, rounded up to a length that is sold."""
     if rack is other_rack:
         run_m = abs(device.position - other.position) * _UNIT_M

@@ -4,23 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from feedcheck.catalog.hardware import Gpu, Server
+from feedcheck.base.errors import InputError
+from feedcheck.base.units import GB
+from feedcheck.catalog.hardware import GpuModel, Server
 from feedcheck.catalog.loading import Catalog
-from feedcheck.catalog.workloads import Workload, load_workload
-from feedcheck.errors import InputError
-from feedcheck.options import squeeze
+from feedcheck.catalog.workloads import Workload, built_in_named, load_workload
+from feedcheck.datasets.formats import FORMAT_NAMES, format_named
 from feedcheck.runs.folder import load_run
-from feedcheck.size_settings import SizeSettings
 from feedcheck.sizing.figures import Figures
-from feedcheck.units import GB
+from feedcheck.sizing.settings import SizeSettings
 
 #: A cold file costs a LOOKUP, an ACCESS and a READ on NFS 3, and an OPEN, a READ and a CLOSE on NFS 4.
 _OPERATIONS_A_FILE = 3
-_LOOSE_FORMATS = ("images", "files")
 
 
 @dataclass(frozen=True)
-class Load:
+class ServerLoad:
     """One workload on one server, before any cache."""
 
     name: str
@@ -39,7 +38,7 @@ class Load:
 
 def loads_of(
     settings: SizeSettings, server: Server, catalog: Catalog, figures: Figures, where: Callable[[str], str]
-) -> list[Load]:
+) -> list[ServerLoad]:
     if settings.demand_from:
         return [_measured(settings.demand_from, settings, server, figures)]
     loads = []
@@ -47,22 +46,23 @@ def loads_of(
         workload = load_workload(name, where("workload"))
         if not (sample_bytes := settings.sample_size or workload.sample_bytes):
             raise InputError(f'{name}: does not say how large a sample is. Add a line like sample_bytes = "110 kB".')
+        given = bool(settings.demand or settings.server_rate)
         if settings.demand:
             rate, source = settings.demand * GB / sample_bytes, "given"
         elif settings.server_rate:
             rate, source = settings.server_rate, "given"
         else:
             rate, source = _published(workload, settings.precision, server, catalog, figures, where)
-        if source != "given" and (guidance := server.guidance_gb_s or 0) > rate * sample_bytes / GB:
+        if not given and (guidance := server.guidance_gb_s or 0) > rate * sample_bytes / GB:
             figures.warn(
                 "guidance",
                 f"Vendors allow {guidance:g} GB/s for a {server.name}. Until you have measured, give that as the "
                 f"demand. Source: {server.sources.get('guidance_gb_s', 'assumed')}.",
             )
-        operations = _OPERATIONS_A_FILE * ((settings.format or workload.format) in _LOOSE_FORMATS)
-        named = settings.workload or source != "given"
+        operations = _OPERATIONS_A_FILE * (not format_named(settings.format or workload.format).sharded)
+        named = settings.workload or not given
         loads.append(
-            Load(workload.name if named else "the given demand", share, rate, sample_bytes, operations, source)
+            ServerLoad(workload.name if named else "the given demand", share, rate, sample_bytes, operations, source)
         )
     return loads
 
@@ -75,7 +75,7 @@ def _published(
     model, times = workload.model or "", 1
     rate = server.rate(model, precision)
     if server.gpu and not (rate and rate.from_user):
-        gpu = catalog.find(Gpu, server.gpu, f"The {server.name}'s gpu")
+        gpu = catalog.find(GpuModel, server.gpu, f"The {server.name}'s gpu")
         if (single := gpu.rate(model, precision)) and (rate is None or single.from_user):
             figures.get(server, "gpu")
             rate, times = single, figures.need(server, "gpus")
@@ -89,7 +89,7 @@ def _published(
     return rate.samples_per_s * times, rate.source if times == 1 else f"{times} x one GPU, from {rate.source}"
 
 
-def _measured(path: str, settings: SizeSettings, server: Server, figures: Figures) -> Load:
+def _measured(path: str, settings: SizeSettings, server: Server, figures: Figures) -> ServerLoad:
     run, gpus = load_run(Path(path)), figures.need(server, "gpus")
     if not run.points or not run.dataset:
         raise InputError(f"{path}: ended before it measured a rate. Run it again.")
@@ -100,7 +100,7 @@ def _measured(path: str, settings: SizeSettings, server: Server, figures: Figure
     gpu = run.settings.gpu_model
     if run.device == "emulated":
         figures.warn("emulated", f"The GPUs of {path} were emulated, so their rate was given to it, not measured.")
-    published = server.rate(squeeze(run.settings.workload).replace("inceptionv", "inception"), run.settings.precision)
+    published = server.rate(built_in_named(run.settings.workload) or "", run.settings.precision)
     if published and rate < 0.8 * published.samples_per_s:
         figures.warn(
             "low-rate",
@@ -109,10 +109,10 @@ def _measured(path: str, settings: SizeSettings, server: Server, figures: Figure
     if gpu and server.gpu and server.gpu.lower() not in gpu.lower().replace(" ", ""):
         figures.warn("other-gpu", f"{path} ran the {gpu}, but the {server.name} has the {server.gpu.upper()}.")
     operations = 0.0
-    if (settings.format or run.dataset.format) in _LOOSE_FORMATS:
+    if (format := settings.format or run.dataset.format) in FORMAT_NAMES and not format_named(format).sharded:
         # A short run finds names and attributes cached, which a long one will not.
         counted = (point.nfs.rpcs_per_sample or 0 for point in run.points if point.nfs)
         operations = max([_OPERATIONS_A_FILE, *counted])
     source = f"the synthetic rate of {path}" + ("" if whole else f", {gpus} x one GPU")
     sample_bytes = settings.sample_size or run.dataset.mean_sample_bytes
-    return Load(run.settings.workload, 1.0, rate, sample_bytes, operations, source)
+    return ServerLoad(run.settings.workload, 1.0, rate, sample_bytes, operations, source)

@@ -5,14 +5,14 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from feedcheck.analysis.causes import host_bound, link_bound
-from feedcheck.analysis.ceiling import best_trial
-from feedcheck.analysis.notices import fits_array_cache
-from feedcheck.errors import InputError
+from feedcheck.base.errors import InputError
+from feedcheck.base.text_files import read_text
+from feedcheck.base.units import GB, MB, format_bytes
+from feedcheck.experiments.training.conclude.causes import host_bound, link_bound
+from feedcheck.experiments.training.conclude.ceiling import best_trial
+from feedcheck.experiments.training.conclude.notices import fits_array_cache
 from feedcheck.runs import folder as run_folder
 from feedcheck.sizing.figures import Figures
-from feedcheck.text_files import read_text
-from feedcheck.units import GB, MB, format_bytes
 
 _MOST_FIO_BYTES = 100_000_000
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from feedcheck.base.errors import InputError
 from feedcheck.catalog.hardware import Entry
-from feedcheck.errors import InputError
 from feedcheck.runs.record import Notice
 
 

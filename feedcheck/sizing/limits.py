@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from feedcheck.base.units import GB, format_bytes, format_gb_s, percent, plural
 from feedcheck.catalog.hardware import Racked
-from feedcheck.sizing.record import Limit
+from feedcheck.sizing.record import SizingLimit
 from feedcheck.sizing.study import Study
-from feedcheck.units import GB, format_bytes, format_gb_s, percent, plural
 
 #: What Ethernet, TCP and RPC headers leave of a link.
 PAYLOAD = 0.95
@@ -16,7 +16,7 @@ _WRITE_SHARE, _USABLE_SHARE = 1 / 3, 0.7
 SWITCH_PORTS, SERVER_LINKS, CAPACITY, CHECKPOINTS = "switch ports", "server links", "capacity", "checkpoint writes"
 
 
-def limits_of(study: Study) -> list[Limit]:
+def limits_of(study: Study) -> list[SizingLimit]:
     return [*_controllers(study), *_links(study), *_switch_ports(study)]
 
 
@@ -29,15 +29,15 @@ def _left(study: Study, *failures: str) -> tuple[float, str]:
     return 1 - reserve, said
 
 
-def _controllers(study: Study) -> Iterator[Limit]:
+def _controllers(study: Study) -> Iterator[SizingLimit]:
     settings, figures, supply, demand = study.settings, study.figures, study.supply_gb_s, study.demand_gb_s
     left, said = _left(study, "controller")
     arithmetic = f"{format_gb_s(supply)}{said} / {format_gb_s(demand)}"
-    yield Limit(name="read bandwidth", servers=supply * left / demand, arithmetic=arithmetic)
+    yield SizingLimit(name="read bandwidth", servers=supply * left / demand, arithmetic=arithmetic)
     if operations := study.mean(lambda load: load.samples_per_s * load.operations_a_sample) * study.uncached:
         if most := figures.get(study.storage, "read_ops_s"):
             arithmetic = f"{most:,.0f} operations/s{said} / {operations:,.0f}"
-            yield Limit(name="small-file operations", servers=most * left / operations, arithmetic=arithmetic)
+            yield SizingLimit(name="small-file operations", servers=most * left / operations, arithmetic=arithmetic)
         else:
             figures.warn(
                 "unchecked",
@@ -55,7 +55,7 @@ def _controllers(study: Study) -> Iterator[Limit]:
             f"1{said} / ({reading:.3g} of its time reading + {writing:.3g} writing "
             f"{format_gb_s(written)} of {format_gb_s(write)})"
         )
-        yield Limit(name=CHECKPOINTS, servers=left / (reading + writing), arithmetic=arithmetic)
+        yield SizingLimit(name=CHECKPOINTS, servers=left / (reading + writing), arithmetic=arithmetic)
 
 
 def ports_a_switch(study: Study, entry: Racked) -> int:
@@ -77,11 +77,11 @@ def _wire(study: Study, entry: Racked | None) -> tuple[float, str] | None:
     return ports * gbit_s / 8 * PAYLOAD, f"{ports} x {gbit_s:g} Gb/s x {PAYLOAD} payload"
 
 
-def _links(study: Study) -> Iterator[Limit]:
+def _links(study: Study) -> Iterator[SizingLimit]:
     if wire := _wire(study, study.storage):
         left, said = _left(study, "switch", "controller")
         arithmetic = f"{wire[1]}{said} / {format_gb_s(study.demand_gb_s)}"
-        yield Limit(name="array links", servers=wire[0] * left / study.demand_gb_s, arithmetic=arithmetic)
+        yield SizingLimit(name="array links", servers=wire[0] * left / study.demand_gb_s, arithmetic=arithmetic)
     if wire := _wire(study, study.server):
         # In a mix each server runs one workload, so its links must carry the hungriest.
         most, down = (
@@ -91,25 +91,25 @@ def _links(study: Study) -> Iterator[Limit]:
         carried = wire[0] * ((study.server.ports or 0) > 1) / 2 if down else wire[0]
         said = " x 0.5 with a switch down" if down else ""
         arithmetic = f"{wire[1]}{said} = {format_gb_s(carried)}, for {format_gb_s(most)}"
-        yield Limit(
+        yield SizingLimit(
             name=SERVER_LINKS, servers=0 if most > carried else None, arithmetic=arithmetic, headroom=carried / most - 1
         )
 
 
-def _switch_ports(study: Study) -> Iterator[Limit]:
+def _switch_ports(study: Study) -> Iterator[SizingLimit]:
     if study.switch:
         ports, between = study.figures.need(study.switch, "ports"), study.settings.switch_links
         array = ports_a_switch(study, study.storage) if study.storage else 0
         server = max(1, ports_a_switch(study, study.server))
         arithmetic = f"({ports} - {between} between switches - {array} for the array) / {server} a server"
-        yield Limit(name=SWITCH_PORTS, servers=max(0, (ports - between - array) // server), arithmetic=arithmetic)
+        yield SizingLimit(name=SWITCH_PORTS, servers=max(0, (ports - between - array) // server), arithmetic=arithmetic)
 
 
 @dataclass(frozen=True)
 class Capacity:
     arrays: int | None = None
     volumes: int | None = None
-    limits: tuple[Limit, ...] = ()
+    limits: tuple[SizingLimit, ...] = ()
 
 
 def capacity_of(study: Study) -> Capacity:
@@ -130,7 +130,7 @@ def capacity_of(study: Study) -> Capacity:
     arrays = math.ceil(grown / (raw * usable))
     growth = f" after {settings.years:g} years at {percent(settings.data_growth)}" if settings.data_growth else ""
     arithmetic = f"{format_bytes(grown)}{growth} / ({format_bytes(raw)} x {usable:g} usable): {plural(arrays, 'array')}"
-    limits = [Limit(name=CAPACITY, arithmetic=arithmetic)]
+    limits = [SizingLimit(name=CAPACITY, arithmetic=arithmetic)]
     if arrays > 1 and (most_tb := figures.get(storage, "max_capacity_tb")):
         figures.warn(
             "shelves",
@@ -143,7 +143,7 @@ def capacity_of(study: Study) -> Capacity:
         return Capacity(arrays, None, tuple(limits))
     volumes = math.ceil(max(grown / 1e12 / volume_tb, files / volume_files))
     holds = f"one holds {format_bytes(volume_tb * 1e12)} and {volume_files / 1e9:g} billion files"
-    limits.append(Limit(name="FlexGroup", arithmetic=f"{holds}: {plural(volumes, 'volume')}"))
+    limits.append(SizingLimit(name="FlexGroup", arithmetic=f"{holds}: {plural(volumes, 'volume')}"))
     if volumes > 1:
         figures.warn("volumes", f"The data needs {volumes:,} FlexGroup volumes, since {holds}.")
     return Capacity(arrays, volumes, tuple(limits))

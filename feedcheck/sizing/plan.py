@@ -4,21 +4,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import groupby
 
+from feedcheck.base.errors import InputError
 from feedcheck.catalog.hardware import Switch
 from feedcheck.catalog.loading import load_catalog
-from feedcheck.errors import InputError
-from feedcheck.size_settings import Site
 from feedcheck.sizing.cabling import cables_of, power_cords_of
 from feedcheck.sizing.pods import Fabric, devices_of, pods_of
 from feedcheck.sizing.racks import racks_of
 from feedcheck.sizing.ratio import sizing_of
-from feedcheck.sizing.record import Layout, Limits, Rack, Step
+from feedcheck.sizing.record import Rack, RackCapacity, RackPlan, Step
+from feedcheck.sizing.settings import Site
 from feedcheck.sizing.study import study_of
 
 _ASSUMED_RACK_KG = 1000
 
 
-def layout_of(site: Site, where: Callable[[str], str]) -> Layout:
+def layout_of(site: Site, where: Callable[[str], str]) -> RackPlan:
     catalog = load_catalog(site.catalog)
     study = study_of(site, catalog, where)
     assert study.storage and site.servers and site.rack.power_kw
@@ -38,12 +38,12 @@ def layout_of(site: Site, where: Callable[[str], str]) -> Layout:
         raise InputError(f"{where('')}{error}") from None
 
 
-def _layout(fabric: Fabric) -> Layout:
+def _layout(fabric: Fabric) -> RackPlan:
     site, figures = fabric.site, fabric.study.figures
     assert site.servers and site.rack.power_kw
     if site.rack.weight_kg is None:
         figures.warn("assumed", f"Assumed: a rack bears {_ASSUMED_RACK_KG:,} kg of devices. Give [rack] weight_kg.")
-    limits = Limits(
+    limits = RackCapacity(
         units=site.rack.units,
         power_kw=site.rack.power_kw,
         cooling_kw=site.rack.cooling_kw or site.rack.power_kw,
@@ -57,7 +57,7 @@ def _layout(fabric: Fabric) -> Layout:
     unpriced = {device.model: None for device in devices if device.price is None}
     if unpriced and any(device.price is not None for device in devices):
         figures.warn("unknown", f"There is no total cost without a price for the {', '.join(unpriced)}.")
-    return Layout(
+    return RackPlan(
         name=site.name,
         servers=site.servers,
         arrays=sum(pod.arrays for pod in pods),

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
+from feedcheck.base.errors import InputError
+from feedcheck.base.options import slug
+from feedcheck.base.units import format_gb_s, plural
 from feedcheck.catalog.hardware import Racked, Switch
-from feedcheck.errors import InputError
-from feedcheck.options import slug
-from feedcheck.size_settings import Site
 from feedcheck.sizing.limits import PAYLOAD, link_gbit_s, ports_a_switch
-from feedcheck.sizing.record import Device, Pod, Role, Sizing
+from feedcheck.sizing.record import Pod, RackedDevice, Role, Sizing
+from feedcheck.sizing.settings import Site
 from feedcheck.sizing.study import Study
-from feedcheck.units import format_gb_s, plural
 
 MAX_ARRAYS = 5000
 
@@ -88,17 +88,17 @@ def _spine(fabric: Fabric, pods: list[Pod]) -> str:
     )
 
 
-def devices_of(fabric: Fabric, pods: list[Pod]) -> list[Device]:
+def devices_of(fabric: Fabric, pods: list[Pod]) -> list[RackedDevice]:
     figures = fabric.study.figures
     counts: dict[Role, int] = {"server": 0, "storage": 0, "management": 0}
 
-    def device(role: Role, entry: Racked, pod: Pod, needed_from: int, name: str = "") -> Device:
+    def device(role: Role, entry: Racked, pod: Pod, needed_from: int, name: str = "") -> RackedDevice:
         if not name:
             counts[role] += 1
             name = f"{'mgmt' if role == 'management' else _stem(role, entry)}-{counts[role]:03}"
         if (psus := figures.get(entry, "psus")) is None:
             figures.warn("assumed", f"Assumed for the {entry.name}: two power supplies.")
-        return Device(
+        return RackedDevice(
             name=name,
             role=role,
             model=entry.name,
@@ -114,7 +114,7 @@ def devices_of(fabric: Fabric, pods: list[Pod]) -> list[Device]:
         clash = slug(fabric.storage.key) == slug(fabric.study.server.key) or slug(entry.key) in ("", "mgmt")
         return role if clash else slug(entry.key)
 
-    def of_pod(pod: Pod) -> Iterator[Device]:
+    def of_pod(pod: Pod) -> Iterator[RackedDevice]:
         first, arrays, managers = counts["server"] + 1, 0, 0
         yield from (device("switch", fabric.switch, pod, first, f"pod{pod.number}-switch-{side}") for side in "ab")
         for servers in range(1, pod.servers + 1):

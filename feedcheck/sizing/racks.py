@@ -4,9 +4,9 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass, field
 
-from feedcheck.errors import InputError
-from feedcheck.sizing.record import Device, Limits, Rack
-from feedcheck.units import BTU_H_A_WATT
+from feedcheck.base.errors import InputError
+from feedcheck.base.units import BTU_H_A_WATT
+from feedcheck.sizing.record import Rack, RackCapacity, RackedDevice
 
 _ORDER = ("server", "storage", "switch", "management")
 
@@ -15,9 +15,9 @@ _ORDER = ("server", "storage", "switch", "management")
 class _Bin:
     #: Along the line of racks, in servers.
     place: float
-    devices: list[Device] = field(default_factory=list)
+    devices: list[RackedDevice] = field(default_factory=list)
 
-    def room(self, device: Device, limits: Limits) -> dict[str, int]:
+    def room(self, device: RackedDevice, limits: RackCapacity) -> dict[str, int]:
         """How many more such devices each limit allows."""
         most = {
             "units": ("units", limits.units),
@@ -33,7 +33,7 @@ class _Bin:
         }
 
 
-def racks_of(devices: list[Device], limits: Limits, per_row: int) -> list[Rack]:
+def racks_of(devices: list[RackedDevice], limits: RackCapacity, per_row: int) -> list[Rack]:
     """Servers fill racks in order. Each other device takes the free place nearest to its pod's servers."""
     servers = [device for device in devices if device.role == "server"]
     last = {server.pod: server.needed_from for server in servers}
@@ -61,7 +61,7 @@ def racks_of(devices: list[Device], limits: Limits, per_row: int) -> list[Rack]:
     return [_rack(number, each.devices, limits, per_row) for number, each in enumerate(bins)]
 
 
-def _fit_in_empty(device: Device, limits: Limits) -> int:
+def _fit_in_empty(device: RackedDevice, limits: RackCapacity) -> int:
     room = _Bin(0).room(device, limits)
     limit = min(room, key=lambda name: room[name])
     if not room[limit]:
@@ -73,17 +73,17 @@ def _fit_in_empty(device: Device, limits: Limits) -> int:
     return room[limit]
 
 
-def _rack(number: int, devices: list[Device], limits: Limits, per_row: int) -> Rack:
+def _rack(number: int, devices: list[RackedDevice], limits: RackCapacity, per_row: int) -> Rack:
     placed, low, high = [], 1, limits.units + 1
     # The heaviest go lowest. Switches hang from the top, by the cable tray.
     for device in sorted(devices, key=lambda device: -device.weight_kg):
         if device.role in ("server", "storage") or any(_lighter(other, device) for other in devices):
-            placed.append(device.model_copy(update={"position": low}))
+            placed.append(device.changed(position=low))
             low += device.units
     for device in sorted(devices, key=lambda device: device.weight_kg):
         if all(device.name != each.name for each in placed):
             high -= device.units
-            placed.append(device.model_copy(update={"position": high}))
+            placed.append(device.changed(position=high))
     row, column = divmod(number, per_row)
     watts = sum(device.power_w for device in devices)
     return Rack(
@@ -100,5 +100,5 @@ def _rack(number: int, devices: list[Device], limits: Limits, per_row: int) -> R
     )
 
 
-def _lighter(other: Device, switch: Device) -> bool:
+def _lighter(other: RackedDevice, switch: RackedDevice) -> bool:
     return other.role in ("server", "storage") and other.weight_kg < switch.weight_kg

@@ -3,10 +3,10 @@
 import math
 from fractions import Fraction
 
+from feedcheck.base.units import GB, format_bytes, format_gb_s, percent, plural
 from feedcheck.sizing.limits import CAPACITY, CHECKPOINTS, SERVER_LINKS, SWITCH_PORTS, capacity_of, limits_of
-from feedcheck.sizing.record import Limit, Sizing
+from feedcheck.sizing.record import Sizing, SizingLimit
 from feedcheck.sizing.study import Study
-from feedcheck.units import GB, format_bytes, format_gb_s, percent, plural
 
 #: 22.5 / 4.5 is 5, whatever floating point makes of it.
 _ROUNDING = 1e-9
@@ -35,7 +35,7 @@ def sizing_of(study: Study) -> Sizing:
     clusters = None
     if arrays and arrays > 1 and (most := figures.get(study.storage, "cluster_arrays")):
         clusters = math.ceil(arrays / most)
-        limits.append(Limit(name="cluster", arithmetic=f"one holds {most} arrays: {plural(clusters, 'cluster')}"))
+        limits.append(SizingLimit(name="cluster", arithmetic=f"one holds {most} arrays: {plural(clusters, 'cluster')}"))
         if clusters > 1:
             figures.warn("clusters", f"{arrays:,} arrays make {clusters:,} clusters, and no volume spans two of them.")
     samples_per_s, cold_gb_s = study.mean(lambda load: load.samples_per_s), study.mean(lambda load: load.gb_s)
@@ -51,6 +51,7 @@ def sizing_of(study: Study) -> Sizing:
         storage=study.storage.name if study.storage else "array",
         workload=" + ".join(f"{percent(x.share)} {x.name}" if x.share < 1 else x.name for x in study.loads),
         precision=settings.precision,
+        precision_applies=not (settings.demand or settings.server_rate or settings.demand_from),
         servers_per_storage=int(ratio) if ratio.denominator == 1 else float(ratio),
         ratio=f"{ratio.denominator}:{ratio.numerator}" if ratio else None,
         limited_by=CAPACITY if arrays != for_speed else binding.name,
@@ -76,7 +77,7 @@ def sizing_of(study: Study) -> Sizing:
     )
 
 
-def _margins(limits: list[Limit], ratio: Fraction) -> tuple[float | None, float | None]:
+def _margins(limits: list[SizingLimit], ratio: Fraction) -> tuple[float | None, float | None]:
     if not ratio:
         return None, None
     exact = min(x.servers for x in limits if x.servers is not None and x.name not in (SWITCH_PORTS, SERVER_LINKS))

@@ -2,13 +2,15 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from feedcheck.runs.base import Record, Text
 from feedcheck.runs.record import Notice
 
 Role = Literal["server", "storage", "switch", "management"]
 
 
-class Limit(Record):
+class SizingLimit(Record):
     name: str
     #: The servers that one array could feed, if this limit were the only one. Null if it is not of that kind.
     servers: float | None = None
@@ -22,6 +24,8 @@ class Sizing(Record):
     storage: Text
     workload: Text
     precision: str
+    #: Whether the demand was looked up for that precision. It is not part of the JSON.
+    precision_applies: bool = Field(default=True, exclude=True)
     #: Below 1 when a server needs several arrays; 0 when no number of arrays can feed it.
     servers_per_storage: int | float
     ratio: str | None
@@ -46,11 +50,11 @@ class Sizing(Record):
     power_w_per_1000_samples_s: float | None = None
     cost_per_1000_samples_s: float | None = None
     demand_arithmetic: Text
-    limits: list[Limit]
+    limits: list[SizingLimit]
     warnings: list[Notice]
 
 
-class Device(Record):
+class RackedDevice(Record):
     name: Text
     role: Role
     model: Text
@@ -75,7 +79,7 @@ class Rack(Record):
     power_kw: float
     cooling_btu_h: float
     weight_kg: float
-    devices: list[Device]
+    devices: list[RackedDevice]
 
 
 class Cable(Record):
@@ -113,21 +117,21 @@ class Step(Record):
     power_kw: float
 
 
-class Limits(Record):
+class RackCapacity(Record):
     units: int
     power_kw: float
     cooling_kw: float
     weight_kg: float
 
 
-class Layout(Record):
+class RackPlan(Record):
     name: Text
     servers: int
     arrays: int
     switches: int
     power_kw: float
     cost: float | None
-    rack_limits: Limits
+    rack_limits: RackCapacity
     sizing: Sizing
     pods: list[Pod]
     growth: list[Step]

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from feedcheck.base.errors import InputError
+from feedcheck.base.options import fill, keyed
 from feedcheck.catalog.toml_file import read_toml
-from feedcheck.errors import InputError
-from feedcheck.options import fill, keyed
-from feedcheck.size_settings import RackLimits, Site
+from feedcheck.sizing.settings import RackLimits, Site
 
 MAX_SERVERS = 5000
 

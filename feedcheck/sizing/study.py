@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from feedcheck.base.errors import InputError
 from feedcheck.catalog.hardware import Server, Storage, Switch
 from feedcheck.catalog.loading import Catalog
-from feedcheck.errors import InputError
-from feedcheck.size_settings import SizeSettings
-from feedcheck.sizing.demand import Load, loads_of
+from feedcheck.sizing.demand import ServerLoad, loads_of
 from feedcheck.sizing.evidence import measured_supply_gb_s
 from feedcheck.sizing.figures import Figures
+from feedcheck.sizing.settings import SizeSettings
 
 _RIVALS = (
     ("demand", "demand_from"),
@@ -27,12 +27,12 @@ class Study:
     #: None when only its bandwidth is known.
     storage: Storage | None
     switch: Switch | None
-    loads: list[Load]
+    loads: list[ServerLoad]
     supply_gb_s: float
     supply_source: str
     figures: Figures
 
-    def mean(self, of: Callable[[Load], float]) -> float:
+    def mean(self, of: Callable[[ServerLoad], float]) -> float:
         return sum(load.share * of(load) for load in self.loads)
 
     @property

@@ -1,10 +1,17 @@
 import pytest
 
 from feedcheck.acceptance.judge import judged
-from feedcheck.acceptance.spec import Limits
-from feedcheck.analysis.verdict import run_verdict
+from feedcheck.acceptance.spec import Check
+from feedcheck.experiments.training.conclude.verdict import run_verdict
+from feedcheck.experiments.training.experiment import TRAINING_CHECKS
+from feedcheck.experiments.training.limits import LIMITS
 from feedcheck.runs.folder import load_run
 from tests.support import point
+
+
+def check_of(mount_type=None, **promises):
+    limits = {LIMITS[name]: promised for name, promised in promises.items()}
+    return Check("check", (), TRAINING_CHECKS, None, limits, mount_type)
 
 
 @pytest.fixture
@@ -37,10 +44,10 @@ def run_of(released_run):
     ],
 )
 def test_a_limit_passes_or_fails_only_on_evidence(run_of, points, limit, outcome):
-    assert [each.outcome for each in judged(run_of(*points), Limits(**limit), None)] == [outcome]
+    assert [each.outcome for each in judged(run_of(*points), check_of(**limit), None)] == [outcome]
 
 
 @pytest.mark.parametrize(("most", "outcome"), [(0.25, "passed"), (0.2, "inconclusive"), (0.1, "failed")])
 def test_loss_is_held_against_the_baseline_with_both_runs_doubt(run_of, most, outcome):
-    (result,) = judged(run_of(point(0.8)), Limits(max_loss=most), run_of(point(1)))
+    (result,) = judged(run_of(point(0.8)), check_of(max_loss=most), run_of(point(1)))
     assert (result.outcome, result.measured) == (outcome, pytest.approx(0.2))

@@ -56,4 +56,4 @@ def test_a_mistake_anywhere_is_refused_before_anything_is_measured(old, new, sai
 @pytest.mark.parametrize("path", sorted((shipped("pipelines") / "specs").glob("*.toml")), ids=lambda path: path.name)
 def test_the_example_specs_are_valid(path):
     text = path.read_text().replace('device = "cuda"', 'gpu_model = "v100"\ndecode = "cpu"')
-    assert all(check.limits.given() for check in load(text).checks)
+    assert all(check.limits for check in load(text).checks)

@@ -3,10 +3,12 @@ import shlex
 import pytest
 
 from feedcheck.analysis.advice import advice_for
+from feedcheck.analysis.counters import DELIVERED_BYTES, FETCHED_BYTES, MOUNT_DELIVERED_BYTES, SERVER_BYTES
 from feedcheck.analysis.network import link_fraction
 from feedcheck.analysis.trace import Trace
-from feedcheck.runs.place_record import Link, Machine, Mount
+from feedcheck.runs.environment_record import Link, Machine, Mount
 from feedcheck.runs.record import DatasetSummary
+from feedcheck.storage.proof import ServerCount
 
 MACHINE = Machine(hostname="h", system="Linux", cpu="c", cores=8, memory_bytes=10**11, python="3")
 TUNED = "ro,vers=3,rsize=262144,hard,proto=tcp,nconnect=16,addr=10.0.0.1"
@@ -61,15 +63,15 @@ def test_the_link_the_readahead_and_the_layout_get_advice():
 
 def test_one_connection_fills_only_one_member_of_a_bond():
     bond = Link(name="bond0", speed_mb_s=2500, members=2)
-    loads = [link_fraction({"server_bytes": 1250e6}, 1, [mount(options, link=bond)]) for options in ("vers=3", TUNED)]
+    loads = [link_fraction({SERVER_BYTES: 1250e6}, 1, [mount(options, link=bond)]) for options in ("vers=3", TUNED)]
     assert loads == [1, 0.5]
 
 
 @pytest.mark.parametrize(("direct", "fetched", "others", "proven"), [(False, 100, 100, 0), (True, 800, 500, 100)])
 def test_other_programs_bytes_do_not_pass_for_fs_cache_hits_or_long_direct_reads(direct, fetched, others, proven):
-    trace = Trace("server", direct=direct, fs_cache=True)
-    ours = {"delivered_bytes": 100, "fetched_bytes": fetched}
-    totals = {**ours, "server_bytes": proven + others, "mount_delivered_bytes": 100 + others}
+    trace = Trace(ServerCount(fs_cache=True), direct=direct)
+    ours = {DELIVERED_BYTES: 100, FETCHED_BYTES: fetched}
+    totals = {**ours, SERVER_BYTES: proven + others, MOUNT_DELIVERED_BYTES: 100 + others}
     trace.note(0, dict.fromkeys(totals, 0))
     trace.note(1, totals)
     assert trace.storage_bytes(0, 1) == proven

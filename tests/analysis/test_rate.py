@@ -3,9 +3,11 @@ import random
 import pytest
 from pytest import approx
 
+from feedcheck.analysis.counters import SERVER_BYTES
 from feedcheck.analysis.rate import rate_of
-from feedcheck.analysis.stopping import STORAGE, enough
 from feedcheck.analysis.timeline import correlation_of, moments_of
+from feedcheck.experiments.training.conclude.stopping import STORAGE, enough
+from feedcheck.storage.proof import CacheProbes, NoProof, ServerCount
 from tests.support import trace_of
 
 
@@ -52,13 +54,13 @@ def test_a_stall_that_never_ended_is_the_longest():
     ids=["cold", "another program's traffic", "FS-Cache"],
 )
 def test_on_nfs_bytes_count_only_if_the_server_sent_them_to_us(server, own, expected):
-    trace = trace_of([0.1] * 20, cold=own, proof="server")
+    trace = trace_of([0.1] * 20, cold=own, proof=ServerCount())
     for time_s, consumed in zip(trace.starts_s, trace.bytes, strict=True):
-        trace.note(time_s, {"server_bytes": server * consumed})
+        trace.note(time_s, {SERVER_BYTES: server * consumed})
     assert rate_of(trace).cold_fraction == approx(expected)
 
 
-@pytest.mark.parametrize("proof", ["server", "probe", "none"])
+@pytest.mark.parametrize("proof", [ServerCount(), CacheProbes(), NoProof()])
 def test_without_its_proof_the_cold_fraction_is_missing(proof):
     assert rate_of(trace_of([0.1] * 20, proof=proof)).cold_fraction is None
 

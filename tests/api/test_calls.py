@@ -9,14 +9,14 @@ import feedcheck
 SCRIPT = """
 import sys
 import feedcheck
-run = feedcheck.run(sys.argv[1], gpus=[1], gpu_rate=640, duration=1, reader="dali")
+run = feedcheck.run(sys.argv[1], gpus=[1], gpu_rate=640, duration=0.3, reader="dali")
 print(run.complete, feedcheck.load(run.folder).to_dict() == run.to_dict(), "nvidia.dali" in sys.modules)
 """
 
 
-def test_an_unguarded_script_can_run_and_never_imports_the_framework(few_shards):
+def test_an_unguarded_script_can_run_and_never_imports_the_framework(in_ram):
     Path("script.py").write_text(SCRIPT)
-    output = subprocess.check_output([sys.executable, "script.py", few_shards], text=True)
+    output = subprocess.check_output([sys.executable, "script.py", in_ram], text=True)
     assert output.split() == ["True", "True", "False"]
 
 

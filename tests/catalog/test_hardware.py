@@ -4,9 +4,9 @@ import pytest
 from pytest import approx
 
 import feedcheck
+from feedcheck.base.units import parse_gb_s, parse_kw, parse_tb
 from feedcheck.catalog.hardware import Server, Storage, Switch
 from feedcheck.catalog.loading import figures_of, load_catalog
-from feedcheck.units import parse_gb_s, parse_kw, parse_tb
 
 OWN = """[Server."DGX 1"]
 Power-W = "3.2 kW"

@@ -4,7 +4,7 @@ import pytest
 
 import feedcheck
 from feedcheck import InputError
-from feedcheck.catalog.hardware import Gpu
+from feedcheck.catalog.hardware import GpuModel
 from feedcheck.catalog.loading import load_catalog
 from feedcheck.catalog.workloads import load_workload
 
@@ -12,7 +12,7 @@ MINE = 'name = "Café"\nmodel = "alexnet"\nthreads = 3\npass_level = 0.85\n'
 
 
 def gpu_rate(gpu, model, precision):
-    return load_catalog().find(Gpu, gpu, "test").rate(model, precision)
+    return load_catalog().find(GpuModel, gpu, "test").rate(model, precision)
 
 
 @pytest.mark.parametrize("name", ["resnet50", "ResNet-152", "AlexNet", "vgg16", "Inception-v3", "inception4"])

@@ -3,10 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from junitparser import JUnitXml
 from pytest import approx
 
-import feedcheck
+from tests.brief import run_briefly
 from tests.support import cli
 
 #: Two GPUs that need 40 MB/s.
@@ -33,21 +34,25 @@ def accept(data, spec=SPEC):
     return done.returncode, json.loads(done.stdout), suite
 
 
-def test_one_spec_passes_fails_and_is_inconclusive_as_the_storage_is(slow_storage, shards, in_ram):
+def test_one_spec_passes_and_is_inconclusive_as_the_storage_is(slow_storage, shards, in_ram):
     with slow_storage(shards, 100) as storage:
-        status, result, suite = accept(storage.path)
+        status, result, suite = accept(storage.path, SPEC + "duration = 2")
     assert (status, suite.name, [case.is_passed for case in suite]) == (0, "Row <7> & go", [True])
     page = Path(result["folder"], "sign-off.html").read_text()
     assert "&lt;script&gt;fed" in page and "<script>fed" not in page and "min_read_mb_s = 35" in page
-    with slow_storage(shards, 28) as storage:
-        status, result, suite = accept(storage.path, SPEC + "duration = 3")
-    assert (status, suite.failures, suite.errors) == (1, 1, 0)
-    assert [limit["margin"] for limit in result["checks"][0]["limits"]] == [approx(-0.2, abs=0.1), approx(-7, abs=4)]
     status, _, suite = accept(in_ram, SPEC + "duration = 1")
     assert (status, suite.failures, suite.errors) == (3, 0, 1)
     Path("data").unlink()
     assert cli("accept", "spec.toml", "--junit", "junit.xml").returncode == 2
     assert "No such file" in Path("junit.xml").read_text()
+
+
+@pytest.mark.bench
+def test_the_same_spec_fails_on_slower_storage_by_the_right_margins(slow_storage, shards):
+    with slow_storage(shards, 28) as storage:
+        status, result, suite = accept(storage.path, SPEC + "duration = 3")
+    assert (status, suite.failures, suite.errors) == (1, 1, 0)
+    assert [limit["margin"] for limit in result["checks"][0]["limits"]] == [approx(-0.2, abs=0.1), approx(-7, abs=4)]
 
 
 def test_a_fault_outranks_a_failure_and_keeps_the_other_checks(slow_storage, few_shards):
@@ -87,11 +92,12 @@ def test_an_unrelated_pytest_run_loads_only_the_plugins_own_module():
     assert "1 passed in" in pytest_here()
 
 
-def test_compare_calls_like_runs_alike_and_reports_a_drop(slow_storage, shards, verdict_only):
+@pytest.mark.bench
+def test_compare_calls_like_runs_alike_and_reports_a_drop(slow_storage, shards):
     def run(mb_s, **changes):
         with slow_storage(shards, mb_s) as storage:
             load = {"gpus": 4, "gpu_rate": 312.5, "batch_size": 16, "threads": 2, "duration": 4} | changes
-            return feedcheck.run(storage.path, progress=False, **load).folder
+            return run_briefly(storage.path, **load).folder
 
     done = cli("compare", run(100), run(100), run(80, threads=3), "--json", "--out", "page.html")
     same, slower = json.loads(done.stdout)["comparisons"]

@@ -53,7 +53,9 @@ def test_with_no_arguments_it_measures_the_local_disk_and_cleans_up(disk, monkey
     assert not os.listdir(scratch)
 
 
-def test_json_is_the_saved_summary_and_a_users_file_cannot_shadow_a_module():
+def test_json_is_the_saved_summary_and_a_users_file_cannot_shadow_a_module(in_ram):
+    Path("data").symlink_to(in_ram.with_name("images"))
+    in_ram.with_name("images").mkdir()
     made = json.loads(cli("generate", "data", "--size", "20 mb", "--format", "images", "--json").stdout)
     Path("queue.py").write_text("raise SystemExit('shadowed')")
     Path("w.toml").write_text("gpu_rate = 100\nbatch_size = 5")

@@ -1,13 +1,12 @@
 import json
 import signal
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 
 import feedcheck
-from tests.support import cli, start, wait_until
+from tests.support import cli, start, wait_until, wait_until_read
 
 SOAK = ["--gpus", 2, "--gpu-rate", 200, "--batch-size", 10, "--duration", 120, "--out", "out", "--json"]
 
@@ -20,8 +19,9 @@ def soak():
         """Returns a run that is well into measuring, and its workers."""
         started.append(process := start("run", data, *SOAK, *more))
         wait_until(Path("out/summary.json").exists)
-        time.sleep(4)
-        return process, psutil.Process(process.pid).children()
+        workers = psutil.Process(process.pid).children()
+        wait_until_read(workers, 120e6)
+        return process, workers
 
     yield begin
     for process in started:
@@ -57,7 +57,7 @@ def test_a_mount_that_is_dead_from_the_start_is_named_even_through_a_link(slow_s
     assert done.returncode == 4 and f"mount {storage.path} " in done.stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.bench), signal.SIGTERM])
 def test_an_interrupt_gives_130_and_keeps_what_was_measured(shards, soak, number):
     process, workers = soak(shards)
     process.send_signal(number)

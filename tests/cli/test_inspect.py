@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import feedcheck
-from tests.support import FEEDCHECK, cli, files_in, wait_until
+from tests.brief import command_for
+from tests.support import cli, files_in, wait_until
 
 
 def test_inspect_describes_the_data_and_its_mount_and_changes_nothing(in_ram):
@@ -41,10 +42,8 @@ def test_a_run_skips_an_unreadable_file_and_one_that_vanishes_and_keeps_its_dema
     unreadable, vanishing, *_ = files_in(data := shutil.copytree(few_images, disk / "messy"))
     unreadable.chmod(0)
     # Root without these capabilities is refused like anyone else.
-    command = ["setpriv", "--bounding-set=-dac_override,-dac_read_search", *FEEDCHECK, "run", data, "--out", "out"]
-    with subprocess.Popen(
-        [*command, "--gpus", "1", "--gpu-rate", "300", "--batch-size", "8", "--duration", "2"]
-    ) as job:
+    run = command_for(data, gpus=1, gpu_rate=300, batch_size=8, duration=2, out="out")
+    with subprocess.Popen(["setpriv", "--bounding-set=-dac_override,-dac_read_search", *run]) as job:
         wait_until(Path("out/summary.json").exists)
         vanishing.unlink()
     run = feedcheck.load("out")

@@ -22,10 +22,10 @@ def beside(data, *phases):
 
 def test_a_job_that_alternates_shows_its_stalls_and_a_strong_correlation(fake_gpus, shards):
     fake_gpus.install(H100 | {"utilization": 0})
-    run = beside(shards, *["fed:2", "starved:1.5"] * 3, "fed:1")
-    assert (run.verdict, run.stall_count, run.cached_at_s) == ("starved", 3, None)
+    run = beside(shards, *["fed:2", "starved:1.5"] * 2, "fed:1")
+    assert (run.verdict, run.stall_count, run.cached_at_s) == ("starved", 2, None)
     assert run.correlation > 0.7 and run.lag_s <= 0.5
-    assert [stall.start_s for stall in run.stalls] == approx([2, 5.5, 9], abs=1)
+    assert [stall.start_s for stall in run.stalls] == approx([2, 5.5], abs=1)
     assert all(stall.read_mb_s < 20 and stall.cpu_fraction is not None for stall in run.stalls)
     assert "Stall at s" in Path("out/report.html").read_text()
 

@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 
 from feedcheck import InputError
-from feedcheck.datasets import framing, loose
+from feedcheck.base.progress import ignore
+from feedcheck.datasets import loose
 from feedcheck.datasets import shards as sharded
 from feedcheck.datasets.find import find_dataset
-from feedcheck.progress import ignore
+from feedcheck.datasets.formats import tfrecord_framing as framing
 from tests.support import files_in
 
 

@@ -15,12 +15,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedcheck
-from feedcheck.datasets import example, framing
+from feedcheck.base.progress import ignore
 from feedcheck.datasets.find import find_dataset
-from feedcheck.datasets.formats import FORMATS
+from feedcheck.datasets.formats import format_named
+from feedcheck.datasets.formats import tfrecord_example as example
+from feedcheck.datasets.formats import tfrecord_framing as framing
 from feedcheck.datasets.model import Damage
 from feedcheck.datasets.shards import splitter_of
-from feedcheck.progress import ignore
+from tests.brief import run_briefly
 from tests.support import files_in
 
 NAMES = st.lists(st.sampled_from(["a", "b", "é", ".", "/", "_", "x" * 60]), min_size=1, max_size=6).map("".join)
@@ -41,10 +43,10 @@ def tarred(members, format=tarfile.PAX_FORMAT):
 
 
 def split(format, data, chunk_bytes, zipped=False):
-    splitter = splitter_of(FORMATS[format], zipped, "shard", len(data))
-    splitter.kept = []
+    splitter = splitter_of(format_named(format), zipped, "shard", len(data))
+    splitter.collected = []
     chunks = (memoryview(data)[at : at + chunk_bytes] for at in range(0, len(data), chunk_bytes))
-    return [size for chunk in chunks for size in splitter.feed(chunk)] + splitter.end(), splitter.kept
+    return [size for chunk in chunks for size in splitter.feed(chunk)] + splitter.end(), splitter.collected
 
 
 def count_with_own_library(kind, files):
@@ -123,8 +125,8 @@ def test_parquet_as_pyarrow_writes_it_gives_each_row_once_wherever_chunks_end():
         assert [each.fields["image.bytes"] for each in kept] == values and sum(sizes) == len(data)
 
 
-def test_an_mlperf_workload_has_its_own_sample_size_layout_and_pass_level(verdict_only):
+def test_an_mlperf_workload_has_its_own_sample_size_layout_and_pass_level():
     made = feedcheck.generate("data", workload="cosmoflow", size="57MB", progress=False)
     assert (made["files"], made["samples"]) == (20, 20) and made["bytes"] == pytest.approx(20 * 2_828_486, rel=0.03)
-    setup = feedcheck.run("data", workload="cosmoflow", gpus=1, duration=0.3, progress=False).settings
+    setup = run_briefly("data", workload="cosmoflow", gpus=1, duration=0.3).settings
     assert (setup.pass_level, setup.batch_size / setup.gpu_rate) == pytest.approx((0.7, 0.0035), rel=1e-4)

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 import feedcheck
+from feedcheck.base.progress import ignore
 from feedcheck.datasets import jpeg
 from feedcheck.datasets.generate import generate_dataset
-from feedcheck.progress import ignore
 from tests.support import files_in
 
 

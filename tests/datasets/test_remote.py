@@ -8,6 +8,7 @@ import pytest
 from pytest import approx
 
 import feedcheck
+from tests.brief import run_briefly
 from tests.support import files_in
 
 pytestmark = pytest.mark.xdist_group("s3")
@@ -58,12 +59,10 @@ def test_a_url_gives_the_dataset_that_the_folder_gives(small, kind, rest):
     assert remote.dataset == local.dataset and remote.mount.type == "s3"
 
 
-def test_a_run_reads_from_s3_and_counts_its_retries(server, verdict_only):
+def test_a_run_reads_from_s3_and_counts_its_retries(server):
     server.flaky = True
     try:
-        run = feedcheck.run(
-            "s3://bucket/webdataset", gpus=1, gpu_rate=20, batch_size=2, threads=2, duration=3, progress=False
-        )
+        run = run_briefly("s3://bucket/webdataset", gpus=1, gpu_rate=20, batch_size=2, threads=2, duration=3)
     finally:
         server.flaky = False
     assert run.cold_reads.proof == "remote" and 0 < run.retries <= server.refused

@@ -4,7 +4,7 @@ import pytest
 
 import feedcheck
 from feedcheck.monitors.nvml import visible_gpus
-from feedcheck.readers import READERS, missing_extra
+from feedcheck.readers import READERS
 
 GPUS = len(visible_gpus().gpus)
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not GPUS, reason="needs an NVIDIA GPU")]
@@ -22,8 +22,8 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not GPUS, reason="needs an NVI
     ],
 )
 def test_real_gpus_train_and_nvml_sees_them_work(shards, reader, decode, precision):
-    if extra := missing_extra(READERS[reader].extra):
-        pytest.skip(f"needs the {extra} extra")
+    if (extra := READERS[reader].extra) and not extra.installed:
+        pytest.skip(f"needs the {extra.name} extra")
     options = {"reader": reader, "decode": decode, "precision": precision, "duration": 3}
     run = feedcheck.run(shards, device="cuda", gpus=[1, min(2, GPUS)], **options)
     weights = run.points[-1].weights

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,22 +10,24 @@ import pytest
 import feedcheck
 from feedcheck.devices import Batch
 from feedcheck.devices.training import Training, open_trainer
+from tests.brief import command_for
 from tests.rigs.fake_nvidia import H100
-from tests.support import BRIEFLY, cli
+from tests.support import cli
 
 TINY = 'model = "resnet50"\nimage_size = 32\nbatch_size = 4\nthreads = 1\n'
 #: TensorFlow's ranks open a port on every interface for a moment, so they get a network of their own.
 LOOPBACK_ONLY = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 
 
+@pytest.mark.bench
 @pytest.mark.parametrize("reader", ["native", "dali", "torch", "tfdata"])
 def test_every_reader_trains_two_ranks_whose_weights_change_and_stay_equal(few_shards, reader):
     Path("tiny.toml").write_text(TINY)
     if reader == "tfdata" and (not shutil.which("ip") or subprocess.run([*LOOPBACK_ONLY, "true"]).returncode):
         pytest.skip("needs iproute2 and a network namespace")
-    options = f"--device cpu --gpus 2 --workload tiny.toml --duration 1 --precision fp32 --json --reader {reader}"
-    command = [*(LOOPBACK_ONLY if reader == "tfdata" else []), sys.executable, "-c", BRIEFLY, "run", few_shards]
-    run = json.loads(subprocess.check_output([*command, *options.split()]))
+    options = {"device": "cpu", "gpus": 2, "workload": "tiny.toml", "duration": 1, "precision": "fp32"}
+    command = [*(LOOPBACK_ONLY if reader == "tfdata" else []), *command_for(few_shards, reader=reader, **options)]
+    run = json.loads(subprocess.check_output(command))
     (point,) = run["points"]
     before, after = point["weights"]["before"], point["weights"]["after"]
     assert before[0] == before[1] != after[0] == after[1]
@@ -36,7 +39,13 @@ def test_every_reader_trains_two_ranks_whose_weights_change_and_stay_equal(few_s
 
 @pytest.mark.parametrize(
     ("name", "millions"),
-    [("alexnet", 61.1), ("inception4", 42.7), ("inception3", 23.8), ("vgg16", 138.4), ("resnet152", 60.2)],
+    [
+        ("alexnet", 61.1),
+        ("inception4", 42.7),
+        pytest.param("inception3", 23.8, marks=pytest.mark.bench),
+        pytest.param("vgg16", 138.4, marks=pytest.mark.bench),
+        pytest.param("resnet152", 60.2, marks=pytest.mark.bench),
+    ],
 )
 def test_models_have_their_published_size_in_both_frameworks(name, millions):
     import torch
@@ -83,37 +92,23 @@ def test_cuda_is_refused_without_enough_gpus_and_auto_says_why_it_emulates(fake_
     fake_gpus.install(H100)
     done = cli("run", few_shards, "--device", "cuda", "--gpus", 2)
     assert done.returncode == 2 and "this host shows 1" in done.stderr
-    done = subprocess.run(
-        [sys.executable, "-c", BRIEFLY, "run", few_shards, "--gpus", "2", "--duration", "0.2"],
-        capture_output=True,
-        text=True,
-    )
-    assert "emulated because --gpus asks for 2" in done.stdout
+    run = json.loads(subprocess.check_output(command_for(few_shards, gpus=2, duration=0.2)))
+    assert run["warnings"][0]["message"] == "The GPUs are emulated because --gpus asks for 2, and this host shows 1."
 
 
-def test_a_cuda_run_records_nvml_beside_its_own_utilization(fake_gpus, few_shards):
-    """All of a CUDA run but the tensors, which stay on the CPU."""
-    fake_gpus.install(H100 | {"utilization": 77, "reasons": 0x20})
+def test_a_cuda_run_trains_two_ranks_in_step_and_records_nvml_beside_its_own_utilization(fake_gpus, few_shards):
+    fake_gpus.install(*[H100 | {"utilization": 77, "reasons": 0x20}] * 2)
     Path("tiny.toml").write_text(TINY)
-    on_cpu = (
-        "import dataclasses, feedcheck.measure.preparation as run; real = run.training_for\n"
-        "run.training_for = lambda *given: dataclasses.replace(real(*given), cuda=False)"
+    root = Path(__file__).parents[2]
+    subprocess.run(
+        [sys.executable, "-m", "tests.rigs.cuda_on_cpu", few_shards],
+        env=os.environ | {"PYTHONPATH": str(root)},
+        check=True,
     )
-    options = [
-        "--workload",
-        "tiny.toml",
-        "--reader",
-        "native",
-        "--precision",
-        "fp32",
-        "--duration",
-        "2",
-        "--out",
-        "out",
-    ]
-    subprocess.run([sys.executable, "-c", on_cpu + BRIEFLY, "run", few_shards, *options], check=True)
     run = feedcheck.load("out")
-    assert (run.device, run.settings.gpus, run.points[0].nvml_utilization) == ("cuda", [1], pytest.approx(0.77))
+    (point,) = run.points
+    assert (run.device, run.framework, point.nvml_utilization) == ("cuda", "torch", pytest.approx(0.77))
+    assert point.weights.before[0] == point.weights.before[1] != point.weights.after[0] == point.weights.after[1]
     assert "thermal-slowdown" in [warning.code for warning in run.warnings]
     assert set(run.gpu_timeline()["power_w"].to_pylist()) == {612.5}
-    assert f"--gpu-rate {run.measured_gpu_rate:.1f}" in Path("out/report.html").read_text()
+    assert f"--gpu-rate {point.synthetic_samples_per_s / 2:.1f}" in run.report().read_text()

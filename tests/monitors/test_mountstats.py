@@ -1,6 +1,17 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from feedcheck.analysis.counters import (
+    CONNECTION_SENDS,
+    MOUNT_DELIVERED_BYTES,
+    NFS_OPERATIONS,
+    NFS_QUEUE_MS,
+    NFS_READS,
+    NFS_RETRANSMISSIONS,
+    NFS_ROUND_TRIP_MS,
+    NFS_TIMEOUTS,
+    SERVER_BYTES,
+)
 from feedcheck.monitors.mountstats import Connection, MountStats, parse_mountstats
 from feedcheck.monitors.nfs import Silence, totals_of
 
@@ -29,10 +40,10 @@ WHOLE = parse_mountstats(TEXT)
 
 def test_totals_add_both_kinds_of_read_and_keep_each_connection():
     totals = totals_of("m", WHOLE["/mnt/my data"])
-    assert (totals["server_bytes"], totals["mount_delivered_bytes"]) == (5500, 4400)
-    assert (totals["nfs:reads"], totals["nfs:round_trip_ms"], totals["nfs:queue_ms"]) == (300, 900, 30)
-    assert (totals["nfs:retransmissions"], totals["nfs:timeouts"], totals["operation:GETATTR"]) == (3, 1, 50)
-    assert (totals["connection:m:0"], totals["connection:m:1"]) == (301, 101)
+    assert (totals[SERVER_BYTES], totals[MOUNT_DELIVERED_BYTES]) == (5500, 4400)
+    assert (totals[NFS_READS], totals[NFS_ROUND_TRIP_MS], totals[NFS_QUEUE_MS]) == (300, 900, 30)
+    assert (totals[NFS_RETRANSMISSIONS], totals[NFS_TIMEOUTS], totals[NFS_OPERATIONS.of("GETATTR")]) == (3, 1, 50)
+    assert (totals[CONNECTION_SENDS.of("m 0")], totals[CONNECTION_SENDS.of("m 1")]) == (301, 101)
 
 
 def test_the_later_of_two_mounts_on_one_point_counts():

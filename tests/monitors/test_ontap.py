@@ -5,9 +5,10 @@ import pytest
 from pytest import approx
 
 import feedcheck
-from feedcheck.analysis.array import array_of
-from feedcheck.monitors.ontap import OntapMonitor, Poll, totals_in
-from feedcheck.monitors.ontap_client import OntapClient
+from feedcheck.monitors.ontap import OntapMonitor, totals_in
+from feedcheck.monitors.ontap.client import OntapClient
+from feedcheck.monitors.ontap.figures import Poll, array_of
+from tests.brief import run_briefly
 from tests.rigs.fake_ontap import PASSWORD, USER, fake_ontap
 from tests.support import cli, files_in, wait_until
 
@@ -20,9 +21,9 @@ def array(tmp_path_factory, monkeypatch):
         yield server
 
 
-def test_the_arrays_side_lies_on_the_runs_time_axis_and_the_password_nowhere(array, few_shards):
+def test_the_arrays_side_lies_on_the_runs_time_axis_and_the_password_nowhere(array, in_ram):
     ontap = ["--ontap", array.url, "--volume", "train", "--ontap-ca", array.ca]
-    done = cli("run", few_shards, "--gpus", 1, "--gpu-rate", 200, "--duration", 3, "--out", "out", "--json", *ontap)
+    done = cli("run", in_ram, "--gpus", 1, "--gpu-rate", 200, "--duration", 3, "--out", "out", "--json", *ontap)
     run = json.loads(done.stdout)
     assert (run["array"]["read_mb_s"], run["array"]["read_latency_ms"]) == approx((100, 0.4))
     assert [part["share"] for part in run["array"]["constituents"]] == approx([0.7, 0.1, 0.1, 0.1])
@@ -34,10 +35,10 @@ def test_the_arrays_side_lies_on_the_runs_time_axis_and_the_password_nowhere(arr
     assert not any(PASSWORD.encode() in path.read_bytes() for path in files_in("out"))
 
 
-def test_an_array_that_is_gone_is_only_a_warning(array, few_shards, verdict_only):
+def test_an_array_that_is_gone_is_only_a_warning(array, few_shards):
     array.shutdown()
     array.socket.close()
-    run = feedcheck.run(few_shards, gpus=1, gpu_rate=200, duration=0.5, ontap=array.url, volume="train", progress=False)
+    run = run_briefly(few_shards, gpus=1, gpu_rate=200, duration=0.5, ontap=array.url, volume="train")
     assert run.complete and run.array.read_mb_s is None
     assert any("could not be reached" in warning.message for warning in run.warnings)
 

@@ -8,13 +8,13 @@ import pytest
 
 import feedcheck
 from feedcheck.acceptance.record import EXIT_STATUS, Acceptance
-from feedcheck.analysis.comparison import Comparison
 from feedcheck.cli import main
+from feedcheck.experiments.training.conclude.comparison import ComparisonRecord
 from feedcheck.runs.gpu_record import GpuReading
 from feedcheck.runs.inspect_record import Inspection
 from feedcheck.runs.record import Moment, Summary
 from feedcheck.runs.watch_record import WatchSummary
-from feedcheck.sizing.record import Layout, Sizing
+from feedcheck.sizing.record import RackPlan, Sizing
 from tests.public import face
 from tests.support import STORED
 
@@ -24,9 +24,9 @@ RECORDS = {
     "watch": WatchSummary,
     "inspect": Inspection,
     "accept": Acceptance,
-    "compare": Comparison,
+    "compare": ComparisonRecord,
     "size": Sizing,
-    "plan": Layout,
+    "plan": RackPlan,
     "timeline": Moment,
     "gpus": GpuReading,
 }

@@ -68,9 +68,12 @@ def test_a_spec_means_what_it_meant(monkeypatch):
     certificate = "openssl req -x509 -newkey ed25519 -nodes -keyout key.pem -out specs/ca.pem -subj /CN=test"
     subprocess.run(certificate.split(), check=True, capture_output=True)
     first, second = load_spec(Path("specs/spec.toml")).checks
-    assert first.limits.given() == {"min_utilization": 0.8}
-    assert second.limits.given() == {
-        "mount_type": "nfs",
+    assert {limit.name: promised for limit, promised in first.limits.items()} == {"min_utilization": 0.8}
+    setup = second.resolved.setup
+    assert (second.mount_type, second.baseline, setup.data) == ("nfs", "two passes", ["/mnt/a", "/mnt/b"])
+    assert (setup.workload, setup.gpu_model, setup.gpu_rate, setup.gpus) == ("Our classifier", "Our GPU", 300, [1, 8])
+    assert (setup.duration_s, setup.timeout_s, setup.checkpoint_bytes, setup.threads) == (60, 120, 10**9, 4)
+    assert {limit.name: promised for limit, promised in second.limits.items()} == {
         "min_utilization": 0.9,
         "min_window_utilization": 0.8,
         "max_stall_s": 5,

@@ -1,3 +1,5 @@
+import os
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +10,11 @@ from feedcheck.catalog import shipped
 from feedcheck.devices.training import as_array
 from feedcheck.readers.own import _first_field
 from feedcheck.readers.protocol import Decoding
+from feedcheck.storage.opens import OpenWatch
+from tests.brief import run_briefly
 from tests.readers.test_streams import one_pass, share_of
 from tests.rigs.slow_storage import warm
+from tests.support import files_in
 
 BYTES = """
 def batches(files, *, rank, ranks, batch_size):
@@ -49,20 +54,20 @@ def test_a_batchs_samples_are_counted_however_it_is_wrapped(size):
 
 
 @pytest.mark.parametrize(
-    ("mine", "allowed"),
+    ("mine", "verdicts"),
     [
         ("[path for path in files[rank::ranks] if path.endswith('.JPEG')]", ["starved"]),
-        ("files", ["starved", "inconclusive"]),
+        # Ranks that share a fetch may keep up, but then only half of what they consume is proven cold.
+        pytest.param("files", ["starved", "inconclusive"], marks=pytest.mark.bench),
     ],
 )
-def test_an_own_pipeline_is_not_fed_by_too_little_bandwidth_even_if_its_ranks_share_files(
-    slow_storage, images, mine, allowed
-):
+def test_an_own_pipeline_gets_only_the_bandwidth_that_there_is(slow_storage, images, mine, verdicts):
     Path("mine.py").write_text(BYTES.format(mine=mine))
     with slow_storage(images, 25) as storage:
         warm(storage.path)
-        run = feedcheck.run(storage.path, reader="mine.py:batches", gpus=2, gpu_rate=200, batch_size=10, duration=3)
-    assert run.verdict in allowed and run.scope == "pipeline"
+        run = run_briefly(storage.path, reader="mine.py:batches", gpus=2, gpu_rate=200, batch_size=10, duration=3)
+    assert run.verdict in verdicts and (run.scope, run.cold_reads.proof) == ("pipeline", "probe")
+    assert mine == "files" or run.points[0].utilization == pytest.approx(25 / 43.8, abs=0.12)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +85,21 @@ def test_a_mistake_in_an_own_pipeline_is_bad_input_that_names_its_place(few_imag
         feedcheck.run(few_images, reader="mine.py:batches", gpus=1, gpu_rate=640, progress=False)
 
 
-def test_a_pipeline_that_reads_a_path_of_its_own_is_never_fed(few_images, images):
-    Path("mine.py").write_text("import glob" + BYTES.format(mine=f"glob.glob('{images}/*/*')"))
+@pytest.mark.parametrize("mine", ["glob.glob('{other}/*/*')", "glob.glob('{other}/*/*')[: 10 * len(files)]"])
+def test_a_pipeline_that_reads_a_path_of_its_own_is_never_fed(few_images, images, mine):
+    Path("mine.py").write_text("import glob" + BYTES.format(mine=mine.format(other=images)))
     run = feedcheck.run(few_images, reader="mine.py:batches", gpus=1, gpu_rate=100, batch_size=5, duration=1)
-    assert run.verdict == "inconclusive" and "files argument" in repr(run)
+    assert (run.verdict, run.cold_reads.proof) == ("inconclusive", "none") and "files argument" in repr(run)
+
+
+def test_opens_of_the_datasets_files_are_seen_through_links_and_others_are_not(few_images):
+    files = []
+    for number, path in enumerate(files_in(few_images)):
+        files.append(str(link := Path(f"{number}.jpg").absolute()))
+        link.symlink_to(path)
+    with closing(OpenWatch(files[1:])) as opens:
+        Path(files[0]).read_bytes()
+        os.listdir(path.parent)
+        assert not opens.saw_any()
+        Path(files[5]).read_bytes()
+        assert opens.saw_any()

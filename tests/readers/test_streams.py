@@ -7,11 +7,11 @@ import pytest
 from PIL import Image
 
 from feedcheck import InputError
+from feedcheck.base.progress import ignore
 from feedcheck.datasets.find import find_dataset
-from feedcheck.measure.cache import CacheControl, direct_reads_work
-from feedcheck.progress import ignore
-from feedcheck.readers import check_pairing, load_reader
+from feedcheck.readers import check_pairing, load_reader, reader_named
 from feedcheck.readers.protocol import DamageLog, Decoding, Share
+from feedcheck.storage.cache import CacheControl, direct_reads_work
 from tests.support import READERS, files_in
 
 pytestmark = pytest.mark.parametrize("reader", READERS)
@@ -25,7 +25,7 @@ def share_of(*paths, mode="evict", decoding=None, **more):
 
 
 def one_pass(reader, share, look=lambda batch: batch):
-    stream = load_reader(reader).open_stream(share)
+    stream = load_reader(reader_named(reader)).open_stream(share)
     try:
         return [look(batch) for batch in iter(stream.next_batch, None)]
     finally:
@@ -95,7 +95,7 @@ def test_a_shard_cut_short_after_it_was_listed_is_named(reader, few_shards):
 def test_each_other_format_is_read_whole_or_names_a_reader_that_can(reader, kind, small):
     share = share_of(small(kind), decoding=None if kind == "files" else Decoding(32, False))
     try:
-        check_pairing(reader, share.dataset)
+        check_pairing(reader_named(reader), share.dataset)
     except InputError as error:
         assert reader in ("dali", "tfdata") and "--reader native" in str(error)
         return

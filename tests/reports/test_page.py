@@ -8,7 +8,7 @@ import pytest
 from rich.console import Console
 
 import feedcheck
-from feedcheck.reports.run_answer import answer_of
+from feedcheck.reports.run_page import answer_of
 from feedcheck.reports.terminal import print_answer
 from feedcheck.runs.folder import load
 

@@ -6,17 +6,15 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from unittest.mock import patch
 
 import feedcheck
 from feedcheck.api.inspecting import inspect_data
-from feedcheck.measure import preparation
-from feedcheck.measure import run as running
-from feedcheck.options import fill
-from feedcheck.settings import RunSettings
+from feedcheck.experiments.training.plan.run import measure_points, started
+from tests.brief import points_only, run_briefly
 
 RATE_MB_S = 8
 #: Two GPUs that need twice the link's rate.
@@ -57,8 +55,8 @@ def mounted(options, address="127.0.0.1"):
         shell(f"umount -l '{point}.bound' '{point}'")
 
 
-def measure(*data, whole=False, meanwhile=None, **options):
-    """Unless `whole`, only the points. `meanwhile` is started when the first has been measured for a second."""
+def measure(*data, plan=points_only, meanwhile=None, **options):
+    """`meanwhile` is started when the first point has been measured for a second."""
     counts, out = [], f"/run/out-{next(_numbers)}"
 
     def tell(progress):
@@ -69,14 +67,20 @@ def measure(*data, whole=False, meanwhile=None, **options):
                 threading.Thread(target=meanwhile).start()
                 meanwhile = None
 
-    skipped = patch.multiple(running._Run, _raw=lambda *_: None, _diagnose=lambda *_: None)
     try:
-        with nullcontext() if whole else skipped:
-            running.measure(data, fill(RunSettings, LOAD | options | {"out": out}), tell)
+        # One worker, since starting Python is what takes longest here.
+        run_briefly(data, plan, lambda run: replace(run, workers=1), tell, **LOAD | options | {"out": out})
     except feedcheck.Fault as fault:
         return feedcheck.load(fault.folder).to_dict()
     own = (counts[-1][1] - counts[0][1]) / (counts[-1][0] - counts[0][0]) / 1e6 if counts else None
     return feedcheck.load(out).to_dict() | {"server_mb_s": own}
+
+
+def points_and_one_raw_trial(session, run, evidence):
+    """Four threads fill this link."""
+    with started(session, run, evidence) as stages:
+        measure_points(stages)
+        evidence.raw, evidence.raw_finished = [stages.raw(4)], True
 
 
 def cold(options, reader="native", duration=5):
@@ -88,8 +92,8 @@ def link():
     """The loopback claims the speed that it is limited to."""
     Path("/run/speed").write_text(f"{RATE_MB_S * 8}\n")
     shell("mount --bind /run/speed /sys/class/net/lo/speed")
-    with mounted("vers=3,rsize=131072") as path, patch.object(running._Run, "_diagnose", lambda *_: None):
-        run = measure(path, duration=5, whole=True)
+    with mounted("vers=3,rsize=131072") as path:
+        run = measure(path, duration=5, plan=points_and_one_raw_trial)
     shell("umount /sys/class/net/lo/speed")
     return run
 
@@ -121,11 +125,11 @@ def pause():
         return measure(path, duration=10, gpus=1, gpu_rate=40, timeout=30, meanwhile=takeover)
 
 
-def stop(options):
-    """The server stops during a run, and is still down for an inspection."""
+def stop(options, inspect=""):
+    """The server stops during a run, and with `inspect` is still down for an inspection."""
     with mounted(options) as path:
         run = measure(path, duration=60, timeout=12 if "soft" in options else 4, meanwhile=stop_server)
-        return {"run": run, "inspect": inspect_data(path, {"timeout": 3}, False).to_dict()}
+        return {"run": run, "inspect": inspect and inspect_data(path, {"timeout": 3}, False).to_dict()}
 
 
 def watch(options):
@@ -153,7 +157,6 @@ def watch(options):
 if __name__ == "__main__":
     # A mount that is still there would lend the next one its connections and its options.
     shell(f"umount /nfs; tc qdisc add dev lo root tbf rate {RATE_MB_S}mbps burst 128kb limit 32mb")
-    preparation.worker_count = lambda gpus, reader: 1  # Starting Python is what takes longest here.
     results = {}
     for scene in sys.argv[1:]:
         began_s, (name, *arguments) = time.monotonic(), scene.split()

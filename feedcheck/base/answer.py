@@ -1,0 +1,57 @@
+"""The short form of any result, for the terminal and for notebooks."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from feedcheck.base.units import percent
+
+NOT_MEASURED = "-"
+
+
+class TonedCell(str):
+    """A cell that states a verdict or an outcome, and is shown in that one's colour."""
+
+    tone: str
+
+    def __new__(cls, text: str, tone: str | None = None) -> "TonedCell":
+        cell = super().__new__(cls, text)
+        cell.tone = tone or text
+        return cell
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    #: The numbers of columns that hold sentences, though they may begin with a figure.
+    prose_columns: tuple[int, ...] = ()
+
+    def is_text(self, column: int) -> bool:
+        """Columns of words are set to the left, and those of figures to the right."""
+        return column in self.prose_columns or any(re.match(r"[^\W\d]|/", row[column]) for row in self.rows)
+
+
+@dataclass(frozen=True)
+class NextStep:
+    text: str
+    #: What to type, which is shown unbroken so that it can be copied.
+    command: str | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    lines: Sequence[str]
+    tables: Sequence[Table] = ()
+    next_steps: Sequence[NextStep] = ()
+    notes: Sequence[str] = ()
+    #: A verdict, for the colour of the first line.
+    tone: str = ""
+
+
+def number(value: float | None, digits: int = 0) -> str:
+    return NOT_MEASURED if value is None else f"{value:,.{1 if 0 < abs(value) < 10 and not digits else digits}f}"
+
+
+def share(value: float | None) -> str:
+    return NOT_MEASURED if value is None else percent(value)

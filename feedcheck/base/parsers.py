@@ -1,0 +1,55 @@
+"""The parsers and the options that several commands share."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from feedcheck.base.options import always, choice, number, option, share, switch, whole, within
+from feedcheck.base.units import parse_bytes, parse_seconds
+
+MAX_THREADS = 256
+
+parse_threads = within(whole, 1, MAX_THREADS)
+parse_batch_size = within(whole, 1, 65_536)
+parse_gpu_rate = within(number, 0.01, 10_000_000)
+parse_pass_level = within(share, 0.1, 1.0, '0.1 to 1, or a percentage like "90%"')
+parse_span = within(parse_seconds, 0.1, 7 * 86_400, "0.1 s to 7 days")
+
+
+def parse_sample_bytes(value: object) -> int:
+    size: int = within(parse_bytes, 1, 1e12, "1 B to 1 TB")(value)
+    if size < 1000 and not str(value).strip().lower().endswith("b"):
+        raise ValueError(f'needs its unit. Write it like "{size} kB", or "{size} B"')
+    return size
+
+
+def parse_precision(value: object) -> str:
+    return "mixed" if str(value).lower() in ("fp16", "bf16", "amp") else str(choice("mixed", "fp32")(value))
+
+
+def parse_path(value: object) -> str:
+    path = os.fsdecode(value) if isinstance(value, str | bytes | os.PathLike) else ""
+    if not path or "\0" in path:
+        raise ValueError("is not a path")
+    return os.path.expanduser(path)
+
+
+def parse_paths(value: object) -> tuple[str, ...]:
+    single = isinstance(value, str | bytes) or not isinstance(value, Iterable)
+    return tuple(parse_path(path) for path in ([value] if single else value))  # type: ignore[attr-defined]
+
+
+def timeout_option() -> Any:
+    return option(60.0, parse_span, "seconds without progress that count as a hung mount (default: 60)", "S")
+
+
+def catalog_option() -> Any:
+    return option(None, parse_path, "your own catalog file, which adds and overrides entries", "FILE", always)
+
+
+def out_option() -> Any:
+    return option(None, parse_path, "the run folder, new or empty (default: a new one under feedcheck-runs/)", "DIR")
+
+
+def mpi_option() -> Any:
+    return option(False, switch, "one rank a server, under mpirun or srun")

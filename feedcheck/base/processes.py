@@ -1,0 +1,56 @@
+"""Linux processes."""
+
+import ctypes
+import os
+import signal
+import time
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+
+import psutil
+
+#: The login for an array. Workers run users' code, and so never inherit these.
+CREDENTIALS = ("ONTAP_USERNAME", "ONTAP_PASSWORD", "ONTAP_TOKEN")
+_PR_SET_PDEATHSIG = 1
+_LIST_EVERY_S = 0.25
+
+
+def die_with_parent() -> None:
+    """The kernel's signal reaches a process even when it is blocked in a read, or holds the GIL."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
+def families(pids: Iterable[int]) -> set[int]:
+    """These processes and all their descendants."""
+    found, todo = set(), list(pids)
+    while todo:
+        if (pid := todo.pop()) not in found:
+            found.add(pid)
+            with suppress(OSError, psutil.Error):
+                todo += _children(pid)
+    return found
+
+
+def _children(pid: int) -> list[int]:
+    if not os.path.exists("/proc/thread-self/children"):
+        return [child.pid for child in psutil.Process(pid).children()]  # Reads every process of the host.
+    children: list[int] = []
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb") as file:
+            children += map(int, file.read().split())
+    return children
+
+
+class ProcessGroup:
+    """Some processes, and with `descendants` all that they start. Listing those is costly, so it is done seldom."""
+
+    def __init__(self, roots: Callable[[], Collection[int]], descendants: bool = True) -> None:
+        self._roots, self._descendants = roots, descendants
+        self._pids: set[int] = set()
+        self._listed_s = float("-inf")
+
+    def pids(self) -> set[int]:
+        if time.monotonic() - self._listed_s >= _LIST_EVERY_S:
+            self._listed_s = time.monotonic()
+            self._pids = families(self._roots()) if self._descendants else set(self._roots())
+        return self._pids

@@ -1,0 +1,98 @@
+"""Quantities as people type and read them. MB and GB are decimal."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+
+MB = 1e6
+GB = 1e9
+BTU_H_A_WATT = 3.412
+
+_BYTES = {"": 1.0, "b": 1.0}
+for _power, _prefix in enumerate("kmgtp", start=1):
+    _BYTES |= {_prefix: 1e3**_power, f"{_prefix}b": 1e3**_power, f"{_prefix}ib": 1024.0**_power}
+_SECONDS = {"": 1.0, "ms": 1e-3, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+_QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*([a-z%/]*)")
+_RATE = re.compile(r"(.*?)\s*([kmgt]i?)(bytes?|bits?|b)\s*(/s|/sec|ps|e)", re.IGNORECASE)
+
+
+def parse_quantity(value: object, units: Mapping[str, float], example: str) -> float:
+    text = str(value).strip().lower()
+    if re.search(r"\d,\d", text):
+        raise ValueError(f"has a comma, which may mean decimals or thousands. Write it like {example}")
+    match = _QUANTITY.fullmatch(text)
+    if not match or match[2] not in units or float(match[1]) * units[match[2]] == float("inf"):
+        raise ValueError(f"is not understood. Write it like {example}")
+    return float(match[1]) * units[match[2]]
+
+
+def parse_bytes(value: object) -> int:
+    return round(parse_quantity(value, _BYTES, "500MB, 143GB or 1.5TiB"))
+
+
+def parse_seconds(value: object) -> float:
+    return parse_quantity(value, _SECONDS, "30, 90s, 10min or 2h")
+
+
+def measured_in(unit: str, sizes: Mapping[str, float], example: str) -> Callable[[object], float]:
+    """A parser whose result, and whose bare numbers, are in `unit`."""
+    scaled = {name: size / sizes[unit] for name, size in sizes.items()} | {"": 1.0}
+    return lambda value: parse_quantity(value, scaled, example)
+
+
+def rate_in(unit_bytes_s: float) -> Callable[[object], float]:
+    """The same for bandwidth, where the case of a letter makes a factor of eight."""
+
+    def parse(value: object) -> float:
+        example, text = "25 GB/s, 200 Gb/s or 100GbE", str(value).strip()
+        if not (match := _RATE.fullmatch(text)):
+            return parse_quantity(text, {"": 1}, example)
+        amount, prefix, kind, per = match.groups()
+        if kind == "b" and prefix[0] in "mgt" and per == "/s":
+            raise ValueError(f"may mean bits or bytes. Write it like {example}")
+        in_bytes = per.lower() != "e" and (kind == "B" or kind.lower().startswith("byte"))
+        size = _BYTES[f"{prefix.lower()}b"] / (1 if in_bytes else 8)
+        return parse_quantity(amount, {"": size / unit_bytes_s}, example)
+
+    return parse
+
+
+parse_gb_s, parse_gbit_s = rate_in(GB), rate_in(GB / 8)
+parse_w, parse_kw = (
+    measured_in(unit, {"w": 1, "kw": 1e3, "btu/h": 1 / BTU_H_A_WATT}, "3500 W or 30kW") for unit in ("w", "kw")
+)
+parse_kg = measured_in("kg", {"kg": 1, "t": 1e3, "lb": 0.45359237, "lbs": 0.45359237}, "60 kg or 134 lb")
+parse_gb, parse_tb = (measured_in(unit, _BYTES, "512 GB or 1.5 TiB") for unit in ("gb", "tb"))
+parse_units = measured_in("u", {"u": 1, "ru": 1}, "42 or 42U")
+
+
+def format_gb_s(gb_s: float) -> str:
+    return f"{gb_s:,.0f} GB/s" if gb_s >= 100 else f"{gb_s:.3g} GB/s"
+
+
+def format_bytes(count: float, digits: int = 3) -> str:
+    for unit, size in (("PB", 1e15), ("TB", 1e12), ("GB", GB), ("MB", MB), ("kB", 1e3)):
+        if count >= size * 0.9995:
+            return f"{count / size:,.0f} {unit}" if count / size >= 999.5 else f"{count / size:.{digits}g} {unit}"
+    return f"{count:.0f} B"
+
+
+def format_mb_s(mb_s: float) -> str:
+    return f"{mb_s:,.0f} MB/s" if mb_s >= 10 else f"{mb_s:.2g} MB/s"
+
+
+def percent(share: float) -> str:
+    return f"{share * 100:.0f} %"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Control codes in a name must not reach the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+
+
+def either(names: Sequence[str]) -> str:
+    """Lists alternatives, as in "a, b or c"."""
+    return " or ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -1,0 +1,35 @@
+"""Loose image files: flat, or one folder a class."""
+
+from pathlib import Path
+
+from feedcheck.base.progress import Listener
+from feedcheck.datasets import store
+from feedcheck.datasets.model import Format, Sample, Standing
+from feedcheck.datasets.names import IMAGE_SUFFIXES
+from feedcheck.datasets.pictures import is_picture, open_picture
+
+
+def _write(folder: Path, sample: Sample) -> Path:
+    (path := folder / sample.name).write_bytes(sample.jpeg)
+    return path
+
+
+def _verify(path: str, tell: Listener) -> None:
+    open_picture(store.contents(path), path, small=True)
+
+
+def _standing(files: int) -> Standing:
+    """A few pictures are likely plots."""
+    return Standing.ILLUSTRATION if files < 10 else Standing.LIKELY
+
+
+FORMAT = Format(
+    "images",
+    is_picture,
+    IMAGE_SUFFIXES,
+    noun="an image",
+    standing=_standing,
+    is_picture=True,
+    verify_file=_verify,
+    write_sample=_write,
+)

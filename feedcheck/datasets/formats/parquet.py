@@ -1,0 +1,144 @@
+"""Parquet, through pyarrow. A row is a sample; Hugging Face keeps its picture in `image.bytes`."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import islice
+from typing import Any, BinaryIO
+
+from feedcheck.datasets import store
+from feedcheck.datasets.model import MAX_RECORD_BYTES, Damage, Format, Sample, SampleContents
+
+_ROWS_A_GROUP = 100
+
+
+@contextmanager
+def _arrow(path: str) -> Iterator[Any]:
+    import pyarrow as pa  # Slow to load, and most datasets do not need it.
+    import pyarrow.parquet as pq
+
+    try:
+        yield pq
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise Damage(path, f"is not valid Parquet ({' '.join(str(error).split())[:120].rstrip('.')})") from None
+
+
+@contextmanager
+def _opened(path: str, size: int) -> Iterator[Any]:
+    with store.opened(path, size, sparse=True) as file, _arrow(path) as pq:
+        yield pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
+
+
+@lru_cache(maxsize=64)
+def _metadata(path: str, size: int) -> Any:
+    with _opened(path, size) as file:
+        return file.metadata
+
+
+def _rows(table: Any) -> list[dict[str, bytes | memoryview]]:
+    flat = table.flatten()
+    columns = {name: flat[name].to_pylist() for name in flat.column_names if "binary" in str(flat[name].type)[:12]}
+    return [{name: own[row] for name, own in columns.items() if own[row]} for row in range(len(table))]
+
+
+class GroupSplitter:
+    """Unless rows are kept, a group's rows are counted in step with its bytes."""
+
+    def __init__(self, path: str, file_bytes: float) -> None:
+        self.collected: list[SampleContents] | None = None
+        self._path, self._size = path, int(file_bytes)
+        self._metadata = _metadata(path, self._size)
+        self._groups = [self._metadata.row_group(number) for number in range(self._metadata.num_row_groups)]
+        # Each group runs up to the next. The last one has the footer too.
+        self._ends = [*map(_start_of, self._groups[1:]), self._size]
+        self._group = self._start = self._position = self._given = 0
+        self._held = bytearray()
+
+    def feed(self, chunk: memoryview) -> list[int]:
+        self._position += len(chunk)
+        if self.collected is not None:
+            self._held += chunk
+        sizes: list[int] = []
+        while self._group < len(self._groups):
+            rows, end = self._groups[self._group].num_rows, self._ends[self._group]
+            if not 0 <= (span := end - self._start) <= (MAX_RECORD_BYTES if self.collected is not None else self._size):
+                raise Damage(self._path, f"row group {self._group + 1} is out of order, or over the limit of 2 GiB")
+            whole = self._position >= end
+            due = rows if whole else 0 if self.collected is not None else rows * (self._position - self._start) // span
+            if due - self._given > 64 * max(len(chunk), span if self.collected is not None else 0, 1 << 16):
+                raise Damage(self._path, "claims more rows than its bytes can hold")
+            sizes += [span * (row + 1) // rows - span * row // rows for row in range(self._given, due)]
+            self._given = due
+            if not whole:
+                break
+            if self.collected is not None:
+                self.collected += self._decoded()
+                del self._held[:span]
+            self._group, self._start, self._given = self._group + 1, end, 0
+        return sizes
+
+    def end(self) -> list[int]:
+        if self._position < self._size:
+            raise Damage(self._path, "is cut short")
+        return []
+
+    def skip(self) -> int:
+        return 0
+
+    def _decoded(self) -> list[SampleContents]:
+        with _arrow(self._path) as pq:
+            # The file, of which only this row group has been kept.
+            held, start = self._held, self._start
+            window = store.RangedFile(lambda low, high: held[max(0, low - start) : max(0, high - start)], self._size)
+            file = pq.ParquetFile(window, metadata=self._metadata, pre_buffer=False, page_checksum_verification=True)
+            rows = _rows(file.read_row_group(self._group, use_threads=False))
+        return [SampleContents(f"row {at + 1} of group {self._group + 1}", fields) for at, fields in enumerate(rows)]
+
+
+def _start_of(group: Any) -> int:
+    columns = (group.column(number) for number in range(group.num_columns))
+    return int(min(column.dictionary_page_offset or column.data_page_offset for column in columns))
+
+
+def _first_rows(path: str, size: int, count: int) -> Any:
+    import pyarrow as pa
+
+    with _opened(path, size) as file:
+        return pa.Table.from_batches(islice(file.iter_batches(count, use_threads=False), 1), file.schema_arrow)
+
+
+def _leading(path: str, size: int, most_bytes: float) -> bytes:
+    content, metadata = io.BytesIO(), _metadata(path, size)
+    table = _first_rows(path, size, max(1, int(metadata.num_rows * min(1, most_bytes / size))))
+    with _arrow(path) as pq:
+        pq.write_table(table, content, row_group_size=max(1, metadata.row_group(0).num_rows))
+    return content.getvalue()
+
+
+def _write(file: BinaryIO, samples: Iterator[Sample]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    schema = pa.schema([("image", pa.struct([("bytes", pa.binary()), ("path", pa.string())])), ("label", pa.int64())])
+    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+    with pq.ParquetWriter(file, schema, **plain) as writer:
+        while group := list(islice(samples, _ROWS_A_GROUP)):
+            rows = [{"image": {"bytes": each.jpeg, "path": each.name}, "label": each.label} for each in group]
+            writer.write_table(pa.Table.from_pylist(rows, schema))
+
+
+FORMAT = Format(
+    "parquet",
+    lambda head: head.startswith(b"PAR1"),
+    frozenset({".parquet"}),
+    splitter=GroupSplitter,
+    write_shard=_write,
+    shard_suffix=".parquet",
+    overhead_bytes=50,
+    count=lambda path, size: int(_metadata(path, size).num_rows),
+    first_fields=lambda path, size: _rows(_first_rows(path, size, 1))[0],
+    leading=_leading,
+)

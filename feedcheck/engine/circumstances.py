@@ -1,0 +1,40 @@
+"""What the engine knows of any experiment, and gives to its conclusion."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from feedcheck.monitors.protocol import MonitorReport
+from feedcheck.runs.environment_record import Machine
+from feedcheck.runs.record import Notice
+
+
+@dataclass(frozen=True)
+class HostReport:
+    rank: int
+    machine: Machine
+    #: What its monitors found. The other hosts send that only at the end.
+    found: MonitorReport = field(default_factory=MonitorReport)
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    folder: str
+    started_at: str
+    elapsed_s: float
+    #: By rank. Without MPI there is one.
+    hosts: Sequence[HostReport]
+    #: False while it is still going, and after an error.
+    complete: bool = False
+    error: str | None = None
+    #: The times without progress that a pause of the storage would explain.
+    pauses_s: Sequence[float] = ()
+    #: The engine's own, and those of every host's monitors.
+    warnings: Sequence[Notice] = ()
+
+    @property
+    def machine(self) -> Machine:
+        return self.hosts[0].machine
+
+    @property
+    def ended(self) -> bool:
+        return self.complete or self.error is not None

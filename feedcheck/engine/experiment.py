@@ -1,0 +1,80 @@
+"""What an experiment gives the engine, and how the engine carries one out."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+from feedcheck.base.errors import FeedcheckError, InputError, from_os_error
+from feedcheck.base.progress import Listener
+from feedcheck.engine.circumstances import Circumstances
+from feedcheck.engine.live_session import LiveSession
+from feedcheck.engine.session import Session
+from feedcheck.runs.base import Record
+from feedcheck.runs.record import Moment
+
+
+class Resolved(Protocol):
+    """An experiment's options, checked and with every default filled in. The engine needs only these two."""
+
+    @property
+    def timeout_s(self) -> float: ...
+
+    @property
+    def hosts(self) -> int: ...
+
+
+S = TypeVar("S", bound=Resolved)
+E = TypeVar("E")
+R = TypeVar("R", bound=Record)
+
+
+@dataclass(frozen=True)
+class Experiment(Generic[S, E, R]):
+    """It turns its resolved options `S` into evidence `E`, and that into a record `R`."""
+
+    #: Makes the evidence of an experiment that has measured nothing yet.
+    new_evidence: Callable[[], E]
+    #: The plan. It adds to the evidence as it goes, so that an error loses nothing.
+    measure: Callable[[Session, S, E], None]
+    #: A pure function, which takes the evidence at any moment. It gives None while there is nothing worth keeping.
+    conclude: Callable[[S, E, Circumstances], R | None]
+    #: The rows of the timeline so far, unless the plan writes them by itself or has none.
+    timeline: Callable[[E], Sequence[Moment]] | None = None
+
+
+def conduct(
+    experiment: Experiment[S, E, R],
+    resolved: S,
+    folder: Path,
+    tell: Listener,
+    keep: Callable[[R, Sequence[Moment] | None], None],
+) -> None:
+    """Gives `keep` the record and the timeline whenever the plan saves, and at the end, however that comes.
+
+    Bad input that shows before the first save leaves nothing to keep.
+    """
+    evidence, kept = experiment.new_evidence(), False
+
+    def save(complete: bool = False, error: str | None = None) -> None:
+        nonlocal kept
+        if record := experiment.conclude(resolved, evidence, session.circumstances(complete, error)):
+            keep(record, experiment.timeline and session.monitors.annotated(experiment.timeline(evidence)))
+            kept = True
+
+    session = LiveSession(folder, resolved.timeout_s, tell, resolved.hosts, save)
+    try:
+        with session:
+            experiment.measure(session, resolved, evidence)
+    except KeyboardInterrupt:
+        save(error="Interrupted.")
+        raise
+    except (FeedcheckError, OSError) as caught:
+        error = from_os_error(caught, caught.filename or folder) if isinstance(caught, OSError) else caught
+        if kept or not isinstance(error, InputError):
+            # The first error says more than a failure to save after it.
+            with suppress(FeedcheckError):
+                save(error=str(error))
+        raise error from None
+    save(complete=True)

@@ -1,0 +1,112 @@
+"""This host's worker processes. It never waits for ever on one."""
+
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from feedcheck.base.errors import Fault
+from feedcheck.base.processes import CREDENTIALS
+from feedcheck.engine.channel import Channel
+from feedcheck.engine.messages import Envelope
+
+_EXIT_WAIT_S = 2.0
+# -P keeps the user's folder off the path, where a file of theirs could shadow a module.
+_BOOT = (
+    "import sys; sys.path.append(sys.argv[1]); from feedcheck.engine.worker import main; main(*map(int, sys.argv[2:]))"
+)
+_ENVIRONMENT = {"NO_GCE_CHECK": "true", "OPENBLAS_NUM_THREADS": "1"}
+
+
+class LocalWorkers:
+    def __init__(self, log: Path, timeout_s: float, host: int = 0, hosts: int = 1) -> None:
+        self.log, self._timeout_s, self._host_and_hosts = log, timeout_s, (host, hosts)
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._channels: list[Channel] = []
+        self._numbers: dict[int, int] = {}
+        self._poll = select.poll()
+
+    @property
+    def pids(self) -> list[int]:
+        return [process.pid for process in self._processes]
+
+    def start(self, count: int, environment: Mapping[str, str]) -> None:
+        """Workers get this process's variables, less its credentials, and with `environment` on top."""
+        inherited = {name: value for name, value in os.environ.items() if name not in CREDENTIALS}
+        spokes = [socket.socketpair() for _ in range(count - 1)]
+        for number in range(count):
+            ours, theirs = socket.socketpair()
+            ends = [theirs, *([hub for hub, _ in spokes] if number == 0 else [spokes[number - 1][1]])]
+            fds = [end.fileno() for end in ends]
+            arguments = [Path(__file__).parents[2], os.getpid(), number, *self._host_and_hosts, *fds]
+            with self.log.open("ab") as log:
+                # Its own session keeps Ctrl-C for the coordinator. The log keeps a worker that is
+                # stuck in the kernel from holding the user's pipes open.
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-c", _BOOT, *map(str, arguments)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=fds,
+                    start_new_session=True,
+                    env=inherited | _ENVIRONMENT | dict(environment),
+                )
+            self._processes.append(process)
+            ours.settimeout(max(self._timeout_s, 30))
+            self._channels.append(Channel(ours))
+            self._numbers[ours.fileno()] = number
+            self._poll.register(ours, select.POLLIN)
+            for end in ends:
+                end.close()
+
+    def send(self, message: object, workers: int) -> None:
+        """Sends it to each of the first so many workers."""
+        for number in range(workers):
+            try:
+                self._channels[number].send(message)
+            except OSError:
+                raise self._dead(number) from None
+
+    def receive(self, wait_s: float) -> list[Envelope]:
+        messages = []
+        for fd, _ in self._poll.poll(wait_s * 1000):
+            try:
+                number = self._numbers[fd]
+                messages.append(Envelope(self._host_and_hosts[0], number, self._channels[number].receive()))
+            except (EOFError, OSError):
+                raise self._dead(self._numbers[fd]) from None
+        return messages
+
+    def close(self) -> list[int]:
+        """Kills the workers, and returns those that the kernel has not let go."""
+        for process in self._processes:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)  # With the children of its reader.
+        deadline_s = time.monotonic() + _EXIT_WAIT_S
+        for process, channel in zip(self._processes, self._channels, strict=False):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(max(0.0, deadline_s - time.monotonic()))
+            channel.connection.close()
+        stuck = [process.pid for process in self._processes if process.returncode is None]
+        self._processes, self._channels, self._poll = [], [], select.poll()
+        return stuck
+
+    def _dead(self, number: int) -> Fault:
+        try:
+            status = self._processes[number].wait(_EXIT_WAIT_S)
+        except subprocess.TimeoutExpired:
+            return Fault(f"Worker {number} is stuck in the kernel. Check the storage, and the kernel log (dmesg).")
+        how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+        fix = (
+            "If memory ran out, try a lighter load"
+            if status == -signal.SIGKILL
+            else "See workers.log in the run folder"
+        )
+        return Fault(f"Worker {number} {how}. {fix}.")

@@ -1,0 +1,57 @@
+"""In a worker: keeps a load in step with the other workers, on this host and on others.
+
+Each worker sends a value to its host's first worker, which adds them up and sends the sum back. Between hosts, the
+first workers do the same through the coordinator.
+"""
+
+from collections.abc import Callable
+from typing import Any, Generic, Protocol, TypeVar, cast
+
+from feedcheck.engine.messages import Meet
+from feedcheck.engine.worker import PeerLost, Worker
+
+
+class Summable(Protocol):
+    def __add__(self, other: Any, /) -> Any: ...
+
+
+T = TypeVar("T", bound=Summable)
+
+
+def sum_over_workers(worker: Worker, workers: int, value: T, finish: Callable[[T], T]) -> T:
+    """Waits for the first `workers` of this host. The first of them applies `finish` to the sum, and all get that."""
+    try:
+        if worker.number:
+            worker.peers[0].send(value)
+            return cast(T, worker.peers[0].receive())
+        peers = worker.peers[: workers - 1]
+        total = finish(sum((peer.receive() for peer in peers), start=value))
+        for peer in peers:
+            peer.send(total)
+        return total
+    except (EOFError, OSError):
+        raise PeerLost from None
+
+
+class HostMeetings(Generic[T]):
+    """For a host's first worker. It may get up to `lag` meetings ahead of the slowest host."""
+
+    def __init__(self, worker: Worker, lag: int) -> None:
+        self._worker, self._lag, self._unanswered = worker, lag, 0
+        self._latest: T | None = None
+
+    def meet(self, value: T) -> T:
+        """Gives the sum of the latest meeting that it had to wait for."""
+        self._worker.send(Meet(value))
+        self._unanswered += 1
+        self._catch_up(0 if self._latest is None else self._lag)
+        assert self._latest is not None
+        return self._latest
+
+    def close(self) -> None:
+        self._catch_up(0)
+
+    def _catch_up(self, lag: int) -> None:
+        while self._unanswered > lag:
+            self._latest = self._worker.met.get()
+            self._unanswered -= 1

@@ -1,0 +1,1 @@
+"""Several hosts as one. Rank 0 leads, and every other rank follows its orders."""

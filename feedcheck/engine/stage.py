@@ -1,0 +1,59 @@
+"""Follows a running stage from the coordinator."""
+
+from collections.abc import Callable, Sequence
+
+from feedcheck.analysis.counters import DELIVERED_BYTES, WORKER_CPU_S, Totals, added
+from feedcheck.analysis.trace import Trace
+from feedcheck.engine.messages import Counted
+from feedcheck.engine.session import Observer
+
+_PROGRESS_BYTES, _PROGRESS_CPU_S = 16_384, 0.25
+#: A load may take this long to get ready, without one read, as long as it is computing.
+_GETTING_READY_S = 30.0
+
+
+class StageFollower:
+    """Writes the monitors' and the load's counters into the trace, and stops the load when that is due."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        observers: Sequence[Observer],
+        read_monitors: Callable[[], Totals],
+        clock: Callable[[], float],
+        stop: Callable[[], None],
+    ) -> None:
+        self._trace, self._observers = trace, observers
+        self._read_monitors, self._clock, self._stop = read_monitors, clock, stop
+        self._counted: dict[tuple[int, int], Totals] = {}
+        self._stopped = False
+        self._delivered: float | None = None
+        self._cpu_s = 0.0
+
+    def follow(self, messages: Sequence[object]) -> bool:
+        """Says whether the counters show progress."""
+        # Reading the counters as a load's report arrives puts a reading at each edge of the measured time.
+        totals, now_s = self._read_monitors(), self._clock()
+        self._trace.note(now_s, totals)
+        if reports := [message for message in messages if isinstance(message, Counted)]:
+            self._counted |= {(report.host, report.worker): report.totals for report in reports}
+            self._trace.note(now_s, added(*self._counted.values()))
+        news = [message.news if isinstance(message, Counted) else message for message in messages]
+        satisfied = [observer.observe(news, now_s) for observer in self._observers]
+        if all(satisfied) and not self._stopped:
+            self._stopped = True
+            self._stop()
+        return self._moved(totals, now_s)
+
+    def _moved(self, totals: Totals, now_s: float) -> bool:
+        """Whether the workers got anywhere since this last said so."""
+        delivered, cpu_s = totals.get(DELIVERED_BYTES, 0), totals.get(WORKER_CPU_S, 0)
+        getting_ready = not self._counted and now_s - self._trace.began_s < _GETTING_READY_S
+        if (
+            self._delivered is None
+            or delivered - self._delivered >= _PROGRESS_BYTES
+            or (getting_ready and cpu_s - self._cpu_s >= _PROGRESS_CPU_S)
+        ):
+            self._delivered, self._cpu_s = delivered, cpu_s
+            return True
+        return False

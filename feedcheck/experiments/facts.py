@@ -1,0 +1,76 @@
+"""The facts and tables that the answers of several experiments share."""
+
+from collections.abc import Sequence
+
+from feedcheck.base.answer import Table, number, share
+from feedcheck.base.units import GB, format_bytes, plural
+from feedcheck.runs.environment_record import Mount
+from feedcheck.runs.record import DatasetSummary, Saved
+from feedcheck.runs.storage_record import NfsStats
+
+
+def dataset_facts(dataset: DatasetSummary | None) -> dict[str, str]:
+    if dataset is None:
+        return {}
+    size = format_bytes(dataset.bytes) + ("" if dataset.bytes_exact else ", estimated from a sample")
+    about = "" if dataset.samples_exact else "about "
+    return {
+        "Dataset": f"{dataset.format}{' in gzip' * dataset.gzip}: {plural(dataset.files, 'file')}, {size}",
+        "Samples": f"{about}{dataset.samples:,}, mean {format_bytes(dataset.mean_sample_bytes)}",
+    }
+
+
+def mount_facts(mount: Mount | None) -> dict[str, str]:
+    if mount is None:
+        return {}
+    facts = {"Mount": mount.title, "Options": mount.options.replace(",", ", ")}
+    if mount.read_ahead_kb is not None:
+        facts["Readahead"] = f"{mount.read_ahead_kb:,} KiB"
+    if link := mount.link:
+        speed = f"{link.speed_mb_s * 8 / 1000:g} Gb/s" if link.speed_mb_s else "speed unknown"
+        facts["Link"] = f"{link.name}: {speed}, MTU {link.mtu or 'unknown'}"
+    return facts
+
+
+def nfs_table(stats: Sequence[tuple[int, NfsStats | None]]) -> Table:
+    """Takes each GPU count with its figures."""
+    return Table(
+        ["GPUs", "Server MB/s", "Round trip ms", "Queue ms", "Resent", "Connections", "Operations/s"],
+        [
+            [
+                str(gpus),
+                number(nfs.server_mb_s),
+                number(nfs.round_trip_ms, 2),
+                number(nfs.queue_ms, 2),
+                str(nfs.retransmissions),
+                _connections(nfs.connection_shares),
+                ", ".join(f"{name} {number(rate)}" for name, rate in list(nfs.operations_per_s.items())[:4]),
+            ]
+            for gpus, nfs in stats
+            if nfs
+        ],
+    )
+
+
+def _connections(shares: Sequence[float]) -> str:
+    return str(len(shares)) + (f" ({min(shares) * 100:.0f}-{share(max(shares))} each)" if len(shares) > 1 else "")
+
+
+def gpus_table(summary: Saved) -> Table:
+    return Table(
+        ["GPU", "Name", "NVML busy", "SMs busy", "Peak GB", "Watts", "Peak C", "MHz", "PCIe MB/s"],
+        [
+            [
+                str(index),
+                gpu.name,
+                share(gpu.utilization),
+                share(gpu.sm_activity),
+                number(gpu.peak_memory_bytes and gpu.peak_memory_bytes / GB),
+                number(gpu.power_w),
+                number(gpu.peak_temperature_c),
+                number(gpu.busy_sm_clock_mhz),
+                number(gpu.pcie_receive_mb_s),
+            ]
+            for index, gpu in enumerate(summary.gpus)
+        ],
+    )

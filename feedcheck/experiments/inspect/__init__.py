@@ -1,0 +1,1 @@
+"""`feedcheck inspect`: describes a dataset and its mount, and changes neither."""

@@ -1,0 +1,20 @@
+"""An inspection, in words."""
+
+from feedcheck.base.answer import Answer, Table
+from feedcheck.experiments.facts import dataset_facts, mount_facts
+from feedcheck.runs.inspect_record import Inspection
+from feedcheck.runs.record import Advice
+
+
+def answer_of(found: Inspection) -> Answer:
+    facts = dataset_facts(found.dataset) | mount_facts(found.mount)
+    lines = [", ".join(found.data) + ("" if found.complete else ": incomplete")]
+    lines += [f"{name + ':':<11}{value}" for name, value in facts.items()]
+    advice = [warning.next_step for warning in found.warnings if isinstance(warning, Advice)]
+    notes = [warning.message for warning in found.warnings if not isinstance(warning, Advice)]
+    if found.verified:
+        lines.append(
+            f"{'Verified:':<11}{f'damage in {found.damaged_count:,} places' if found.damaged_count else 'no damage'}"
+        )
+    damage = Table(["File", "Problem"], [[each.path, each.problem] for each in found.damaged if found.verified])
+    return Answer(lines, [damage], next_steps=advice, notes=notes)

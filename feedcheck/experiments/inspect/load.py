@@ -1,0 +1,38 @@
+"""In a worker: the calls of `inspect`."""
+
+from collections.abc import Sequence
+
+from feedcheck.base.progress import ignore
+from feedcheck.base.threads import map_in_threads
+from feedcheck.datasets.model import Dataset
+from feedcheck.datasets.verify import damage_in
+from feedcheck.engine.messages import Alive
+from feedcheck.engine.worker import Worker
+from feedcheck.experiments.inspect.evidence import Description, FilesVerified
+from feedcheck.experiments.location import resolve_dataset
+from feedcheck.experiments.survey import describe
+from feedcheck.runs.record import Damaged
+
+_THREADS = 8
+
+
+def examine(worker: Worker, paths: Sequence[str], format: str | None, verifying: bool) -> Description:
+    found = describe(worker, [resolve_dataset(worker, path, None) for path in paths], format, tolerant=True)[0]
+    dataset = found.dataset if verifying else None
+    return Description(found.dataset_summary, found.mount, found.notices, found.damaged, dataset)
+
+
+def verify(worker: Worker, dataset: Dataset, workers: int) -> None:
+    """Sends each piece of damage, and now and then the number of files that it has finished."""
+
+    def check(batch: range) -> None:
+        for at in batch:
+            for damage in damage_in(dataset, at, lambda progress: worker.tell(Alive())):
+                worker.send(Damaged(path=damage.path, problem=damage.problem))
+        worker.send(FilesVerified(len(batch)))
+
+    own, size = (
+        range(worker.number, len(dataset.files), workers),
+        1 if dataset.mean_sample_bytes > 1e6 or dataset.sharded else 16,
+    )
+    map_in_threads(check, [own[at : at + size] for at in range(0, len(own), size)], "", ignore, _THREADS)

@@ -1,0 +1,54 @@
+"""The coordinator's side of an inspection."""
+
+from collections.abc import Sequence
+
+from feedcheck.analysis.counters import NFS_RETRANSMISSIONS
+from feedcheck.base.progress import Progress
+from feedcheck.datasets.model import Dataset
+from feedcheck.engine.messages import Call
+from feedcheck.engine.session import Session
+from feedcheck.experiments.inspect.evidence import FilesVerified, InspectEvidence, ResolvedInspection
+from feedcheck.experiments.inspect.load import examine, verify
+from feedcheck.monitors.machine import usable_cores
+from feedcheck.monitors.nfs import read_mountstats, totals_of
+from feedcheck.runs.environment_record import Mount
+from feedcheck.runs.record import Damaged
+from feedcheck.storage.mounts import detailed, mount_of
+
+#: A mount that is months old has resent a few requests, whatever its network is like.
+_WORRYING_SHARE = 1e-4
+_MOST_WORKERS = 16
+
+
+def measure(session: Session, resolved: ResolvedInspection, evidence: InspectEvidence) -> None:
+    settings = resolved.settings
+    try:
+        session.start_workers(min(usable_cores(), _MOST_WORKERS) if settings.verify else 1, [examine.__module__])
+        (found,) = session.call(Call(examine, resolved.data, settings.format, settings.verify))
+        evidence.description, evidence.mount, evidence.damaged = found, found.mount, list(found.damaged)
+        if found.dataset:
+            _verify(session, found.dataset, evidence.damaged)
+    finally:
+        if evidence.mount is None and session.touching:
+            evidence.mount = detailed(mount_of(session.touching))
+        evidence.retransmissions = _retransmissions(evidence.mount)
+
+
+def _verify(session: Session, dataset: Dataset, damaged: list[Damaged]) -> None:
+    done = 0
+
+    def listen(messages: Sequence[object]) -> bool:
+        nonlocal done
+        damaged.extend(message for message in messages if isinstance(message, Damaged))
+        done += sum(message.count for message in messages if isinstance(message, FilesVerified))
+        session.tell(Progress("Verifying", done / len(dataset.files)))
+        return False
+
+    session.call(Call(verify, dataset, session.workers), session.workers, listen=listen)
+
+
+def _retransmissions(mount: Mount | None) -> int:
+    if not mount or not mount.is_nfs or not (stats := read_mountstats([mount]).get(mount.path)):
+        return 0
+    resent = totals_of(mount.path, stats)[NFS_RETRANSMISSIONS]
+    return resent if resent > _WORRYING_SHARE * sum(each.count for each in stats.operations.values()) else 0

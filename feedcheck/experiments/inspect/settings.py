@@ -1,0 +1,15 @@
+"""The options of `inspect`."""
+
+from dataclasses import dataclass
+
+from feedcheck.base.options import option, switch, whole, within
+from feedcheck.base.parsers import timeout_option
+from feedcheck.datasets.formats import format_option
+
+
+@dataclass(frozen=True)
+class InspectSettings:
+    gpus: int = option(8, within(whole, 1, 1_000_000), "the GPUs that will read it (default: 8)", "N")
+    verify: bool = option(False, switch, "read every sample, check its CRC and its image, and list the damage")
+    format: str | None = format_option()
+    timeout: float = timeout_option()

@@ -1,0 +1,88 @@
+"""What a spec can promise. A limit is declared once: its key in a spec, its judging and its words all follow."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+from feedcheck.base.options import Parser, share, within
+from feedcheck.base.units import MB, parse_seconds, rate_in
+from feedcheck.engine.experiment import Experiment
+from feedcheck.runs.environment_record import Mount
+
+
+class Bound(IntEnum):
+    """The sign that makes a figure's distance from its promise positive when the promise is kept."""
+
+    AT_LEAST = 1
+    AT_MOST = -1
+
+
+def _plain(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.{2 if abs(value) < 10 else 1}f}"
+
+
+@dataclass(frozen=True)
+class Unit:
+    """How a promise is typed in a spec, and how a figure in it is shown."""
+
+    parse: Parser
+    show: Callable[[float], str] = _plain
+
+
+SHARE = Unit(within(share, 0.1, 0.99, '0.1 to 0.99, or a percentage like "90%"'), lambda x: f"{x * 100:.1f} %")
+MB_S = Unit(within(rate_in(MB), 0.001, 1e8))
+SECONDS = Unit(within(parse_seconds, 0.001, 1e6))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One figure to hold against a promise. Of several, the worst counts."""
+
+    #: None if it was not measured.
+    value: float | None
+    gpus: int | None = None
+    #: A limit is passed or failed only if the whole of this is on one side.
+    interval: tuple[float, float] | None = None
+    #: Why it cannot pass, and why it cannot fail, whatever its value.
+    no_pass: str | None = None
+    no_fail: str | None = None
+
+
+@dataclass(frozen=True)
+class Limit:
+    #: Its key in a spec.
+    name: str
+    bound: Bound
+    unit: Unit
+    #: Takes the experiment's summary, the promise, and the baseline's summary or None.
+    read: Callable[[Any, float, Any], Iterable[Reading]]
+    #: Takes the check's settings, the promise and the number of hosts, and fills in settings that suit the limit.
+    adjust: Callable[[Any, float, int], Any] = lambda settings, promised, hosts: settings
+    #: Takes the resolved settings and the promise, and says what the check lacks to decide it, if anything.
+    lacks: Callable[[Any, float], str | None] = lambda resolved, promised: None
+    #: For a limit that is held against a baseline: a promise as it would be typed, to show in messages.
+    baseline_example: str | None = None
+
+
+@dataclass(frozen=True)
+class Checkable:
+    """An experiment as a spec's check sees it. To the check, its settings and its summary are opaque."""
+
+    #: The command that runs it alone.
+    command: str
+    experiment: Experiment[Any, Any, Any]
+    #: The dataclass of its options, which are keys of the spec.
+    settings: type[Any]
+    limits: Sequence[Limit]
+    #: Takes the data, the settings and the number of hosts, and refuses what cannot work.
+    resolve: Callable[[tuple[str, ...], Any, int], Any]
+    #: These take the resolved settings: the limits of a check that names none, and the folders that it writes to.
+    default_limits: Callable[[Any], Mapping[Limit, float]]
+    scratch_folders: Callable[[Any], Sequence[str]]
+    #: Takes the resolved settings and the baseline's, or its summary, and says why they do not compare, if so.
+    baseline_mismatch: Callable[[Any, Any], str | None]
+    #: These take a summary: why none of its figures can be trusted, if so; its mounts; and how far it reaches.
+    doubt: Callable[[Any], str | None]
+    mounts: Callable[[Any], Sequence[Mount]]
+    scope: Callable[[Any], str]

@@ -1,0 +1,78 @@
+"""In a worker: where a path leads, and on which mount it lies."""
+
+import os
+import stat
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from feedcheck.base.errors import InputError
+from feedcheck.base.paths import absolute, fixed_part, is_url
+from feedcheck.datasets.names import LIST_SUFFIXES
+from feedcheck.engine.worker import Worker
+from feedcheck.runs.environment_record import Mount
+from feedcheck.storage.mounts import detailed, mount_of
+from feedcheck.storage.proof import Proof, block_device, proof_at
+
+
+@dataclass(frozen=True)
+class Location:
+    path: str
+    mount: Mount
+    proof: Proof
+    #: The block device's folder in /sys, if there is one.
+    block: str | None
+
+
+def locate(worker: Worker, path: str, run_folder: str | None) -> Location:
+    """With `run_folder`, the path names a dataset, which must not hold that folder."""
+    path = fixed_part(resolve_dataset(worker, path, run_folder))
+    mount = mount_of(path) if is_url(path) else detailed(mount_of(path))
+    block = None if is_url(path) else block_device(mount, path)
+    return Location(path, mount, proof_at(mount, path), str(block) if block and block.exists() else None)
+
+
+def _resolve_pattern(worker: Worker, pattern: str) -> str:
+    """With its links followed, up to the first wildcard."""
+    if is_url(pattern := absolute(pattern)):
+        worker.touching(pattern)
+        return pattern
+    fixed = fixed_part(pattern)
+    # A list's paths start from where the list is named, not from where a link to it leads.
+    fixed = os.path.dirname(fixed) if fixed.lower().endswith(LIST_SUFFIXES) else fixed
+    root = resolve_links(worker, fixed)
+    return root if fixed == pattern else os.path.join(root, pattern.removeprefix(fixed).lstrip("/"))
+
+
+def resolve_dataset(worker: Worker, path: str, run_folder: str | None) -> str:
+    """Follows its links, and refuses a dataset that would hold the run folder."""
+    resolved = _resolve_pattern(worker, path)
+    if run_folder and Path(os.path.realpath(run_folder)).is_relative_to(resolved):
+        raise InputError(
+            f"{run_folder}: the run folder would be inside the dataset, which feedcheck only reads. "
+            "Give --out a folder elsewhere."
+        )
+    return resolved
+
+
+def resolve_links(worker: Worker, path: str) -> str:
+    """Like realpath, but tells the coordinator of each name before it touches it."""
+    resolved, todo, links = Path("/"), list(Path(path).absolute().parts[1:]), 0
+    while todo:
+        name = todo.pop(0)
+        candidate = resolved.parent if name == ".." else resolved / name
+        worker.touching(str(candidate))
+        try:
+            is_link = stat.S_ISLNK(candidate.lstat().st_mode)
+        except OSError as error:
+            error.filename = path
+            raise
+        if not is_link:
+            resolved = candidate
+        elif (links := links + 1) > 40:
+            raise InputError(f"{path}: its symbolic links form a loop. Name the folder itself.")
+        else:
+            todo[:0] = candidate.readlink().parts
+    with suppress(OSError):
+        os.close(os.open(resolved, os.O_DIRECTORY))  # An automount is made by an open, and not by a stat.
+    return str(resolved)

@@ -1,0 +1,117 @@
+"""In a worker: finds the dataset and its mount, and chooses how to keep reads cold and prove it."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from feedcheck.analysis.data_notices import left_out
+from feedcheck.base.errors import InputError
+from feedcheck.base.paths import is_url
+from feedcheck.base.progress import Progress
+from feedcheck.base.threads import map_in_threads
+from feedcheck.datasets.find import find_dataset
+from feedcheck.datasets.model import Dataset
+from feedcheck.engine.worker import Worker
+from feedcheck.experiments.location import resolve_dataset
+from feedcheck.experiments.survey_result import Survey
+from feedcheck.runs.record import Damaged, Notice
+from feedcheck.storage.cache import direct_reads_work
+from feedcheck.storage.mounts import detailed, mount_of
+from feedcheck.storage.proof import joint_proof, proof_at
+
+_SAMPLED_FILES = 32
+
+
+def survey(worker: Worker, paths: Sequence[str], run_folder: str, mirrored: bool, format: str | None) -> Survey:
+    resolved = [resolve_dataset(worker, path, run_folder) for path in paths]
+    found, witnesses = describe(worker, resolved[:1] if mirrored else resolved, format)
+    if mirrored:
+        if any(is_url(path) or not os.path.exists(path) for path in resolved):
+            raise InputError("--mirrors takes one folder on each mount, and no pattern or URL. Name the folders.")
+        if len(set(resolved)) < len(resolved):
+            raise InputError("--mirrors: two of the paths are one folder. Name the data once under each mount.")
+        witnesses = [_mirrored(worker, found.dataset, resolved[0], mirror) for mirror in resolved]
+        found = replace(found, mirrors=tuple(resolved), mounts=[detailed(mount_of(own[0])) for own in witnesses])
+    return _with_proof(worker, found, witnesses)
+
+
+def survey_here(worker: Worker, sizes: dict[str, int], first: Survey) -> Survey:
+    """On each host of a cluster: checks that some of the first host's files are here too, and on what."""
+    if not sizes:
+        return first
+    # Ranks on one machine must not probe the same files at once.
+    paths = [*list(sizes)[3 * worker.host % len(sizes) :], *sizes]
+    witnesses = []
+    for mirror in first.mirrors or [""]:
+        own = [mirror + path.removeprefix(first.mirrors[0]) if mirror else path for path in paths]
+        for path, size in dict(zip(own, map(sizes.get, paths), strict=True)).items():
+            worker.touching(path)
+            if os.stat(path).st_size != size:
+                raise InputError(f"{path}: not the size that it has on rank 0. Mount the same data on every host.")
+        witnesses.append([os.path.realpath(path) for path in own[:3]])
+    return _with_proof(worker, replace(first, mounts=[detailed(mount_of(own[0])) for own in witnesses]), witnesses)
+
+
+def sampled_sizes(worker: Worker, paths: Sequence[str]) -> dict[str, int]:
+    return {path: os.stat(path).st_size for path in paths if not is_url(path)}
+
+
+def _with_proof(worker: Worker, found: Survey, witnesses: list[list[str]]) -> Survey:
+    if is_url(witnesses[0][0]):
+        return replace(found, proof=proof_at(found.mount, witnesses[0][0]), direct=True)
+    proofs, direct, unaligned = [], True, True
+    for mount, own in zip(found.mounts, witnesses, strict=True):
+        worker.touching(own[0])
+        worker.tell(Progress("Checking the cache"))
+        proofs.append(proof_at(mount, own[0]))
+        # A file that fails may only be mapped by another program, so each mount gets a few tries.
+        direct &= any(_direct_works(path, True) for path in own[:3])
+        unaligned &= any(_direct_works(path, False) for path in own[:3])
+    worker.touching(witnesses[0][0])
+    return replace(found, direct=direct, unaligned_direct=unaligned, proof=joint_proof(proofs, bool(found.mirrors)))
+
+
+def _direct_works(path: str, aligned: bool) -> bool:
+    with suppress(PermissionError, FileNotFoundError):
+        return direct_reads_work(path, aligned)
+    return False
+
+
+def describe(
+    worker: Worker, places: Sequence[str], format: str | None, tolerant: bool = False
+) -> tuple[Survey, list[list[str]]]:
+    """Also gives some files on each mount. It leaves even the page cache as it is."""
+    found = find_dataset(places, worker.tell, format, tolerant)
+    few = found.dataset.files[:_SAMPLED_FILES]
+    if len({is_url(path) for path in few}) > 1:
+        raise InputError(f"{places[0]}: some files are local, and some are URLs. Measure one kind at a time.")
+    # The files may be links into another mount than their folder's.
+    by_mount = defaultdict(list)
+    for path in few if is_url(few[0]) else map_in_threads(os.path.realpath, few, "Finding the mount", worker.tell):
+        by_mount[mount_of(path)].append(path)
+    mounts = sorted(by_mount, key=lambda mount: -len(by_mount[mount]))
+    notices = list(left_out(found.strays, found.stray_names, found.held_out))
+    if len(mounts) > 1:
+        message = (
+            f"Most files lie on {mounts[0].path}, but some on {', '.join(mount.path for mount in mounts[1:])}. The "
+            "figures mix them: measure one at a time, or give run --mirrors if they are mounts of one volume."
+        )
+        notices.append(Notice(code="several-mounts", message=message))
+    damaged = [Damaged(path=each.path, problem=each.problem) for each in found.damaged]
+    return Survey(found.dataset, notices, list(map(detailed, mounts)), damaged), [by_mount[mount] for mount in mounts]
+
+
+def _mirrored(worker: Worker, dataset: Dataset, first: str, mirror: str) -> list[str]:
+    """Checks some of the files under a mirror, and gives their real paths."""
+    worker.touching(mirror)
+
+    def twin_of(path: str) -> str:
+        twin = mirror + path.removeprefix(first)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if os.stat(twin).st_size == os.stat(path).st_size:
+                return os.path.realpath(twin)
+        raise InputError(f"{twin}: missing, or not the size of {path}. With --mirrors, name one folder on each mount.")
+
+    return map_in_threads(twin_of, dataset.files[:_SAMPLED_FILES], "Comparing the mirrors", worker.tell)

@@ -1,0 +1,40 @@
+"""What is known of a dataset and its mounts before anything is measured."""
+
+from dataclasses import dataclass, field
+
+from feedcheck.datasets.model import Dataset
+from feedcheck.runs.environment_record import Mount
+from feedcheck.runs.record import Damaged, DatasetSummary, Notice
+from feedcheck.storage.proof import NoProof, Proof
+
+
+@dataclass(frozen=True)
+class Survey:
+    dataset: Dataset
+    notices: list[Notice]
+    #: With mirrors, the mount of each. Else those that hold the files, the main one first.
+    mounts: list[Mount]
+    damaged: list[Damaged]
+    mirrors: tuple[str, ...] = ()
+    #: Whether O_DIRECT bypasses the cache there, and whether it does so for reads that are not aligned.
+    direct: bool = False
+    unaligned_direct: bool = False
+    proof: Proof = field(default_factory=NoProof)
+
+    @property
+    def mount(self) -> Mount:
+        return self.mounts[0]
+
+    @property
+    def dataset_summary(self) -> DatasetSummary:
+        dataset = self.dataset
+        return DatasetSummary(
+            format=dataset.format,
+            files=len(dataset.files),
+            bytes=dataset.bytes,
+            samples=dataset.samples,
+            samples_exact=dataset.exact or not dataset.sharded,
+            mean_sample_bytes=max(1, round(dataset.mean_sample_bytes)),
+            bytes_exact=dataset.exact or dataset.sharded,
+            gzip=dataset.gzip,
+        )

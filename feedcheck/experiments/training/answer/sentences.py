@@ -1,0 +1,149 @@
+"""A run's answer: its first lines, and what to do next."""
+
+from feedcheck.base.answer import Answer, NextStep
+from feedcheck.base.units import format_bytes, format_mb_s, percent, plural
+from feedcheck.experiments.facts import gpus_table
+from feedcheck.experiments.training.answer.tables import (
+    array_facts,
+    checkpoints_table,
+    epochs_table,
+    hosts_table,
+    mirrors_table,
+    points_table,
+)
+from feedcheck.experiments.training.conclude.notices import fits_array_cache
+from feedcheck.experiments.training.conclude.search import bounds
+from feedcheck.experiments.training.conclude.verdict import deciding_point
+from feedcheck.readers import reader_named
+from feedcheck.runs.record import Point, Summary
+
+CAUSES = {
+    "cpu": "the CPU",
+    "bandwidth": "storage bandwidth",
+    "link": "the network link",
+    "client": "this test host",
+    "latency": "storage latency",
+    "unknown": "cause unknown",
+}
+_LIMITS = {
+    "storage": "The storage set the limit.",
+    "link": "This host's network link set the limit, not the storage.",
+    "host": "This test host set the limit, not the storage, which may feed more.",
+    "search": "That is the most that feedcheck emulates with these settings, so the storage may feed more.",
+    "unknown": "What set the limit is not known.",
+}
+
+
+def reader_title(summary: Summary) -> str:
+    return reader_named(summary.reader).title
+
+
+def device_title(summary: Summary) -> str:
+    setup = summary.settings
+    if summary.device == "emulated":
+        return f"emulated {setup.gpu_model}" if setup.gpu_model else f"emulated at {setup.gpu_rate:g}/s"
+    return setup.gpu_model or "the CPU in place of GPUs"
+
+
+def headline(summary: Summary) -> list[str]:
+    """The answer, its main evidence, and how far it reaches."""
+    setup, point = summary.settings, deciding_point(summary.points)
+    gpu = device_title(summary)
+    at = f" at {plural(point.gpus, 'GPU')}" if point and point.verdict == summary.verdict else ""
+    at += f" on {setup.hosts} servers" if setup.hosts > 1 else ""
+    first = f"{summary.verdict.upper()}{at} ({gpu}, {setup.workload})"
+    if not summary.complete:
+        why = summary.error or "The run was killed, or is still going."
+        return [f"{first}: incomplete run", why, *(["What was measured until then is kept."] if point else [])]
+    if point is None:
+        return [first]
+    if setup.search and summary.max_gpus:
+        return [*_most_fed(summary, summary.max_gpus), _reach(summary)]
+    if point.cause:
+        first += f": {CAUSES[point.cause]}"
+    elif point.verdict == "fed":
+        first += f": the {summary.scope} keeps up"
+    return [first, _evidence(summary, point), _reach(summary)]
+
+
+def _most_fed(summary: Summary, gpus: int) -> list[str]:
+    setup, starved = summary.settings, bounds(summary.points)[1]
+    servers = f"less than one server's {setup.gpus_per_server}"
+    if summary.max_servers:
+        servers = f"{plural(summary.max_servers, 'server')} with {setup.gpus_per_server} each"
+    least = "" if summary.max_gpus_confirmed else "at least "
+    evidence = _LIMITS[summary.max_gpus_limit or "unknown"]
+    if starved and starved.findings:
+        evidence += (
+            f" {starved.gpus} starve: {starved.findings[0].evidence[0].lower()}{starved.findings[0].evidence[1:]}"
+        )
+    return [f"FEEDS {least}{plural(gpus, 'GPU')} ({device_title(summary)}, {setup.workload}): {servers}", evidence]
+
+
+def _evidence(summary: Summary, point: Point) -> str:
+    if point.verdict == "inconclusive":
+        return point.reason or ""
+    if point.findings:
+        said = point.findings[0].evidence
+        if point.cause == "latency":
+            return f"{said} {point.findings[0].advice}"
+    else:
+        said = f"They need {format_mb_s(point.demand_mb_s)} and were {percent(point.utilization or 0)} busy"
+        said += f"; the storage gives up to {format_mb_s(summary.ceiling_mb_s)}." if summary.ceiling_mb_s else "."
+    if summary.max_gpus is not None and point.cause in (None, "bandwidth", "link"):
+        said += " With this host's CPUs, that" if summary.decodes else " That"
+        said += f" feeds {'about ' if summary.max_gpus else ''}{plural(summary.max_gpus, 'GPU')}."
+    return said
+
+
+def _reach(summary: Summary) -> str:
+    setup = summary.settings
+    place = (
+        setup.data[0] + (f" and {plural(len(setup.data) - 1, 'other path')}" if len(setup.data) > 1 else "")
+        if setup.data
+        else "the local disk"
+    )
+    if summary.scope == "pipeline":
+        said = f"Measured the whole {reader_title(summary)} pipeline on {place}, with this host's CPUs"
+    else:
+        gpus = " with emulated GPUs" if summary.device == "emulated" else ""
+        alone = "the storage alone" if setup.decode == "none" else "the storage and plain decoding"
+        said = f"Measured {place}{gpus}: {alone}, not a training pipeline"
+    if fits_array_cache(summary):
+        said += f". The {format_bytes(summary.working_set_bytes)} read could fit in the storage's own cache"
+    return said + "."
+
+
+def next_steps(summary: Summary, with_reasons: bool = True) -> list[NextStep]:
+    """Advice that the headline does not already give. The page has a place of its own for the points' reasons."""
+    said, steps = _advised_in_headline(summary), list[NextStep]()
+    for point in summary.points:
+        steps += [NextStep(each.advice) for each in point.findings if summary.complete and each.advice != said]
+        if with_reasons and point.reason not in (None, said) and point.complete and not summary.max_gpus_confirmed:
+            steps.append(NextStep(f"At {plural(point.gpus, 'GPU')}: {point.reason}"))
+    steps += [advice.next_step for advice in summary.advice]
+    if summary.measured_gpu_rate and summary.device == "cuda":
+        flags = f"--gpu-rate {summary.measured_gpu_rate:.1f} --batch-size {summary.settings.batch_size}"
+        steps.append(NextStep(f"To emulate this GPU on another host: {flags}"))
+    if summary.settings.generated:
+        steps.append(NextStep("To test your own storage, name a dataset on it: feedcheck run /mnt/data"))
+    return list(dict.fromkeys(steps))
+
+
+def _advised_in_headline(summary: Summary) -> str | None:
+    """The reason or the advice that `_evidence` puts there."""
+    point = deciding_point(summary.points)
+    if point is None or not summary.complete or (summary.settings.search and summary.max_gpus):
+        return None
+    return point.findings[0].advice if point.cause == "latency" else point.reason
+
+
+def answer_of(summary: Summary) -> Answer:
+    tables = (points_table, epochs_table, mirrors_table, hosts_table, checkpoints_table, gpus_table)
+    return Answer(
+        lines=headline(summary),
+        tables=[table(summary) for table in tables],
+        next_steps=next_steps(summary),
+        notes=[*array_facts(summary).values(), *(warning.message for warning in summary.warnings)],
+        tone="fed" if summary.settings.search and summary.max_gpus else summary.verdict,
+    )

@@ -1,0 +1,158 @@
+"""A run's tables."""
+
+from feedcheck.base.answer import NOT_MEASURED, Table, TonedCell, number, share
+from feedcheck.base.units import format_bytes, format_mb_s, percent, plural
+from feedcheck.experiments.facts import nfs_table
+from feedcheck.experiments.training.conclude.ceiling import best_trial
+from feedcheck.runs.record import Point, Summary
+
+
+def array_facts(summary: Summary) -> dict[str, str]:
+    if (array := summary.array) is None or array.read_mb_s is None:
+        return {}
+    means = (
+        f"{format_mb_s(array.read_mb_s)} at {number(array.read_latency_ms, 2)} ms a read, as a mean of its readings."
+    )
+    return {"Array": f"{array.volume} on {array.host}: {means}"}
+
+
+def _busy(point: Point) -> str:
+    if point.utilization is None or point.utilization_interval is None:
+        return NOT_MEASURED
+    low, high = point.utilization_interval
+    return f"{percent(point.utilization)} ({low * 100:.0f}-{high * 100:.0f})"
+
+
+def points_table(summary: Summary) -> Table:
+    return Table(
+        ["GPUs", "Verdict", "Utilization", "Samples/s", "Read MB/s", "Need MB/s", "Cold"],
+        [
+            [
+                str(point.gpus),
+                TonedCell(point.verdict + (f": {', '.join(point.causes)}" if point.causes else ""), point.verdict),
+                _busy(point),
+                number(point.samples_per_s),
+                number(point.read_mb_s),
+                number(point.demand_mb_s),
+                share(point.cold_fraction),
+            ]
+            for point in summary.points
+        ],
+    )
+
+
+def steadiness_table(summary: Summary) -> Table:
+    return Table(
+        ["GPUs", "Start-up s", "Measured s", "Steps", "Worst 10 s", "Longest stall s", "Correlation", "Scaling"],
+        [
+            [
+                str(point.gpus),
+                number(point.startup_s, 1),
+                number(point.measured_s, 1),
+                number(point.steps),
+                share(point.worst_window_utilization),
+                number(point.longest_stall_s, 2),
+                number(point.correlation, 2),
+                share(point.scaling_efficiency),
+            ]
+            for point in summary.points
+        ],
+    )
+
+
+def epochs_table(summary: Summary) -> Table:
+    return Table(
+        ["GPUs", "Epoch", "Seconds", "Utilization", "Samples/s", "Read MB/s", "Cold"],
+        [
+            [
+                str(point.gpus),
+                str(epoch.epoch),
+                number(epoch.seconds, 1),
+                share(epoch.utilization),
+                number(epoch.samples_per_s),
+                number(epoch.read_mb_s),
+                share(epoch.cold_fraction),
+            ]
+            for point in summary.points
+            for epoch in point.epochs
+        ],
+    )
+
+
+def latency_table(summary: Summary) -> Table:
+    headers = ["GPUs", "Read p50 ms", "p95 ms", "p99 ms", "Longest ms", "RPCs a sample", "Link load"]
+    return Table(
+        headers,
+        [
+            [
+                str(point.gpus),
+                *([number(ms) for _, ms in point.read_latency] if point.read_latency else [NOT_MEASURED] * 4),
+                number(point.nfs.rpcs_per_sample if point.nfs else None, 2),
+                share(point.link_fraction),
+            ]
+            for point in summary.points
+            if point.read_latency or point.nfs
+        ],
+    )
+
+
+def run_nfs_table(summary: Summary) -> Table:
+    return nfs_table([(point.gpus, point.nfs) for point in summary.points])
+
+
+def mirrors_table(summary: Summary) -> Table:
+    stages = [(f"At {plural(point.gpus, 'GPU')}", point.mirrors) for point in summary.points]
+    if raw := best_trial(summary.raw):
+        stages.append(("Flat out", raw.mirrors))
+    return Table(
+        ["Stage", "Mirror", "Read MB/s", "Share"],
+        [
+            [stage, mirror.path, number(mirror.read_mb_s), share(mirror.share)]
+            for stage, mirrors in stages
+            for mirror in mirrors
+        ],
+    )
+
+
+def hosts_table(summary: Summary) -> Table:
+    return Table(
+        ["GPUs", "Rank", "Host", "Read MB/s", "Cold", "CPU", "Waiting"],
+        [
+            [
+                str(point.gpus),
+                str(host.rank),
+                summary.hosts[host.rank].machine.hostname + (", the straggler" if host.rank == point.straggler else ""),
+                number(host.read_mb_s),
+                *map(share, (host.cold_fraction, host.cpu_fraction, host.wait_fraction)),
+            ]
+            for point in summary.points
+            for host in point.hosts
+        ],
+    )
+
+
+def checkpoints_table(summary: Summary) -> Table:
+    return Table(
+        ["GPUs", "Checkpoints", "Longest s", "Write MB/s", "Restore s", "Busy during", "Busy between"],
+        [
+            [
+                str(point.gpus),
+                f"{len(own.writes_s)} of {format_bytes(own.bytes)}",
+                number(own.write_s, 2),
+                number(own.write_mb_s),
+                number(own.restore_s, 2),
+                share(own.utilization_during),
+                share(own.utilization_between),
+            ]
+            for point in summary.points
+            if (own := point.checkpoints)
+        ],
+    )
+
+
+def constituents_table(summary: Summary) -> Table:
+    parts = summary.array.constituents if summary.array else []
+    return Table(
+        ["Constituent", "Read MB/s", "Share"],
+        [[part.name, number(part.read_mb_s), share(part.share)] for part in parts],
+    )

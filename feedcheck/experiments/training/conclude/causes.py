@@ -1,0 +1,142 @@
+"""Why a point is starved."""
+
+from dataclasses import dataclass
+
+from feedcheck.base.units import format_mb_s, percent, plural
+from feedcheck.experiments.training.conclude.ceiling import slow_mirror
+from feedcheck.runs.record import Finding, Point, RawTrial, Setup
+
+#: A limit explains a point whose utilization reaches this share of what the limit allows.
+_EXPLAINS = 0.85
+#: The CPU explains more, since cold reads take CPU time of their own.
+_CPU_EXPLAINS = 0.6
+#: feedcheck's own share of the cores, from which on the test host is taken to be the limit.
+_HOST_BOUND = 0.8
+#: Headers take some of a full link. Well above its speed, a virtual adapter has made that speed up.
+_LINK_FULL = (0.85, 1.1)
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What the other stages found for one point. What was not measured is None."""
+
+    ceiling_mb_s: float | None = None
+    raw: RawTrial | None = None
+    cached_utilization: float | None = None
+    #: The share of the usable cores that were busy in the cached stage.
+    cached_cpu_fraction: float | None = None
+    trial_threads: int | None = None
+    trial_utilization: float | None = None
+
+
+def host_bound(raw: RawTrial | None) -> bool:
+    return raw is not None and raw.cpu_fraction >= _HOST_BOUND
+
+
+def link_bound(raw: RawTrial) -> bool:
+    return _LINK_FULL[0] <= (raw.link_fraction or 0) <= _LINK_FULL[1]
+
+
+def allowed_utilization(point: Point, clues: Clues) -> float:
+    """What the ceiling and the CPU leave of the GPUs' rate."""
+    limits = [1.0, clues.cached_utilization]
+    if clues.ceiling_mb_s is not None:
+        limits.append(clues.ceiling_mb_s / point.demand_mb_s)
+    return min(limit for limit in limits if limit is not None)
+
+
+def explained(point: Point, clues: Clues, pass_level: float) -> bool:
+    """Whether the ceiling or the CPU is enough to account for the point's utilization."""
+    best = point.utilization_interval[1] if point.utilization_interval else 0
+    cached = clues.cached_utilization
+    if cached is not None and cached < pass_level and best >= _CPU_EXPLAINS * cached:
+        return True
+    ceiling = clues.ceiling_mb_s
+    return ceiling is not None and ceiling < point.demand_mb_s and best >= _EXPLAINS * ceiling / point.demand_mb_s
+
+
+def trial_cures(point: Point, clues: Clues, pass_level: float) -> bool:
+    """Whether more threads took the point to the pass level, or up to another limit."""
+    allowed = allowed_utilization(point, clues)
+    goal = pass_level if allowed >= 1 else min(pass_level, _EXPLAINS * allowed)
+    return clues.trial_utilization is not None and clues.trial_utilization >= goal
+
+
+def findings_of(point: Point, clues: Clues, setup: Setup, cores: int) -> list[Finding]:
+    """Every limit that binds, tightest first."""
+    limits: list[tuple[float, Finding]] = []
+    if clues.cached_utilization is not None and clues.cached_utilization < setup.pass_level:
+        limits.append((clues.cached_utilization, _cpu(clues, setup, cores)))
+    if clues.ceiling_mb_s is not None and clues.ceiling_mb_s < point.demand_mb_s:
+        limits.append((clues.ceiling_mb_s / point.demand_mb_s, _ceiling(point, clues)))
+    findings = [finding for _, finding in sorted(limits, key=lambda limit: limit[0])]
+    if explained(point, clues, setup.pass_level):
+        return findings
+    cured = trial_cures(point, clues, setup.pass_level)
+    return [(_latency if cured else _unknown)(point, clues, setup), *findings]
+
+
+def _cpu(clues: Clues, setup: Setup, cores: int) -> Finding:
+    busy = clues.cached_cpu_fraction or 0
+    if busy < _HOST_BOUND:
+        advice = "Cores are idle, so give the reader more threads: --threads, or in the code of your own pipeline."
+    elif setup.decode == "none":
+        advice = "Run feedcheck on a host with more free cores, or use --reader native on shards."
+    else:
+        advice = "Decode on more cores. To test the storage alone, use --decode none."
+    return Finding(
+        cause="cpu",
+        evidence=f"From RAM too they reach only {percent(clues.cached_utilization or 0)}, "
+        f"with this host's {plural(cores, 'core')} {percent(busy)} busy.",
+        advice=advice,
+    )
+
+
+def _ceiling(point: Point, clues: Clues) -> Finding:
+    need, got = format_mb_s(point.demand_mb_s), format_mb_s(clues.ceiling_mb_s or 0)
+    if clues.raw and link_bound(clues.raw):
+        load = clues.raw.link_fraction or 0
+        return Finding(
+            cause="link",
+            evidence=f"They need {need}; at {got} this host's network link was {percent(min(1, load))} full, "
+            "so the storage may give more.",
+            advice="Use a faster link, or more links with a mount on each and --mirrors.",
+        )
+    if host_bound(clues.raw):
+        return Finding(
+            cause="client",
+            evidence=f"They need {need}; this host's CPUs were full at {got}, so the storage may give more.",
+            advice="Run feedcheck on a host with more cores.",
+        )
+    if slow := slow_mirror(clues.raw):
+        return Finding(
+            cause="bandwidth",
+            evidence=f"They need {need}; {slow.path} gives {format_mb_s(slow.read_mb_s)}, which holds all to {got}.",
+            advice=f"Check the path and the controller behind {slow.path}, or leave that mirror out.",
+        )
+    return Finding(
+        cause="bandwidth",
+        evidence=f"They need {need}; the storage gives {got}, and more threads add nothing.",
+        advice="Add storage or network bandwidth, or put fewer GPUs on this mount.",
+    )
+
+
+def _latency(point: Point, clues: Clues, setup: Setup) -> Finding:
+    return Finding(
+        cause="latency",
+        evidence=f"They reach {percent(point.utilization or 0)} with {plural(setup.threads, 'thread')} a GPU, "
+        f"and {percent(clues.trial_utilization or 0)} with {clues.trial_threads}.",
+        advice=f"Keep more requests in flight: --threads {clues.trial_threads}.",
+    )
+
+
+def _unknown(point: Point, clues: Clues, setup: Setup) -> Finding:
+    seen = [f"They reach {percent(point.utilization or 0)}"]
+    if clues.ceiling_mb_s is not None:
+        seen.append(f"need {format_mb_s(point.demand_mb_s)} of a possible {format_mb_s(clues.ceiling_mb_s)}")
+    if clues.cached_utilization is not None:
+        seen.append(f"reach {percent(clues.cached_utilization)} from RAM")
+    if clues.trial_utilization is not None:
+        seen.append(f"reach {percent(clues.trial_utilization)} with {clues.trial_threads} threads a GPU")
+    advice = "Look for stalls or other load on the storage with a longer --duration, and compare readers."
+    return Finding(cause="unknown", evidence="; ".join(seen) + ".", advice=advice)

@@ -1,0 +1,85 @@
+"""The raw ceiling, and how many GPUs it feeds."""
+
+import math
+from collections.abc import Sequence
+
+from feedcheck.analysis.counters import DELIVERED_BYTES, WORKER_CPU_S
+from feedcheck.analysis.network import link_fraction, mirror_shares
+from feedcheck.analysis.trace import Trace
+from feedcheck.base.units import MB
+from feedcheck.runs.environment_record import Mount
+from feedcheck.runs.record import Point, RawTrial
+from feedcheck.runs.storage_record import MirrorShare
+
+#: Reads count as cold when at least this share of them is proven to be.
+COLD = 0.9
+#: More threads are tried while they gain at least this.
+_RISING = 1.1
+#: A mirror is slow when it gives less than this share of the mirrors' mean.
+_EVEN, _NOISE = 0.8, 1.03
+
+
+def raw_trial_of(
+    trace: Trace, start_s: float, end_s: float, threads: int, cores: int, mounts: Sequence[Mount]
+) -> RawTrial:
+    changes, span_s, proven = trace.changes(start_s, end_s), end_s - start_s, trace.storage_bytes(start_s, end_s)
+    delivered = changes.get(DELIVERED_BYTES) or 1
+    return RawTrial(
+        threads=threads,
+        read_mb_s=min(delivered, trace.read_bytes(start_s, end_s)) / span_s / MB,
+        cold_fraction=None if proven is None else min(1.0, proven / delivered),
+        cpu_fraction=changes.get(WORKER_CPU_S, 0) / span_s / cores,
+        link_fraction=link_fraction(changes, span_s, mounts, trace.machines),
+        mirrors=mirror_shares(changes, span_s),
+    )
+
+
+def still_rising(trials: Sequence[RawTrial]) -> bool:
+    return len(trials) < 2 or trials[-1].read_mb_s > _RISING * max(trial.read_mb_s for trial in trials[:-1])
+
+
+def best_trial(trials: Sequence[RawTrial]) -> RawTrial | None:
+    cold = [trial for trial in trials if (trial.cold_fraction or 0) >= COLD]
+    return max(cold, key=lambda trial: trial.read_mb_s, default=None)
+
+
+def slow_mirror(trial: RawTrial | None) -> MirrorShare | None:
+    mirrors = trial.mirrors if trial else []
+    slowest = min(mirrors, key=lambda mirror: mirror.share, default=None)
+    return slowest if slowest and slowest.share * len(mirrors) < _EVEN else None
+
+
+def ceiling_of(trials: Sequence[RawTrial], points: Sequence[Point], counted: bool) -> float | None:
+    """A point that read faster raises the ceiling, but only if its bytes were counted and not merely probed."""
+    if (best := best_trial(trials)) is None:
+        return None
+    # GPUs are spread evenly and step together, so a slow mirror holds all the others back.
+    even = min([1, *(len(best.mirrors) * mirror.share * _NOISE for mirror in best.mirrors)])
+    return max([best.read_mb_s * even, *(point.read_mb_s or 0 for point in points if counted)])
+
+
+def is_warm(point: Point) -> bool:
+    """In a short, starved stage a framework's large buffers can make cold reads look less so."""
+    return (point.cold_fraction or 0) < (0.7 if point.verdict == "starved" else COLD)
+
+
+def max_gpus_of(
+    points: Sequence[Point], ceiling_mb_s: float | None, pass_level: float, decoding: bool = False
+) -> int | None:
+    measured = [point for point in points if point.utilization is not None]
+    if ceiling_mb_s is None or not measured or any(map(is_warm, measured)):
+        return None
+    first_starved = min((point.gpus for point in points if point.verdict == "starved"), default=math.inf)
+    fed = max((point.gpus for point in points if point.verdict == "fed" and point.gpus < first_starved), default=0)
+    estimate = math.floor(ceiling_mb_s / max(point.demand_mb_s / point.gpus for point in points) / pass_level)
+    if decoding and (largest := measured[-1]).cpu_fraction:
+        estimate = min(estimate, math.floor(largest.gpus * (largest.utilization or 0) / largest.cpu_fraction))
+    for point in measured:
+        if point.verdict == "fed" or (point.utilization or 0) >= pass_level:
+            continue
+        # A limit that the GPUs share leaves more for fewer of them. Any other limit may starve even one.
+        shared = point.cause in ("bandwidth", "link", "client") or point.verdict == "inconclusive"
+        cold_utilization = (point.utilization or 0) * min(1, (point.cold_fraction or 0) / COLD)
+        scaled = math.floor(cold_utilization * point.gpus / pass_level) if shared else 0
+        estimate = min(estimate, scaled, point.gpus - 1)
+    return max(fed, estimate)

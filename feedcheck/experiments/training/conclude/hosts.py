@@ -1,0 +1,43 @@
+"""Each server's part in a point."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from feedcheck.analysis.counters import HOST_BUSY_S, WAITED_S
+from feedcheck.analysis.trace import Trace
+from feedcheck.base.units import MB
+from feedcheck.runs.host_record import HostShare
+
+#: One warm server would hardly show in the total of many. Above this, buffers can explain it.
+_WARM = 0.8
+
+
+def host_shares(trace: Trace, start_s: float, end_s: float, consumed_bytes: float) -> list[HostShare]:
+    shares, span_s = [], end_s - start_s
+    for rank in range(trace.hosts) if trace.hosts > 1 else ():
+        own = trace.of_host(rank)
+        proven = own.storage_bytes(start_s, end_s)
+        busy_s, waited_s = (own.change(each, start_s, end_s) for each in (HOST_BUSY_S, WAITED_S))
+        shares.append(
+            HostShare(
+                rank=rank,
+                read_mb_s=own.read_bytes(start_s, end_s) / span_s / MB,
+                cold_fraction=proven and min(1.0, proven * trace.hosts / consumed_bytes),
+                cpu_fraction=busy_s and min(1.0, busy_s / span_s),
+                wait_fraction=waited_s and min(1.0, waited_s / span_s),
+            )
+        )
+    return shares
+
+
+def cold_on_all(total: float | None, shares: Sequence[HostShare]) -> float | None:
+    warmest = min((share.cold_fraction or 0 for share in shares), default=1)
+    return min(total, warmest) if total and warmest < _WARM else total
+
+
+def straggler_of(shares: Sequence[HostShare], utilization: float) -> int | None:
+    if len(shares) < 2 or utilization > 0.97:
+        return None
+    *others, last = sorted(shares, key=lambda share: share.wait_fraction or 0)
+    usual = median(share.wait_fraction or 0 for share in others)
+    return last.rank if (last.wait_fraction or 0) > 2 * usual + 0.1 else None

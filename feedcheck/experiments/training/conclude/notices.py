@@ -1,0 +1,121 @@
+"""Warnings: what a reader of the verdict should also know."""
+
+import math
+from collections.abc import Iterator
+
+from feedcheck.analysis.data_notices import damage_notices
+from feedcheck.analysis.gpu_health import gpu_notices
+from feedcheck.analysis.trace import LONG_STALL_S
+from feedcheck.base.units import format_bytes, format_mb_s, percent, plural
+from feedcheck.experiments.training.conclude.ceiling import best_trial, slow_mirror
+from feedcheck.runs.record import Notice, Summary
+
+#: Our assumption of the most that an array's controllers keep in memory.
+ARRAY_CACHE_BYTES = 1e12
+_UNEVEN = 2.0
+
+
+def fits_array_cache(summary: Summary) -> bool:
+    return 0 < summary.working_set_bytes < ARRAY_CACHE_BYTES
+
+
+def notices_of(summary: Summary) -> Iterator[Notice]:
+    setup, dataset, cold = summary.settings, summary.dataset, summary.cold_reads
+    if fits_array_cache(summary) and cold and cold.provable:
+        yield Notice(
+            code="small-dataset",
+            message=f"Only {format_bytes(summary.working_set_bytes)} of distinct data was read. Reads bypassed this "
+            "host's page cache, but the storage may have served them from its own. To rule that out, use a dataset "
+            "larger than that cache, and a --duration long enough to read it.",
+        )
+    if cold and cold.probed and summary.mount:
+        yield Notice(
+            code="probed-cold",
+            message=f"A {summary.mount.type} mount has no byte count, so cold reads were checked by probing the "
+            "page cache. A cache that the file system keeps for itself would go unseen.",
+        )
+    if dataset and dataset.files < (gpus := max(setup.gpus) * setup.hosts):
+        yield Notice(
+            code="few-files",
+            message=f"With {plural(dataset.files, 'file')} for {gpus} GPUs, some GPUs shared a "
+            "pipeline. A real job needs at least one shard a GPU: split the data into more.",
+        )
+    yield from gpu_notices(summary.gpus)
+    for point in summary.points:
+        if point.weights and not _in_step(point.weights.after):
+            yield Notice(
+                code="weights-differ",
+                message=f"At {plural(point.gpus, 'GPU')} the ranks' weights were not equal and finite after training, "
+                "so the rates may be off. Check the GPUs and their links, or try --precision fp32.",
+            )
+    yield from damage_notices(summary.damaged, summary.damaged_count)
+    if summary.retries:
+        yield Notice(code="retries", message=f"{plural(summary.retries, 'request')} failed, and had to be made again.")
+    yield from _stalls(summary)
+    yield from _mounts(summary)
+    yield from _hosts(summary)
+
+
+def _hosts(summary: Summary) -> Iterator[Notice]:
+    for host in summary.hosts:
+        name = f"rank {host.rank} ({host.machine.hostname})"
+        for notice in gpu_notices(host.gpus):
+            yield Notice(code=notice.code, message=f"On {name}: {notice.message}")
+        if point := next((point for point in summary.points if point.straggler == host.rank), None):
+            message = f"At {plural(point.gpus, 'GPU')} the other servers waited for {name}. Check its mount and link."
+            yield Notice(code="straggler", message=message)
+    for point in summary.points:
+        if point.checkpoints and point.checkpoints.write_s > (summary.settings.checkpoint_every_s or 0):
+            message = f"At {plural(point.gpus, 'GPU')} a checkpoint took longer than the time between two."
+            yield Notice(code="checkpoint-overrun", message=message)
+
+
+def _stalls(summary: Summary) -> Iterator[Notice]:
+    look = "Look at the storage's log for that time."
+    for point in summary.points:
+        # Where every step waits long, no one wait is an event.
+        usual_s = 0 if point.verdict == "fed" else 5 * (point.measured_s or 0) / max(1, point.steps)
+        if point.complete and (point.longest_stall_s or 0) >= max(LONG_STALL_S, usual_s):
+            worst = point.worst_window_utilization
+            window = "" if worst is None else f", and the worst 10 s reached {percent(worst)}"
+            stall = f"the longest stall lasted {point.longest_stall_s:.1f} s{window}"
+            yield Notice(code="stall", message=f"At {plural(point.gpus, 'GPU')} {stall}. {look}")
+    in_points_s = max((point.longest_stall_s or 0 for point in summary.points), default=0)
+    if (summary.longest_stall_s or 0) >= max(LONG_STALL_S, 2 * in_points_s):
+        stall = f"The longest stall, of {summary.longest_stall_s:.1f} s, fell outside the measured time"
+        yield Notice(code="stall", message=f"{stall}, so the verdict leaves it out. {look}")
+
+
+def _mounts(summary: Summary) -> Iterator[Notice]:
+    for point in summary.points:
+        if point.nfs and point.read_mb_s is not None and point.nfs.server_mb_s > 1.2 * point.read_mb_s + 1:
+            yield Notice(
+                code="other-traffic",
+                message=f"At {plural(point.gpus, 'GPU')} other programs read about "
+                f"{format_mb_s(point.nfs.server_mb_s - point.read_mb_s)} from this mount. That is not counted, but "
+                "it took its share of the storage. Stop them for a clean result.",
+            )
+            break
+    if len({mount.device for mount in summary.mirrors}) < len(summary.mirrors):
+        yield Notice(
+            code="mirrors-shared",
+            message="Some of the mirrors are one mount to the kernel, so they add nothing. NFS 4 does that to two "
+            "addresses of one server: there, mount with vers=3, or use max_connect in place of mirrors.",
+        )
+    if slow := slow_mirror(best_trial(summary.raw)):
+        yield Notice(
+            code="slow-mirror",
+            message=f"Read flat out, {slow.path} gave only {format_mb_s(slow.read_mb_s)}, {percent(slow.share)} of the "
+            "total. GPUs step together, so it sets the ceiling. Check its path and its controller.",
+        )
+    if summary.array and (summary.array.imbalance or 0) > _UNEVEN:
+        yield Notice(
+            code="uneven-constituents",
+            message=f"The busiest constituent of {summary.array.volume} served {summary.array.imbalance:.1f} times the "
+            "mean. A file lies on one constituent, so use more and smaller files, or rebalance the FlexGroup.",
+        )
+
+
+def _in_step(checksums: list[float | None]) -> bool:
+    first = checksums[0]
+    return all(first and each and math.isclose(each, first, rel_tol=1e-6) for each in checksums)

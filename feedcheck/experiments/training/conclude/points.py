@@ -1,0 +1,152 @@
+"""From traces to the record's points."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from feedcheck.analysis.counters import DISTINCT_BYTES, HOST_BUSY_S, TAKEN_SAMPLES, WORKER_CPU_S
+from feedcheck.analysis.network import link_fraction, mirror_shares, nfs_stats
+from feedcheck.analysis.rate import rate_of
+from feedcheck.analysis.timeline import correlation_of, nvml_utilization
+from feedcheck.analysis.trace import PacedTrace
+from feedcheck.base.latency import percentile_ms
+from feedcheck.base.units import MB
+from feedcheck.experiments.training.conclude.causes import Clues, findings_of
+from feedcheck.experiments.training.conclude.ceiling import best_trial, ceiling_of
+from feedcheck.experiments.training.conclude.checkpoints import checkpoints_of
+from feedcheck.experiments.training.conclude.hosts import cold_on_all, host_shares, straggler_of
+from feedcheck.experiments.training.conclude.verdict import UNFAIR_SAMPLES, reason_of, verdict_of
+from feedcheck.experiments.training.evidence import PointEvidence, RunEvidence
+from feedcheck.experiments.training.resolve import ResolvedRun
+from feedcheck.runs.environment_record import Mount
+from feedcheck.runs.record import Epoch, Point, Setup
+from feedcheck.runs.storage_record import Latency
+
+
+def points_and_ceiling(run: ResolvedRun, evidence: RunEvidence) -> tuple[list[Point], float | None]:
+    """The judged points, in order of their GPUs. The ceiling comes with them, since each can correct the other."""
+    if evidence.prepared is None:
+        return [], None
+    survey = evidence.prepared.survey
+    measured = {gpus: own for gpus, own in sorted(evidence.points.items()) if own.traces}
+    mean_bytes = survey.dataset.mean_sample_bytes
+    points = [point_of(gpus, own, run.setup, mean_bytes, survey.mounts) for gpus, own in measured.items()]
+    ceiling_mb_s = ceiling_of(evidence.raw, points, not survey.proof.probed) if evidence.raw_finished else None
+    if survey.proof.probed:
+        points = [discounted(point, ceiling_mb_s) for point in points]
+    return [
+        judged(
+            point,
+            replace(own.clues, ceiling_mb_s=ceiling_mb_s, raw=best_trial(evidence.raw)),
+            run.setup,
+            run.cores,
+            own.traces[0].proof.obstacle or own.traces[0].obstacle,
+        )
+        for point, own in zip(scaled(points), measured.values(), strict=True)
+    ], ceiling_mb_s
+
+
+def point_of(
+    gpus: int, evidence: PointEvidence, setup: Setup, mean_sample_bytes: float, mounts: Sequence[Mount] = ()
+) -> Point:
+    """Not yet judged. Of several epochs the first is the cold one, and it alone gives the point's figures."""
+    cold = evidence.traces[0]
+    synthetic = gpus * setup.batch_size / cold.step_s
+    point = Point(
+        gpus=gpus,
+        verdict="inconclusive",
+        complete=not cold.cut_short,
+        synthetic_samples_per_s=synthetic,
+        demand_mb_s=synthetic * mean_sample_bytes / MB,
+        working_set_bytes=round(cold.latest(DISTINCT_BYTES)),
+        epochs=[_epoch(number, trace) for number, trace in enumerate(evidence.traces, start=1) if setup.epochs],
+        weights=evidence.weights,
+    )
+    if (rate := rate_of(cold)) is None:
+        return point
+    fairness = rate.sample_bytes / mean_sample_bytes
+    low, high = rate.interval
+    start_s = cold.starts_s[cold.window().start]
+    end_s, samples = start_s + rate.measured_s, rate.samples_per_s * rate.measured_s
+    changes = cold.changes(start_s, end_s)
+    busy_s = changes.get(HOST_BUSY_S)
+    hosts = host_shares(cold, start_s, end_s, rate.sample_bytes * samples)
+    return point.changed(
+        samples_per_s=rate.samples_per_s,
+        read_mb_s=rate.read_mb_s,
+        utilization=rate.utilization,
+        utilization_interval=(low * fairness if fairness < UNFAIR_SAMPLES else low, high),
+        cold_fraction=cold_on_all(rate.cold_fraction, hosts),
+        hosts=hosts,
+        straggler=straggler_of(hosts, rate.utilization),
+        checkpoints=checkpoints_of(cold, evidence.checkpoints, setup.checkpoint_bytes),
+        correlation=correlation_of(cold),
+        sample_size_ratio=fairness,
+        cpu_fraction=busy_s and min(1.0, busy_s / rate.measured_s),
+        reader_cores=changes[WORKER_CPU_S] / rate.measured_s if WORKER_CPU_S in changes else None,
+        steady=rate.steady,
+        steps=rate.steps,
+        startup_s=start_s - cold.began_s,
+        nvml_utilization=nvml_utilization(cold, start_s, end_s),
+        measured_s=rate.measured_s,
+        worst_window_utilization=rate.worst_window_utilization,
+        longest_stall_s=rate.longest_stall_s,
+        read_latency=_latency(cold.latencies),
+        nfs=nfs_stats(changes, rate.measured_s, samples),
+        link_fraction=link_fraction(changes, rate.measured_s, mounts, cold.machines),
+        mirrors=mirror_shares(changes, rate.measured_s),
+    )
+
+
+def _latency(counts: Mapping[int, int]) -> Latency | None:
+    if not counts:
+        return None
+    p50, p95, p99, most = (percentile_ms(counts, share) for share in (0.5, 0.95, 0.99, 1))
+    return Latency(p50_ms=p50, p95_ms=p95, p99_ms=p99, max_ms=most)
+
+
+def _epoch(number: int, trace: PacedTrace) -> Epoch:
+    """Rates are the steady state's, or the whole pass's if it was too short to have one."""
+    rate, seconds = rate_of(trace), trace.ended_s - trace.began_s
+    proven = trace.storage_bytes(trace.began_s, trace.ended_s)
+    samples, distinct_bytes = round(trace.latest(TAKEN_SAMPLES)), trace.latest(DISTINCT_BYTES)
+    return Epoch(
+        epoch=number,
+        seconds=seconds,
+        samples=samples,
+        samples_per_s=rate.samples_per_s if rate else samples / seconds,
+        utilization=rate.utilization if rate else None,
+        read_mb_s=rate.read_mb_s if rate else trace.read_bytes(trace.began_s, trace.ended_s) / seconds / MB,
+        cold_fraction=min(1.0, proven / distinct_bytes) if proven is not None and distinct_bytes else None,
+    )
+
+
+def scaled(points: Sequence[Point]) -> list[Point]:
+    if len(points) < 2 or not points[0].samples_per_s:
+        return list(points)
+    first = points[0].samples_per_s / points[0].gpus
+    shares = (point.samples_per_s and point.samples_per_s / point.gpus / first for point in points)
+    return [point.changed(scaling_efficiency=share) for point, share in zip(points, shares, strict=True)]
+
+
+def discounted(point: Point, ceiling_mb_s: float | None) -> Point:
+    """For probed reads. A probe cannot see everything, so what outruns the raw ceiling does not count as cold."""
+    if not ceiling_mb_s or not point.read_mb_s or point.read_mb_s <= ceiling_mb_s:
+        return point
+    cold_fraction = min(point.cold_fraction or 0, ceiling_mb_s / point.demand_mb_s / (point.utilization or 1))
+    return point.changed(cold_fraction=cold_fraction)
+
+
+def judged(point: Point, clues: Clues, setup: Setup, cores: int, obstacle: str | None) -> Point:
+    verdict = verdict_of(point, setup.pass_level)
+    findings = findings_of(point, clues, setup, cores) if verdict == "starved" else []
+    causes = [finding.cause for finding in findings]
+    cached = clues.cached_utilization
+    return point.changed(
+        verdict=verdict,
+        cause=causes[0] if causes else None,
+        causes=causes,
+        findings=findings,
+        reason=reason_of(point, setup, obstacle) if verdict == "inconclusive" else None,
+        cached_samples_per_s=None if cached is None else cached * point.synthetic_samples_per_s,
+        advised_threads=clues.trial_threads if "latency" in causes else None,
+    )

@@ -1,0 +1,53 @@
+"""When a stage has measured enough."""
+
+from dataclasses import dataclass
+
+from feedcheck.analysis.rate import STEADY_STEPS, Rate
+from feedcheck.experiments.training.conclude.verdict import clears
+
+
+@dataclass(frozen=True)
+class Patience:
+    """A stage runs for `least_s`; until `tight_s` for a tight interval; and until `most_s` for any verdict."""
+
+    least_s: float
+    tight_s: float
+    most_s: float
+
+
+STORAGE = Patience(6, 15, 30)
+#: For the cached stage and the trials, which only have to fall on one side of the pass level.
+BRIEF = Patience(2, 3, 8)
+#: For the run without arguments, which must end within a minute.
+DEMO = Patience(3, 3, 5)
+SYNTHETIC = Patience(3, 10, 10)
+
+_TIGHT_INTERVAL, _TIGHT_STEPS, _SETTLED_SUPPLY = 0.04, 20, 0.025
+
+
+def enough(rate: Rate, patience: Patience, pass_level: float, needs_cold: bool) -> bool:
+    if rate.measured_s < patience.least_s:
+        return False
+    if rate.steps < STEADY_STEPS:
+        return rate.measured_s >= 4 * patience.most_s or (
+            rate.measured_s >= patience.most_s and rate.interval[1] < pass_level
+        )
+    if rate.measured_s >= patience.most_s:
+        return True
+    low, high = rate.interval
+    # More time cannot make a warm read cold.
+    hopeless = needs_cold and (rate.cold_fraction or 0) < 0.5
+    decided = high < pass_level or clears(low, rate.cold_fraction if needs_cold else 1, pass_level) or hopeless
+    if not decided or rate.falling:
+        return False
+    # A reader that delivers in bursts is measured until its buffers stand where they stood at the start.
+    settled = hopeless or not needs_cold or abs((rate.supply or 0) - 1) <= _SETTLED_SUPPLY
+    tight = high - low <= _TIGHT_INTERVAL and rate.steps >= _TIGHT_STEPS
+    return settled and (tight or rate.measured_s >= patience.tight_s)
+
+
+def synthetic_enough(rate: Rate, patience: Patience) -> bool:
+    """The rate that all else is divided by: known to 2 %, or as well as the time allows."""
+    if rate.steps < STEADY_STEPS or rate.measured_s < patience.least_s:
+        return False
+    return rate.relative_error <= 0.02 or rate.measured_s >= patience.tight_s

@@ -1,0 +1,107 @@
+"""A run's summary, at any moment of the run."""
+
+from dataclasses import replace
+
+from feedcheck.analysis.advice import advice_for, fitting
+from feedcheck.engine.circumstances import Circumstances
+from feedcheck.experiments.survey_result import Survey
+from feedcheck.experiments.training.conclude.ceiling import max_gpus_of
+from feedcheck.experiments.training.conclude.notices import notices_of
+from feedcheck.experiments.training.conclude.points import points_and_ceiling
+from feedcheck.experiments.training.conclude.search import SearchResult, for_one_host, search_result
+from feedcheck.experiments.training.conclude.verdict import deciding_point, run_verdict
+from feedcheck.experiments.training.evidence import Prepared, RunEvidence
+from feedcheck.experiments.training.resolve import ResolvedRun
+from feedcheck.runs.host_record import Host
+from feedcheck.runs.record import MOST_DAMAGED, Advice, ColdReads, Point, Summary
+
+
+def conclude(run: ResolvedRun, evidence: RunEvidence, circumstances: Circumstances) -> Summary:
+    setup, prepared, complete = run.setup, evidence.prepared, circumstances.complete
+    survey, found_here = prepared.survey if prepared else None, circumstances.hosts[0].found
+    points, ceiling_mb_s = points_and_ceiling(run, evidence)
+    verdict = run_verdict(points, complete)
+    starved = deciding_point(points) if verdict == "starved" else None
+    most = _most_gpus(run, survey, points, ceiling_mb_s) if complete and survey else SearchResult(None, False, None)
+    stalls_s = [*circumstances.pauses_s, *(x.longest_stall_s for x in points if x.longest_stall_s is not None)]
+    damaged = list(dict.fromkeys([*(survey.damaged if survey else []), *evidence.damaged]))
+    cold_reads = _cold_reads(run, prepared) if prepared else None
+    tried = sorted(gpus // run.hosts for gpus in evidence.points)
+    own_rates = (point.synthetic_samples_per_s / point.gpus for point in points)
+    summary = Summary(
+        complete=complete,
+        verdict=verdict,
+        cause=starved.cause if starved else None,
+        causes=starved.causes if starved else [],
+        error=circumstances.error,
+        mount=survey.mount if survey else None,
+        machine=circumstances.machine,
+        gpus=list(found_here.gpus),
+        versions=run.versions,
+        started_at=circumstances.started_at,
+        elapsed_s=circumstances.elapsed_s,
+        folder=circumstances.folder,
+        scope=run.scope,
+        device=run.choice.device,
+        reader=run.reader.name,
+        framework=run.choice.framework.name if run.choice.framework else None,
+        ceiling_mb_s=ceiling_mb_s,
+        working_set_bytes=max((point.working_set_bytes for point in points), default=0),
+        max_gpus=most.gpus,
+        max_gpus_confirmed=most.confirmed,
+        max_servers=None if most.gpus is None else most.gpus // setup.gpus_per_server,
+        max_gpus_limit=most.limit,
+        longest_stall_s=max(stalls_s, default=None),
+        mirrors=survey.mounts if survey and survey.mirrors else [],
+        array=found_here.array,
+        hosts=_hosts(prepared, circumstances) if run.hosts > 1 else [],
+        checkpoint_mount=prepared.checkpoint_target.mount if prepared and prepared.checkpoint_target else None,
+        damaged_count=len(damaged),
+        damaged=damaged[:MOST_DAMAGED],
+        retries=evidence.retries if survey and survey.dataset.is_remote else None,
+        measured_gpu_rate=None if setup.gpu_rate else max(own_rates, default=None),
+        dataset=survey.dataset_summary if survey else None,
+        points=points,
+        raw=evidence.raw,
+        cold_reads=cold_reads,
+        settings=setup.changed(gpus=tried or [1]) if setup.search else setup,
+    )
+    later = [*(survey.notices if survey else []), *evidence.warnings, *circumstances.warnings]
+    return summary.changed(
+        advice=_advice(summary, starved) if starved and complete else [],
+        warnings=[*run.warnings, *notices_of(summary), *later],
+    )
+
+
+def _most_gpus(run: ResolvedRun, survey: Survey, points: list[Point], ceiling_mb_s: float | None) -> SearchResult:
+    """What the search found, or without one an estimate."""
+    if not run.setup.search:
+        estimate = max_gpus_of(points, ceiling_mb_s, run.setup.pass_level, run.setup.decodes(run.scope))
+        return SearchResult(estimate, False, None)
+    found = search_result(for_one_host(points, run.hosts), run.most_gpus(len(survey.dataset.files)))
+    return replace(found, gpus=found.gpus and found.gpus * run.hosts)
+
+
+def _cold_reads(run: ResolvedRun, prepared: Prepared) -> ColdReads:
+    direct, proof = not run.setup.epochs and prepared.cold_mode(run.reader) == "direct", prepared.survey.proof
+    return ColdReads(method="direct" if direct else "evict", proof=proof.name, obstacle=proof.obstacle)
+
+
+def _hosts(prepared: Prepared | None, circumstances: Circumstances) -> list[Host]:
+    """The first host's GPUs are the summary's own."""
+    return [
+        Host(
+            rank=host.rank,
+            machine=host.machine,
+            mount=prepared.mounts_by_host[host.rank][0] if prepared else None,
+            gpus=list(host.found.gpus) if host.rank else [],
+        )
+        for host in circumstances.hosts
+    ]
+
+
+def _advice(summary: Summary, starved: Point) -> list[Advice]:
+    resent = starved.nfs.retransmissions if starved.nfs else 0
+    advice = advice_for(summary.mount, summary.dataset, summary.machine, starved.gpus, resent)
+    direct = summary.cold_reads is not None and summary.cold_reads.method == "direct"
+    return [each for each in fitting(advice, starved.causes) if not (direct and each.code == "readahead")]

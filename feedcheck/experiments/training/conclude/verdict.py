@@ -1,0 +1,75 @@
+"""Fed, starved or inconclusive."""
+
+from collections.abc import Sequence
+
+from feedcheck.analysis.rate import STEADY_STEPS
+from feedcheck.base.units import percent
+from feedcheck.runs.record import Point, Setup, Verdict
+
+#: Samples this much smaller than the dataset's mean are not a fair test of it.
+UNFAIR_SAMPLES = 0.95
+
+
+def clears(low: float, cold_fraction: float | None, pass_level: float) -> bool:
+    return cold_fraction is not None and low * cold_fraction >= pass_level
+
+
+def verdict_of(point: Point, pass_level: float) -> Verdict:
+    if point.utilization_interval is None:
+        return "inconclusive"
+    low, high = point.utilization_interval
+    if high < pass_level:
+        return "starved"
+    if point.complete and point.steady and clears(low, point.cold_fraction, pass_level):
+        return "fed"
+    return "inconclusive"
+
+
+def reason_of(point: Point, setup: Setup, obstacle: str | None) -> str:
+    """Why a point is inconclusive, and what to try."""
+    longer = (
+        "A pass is too short: give a larger dataset or a smaller --batch-size, or drop --epochs."
+        if setup.epochs
+        else "Give a longer --duration."
+    )
+    if not point.complete:
+        return "The run ended before this point was measured in full."
+    if obstacle and not point.cold_fraction:
+        return f"Cold reads cannot be proven: {obstacle}."
+    if point.steps < STEADY_STEPS or point.utilization_interval is None:
+        return f"Only {point.steps} steps were measured, and a verdict needs {STEADY_STEPS}. {longer}"
+    if point.cold_fraction is None:
+        return "Cold reads cannot be proven: this mount offers no byte count and no cache probe."
+    low, high = point.utilization_interval
+    if point.cold_fraction < setup.pass_level:
+        return (
+            f"Only {percent(point.cold_fraction)} of the bytes consumed are proven to have come from storage "
+            f"meanwhile, and not from buffers or RAM. {longer} Stop other programs that read these files."
+        )
+    if (ratio := point.sample_size_ratio or 1) < min(UNFAIR_SAMPLES, setup.pass_level):
+        return (
+            f"The samples read averaged only {percent(ratio)} of the dataset's mean size, which is no fair test. "
+            "Use shards of similar size and content."
+        )
+    if not point.steady:
+        return f"The rate was still falling at the end. {longer}"
+    return (
+        f"Utilization is between {percent(low * point.cold_fraction)} and {percent(high)}, "
+        f"too close to the pass level of {percent(setup.pass_level)} to call. {longer}"
+    )
+
+
+def deciding_point(points: Sequence[Point]) -> Point | None:
+    """The first starved point; else the first inconclusive one; else the last, and largest."""
+    for verdict in ("starved", "inconclusive"):
+        for point in points:
+            if point.verdict == verdict:
+                return point
+    return points[-1] if points else None
+
+
+def run_verdict(points: Sequence[Point], complete: bool) -> Verdict:
+    point = deciding_point(points)
+    if point is None or (point.verdict == "fed" and not complete):
+        return "inconclusive"
+    return point.verdict

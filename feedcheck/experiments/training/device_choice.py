@@ -1,0 +1,155 @@
+"""Decides what consumes the batches, and which reader and framework go with it."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from feedcheck.base.errors import InputError
+from feedcheck.base.extras import TENSORFLOW, TORCH, Extra
+from feedcheck.catalog.workloads import Workload
+from feedcheck.devices.training import TRAINABLE
+from feedcheck.experiments.training.settings import RunSettings
+from feedcheck.monitors.nvml import visible_gpus
+from feedcheck.readers import NATIVE, READERS, reader_named
+from feedcheck.readers.declaration import Reader
+from feedcheck.runs.gpu_record import Gpu
+
+_DEFAULT_GPUS = (1, 2, 4, 8)
+_MOST_CPU_RANKS = 16
+_WORKER_VARIABLES = {
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "KERAS_BACKEND": "tensorflow",
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+}
+
+
+@dataclass(frozen=True)
+class DeviceChoice:
+    device: str
+    reader: Reader
+    #: The GPU counts to try, on each host.
+    counts: tuple[int, ...]
+    #: What trains; None when the GPUs are emulated.
+    framework: Extra | None = None
+    #: The name of the first real GPU.
+    gpu_name: str | None = None
+    #: Why `auto` did not use real GPUs.
+    fallback: str | None = None
+
+    @property
+    def real_gpus(self) -> int:
+        """How many of each host's are used."""
+        return max(self.counts) if self.device == "cuda" else 0
+
+
+class _CannotTrain(InputError):
+    """`--device auto` gives the reason alone, and goes on with emulated GPUs."""
+
+    def __init__(self, reason: str, fix: str, about: str = "") -> None:
+        super().__init__(reason, fix, about)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        reason, fix, about = self.args
+        return f"{about}{reason}. {fix}."
+
+
+def choose_device(settings: RunSettings, workload: Workload, has_data: bool) -> DeviceChoice:
+    reader = _named_reader(settings.reader) if settings.reader else None
+    real = settings.device in ("cuda", "cpu")
+    if settings.gpus == "max":
+        if real:
+            raise InputError(
+                f"--gpus max searches with emulated GPUs. Drop --device {settings.device}, or give counts."
+            )
+        return DeviceChoice("emulated", reader or NATIVE, (1,))
+    emulating = settings.gpu_model or settings.gpu_rate
+    if real:
+        if emulating:
+            raise InputError(
+                f"--gpu-model and --gpu-rate are for emulated GPUs. Drop them, or --device {settings.device}."
+            )
+        return _real(settings.device, settings, workload, reader)
+    fallback = None
+    if settings.device == "auto" and not emulating and not workload.gpu_rate and has_data:
+        try:
+            return _real("cuda", settings, workload, reader)
+        except _CannotTrain as error:
+            fallback = error.reason
+    return DeviceChoice("emulated", reader or NATIVE, settings.gpus or _DEFAULT_GPUS, fallback=fallback)
+
+
+def worker_environment(choice: DeviceChoice) -> dict[str, str]:
+    """On each host: checks that it can do as the first has chosen, and shows its workers only the GPUs in use."""
+    _named_reader(choice.reader.name)
+    _require_framework(choice.framework, choice.device, choice.reader)
+    gpus = _cuda_gpus(choice.real_gpus)[: choice.real_gpus] if choice.real_gpus else []
+    return _WORKER_VARIABLES | {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus)}
+
+
+def _named_reader(name: str) -> Reader:
+    reader = reader_named(name)
+    if reader.source:
+        if not os.path.isfile(reader.source):
+            raise InputError(f"--reader: {name!r} names no file that exists. Check the path before the colon.")
+        return reader_named(os.path.abspath(reader.source) + name.removeprefix(reader.source))
+    if reader.extra and not reader.extra.installed:
+        raise InputError(". ".join(reader.extra.lacking_for(f"--reader {name}")) + ".")
+    return reader
+
+
+def _real(device: str, settings: RunSettings, workload: Workload, reader: Reader | None) -> DeviceChoice:
+    assert settings.gpus != "max"
+    gpus, counts = [], settings.gpus or (1,)
+    if device == "cuda":
+        gpus = _cuda_gpus(max(counts))
+        counts = settings.gpus or tuple(count for count in _DEFAULT_GPUS if count <= len(gpus))
+    elif max(counts) > _MOST_CPU_RANKS:
+        raise InputError(f"--device cpu starts a process for each rank, and at most {_MOST_CPU_RANKS}. Lower --gpus.")
+    if workload.model is None:
+        raise _CannotTrain(f"{settings.workload}: names no model to train", 'Add a line like model = "resnet50"')
+    if workload.model not in TRAINABLE:
+        fix = f"Give --device emulated, or train one of {', '.join(TRAINABLE)}"
+        raise _CannotTrain(f"{workload.name} can only be emulated", fix)
+    reader = reader or _best_reader()
+    framework = reader.trains_with or _imported_framework(reader)
+    _require_framework(framework, device, reader)
+    return DeviceChoice(device, reader, counts, framework, gpus[0].name if gpus else None)
+
+
+def _cuda_gpus(needed: int) -> list[Gpu]:
+    visible = visible_gpus()
+    if visible.trouble:
+        fix = ". ".join(filter(None, [visible.fix, "Use --device emulated to test the storage without GPUs"]))
+        raise _CannotTrain(visible.trouble, fix, about="--device cuda: ")
+    if needed > len(visible.gpus):
+        reason = f"--gpus asks for {needed}, and this host shows {len(visible.gpus)}"
+        raise _CannotTrain(reason, "Lower it, or use --device emulated")
+    return [gpu.description for gpu in visible.gpus]
+
+
+def _require_framework(framework: Extra | None, device: str, reader: Reader) -> None:
+    if framework and not framework.installed:
+        raise _CannotTrain(*framework.lacking_for(f"--device {device} with the {reader.title} reader"))
+
+
+def _best_reader() -> Reader:
+    """The preferred one of those that can run here; or else the one for which the least must be installed."""
+
+    def rank(reader: Reader) -> tuple[bool, int, int | None]:
+        extras = {extra for extra in (reader.extra, reader.trains_with) if extra}
+        usable = all(extra.installed for extra in extras)
+        return not usable, 0 if usable else len(extras), reader.preference
+
+    return min((reader for reader in READERS.values() if reader.preference), key=rank)
+
+
+def _imported_framework(reader: Reader) -> Extra:
+    """A user's file trains with the framework that it imports."""
+    source = Path(reader.source or "").read_text(errors="replace")
+    imported = set(re.findall(r"^\s*(?:import|from)\s+(tensorflow|torch)\b", source, re.MULTILINE))
+    if len(imported) == 1:
+        return TENSORFLOW if "tensorflow" in imported else TORCH
+    return TENSORFLOW if TENSORFLOW.installed and not TORCH.installed else TORCH

@@ -1,0 +1,66 @@
+"""All that a run has measured so far. The plan adds to it, and the summary follows from it."""
+
+from dataclasses import dataclass, field
+
+from feedcheck.analysis.trace import PacedTrace
+from feedcheck.experiments.survey_result import Survey
+from feedcheck.experiments.training.conclude.causes import Clues
+from feedcheck.readers.declaration import Reader
+from feedcheck.runs.environment_record import Mount
+from feedcheck.runs.record import Damaged, Moment, Notice, RawTrial, Weights
+from feedcheck.storage.cache import CacheMode
+
+
+@dataclass(frozen=True)
+class CheckpointTarget:
+    mount: Mount
+    #: Why the checkpoints' times would not be those of storage.
+    obstacle: str | None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What was found out before the first stage."""
+
+    survey: Survey
+    #: For each host, its mounts under the data.
+    mounts_by_host: list[list[Mount]]
+    checkpoint_target: CheckpointTarget | None = None
+
+    def cold_mode(self, reader: Reader) -> CacheMode:
+        """How this reader's reads are kept cold on this data."""
+        survey, format = self.survey, self.survey.dataset.format
+        possible = survey.unaligned_direct if format in reader.unaligned else survey.direct
+        return "direct" if possible and reader.direct and format not in reader.buffered else "evict"
+
+
+@dataclass
+class CheckpointTimes:
+    #: When each checkpoint began and ended.
+    writes_s: list[tuple[float, float]] = field(default_factory=list)
+    restore_s: float | None = None
+
+
+@dataclass
+class PointEvidence:
+    #: The storage stage, or each epoch.
+    traces: list[PacedTrace] = field(default_factory=list)
+    checkpoints: CheckpointTimes = field(default_factory=CheckpointTimes)
+    weights: Weights | None = None
+    #: What the stages that look for a cause have found.
+    clues: Clues = field(default_factory=Clues)
+
+
+@dataclass
+class RunEvidence:
+    prepared: Prepared | None = None
+    #: By GPU count.
+    points: dict[int, PointEvidence] = field(default_factory=dict)
+    raw: list[RawTrial] = field(default_factory=list)
+    #: Until the raw stage is over, its best rate is no ceiling.
+    raw_finished: bool = False
+    moments: list[Moment] = field(default_factory=list)
+    #: In the order in which it was met, each piece once.
+    damaged: dict[Damaged, None] = field(default_factory=dict)
+    retries: int = 0
+    warnings: list[Notice] = field(default_factory=list)

@@ -1,0 +1,66 @@
+"""A run, as the engine and as a spec see it."""
+
+from dataclasses import replace
+
+from feedcheck.catalog.workloads import load_workload
+from feedcheck.engine.experiment import Experiment
+from feedcheck.experiments.limit import Checkable
+from feedcheck.experiments.training.conclude.notices import fits_array_cache
+from feedcheck.experiments.training.conclude.summary import conclude
+from feedcheck.experiments.training.conclude.verdict import deciding_point
+from feedcheck.experiments.training.evidence import RunEvidence
+from feedcheck.experiments.training.limits import LIMITS
+from feedcheck.experiments.training.plan.run import measure
+from feedcheck.experiments.training.resolve import ResolvedRun, resolve
+from feedcheck.experiments.training.settings import RunSettings
+from feedcheck.runs.environment_record import Mount
+from feedcheck.runs.record import Summary
+
+TRAINING = Experiment(RunEvidence, measure, conclude, timeline=lambda evidence: evidence.moments)
+
+
+def _resolve_check(data: tuple[str, ...], settings: RunSettings, hosts: int) -> ResolvedRun:
+    """A check that asks for no emulation needs real GPUs, and never falls back."""
+    emulating = settings.gpu_model or settings.gpu_rate or load_workload(settings.workload).gpu_rate
+    if settings.device == "auto" and not emulating:
+        settings = replace(settings, device="emulated" if settings.gpus == "max" else "cuda")
+    return resolve(data, replace(settings, mpi=hosts > 1), hosts)
+
+
+def _baseline_mismatch(run: ResolvedRun, baseline: ResolvedRun | Summary) -> str | None:
+    theirs = [point.gpus for point in baseline.points] if isinstance(baseline, Summary) else baseline.planned_gpus
+    if not run.planned_gpus or set(run.planned_gpus) - set(theirs):
+        return "lacks some of this check's GPU counts. Give both the same gpus"
+    return None
+
+
+def _doubt(run: Summary) -> str | None:
+    if run.verdict != "inconclusive" or (run.settings.search and run.max_gpus):
+        return None
+    point = deciding_point(run.points)
+    return (point and point.reason) or "The run is inconclusive."
+
+
+def _mounts(run: Summary) -> list[Mount]:
+    return list(filter(None, [run.mount, run.checkpoint_mount, *run.mirrors, *(host.mount for host in run.hosts)]))
+
+
+def _scope(run: Summary) -> str:
+    gpus = {"emulated": "Emulated GPUs", "cpu": "The CPU in place of GPUs"}.get(run.device, "Real GPUs")
+    small = "; the data read could fit in the storage's own cache" if fits_array_cache(run) else ""
+    return f"{gpus}, testing the {run.scope}{small}."
+
+
+TRAINING_CHECKS = Checkable(
+    command="run",
+    experiment=TRAINING,
+    settings=RunSettings,
+    limits=list(LIMITS.values()),
+    resolve=_resolve_check,
+    default_limits=lambda run: {LIMITS["min_utilization"]: run.setup.pass_level},
+    scratch_folders=lambda run: list(filter(None, [run.setup.checkpoint_dir])),
+    baseline_mismatch=_baseline_mismatch,
+    doubt=_doubt,
+    mounts=_mounts,
+    scope=_scope,
+)

@@ -1,0 +1,30 @@
+"""The time within which 99 in 100 of the reader's calls ended, at each point."""
+
+from collections.abc import Iterator
+
+from feedcheck.base.options import within
+from feedcheck.base.units import either, measured_in
+from feedcheck.experiments.limit import Bound, Limit, Reading, Unit
+from feedcheck.experiments.training.limits.readings import judged_points, reading_at
+from feedcheck.experiments.training.resolve import ResolvedRun
+from feedcheck.readers import READERS
+from feedcheck.runs.record import Summary
+
+
+def _read(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
+    for point in judged_points(run):
+        yield reading_at(point, point.read_latency.p99_ms if point.read_latency else None)
+
+
+def _lacks(run: ResolvedRun, promised: float) -> str | None:
+    able = either([reader.name for reader in READERS.values() if reader.times_reads])
+    return None if run.reader.times_reads else f"a reader that times its reads: {able}"
+
+
+LIMIT = Limit(
+    "max_p99_read_ms",
+    Bound.AT_MOST,
+    Unit(within(measured_in("ms", {"ms": 1, "s": 1e3}, "20ms"), 0.001, 1e7)),
+    _read,
+    lacks=_lacks,
+)

@@ -1,0 +1,16 @@
+"""The most that the storage gave when it was read flat out."""
+
+from collections.abc import Iterator
+
+from feedcheck.experiments.limit import MB_S, Bound, Limit, Reading
+from feedcheck.experiments.training.conclude.causes import host_bound
+from feedcheck.experiments.training.conclude.ceiling import best_trial
+from feedcheck.experiments.training.limits.readings import HOST_SET_THE_LIMIT
+from feedcheck.runs.record import Summary
+
+
+def _read(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
+    yield Reading(run.ceiling_mb_s, no_fail=HOST_SET_THE_LIMIT if host_bound(best_trial(run.raw)) else None)
+
+
+LIMIT = Limit("min_ceiling_mb_s", Bound.AT_LEAST, MB_S, _read)

@@ -1,0 +1,46 @@
+"""What the limits that are held against each point share."""
+
+from dataclasses import replace
+
+from feedcheck.experiments.limit import Reading
+from feedcheck.experiments.training.conclude.ceiling import COLD
+from feedcheck.runs.record import Point, Summary
+
+HOST_SET_THE_LIMIT = "The test host's CPUs set the limit, not the storage. Use a host with more cores."
+_WARM = "Its reads were not all proven cold."
+
+
+def judged_points(run: Summary) -> list[Point]:
+    """After a search, the other counts were tried only to find the largest that is fed."""
+    found = run.settings.search and run.max_gpus
+    return [point for point in run.points if not found or point.gpus == run.max_gpus]
+
+
+def reading_at(point: Point, value: float | None, interval: tuple[float, float] | None = None) -> Reading:
+    """A point's figure. It cannot pass on reads that were warm, nor fail where the test host was the limit."""
+    measured = bool(point.utilization and point.utilization_interval)
+    return Reading(
+        value if measured else None,
+        point.gpus,
+        interval,
+        no_pass=point.reason or (_WARM if (point.cold_fraction or 0) < COLD else None),
+        no_fail=HOST_SET_THE_LIMIT if point.cause == "client" else None,
+    )
+
+
+def rate_at(point: Point, value: float | None, proven: float | None, most: float = 1.0) -> Reading:
+    """A figure that rises and falls with the steps, and so shares their doubt.
+
+    Only the share `proven` of it is sure, and it may be up to `most` times higher still.
+    """
+    if value is None or not point.utilization or not point.utilization_interval:
+        return reading_at(point, None)
+    low, high = (end / point.utilization for end in point.utilization_interval)
+    return reading_at(point, value, (value * low * (proven or 0), value * high * most))
+
+
+def capped_by_demand(reading: Reading, promised: float, demand: float) -> Reading:
+    """The storage is not at fault where the GPUs never asked for what was promised."""
+    if promised <= demand:
+        return reading
+    return replace(reading, no_fail=f"These GPUs ask for only {demand:,.1f}. Add GPUs, or use min_ceiling_mb_s.")

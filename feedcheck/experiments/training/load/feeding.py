@@ -1,0 +1,68 @@
+"""In a worker: feeds its GPUs for one stage, in step with the other workers."""
+
+import sys
+import time
+from dataclasses import dataclass
+
+from feedcheck.devices import Device
+from feedcheck.devices.emulated import EmulatedGpus
+from feedcheck.engine.load import Meter
+from feedcheck.engine.worker import Worker
+from feedcheck.experiments.training.load.job import Job, PacedStep, Steps
+from feedcheck.experiments.training.load.pipelines import Pipelines
+from feedcheck.experiments.training.load.state import TrainingState
+
+#: Batches drained beyond what the buffers hold, for those that arrive meanwhile.
+_EXTRA_DRAIN = 2
+_REPORT_EVERY_S = 0.05
+_USUAL_SWITCH_S = sys.getswitchinterval()
+
+
+@dataclass(frozen=True)
+class Feeding:
+    """The load of every stage of a run. All workers know the totals, so only the first reports them."""
+
+    job: Job
+
+    def run(self, worker: Worker, meter: Meter) -> None:
+        job = self.job
+        # Each thread that waits for the GIL wakes this often to ask for it, and there may be a thousand.
+        # Plain reading gives it up at every call, so none need ask.
+        sys.setswitchinterval(0.1 if job.reader.lightweight and not job.decoding else _USUAL_SWITCH_S)
+        pipelines = Pipelines(worker, job, meter.latencies)
+        if job.step_s is None:
+            _read_flat_out(worker, meter, pipelines)
+        else:
+            _step(worker, meter, pipelines, worker.state(TrainingState).trainer or EmulatedGpus(job.step_s))
+        pipelines.close()
+
+
+def _read_flat_out(worker: Worker, meter: Meter, pipelines: Pipelines) -> None:
+    reported_samples = 0
+    while not (tally := pipelines.fetch()[1]).stop:
+        if worker.is_first and tally.samples > reported_samples:
+            reported_samples = tally.samples
+            meter.report(tally.counts, Steps([], tally))
+        time.sleep(_REPORT_EVERY_S)
+
+
+def _step(worker: Worker, meter: Meter, pipelines: Pipelines, device: Device) -> None:
+    steps: list[PacedStep] = []
+    fetches, reported_s, taken = 0, 0.0, (0, 0)
+    while True:
+        batches, tally = pipelines.fetch()
+        fetches += 1
+        # Full buffers would hide starvation, so they are drained unpaced first. So is the tail of a
+        # pass, when some GPUs have nothing left.
+        if fetches > tally.buffered_batches + _EXTRA_DRAIN and not tally.any_ended:
+            steps.append(PacedStep(device.step(batches, tally.ready_s), *taken))
+        elif not tally.any_ended:
+            meter.latencies.clear()
+        taken = tally.samples, tally.bytes
+        last = tally.stop or tally.all_ended
+        if last or time.monotonic() - reported_s >= _REPORT_EVERY_S:
+            if worker.is_first:
+                meter.report(tally.counts, Steps(steps, tally))
+            steps, reported_s = [], time.monotonic()
+        if last:
+            return

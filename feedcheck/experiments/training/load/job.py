@@ -1,0 +1,83 @@
+"""What a stage's workers are told, and what they tell."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from feedcheck.analysis.counters import Totals, added
+from feedcheck.readers.declaration import Reader
+from feedcheck.readers.protocol import Decoding
+from feedcheck.storage.cache import CacheMode
+
+
+@dataclass(frozen=True)
+class Job:
+    """One stage, as each of its workers is told it."""
+
+    reader: Reader
+    #: Both for each host.
+    gpus: int
+    workers: int
+    threads: int
+    batch_size: int
+    #: None reads flat out, with no GPUs.
+    step_s: float | None
+    prefetch_batches: int | None
+    mode: CacheMode
+    probing: bool
+    seed: int
+    decoding: Decoding | None = None
+    once: bool = False
+    from_ram: bool = False
+    cuda: bool = False
+    planned_bytes: float = float("inf")
+    #: Folders that hold the same files. The dataset names those in the first.
+    mirrors: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Where a worker stands, or all workers together. Counts run from the start of the stage."""
+
+    ready_s: float
+    samples: int
+    bytes: int
+    #: The further counters, for the stage's trace.
+    counts: Totals
+    #: Why reads may no longer be cold, and why they may not be the dataset's at all.
+    obstacle: str | None = None
+    disproof: str | None = None
+    #: The most batches that any pipeline holds ready.
+    buffered_batches: int = 0
+    #: Whether any pipeline, or every one, has finished its single pass.
+    any_ended: bool = False
+    all_ended: bool = False
+    stop: bool = False
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            ready_s=max(self.ready_s, other.ready_s),
+            samples=self.samples + other.samples,
+            bytes=self.bytes + other.bytes,
+            counts=added(self.counts, other.counts),
+            obstacle=self.obstacle or other.obstacle,
+            disproof=self.disproof or other.disproof,
+            buffered_batches=max(self.buffered_batches, other.buffered_batches),
+            any_ended=self.any_ended or other.any_ended,
+            all_ended=self.all_ended and other.all_ended,
+            stop=self.stop or other.stop,
+        )
+
+
+class PacedStep(NamedTuple):
+    start_s: float
+    #: What all GPUs had taken before it.
+    samples: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The first worker's news for the coordinator: the steps since its last, and where all workers stand."""
+
+    steps: list[PacedStep]
+    tally: Tally

@@ -1,0 +1,136 @@
+"""In a worker: its streams for one stage, kept in step with all others."""
+
+import collections
+import gc
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from feedcheck.analysis.counters import (
+    COLD_PROBES,
+    DELIVERED_BYTES,
+    DISTINCT_BYTES,
+    MIRROR_BYTES,
+    PROBES,
+    RETRIES,
+    TAKEN_SAMPLES,
+    WAITED_S,
+    Counter,
+    Totals,
+)
+from feedcheck.datasets.remote import Traffic
+from feedcheck.devices import Batch
+from feedcheck.engine.lockstep import HostMeetings, sum_over_workers
+from feedcheck.engine.worker import Worker
+from feedcheck.experiments.training.load.job import Job, Tally
+from feedcheck.experiments.training.load.shares import deal, gpus_per_pipeline, on_mirror
+from feedcheck.experiments.training.load.state import TrainingState
+from feedcheck.readers import load_reader
+from feedcheck.readers.protocol import DamageLog, Share, Stream
+from feedcheck.runs.record import Damaged
+from feedcheck.storage.cache import CacheControl
+
+#: A meeting of the hosts must fit into this. With shorter steps, they may drift apart by so long.
+_MEETING_S = 0.04
+
+
+class Pipelines:
+    def __init__(self, worker: Worker, job: Job, latencies: collections.Counter[int]) -> None:
+        state = worker.state(TrainingState)
+        assert state.dataset
+        self._worker, self._job, self._remote = worker, job, state.dataset.is_remote
+        self._cache = CacheControl(job.mode, job.probing)
+        self._traffic_before = Traffic.bytes, Traffic.retries
+        gpus = gpus_per_pipeline(job.gpus, len(state.dataset.files) // worker.hosts)
+        first, ranks = worker.host * len(gpus), worker.hosts * len(gpus)
+        in_ram = state.in_ram if job.from_ram else None
+        mirrors = () if in_ram else job.mirrors
+        datasets = [in_ram] * ranks if in_ram else deal(state.dataset, ranks, job.seed)
+        damage = DamageLog(state.dataset.samples, lambda x: worker.send(Damaged(path=x.path, problem=x.problem)))
+        self._shares = [
+            Share(
+                dataset=on_mirror(datasets[first + number], mirrors, first + number),
+                batch_size=job.batch_size * gpus[number],
+                threads=job.threads * gpus[number],
+                prefetch_batches=job.prefetch_batches,
+                decoding=job.decoding,
+                cache=self._cache,
+                tell=worker.tell,
+                whole=in_ram or on_mirror(state.dataset, mirrors if job.reader.own else (), first + number),
+                rank=first + number,
+                ranks=ranks,
+                gpu=worker.number if job.cuda else None,
+                once=job.once,
+                planned_bytes=job.planned_bytes * gpus[number],
+                first_on_mount=number < max(1, len(mirrors)),
+                latencies=latencies,
+                damage=damage,
+            )
+            for number in range(worker.number, len(gpus), job.workers)
+        ]
+        self._streams: list[Stream] = [load_reader(job.reader).open_stream(share) for share in self._shares]
+        self._bytes = [0] * len(self._streams)
+        self._samples, self._waited_s = 0, 0.0
+        lag = int(_MEETING_S / job.step_s) if job.step_s and not job.once and not state.trainer else 0
+        self._hosts = HostMeetings[Tally](worker, lag) if worker.hosts > 1 and worker.number == 0 else None
+
+    def fetch(self) -> tuple[Sequence[Batch], Tally]:
+        """Takes a batch from each stream, then waits for the other workers: one late batch stalls all."""
+        batches, full, began_s = [], 0, time.monotonic()
+        for number, stream in enumerate(self._streams):
+            if batch := stream.next_batch():
+                batches.append(batch)
+                self._samples += batch.samples
+                self._bytes[number] += batch.bytes
+                full += batch.samples == self._shares[number].batch_size
+        tally = Tally(
+            ready_s=time.monotonic(),
+            samples=self._samples,
+            bytes=sum(self._bytes),
+            counts=self._counts(),
+            obstacle=self._cache.obstacle,
+            disproof=self._cache.disproof,
+            buffered_batches=max(stream.buffered_batches for stream in self._streams),
+            any_ended=full < len(self._streams),
+            all_ended=not batches,
+            stop=self._worker.stop.is_set(),
+        )
+        return batches, sum_over_workers(self._worker, self._job.workers, tally, partial(self._meet_hosts, began_s))
+
+    def close(self) -> None:
+        if self._hosts:
+            self._hosts.close()
+        for stream in self._streams:
+            stream.close()
+        # The frameworks stop their threads only when their objects are freed.
+        self._streams.clear()
+        gc.collect()
+
+    def _counts(self) -> Totals:
+        counts: dict[Counter, float] = {
+            TAKEN_SAMPLES: self._samples,
+            DISTINCT_BYTES: sum(map(min, self._bytes, (share.dataset.bytes for share in self._shares))),
+            PROBES: self._cache.probes,
+            COLD_PROBES: self._cache.cold_probes,
+        }
+        mirrors = self._job.mirrors
+        for mirror, path in enumerate(mirrors):
+            taken = zip(self._shares, self._bytes, strict=True)
+            counts[MIRROR_BYTES.of(path)] = sum(count for share, count in taken if share.rank % len(mirrors) == mirror)
+        if self._remote:
+            # No monitor can count what comes from a URL.
+            arrived = Traffic.bytes - self._traffic_before[0]
+            counts[DELIVERED_BYTES] = counts[DELIVERED_BYTES.on_host(self._worker.host)] = arrived
+            counts[RETRIES] = Traffic.retries - self._traffic_before[1]
+        return counts
+
+    def _meet_hosts(self, began_s: float, here: Tally) -> Tally:
+        """Keeps this host in step with the others, as an all-reduce would."""
+        if self._hosts is None:
+            return here
+        self._waited_s += max(0.0, here.ready_s - began_s)
+        counts = {**here.counts, WAITED_S.on_host(self._worker.host): self._waited_s}
+        total = self._hosts.meet(replace(here, counts=counts))
+        # The other hosts' clocks mean nothing here.
+        return replace(total, ready_s=time.monotonic())

@@ -1,0 +1,82 @@
+"""Runs the further stages that tell why a point is starved."""
+
+import math
+from dataclasses import replace
+
+from feedcheck.analysis.counters import HOST_BUSY_S
+from feedcheck.analysis.rate import rate_of
+from feedcheck.base.errors import InputError
+from feedcheck.base.parsers import MAX_THREADS
+from feedcheck.experiments.training.conclude.causes import Clues, allowed_utilization, explained, trial_cures
+from feedcheck.experiments.training.conclude.ceiling import best_trial
+from feedcheck.experiments.training.conclude.points import points_and_ceiling
+from feedcheck.experiments.training.plan.stages import Stages
+from feedcheck.experiments.training.resolve import ResolvedRun
+from feedcheck.experiments.training.settings import MAX_TOTAL_THREADS
+from feedcheck.runs.record import Notice, Point, Setup
+
+#: Advice that only just cures would fail on a worse day.
+_HEADROOM = 1.5
+_TRIALS = 3
+_CLEAR_CORES, _BUSY = 0.5, 0.8
+
+
+def diagnose(stages: Stages) -> None:
+    run, evidence = stages.run, stages.evidence
+    points, ceiling_mb_s = points_and_ceiling(run, evidence)
+    starved = [point for point in points if point.verdict == "starved"]
+    ram_keeps_up = False
+    for point in starved[:1] if run.setup.search else reversed(starved):
+        own = evidence.points[point.gpus]
+        own.clues = Clues(ceiling_mb_s, best_trial(evidence.raw))
+        stages.use(point.gpus)
+        # If RAM feeds more GPUs than these, it feeds these.
+        if not ram_keeps_up and not _cpu_is_clear(point, run):
+            try:
+                own.clues = _with_cached(stages, point, own.clues)
+            except InputError as error:
+                if not run.reader.own:
+                    raise
+                message = f"The CPU was not tested, since the pipeline failed on nameless copies in RAM. {error}"
+                evidence.warnings.append(Notice(code="no-cached-stage", message=message))
+                return
+            ram_keeps_up = (own.clues.cached_utilization or 0) >= run.setup.pass_level
+        if not run.reader.own:
+            own.clues = _with_trial(stages, point, own.clues, run.setup)
+        stages.session.save()
+
+
+def _cpu_is_clear(point: Point, run: ResolvedRun) -> bool:
+    """Whether plain reading at the full rate would take under half a core, so that RAM could not be too slow."""
+    if not run.only_fetches or point.reader_cores is None:
+        return False
+    return (point.cpu_fraction or 0) < _BUSY and point.reader_cores < _CLEAR_CORES * (point.utilization or 0)
+
+
+def _with_cached(stages: Stages, point: Point, clues: Clues) -> Clues:
+    trace = stages.cached(point.gpus)
+    if (rate := rate_of(trace)) is None:
+        return clues
+    start_s = trace.starts_s[trace.window().start]
+    busy_s = trace.change(HOST_BUSY_S, start_s, start_s + rate.measured_s) or 0
+    return replace(clues, cached_utilization=rate.utilization, cached_cpu_fraction=min(1.0, busy_s / rate.measured_s))
+
+
+def _with_trial(stages: Stages, point: Point, clues: Clues, setup: Setup) -> Clues:
+    """Raises the threads, if the known limits leave something unexplained, for as long as that helps."""
+    allowed = allowed_utilization(point, clues)
+    threads, utilization = setup.threads, point.utilization or 0
+    most = min(MAX_THREADS, MAX_TOTAL_THREADS * setup.hosts // point.gpus)
+    for _ in range(_TRIALS):
+        if threads >= most or explained(point, clues, setup.pass_level):
+            break
+        wanted = threads * max(2, _HEADROOM * allowed / max(utilization, 0.001))
+        threads = min(most, 2 ** math.ceil(math.log2(wanted)))
+        if (rate := rate_of(stages.trial(point.gpus, threads))) is None:
+            break
+        cold_utilization = rate.utilization * (rate.cold_fraction or 0)
+        clues = replace(clues, trial_threads=threads, trial_utilization=cold_utilization)
+        if trial_cures(point, clues, setup.pass_level) or cold_utilization < 1.2 * utilization:
+            break
+        utilization = cold_utilization
+    return clues

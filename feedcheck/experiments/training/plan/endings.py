@@ -1,0 +1,67 @@
+"""When a stage is over. Each of these is asked, with the time, until it says yes."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from feedcheck.analysis.counters import DELIVERED_BYTES, TAKEN_SAMPLES
+from feedcheck.analysis.rate import Rate, rate_of
+from feedcheck.analysis.trace import PacedTrace
+
+Ending = Callable[[PacedTrace, float], bool]
+
+_JUDGE_EVERY_S = 0.25
+_RAW_SETTLE_S, _RAW_LEAST_S, _RAW_MOST_S = 0.4, 1.2, 4.0
+
+
+def never(trace: PacedTrace, now_s: float) -> bool:
+    """For a single pass, which ends by itself."""
+    return False
+
+
+@dataclass
+class Lasting:
+    duration_s: float
+
+    def __call__(self, trace: PacedTrace, now_s: float) -> bool:
+        if trace.first is None or trace.starts_s[-1] - trace.starts_s[trace.first] < self.duration_s:
+            return False
+        # The workers learn of the stop a step or two later. The window ends with the step that crosses the time.
+        trace.last = bisect_left(trace.starts_s, trace.starts_s[trace.first] + self.duration_s)
+        return True
+
+
+@dataclass
+class WhenEnough:
+    """Ends when the rate so far is enough. Working that out is not free, so it is done only now and then."""
+
+    enough: Callable[[Rate], bool]
+    _judged_s: float = float("-inf")
+
+    def __call__(self, trace: PacedTrace, now_s: float) -> bool:
+        if now_s - self._judged_s < _JUDGE_EVERY_S:
+            return False
+        self._judged_s, rate = now_s, rate_of(trace)
+        return rate is not None and self.enough(rate)
+
+
+@dataclass
+class RawWindow:
+    """Chooses the span of an unpaced stage that counts."""
+
+    #: Reads are counted as they end, so the span must dwarf those in flight at its edges.
+    least_bytes: float
+    start_s: float = math.inf
+    end_s: float = math.inf
+
+    def __call__(self, trace: PacedTrace, now_s: float) -> bool:
+        if trace.latest(TAKEN_SAMPLES):
+            self.start_s = min(self.start_s, now_s + _RAW_SETTLE_S)
+        if now_s - self.start_s < _RAW_LEAST_S:
+            return False
+        delivered = trace.change(DELIVERED_BYTES, self.start_s, now_s) or 0
+        if not delivered or (delivered < self.least_bytes and now_s - self.start_s < _RAW_MOST_S):
+            return False
+        self.end_s = trace.counters[DELIVERED_BYTES].times_s[-1]
+        return True

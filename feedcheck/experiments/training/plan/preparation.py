@@ -1,0 +1,147 @@
+"""Starts a run's workers and monitors, and readies the dataset, the trainers and the reader in the workers."""
+
+import secrets
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+from feedcheck.base.errors import InputError
+from feedcheck.base.progress import Progress
+from feedcheck.base.units import format_bytes, plural
+from feedcheck.catalog.workloads import Workload, is_imagenet
+from feedcheck.datasets.formats import has_pictures
+from feedcheck.datasets.model import Dataset
+from feedcheck.devices.training import Training
+from feedcheck.engine.messages import Call
+from feedcheck.engine.session import STARTUP_S, Session
+from feedcheck.experiments.survey import sampled_sizes, survey, survey_here
+from feedcheck.experiments.survey_result import Survey
+from feedcheck.experiments.training.device_choice import worker_environment
+from feedcheck.experiments.training.evidence import CheckpointTarget, Prepared
+from feedcheck.experiments.training.load.checkpoints import check_folder
+from feedcheck.experiments.training.load.demo import write_demo_data
+from feedcheck.experiments.training.load.feeding import Feeding
+from feedcheck.experiments.training.load.ranks import start_trainer
+from feedcheck.experiments.training.load.readying import import_reader, take_dataset
+from feedcheck.experiments.training.resolve import ResolvedRun
+from feedcheck.monitors import open_for_workers
+from feedcheck.monitors.protocol import Target
+from feedcheck.readers import NATIVE, check_pairing
+from feedcheck.runs.environment_record import Mount
+from feedcheck.runs.folder import GPUS
+from feedcheck.runs.record import Notice
+
+_MODULES = [each.__module__ for each in (Feeding, survey, take_dataset, write_demo_data, check_folder)]
+_COMPARED_FILES = 32
+
+
+def prepare(session: Session, run: ResolvedRun, paths: tuple[str, ...]) -> Prepared:
+    setup = run.setup
+    session.tell(Progress("Starting workers"))
+    session.start_workers(run.workers, _MODULES, partial(worker_environment, run.choice))
+    if setup.generated:
+        session.call(Call(write_demo_data, paths[0], setup.epochs is not None))
+    targets = []
+    if setup.checkpoint_dir and setup.checkpoint_bytes:
+        targets = session.call(Call(check_folder, setup.checkpoint_dir, setup.checkpoint_bytes, setup.data))
+    (found,) = session.call(Call(survey, paths, str(session.folder), setup.mirrors, setup.format), here_only=True)
+    _check(found.dataset, run, paths[0])
+    target = _joint_target(targets, found.mount) if targets else None
+    notices = [*_sample_notices(found.dataset, run.workload), *found.notices, *_checkpoint_notices(target, found.mount)]
+    found = replace(found, notices=notices)
+    found, mounts_by_host = _on_all_hosts(session, found) if session.hosts > 1 else (found, [found.mounts])
+    session.call(Call(take_dataset, found.dataset), run.workers, STARTUP_S)
+    with session.blaming(None):
+        # The trainer comes first: TensorFlow's GPUs cannot be chosen once a reader has started it.
+        if run.choice.framework:
+            session.tell(Progress(f"Building {setup.workload}"))
+            session.call(Call(start_trainer, _training_for(run)), run.workers, STARTUP_S)
+        session.tell(Progress(f"Loading the {run.reader.title} reader"))
+        for reader in (NATIVE, run.reader):
+            session.call(Call(import_reader, reader), run.workers, STARTUP_S)
+    return Prepared(found, mounts_by_host, target)
+
+
+def start_monitors(session: Session, run: ResolvedRun, prepared: Prepared) -> None:
+    """Only the first host keeps its GPUs' readings, and asks the array."""
+    first, *others = (Target(mounts, session.origin_s, gpus=run.choice.real_gpus) for mounts in prepared.mounts_by_host)
+    first = replace(first, gpu_series=session.folder / GPUS, array=run.array)
+    session.start_monitors([partial(open_for_workers, target, run.reader.forks) for target in (first, *others)])
+
+
+def _check(dataset: Dataset, run: ResolvedRun, path: str) -> None:
+    setup, choice, own = run.setup, run.choice, run.reader.own
+    ranks = setup.hosts * (max(setup.gpus) if choice.framework or own else 1)
+    if len(dataset.files) < ranks:
+        raise InputError(
+            f"{path}: {plural(len(dataset.files), 'file')} cannot give {ranks} ranks one each. "
+            "Split the data into more shards, or use fewer GPUs."
+        )
+    check_pairing(choice.reader, dataset)
+    if setup.decode != "none" and not own and not has_pictures(dataset):
+        raise InputError(f"{dataset.files[0]}: its first sample holds no image to decode. Use --decode none.")
+
+
+def _sample_notices(dataset: Dataset, workload: Workload) -> Iterator[Notice]:
+    usual, mean = workload.sample_bytes or 1, dataset.mean_sample_bytes
+    if not is_imagenet(workload) and not 0.5 < mean / usual < 2:
+        sizes = f"{workload.name}'s samples have {format_bytes(usual)}, and these {format_bytes(mean)}"
+        yield Notice(code="other-samples", message=f"{sizes}, so this is not its load. Use generate --workload.")
+
+
+def _joint_target(targets: Sequence[CheckpointTarget], data: Mount) -> CheckpointTarget:
+    """Takes each host's. One that is unlike the data's mount speaks for all."""
+    mount = next((each.mount for each in targets if each.mount.type != data.type), targets[0].mount)
+    return CheckpointTarget(mount, next((each.obstacle for each in targets if each.obstacle), None))
+
+
+def _checkpoint_notices(target: CheckpointTarget | None, data: Mount) -> Iterator[Notice]:
+    if target and target.obstacle:
+        yield Notice(
+            code="checkpoint-warm", message=f"The checkpoints' times are not the storage's: {target.obstacle}."
+        )
+    elif target and target.mount.type != data.type:
+        message = f"The checkpoints went to {target.mount.title}, not to the data's storage."
+        yield Notice(code="checkpoint-elsewhere", message=message)
+
+
+def _on_all_hosts(session: Session, found: Survey) -> tuple[Survey, list[list[Mount]]]:
+    """Only the first host lists the data. Gives what holds for all hosts, and the mounts of each."""
+    few = replace(found.dataset, files=list(found.dataset.files[:_COMPARED_FILES]), shard_sizes=None)
+    (sizes,) = session.call(Call(sampled_sizes, few.files), here_only=True)
+    surveys = session.call(Call(survey_here, sizes, replace(found, dataset=few)))
+    for rank, own in enumerate(surveys):
+        if own.mount.type.removesuffix("4") != surveys[0].mount.type.removesuffix("4"):
+            raise InputError(
+                f"On {session.name_of(rank)} the data lies on {own.mount.title}, but on rank 0 on "
+                f"{surveys[0].mount.title}. Mount the same storage on every host."
+            )
+    return replace(
+        found,
+        direct=all(own.direct for own in (found, *surveys)),
+        unaligned_direct=all(own.unaligned_direct for own in (found, *surveys)),
+        proof=next((own.proof for own in surveys if own.proof.obstacle), found.proof),
+    ), [own.mounts for own in surveys]
+
+
+def _training_for(run: ResolvedRun) -> Training:
+    setup, choice, workload = run.setup, run.choice, run.workload
+    assert choice.framework and workload.model
+    world = max(setup.gpus)
+    with ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(world)]
+        ports = tuple(listener.getsockname()[1] for listener in listeners)
+    return Training(
+        framework=choice.framework.name,
+        model=workload.model,
+        image_size=setup.image_size,
+        batch_size=setup.batch_size,
+        mixed=setup.precision == "mixed",
+        cuda=choice.device == "cuda",
+        world=world,
+        cpu_threads=max(1, run.cores // world),
+        meeting_name=f"feedcheck-ranks-{secrets.token_hex(8)}",
+        ports=ports,
+    )

@@ -1,0 +1,210 @@
+"""Each kind of stage: the job that its workers get, and when it ends."""
+
+import math
+import secrets
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from feedcheck.analysis.counters import RETRIES
+from feedcheck.analysis.rate import rate_of
+from feedcheck.analysis.timeline import moments_of
+from feedcheck.analysis.trace import PacedTrace
+from feedcheck.base.progress import Progress
+from feedcheck.base.units import plural
+from feedcheck.engine.messages import Call
+from feedcheck.engine.session import STARTUP_S, Observer, Session
+from feedcheck.experiments.survey_result import Survey
+from feedcheck.experiments.training.conclude.ceiling import raw_trial_of
+from feedcheck.experiments.training.conclude.stopping import BRIEF, Patience, enough, synthetic_enough
+from feedcheck.experiments.training.evidence import PointEvidence, Prepared, RunEvidence
+from feedcheck.experiments.training.load.feeding import Feeding
+from feedcheck.experiments.training.load.job import Job
+from feedcheck.experiments.training.load.ranks import join_ranks
+from feedcheck.experiments.training.load.readying import copy_to_ram
+from feedcheck.experiments.training.plan.checkpoints import CheckpointWriter
+from feedcheck.experiments.training.plan.endings import Ending, Lasting, RawWindow, WhenEnough, never
+from feedcheck.experiments.training.plan.observers import LiveFigures, StepRecorder
+from feedcheck.experiments.training.resolve import ResolvedRun
+from feedcheck.monitors.gpus import GpusInUse
+from feedcheck.readers import NATIVE, SYNTHETIC_READER
+from feedcheck.readers.native_sources import CHUNK_BYTES
+from feedcheck.readers.protocol import Decoding
+from feedcheck.runs.record import RawTrial
+from feedcheck.storage.proof import DeviceCount, NoProof, Proof
+
+#: Prefetch covers this long, so that very short steps are not starved by the scheduler alone.
+_PREFETCH_S = 0.2
+_NOMINAL_STEP_S = 1e-6
+#: What one worker reads with ease, and the time to allow for each in a meeting.
+_LIGHT_BYTES_S, _LIGHT_FILES_S, _MEETING_S = 500e6, 3000, 0.0002
+
+
+class _Label(NamedTuple):
+    """What a stage is called in the timeline, and while it runs."""
+
+    stage: str
+    doing: str
+    gpus: int | None
+    epoch: int | None = None
+
+
+class Stages:
+    def __init__(self, session: Session, run: ResolvedRun, evidence: RunEvidence) -> None:
+        self.session, self.run, self.evidence = session, run, evidence
+        self._copied_to_ram = False
+        #: For a real device, by GPU count: the measured time of a step, and its relative error.
+        self._steps: dict[int, tuple[float, float]] = {}
+
+    @property
+    def prepared(self) -> Prepared:
+        assert self.evidence.prepared
+        return self.evidence.prepared
+
+    @property
+    def survey(self) -> Survey:
+        return self.prepared.survey
+
+    def use(self, gpus: int) -> list[float | None]:
+        """Readies this many ranks of a real device, and gives the checksums of the first host's weights."""
+        session, ranks = self.session, gpus // self.run.hosts
+        session.tell_monitors(GpusInUse(ranks))
+        if not self.run.choice.framework:
+            return []
+        session.tell(Progress(f"Warming up {plural(ranks, 'rank')}"))
+        with session.blaming(None):
+            return session.call(Call(join_ranks, ranks), session.workers, STARTUP_S)[:ranks]
+
+    def synthetic(self, gpus: int) -> None:
+        """Measures the step of a real device that never waits for data."""
+        # Against a nominal step, the interval gives the relative error of the real one.
+        self._steps[gpus] = (_NOMINAL_STEP_S, 0.0)
+        job, trace = replace(self._job(gpus, 0), reader=SYNTHETIC_READER), self._new_trace(gpus, NoProof())
+        ending = WhenEnough(partial(synthetic_enough, patience=self.run.synthetic_patience))
+        with self.session.blaming(None):
+            self._run(job, trace, _Label("synthetic", f"{plural(gpus, 'GPU')}, synthetic", gpus), ending)
+        rate = rate_of(trace)
+        assert rate
+        self._steps[gpus] = (rate.measured_s / rate.steps, rate.relative_error)
+
+    def storage(self, gpus: int, point: PointEvidence) -> None:
+        setup, target = self.run.setup, self.prepared.checkpoint_target
+        job, trace = self._job(gpus, setup.duration_s or self.run.patience.most_s), self._new_trace(gpus)
+        point.traces.append(trace)
+        writer = CheckpointWriter(self.session, setup, trace, point.checkpoints, job.gpus) if target else None
+        ending: Ending = Lasting(setup.duration_s) if setup.duration_s else self._until_clear(self.run.patience)
+        self._run(job, trace, _Label("storage", f"{plural(gpus, 'GPU')}, from storage", gpus), ending, writer)
+        if writer and target:
+            writer.restore(provable=not target.obstacle)
+
+    def epochs(self, gpus: int, point: PointEvidence) -> None:
+        for epoch in range(1, (self.run.setup.epochs or 0) + 1):
+            # The cold pass must fill the cache as a real job's would, so it cannot use O_DIRECT.
+            job = replace(self._job(gpus, math.inf), once=True, mode="evict" if epoch == 1 else "keep")
+            point.traces.append(trace := self._new_trace(gpus))
+            self._run(job, trace, _Label("storage", f"{plural(gpus, 'GPU')}, epoch {epoch}", gpus, epoch), never)
+
+    def cached(self, gpus: int) -> PacedTrace:
+        if not self._copied_to_ram:
+            self.session.call(Call(copy_to_ram), self.session.workers)
+            self._copied_to_ram = True
+        job = replace(self._job(gpus, BRIEF.most_s), from_ram=True, mode="keep", probing=False)
+        # Counting what is fetched from a disk makes the timeline show that nothing was.
+        trace, label = self._new_trace(gpus, DeviceCount()), _Label("cached", f"{plural(gpus, 'GPU')}, from RAM", gpus)
+        with self.session.blaming(None):
+            self._run(job, trace, label, self._until_clear(BRIEF, needs_cold=False))
+        return trace
+
+    def trial(self, gpus: int, threads: int) -> PacedTrace:
+        job, trace = replace(self._job(gpus, BRIEF.most_s), threads=threads), self._new_trace(gpus)
+        label = _Label("trial", f"{plural(gpus, 'GPU')}, {threads} threads each", gpus)
+        self._run(job, trace, label, self._until_clear(BRIEF))
+        return trace
+
+    def raw(self, threads: int) -> RawTrial:
+        """Cold reads with no GPUs to wait for, always by the native reader. `threads` is for each host."""
+        survey, dataset, hosts = self.survey, self.survey.dataset, self.run.hosts
+        workers = min(self.session.workers, len(dataset.files) // hosts, threads)
+        mirrors = len(survey.mirrors) or 1
+        pipelines = math.ceil(workers / mirrors) * mirrors
+        job = Job(
+            reader=NATIVE,
+            gpus=pipelines,
+            workers=workers,
+            threads=math.ceil(threads / pipelines),
+            mirrors=survey.mirrors,
+            batch_size=1,
+            step_s=None,
+            prefetch_batches=None,
+            mode=self.prepared.cold_mode(NATIVE),
+            probing=survey.proof.probed,
+            seed=secrets.randbits(32),
+        )
+        trace, all_threads = PacedTrace(survey.proof), job.threads * pipelines * hosts
+        window = RawWindow(least_bytes=5 * threads * hosts * min(CHUNK_BYTES, dataset.bytes / len(dataset.files)))
+        self._run(job, trace, _Label("raw", f"Raw reads, {all_threads} threads", None), window)
+        return raw_trial_of(trace, window.start_s, window.end_s, all_threads, self.run.cores, survey.mounts)
+
+    def _step(self, gpus: int) -> tuple[float, float]:
+        rate = self.run.setup.gpu_rate
+        return (self.run.setup.batch_size / rate, 0.0) if rate else self._steps[gpus]
+
+    def _new_trace(self, gpus: int, proof: Proof | None = None) -> PacedTrace:
+        step_s, step_error = self._step(gpus)
+        return PacedTrace(proof or self.survey.proof, step_s=step_s, step_error=step_error)
+
+    def _until_clear(self, patience: Patience, needs_cold: bool = True) -> Ending:
+        return WhenEnough(lambda rate: enough(rate, patience, self.run.setup.pass_level, needs_cold))
+
+    def _job(self, gpus: int, planned_s: float) -> Job:
+        run, setup, dataset, step_s = self.run, self.run.setup, self.survey.dataset, self._step(gpus)[0]
+        decoding = Decoding(setup.image_size, setup.distort, setup.decode == "gpu")
+        return Job(
+            reader=run.reader,
+            gpus=gpus // run.hosts,
+            workers=min(self._useful_workers(gpus, step_s), min(gpus, len(dataset.files)) // run.hosts),
+            threads=setup.threads,
+            batch_size=setup.batch_size,
+            step_s=step_s,
+            prefetch_batches=min(64, max(2, math.ceil(_PREFETCH_S / step_s))),
+            mode=self.prepared.cold_mode(run.reader),
+            probing=self.survey.proof.probed,
+            # Each stage starts at other files, so that one does not warm the array's cache for the next.
+            seed=secrets.randbits(32),
+            decoding=None if setup.decode == "none" else decoding,
+            cuda=run.choice.device == "cuda",
+            mirrors=self.survey.mirrors,
+            planned_bytes=(planned_s + 5) * setup.batch_size / step_s * dataset.mean_sample_bytes,
+        )
+
+    def _useful_workers(self, gpus: int, step_s: float) -> int:
+        """Workers meet at every step, so light reading is left to few of them."""
+        dataset, most = self.survey.dataset, self.session.workers
+        if not self.run.only_fetches or dataset.gzip or dataset.is_remote:
+            return most
+        samples_per_s = gpus / self.run.hosts * self.run.setup.batch_size / step_s
+        load = samples_per_s * (
+            dataset.mean_sample_bytes / _LIGHT_BYTES_S + len(dataset.files) / dataset.samples / _LIGHT_FILES_S
+        )
+        return min(most, math.ceil(load), max(1, int(step_s / _MEETING_S)))
+
+    def _run(self, job: Job, trace: PacedTrace, label: _Label, ending: Ending, beside: Observer | None = None) -> None:
+        session, evidence, synthetic = self.session, self.evidence, job.reader is SYNTHETIC_READER
+        observers: list[Observer] = [
+            *filter(None, [beside]),
+            StepRecorder(job, trace, ending, evidence.damaged),
+            LiveFigures(trace, label.doing, session.tell, shows_utilization=not synthetic),
+        ]
+        proof, trace.direct = trace.proof, job.mode == "direct"
+        allowance_s = STARTUP_S if synthetic else job.step_s or 0
+        try:
+            session.stage(
+                Feeding(job), job.workers, trace, observers, allowance_s, job.reader.title if job.reader.own else None
+            )
+        finally:
+            moments = moments_of(trace, label.stage, label.gpus, label.epoch, session.origin_s)
+            evidence.moments += [each.changed(utilization=None) for each in moments] if synthetic else moments
+            evidence.retries += round(trace.latest(RETRIES))
+            if trace.proof is not proof and isinstance(trace.proof, NoProof):
+                # The reader was seen to read other data, so no later stage can prove anything either.
+                evidence.prepared = replace(self.prepared, survey=replace(self.survey, proof=trace.proof))

@@ -1,0 +1,236 @@
+"""Fills in a run's defaults, and refuses what cannot work, before anything starts."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import feedcheck
+from feedcheck.base.errors import InputError
+from feedcheck.base.extras import versions_of
+from feedcheck.base.paths import absolute
+from feedcheck.base.units import either
+from feedcheck.catalog.hardware import GpuModel
+from feedcheck.catalog.loading import load_catalog
+from feedcheck.catalog.workloads import Workload, load_workload
+from feedcheck.engine.mpi.communicator import launched_ranks
+from feedcheck.experiments.training.conclude.stopping import DEMO, STORAGE, SYNTHETIC, Patience
+from feedcheck.experiments.training.device_choice import DeviceChoice, choose_device
+from feedcheck.experiments.training.settings import MAX_GPUS, MAX_TOTAL_THREADS, RunSettings
+from feedcheck.monitors.machine import require_linux, usable_cores
+from feedcheck.monitors.ontap.client import OntapClient
+from feedcheck.monitors.protocol import ArrayAddress
+from feedcheck.readers import READERS
+from feedcheck.readers.declaration import Reader
+from feedcheck.runs.record import Notice, Scope, Setup
+
+_STEP_LEAST_S, _STEP_MOST_S = 0.0005, 60.0
+
+
+_MOST_WORKERS, _MOST_FRAMEWORK_WORKERS = 64, 16
+
+
+@dataclass(frozen=True)
+class ResolvedRun:
+    """All that is decided before a run starts."""
+
+    #: The data, as messages should name it. With none, the run generates some.
+    paths: tuple[str, ...]
+    #: The part that the summary stores.
+    setup: Setup
+    workload: Workload
+    choice: DeviceChoice
+    scope: Scope
+    #: The cores that this host may use, and the worker processes of each host.
+    cores: int
+    workers: int
+    #: How long a point with no duration may take, and the synthetic stage of a real device.
+    patience: Patience
+    synthetic_patience: Patience
+    array: ArrayAddress | None
+    versions: dict[str, str]
+    warnings: list[Notice]
+
+    @property
+    def reader(self) -> Reader:
+        return self.choice.reader
+
+    @property
+    def hosts(self) -> int:
+        return self.setup.hosts
+
+    @property
+    def timeout_s(self) -> float:
+        return self.setup.timeout_s
+
+    @property
+    def planned_gpus(self) -> list[int]:
+        """The points that will be measured. A search's are not known beforehand."""
+        return [] if self.setup.search else [gpus * self.hosts for gpus in self.setup.gpus]
+
+    @property
+    def only_fetches(self) -> bool:
+        """Whether the workers do next to nothing but wait for the storage and for emulated GPUs."""
+        return self.reader.lightweight and self.setup.decode == "none" and self.choice.framework is None
+
+    def most_gpus(self, files: int) -> int:
+        """Where a search must stop, for each host."""
+        most = min(MAX_GPUS, (MAX_GPUS if self.reader.forks else MAX_TOTAL_THREADS) // self.setup.threads)
+        return min(most, files // self.hosts) if self.reader.own else most
+
+
+class _GpuRate(NamedTuple):
+    gpu_model: str | None
+    #: None for a real device, whose rate is measured.
+    samples_per_s: float | None
+    source: str
+    #: Why the true rate may be higher, if that is known.
+    caveat: str | None = None
+
+
+def resolve(data: tuple[str, ...], settings: RunSettings, hosts: int = 1) -> ResolvedRun:
+    require_linux()
+    workload = load_workload(settings.workload)
+    choice = choose_device(settings, workload, has_data=bool(data))
+    reader, decode, cores = choice.reader, _decode(settings, choice), usable_cores()
+    if settings.distort and decode == "none":
+        raise InputError("--distort needs decoded images. Add --decode cpu.")
+    _check_together(data, settings)
+    rate = _rate(settings, workload, choice)
+    setup = Setup(
+        data=[absolute(path) for path in data],
+        generated=not data,
+        workload=workload.name,
+        gpus=list(choice.counts),
+        gpu_model=rate.gpu_model,
+        precision=settings.precision,
+        gpu_rate=rate.samples_per_s,
+        gpu_rate_source=rate.source,
+        decode=decode,
+        distort=decode != "none" and not reader.own and settings.distort is not False,
+        image_size=workload.image_size,
+        threads=settings.threads or workload.threads,
+        batch_size=settings.batch_size or workload.batch_size,
+        pass_level=settings.pass_level or workload.pass_level,
+        duration_s=settings.duration or (max(2 * settings.checkpoint_every, 10) if settings.checkpoint_every else None),
+        epochs=settings.epochs,
+        timeout_s=settings.timeout,
+        search=settings.gpus == "max",
+        gpus_per_server=settings.gpus_per_server,
+        mirrors=settings.mirrors,
+        hosts=hosts,
+        format=settings.format,
+        checkpoint_bytes=settings.checkpoint,
+        checkpoint_every_s=settings.checkpoint_every,
+        checkpoint_dir=settings.checkpoint_dir and os.path.abspath(settings.checkpoint_dir),
+    )
+    _check_limits(setup)
+    return ResolvedRun(
+        # The other hosts may have been started in other folders.
+        paths=tuple(setup.data) if hosts > 1 else data,
+        setup=setup,
+        workload=workload,
+        choice=choice,
+        scope="pipeline" if reader.own or (not reader.lightweight and decode != "none") else "storage",
+        cores=cores,
+        workers=_workers(choice, setup, cores),
+        patience=STORAGE if data else DEMO,
+        synthetic_patience=SYNTHETIC,
+        array=_array(settings),
+        versions={"feedcheck": feedcheck.__version__, **versions_of([reader.extra, choice.framework])},
+        warnings=list(_warnings(settings, choice, rate)),
+    )
+
+
+def _workers(choice: DeviceChoice, setup: Setup, cores: int) -> int:
+    """A lightweight reader fills a core with one process. A framework's fills more, and is costly to start."""
+    if choice.framework:
+        return max(setup.gpus)
+    if choice.reader.lightweight:
+        return min(cores, _MOST_WORKERS)
+    gpus = MAX_GPUS if setup.search else max(setup.gpus)
+    return max(1, min(cores // 2, max(gpus, 4), _MOST_FRAMEWORK_WORKERS))
+
+
+def _array(settings: RunSettings) -> ArrayAddress | None:
+    if not (settings.ontap and settings.volume):
+        return None
+    OntapClient(settings.ontap, settings.ontap_ca)  # It refuses a missing login or certificate, and sends nothing.
+    return ArrayAddress(settings.ontap, settings.volume, settings.ontap_ca)
+
+
+def _warnings(settings: RunSettings, choice: DeviceChoice, rate: _GpuRate) -> Iterator[Notice]:
+    if not settings.mpi and (ranks := launched_ranks()) > 1:
+        message = f"{ranks} ranks were launched without --mpi, so each measures alone, out of step. Add --mpi."
+        yield Notice(code="no-mpi", message=message)
+    if settings.mpi and len(os.sched_getaffinity(0)) <= min(2, (os.cpu_count() or 1) // 2):
+        message = "The launcher bound this rank to one core. Use mpirun --bind-to none, or srun --cpu-bind=none."
+        yield Notice(code="mpi-binding", message=message)
+    if choice.fallback:
+        yield Notice(code="emulated", message=f"The GPUs are emulated because {choice.fallback}.")
+    if rate.caveat:
+        message = f"The {rate.gpu_model}'s rate may be too low: {rate.caveat}. Give --gpu-rate if you know yours."
+        yield Notice(code="low-gpu-rate", message=message)
+
+
+def _check_together(data: tuple[str, ...], settings: RunSettings) -> None:
+    if settings.duration and settings.epochs:
+        raise InputError("--duration and --epochs each set how long a point runs. Give one of them.")
+    if settings.gpus == "max" and settings.epochs:
+        raise InputError("--gpus max needs steady reads at each count. Drop --epochs.")
+    if settings.mirrors and len(data) < 2:
+        raise InputError("--mirrors needs the same data under two mounts or more: feedcheck run A B --mirrors.")
+    if bool(settings.ontap) != bool(settings.volume) or (settings.ontap_ca and not settings.ontap):
+        raise InputError("--ontap URL and --volume NAME go together. Give both.")
+    if settings.mpi and not data:
+        raise InputError("--mpi needs a dataset that every host has mounted. Name it.")
+    if len({bool(settings.checkpoint), bool(settings.checkpoint_every), bool(settings.checkpoint_dir)}) > 1:
+        raise InputError(
+            "--checkpoint SIZE, --checkpoint-every S and --checkpoint-dir DIR go together. Give all three."
+        )
+    if settings.checkpoint and settings.epochs:
+        raise InputError("--checkpoint needs steady reads. Give --duration in place of --epochs.")
+
+
+def _decode(settings: RunSettings, choice: DeviceChoice) -> str:
+    can_use_gpu = choice.device == "cuda" and choice.reader.decodes_on_gpu
+    if settings.decode == "gpu" and not can_use_gpu:
+        able = either([reader.name for reader in READERS.values() if reader.decodes_on_gpu])
+        raise InputError(f"--decode gpu needs --reader {able} and --device cuda. Give both, or use --decode cpu.")
+    if settings.decode != "auto":
+        return settings.decode
+    return "none" if choice.device == "emulated" else "gpu" if can_use_gpu else "cpu"
+
+
+def _rate(settings: RunSettings, workload: Workload, choice: DeviceChoice) -> _GpuRate:
+    if choice.device != "emulated":
+        return _GpuRate(choice.gpu_name, None, "measured")
+    gpu = load_catalog(settings.catalog).find(GpuModel, settings.gpu_model or workload.gpu_model, "--gpu-model")
+    if settings.gpu_rate:
+        return _GpuRate(settings.gpu_model and gpu.name, settings.gpu_rate, "--gpu-rate")
+    if workload.gpu_rate and not settings.gpu_model:
+        return _GpuRate(None, workload.gpu_rate, settings.workload)
+    if workload.model is None:
+        raise InputError(
+            f"{settings.workload}: names no model, so the catalog has no rate for it. Add a line like "
+            'model = "resnet50", or give gpu_rate or --gpu-rate without --gpu-model.'
+        )
+    if (rate := gpu.rate(workload.model, settings.precision)) is None:
+        raise InputError(
+            f"The catalog has no rate for {workload.model} on the {gpu.name} at {settings.precision} precision. "
+            "Give one GPU's samples/s with --gpu-rate, or choose another --gpu-model."
+        )
+    return _GpuRate(gpu.name, rate.samples_per_s, rate.source, rate.caveat)
+
+
+def _check_limits(setup: Setup) -> None:
+    if max(setup.gpus) * setup.threads > MAX_TOTAL_THREADS:
+        raise InputError(
+            f"{max(setup.gpus)} GPUs with {setup.threads} threads each is over the limit of "
+            f"{MAX_TOTAL_THREADS:,} threads. Lower --threads."
+        )
+    if setup.gpu_rate and not _STEP_LEAST_S <= (step_s := setup.batch_size / setup.gpu_rate) <= _STEP_MOST_S:
+        raise InputError(
+            f"A batch of {setup.batch_size} at {setup.gpu_rate:g} samples/s is a step of {step_s:.3g} s, "
+            f"outside {_STEP_LEAST_S} to {_STEP_MOST_S:g} s. Change --batch-size or --gpu-rate."
+        )

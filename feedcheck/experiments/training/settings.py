@@ -1,0 +1,129 @@
+"""The options of `run`, which are also keys of a spec."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import urlsplit
+
+from feedcheck.base.options import always, choice, option, switch, text, whole, within
+from feedcheck.base.parsers import (
+    catalog_option,
+    mpi_option,
+    out_option,
+    parse_batch_size,
+    parse_gpu_rate,
+    parse_pass_level,
+    parse_path,
+    parse_precision,
+    parse_span,
+    parse_threads,
+    timeout_option,
+)
+from feedcheck.base.units import parse_bytes
+from feedcheck.datasets.formats import format_option
+from feedcheck.readers import READERS, reader_named
+
+MAX_GPUS, MAX_TOTAL_THREADS = 512, 8192
+
+
+def _parse_gpus(value: object) -> tuple[int, ...] | Literal["max"]:
+    if isinstance(value, str):
+        if value.strip().lower() == "max":
+            return "max"
+        value = re.split(r"[,;\s]+", value.strip(" ,[]"))
+    try:
+        counts = {whole(count) for count in (value if isinstance(value, Iterable) else [value])}
+    except ValueError:
+        raise ValueError("is not understood. Give one count, a list like 1,2,4,8, or max") from None
+    if not counts or min(counts) < 1 or max(counts) > MAX_GPUS:
+        raise ValueError(f"is out of range. Give counts from 1 to {MAX_GPUS}")
+    return tuple(sorted(counts))
+
+
+def _parse_reader(value: object) -> str:
+    path, colon, function = text(value).rpartition(":")
+    if colon:
+        return f"{parse_path(path)}:{function}"
+    if function.endswith(".py"):
+        raise ValueError(f"names no function. Write it like {function}:my_function")
+    return str(choice(*READERS)(value))
+
+
+def _parse_url(value: object) -> str:
+    if "@" in text(value):
+        raise ValueError("holds a login. Set ONTAP_USERNAME and ONTAP_PASSWORD in the environment instead")
+    try:
+        url = urlsplit(text(value) if "://" in text(value) else f"https://{text(value)}")
+        if url.scheme == "https" and url.hostname and url.port != 0 and re.fullmatch(r"[\w.:\[\]-]+", url.netloc):
+            return f"https://{url.netloc}"
+    except ValueError:
+        pass
+    raise ValueError("is not an address with TLS. Write it like https://cluster1.example.com")
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    workload: str = option(
+        "resnet50",
+        parse_path,
+        "a built-in name or a TOML file (default: resnet50)",
+        "NAME",
+        lambda name: name.lower().endswith(".toml"),
+    )
+    gpus: tuple[int, ...] | Literal["max"] | None = option(
+        None, _parse_gpus, "GPU counts to try, or max to find the most that stay fed (default: 1,2,4,8)", "N,N"
+    )
+    gpus_per_server: int = option(8, within(whole, 1, MAX_GPUS), "for stating GPUs as servers (default: 8)", "N")
+    device: str = option(
+        "auto",
+        choice("auto", "cuda", "cpu", "emulated"),
+        "cuda, cpu (a real model), emulated, or auto (default): cuda if usable, unless a GPU model or rate is given",
+        "NAME",
+    )
+    gpu_model: str | None = option(None, text, "the GPU to emulate, such as a100 (default: the workload's)", "NAME")
+    precision: str = option("mixed", parse_precision, "mixed or fp32 (default: mixed)", "NAME")
+    gpu_rate: float | None = option(
+        None, parse_gpu_rate, "samples/s of one emulated GPU, in place of the catalog's", "RATE"
+    )
+    catalog: str | None = catalog_option()
+    reader: str | None = option(
+        None,
+        _parse_reader,
+        f"{', '.join(READERS)} or FILE.py:FUNCTION (default: native if emulated, else the best)",
+        "NAME",
+        lambda name: reader_named(name).own,
+    )
+    decode: str = option(
+        "auto",
+        choice("auto", "none", "cpu", "gpu"),
+        "none, cpu, gpu, or auto: the best for a real device, none if emulated (default)",
+        "WHERE",
+    )
+    distort: bool | None = option(None, switch, "random crop, flip and colour (default: on when decoding)")
+    threads: int | None = option(None, parse_threads, "reader threads per GPU (default: the workload's)", "N")
+    batch_size: int | None = option(None, parse_batch_size, "samples per GPU (default: the workload's)", "N")
+    duration: float | None = option(
+        None, parse_span, "time measured at each point, like 30 or 2h (default: until steady)", "S"
+    )
+    epochs: int | None = option(
+        None, within(whole, 1, 1000), "whole passes: the first cold, later ones as the cache allows", "N"
+    )
+    format: str | None = format_option()
+    pass_level: float | None = option(
+        None, parse_pass_level, "the utilization that counts as fed (default: the workload's)", "SHARE"
+    )
+    checkpoint: int | None = option(
+        None, within(parse_bytes, 1e6, 1e15, "1MB to 1PB, with its unit"), "write this much from each server", "SIZE"
+    )
+    checkpoint_every: float | None = option(None, parse_span, "the time from one checkpoint to the next", "S")
+    checkpoint_dir: str | None = option(
+        None, parse_path, "a folder for the checkpoints, which is left as it was", "DIR", always
+    )
+    mpi: bool = mpi_option()
+    mirrors: bool = option(False, switch, "the paths are mounts of one volume: spread the GPUs over them")
+    ontap: str | None = option(None, _parse_url, "also record this ONTAP cluster's side, read-only", "URL")
+    volume: str | None = option(None, text, "for --ontap: the volume, as NAME or SVM:NAME", "NAME")
+    ontap_ca: str | None = option(None, parse_path, "for --ontap: the certificate of a private CA", "FILE", always)
+    timeout: float = timeout_option()
+    out: str | None = out_option()

@@ -1,0 +1,1 @@
+"""`feedcheck watch`: storage reads and GPU utilization beside a job that feedcheck does not control."""

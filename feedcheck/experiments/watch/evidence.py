@@ -1,0 +1,55 @@
+"""What a watch is asked, and what it gathers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from feedcheck.base.errors import InputError
+from feedcheck.experiments.location import Location
+from feedcheck.experiments.watch.settings import WatchSettings
+from feedcheck.runs.gpu_record import Gpu
+from feedcheck.runs.record import Notice
+from feedcheck.runs.storage_record import NfsStats
+from feedcheck.runs.watch_record import ReadSource
+
+
+@dataclass(frozen=True)
+class ResolvedWatch:
+    data: str
+    command: Sequence[str]
+    settings: WatchSettings
+    #: The descriptor for the command's output, or None for our own.
+    stdout: int | None = None
+    hosts: int = 1
+
+    def __post_init__(self) -> None:
+        if self.command and self.settings.duration:
+            raise InputError("--duration and a command each set how long to watch. Give one of them.")
+        if not self.command and not self.settings.duration:
+            raise InputError("Say how long to watch: --duration 10min, or -- and then your job's command.")
+
+    @property
+    def timeout_s(self) -> float:
+        return self.settings.timeout
+
+
+@dataclass(frozen=True)
+class Watched:
+    """How a watch stands at one moment."""
+
+    location: Location
+    read_source: ReadSource
+    elapsed_s: float
+    gpus: Sequence[Gpu]
+    exit_status: int | None
+    nfs: NfsStats | None
+    warnings: Sequence[Notice]
+
+
+@dataclass
+class WatchEvidence:
+    #: None until the watching has begun.
+    watched: Watched | None = None
+    #: The timeline, once the watching is over. Until then it is only on disk, since it may be days long.
+    timeline: pa.Table | None = None

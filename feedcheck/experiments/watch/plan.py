@@ -1,0 +1,199 @@
+"""The coordinator's side of a watch. A worker finds the mount, and from then on only monitors are needed."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from feedcheck.analysis.counters import (
+    BLOCK_DEVICE_BYTES,
+    DELIVERED_BYTES,
+    FETCHED_BYTES,
+    HOST_BUSY_S,
+    IO_WAIT_S,
+    NFS_ROUND_TRIP_MS,
+    SERVER_BYTES,
+    Counter,
+    Totals,
+)
+from feedcheck.analysis.network import per_read
+from feedcheck.base.errors import Fault, InputError
+from feedcheck.base.paths import is_url
+from feedcheck.base.processes import ProcessGroup
+from feedcheck.base.progress import Progress
+from feedcheck.base.units import MB
+from feedcheck.engine.messages import Call
+from feedcheck.engine.session import Session, call_once
+from feedcheck.experiments.location import Location, locate
+from feedcheck.experiments.watch.evidence import ResolvedWatch, Watched, WatchEvidence
+from feedcheck.experiments.watch.folder_users import FolderUsers
+from feedcheck.experiments.watch.job import WatchedJob
+from feedcheck.experiments.watch.server import ServerWatch
+from feedcheck.monitors import open_monitors
+from feedcheck.monitors.gpus import GpuMonitor
+from feedcheck.monitors.nvml import visible_gpus
+from feedcheck.monitors.protocol import Target
+from feedcheck.runs import folder as run_folder
+from feedcheck.runs.gpu_record import GpuReading
+from feedcheck.runs.record import Moment, Notice
+from feedcheck.runs.series import Journal
+from feedcheck.runs.watch_record import ReadSource
+from feedcheck.storage.proof import DeviceCount, ServerCount
+
+_COUNTERS: dict[ReadSource, Counter] = {
+    "server": SERVER_BYTES,
+    "device": BLOCK_DEVICE_BYTES,
+    "job": FETCHED_BYTES,
+    "delivered": DELIVERED_BYTES,
+}
+_SAVE_EVERY_S, _EXIT_CHECK_S = 10.0, 0.25
+_SHOWN_MOMENTS = 40
+
+
+def measure(session: Session, resolved: ResolvedWatch, evidence: WatchEvidence) -> None:
+    location = call_once(session, Call(locate, resolved.data, str(session.folder)))
+    if is_url(location.path):
+        raise InputError(f"{resolved.data}: watch follows a mount, not a URL. Name the folder that the job reads.")
+    _Watcher(session, resolved, evidence, location).watch()
+
+
+def _read_source(location: Location, has_command: bool) -> ReadSource:
+    """The best count of reads that the mount offers."""
+    if isinstance(location.proof, ServerCount):
+        return "server"
+    if isinstance(location.proof, DeviceCount) and (has_command or location.block):
+        return "job" if has_command else "device"
+    return "delivered"
+
+
+class _Watcher:
+    def __init__(self, session: Session, resolved: ResolvedWatch, evidence: WatchEvidence, location: Location) -> None:
+        self._session, self._resolved, self._evidence, self._location = session, resolved, evidence, location
+        self._settings, self._visible = resolved.settings, visible_gpus()
+        self._source = _read_source(location, bool(resolved.command))
+        self._server = ServerWatch(location.mount, resolved.timeout_s, session.tell) if location.mount.is_nfs else None
+        self._job: WatchedJob | None = None
+        self._recent: deque[Moment] = deque(maxlen=_SHOWN_MOMENTS)
+
+    def watch(self) -> None:
+        try:
+            with ExitStack() as stack:
+                if command := self._resolved.command:
+                    self._job = WatchedJob(command, self._resolved.stdout, self._hung, stack)
+                self._start_monitors(stack)
+                self._save()
+                self._record()
+        finally:
+            if self._evidence.watched:
+                self._note()
+                self._evidence.timeline = run_folder.load_timeline(self._session.folder)
+
+    def _start_monitors(self, stack: ExitStack) -> None:
+        job, location, folder = self._job, self._location, self._session.folder
+        self._origin_s = self._session.now_s()
+        if job:
+            processes = ProcessGroup(lambda: [job.pid])
+        else:
+            processes = ProcessGroup(FolderUsers(location.path) if self._source == "delivered" else set, False)
+        disk = location.block if self._source in ("device", "job") else None
+        self._monitors = open_monitors(Target([location.mount], from_start=bool(job), block_device=disk), processes)
+        self._session.start_monitors([lambda pids: self._monitors])
+        self._timeline = Journal(folder / run_folder.TIMELINE, Moment)
+        stack.callback(self._timeline.finish)
+        # The GPUs are read for each row of the timeline, and so not among the monitors that keep their own time.
+        own = processes if job else None
+        self._gpus = GpuMonitor(self._visible.gpus, self._origin_s, folder / run_folder.GPUS, own)
+        stack.callback(self._gpus.close)
+
+    def _hung(self) -> str | None:
+        return self._server.hung if self._server else None
+
+    def _record(self) -> None:
+        interval_s, end_s = self._settings.interval, self._origin_s + (self._settings.duration or float("inf"))
+        before_s = saved_s = due_s = self._origin_s
+        before, over = self._read(), False
+        while not over:
+            due_s = min(end_s, max(due_s + interval_s, self._session.now_s() + interval_s / 2))
+            over = self._sleep_until(due_s) or due_s >= end_s
+            now_s, totals = self._session.now_s(), self._read()
+            changes = {each: max(0.0, totals[each] - before[each]) for each in totals if each in before}
+            if FETCHED_BYTES in changes and BLOCK_DEVICE_BYTES in changes:
+                # The job's own count includes other disks, and the disk's includes other programs.
+                changes[FETCHED_BYTES] = min(changes[FETCHED_BYTES], changes[BLOCK_DEVICE_BYTES])
+            if now_s - before_s >= interval_s / 4:
+                self._add(now_s, now_s - before_s, changes, self._gpus.poll(interval_s))
+            before_s, before = now_s, totals
+            if (hung := self._hung()) and not self._job:
+                raise Fault(hung)
+            if now_s - saved_s >= _SAVE_EVERY_S or len(self._recent) == 1:
+                saved_s = now_s
+                self._save()
+
+    def _read(self) -> Totals:
+        totals = self._monitors.read()
+        if self._server:
+            self._server.note(totals, max(self._monitors.silent_mounts().values(), default=0))
+        return totals
+
+    def _sleep_until(self, due_s: float) -> bool:
+        """Wakes early, and says so, if the job has ended."""
+        while True:
+            time.sleep(max(0.0, min(due_s - self._session.now_s(), _EXIT_CHECK_S)))
+            if self._job and self._job.has_ended():
+                return True
+            if self._session.now_s() >= due_s:
+                return False
+
+    def _add(self, now_s: float, span_s: float, changes: Totals, readings: list[GpuReading]) -> None:
+        def rate(counter: Counter, unit: float = 1.0, most: float = float("inf")) -> float | None:
+            return min(most, changes[counter] / span_s / unit) if counter in changes else None
+
+        busy = [reading.utilization for reading in readings if reading.utilization is not None]
+        moment = Moment(
+            time_s=now_s - self._origin_s,
+            span_s=span_s,
+            stage="watch",
+            gpus=len(readings),
+            measured=True,
+            utilization=min(busy, default=None),
+            nvml_utilization=sum(busy) / len(busy) if busy else None,
+            read_mb_s=rate(_COUNTERS[self._source], MB),
+            delivered_mb_s=rate(DELIVERED_BYTES, MB),
+            cpu_fraction=rate(HOST_BUSY_S, most=1),
+            io_wait_fraction=rate(IO_WAIT_S, most=1),
+            nfs_round_trip_ms=per_read(changes, NFS_ROUND_TRIP_MS),
+        )
+        self._timeline.append([moment])
+        self._recent.append(moment)
+        curves = [(each.read_mb_s, each.utilization) for each in self._recent]
+        duration_s = self._settings.duration
+        self._session.tell(
+            Progress(
+                "Watching", duration_s and moment.time_s / duration_s, moment.utilization, moment.read_mb_s, curves
+            )
+        )
+
+    def _save(self) -> None:
+        self._note()
+        self._session.save()
+
+    def _note(self) -> None:
+        elapsed_s = self._session.now_s() - self._origin_s
+        self._evidence.watched = Watched(
+            location=self._location,
+            read_source=self._source,
+            elapsed_s=elapsed_s,
+            gpus=self._gpus.report().gpus,
+            exit_status=self._job.exit_status if self._job else None,
+            nfs=self._server.stats(elapsed_s) if self._server else None,
+            warnings=[*self._warnings(), *(self._server.notices() if self._server else [])],
+        )
+
+    def _warnings(self) -> Iterator[Notice]:
+        if trouble := self._visible.trouble:
+            said = ". ".join(filter(None, [trouble[0].upper() + trouble[1:], self._visible.fix]))
+            yield Notice(code="gpu-order" if self._visible.gpus else "no-gpu", message=f"{said}.")
+        if self._source == "delivered":
+            kind = self._location.mount.type
+            message = f"A {kind} mount has no byte count, so reads are all that the job read, cached or not."
+            yield Notice(code="uncounted-reads", message=message)

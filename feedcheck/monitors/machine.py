@@ -1,0 +1,44 @@
+"""What this machine is, and how much of it we may use."""
+
+import math
+import os
+import platform
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from feedcheck.base.errors import InputError
+from feedcheck.runs.environment_record import Machine
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or its container's quota if that is less."""
+    cores = len(os.sched_getaffinity(0))
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                return min(cores, math.ceil(quota / period))
+    return cores
+
+
+def describe_machine() -> Machine:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return Machine(
+        hostname=socket.gethostname(),
+        system=f"{platform.system()} {platform.release()}",
+        cpu=next(names, platform.machine()),
+        cores=usable_cores(),
+        memory_bytes=psutil.virtual_memory().total,
+        python=platform.python_version(),
+    )
+
+
+def require_linux() -> None:
+    if sys.platform != "linux" or not os.path.exists("/proc/self/io"):
+        raise InputError("Measuring needs Linux, with /proc/self/io. Run feedcheck on a host that mounts the storage.")

@@ -1,0 +1,71 @@
+"""The catalog as a record, and in words."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from feedcheck.base.answer import NOT_MEASURED, Answer, NextStep, Table
+from feedcheck.catalog.hardware import KINDS, Entry
+from feedcheck.catalog.loading import figures_of
+from feedcheck.catalog.workloads import Workload
+
+_COLUMNS = {
+    "gpu": ("memory_gb", "power_w"),
+    "server": ("gpu", "gpus", "units", "power_w", "weight_kg", "ports", "port_gbit_s"),
+    "storage": ("read_gb_s", "capacity_tb", "units", "power_w", "ports", "port_gbit_s"),
+    "switch": ("ports", "port_gbit_s", "units", "power_w", "weight_kg"),
+}
+_GROUPS = {"gpu": "gpus", "server": "servers", "storage": "storage", "switch": "switches"}
+
+
+def catalog_document(entries: Sequence[Entry], workloads: Sequence[Workload]) -> dict[str, Any]:
+    document: dict[str, Any] = {group: [] for group in _GROUPS.values()}
+    for entry in entries:
+        rates = [{key: value for key, value in asdict(rate).items() if key != "from_user"} for rate in entry.rates]
+        origins = {"sources": dict(entry.sources), "assumed": dict(entry.assumed), "rates": rates}
+        document[_GROUPS[entry.kind]].append(
+            {"key": entry.key, "name": entry.name, "maker": entry.maker, **figures_of(entry), **origins}
+        )
+    return document | {"workloads": [asdict(workload) for workload in workloads]}
+
+
+def _cell(entry: Entry, name: str) -> str:
+    value = getattr(entry, name)
+    said = NOT_MEASURED if value is None else value if isinstance(value, str) else f"{value:,.10g}"
+    return said + "*" * (name in entry.assumed)
+
+
+def catalog_answer(entries: Sequence[Entry], workloads: Sequence[Workload]) -> Answer:
+    tables: list[Table] = []
+    for kind in KINDS:
+        own = [entry for entry in entries if entry.kind == kind]
+        names = [*_COLUMNS[kind], *(["price"] if any(entry.price is not None for entry in own) else [])]
+        tables.append(Table([kind, *names], [[entry.key, *(_cell(entry, name) for name in names)] for entry in own]))
+    names = ["batch_size", "threads", "sample_bytes", "format", "pass_level"]
+    tables.append(
+        Table(["workload", *names], [[w.name, *(str(getattr(w, name)) for name in names)] for w in workloads])
+    )
+    return Answer(
+        ["The catalog. A * marks an assumed figure."],
+        tables,
+        [NextStep("For an entry's sources: feedcheck catalog NAME")],
+    )
+
+
+def entry_answer(entry: Entry) -> Answer:
+    origins = {name: f"assumed: {why}" for name, why in entry.assumed.items()} | dict(entry.sources)
+    figures = [[name, _cell(entry, name), origins[name]] for name in figures_of(entry)]
+    rates = [
+        [
+            rate.model,
+            rate.precision or "either",
+            f"{rate.samples_per_s:,.10g}",
+            rate.source + (f". May be low: {rate.caveat}" if rate.caveat else ""),
+        ]
+        for rate in entry.rates
+    ]
+    tables = [
+        Table(["Figure", "Value", "Source"], figures),
+        Table(["Model", "Precision", "Samples/s", "Source"], rates),
+    ]
+    return Answer([f"{entry.name}: [{entry.kind}.{entry.key}]"], tables)

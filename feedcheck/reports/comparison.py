@@ -1,0 +1,94 @@
+"""A comparison, in words, plots and a page."""
+
+from collections.abc import Sequence
+
+import plotly.graph_objects as go
+
+from feedcheck.base.answer import NOT_MEASURED, Answer, Table, number, share
+from feedcheck.base.units import plural
+from feedcheck.experiments.training.answer.sentences import headline
+from feedcheck.experiments.training.answer.tables import points_table
+from feedcheck.experiments.training.conclude.comparison import Change, ComparisonRecord, Pair
+from feedcheck.reports.figures import SERIES, rate_curve, styled
+from feedcheck.reports.html import render
+from feedcheck.runs.record import Summary
+
+_METRICS = {
+    "samples_per_s": "samples/s",
+    "utilization": "utilization",
+    "read_mb_s": "read MB/s",
+    "ceiling_mb_s": "ceiling MB/s",
+}
+_FINDINGS = {"higher": "higher", "lower": "lower", "noise": "only noise", "unclear": "too noisy to tell"}
+
+
+def _signed(change: float) -> str:
+    return f"{change * 100:+.1f}"
+
+
+def _value(change: Change, value: float) -> str:
+    return share(value) if change.metric == "utilization" else number(value)
+
+
+def _line(number: int, pair: Pair) -> str:
+    if pair.verdict == "alike":
+        return f"ALIKE: run {number} differs from run 1 only by noise"
+    if pair.verdict == "unclear":
+        return f"UNCLEAR: run {number} is not shown to differ from run 1, nor to be alike"
+    real = [change for change in pair.changes if change.finding in ("higher", "lower")]
+    most = max(real, key=lambda change: round(abs(change.change), 2) + 0.02 * (change.metric == "read_mb_s"))
+    at = f" at {plural(most.gpus, 'GPU')}" if most.gpus else ""
+    return (
+        f"DIFFERENT: in run {number}, {_METRICS[most.metric]}{at} is {share(abs(most.change))} {most.finding}, "
+        f"from {_value(most, most.before)} to {_value(most, most.after)}"
+    )
+
+
+def changes_table(comparison: ComparisonRecord) -> Table:
+    return Table(
+        ["Run", "GPUs", "What", "Run 1", "This run", "Change %", "Interval %", "Finding"],
+        [
+            [
+                str(place),
+                str(change.gpus or NOT_MEASURED),
+                _METRICS[change.metric],
+                _value(change, change.before),
+                _value(change, change.after),
+                _signed(change.change),
+                " to ".join(map(_signed, change.interval)),
+                _FINDINGS[change.finding],
+            ]
+            for place, pair in enumerate(comparison.comparisons, start=2)
+            for change in pair.changes
+        ],
+    )
+
+
+def differences_table(comparison: ComparisonRecord) -> Table:
+    return Table(
+        ["Run", "What differed", "Run 1", "This run"],
+        [
+            [str(place), each.name, each.before, each.after]
+            for place, pair in enumerate(comparison.comparisons, start=2)
+            for each in pair.differences
+        ],
+    )
+
+
+def answer_of(comparison: ComparisonRecord) -> Answer:
+    lines = [_line(place, pair) for place, pair in enumerate(comparison.comparisons, start=2)]
+    others = (f"run {place} is {name}" for place, name in enumerate(comparison.runs[1:], start=2))
+    lines.append("; ".join([f"Run 1 is {comparison.runs[0]}", *others]) + ".")
+    tables = [changes_table(comparison), differences_table(comparison)]
+    return Answer(lines, tables, notes=[warning.message for warning in comparison.warnings])
+
+
+def figures_of(runs: Sequence[Summary]) -> dict[str, go.Figure]:
+    figure = go.Figure([rate_curve(run, f"run {at + 1}", SERIES[at % len(SERIES)]) for at, run in enumerate(runs)])
+    figure.update_xaxes(title="GPUs", tickvals=sorted({point.gpus for run in runs for point in run.points}))
+    return {"scaling": styled(figure.update_yaxes(title="samples/s"))}
+
+
+def page_of(comparison: ComparisonRecord, runs: Sequence[Summary]) -> str:
+    sides = [(name, headline(run), points_table(run)) for name, run in zip(comparison.runs, runs, strict=True)]
+    return render("compare.html", figures_of(runs), answer=answer_of(comparison), sides=sides)

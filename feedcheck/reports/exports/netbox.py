@@ -1,0 +1,108 @@
+"""A plan as the CSV files of NetBox's bulk import, in the order in which they must be imported."""
+
+import zlib
+
+from feedcheck.base.options import slug
+from feedcheck.reports.exports.csv_tables import csv_of
+from feedcheck.reports.sheets import Row
+from feedcheck.sizing.record import Cable, RackPlan
+
+_ROLES = {
+    "server": ("GPU server", "2563eb"),
+    "storage": ("Storage array", "ea7317"),
+    "switch": ("Storage switch", "0f9488"),
+    "management": ("Management switch", "8a94a3"),
+    "pdu": ("PDU", "c62828"),
+}
+_INTERFACES = {
+    1: "1000base-t",
+    10: "10gbase-x-sfpp",
+    25: "25gbase-x-sfp28",
+    40: "40gbase-x-qsfpp",
+    100: "100gbase-x-qsfp28",
+    200: "200gbase-x-qsfp56",
+    400: "400gbase-x-qsfp112",
+    800: "800gbase-x-osfp",
+}
+_GENERIC, _PDU = "Generic", "Rack PDU"
+
+
+def files_of(plan: RackPlan) -> dict[str, bytes]:
+    return {f"netbox/{name}.csv": csv_of(rows, for_excel=False) for name, rows in netbox_of(plan).items()}
+
+
+def _slug(name: str) -> str:
+    """Two names may differ only in what a slug leaves out."""
+    plain = name.isascii() and len(name) <= 40 and name.replace(" ", "").replace("-", "").isalnum()
+    return slug(name) if plain else f"{slug(name) or 'x'}-{zlib.crc32(name.encode()):x}"
+
+
+def netbox_of(layout: RackPlan) -> dict[str, list[Row]]:
+    site, planned = layout.name, {"status": "planned"}
+    devices = [(rack, device) for rack in layout.racks for device in rack.devices]
+    types = {(device.maker, device.model): (device.units, device.weight_kg) for _, device in devices}
+    pdus = {cord.pdu: cord.pdu.partition("-")[0] for cord in layout.power_cords}
+    tables: dict[str, list[Row]] = {
+        "sites": [{"name": site, "slug": _slug(site), **planned}],
+        "manufacturers": [
+            {"name": maker, "slug": _slug(maker)} for maker in dict.fromkeys([*(maker for maker, _ in types), _GENERIC])
+        ],
+        "device-roles": [
+            {"name": name, "slug": _slug(name), "color": colour, "vm_role": "false"} for name, colour in _ROLES.values()
+        ],
+        "device-types": [
+            {
+                "manufacturer": maker, "model": model, "slug": _slug(model), "u_height": units,
+                "is_full_depth": "true" if units else "false", "weight": round(kg, 2) or None, "weight_unit": "kg",
+            }
+            for (maker, model), (units, kg) in (types | {(_GENERIC, _PDU): (0, 0)}).items()
+        ],
+        "racks": [
+            {
+                "site": site, "name": rack.name, **planned, "width": 19, "u_height": rack.units,
+                "max_weight": round(layout.rack_limits.weight_kg), "weight_unit": "kg",
+            }
+            for rack in layout.racks
+        ],
+        "devices": [
+            {
+                "name": name, "role": _ROLES[role][0], "manufacturer": maker, "device_type": model, **planned,
+                "site": site, "rack": rack, "position": position, "face": "front" if position else None,
+            }
+            for name, role, maker, model, rack, position in [
+                *((x.name, x.role, x.maker, x.model, rack.name, x.position) for rack, x in devices),
+                *((pdu, "pdu", _GENERIC, _PDU, rack, None) for pdu, rack in pdus.items()),
+            ]
+        ],
+        "interfaces": [
+            {"device": device, "name": port, "type": _interface(cable), "enabled": "true"}
+            for cable in layout.cables
+            for device, port in ((cable.a_device, cable.a_port), (cable.b_device, cable.b_port))
+        ],
+        "power-ports": [{"device": cord.device, "name": cord.psu} for cord in layout.power_cords],
+        "power-outlets": [{"device": cord.pdu, "name": f"outlet{cord.outlet}"} for cord in layout.power_cords],
+        "cables": [
+            *(
+                _cable(
+                    site, (x.a_device, "interface", x.a_port), (x.b_device, "interface", x.b_port), x.type, x.length_m
+                )
+                for x in layout.cables
+            ),
+            *(
+                _cable(site, (x.device, "powerport", x.psu), (x.pdu, "poweroutlet", f"outlet{x.outlet}"), "power", None)
+                for x in layout.power_cords
+            ),
+        ],
+    }  # fmt: skip
+    return {f"{number:02}-{name}": rows for number, (name, rows) in enumerate(tables.items(), start=1)}
+
+
+def _interface(cable: Cable) -> str:
+    return _INTERFACES.get(round(cable.gbit_s), "other")
+
+
+def _cable(site: str, a: tuple[str, str, str], b: tuple[str, str, str], type: str, length_m: int | None) -> Row:
+    row: Row = {}
+    for side, (device, kind, name) in (("side_a", a), ("side_b", b)):
+        row |= {f"{side}_site": site, f"{side}_device": device, f"{side}_type": f"dcim.{kind}", f"{side}_name": name}
+    return row | {"type": type, "status": "planned", "length": length_m, "length_unit": "m" if length_m else None}

@@ -1,0 +1,90 @@
+"""An acceptance test in words, and its sign-off page."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from feedcheck.acceptance.record import Acceptance, CheckResult, LimitResult
+from feedcheck.acceptance.spec import limit_named
+from feedcheck.base.answer import NOT_MEASURED, Answer, Table, TonedCell
+from feedcheck.base.units import plural
+from feedcheck.reports.figures import figures_of
+from feedcheck.reports.html import render
+from feedcheck.reports.run_page import answer_of as run_answer
+from feedcheck.reports.run_page import machine_facts, run_facts
+from feedcheck.runs.folder import load_timeline
+from feedcheck.runs.record import Summary
+
+_MOST_PLOTS = 50
+
+
+def _said(result: LimitResult, value: float | str | None) -> str:
+    if value is None or isinstance(value, str):
+        return value or NOT_MEASURED
+    limit = limit_named(result.name)
+    return limit.unit.show(value) if limit else str(value)
+
+
+def limits_table(check: CheckResult) -> Table:
+    return Table(
+        ["Limit", "Promised", "Measured", "Margin", "GPUs", "Verdict"],
+        [
+            [
+                limit.name,
+                _said(limit, limit.promised),
+                _said(limit, limit.measured),
+                "+" * ((limit.margin or 0) > 0) + _said(limit, limit.margin),
+                str(limit.gpus or NOT_MEASURED),
+                TonedCell(limit.outcome),
+            ]
+            for limit in check.limits
+        ],
+    )
+
+
+def check_lines(check: CheckResult) -> list[str]:
+    lines = [
+        f"{each.name}: promised {_said(each, each.promised)}, measured {_said(each, each.measured)}: {each.outcome}"
+        for each in check.limits
+    ]
+    return [*lines, *filter(None, [check.reason, check.scope])]
+
+
+def what_did_not_pass(check: CheckResult) -> str:
+    return "; ".join(check_lines(check.changed(limits=[each for each in check.limits if each.outcome != "passed"])))
+
+
+def answer_of(acceptance: Acceptance) -> Answer:
+    checks, headers = acceptance.checks, limits_table(acceptance.checks[0]).headers
+    counts = ", ".join(f"{count} {outcome}" for outcome, count in Counter(check.outcome for check in checks).items())
+    rows = [
+        [check.name if at == 0 else "", *row]
+        for check in checks
+        for at, row in enumerate(limits_table(check).rows or [[*[NOT_MEASURED] * 5, TonedCell(check.outcome)]])
+    ]
+    lines = [f"{acceptance.outcome.upper()}: {acceptance.name}", f"Of {plural(len(checks), 'check')}: {counts}."]
+    lines += dict.fromkeys(check.scope for check in checks if check.scope)
+    notes = [f"{check.name}: {check.reason}" for check in checks if check.reason]
+    return Answer(lines, [Table(["Check", *headers], rows)], notes=notes, tone=acceptance.outcome)
+
+
+def page_of(acceptance: Acceptance, runs: Mapping[str, Summary]) -> str:
+    drawn = [check for check in acceptance.checks if check.run and runs[check.name].points][:_MOST_PLOTS]
+    figures = {
+        check.run or "": figures_of(runs[check.name], load_timeline(Path(acceptance.folder, check.run or "")))[
+            "timeline"
+        ]
+        for check in drawn
+    }
+    machines = dict.fromkeys([acceptance.machine, *(host.machine for run in runs.values() for host in run.hosts)])
+    gpus = dict.fromkeys(gpu.name for run in runs.values() for gpu in run.gpus)
+    return render(
+        "acceptance.html",
+        figures,
+        answer=answer_of(acceptance),
+        acceptance=acceptance,
+        evidence={name: (run_answer(run), run_facts(run)) for name, run in runs.items()},
+        limits_table=limits_table,
+        machines=Table(["Host", "System", "CPU", "Memory"], [list(machine_facts(each).values()) for each in machines]),
+        gpus=", ".join(gpus) or "none: they were emulated, or the CPU stood in",
+    )

@@ -1,0 +1,1 @@
+"""Mounts, control of the page cache, the proof that reads were cold, and scratch files."""

@@ -1,0 +1,104 @@
+"""Keeps reads cold without root, and checks that they are."""
+
+import mmap
+import os
+import random
+import threading
+from contextlib import suppress
+from typing import Literal
+
+#: `direct` and `evict` are cold. `keep` leaves the cache alone, as a later epoch does.
+CacheMode = Literal["direct", "evict", "keep"]
+
+_PAGE = mmap.PAGESIZE
+_PROBE_EVERY_BYTES = 4 << 20
+
+
+def evict(fd: int) -> None:
+    os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def page_is_cold(fd: int, offset: int) -> bool | None:
+    """Touches a page, which loads it, and sees whether that was a major fault. None if it cannot be mapped.
+
+    mincore lies to a user who does not own the file, and cachestat refuses them.
+    """
+    import resource  # Not on Windows, where the rest of the package must still import.
+
+    try:
+        mapping = mmap.mmap(fd, 1, mmap.MAP_PRIVATE, mmap.PROT_READ, offset=offset - offset % _PAGE)
+    except (OSError, ValueError):
+        return None
+    with mapping, open(os.memfd_create("probe"), "wb", buffering=0) as sink:
+        mapping.madvise(mmap.MADV_RANDOM)
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
+        try:
+            # The kernel does the touching: that frees the GIL, and makes an I/O error no SIGBUS.
+            sink.write(mapping)
+        except OSError:
+            return None
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_majflt > before
+
+
+def direct_reads_work(path: str, aligned: bool = True) -> bool:
+    """Some file systems refuse O_DIRECT, and some accept it and use the cache all the same."""
+    with open(path, "rb", buffering=0) as file, mmap.mmap(-1, _PAGE) as buffer:
+        with suppress(OSError):
+            os.fdatasync(file.fileno())  # Pages that were just written cannot be evicted.
+        evict(file.fileno())
+        try:
+            with open(os.open(path, os.O_RDONLY | os.O_DIRECT), "rb", buffering=0) as direct:
+                direct.readinto(buffer if aligned else bytearray(1001))
+        except OSError:
+            return False
+        left_uncached = page_is_cold(file.fileno(), 0)
+        evict(file.fileno())
+        return bool(left_uncached)
+
+
+class CacheControl:
+    """One worker's `readers.protocol.Cache` for one stage."""
+
+    def __init__(self, mode: CacheMode, probing: bool) -> None:
+        self.direct = mode == "direct"
+        self.evicting, self._probing = mode == "evict", probing
+        #: Direct reads were shown to bypass the cache before the run began, which stands as one probe.
+        self.probes = self.cold_probes = int(self.direct)
+        self.obstacle: str | None = None
+        self.disproof: str | None = None
+        self._unprobed_bytes = _PROBE_EVERY_BYTES
+        self._lock = threading.Lock()
+
+    def prepare(self, file: str | int) -> None:
+        if not (self.evicting or self._probing):
+            return
+        with open(file, "rb", buffering=0, closefd=isinstance(file, str)) as opened:
+            fd = opened.fileno()
+            if self.evicting:
+                evict(fd)
+            if self._probing and (size := os.fstat(fd).st_size) and self._probe_is_due(size):
+                self._probe(fd, size)
+
+    def give_up(self, why: str) -> None:
+        if self.evicting:
+            self.obstacle = why
+
+    def disprove(self, why: str) -> None:
+        self.disproof = why
+
+    def _probe_is_due(self, size: int) -> bool:
+        with self._lock:
+            self._unprobed_bytes += size
+            due = self._unprobed_bytes >= _PROBE_EVERY_BYTES
+            if due:
+                self._unprobed_bytes = 0
+            return due
+
+    def _probe(self, fd: int, size: int) -> None:
+        cold = page_is_cold(fd, random.randrange(size))
+        if self.evicting:
+            evict(fd)
+        if cold is not None:
+            with self._lock:
+                self.probes += 1
+                self.cold_probes += cold

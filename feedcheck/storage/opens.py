@@ -1,0 +1,39 @@
+"""Shows whether a program that we do not control has opened any of a dataset's files."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+_CHECKED_FOR_LINKS = 32
+
+
+class OpenWatch:
+    """The kernel reports each open and read in a watched folder, by any process of this host, on any mount."""
+
+    def __init__(self, files: Sequence[str]) -> None:
+        from inotify_simple import INotify, flags  # Only on Linux, and the package must import elsewhere.
+
+        # A file's events go to the folder that holds the file, not to one that holds a link to it.
+        linked = any(map(os.path.islink, files[:_CHECKED_FOR_LINKS]))
+        self._files = list(map(os.path.realpath, files)) if linked else files
+        self._inotify: Any = None
+        self._watches: dict[str, int] = {}
+        #: False if the kernel's limits left some folders unwatched.
+        self.whole = True
+        try:
+            self._inotify = INotify()
+            for folder in dict.fromkeys(map(os.path.dirname, self._files)):
+                with suppress(FileNotFoundError, PermissionError):
+                    self._watches[folder] = self._inotify.add_watch(folder, flags.OPEN | flags.ACCESS)
+        except OSError:
+            self.whole = False
+
+    def saw_any(self) -> bool:
+        """Whether any of the files was opened or read since this began, or since it last said so."""
+        seen = {(event.wd, event.name) for event in self._inotify.read(timeout=0)} if self._inotify else set()
+        return any((self._watches.get(folder), name) in seen for folder, name in map(os.path.split, self._files))
+
+    def close(self) -> None:
+        if self._inotify:
+            self._inotify.close()

@@ -1,0 +1,147 @@
+"""How each kind of mount can show that reads came from storage, and not from this host's memory."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from feedcheck.analysis.counters import (
+    COLD_PROBES,
+    DELIVERED_BYTES,
+    FETCHED_BYTES,
+    MOUNT_DELIVERED_BYTES,
+    PROBES,
+    SERVER_BYTES,
+)
+from feedcheck.analysis.trace import Trace
+from feedcheck.base.paths import is_url
+from feedcheck.runs.environment_record import Mount
+from feedcheck.runs.record import ProofName
+
+_IN_RAM = ("tmpfs", "ramfs", "devtmpfs", "hugetlbfs", "rootfs")
+#: Their caches are not the page cache, so a probe would call a hit cold.
+_OWN_CACHE = ("zfs", "gpfs")
+
+_ON_BLOCK_DEVICE = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "vfat", "exfat", "ntfs3", "overlay")
+#: These have no cache on this host, so all that is read from them is cold.
+_UNCACHED_URLS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "adl", "http", "https", "oci", "oss", "sftp", "hdfs")
+
+
+@dataclass(frozen=True)
+class Proof:
+    #: As it is stored in a summary.
+    name: ClassVar[ProofName]
+    #: Whether it rests on probes of the page cache, which a load must then make, and not on a count of bytes.
+    probed: ClassVar[bool] = False
+    #: Why nothing can be proven, if that is so.
+    obstacle: str | None = None
+
+    def proven_bytes(self, trace: Trace, start_s: float, end_s: float) -> float | None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class NoProof(Proof):
+    name = "none"
+    obstacle: str = "nothing was read from storage"
+
+    def proven_bytes(self, trace: Trace, start_s: float, end_s: float) -> None:
+        return None
+
+
+class DeviceCount(Proof):
+    """The kernel counts what each process had to fetch from a disk."""
+
+    name = "device"
+
+    def proven_bytes(self, trace: Trace, start_s: float, end_s: float) -> float | None:
+        return trace.change(FETCHED_BYTES, start_s, end_s)
+
+
+class ArrivalCount(Proof):
+    """Nothing on this host caches a URL, so all that arrives from it is cold."""
+
+    name = "remote"
+
+    def proven_bytes(self, trace: Trace, start_s: float, end_s: float) -> float | None:
+        return trace.change(DELIVERED_BYTES, start_s, end_s)
+
+
+@dataclass(frozen=True)
+class ServerCount(Proof):
+    """An NFS mount counts what its server sent."""
+
+    name = "server"
+    #: Whether FS-Cache may answer buffered reads from a local disk.
+    fs_cache: bool = False
+
+    def proven_bytes(self, trace: Trace, start_s: float, end_s: float) -> float | None:
+        served, fetched, delivered = (
+            trace.change(counter, start_s, end_s) for counter in (SERVER_BYTES, FETCHED_BYTES, DELIVERED_BYTES)
+        )
+        if served is None or fetched is None or delivered is None:
+            return None
+        # The mount's count includes other programs. The workers' own includes FS-Cache hits, and for
+        # O_DIRECT all that was asked for, even past the end of a file.
+        if trace.direct and min(served, fetched) > 1.1 * delivered:
+            return delivered
+        if self.fs_cache and not trace.direct:
+            served -= max(0.0, (trace.change(MOUNT_DELIVERED_BYTES, start_s, end_s) or 0) - delivered)
+        return max(0.0, min(served, fetched))
+
+
+class CacheProbes(Proof):
+    """The mount counts nothing, so the share of probed pages that were cold stands for all that was read."""
+
+    name = "probe"
+    probed = True
+
+    def proven_bytes(self, trace: Trace, start_s: float, end_s: float) -> float | None:
+        delivered, probes = trace.change(DELIVERED_BYTES, start_s, end_s), trace.latest(PROBES)
+        if delivered is None or not probes or trace.obstacle:
+            return None
+        return delivered * trace.latest(COLD_PROBES) / probes
+
+
+def proof_at(mount: Mount, path: str) -> Proof:
+    """It touches the path, so only a worker may call it."""
+    if is_url(path):
+        cached = NoProof(f"{mount.type}:// may be served from this host's memory")
+        return ArrivalCount() if mount.type in _UNCACHED_URLS else cached
+    if mount.is_nfs:
+        return ServerCount(fs_cache=mount.option("fsc") is not None)
+    move = "Put the data on the storage that you want to test"
+    if mount.type in _IN_RAM:
+        return NoProof(f"{mount.path} is {mount.type}, which is RAM and not storage. {move}")
+    if mount.type in _OWN_CACHE:
+        return NoProof(f"{mount.type} keeps a cache of its own, which feedcheck can neither empty nor see")
+    if name := _memory_backed(block_device(mount, path)):
+        return NoProof(f"{mount.path} lies on {name}, which may be served from RAM. {move}")
+    return DeviceCount() if mount.type in _ON_BLOCK_DEVICE else CacheProbes()
+
+
+def joint_proof(proofs: Sequence[Proof], mirrored: bool) -> Proof:
+    """The proof for files on several mounts. The first is that of the mount with the most files."""
+    first = proofs[0]
+    if len({proof.name for proof in proofs}) > 1 and (mirrored or first.probed):
+        return NoProof("the files lie on mounts of several kinds. Measure one at a time")
+    with_fs_cache = ServerCount(fs_cache=True)
+    return with_fs_cache if isinstance(first, ServerCount) and with_fs_cache in proofs else first
+
+
+def block_device(mount: Mount, path: str) -> Path:
+    """Its folder in /sys, which exists only if the path lies on a block device."""
+    device = os.stat(path).st_dev
+    block = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}")
+    if mount.source.startswith("/dev/") and not block.exists():
+        block = Path("/sys/class/block", os.path.basename(os.path.realpath(mount.source)))
+    return block
+
+
+def _memory_backed(block: Path) -> str | None:
+    """A RAM disk, or a loop device, whose file has a cache of its own; also beneath LVM or RAID."""
+    name = block.resolve().name
+    if name.startswith(("loop", "ram", "zram")):
+        return name
+    return next(filter(None, map(_memory_backed, block.glob("slaves/*"))), None)

@@ -1,0 +1,88 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+from pytest import approx
+
+import feedcheck
+from tests.support import FEEDCHECK, wait_until, wait_until_read
+
+MPIRUN = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader --mca oob_tcp_if_include lo"
+#: Two GPUs on each of two ranks need 137 MB/s.
+LOAD = "--gpus 2 --gpu-rate 312.5 --batch-size 16 --threads 2 --json --out out"
+
+
+@contextmanager
+def ranks(*commands):
+    """Each has a working folder of its own, so that nothing can rely on a shared one."""
+    if not shutil.which("mpirun"):
+        (pytest.fail if os.environ.get("FEEDCHECK_REQUIRE_RIG") else pytest.skip)("needs Open MPI")
+    line = MPIRUN.split()
+    for rank, command in enumerate(commands):
+        Path(f"rank{rank}").mkdir()
+        line += [*([":"] if rank else []), "-n", "1", "-wdir", os.path.abspath(f"rank{rank}"), *map(str, command)]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
+        try:
+            yield job
+        finally:
+            job.terminate()
+
+
+def run(data, more=""):
+    return [*FEEDCHECK, "run", data, *f"{LOAD} {more}".split()]
+
+
+@pytest.mark.bench
+def test_two_ranks_share_one_limit_and_rank_0_writes_the_totals(slow_storage, shards):
+    with slow_storage(shards, 100) as storage, ranks(*[run(storage.path, "--mpi --duration 5")] * 2) as job:
+        out, err = job.communicate(timeout=150)
+    assert job.returncode == 0, err
+    summary = json.loads(out)
+    (point,) = summary["points"]
+    assert (point["gpus"], summary["verdict"], summary["cause"]) == (4, "starved", "bandwidth")
+    assert (point["read_mb_s"], summary["ceiling_mb_s"]) == approx((100, 100), rel=0.15)
+    assert point["utilization"] == approx(0.73, abs=0.1)
+    assert [host["read_mb_s"] for host in point["hosts"]] == approx([50, 50], rel=0.2)
+    assert Path("rank0/out/report.html").exists() and not any(Path("rank1").iterdir())
+
+
+def test_a_server_with_a_slow_mount_is_the_straggler_and_fails_the_acceptance(slow_storage, shards):
+    """The second rank has its own mount under the same path, and a clock that is a day ahead."""
+    with slow_storage(shards, 60) as fast, slow_storage(shards, 15) as slow:
+        spec = Path("spec.toml").absolute()
+        spec.write_text(
+            f'[[check]]\ndata = "{fast.path}"\ngpus = 1\ngpu_rate = 273\nbatch_size = 8\nthreads = 2\nduration = 4'
+        )
+        accept = [*FEEDCHECK, "accept", spec, "--mpi", "--out", "out"]
+        apart = ["unshare", "--mount", "--time", "--monotonic", 86400, "--fork", "sh", "-c"]
+        with ranks(accept, [*apart, f'mount --bind {slow.path} {fast.path} && exec "$@"', "-", *accept]) as job:
+            _, err = job.communicate(timeout=150)
+    assert job.returncode == 1, err
+    (point,) = feedcheck.load("rank0/out/check-01").points
+    assert (point.gpus, point.straggler, point.utilization) == (2, 1, approx(0.5, abs=0.12))
+    assert [host.read_mb_s for host in point.hosts] == approx([15, 15], rel=0.3)
+    assert not any(Path("rank1").iterdir())
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.bench)])
+def test_a_dead_or_hung_rank_ends_the_job_with_its_name(shards, number):
+    with ranks(*[run(shards, "--mpi --duration 120 --timeout 3")] * 2) as job:
+        wait_until(Path("rank0/out/summary.json").exists)
+        second = next(rank for rank in psutil.Process(job.pid).children() if rank.cwd().endswith("rank1"))
+        wait_until_read(second.children(), 100e6)
+        second.send_signal(number)
+        _, err = job.communicate(timeout=60)
+    assert job.returncode and "rank 1" in err
+    assert not feedcheck.load("rank0/out").complete
+
+
+def test_several_ranks_without_mpi_get_a_warning(in_ram, monkeypatch):
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
+    found = feedcheck.run(in_ram, gpus=1, gpu_rate=500, duration=0.2, progress=False)
+    assert "no-mpi" in [warning.code for warning in found.warnings]

@@ -1,0 +1,93 @@
+"""On a real kernel NFS client and server. `benchmarks/nfs.py` adds the other readers, and the tight margins."""
+
+import os
+from functools import cache
+
+import pytest
+from pytest import approx
+
+from tests.rigs import nfs
+from tests.rigs.nfs_scenes import RATE_MB_S
+
+pytestmark = pytest.mark.xdist_group("nfs")
+SOFT = "vers=3,soft,timeo=10,retrans=1"
+#: One boot of the guest plays all the scenes of a list. The second list is for `make bench`.
+FEW = ["link", "epochs", "stop vers=4.1"]
+MORE = ["cold vers=4.1,nconnect=4", "mirrors", "pause", "watch vers=3", f"stop {SOFT} inspect", "stop vers=4.1 inspect"]
+
+
+@pytest.fixture(scope="module")
+def scenes(nfs_shards):
+    """Gives a scene's result by its name."""
+    if lacking := nfs.missing():
+        (pytest.fail if os.environ.get("FEEDCHECK_REQUIRE_RIG") else pytest.skip)(f"the NFS rig needs {lacking}")
+    played = cache(lambda few: nfs.play(nfs_shards, FEW if few else MORE))
+    return lambda name: played(name in FEW)[name]
+
+
+def codes(result):
+    return [warning["code"] for warning in result["warnings"]]
+
+
+@pytest.mark.parametrize(
+    "scene",
+    [
+        "link",
+        pytest.param("cold vers=4.1,nconnect=4", marks=pytest.mark.bench),
+        pytest.param("mirrors", marks=pytest.mark.bench),
+    ],
+)
+def test_reads_are_proven_cold_and_agree_with_the_servers_own_count(scenes, scene):
+    run = scenes(scene)
+    point = run["points"][0]
+    assert (run["verdict"], run["cold_reads"]["proof"]) == ("starved", "server")
+    assert point["read_mb_s"] == approx(run["server_mb_s"], rel=0.15)
+    assert point["read_mb_s"] == approx(RATE_MB_S, rel=0.2) and point["cold_fraction"] > 0.8
+    assert point["read_latency"]["p50_ms"] > 1000 / RATE_MB_S * 0.8
+
+
+def test_a_full_link_is_the_cause_and_the_advice_fits_the_mount(scenes):
+    run = scenes("link")
+    assert run["cause"] == "link" and run["mount"]["link"]["name"] == "lo"
+    assert [advice["code"] for advice in run["advice"]] == ["nconnect"]
+    assert run["points"][0]["nfs"]["rpcs_per_sample"] == approx(109_700 / 131_072, rel=0.3)
+
+
+@pytest.mark.bench
+def test_each_connection_and_each_mirror_has_its_share(scenes):
+    assert scenes("cold vers=4.1,nconnect=4")["points"][0]["nfs"]["connection_shares"] == approx([0.25] * 4, abs=0.15)
+    assert [mirror["share"] for mirror in scenes("mirrors")["points"][0]["mirrors"]] == approx([0.5] * 2, abs=0.2)
+    assert "mirrors-shared" not in codes(scenes("mirrors"))
+
+
+def test_a_warm_epoch_is_warm_though_another_program_keeps_the_server_busy(scenes):
+    cold, warm = scenes("epochs")["points"][0]["epochs"]
+    assert cold["cold_fraction"] > 0.9 and warm["cold_fraction"] < 0.1
+    point = scenes("epochs")["points"][0]
+    assert point["nfs"]["server_mb_s"] > point["read_mb_s"]
+
+
+@pytest.mark.bench
+def test_a_pause_is_survived_and_is_the_longest_stall(scenes):
+    run = scenes("pause")
+    assert run["complete"] and run["longest_stall_s"] > 2 and "stall" in codes(run)
+
+
+@pytest.mark.parametrize("scene", ["stop vers=4.1", pytest.param(f"stop {SOFT} inspect", marks=pytest.mark.bench)])
+def test_a_server_that_stops_is_named_and_what_was_measured_is_kept(scenes, scene):
+    run = scenes(scene)["run"]
+    assert not run["complete"] and "127.0.0.1:/" in run["error"] and run["points"][0]["steps"] > 0
+
+
+@pytest.mark.bench
+@pytest.mark.parametrize("options", [SOFT, "vers=4.1"])
+def test_an_inspection_names_a_server_that_is_down_and_still_advises(scenes, options):
+    inspection = scenes(f"stop {options} inspect")["inspect"]
+    assert not inspection["complete"] and "127.0.0.1:/" in inspection["error"]
+    assert ("soft-mount" in codes(inspection)) == (options == SOFT)
+
+
+@pytest.mark.bench
+def test_a_watch_names_a_server_that_stops(scenes):
+    watch = scenes("watch vers=3")
+    assert "127.0.0.1:/export" in watch["error"] and watch["nfs"]["operations_per_s"]["READ"] > 0

@@ -1,0 +1,127 @@
+"""A `Session` with no processes and a clock of its own, so that minutes of measuring take a moment.
+
+A model of the storage and the CPUs stands in for the workers. Its truth is plain arithmetic.
+"""
+
+import math
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from feedcheck.analysis.counters import (
+    DELIVERED_BYTES,
+    DISTINCT_BYTES,
+    FETCHED_BYTES,
+    HOST_BUSY_S,
+    TAKEN_SAMPLES,
+    WORKER_CPU_S,
+)
+from feedcheck.base.options import fill
+from feedcheck.datasets.model import Dataset
+from feedcheck.engine.circumstances import Circumstances, HostReport
+from feedcheck.engine.messages import Counted
+from feedcheck.engine.stage import StageFollower
+from feedcheck.experiments.survey import survey
+from feedcheck.experiments.survey_result import Survey
+from feedcheck.experiments.training.experiment import TRAINING
+from feedcheck.experiments.training.load.job import PacedStep, Steps, Tally
+from feedcheck.experiments.training.resolve import resolve
+from feedcheck.experiments.training.settings import RunSettings
+from feedcheck.runs.environment_record import Machine, Mount
+from feedcheck.storage.proof import DeviceCount
+
+SAMPLE_SIZE, FILES = 100_000, 1024
+MOUNT = Mount(path="/mnt/data", type="ext4", source="/dev/sda", options="ro")
+MACHINE = Machine(hostname="node1", system="Linux", cpu="any", cores=8, memory_bytes=10**11, python="3")
+
+
+@dataclass
+class Model:
+    #: What all readers share. It may depend on the time since the run began.
+    mb_s: Callable[[float], float] = lambda elapsed_s: 10_000
+    #: How long a thread takes over one sample.
+    latency_s: float = 0.0
+    #: The most that the CPUs prepare for the GPUs, even from RAM.
+    cpu_samples_s: float = math.inf
+    #: The share of the cores that reading flat out takes.
+    raw_cpu_fraction: float = 0.1
+    #: The share of the bytes that come from the storage, and not from a cache on the host.
+    cold: float = 1.0
+
+    def samples_per_s(self, job, elapsed_s):
+        limits = [self.cpu_samples_s if job.step_s else math.inf]
+        if not job.from_ram:
+            limits.append(self.mb_s(elapsed_s) * 1e6 / SAMPLE_SIZE)
+            limits.append(job.gpus * job.threads / self.latency_s if self.latency_s else math.inf)
+        return min(limits)
+
+
+class FakeSession:
+    def __init__(self, model):
+        self.model, self.folder, self.timeout_s, self.hosts = model, Path("out"), 60, 1
+        self.origin_s = self._now_s = 1000.0
+        self.pauses_s, self.workers, self.touching = [], 0, None
+        #: Each stage's job, and how long it took.
+        self.stages = []
+        self._totals = dict.fromkeys([DELIVERED_BYTES, FETCHED_BYTES, WORKER_CPU_S, HOST_BUSY_S], 0.0)
+
+    def now_s(self):
+        return self._now_s
+
+    def start_workers(self, count, modules, environment):
+        self.workers = count
+
+    def _nothing(self, *arguments):
+        pass
+
+    tell = save = stop_workers = start_monitors = tell_monitors = _nothing
+
+    def blaming(self, path):
+        return nullcontext()
+
+    def call(self, call, workers=1, allowance_s=0, here_only=False):
+        if call.function is not survey:
+            return [None] * workers
+        files, sizes = [f"/mnt/data/{number}" for number in range(FILES)], [10**9] * FILES
+        dataset = Dataset("tfrecord", files, sum(sizes), sum(sizes) // SAMPLE_SIZE, True, sizes, "image")
+        return [Survey(dataset, [], [MOUNT], [], direct=True, proof=DeviceCount())]
+
+    def stage(self, load, workers, trace, observers, allowance_s=0, also_suspect=None):
+        job, stop, samples = load.job, threading.Event(), 0
+        follower = StageFollower(trace, observers, lambda: dict(self._totals), self.now_s, stop.set)
+        trace.began_s = self._now_s
+        follower.follow([])
+        while not stop.is_set():
+            assert self._now_s - trace.began_s < 3600, "the stage never ends"
+            rate = self.model.samples_per_s(job, self._now_s - self.origin_s)
+            taken = job.gpus * job.batch_size if job.step_s else rate * 0.05
+            self._pass(job, max(job.step_s or 0, taken / rate), taken)
+            steps = [PacedStep(self._now_s, samples, samples * SAMPLE_SIZE)] if job.step_s else []
+            samples += taken
+            counts = {TAKEN_SAMPLES: samples, DISTINCT_BYTES: samples * SAMPLE_SIZE}
+            tally = Tally(self._now_s, samples, samples * SAMPLE_SIZE, counts)
+            follower.follow([Counted(0, 0, counts, Steps(steps, tally))])
+        trace.ended_s = self._now_s
+        self.stages.append((job, trace.ended_s - trace.began_s))
+
+    def _pass(self, job, seconds, samples):
+        busy = max(0.02, samples / seconds / self.model.cpu_samples_s) if job.step_s else self.model.raw_cpu_fraction
+        self._now_s += seconds
+        self._totals[DELIVERED_BYTES] += samples * SAMPLE_SIZE
+        self._totals[FETCHED_BYTES] += 0 if job.from_ram else samples * SAMPLE_SIZE * self.model.cold
+        self._totals[HOST_BUSY_S] += seconds * busy
+        self._totals[WORKER_CPU_S] += seconds * busy * MACHINE.cores
+
+
+def simulated(model, **options):
+    """Gives the summary of a whole run, and its session. By default each of 4 GPUs needs 25 MB/s, in steps of 0.1 s."""
+    settings = fill(RunSettings, {"gpus": 4, "gpu_rate": 250, "batch_size": 25, "threads": 2} | options)
+    run = replace(resolve(("/mnt/data",), settings), cores=MACHINE.cores, workers=MACHINE.cores)
+    session, evidence = FakeSession(model), TRAINING.new_evidence()
+    TRAINING.measure(session, run, evidence)
+    circumstances = Circumstances(
+        "out", "", session.now_s() - session.origin_s, [HostReport(0, MACHINE)], complete=True
+    )
+    return TRAINING.conclude(run, evidence, circumstances), session
