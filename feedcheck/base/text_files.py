@@ -25,9 +25,9 @@ def read_text(path: Path, most_bytes: int = MAX_BYTES) -> str:
     matches = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     if not (readings := [str(each) for match in matches for each in (match, *match.submatch)]):
         raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return re.sub(r"\r\n?", "\n", min(readings, key=_odd_characters).rstrip("\x1a"))
+    return re.sub(r"\r\n?", "\n", min(readings, key=_oddness).rstrip("\x1a"))
 
 
-def _odd_characters(text: str) -> int:
-    """Our files are mostly plain ASCII. The library's own ranking is for prose, and misreads names in short files."""
-    return len(text) - len(text.encode("ascii", "ignore").translate(None, bytes(range(9))))
+def _oddness(text: str) -> tuple[bool, float]:
+    """Our files are mostly ASCII. The library's own ranking is for prose, and misreads names in short files."""
+    return "\0" in text, -len(text.encode("ascii", "ignore")) / max(1, len(text))
