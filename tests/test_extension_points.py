@@ -28,7 +28,7 @@ class Fans(Monitor):
     def read(self):
         self.readings += 1
         return {Counter("fan_turns"): self.readings}
-    def report(self):
+    def report(self, complete):
         return MonitorReport([Notice(code="fans", message="They were read.")] if self.readings else [])
 
 def open_monitor(target, processes):

@@ -140,14 +140,14 @@ def _resolved(name: str, typed: _TypedCheck, folder: Path, hosts: int) -> Check:
 
 
 def _with_baseline(check: Check, name: str | None, folder: Path, earlier: Mapping[str, Check]) -> Check:
-    comparing = [limit for limit in check.limits if limit.baseline_example]
+    comparing = [limit for limit in check.limits if limit.needs_baseline]
     if name is None:
         if comparing:
             raise InputError(f"{comparing[0].name} needs a baseline: an earlier check's name, or a run folder.")
         return check
     if not comparing:
-        able = [limit for limit in check.subject.limits if limit.baseline_example]
-        names, example = either([limit.name for limit in able]), f"{able[0].name} = {able[0].baseline_example}"
+        able = [limit for limit in check.subject.limits if limit.needs_baseline]
+        names, example = either([limit.name for limit in able]), f"{able[0].name} = {able[0].unit.example}"
         raise InputError(f"baseline is used only by {names}. Add a line like {example}.")
     if name not in earlier and not (folder / name).exists():
         fix = suggestion(name, earlier) if earlier else "Put that check first."

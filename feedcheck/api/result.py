@@ -9,8 +9,7 @@ import pyarrow as pa
 from feedcheck.api.base import Result
 from feedcheck.experiments.watch.conclude import with_verdict
 from feedcheck.reports import html
-from feedcheck.reports.figures import figures_of
-from feedcheck.reports.run_page import answer_of, page_of
+from feedcheck.reports.run_page import answer_of, figures_of, page_of
 from feedcheck.runs import folder as run_folder
 from feedcheck.runs.watch_record import WatchSummary
 

@@ -14,7 +14,7 @@ from feedcheck.storage.mounts import mount_of
 class Blame:
     #: Where the workers are at work, or None while they use no storage.
     touching: str | None = None
-    #: They know which of several mounts is silent.
+    #: The monitors know which of several mounts has stopped answering.
     monitors: MonitorSet = field(default_factory=MonitorSet)
 
     def mounts(self) -> Sequence[Mount]:

@@ -67,7 +67,7 @@ class LiveSession:
                 self._leader.end(self.folder / LOG)
 
     def circumstances(self, complete: bool = False, error: str | None = None) -> Circumstances:
-        own = HostReport(0, self._machine, self.monitors.report())
+        own = HostReport(0, self._machine, self.monitors.report(complete))
         others = self._leader.reports() if self._leader else []
         warnings = [*self._stuck_warnings(), *own.found.warnings]
         for host in others:
@@ -93,6 +93,9 @@ class LiveSession:
 
     def now_s(self) -> float:
         return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def tell(self, progress: Progress) -> None:
         self._tell(progress)

@@ -105,7 +105,7 @@ class LocalWorkers:
             return Fault(f"Worker {number} is stuck in the kernel. Check the storage, and the kernel log (dmesg).")
         how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
         fix = (
-            "If memory ran out, try a lighter load"
+            "If memory ran out, try fewer --gpus or --threads"
             if status == -signal.SIGKILL
             else "See workers.log in the run folder"
         )

@@ -28,6 +28,8 @@ class Unit:
 
     parse: Parser
     show: Callable[[float], str] = _plain
+    #: A promise as it would be typed.
+    example: str = "5"
 
 
 SHARE = Unit(within(share, 0.1, 0.99, '0.1 to 0.99, or a percentage like "90%"'), lambda x: f"{x * 100:.1f} %")
@@ -61,8 +63,7 @@ class Limit:
     adjust: Callable[[Any, float, int], Any] = lambda settings, promised, hosts: settings
     #: Takes the resolved settings and the promise, and says what the check lacks to decide it, if anything.
     lacks: Callable[[Any, float], str | None] = lambda resolved, promised: None
-    #: For a limit that is held against a baseline: a promise as it would be typed, to show in messages.
-    baseline_example: str | None = None
+    needs_baseline: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,12 +78,15 @@ class Checkable:
     limits: Sequence[Limit]
     #: Takes the data, the settings and the number of hosts, and refuses what cannot work.
     resolve: Callable[[tuple[str, ...], Any, int], Any]
-    #: These take the resolved settings: the limits of a check that names none, and the folders that it writes to.
+    #: Takes the resolved settings, and gives the limits of a check that names none.
     default_limits: Callable[[Any], Mapping[Limit, float]]
+    #: Takes the resolved settings, and gives the folders that it writes to on the storage under test.
     scratch_folders: Callable[[Any], Sequence[str]]
     #: Takes the resolved settings and the baseline's, or its summary, and says why they do not compare, if so.
     baseline_mismatch: Callable[[Any, Any], str | None]
-    #: These take a summary: why none of its figures can be trusted, if so; its mounts; and how far it reaches.
+    #: Takes a summary, and says why none of its figures can be trusted, if so.
     doubt: Callable[[Any], str | None]
+    #: Takes a summary, and gives the mounts that `mount_type` is held against.
     mounts: Callable[[Any], Sequence[Mount]]
+    #: Takes a summary, and says in a sentence how far its result reaches.
     scope: Callable[[Any], str]

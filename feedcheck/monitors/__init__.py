@@ -4,6 +4,7 @@ No monitor touches a mount: /proc and /sys answer even when one is dead.
 """
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib import import_module
 
 from feedcheck.base.processes import ProcessGroup
@@ -21,8 +22,14 @@ _TABLE = (
 
 def open_monitors(target: Target, processes: ProcessGroup) -> MonitorSet:
     """Opens, on this host, each monitor that has something to follow."""
-    opened = (import_module(f"{__name__}.{name}").open_monitor(target, processes) for name in _TABLE)
-    return MonitorSet(target.mounts, [monitor for monitor in opened if monitor is not None])
+    monitors = []
+    with ExitStack() as unless_all_open:
+        for name in _TABLE:
+            if monitor := import_module(f"{__name__}.{name}").open_monitor(target, processes):
+                monitors.append(monitor)
+                unless_all_open.callback(monitor.close)
+        unless_all_open.pop_all()
+    return MonitorSet(target.mounts, monitors)
 
 
 def open_for_workers(target: Target, descendants: bool, pids: Sequence[int]) -> MonitorSet:

@@ -102,7 +102,7 @@ class GpuMonitor(Monitor):
             self.poll(0)
         return dict(self._totals)
 
-    def report(self) -> MonitorReport:
+    def report(self, complete: bool = False) -> MonitorReport:
         pairs = zip(self._gpus, self._figures, strict=True)
         return MonitorReport(gpus=[gpu.description.changed(lost=gpu.lost, **own.as_fields()) for gpu, own in pairs])
 

@@ -64,8 +64,8 @@ class Monitor:
         """The timeline, with this monitor's columns filled in."""
         return moments
 
-    def report(self) -> MonitorReport:
-        """As things stand now. It is asked for at every save, and once more after `close`."""
+    def report(self, complete: bool = False) -> MonitorReport:
+        """It is asked for at every save, and after `close`. `complete` says that the experiment ran to its end."""
         return MonitorReport()
 
     def close(self) -> None:
@@ -93,8 +93,8 @@ class MonitorSet(Monitor):
             moments = monitor.annotated(moments)
         return moments
 
-    def report(self) -> MonitorReport:
-        reports = [monitor.report() for monitor in self._monitors]
+    def report(self, complete: bool = False) -> MonitorReport:
+        reports = [monitor.report(complete) for monitor in self._monitors]
         return MonitorReport(
             warnings=[warning for report in reports for warning in report.warnings],
             gpus=[gpu for report in reports for gpu in report.gpus],

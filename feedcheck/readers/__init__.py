@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from feedcheck.base.errors import InputError
-from feedcheck.base.extras import DALI, TENSORFLOW, TORCH
+from feedcheck.base.extras import DALI, TENSORFLOW, TORCH, Extra  # noqa: F401 (for a new line's own library)
 from feedcheck.datasets.model import Dataset
 from feedcheck.readers.declaration import Reader
 

@@ -24,7 +24,7 @@ _ASSUMED_BUFFER_BATCHES = 16
 _OTHER_DATA = "the pipeline opened nothing in its files argument, so it is reading other data. Make it read those files"
 _NOT_WATCHED = (
     "the kernel would not report whether the pipeline opens the dataset's files. "
-    "Raise fs.inotify.max_user_watches and fs.inotify.max_user_instances with sysctl"
+    "Check that this user may list their folders, and raise fs.inotify.max_user_watches with sysctl"
 )
 
 
@@ -80,7 +80,8 @@ class _OwnStream:
             for _ in self._preparer.prepared(share.whole.files):
                 share.tell(Progress("Evicting the dataset from the cache"))
         # Our own evictions open the files too, so only the time between the first two of them is watched.
-        self._opens = OpenWatch(share.whole.files) if share.first_on_mount and share.cache.evicting else None
+        watching = share.first_on_mount and share.cache.evicting
+        self._opens = OpenWatch(share.whole.files, share.tell) if watching else None
         self._batches = self._pass()
         self._whole_batches = 0
 

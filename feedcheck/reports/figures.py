@@ -26,17 +26,21 @@ _CURVES = {
 }
 
 
-def figures_of(summary: Summary | WatchSummary, timeline: pa.Table) -> dict[str, go.Figure]:
-    rows = _thinned(timeline)
-    level = PASS_LEVEL if isinstance(summary, WatchSummary) else summary.settings.pass_level
-    figures = {"timeline": _timeline(rows, level), "correlation": _correlation(rows, level)}
-    if isinstance(summary, WatchSummary):
-        _mark_events(figures["timeline"], summary)
-    else:
-        figures = {"scaling": _scaling(summary), "stages": _stages(summary), **figures}
-    figures = {name: styled(figure) for name, figure in figures.items()}
-    figures["timeline"].update_layout(legend_y=1.07)
+def run_figures(summary: Summary, timeline: pa.Table) -> dict[str, go.Figure]:
+    own = {"scaling": styled(_scaling(summary)), "stages": styled(_stages(summary))}
+    return own | _over_time(timeline, summary.settings.pass_level)
+
+
+def watch_figures(summary: WatchSummary, timeline: pa.Table) -> dict[str, go.Figure]:
+    figures = _over_time(timeline, PASS_LEVEL)
+    _mark_events(figures["timeline"], summary)
     return figures
+
+
+def _over_time(timeline: pa.Table, pass_level: float) -> dict[str, go.Figure]:
+    rows = _thinned(timeline)
+    curves = styled(_timeline(rows, pass_level)).update_layout(legend_y=1.07)
+    return {"timeline": curves, "correlation": styled(_correlation(rows, pass_level))}
 
 
 def styled(figure: go.Figure) -> go.Figure:

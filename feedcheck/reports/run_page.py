@@ -1,7 +1,11 @@
 """The page of a run or a watch."""
 
 import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
+import plotly.graph_objects as go
 import pyarrow as pa
 
 from feedcheck.base.answer import NOT_MEASURED, Answer
@@ -9,10 +13,10 @@ from feedcheck.base.units import format_bytes, format_mb_s, percent
 from feedcheck.experiments.facts import dataset_facts, gpus_table, mount_facts, nfs_table
 from feedcheck.experiments.training.answer import sentences, tables
 from feedcheck.experiments.watch import answer as watch_answer
-from feedcheck.reports.figures import figures_of
+from feedcheck.reports.figures import run_figures, watch_figures
 from feedcheck.reports.html import render
 from feedcheck.runs.environment_record import Machine
-from feedcheck.runs.record import Summary
+from feedcheck.runs.record import Saved, Summary
 from feedcheck.runs.watch_record import WatchSummary
 
 _METHODS = {"direct": "O_DIRECT", "evict": "each file evicted before it is read"}
@@ -25,16 +29,20 @@ _PROOFS = {
 }
 
 
-def answer_of(summary: Summary | WatchSummary) -> Answer:
-    return watch_answer.answer_of(summary) if isinstance(summary, WatchSummary) else sentences.answer_of(summary)
+def answer_of(summary: Saved) -> Answer:
+    return _VIEWS[type(summary)].answer(summary)
 
 
-def page_of(summary: Summary | WatchSummary, timeline: pa.Table) -> str:
-    facts = _watch_facts(summary) if isinstance(summary, WatchSummary) else run_facts(summary)
+def figures_of(summary: Saved, timeline: pa.Table) -> dict[str, go.Figure]:
+    return _VIEWS[type(summary)].figures(summary, timeline)
+
+
+def page_of(summary: Saved, timeline: pa.Table) -> str:
+    view = _VIEWS[type(summary)]
     versions = {**summary.versions, "Python": summary.machine.python}
     software = ", ".join(f"{name} {version}" for name, version in versions.items())
     return render(
-        f"{summary.kind}.html",
+        view.template,
         figures_of(summary, timeline),
         run=summary,
         answer=answer_of(summary),
@@ -43,7 +51,7 @@ def page_of(summary: Summary | WatchSummary, timeline: pa.Table) -> str:
         gpus=gpus_table(summary),
         nfs_table=nfs_table,
         stalls_table=watch_answer.stalls_table,
-        facts={**facts, "Machine": machine_facts(summary.machine) | {"Software": software}},
+        facts={**view.facts(summary), "Machine": machine_facts(summary.machine) | {"Software": software}},
     )
 
 
@@ -92,3 +100,20 @@ def machine_facts(machine: Machine) -> dict[str, str]:
         "CPU": f"{machine.cpu}, {machine.cores} usable cores",
         "Memory": format_bytes(machine.memory_bytes),
     }
+
+
+@dataclass(frozen=True)
+class _View:
+    """How one kind of summary is shown."""
+
+    template: str
+    answer: Callable[[Any], Answer]
+    #: Groups of named facts, for the foot of the page.
+    facts: Callable[[Any], dict[str, dict[str, str]]]
+    figures: Callable[[Any, pa.Table], dict[str, go.Figure]]
+
+
+_VIEWS: dict[type[Saved], _View] = {
+    Summary: _View("run.html", sentences.answer_of, run_facts, run_figures),
+    WatchSummary: _View("watch.html", watch_answer.answer_of, _watch_facts, watch_figures),
+}

@@ -8,10 +8,9 @@ from feedcheck.acceptance.record import Acceptance, CheckResult, LimitResult
 from feedcheck.acceptance.spec import limit_named
 from feedcheck.base.answer import NOT_MEASURED, Answer, Table, TonedCell
 from feedcheck.base.units import plural
-from feedcheck.reports.figures import figures_of
 from feedcheck.reports.html import render
 from feedcheck.reports.run_page import answer_of as run_answer
-from feedcheck.reports.run_page import machine_facts, run_facts
+from feedcheck.reports.run_page import figures_of, machine_facts, run_facts
 from feedcheck.runs.folder import load_timeline
 from feedcheck.runs.record import Summary
 

@@ -2,32 +2,39 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
-_CHECKED_FOR_LINKS = 32
+from feedcheck.base.progress import Listener, Progress
+from feedcheck.base.threads import map_small_calls
+
+_CHECKED_FOR_LINKS = 256
+_DOING = "Watching the dataset's folders"
 
 
 class OpenWatch:
     """The kernel reports each open and read in a watched folder, by any process of this host, on any mount."""
 
-    def __init__(self, files: Sequence[str]) -> None:
+    def __init__(self, files: Sequence[str], tell: Listener) -> None:
         from inotify_simple import INotify, flags  # Only on Linux, and the package must import elsewhere.
 
         # A file's events go to the folder that holds the file, not to one that holds a link to it.
-        linked = any(map(os.path.islink, files[:_CHECKED_FOR_LINKS]))
-        self._files = list(map(os.path.realpath, files)) if linked else files
+        linked = any(map_small_calls(os.path.islink, files[:_CHECKED_FOR_LINKS], _DOING, tell))
+        self._files = map_small_calls(os.path.realpath, files, _DOING, tell) if linked else files
         self._inotify: Any = None
         self._watches: dict[str, int] = {}
-        #: False if the kernel's limits left some folders unwatched.
+        #: False if some folders could not be watched, or some events were lost.
         self.whole = True
         try:
             self._inotify = INotify()
-            for folder in dict.fromkeys(map(os.path.dirname, self._files)):
-                with suppress(FileNotFoundError, PermissionError):
-                    self._watches[folder] = self._inotify.add_watch(folder, flags.OPEN | flags.ACCESS)
         except OSError:
             self.whole = False
+            return
+        for folder in dict.fromkeys(map(os.path.dirname, self._files)):
+            tell(Progress(_DOING))
+            try:
+                self._watches[folder] = self._inotify.add_watch(folder, flags.OPEN | flags.ACCESS)
+            except OSError:
+                self.whole = False
 
     def saw_any(self) -> bool:
         """Whether any of the files was opened or read since this began, or since it last said so."""

@@ -2,7 +2,6 @@ from pathlib import Path
 
 import pytest
 
-import feedcheck
 from feedcheck.base.text_files import read_text
 
 WESTERN = ["Zürich", "São Paulo", "€ 5 \u2013 “Row 7”", "ÉÈÀÇ", "µ°±²", "Hall\xa0B", "•…†", "àéîõü äöü ß", "plain"]
@@ -30,7 +29,7 @@ def test_an_empty_file_is_empty_text():
     assert read_text(Path("file")) == ""
 
 
-def test_bytes_that_are_no_text_are_refused_with_the_fix():
-    Path("file").write_bytes(b"name = \x81\x8d")
-    with pytest.raises(feedcheck.InputError, match=r"^file: .*Save it as UTF-8"):
-        read_text(Path("file"))
+@pytest.mark.parametrize("blank", ["", " "])
+def test_a_comment_in_another_encoding_does_not_keep_a_file_from_opening(blank):
+    Path("file").write_bytes(f"# 東京、大阪{blank}\nservers = 4\n".encode("shift_jis"))
+    assert read_text(Path("file")).endswith("\nservers = 4\n")

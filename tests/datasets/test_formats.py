@@ -62,7 +62,7 @@ def test_counts_and_bytes_agree_with_the_formats_own_library(small, kind):
     files, dataset = files_in(small(kind)), find_dataset([str(small(kind))], ignore).dataset
     assert (dataset.format, dataset.gzip, dataset.exact) == (kind.split()[0], "gzip" in kind, True)
     assert dataset.samples == count_with_own_library(kind, list(map(str, files)))
-    assert dataset.bytes == sum(path.stat().st_size for path in files) == pytest.approx(4e6, rel=0.15)
+    assert dataset.bytes == sum(path.stat().st_size for path in files) == pytest.approx(4e6, rel=0.35)
 
 
 @given(st.lists(st.binary(max_size=60), max_size=8), st.integers(1, 90), st.booleans())

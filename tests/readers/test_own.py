@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import feedcheck
+from feedcheck.base.progress import ignore
 from feedcheck.catalog import shipped
 from feedcheck.devices.training import as_array
 from feedcheck.readers.own import _first_field
@@ -97,7 +98,7 @@ def test_opens_of_the_datasets_files_are_seen_through_links_and_others_are_not(f
     for number, path in enumerate(files_in(few_images)):
         files.append(str(link := Path(f"{number}.jpg").absolute()))
         link.symlink_to(path)
-    with closing(OpenWatch(files[1:])) as opens:
+    with closing(OpenWatch(files[1:], ignore)) as opens:
         Path(files[0]).read_bytes()
         os.listdir(path.parent)
         assert not opens.saw_any()

@@ -1,9 +1,8 @@
 """The coordinator's side of a watch. A worker finds the mount, and from then on only monitors are needed."""
 
-import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from feedcheck.analysis.counters import (
     BLOCK_DEVICE_BYTES,
@@ -17,7 +16,7 @@ from feedcheck.analysis.counters import (
     Totals,
 )
 from feedcheck.analysis.network import per_read
-from feedcheck.base.errors import Fault, InputError
+from feedcheck.base.errors import Fault, FeedcheckError, InputError
 from feedcheck.base.paths import is_url
 from feedcheck.base.processes import ProcessGroup
 from feedcheck.base.progress import Progress
@@ -80,15 +79,24 @@ class _Watcher:
             with ExitStack() as stack:
                 if command := self._resolved.command:
                     self._job = WatchedJob(command, self._resolved.stdout, self._hung, stack)
-                self._start_monitors(stack)
+                self._start_monitors()
                 self._save()
                 self._record()
-        finally:
-            if self._evidence.watched:
-                self._note()
-                self._evidence.timeline = run_folder.load_timeline(self._session.folder)
+        except BaseException:
+            # The first error says more than a failure to finish after it.
+            with suppress(FeedcheckError, OSError):
+                self._finish()
+            raise
+        self._finish()
 
-    def _start_monitors(self, stack: ExitStack) -> None:
+    def _finish(self) -> None:
+        if self._evidence.watched:
+            self._note()
+            self._gpus.close()
+            self._timeline.finish()
+            self._evidence.timeline = run_folder.load_timeline(self._session.folder)
+
+    def _start_monitors(self) -> None:
         job, location, folder = self._job, self._location, self._session.folder
         self._origin_s = self._session.now_s()
         if job:
@@ -96,14 +104,14 @@ class _Watcher:
         else:
             processes = ProcessGroup(FolderUsers(location.path) if self._source == "delivered" else set, False)
         disk = location.block if self._source in ("device", "job") else None
-        self._monitors = open_monitors(Target([location.mount], from_start=bool(job), block_device=disk), processes)
+        self._monitors = open_monitors(
+            Target([location.mount], self._origin_s, from_start=bool(job), block_device=disk), processes
+        )
         self._session.start_monitors([lambda pids: self._monitors])
         self._timeline = Journal(folder / run_folder.TIMELINE, Moment)
-        stack.callback(self._timeline.finish)
         # The GPUs are read for each row of the timeline, and so not among the monitors that keep their own time.
         own = processes if job else None
         self._gpus = GpuMonitor(self._visible.gpus, self._origin_s, folder / run_folder.GPUS, own)
-        stack.callback(self._gpus.close)
 
     def _hung(self) -> str | None:
         return self._server.hung if self._server else None
@@ -138,7 +146,7 @@ class _Watcher:
     def _sleep_until(self, due_s: float) -> bool:
         """Wakes early, and says so, if the job has ended."""
         while True:
-            time.sleep(max(0.0, min(due_s - self._session.now_s(), _EXIT_CHECK_S)))
+            self._session.sleep(max(0.0, min(due_s - self._session.now_s(), _EXIT_CHECK_S)))
             if self._job and self._job.has_ended():
                 return True
             if self._session.now_s() >= due_s:

@@ -41,9 +41,9 @@ class OntapMonitor(Monitor):
     def annotated(self, moments: Sequence[Moment]) -> Sequence[Moment]:
         return with_array(moments, list(self.polls), self._origin_s)
 
-    def report(self) -> MonitorReport:
+    def report(self, complete: bool = False) -> MonitorReport:
         array, trouble = array_of(self.host, self.volume, list(self.polls)), self.trouble
-        if not trouble and self._closing.is_set() and array.read_mb_s is None:
+        if not trouble and complete and array.read_mb_s is None:
             trouble = f"gave no two whole readings of {self.volume}. Check that it is online, or run for longer"
         lost = "missing" if array.read_mb_s is None else "incomplete"
         warning = Notice(code="ontap", message=f"The array's figures are {lost}: {self.host} {trouble}.")

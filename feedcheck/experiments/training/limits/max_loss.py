@@ -31,7 +31,7 @@ def _load_of(run: Summary) -> tuple[str, str, float | None]:
 LIMIT = Limit(
     "max_loss",
     Bound.AT_MOST,
-    Unit(within(share, 0.001, 0.99, '0.001 to 0.99, or a percentage like "5%"'), SHARE.show),
+    Unit(within(share, 0.001, 0.99, '0.001 to 0.99, or a percentage like "5%"'), SHARE.show, '"5%"'),
     _read,
-    baseline_example='"5%"',
+    needs_baseline=True,
 )

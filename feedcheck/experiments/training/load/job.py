@@ -14,7 +14,7 @@ class Job:
     """One stage, as each of its workers is told it."""
 
     reader: Reader
-    #: Both for each host.
+    #: The GPUs and the workers of one host, and the threads of one GPU.
     gpus: int
     workers: int
     threads: int
