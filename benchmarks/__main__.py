@@ -17,6 +17,7 @@ NAMES = (
     "watch_cost",
     "scale",
     "accuracy",
+    "mixes",
     "interval",
     "limit",
     "nfs",

@@ -3,6 +3,7 @@
 A model of the storage and the CPUs stands in for the workers. Its truth is plain arithmetic.
 """
 
+import heapq
 import math
 import threading
 from collections.abc import Callable
@@ -27,6 +28,7 @@ from feedcheck.experiments.survey import survey
 from feedcheck.experiments.survey_result import Survey
 from feedcheck.experiments.training.experiment import TRAINING
 from feedcheck.experiments.training.load.job import PacedStep, Steps, Tally
+from feedcheck.experiments.training.load.sweep import Piece, read_pieces
 from feedcheck.experiments.training.resolve import resolve
 from feedcheck.experiments.training.settings import RunSettings
 from feedcheck.runs.environment_record import Machine, Mount
@@ -49,6 +51,15 @@ class Model:
     raw_cpu_fraction: float = 0.1
     #: The share of the bytes that come from the storage, and not from a cache on the host.
     cold: float = 1.0
+    #: Nothing moves for the last so many seconds of every 40.
+    stall_s: float = 0.0
+    # Only the sweep meets the rest, as if every stage happened on cached data and fast files.
+    #: The disks behind the array's cache, and the share of the data that the cache holds at the start.
+    miss_mb_s: float = math.inf
+    cached: float = 0.0
+    #: Every so many files lie on a slow constituent, which gives this much.
+    slow_every: int = FILES + 1
+    slow_mb_s: float = math.inf
 
     def samples_per_s(self, job, elapsed_s):
         limits = [self.cpu_samples_s if job.step_s else math.inf]
@@ -64,7 +75,7 @@ class FakeSession:
         self.origin_s = self._now_s = 1000.0
         self.pauses_s, self.workers, self.touching = [], 0, None
         #: Each stage's job, and how long it took.
-        self.stages = []
+        self.stages, self._array_cache = [], set()
         self._totals = dict.fromkeys([DELIVERED_BYTES, FETCHED_BYTES, WORKER_CPU_S, HOST_BUSY_S], 0.0)
 
     def now_s(self):
@@ -82,6 +93,8 @@ class FakeSession:
         return nullcontext()
 
     def call(self, call, workers=1, allowance_s=0, here_only=False):
+        if call.function is read_pieces:
+            return [self._pieces(*call.arguments)]
         if call.function is not survey:
             return [None] * workers
         files, sizes = [f"/mnt/data/{number}" for number in range(FILES)], [10**9] * FILES
@@ -106,19 +119,46 @@ class FakeSession:
         trace.ended_s = self._now_s
         self.stages.append((job, trace.ended_s - trace.began_s))
 
+    def _pieces(self, sweep):
+        """Each thread reads one piece after another. A piece queues for the disks, its constituent and the link."""
+        model, size, pieces = self.model, sweep.piece_bytes, []
+        threads, free_s = [0.0] * sweep.threads, dict.fromkeys(["disks", "slow"], 0.0)
+        link_mb_s = model.mb_s(self._now_s - self.origin_s)
+        for spot in sweep.spots:
+            if (start_s := heapq.heappop(threads)) >= sweep.most_s:
+                break
+            queues = {"slow": model.slow_mb_s} if spot[0] % model.slow_every == model.slow_every - 1 else {}
+            if spot not in self._array_cache and spot[1] >= model.cached:
+                queues["disks"] = model.miss_mb_s
+            self._array_cache.add(spot)
+            done_s = start_s + model.latency_s
+            for queue, mb_s in queues.items():
+                if mb_s < math.inf:
+                    done_s = free_s[queue] = max(done_s, free_s[queue]) + size / mb_s / 1e6
+            # A thread gets its share of the link, which all others have while it waits elsewhere.
+            alone = model.slow_mb_s == model.miss_mb_s == math.inf or not any(end > start_s for end in free_s.values())
+            done_s += size / link_mb_s / 1e6 * (sweep.threads if alone else 1)
+            heapq.heappush(threads, done_s)
+            pieces.append(Piece(spot, 10**9, size, start_s, done_s - start_s))
+        self._now_s += max(each.start_s + each.took_s for each in pieces)
+        return pieces
+
     def _pass(self, job, seconds, samples):
         busy = max(0.02, samples / seconds / self.model.cpu_samples_s) if job.step_s else self.model.raw_cpu_fraction
         self._now_s += seconds
+        if (left_s := 40 - (self._now_s - self.origin_s) % 40) < self.model.stall_s:
+            self._now_s += left_s
+            self.pauses_s.append(left_s)
         self._totals[DELIVERED_BYTES] += samples * SAMPLE_SIZE
         self._totals[FETCHED_BYTES] += 0 if job.from_ram else samples * SAMPLE_SIZE * self.model.cold
         self._totals[HOST_BUSY_S] += seconds * busy
         self._totals[WORKER_CPU_S] += seconds * busy * MACHINE.cores
 
 
-def simulated(model, **options):
+def simulated(model, resolve=resolve, **options):
     """Gives the summary of a whole run, and its session. By default each of 4 GPUs needs 25 MB/s, in steps of 0.1 s."""
     settings = fill(RunSettings, {"gpus": 4, "gpu_rate": 250, "batch_size": 25, "threads": 2} | options)
-    run = replace(resolve(("/mnt/data",), settings), cores=MACHINE.cores, workers=MACHINE.cores)
+    run = replace(resolve(("/mnt/data",), settings, 1), cores=MACHINE.cores, workers=MACHINE.cores)
     session, evidence = FakeSession(model), TRAINING.new_evidence()
     TRAINING.measure(session, run, evidence)
     circumstances = Circumstances(

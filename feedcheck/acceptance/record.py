@@ -4,7 +4,7 @@ from typing import Literal
 
 from feedcheck.runs.base import Record, Text
 from feedcheck.runs.environment_record import Machine
-from feedcheck.runs.record import FORMAT_VERSION
+from feedcheck.runs.record import FORMAT_VERSION, Cause, Notice, Verdict
 
 Outcome = Literal["passed", "failed", "inconclusive", "fault", "invalid"]
 #: Worst first.
@@ -30,6 +30,11 @@ class CheckResult(Record):
     #: How far its result reaches.
     scope: str | None = None
     limits: list[LimitResult] = []
+    #: Its run's own verdict, the first line of that run's answer, and its warnings. A check may pass despite them.
+    verdict: Verdict | None = None
+    cause: Cause | None = None
+    answer: Text | None = None
+    warnings: list[Notice] = []
     #: Its run folder, within the acceptance's.
     run: str | None = None
     elapsed_s: float = 0.0

@@ -47,6 +47,10 @@ class Runner:
                 self.run(next(each for each in self._spec.checks if each.name == check.baseline))
             began_s = time.monotonic()
             result = self._run(check, f"check-{self._spec.checks.index(check) + 1:02}")
+            if run := self.runs.get(check.name):
+                warnings = [each.changed(message=as_keys(each.message, check.subject)) for each in run.warnings]
+                answer = check.subject.verdict_line(run)
+                result = result.changed(verdict=run.verdict, cause=run.cause, answer=answer, warnings=warnings)
             self._results[check.name] = result.changed(elapsed_s=time.monotonic() - began_s)
         return self._results[check.name]
 

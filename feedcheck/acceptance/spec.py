@@ -79,7 +79,7 @@ def load_spec(path: Path, hosts: int = 1) -> Spec:
     checks: dict[str, Check] = {}
     for place, table in enumerate(tables, start=1):
         where = f"{path}: check {place}:"
-        typed = _parsed(shared | keyed(table, where), where)
+        typed = _parsed(keyed(table, where), where, shared)
         own_name = typed.common.name or f"check {place}"
         try:
             if own_name in checks:
@@ -106,8 +106,11 @@ def _keys_of(subject: Checkable) -> list[str]:
     return [*(each.name for each in fields(_CommonKeys)), *(limit.name for limit in subject.limits), *options]
 
 
-def _parsed(values: dict[str, Any], where: str) -> _TypedCheck:
+def _parsed(own: dict[str, Any], where: str, shared: Mapping[str, Any] | None = None) -> _TypedCheck:
+    """A check's own key wins over the spec's, and over any other of the spec's that sets the same thing."""
     subject = CHECKABLE["run"]
+    overruled = {key for group in subject.rivals if own.keys() & set(group) for key in group}
+    values = {key: value for key, value in (shared or {}).items() if key not in overruled} | own
     keys = _keys_of(subject)
     for key in values:
         if key in _NOT_KEYS:

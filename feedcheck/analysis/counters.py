@@ -75,6 +75,8 @@ DISTINCT_BYTES = Counter("distinct_bytes", detail=True)
 #: Pages that were probed just before they were read, and those of them that were not cached.
 PROBES = Counter("probes", detail=True)
 COLD_PROBES = Counter("cold_probes", detail=True)
+#: The most that a user's own pipeline can have read from the dataset's files, where the mount counts nothing.
+VOUCHED_BYTES = Counter("vouched_bytes")
 #: Requests to a URL that had to be made again.
 RETRIES = Counter("retries", detail=True)
 #: A family, labelled by the mirror's path.

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from feedcheck.base.units import plural
-from feedcheck.runs.record import Damaged, Notice
+from feedcheck.base.units import format_bytes, percent, plural
+from feedcheck.runs.record import Damaged, DatasetSummary, Notice
 
 
 def left_out(strays: int, names: Sequence[str], held_out: Sequence[str]) -> Iterator[Notice]:
@@ -28,3 +28,21 @@ def damage_notices(damaged: Sequence[Damaged], count: int) -> Iterator[Notice]:
         named = "; ".join(f"{each.path}: {each.problem}" for each in damaged[:3]) + ("; ..." if count > 3 else "")
         message = f"Skipped damage in {plural(count, 'place')}: {named}. feedcheck inspect --verify lists all of it."
         yield Notice(code="damaged", message=message)
+
+
+def content_notices(dataset: DatasetSummary, many_zeros: bool) -> Iterator[Notice]:
+    if not dataset.bytes_exact:
+        yield Notice(
+            code="estimated-size",
+            message=f"The size of {format_bytes(dataset.bytes)} is an estimate from a sample, since counting "
+            f"{plural(dataset.files, 'file')} would take too long here. A few very large files would be missed, and "
+            "the demand would then be too low.",
+        )
+    if many_zeros:
+        holes = dataset.hole_fraction or 0
+        sparse = f", and {percent(holes)} is holes in sparse files, which are not cold reads" if holes >= 0.01 else ""
+        yield Notice(
+            code="zero-data",
+            message=f"About {percent(dataset.zero_fraction or 0)} of the data is zeros{sparse}. An array that "
+            "compresses serves zeros faster than real data. Test with real data, or with that of feedcheck generate.",
+        )

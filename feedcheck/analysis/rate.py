@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from feedcheck.analysis.trace import PacedTrace
+from feedcheck.analysis.trace import LONG_STALL_S, PacedTrace
 from feedcheck.base.units import MB
 
 #: Fewer steps give no interval; and fewer than `STEADY_STEPS` are never steady, so never fed.
@@ -16,7 +16,9 @@ WORST_WINDOW_S = 10.0
 _BLOCKS = 10
 #: Reads can speak for the steps when the bytes read and the bytes consumed differ by no more than this.
 _BALANCED = 0.05
-_LEAST_DOUBT = 0.004
+_LEAST_DOUBT, _CYCLE_DOUBT = 0.004, 0.03
+#: A step is a stall when it takes this many times as long as the usual one.
+_STALL_TIMES = 5
 #: Student's t for a two-sided 95 % interval, by degrees of freedom.
 _T_95 = {3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 8: 2.306, 9: 2.262}
 
@@ -63,6 +65,7 @@ def rate_of(trace: PacedTrace) -> Rate | None:
     intervals = [_interval(edges_s, trace.step_s, trace.step_error)]
     if proven is not None and abs(proven / consumed - 1) <= _BALANCED and len(window) >= STEADY_STEPS:
         intervals.append(_interval_by_reads(trace, edges_s, consumed))
+    low, high = min(intervals, key=lambda interval: interval[1] - interval[0])
     return Rate(
         steps=len(window),
         measured_s=end_s - start_s,
@@ -70,7 +73,7 @@ def rate_of(trace: PacedTrace) -> Rate | None:
         sample_bytes=consumed / samples,
         read_mb_s=trace.read_bytes(start_s, end_s) / (end_s - start_s) / MB,
         utilization=_utilization(edges_s, trace.step_s),
-        interval=min(intervals, key=lambda interval: interval[1] - interval[0]),
+        interval=(low, min(high, _most_despite_stalls(edges_s, trace.step_s))),
         supply=None if proven is None else proven / consumed,
         falling=_falling(edges_s, trace.step_s),
         worst_window_utilization=_worst_window(edges_s, trace.step_s),
@@ -113,6 +116,19 @@ def _interval_by_reads(trace: PacedTrace, edges_s: NDArray[np.float64], consumed
     margin = math.hypot(spread, _LEAST_DOUBT, trace.step_error)
     utilization = _utilization(edges_s, trace.step_s)
     return max(0.0, utilization * (min(1, supply) - margin)), min(1.0, utilization * (max(1, supply) + margin))
+
+
+def _most_despite_stalls(edges_s: NDArray[np.float64], step_s: float) -> float:
+    """Two or three stalls make the blocks' means vary widely, but stalls that recur set a bound of their own.
+
+    From the end of one to the end of a later one lie whole cycles, wherever the measuring began.
+    """
+    periods_s = np.diff(edges_s)
+    stalls = np.flatnonzero(periods_s >= max(step_s + LONG_STALL_S, _STALL_TIMES * float(np.median(periods_s))))
+    if len(stalls) < 2:
+        return 1.0
+    cycles = _utilization(edges_s[stalls[0] + 1 : stalls[-1] + 2], step_s)
+    return max(cycles, _utilization(edges_s, step_s)) + _CYCLE_DOUBT
 
 
 def _falling(edges_s: NDArray[np.float64], step_s: float) -> bool:

@@ -59,6 +59,8 @@ class Trace:
     direct: bool = False
     #: Why the load could not keep its reads cold.
     obstacle: str | None = None
+    #: The share of the data that the storage holds. The rest is holes in sparse files, which it need not read.
+    stored_share: float = 1.0
     began_s: float = 0.0
     ended_s: float = 0.0
     #: Ended by a fault or by Ctrl-C, perhaps in the middle of a stall.
@@ -89,7 +91,10 @@ class Trace:
 
     def storage_bytes(self, start_s: float, end_s: float) -> float | None:
         """The bytes proven to have come from storage, or None if there is no proof."""
-        return self.proof.proven_bytes(self, start_s, end_s)
+        proven = self.proof.proven_bytes(self, start_s, end_s)
+        if proven is None or self.stored_share == 1:
+            return proven
+        return min(proven, self.stored_share * (self.change(DELIVERED_BYTES, start_s, end_s) or 0))
 
     def read_bytes(self, start_s: float, end_s: float) -> float:
         """The bytes from storage, or without proof all that was read."""

@@ -47,7 +47,7 @@ def rate_in(unit_bytes_s: float) -> Callable[[object], float]:
         if not (match := _RATE.fullmatch(text)):
             return parse_quantity(text, {"": 1}, example)
         amount, prefix, kind, per = match.groups()
-        if kind == "b" and prefix[0] in "mgt" and per == "/s":
+        if kind == "b" and prefix[0] in "mgt" and per.startswith("/"):
             raise ValueError(f"may mean bits or bytes. Write it like {example}")
         in_bytes = per.lower() != "e" and (kind == "B" or kind.lower().startswith("byte"))
         size = _BYTES[f"{prefix.lower()}b"] / (1 if in_bytes else 8)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,41 +13,26 @@ from feedcheck.datasets import store
 from feedcheck.datasets.file_list import take
 from feedcheck.datasets.model import Damage, Dataset
 from feedcheck.datasets.pictures import JPEG_END, check_whole
+from feedcheck.datasets.sizes import COUNTING_S, sizes_of
 
-#: Past the first number of files, the bytes are estimated from the second: to about 1 % for ImageNet.
-STAT_UP_TO, _SAMPLED_FILES = 40_000, 4000
 _MOST_IN_RAM, _CHECKED_IMAGES = 400, 256
 
 
-def distinct_sizes(files: Sequence[str], damaged: list[Damage], tell: Listener) -> dict[int, int]:
-    """Sizes by position, less damaged files and further links to one file, which would share cached pages."""
-
-    def examined(path: str) -> tuple[int, object]:
-        try:
-            size, identity = store.size_and_identity(path)
-            if not size:
-                raise Damage(path, "is empty")
-        except Damage as damage:
-            damaged.append(damage)
-            return 0, None
-        return size, identity
-
-    sizes, seen = {}, set()
-    for at, (size, identity) in enumerate(map_small_calls(examined, files, "Reading file sizes", tell)):
-        if size and identity not in seen:
-            seen.add(identity)
-            sizes[at] = size
-    return sizes
-
-
-def describe(format: str, files: Sequence[str], damaged: list[Damage], tell: Listener) -> Dataset | None:
-    count = len(files) if len(files) <= STAT_UP_TO else min(STAT_UP_TO, _SAMPLED_FILES)
-    if not (sizes := distinct_sizes(files[:count], damaged, tell)):
+def describe(
+    format: str, files: Sequence[str], damaged: list[Damage], tell: Listener, most_s: float = COUNTING_S
+) -> Dataset | None:
+    sizes = sizes_of(files, damaged, tell, most_s)
+    if not len(sizes.positions):
         return None
-    exact = count == len(files)
-    if len(sizes) < count:
-        files = take(files, np.concatenate([list(sizes), np.arange(count, len(files))]))
-    return Dataset(format, files, round(sum(sizes.values()) * len(files) / len(sizes)), len(files), exact)
+    exact, counted = sizes.examined == len(files), int(sizes.bytes.sum())
+    if len(sizes.positions) < sizes.examined:
+        files = take(files, np.concatenate([sizes.positions, np.arange(sizes.examined, len(files))]))
+    scale = len(files) / len(sizes.positions)
+    distinct = None
+    if not exact:
+        # Links that a sample shows at all are many. Hard links that it does not show are known by their count.
+        distinct = counted if sizes.repeats else max(counted, round((sizes.bytes / sizes.links.clip(1)).sum() * scale))
+    return Dataset(format, files, round(counted * scale), len(files), exact, distinct_bytes=distinct)
 
 
 def without_cut_images(dataset: Dataset, damaged: list[Damage], tell: Listener, tolerant: bool) -> Dataset:
@@ -71,7 +57,8 @@ def without_cut_images(dataset: Dataset, damaged: list[Damage], tell: Listener, 
         )
     damaged += cut
     kept = np.concatenate([np.flatnonzero([each is None for each in found]), np.arange(len(found), len(dataset.files))])
-    return describe(dataset.format, take(dataset.files, kept), [], tell) or dataset
+    lost = int(sizes_of([damage.path for damage in cut], [], tell).bytes.sum())
+    return replace(dataset, files=take(dataset.files, kept), bytes=dataset.bytes - lost, samples=len(kept))
 
 
 def ram_sample(dataset: Dataset, limit_bytes: int, tell: Listener) -> list[bytes]:

@@ -28,6 +28,8 @@ class Dataset:
     #: The feature, extension or column that holds an encoded image, if one does.
     image_feature: str | None = None
     gzip: bool = False
+    #: Where not every file was checked for being a further link to another: the bytes that are surely distinct.
+    distinct_bytes: int | None = None
 
     @property
     def mean_sample_bytes(self) -> float:

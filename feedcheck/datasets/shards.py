@@ -10,9 +10,9 @@ from feedcheck.base.paths import is_url
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.threads import map_in_threads
 from feedcheck.datasets import gunzip, store
-from feedcheck.datasets.loose import distinct_sizes
 from feedcheck.datasets.model import Damage, Dataset, Format, Splitter
 from feedcheck.datasets.pictures import is_picture
+from feedcheck.datasets.sizes import sizes_of
 
 #: Counting takes one small read a sample, so past this many the count is estimated. Where headers cannot be
 #: read alone, as under gzip or over HTTP, the same holds past so many bytes.
@@ -37,7 +37,8 @@ def walk(splitter: Splitter, path: str, size: int, headers_only: bool = False) -
 
 
 def describe(format: Format, zipped: bool, files: list[str], damaged: list[Damage], tell: Listener) -> Dataset | None:
-    sizes = {files[at]: size for at, size in distinct_sizes(files, damaged, tell).items()}
+    found = sizes_of(files, damaged, tell)
+    sizes = {files[at]: size for at, size in zip(found.positions.tolist(), found.bytes.tolist(), strict=True)}
     streamed, total = zipped or is_url(files[0]), sum(sizes.values())
     counts: dict[str, float] = {}
     whole: set[str] = set()

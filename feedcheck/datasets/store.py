@@ -76,13 +76,3 @@ def contents(path: str) -> bytes:
             raise damage_of(error, path) from None
     with opened(path) as file:
         return file.read()
-
-
-def size_and_identity(path: str) -> tuple[int, object]:
-    try:
-        if is_url(path):
-            return remote.size_of(path), path
-        status = os.stat(path)
-    except OSError as error:
-        raise damage_of(error, path) from None
-    return status.st_size, (status.st_dev, status.st_ino)

@@ -76,6 +76,8 @@ class Checkable:
     #: The dataclass of its options, which are keys of the spec.
     settings: type[Any]
     limits: Sequence[Limit]
+    #: Groups of options that set the same thing. A check that gives one of a group takes none from the spec.
+    rivals: Sequence[Sequence[str]]
     #: Takes the data, the settings and the number of hosts, and refuses what cannot work.
     resolve: Callable[[tuple[str, ...], Any, int], Any]
     #: Takes the resolved settings, and gives the limits of a check that names none.
@@ -90,3 +92,5 @@ class Checkable:
     mounts: Callable[[Any], Sequence[Mount]]
     #: Takes a summary, and says in a sentence how far its result reaches.
     scope: Callable[[Any], str]
+    #: Takes a summary, and gives the first line of its own answer.
+    verdict_line: Callable[[Any], str]

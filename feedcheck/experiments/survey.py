@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from feedcheck.analysis.data_notices import left_out
+from feedcheck.analysis.data_notices import content_notices, left_out
 from feedcheck.base.errors import InputError
 from feedcheck.base.paths import is_url
 from feedcheck.base.progress import Progress
 from feedcheck.base.threads import map_in_threads
 from feedcheck.datasets.find import find_dataset
 from feedcheck.datasets.model import Dataset
+from feedcheck.datasets.zeros import zeros_in
 from feedcheck.engine.worker import Worker
 from feedcheck.experiments.location import resolve_dataset
 from feedcheck.experiments.survey_result import Survey
@@ -82,7 +83,7 @@ def _direct_works(path: str, aligned: bool) -> bool:
 def describe(
     worker: Worker, places: Sequence[str], format: str | None, tolerant: bool = False
 ) -> tuple[Survey, list[list[str]]]:
-    """Also gives some files on each mount. It leaves even the page cache as it is."""
+    """Also gives some files on each mount. It evicts nothing from the page cache."""
     found = find_dataset(places, worker.tell, format, tolerant)
     few = found.dataset.files[:_SAMPLED_FILES]
     if len({is_url(path) for path in few}) > 1:
@@ -100,7 +101,10 @@ def describe(
         )
         notices.append(Notice(code="several-mounts", message=message))
     damaged = [Damaged(path=each.path, problem=each.problem) for each in found.damaged]
-    return Survey(found.dataset, notices, list(map(detailed, mounts)), damaged), [by_mount[mount] for mount in mounts]
+    zeros = None if found.dataset.is_remote else zeros_in(found.dataset.files, worker.tell)
+    result = Survey(found.dataset, notices, list(map(detailed, mounts)), damaged, zeros=zeros)
+    notices += content_notices(result.dataset_summary, bool(zeros and zeros.notable))
+    return result, [by_mount[mount] for mount in mounts]
 
 
 def _mirrored(worker: Worker, dataset: Dataset, first: str, mirror: str) -> list[str]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from feedcheck.datasets.model import Dataset
+from feedcheck.datasets.zeros import Zeros
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.record import Damaged, DatasetSummary, Notice
 from feedcheck.storage.proof import NoProof, Proof
@@ -20,6 +21,12 @@ class Survey:
     direct: bool = False
     unaligned_direct: bool = False
     proof: Proof = field(default_factory=NoProof)
+    #: None for a URL, which is not sampled.
+    zeros: Zeros | None = None
+
+    @property
+    def stored_share(self) -> float:
+        return 1 - self.zeros.hole_fraction if self.zeros else 1.0
 
     @property
     def mount(self) -> Mount:
@@ -37,4 +44,6 @@ class Survey:
             mean_sample_bytes=max(1, round(dataset.mean_sample_bytes)),
             bytes_exact=dataset.exact or dataset.sharded,
             gzip=dataset.gzip,
+            zero_fraction=self.zeros.zero_fraction if self.zeros else None,
+            hole_fraction=self.zeros.hole_fraction if self.zeros else None,
         )

@@ -6,6 +6,7 @@ import time
 from typing import Protocol
 
 from feedcheck.base.latency import bucket_of
+from feedcheck.datasets import store
 from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.model import Damage, SampleContents, Splitter
 from feedcheck.datasets.pictures import JPEG_END, check_whole, picture_in
@@ -49,9 +50,10 @@ class LooseFiles:
         began_s = time.monotonic()
         if (loan := self._lender.borrow()) is None:
             return None
-        size, pieces = 0, []
+        size, pieces, is_jpeg = 0, [], False
         try:
             for chunk in self._lender.chunks(loan, buffer):
+                is_jpeg = is_jpeg if size else bytes(chunk[:2]) == b"\xff\xd8"
                 size += len(chunk)
                 if self._decoding:
                     pieces.append(bytes(chunk))
@@ -61,11 +63,11 @@ class LooseFiles:
             if not size:
                 raise Damage(loan.path, "is empty")
             self._latencies[bucket_of(time.monotonic() - began_s)] += 1
-            if self._images and size == len(chunk) and chunk[-2:] != JPEG_END and loan.at not in self._whole:
+            if self._images and is_jpeg and chunk[-2:] != JPEG_END and loan.at not in self._whole:
                 if JPEG_END not in bytes(chunk[-4096:]):
-                    check_whole(chunk, loan.path)
-                if bytes(chunk[:2]) == b"\xff\xd8":
-                    self._whole.add(loan.at)
+                    # Of a file that took several reads, only the last is still at hand.
+                    check_whole(chunk if size == len(chunk) else store.contents(loan.path), loan.path)
+                self._whole.add(loan.at)
             pictures = [decode(b"".join(pieces), self._decoding, loan.path)] if self._decoding else []
         except Damage as damage:
             self._lender.drop(loan, damage)

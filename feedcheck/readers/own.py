@@ -79,11 +79,12 @@ class _OwnStream:
         if share.first_on_mount:
             for _ in self._preparer.prepared(share.whole.files):
                 share.tell(Progress("Evicting the dataset from the cache"))
-        # Our own evictions open the files too, so only the time between the first two of them is watched.
+        # Our own evictions open the files too, so the watch begins after the first of them.
         watching = share.first_on_mount and share.cache.evicting
         self._opens = OpenWatch(share.whole.files, share.tell) if watching else None
         self._batches = self._pass()
         self._whole_batches = 0
+        self._largest_file_bytes = max(share.whole.shard_sizes or [0]) or share.whole.mean_sample_bytes
 
     def next_batch(self) -> Batch | None:
         share = self._share
@@ -115,13 +116,22 @@ class _OwnStream:
             self._opens.close()
 
     def _check_that_it_read_the_dataset(self) -> None:
-        """A pipeline that made its first batch without opening one of the files has other data."""
-        opens, self._opens = self._opens, None
+        """Its first batch must come from the dataset's files. Where no count of bytes shows it, so must the others."""
+        share, opens = self._share, self._opens
         if opens is None:
             return
-        if not opens.saw_any():
-            self._share.cache.disprove(_OTHER_DATA if opens.whole else _NOT_WATCHED)
-        opens.close()
+        first = self._taken == share.batch_size
+        if (first and not opens.saw_any()) or (share.cache.probing and not opens.whole):
+            share.cache.disprove(_OTHER_DATA if opens.whole else _NOT_WATCHED)
+        if not share.cache.probing:
+            opens.close()
+            self._opens = None
+        elif (files := opens.files_read()) is None:
+            # So much happened in the folders that the kernel lost count. That vouches for this step alone.
+            share.cache.vouch_for(share.ranks_on_mount * share.batch_size * share.whole.mean_sample_bytes)
+        else:
+            # The kernel does not say how much of a file was read, so it may have been all.
+            share.cache.vouch_for(files * self._largest_file_bytes)
 
     def _pass(self) -> Iterator[Any]:
         share = self._share

@@ -34,6 +34,10 @@ class Cache(Protocol):
     def evicting(self) -> bool:
         """Whether `prepare` evicts. It does not in a later epoch, or for the copies in RAM."""
 
+    @property
+    def probing(self) -> bool:
+        """Whether the mount counts no bytes, so that cold reads rest on probes of the page cache."""
+
     def prepare(self, file: str | int) -> None:
         """Takes a path or a descriptor. Nothing else in the run may be reading that file."""
 
@@ -42,6 +46,9 @@ class Cache(Protocol):
 
     def disprove(self, why: str) -> None:
         """Says that the bytes being read may not be the dataset's at all."""
+
+    def vouch_for(self, count: float) -> None:
+        """Says that up to so many more bytes came from the dataset's files, for a reader that may read others too."""
 
 
 class DamageLog:
@@ -91,6 +98,8 @@ class Share:
     planned_bytes: float = float("inf")
     #: Whether it is the first pipeline on its mount.
     first_on_mount: bool = True
+    #: The pipelines of this host that read from its mount.
+    ranks_on_mount: int = 1
     #: Where a reader that can time its calls counts them, by `latency.bucket_of` their time.
     latencies: Counter[int] = field(default_factory=Counter)
     damage: DamageLog = field(default_factory=DamageLog)

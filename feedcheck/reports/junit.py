@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from feedcheck.acceptance.record import Acceptance
 from feedcheck.base.units import printable
-from feedcheck.reports.sign_off import check_lines, what_did_not_pass
+from feedcheck.reports.sign_off import check_lines, warning_lines, what_did_not_pass
 
 SIGNATURE = b"<!-- written by feedcheck -->"
 
@@ -32,7 +32,7 @@ def junit_of(acceptance: Acceptance) -> bytes:
         case = ElementTree.SubElement(
             suite, "testcase", name=_text(check.name), classname=name, time=f"{check.elapsed_s:.3f}"
         )
-        lines = list(map(_text, check_lines(check)))
+        lines = list(map(_text, [*check_lines(check), *warning_lines(check)]))
         if check.outcome != "passed":
             kind = "failure" if check.outcome == "failed" else "error"
             ElementTree.SubElement(case, kind, type=check.outcome, message=_text(what_did_not_pass(check)))

@@ -1,6 +1,6 @@
 """An acceptance test in words, and its sign-off page."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -46,7 +46,15 @@ def check_lines(check: CheckResult) -> list[str]:
         f"{each.name}: promised {_said(each, each.promised)}, measured {_said(each, each.measured)}: {each.outcome}"
         for each in check.limits
     ]
-    return [*lines, *filter(None, [check.reason, check.scope])]
+    return [*lines, *filter(None, [check.reason, _run_line(check), check.scope])]
+
+
+def warning_lines(check: CheckResult) -> list[str]:
+    return [f"Warning: {warning.message}" for warning in check.warnings]
+
+
+def _run_line(check: CheckResult) -> str | None:
+    return check.answer and f"Its run: {check.answer}."
 
 
 def what_did_not_pass(check: CheckResult) -> str:
@@ -62,8 +70,19 @@ def answer_of(acceptance: Acceptance) -> Answer:
         for at, row in enumerate(limits_table(check).rows or [[*[NOT_MEASURED] * 5, TonedCell(check.outcome)]])
     ]
     lines = [f"{acceptance.outcome.upper()}: {acceptance.name}", f"Of {plural(len(checks), 'check')}: {counts}."]
-    lines += dict.fromkeys(check.scope for check in checks if check.scope)
-    notes = [f"{check.name}: {check.reason}" for check in checks if check.reason]
+    # A check that passed on a run that was not fed is the first thing that a buyer should know.
+    unfed = [check for check in checks if check.outcome == "passed" and check.verdict not in (None, "fed")]
+    lines += [f"{check.name} passed its limits. {_run_line(check)}" for check in unfed]
+    notes = [
+        f"{check.name}: {' '.join(said)}"
+        for check in checks
+        if (said := list(filter(None, [check.reason, _run_line(check), check.scope])))
+    ]
+    warned: dict[str, list[str]] = defaultdict(list)
+    for check in checks:
+        for warning in check.warnings:
+            warned[warning.message].append(check.name)
+    notes += [f"{', '.join(names)}: {message}" for message, names in warned.items()]
     return Answer(lines, [Table(["Check", *headers], rows)], notes=notes, tone=acceptance.outcome)
 
 

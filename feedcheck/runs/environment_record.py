@@ -32,6 +32,17 @@ class Mount(Record):
     def title(self) -> str:
         return f"{self.path} ({self.type}, from {self.source})"
 
+    @property
+    def kind(self) -> str:
+        """Its type, whatever its version of NFS."""
+        return "nfs" if self.is_nfs else self.type
+
+    def same_storage_as(self, other: "Mount") -> bool:
+        """Two volumes of one NFS server count as the same storage."""
+        if self.is_nfs and other.is_nfs:
+            return self.source.partition(":/")[0] == other.source.partition(":/")[0]
+        return (self.type, self.device) == (other.type, other.device)
+
     def option(self, name: str) -> str | None:
         """Its value; empty for a plain switch; None if it is not set."""
         pairs = (option.partition("=") for option in self.options.split(","))

@@ -10,13 +10,13 @@ from feedcheck.runs.base import Record, Text
 from feedcheck.runs.environment_record import Machine, Mount
 from feedcheck.runs.gpu_record import Gpu
 from feedcheck.runs.host_record import Host, HostShare
-from feedcheck.runs.storage_record import Array, Checkpoints, Latency, MirrorShare, NfsStats
+from feedcheck.runs.storage_record import Array, ArrayCache, Checkpoints, Latency, MirrorShare, NfsStats, Uneven
 
 FORMAT_VERSION = 1
 MOST_DAMAGED = 1000
 
 Verdict = Literal["fed", "starved", "inconclusive"]
-Cause = Literal["cpu", "bandwidth", "link", "client", "latency", "unknown"]
+Cause = Literal["cpu", "bandwidth", "uneven", "link", "client", "latency", "unknown"]
 ProofName = Literal["server", "device", "probe", "remote", "none"]
 Scope = Literal["storage", "pipeline"]
 SearchLimit = Literal["storage", "link", "host", "search", "unknown"]
@@ -31,6 +31,9 @@ class DatasetSummary(Record):
     mean_sample_bytes: int
     bytes_exact: bool = True
     gzip: bool = False
+    #: The shares of a sample of the bytes that were all zeros, and that were holes in sparse files.
+    zero_fraction: float | None = None
+    hole_fraction: float | None = None
 
 
 class Damaged(Record):
@@ -70,6 +73,7 @@ class Setup(Record):
     checkpoint_bytes: int | None = None
     checkpoint_every_s: float | None = None
     checkpoint_dir: Text | None = None
+    checkpoint_elsewhere: bool = False
 
     def decodes(self, scope: Scope) -> bool:
         """Whether this host's CPUs prepare the samples, and so may give out before the storage does."""
@@ -101,6 +105,8 @@ class Epoch(Record):
     epoch: int
     seconds: float
     samples: int
+    #: All that the pass had, measured or not.
+    steps: int | None = None
     samples_per_s: float | None
     utilization: float | None
     read_mb_s: float | None
@@ -130,6 +136,8 @@ class Point(Record):
     demand_mb_s: float
     utilization: float | None = None
     utilization_interval: tuple[float, float] | None = None
+    #: What the measured time itself showed, where a whole epoch would get less.
+    observed_utilization: float | None = None
     cold_fraction: float | None = None
     correlation: float | None = None
     #: The mean size of the samples consumed, against the dataset's.
@@ -222,6 +230,12 @@ class Summary(Saved):
     framework: str | None = None
     ceiling_mb_s: float | None = None
     working_set_bytes: int = 0
+    #: The measured time of all the points together.
+    measured_s: float | None = None
+    array_cache: ArrayCache | None = None
+    uneven: Uneven | None = None
+    #: The ceiling that the storage gave at first, if it later fell to `ceiling_mb_s`.
+    burst_mb_s: float | None = None
     max_gpus: int | None = None
     max_gpus_confirmed: bool = False
     max_servers: int | None = None

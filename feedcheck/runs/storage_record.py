@@ -64,3 +64,28 @@ class Checkpoints(Record):
     utilization_between: float | None
     #: How far utilization was lower during the writes.
     dip: float | None
+
+
+class ArrayCache(Record):
+    """Bytes that had just been read came faster than others, so a cache stands before slower disks."""
+
+    first_read_mb_s: float
+    reread_mb_s: float
+    #: The first reads, less those that were cached already.
+    uncached_mb_s: float
+
+
+class Uneven(Record):
+    """Some files are much slower than the rest, and an epoch must read them all."""
+
+    #: Their share of the bytes, and what they give together, against what the others give.
+    slow_fraction: float
+    slow_mb_s: float
+    fast_mb_s: float
+    #: The most that a whole epoch can get.
+    epoch_mb_s: float
+    epoch_interval: tuple[float, float]
+    #: How many files were tried, how many of them were slow, and the first thousand of those.
+    tried_count: int
+    slow_count: int
+    slow_files: list[Text]

@@ -61,22 +61,23 @@ class CacheControl:
 
     def __init__(self, mode: CacheMode, probing: bool) -> None:
         self.direct = mode == "direct"
-        self.evicting, self._probing = mode == "evict", probing
+        self.evicting, self.probing = mode == "evict", probing
         #: Direct reads were shown to bypass the cache before the run began, which stands as one probe.
         self.probes = self.cold_probes = int(self.direct)
         self.obstacle: str | None = None
         self.disproof: str | None = None
+        self.vouched_bytes: float | None = None
         self._unprobed_bytes = _PROBE_EVERY_BYTES
         self._lock = threading.Lock()
 
     def prepare(self, file: str | int) -> None:
-        if not (self.evicting or self._probing):
+        if not (self.evicting or self.probing):
             return
         with open(file, "rb", buffering=0, closefd=isinstance(file, str)) as opened:
             fd = opened.fileno()
             if self.evicting:
                 evict(fd)
-            if self._probing and (size := os.fstat(fd).st_size) and self._probe_is_due(size):
+            if self.probing and (size := os.fstat(fd).st_size) and self._probe_is_due(size):
                 self._probe(fd, size)
 
     def give_up(self, why: str) -> None:
@@ -85,6 +86,9 @@ class CacheControl:
 
     def disprove(self, why: str) -> None:
         self.disproof = why
+
+    def vouch_for(self, count: float) -> None:
+        self.vouched_bytes = (self.vouched_bytes or 0) + count
 
     def _probe_is_due(self, size: int) -> bool:
         with self._lock:

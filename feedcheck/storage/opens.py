@@ -22,7 +22,7 @@ class OpenWatch:
         self._files = map_small_calls(os.path.realpath, files, _DOING, tell) if linked else files
         self._inotify: Any = None
         self._watches: dict[str, int] = {}
-        #: False if some folders could not be watched, or some events were lost.
+        #: False if some folders could not be watched.
         self.whole = True
         try:
             self._inotify = INotify()
@@ -37,9 +37,25 @@ class OpenWatch:
                 self.whole = False
 
     def saw_any(self) -> bool:
-        """Whether any of the files was opened or read since this began, or since it last said so."""
-        seen = {(event.wd, event.name) for event in self._inotify.read(timeout=0)} if self._inotify else set()
+        """Whether any of the files was opened or read since this began, or since it was last asked anything."""
+        seen = {(event.wd, event.name) for event in self._events()}
         return any((self._watches.get(folder), name) in seen for folder, name in map(os.path.split, self._files))
+
+    def files_read(self) -> int | None:
+        """How many files in the folders were read since it was last asked anything, or None if events were lost.
+
+        Reads through a mapping do not show.
+        """
+        from inotify_simple import flags
+
+        events = self._events()
+        if any(event.mask & flags.Q_OVERFLOW for event in events):
+            return None
+        reads = (event for event in events if event.mask & flags.ACCESS and not event.mask & flags.ISDIR)
+        return len({(event.wd, event.name) for event in reads})
+
+    def _events(self) -> list[Any]:
+        return list(self._inotify.read(timeout=0)) if self._inotify else []
 
     def close(self) -> None:
         if self._inotify:

@@ -13,6 +13,7 @@ from feedcheck.analysis.counters import (
     MOUNT_DELIVERED_BYTES,
     PROBES,
     SERVER_BYTES,
+    VOUCHED_BYTES,
 )
 from feedcheck.analysis.trace import Trace
 from feedcheck.base.paths import is_url
@@ -101,6 +102,8 @@ class CacheProbes(Proof):
         delivered, probes = trace.change(DELIVERED_BYTES, start_s, end_s), trace.latest(PROBES)
         if delivered is None or not probes or trace.obstacle:
             return None
+        if (vouched := trace.change(VOUCHED_BYTES, start_s, end_s)) is not None:
+            delivered = min(delivered, vouched)
         return delivered * trace.latest(COLD_PROBES) / probes
 
 

@@ -6,7 +6,7 @@ from feedcheck.experiments.training.conclude.verdict import run_verdict
 from feedcheck.experiments.training.experiment import TRAINING_CHECKS
 from feedcheck.experiments.training.limits import LIMITS
 from feedcheck.runs.folder import load_run
-from tests.support import point
+from tests.support import STORED, point
 
 
 def check_of(mount_type=None, **promises):
@@ -51,3 +51,10 @@ def test_a_limit_passes_or_fails_only_on_evidence(run_of, points, limit, outcome
 def test_loss_is_held_against_the_baseline_with_both_runs_doubt(run_of, most, outcome):
     (result,) = judged(run_of(point(0.8)), check_of(max_loss=most), run_of(point(1)))
     assert (result.outcome, result.measured) == (outcome, pytest.approx(0.2))
+
+
+def test_checkpoints_that_went_to_other_storage_decide_nothing():
+    run = load_run(STORED / "run")
+    elsewhere = judged(run, check_of(max_checkpoint_s=10), None)[0]
+    assert elsewhere.outcome == "inconclusive" and "checkpoint_elsewhere = true" in elsewhere.reason
+    assert judged(run.changed(warnings=[]), check_of(max_checkpoint_s=10), None)[0].outcome == "passed"

@@ -35,6 +35,8 @@ def test_a_spec_as_people_save_and_type_it_is_the_same_spec(encoding):
         ("min_utilization", "min_utilisation", "check 1: min_utilisation .* Did you mean min_utilization"),
         ("gpu_rate", "max_stal_s", "Did you mean max_stall_s"),
         ("0.9", "90", "out of range"),
+        ("250", '"0.4 gb/sec"', "bits or bytes"),
+        ("gpus = 8", 'gpus = "1,024"', "looks like thousands"),
         ("[[check]]", "[check]", "double brackets"),
         ("= 250", "= 250\n[[chek]]\nmin_read_mb_s = 1", "Did you mean check"),
         ("= 250", '= 250\n[[check]]\nname = "first"', "check 2: the name"),
@@ -57,3 +59,14 @@ def test_a_mistake_anywhere_is_refused_before_anything_is_measured(old, new, sai
 def test_the_example_specs_are_valid(path):
     text = path.read_text().replace('device = "cuda"', 'gpu_model = "v100"\ndecode = "cpu"')
     assert all(check.limits for check in load(text).checks)
+
+
+def test_a_checks_own_key_wins_over_the_specs_rival_and_no_model_is_named_for_another_rate():
+    def setup(shared, own):
+        return load(f'data = "/mnt/data"\n{shared}\n[[check]]\n{own}').checks[0].resolved.setup
+
+    h100 = setup("", 'gpu_model = "h100"')
+    assert setup("gpu_rate = 100", 'gpu_model = "h100"') == h100 and "H100" in h100.gpu_model
+    for given in (setup('gpu_model = "h100"', "gpu_rate = 100"), setup("", 'gpu_rate = 100\ngpu_model = "h100"')):
+        assert (given.gpu_model, given.gpu_rate) == (None, 100)
+    assert setup("gpu_rate = 100\nduration = 30", "epochs = 2").duration_s is None

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,8 +8,10 @@ import pytest
 from junitparser import JUnitXml
 from pytest import approx
 
+from feedcheck.acceptance.record import Acceptance
+from feedcheck.reports.sign_off import answer_of
 from tests.brief import run_briefly
-from tests.support import cli
+from tests.support import STORED, cli
 
 #: Two GPUs that need 40 MB/s.
 SPEC = """name = "Row <7> & go"
@@ -38,6 +41,10 @@ def test_one_spec_passes_and_is_inconclusive_as_the_storage_is(slow_storage, sha
     with slow_storage(shards, 100) as storage:
         status, result, suite = accept(storage.path, SPEC + "duration = 2")
     assert (status, suite.name, [case.is_passed for case in suite]) == (0, "Row <7> & go", [True])
+    (check,), (case,) = result["checks"], suite
+    assert check["verdict"] == "fed" and "probed-cold" in [warning["code"] for warning in check["warnings"]]
+    assert "Its run: FED at 2 GPUs" in case.system_out and "Warning: A fuse mount" in case.system_out
+    assert re.search(r"for 2\.\d s and \d+ MB of distinct data", check["scope"])
     page = Path(result["folder"], "sign-off.html").read_text()
     assert "&lt;script&gt;fed" in page and "<script>fed" not in page and "min_read_mb_s = 35" in page
     status, _, suite = accept(in_ram, SPEC + "duration = 1")
@@ -106,3 +113,11 @@ def test_compare_calls_like_runs_alike_and_reports_a_drop(slow_storage, shards):
     assert (slower["verdict"], drop["finding"], drop["change"]) == ("different", "lower", approx(-0.2, abs=0.07))
     assert {"name": "settings: threads", "before": "2", "after": "3"} in slower["differences"]
     assert "DIFFERENT" in Path("page.html").read_text()
+
+
+def test_a_check_that_passes_on_a_starved_run_says_so_at_the_top():
+    stored = Acceptance.model_validate_json((STORED / "acceptance" / "acceptance.json").read_text())
+    check = stored.checks[0].changed(verdict="starved", answer="STARVED at 2 GPUs")
+    assert (
+        answer_of(stored.changed(checks=[check])).lines[2] == "two GPUs passed its limits. Its run: STARVED at 2 GPUs."
+    )

@@ -1,5 +1,7 @@
 import os
+import random
 import shutil
+import tempfile
 import zlib
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from feedcheck.datasets import loose
 from feedcheck.datasets import shards as sharded
 from feedcheck.datasets.find import find_dataset
 from feedcheck.datasets.formats import tfrecord_framing as framing
+from feedcheck.datasets.zeros import Zeros, zeros_in
 from tests.support import files_in
 
 
@@ -52,14 +55,40 @@ def test_snapshots_strays_and_second_links_are_not_more_data(few_images):
     assert dataset.bytes == sum(path.stat().st_size for path in files_in(few_images))
 
 
-def test_large_datasets_are_estimated_closely_and_say_so(monkeypatch, shards, request):
+def test_the_samples_of_many_shards_are_estimated_closely_and_say_so(monkeypatch, shards):
     monkeypatch.setattr(sharded, "COUNT_UP_TO", 0)
     monkeypatch.setattr(sharded, "_SAMPLED_SHARDS", 8)
-    monkeypatch.setattr(loose, "STAT_UP_TO", 500)
-    for folder, size in ((shards, 240e6), (request.getfixturevalue("images"), 110e6)):
-        dataset = find(folder).dataset
-        assert not dataset.exact
-        assert (dataset.bytes, dataset.mean_sample_bytes) == pytest.approx((size, 109_700), rel=0.12)
+    dataset = find(shards).dataset
+    assert not dataset.exact and (dataset.bytes, dataset.mean_sample_bytes) == pytest.approx((240e6, 109_700), rel=0.12)
+
+
+@pytest.fixture(scope="module")
+def many_files():
+    """45,000 files of 100 bytes, 5,000 further links to one of them, and three files of 10 MB."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        for number in range(45_003):
+            Path(folder, f"{number}.npy").write_bytes(b"\1" * (100 if number < 45_000 else 10**7))
+        for number in range(5000):
+            os.link(f"{folder}/0.npy", f"{folder}/link{number}.npy")
+        yield folder
+
+
+def test_a_few_large_files_and_many_links_among_very_many_are_counted_exactly(many_files):
+    dataset = find(many_files).dataset
+    assert (dataset.samples, dataset.bytes, dataset.exact) == (45_003, 45_000 * 100 + 3 * 10**7, True)
+
+
+def test_a_count_that_would_take_too_long_is_an_estimate_that_claims_only_the_distinct_bytes_that_it_saw(many_files):
+    files = sorted(str(path) for path in Path(many_files).iterdir() if path.stat().st_size == 100)
+    random.Random(0).shuffle(files)
+    dataset = loose.describe("files", files, [], ignore, most_s=0)
+    assert not dataset.exact and dataset.mean_sample_bytes == 100 and 300_000 < dataset.distinct_bytes < 450_000
+
+
+def test_zeros_are_noticed_but_only_a_sparse_files_are_holes(few_shards):
+    Path("zeros").write_bytes(bytes(1_000_000))
+    assert zeros_in(["zeros"], ignore) == Zeros(zero_fraction=1, hole_fraction=0)
+    assert zeros_in(list(map(str, files_in(few_shards))), ignore) == Zeros(0, 0)
 
 
 def test_a_truncated_shard_is_named_with_its_place():

@@ -71,7 +71,7 @@ def test_a_spec_means_what_it_meant(monkeypatch):
     assert {limit.name: promised for limit, promised in first.limits.items()} == {"min_utilization": 0.8}
     setup = second.resolved.setup
     assert (second.mount_type, second.baseline, setup.data) == ("nfs", "two passes", ["/mnt/a", "/mnt/b"])
-    assert (setup.workload, setup.gpu_model, setup.gpu_rate, setup.gpus) == ("Our classifier", "Our GPU", 300, [1, 8])
+    assert (setup.workload, setup.gpu_model, setup.gpu_rate, setup.gpus) == ("Our classifier", None, 300, [1, 8])
     assert (setup.duration_s, setup.timeout_s, setup.checkpoint_bytes, setup.threads) == (60, 120, 10**9, 4)
     assert {limit.name: promised for limit, promised in second.limits.items()} == {
         "min_utilization": 0.9,

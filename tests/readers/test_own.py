@@ -104,3 +104,12 @@ def test_opens_of_the_datasets_files_are_seen_through_links_and_others_are_not(f
         assert not opens.saw_any()
         Path(files[5]).read_bytes()
         assert opens.saw_any()
+
+
+def test_a_pipeline_that_goes_over_to_local_copies_is_never_fed(slow_storage, few_images):
+    """It reads one file of each pass from the mount, and so its first batch looks honest."""
+    copies = f"[files[0], *glob.glob('{few_images}/*/*')]"
+    Path("mine.py").write_text("import glob" + BYTES.format(mine=copies))
+    with slow_storage(few_images, 10) as storage:
+        run = run_briefly(storage.path, reader="mine.py:batches", gpus=1, gpu_rate=200, batch_size=4, duration=2)
+    assert run.verdict == "inconclusive" and "local copies" in run.points[0].reason

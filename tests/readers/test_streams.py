@@ -9,6 +9,7 @@ from PIL import Image
 from feedcheck import InputError
 from feedcheck.base.progress import ignore
 from feedcheck.datasets.find import find_dataset
+from feedcheck.datasets.jpeg import noise_jpeg
 from feedcheck.readers import check_pairing, load_reader, reader_named
 from feedcheck.readers.protocol import DamageLog, Decoding, Share
 from feedcheck.storage.cache import CacheControl, direct_reads_work
@@ -116,3 +117,13 @@ def test_one_bad_file_among_many_is_skipped_or_at_least_named(reader, few_images
         assert reader in ("dali", "tfdata")
         met.append(error)
     assert len(met) == 1 and str(bad) in str(met[0])
+
+
+def test_a_large_jpeg_that_is_cut_short_is_damage_even_undecoded(reader):
+    if reader not in ("native", "torch"):
+        pytest.skip("only these look at the end of a picture")
+    for number in range(2):
+        Path(f"{number}.jpg").write_bytes(noise_jpeg(2_500_000, np.random.default_rng(number))[0])
+    share = share_of(".", damage=DamageLog(report=(met := []).append))
+    os.truncate("1.jpg", 1_500_000)
+    assert sum(batch.samples for batch in one_pass(reader, share)) == 1 and [each.path for each in met] == ["./1.jpg"]

@@ -34,7 +34,7 @@ def _server_binary():
     folder = tempfile.TemporaryDirectory(prefix="slowfs-")
     flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "fuse3"], text=True).split()
     binary = Path(folder.name, "slowfs")
-    subprocess.run(["cc", "-O2", "-o", binary, Path(__file__).with_name("slowfs.c"), *flags], check=True)
+    subprocess.run(["cc", "-O2", "-o", binary, Path(__file__).with_name("slowfs.c"), *flags, "-lm"], check=True)
     return binary, folder
 
 
@@ -54,13 +54,22 @@ class SlowStorage:
 
 
 @contextmanager
-def slow_storage(data, mb_s=0, open_ms=0):
-    """All readers share `mb_s`. Opens overlap, so more threads hide `open_ms`. 0 is no limit."""
+def slow_storage(data, mb_s=0, **habits):
+    """All readers share `mb_s`, and 0 is no limit. Rates are in MB/s. Delays overlap, so more threads hide them.
+
+    open_ms, read_ms, lookup_ms     a delay on every open, read, or name that the kernel has not cached
+    write_rate                      without it, the mount is read-only
+    cache_mb, miss_rate             the array's own cache (LRU, empty at the start), and its disks behind it
+    burst_mb, after_burst           burst credits: after so many MB, this rate replaces `mb_s`
+    slow_every, slow_rate           a slow constituent: files whose first number is a multiple of this share the rate
+    stall_every, stall              nothing moves for the last so many seconds of every period
+    """
     work = Path(tempfile.mkdtemp(prefix="slowfs-"))
     work.chmod(0o755)
     mount, stats = work / "mnt", work / "stats.json"
     mount.mkdir()
-    server = subprocess.Popen([_server_binary()[0], data, mount, str(mb_s * 1e6), str(open_ms / 1e3), stats])
+    settings = [f"{name.replace('_', '-')}={value}" for name, value in {"rate": mb_s, **habits}.items()]
+    server = subprocess.Popen([_server_binary()[0], data, mount, stats, *settings])
     storage = SlowStorage(mount, server)
     try:
         deadline = time.monotonic() + 10

@@ -8,6 +8,7 @@ from feedcheck.experiments.training.conclude.causes import Clues
 from feedcheck.readers.declaration import Reader
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.record import Damaged, Moment, Notice, RawTrial, Weights
+from feedcheck.runs.storage_record import ArrayCache, Uneven
 from feedcheck.storage.cache import CacheMode
 
 
@@ -47,6 +48,8 @@ class PointEvidence:
     traces: list[PacedTrace] = field(default_factory=list)
     checkpoints: CheckpointTimes = field(default_factory=CheckpointTimes)
     weights: Weights | None = None
+    #: Whether it was measured for long enough to meet stalls that come once a minute.
+    thorough: bool = False
     #: What the stages that look for a cause have found.
     clues: Clues = field(default_factory=Clues)
 
@@ -59,6 +62,11 @@ class RunEvidence:
     raw: list[RawTrial] = field(default_factory=list)
     #: Until the raw stage is over, its best rate is no ceiling.
     raw_finished: bool = False
+    #: The trials from before the storage slowed down, as when its burst credits ran out.
+    burst: list[RawTrial] = field(default_factory=list)
+    #: What the sweep found.
+    array_cache: ArrayCache | None = None
+    uneven: Uneven | None = None
     moments: list[Moment] = field(default_factory=list)
     #: In the order in which it was met, each piece once.
     damaged: dict[Damaged, None] = field(default_factory=dict)

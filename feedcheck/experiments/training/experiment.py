@@ -5,7 +5,9 @@ from dataclasses import replace
 from feedcheck.catalog.workloads import load_workload
 from feedcheck.engine.experiment import Experiment
 from feedcheck.experiments.limit import Checkable
+from feedcheck.experiments.training.answer.sentences import basis_of, headline
 from feedcheck.experiments.training.conclude.notices import fits_array_cache
+from feedcheck.experiments.training.conclude.stopping import CHECK, THOROUGH
 from feedcheck.experiments.training.conclude.summary import conclude
 from feedcheck.experiments.training.conclude.verdict import deciding_point
 from feedcheck.experiments.training.evidence import RunEvidence
@@ -24,7 +26,12 @@ def _resolve_check(data: tuple[str, ...], settings: RunSettings, hosts: int) -> 
     emulating = settings.gpu_model or settings.gpu_rate or load_workload(settings.workload).gpu_rate
     if settings.device == "auto" and not emulating:
         settings = replace(settings, device="emulated" if settings.gpus == "max" else "cuda")
-    return resolve(data, replace(settings, mpi=hosts > 1), hosts)
+    run = resolve(data, replace(settings, mpi=hosts > 1), hosts)
+    if settings.duration:
+        return run
+    # With checkpoints, a point lasts two of their periods unless that is too short.
+    duration_s = run.setup.duration_s and max(run.setup.duration_s, THOROUGH.least_s)
+    return replace(run, setup=run.setup.changed(duration_s=duration_s), patience=CHECK, thorough=True)
 
 
 def _baseline_mismatch(run: ResolvedRun, baseline: ResolvedRun | Summary) -> str | None:
@@ -42,13 +49,14 @@ def _doubt(run: Summary) -> str | None:
 
 
 def _mounts(run: Summary) -> list[Mount]:
-    return list(filter(None, [run.mount, run.checkpoint_mount, *run.mirrors, *(host.mount for host in run.hosts)]))
+    checkpoints = None if run.settings.checkpoint_elsewhere else run.checkpoint_mount
+    return list(filter(None, [run.mount, checkpoints, *run.mirrors, *(host.mount for host in run.hosts)]))
 
 
 def _scope(run: Summary) -> str:
     gpus = {"emulated": "Emulated GPUs", "cpu": "The CPU in place of GPUs"}.get(run.device, "Real GPUs")
     small = "; the data read could fit in the storage's own cache" if fits_array_cache(run) else ""
-    return f"{gpus}, testing the {run.scope}{small}."
+    return f"{gpus}, testing the {run.scope} for {basis_of(run)}{small}."
 
 
 TRAINING_CHECKS = Checkable(
@@ -58,9 +66,13 @@ TRAINING_CHECKS = Checkable(
     limits=list(LIMITS.values()),
     resolve=_resolve_check,
     default_limits=lambda run: {LIMITS["min_utilization"]: run.setup.pass_level},
-    scratch_folders=lambda run: list(filter(None, [run.setup.checkpoint_dir])),
+    scratch_folders=lambda run: (
+        [] if run.setup.checkpoint_elsewhere else list(filter(None, [run.setup.checkpoint_dir]))
+    ),
+    rivals=(("gpu_model", "gpu_rate"), ("duration", "epochs")),
     baseline_mismatch=_baseline_mismatch,
     doubt=_doubt,
     mounts=_mounts,
     scope=_scope,
+    verdict_line=lambda run: headline(run)[0],
 )

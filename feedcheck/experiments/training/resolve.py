@@ -47,6 +47,8 @@ class ResolvedRun:
     #: How long a point with no duration may take, and the synthetic stage of a real device.
     patience: Patience
     synthetic_patience: Patience
+    #: Whether its answer will be signed, so that the largest point must last a minute.
+    thorough: bool
     array: ArrayAddress | None
     versions: dict[str, str]
     warnings: list[Notice]
@@ -122,6 +124,7 @@ def resolve(data: tuple[str, ...], settings: RunSettings, hosts: int = 1) -> Res
         format=settings.format,
         checkpoint_bytes=settings.checkpoint,
         checkpoint_every_s=settings.checkpoint_every,
+        checkpoint_elsewhere=settings.checkpoint_elsewhere,
         checkpoint_dir=settings.checkpoint_dir and os.path.abspath(settings.checkpoint_dir),
     )
     _check_limits(setup)
@@ -136,6 +139,7 @@ def resolve(data: tuple[str, ...], settings: RunSettings, hosts: int = 1) -> Res
         workers=_workers(choice, setup, cores),
         patience=STORAGE if data else DEMO,
         synthetic_patience=SYNTHETIC,
+        thorough=False,
         array=_array(settings),
         versions={"feedcheck": feedcheck.__version__, **versions_of([reader.extra, choice.framework])},
         warnings=list(_warnings(settings, choice, rate)),
@@ -168,6 +172,9 @@ def _warnings(settings: RunSettings, choice: DeviceChoice, rate: _GpuRate) -> It
         yield Notice(code="mpi-binding", message=message)
     if choice.fallback:
         yield Notice(code="emulated", message=f"The GPUs are emulated because {choice.fallback}.")
+    if settings.gpu_model and settings.gpu_rate:
+        message = "Both a GPU model and a rate were given. The rate was used, so the answer is for no particular model."
+        yield Notice(code="gpu-model-unused", message=message)
     if rate.caveat:
         message = f"The {rate.gpu_model}'s rate may be too low: {rate.caveat}. Give --gpu-rate if you know yours."
         yield Notice(code="low-gpu-rate", message=message)
@@ -207,7 +214,7 @@ def _rate(settings: RunSettings, workload: Workload, choice: DeviceChoice) -> _G
         return _GpuRate(choice.gpu_name, None, "measured")
     gpu = load_catalog(settings.catalog).find(GpuModel, settings.gpu_model or workload.gpu_model, "--gpu-model")
     if settings.gpu_rate:
-        return _GpuRate(settings.gpu_model and gpu.name, settings.gpu_rate, "--gpu-rate")
+        return _GpuRate(None, settings.gpu_rate, "--gpu-rate")
     if workload.gpu_rate and not settings.gpu_model:
         return _GpuRate(None, workload.gpu_rate, settings.workload)
     if workload.model is None:

@@ -31,6 +31,8 @@ def _parse_gpus(value: object) -> tuple[int, ...] | Literal["max"]:
     if isinstance(value, str):
         if value.strip().lower() == "max":
             return "max"
+        if re.search(r"\d[,.;\s]0\d\d", value):
+            raise ValueError(f"looks like thousands. Give counts from 1 to {MAX_GPUS} for each server, like 1,2,4,8")
         value = re.split(r"[,;\s]+", value.strip(" ,[]"))
     try:
         counts = {whole(count) for count in (value if isinstance(value, Iterable) else [value])}
@@ -119,6 +121,9 @@ class RunSettings:
     checkpoint_every: float | None = option(None, parse_span, "the time from one checkpoint to the next", "S")
     checkpoint_dir: str | None = option(
         None, parse_path, "a folder for the checkpoints, which is left as it was", "DIR", always
+    )
+    checkpoint_elsewhere: bool = option(
+        False, switch, "the checkpoints are meant to go to other storage than the data's"
     )
     mpi: bool = mpi_option()
     mirrors: bool = option(False, switch, "the paths are mounts of one volume: spread the GPUs over them")

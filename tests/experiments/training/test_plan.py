@@ -34,7 +34,7 @@ def test_a_duration_ends_with_the_step_that_crosses_it():
 
 
 def test_a_rate_that_is_falling_is_followed_until_it_is_clearly_starved():
-    run, _ = simulated(Model(mb_s=lambda elapsed_s: 200 if elapsed_s < 6 else 50))
+    run, _ = simulated(Model(mb_s=lambda elapsed_s: 200 if elapsed_s < 8 else 50))
     assert run.verdict == "starved" and run.points[0].measured_s > STORAGE.least_s + 2
 
 
@@ -47,7 +47,12 @@ def test_warm_reads_are_given_up_on_at_once_and_give_no_ceiling_and_no_count():
 def test_the_raw_stage_raises_its_threads_only_while_that_raises_the_rate():
     run, _ = simulated(limited(500, latency_s=0.01))
     # A thread reads 10 MB/s.
-    assert [(trial.threads, round(trial.read_mb_s)) for trial in run.raw] == [(4, 40), (16, 160), (64, 500), (256, 500)]
+    assert [(trial.threads, round(trial.read_mb_s)) for trial in run.raw[:4]] == [
+        (4, 40),
+        (16, 160),
+        (64, 500),
+        (256, 500),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +65,7 @@ def test_the_raw_stage_raises_its_threads_only_while_that_raises_the_rate():
         (Model(latency_s=0.02), 0.4, ["latency"]),
         (limited(70, latency_s=0.02), 0.4, ["latency", "bandwidth"]),
         # It recovers for the raw stage alone, so no later stage sees what the point saw.
-        (Model(mb_s=lambda elapsed_s: 500 if 7.5 < elapsed_s < 11.5 else 50), 0.5, ["unknown"]),
+        (Model(mb_s=lambda elapsed_s: 500 if 9 < elapsed_s < 13.5 else 50), 0.5, ["unknown"]),
     ],
 )
 def test_each_limit_is_named_as_the_cause(model, utilization, causes):

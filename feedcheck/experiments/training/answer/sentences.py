@@ -1,6 +1,6 @@
 """A run's answer: its first lines, and what to do next."""
 
-from feedcheck.base.answer import Answer, NextStep
+from feedcheck.base.answer import Answer, NextStep, number
 from feedcheck.base.units import format_bytes, format_mb_s, percent, plural
 from feedcheck.experiments.facts import gpus_table
 from feedcheck.experiments.training.answer.tables import (
@@ -20,6 +20,7 @@ from feedcheck.runs.record import Point, Summary
 CAUSES = {
     "cpu": "the CPU",
     "bandwidth": "storage bandwidth",
+    "uneven": "some files are slow",
     "link": "the network link",
     "client": "this test host",
     "latency": "storage latency",
@@ -54,7 +55,11 @@ def headline(summary: Summary) -> list[str]:
     first = f"{summary.verdict.upper()}{at} ({gpu}, {setup.workload})"
     if not summary.complete:
         why = summary.error or "The run was killed, or is still going."
-        return [f"{first}: incomplete run", why, *(["What was measured until then is kept."] if point else [])]
+        return [
+            f"{first}: incomplete run",
+            why,
+            *([f"What was measured until then is kept: {basis_of(summary)}."] if point else []),
+        ]
     if point is None:
         return [first]
     if setup.search and summary.max_gpus:
@@ -90,7 +95,7 @@ def _evidence(summary: Summary, point: Point) -> str:
     else:
         said = f"They need {format_mb_s(point.demand_mb_s)} and were {percent(point.utilization or 0)} busy"
         said += f"; the storage gives up to {format_mb_s(summary.ceiling_mb_s)}." if summary.ceiling_mb_s else "."
-    if summary.max_gpus is not None and point.cause in (None, "bandwidth", "link"):
+    if summary.max_gpus is not None and point.cause in (None, "bandwidth", "uneven", "link"):
         said += " With this host's CPUs, that" if summary.decodes else " That"
         said += f" feeds {'about ' if summary.max_gpus else ''}{plural(summary.max_gpus, 'GPU')}."
     return said
@@ -109,9 +114,18 @@ def _reach(summary: Summary) -> str:
         gpus = " with emulated GPUs" if summary.device == "emulated" else ""
         alone = "the storage alone" if setup.decode == "none" else "the storage and plain decoding"
         said = f"Measured {place}{gpus}: {alone}, not a training pipeline"
-    if fits_array_cache(summary):
-        said += f". The {format_bytes(summary.working_set_bytes)} read could fit in the storage's own cache"
-    return said + "."
+    small = ", which could fit in the storage's own cache" if fits_array_cache(summary) else ""
+    return f"{said}. This rests on {basis_of(summary)}{small}."
+
+
+def basis_of(summary: Summary) -> str:
+    """How much the verdict rests on, so that nobody takes a quick look for a soak test."""
+    point = deciding_point(summary.points)
+    if summary.settings.search and summary.max_gpus:
+        point = next(each for each in summary.points if each.gpus == summary.max_gpus)
+    if point is None:
+        return "no measurement"
+    return f"{number(point.measured_s or 0)} s and {format_bytes(point.working_set_bytes)} of distinct data"
 
 
 def next_steps(summary: Summary, with_reasons: bool = True) -> list[NextStep]:

@@ -156,3 +156,7 @@ def constituents_table(summary: Summary) -> Table:
         ["Constituent", "Read MB/s", "Share"],
         [[part.name, number(part.read_mb_s), share(part.share)] for part in parts],
     )
+
+
+def slow_files_table(summary: Summary, most: int = 50) -> Table:
+    return Table(["File"], [[path] for path in summary.uneven.slow_files[:most]] if summary.uneven else [], (0,))

@@ -1,10 +1,12 @@
 """Why a point is starved."""
 
+import math
 from dataclasses import dataclass
 
 from feedcheck.base.units import format_mb_s, percent, plural
 from feedcheck.experiments.training.conclude.ceiling import slow_mirror
 from feedcheck.runs.record import Finding, Point, RawTrial, Setup
+from feedcheck.runs.storage_record import ArrayCache, Uneven
 
 #: A limit explains a point whose utilization reaches this share of what the limit allows.
 _EXPLAINS = 0.85
@@ -27,6 +29,8 @@ class Clues:
     cached_cpu_fraction: float | None = None
     trial_threads: int | None = None
     trial_utilization: float | None = None
+    array_cache: ArrayCache | None = None
+    uneven: Uneven | None = None
 
 
 def host_bound(raw: RawTrial | None) -> bool:
@@ -51,8 +55,15 @@ def explained(point: Point, clues: Clues, pass_level: float) -> bool:
     cached = clues.cached_utilization
     if cached is not None and cached < pass_level and best >= _CPU_EXPLAINS * cached:
         return True
+    if _held_by_slow_files(point, clues):
+        return True
     ceiling = clues.ceiling_mb_s
     return ceiling is not None and ceiling < point.demand_mb_s and best >= _EXPLAINS * ceiling / point.demand_mb_s
+
+
+def _held_by_slow_files(point: Point, clues: Clues) -> bool:
+    """A reader that takes files one after another may be on the slow ones alone for a while, and so get even less."""
+    return clues.uneven is not None and clues.uneven.slow_mb_s < point.demand_mb_s
 
 
 def trial_cures(point: Point, clues: Clues, pass_level: float) -> bool:
@@ -67,8 +78,13 @@ def findings_of(point: Point, clues: Clues, setup: Setup, cores: int) -> list[Fi
     limits: list[tuple[float, Finding]] = []
     if clues.cached_utilization is not None and clues.cached_utilization < setup.pass_level:
         limits.append((clues.cached_utilization, _cpu(clues, setup, cores)))
-    if clues.ceiling_mb_s is not None and clues.ceiling_mb_s < point.demand_mb_s:
-        limits.append((clues.ceiling_mb_s / point.demand_mb_s, _ceiling(point, clues)))
+    ceiling_mb_s, uneven = clues.ceiling_mb_s or math.inf, clues.uneven
+    if uneven and _held_by_slow_files(point, clues):
+        limits.append((uneven.epoch_mb_s / point.demand_mb_s, _uneven(point, uneven)))
+        # The ceiling is a limit of its own only if it is clearly lower still.
+        ceiling_mb_s = ceiling_mb_s if ceiling_mb_s < _EXPLAINS * uneven.epoch_interval[0] else math.inf
+    if ceiling_mb_s < point.demand_mb_s:
+        limits.append((ceiling_mb_s / point.demand_mb_s, _ceiling(point, clues)))
     findings = [finding for _, finding in sorted(limits, key=lambda limit: limit[0])]
     if explained(point, clues, setup.pass_level):
         return findings
@@ -92,8 +108,24 @@ def _cpu(clues: Clues, setup: Setup, cores: int) -> Finding:
     )
 
 
+def _uneven(point: Point, uneven: Uneven) -> Finding:
+    named = ", ".join(uneven.slow_files[:3]) + (" and others" if uneven.slow_count > 3 else "")
+    return Finding(
+        cause="uneven",
+        evidence=f"They need {format_mb_s(point.demand_mb_s)}; {percent(uneven.slow_fraction)} of the data comes at "
+        f"only {format_mb_s(uneven.slow_mb_s)}, which holds an epoch to {format_mb_s(uneven.epoch_mb_s)}.",
+        advice=f"See what the slow files share, such as a FlexGroup constituent or a tier, and move them: {named}.",
+    )
+
+
 def _ceiling(point: Point, clues: Clues) -> Finding:
     need, got = format_mb_s(point.demand_mb_s), format_mb_s(clues.ceiling_mb_s or 0)
+    if (cache := clues.array_cache) and cache.uncached_mb_s <= (clues.ceiling_mb_s or 0):
+        return Finding(
+            cause="bandwidth",
+            evidence=f"They need {need}; the storage gives {got} of data that is not in its own cache.",
+            advice="Add disks or controllers, or put fewer GPUs on this mount.",
+        )
     if clues.raw and link_bound(clues.raw):
         load = clues.raw.link_fraction or 0
         return Finding(

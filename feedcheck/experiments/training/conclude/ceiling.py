@@ -17,6 +17,8 @@ COLD = 0.9
 _RISING = 1.1
 #: A mirror is slow when it gives less than this share of the mirrors' mean.
 _EVEN, _NOISE = 0.8, 1.03
+#: Noise leaves a late trial with more than these shares of the best trial's rate, and of a point's.
+_SLOWED, _REPEATED = 0.7, 0.92
 
 
 def raw_trial_of(
@@ -41,6 +43,19 @@ def still_rising(trials: Sequence[RawTrial]) -> bool:
 def best_trial(trials: Sequence[RawTrial]) -> RawTrial | None:
     cold = [trial for trial in trials if (trial.cold_fraction or 0) >= COLD]
     return max(cold, key=lambda trial: trial.read_mb_s, default=None)
+
+
+def slowed(best: RawTrial, late: RawTrial) -> bool:
+    """Whether the storage has fallen far below what it gave earlier, as when its burst credits run out."""
+    return late.read_mb_s < _SLOWED * best.read_mb_s and (late.cold_fraction or 0) >= COLD
+
+
+def outran(point: Point, late: RawTrial, pass_level: float) -> bool:
+    """Whether a point got more than the storage gives by now, so that it may have lived on burst credits."""
+    if point.read_mb_s is None or (late.cold_fraction or 0) < COLD:
+        return False
+    needed_mb_s = 0 if point.verdict == "starved" else pass_level * point.demand_mb_s
+    return late.read_mb_s < max(needed_mb_s, _REPEATED * point.read_mb_s)
 
 
 def slow_mirror(trial: RawTrial | None) -> MirrorShare | None:
@@ -78,7 +93,7 @@ def max_gpus_of(
         if point.verdict == "fed" or (point.utilization or 0) >= pass_level:
             continue
         # A limit that the GPUs share leaves more for fewer of them. Any other limit may starve even one.
-        shared = point.cause in ("bandwidth", "link", "client") or point.verdict == "inconclusive"
+        shared = point.cause in ("bandwidth", "uneven", "link", "client") or point.verdict == "inconclusive"
         cold_utilization = (point.utilization or 0) * min(1, (point.cold_fraction or 0) / COLD)
         scaled = math.floor(cold_utilization * point.gpus / pass_level) if shared else 0
         estimate = min(estimate, scaled, point.gpus - 1)

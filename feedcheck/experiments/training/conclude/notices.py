@@ -8,7 +8,7 @@ from feedcheck.analysis.gpu_health import gpu_notices
 from feedcheck.analysis.trace import LONG_STALL_S
 from feedcheck.base.units import format_bytes, format_mb_s, percent, plural
 from feedcheck.experiments.training.conclude.ceiling import best_trial, slow_mirror
-from feedcheck.runs.record import Notice, Summary
+from feedcheck.runs.record import Notice, Point, Summary
 
 #: Our assumption of the most that an array's controllers keep in memory.
 ARRAY_CACHE_BYTES = 1e12
@@ -51,6 +51,7 @@ def notices_of(summary: Summary) -> Iterator[Notice]:
     yield from damage_notices(summary.damaged, summary.damaged_count)
     if summary.retries:
         yield Notice(code="retries", message=f"{plural(summary.retries, 'request')} failed, and had to be made again.")
+    yield from _habits(summary)
     yield from _stalls(summary)
     yield from _mounts(summary)
     yield from _hosts(summary)
@@ -70,12 +71,40 @@ def _hosts(summary: Summary) -> Iterator[Notice]:
             yield Notice(code="checkpoint-overrun", message=message)
 
 
+def _habits(summary: Summary) -> Iterator[Notice]:
+    if cache := summary.array_cache:
+        yield Notice(
+            code="array-cache",
+            message=f"The storage gave {format_mb_s(cache.reread_mb_s)} of data that had just been read, but only "
+            f"{format_mb_s(cache.uncached_mb_s)} of other data. The answer takes the lower rate, since an epoch "
+            "larger than the storage's cache gets no more.",
+        )
+    if uneven := summary.uneven:
+        yield Notice(
+            code="slow-files",
+            message=f"{uneven.slow_count:,} of {plural(uneven.tried_count, 'file')} tried, such as "
+            f"{uneven.slow_files[0]}, gave {format_mb_s(uneven.slow_mb_s)} together, where the others gave "
+            f"{format_mb_s(uneven.fast_mb_s)}. The answer is for a whole epoch, which must read them all.",
+        )
+    if summary.burst_mb_s and summary.raw:
+        yield Notice(
+            code="burst",
+            message=f"Read flat out, the storage gave {format_mb_s(summary.burst_mb_s)} at first and "
+            f"{format_mb_s(summary.raw[-1].read_mb_s)} later, as when burst credits run out. The answer takes the "
+            "later rate.",
+        )
+
+
+def stalled_within(point: Point) -> bool:
+    # Where every step waits long, no one wait is an event.
+    usual_s = 0 if point.verdict == "fed" else 5 * (point.measured_s or 0) / max(1, point.steps)
+    return point.complete and (point.longest_stall_s or 0) >= max(LONG_STALL_S, usual_s)
+
+
 def _stalls(summary: Summary) -> Iterator[Notice]:
     look = "Look at the storage's log for that time."
     for point in summary.points:
-        # Where every step waits long, no one wait is an event.
-        usual_s = 0 if point.verdict == "fed" else 5 * (point.measured_s or 0) / max(1, point.steps)
-        if point.complete and (point.longest_stall_s or 0) >= max(LONG_STALL_S, usual_s):
+        if stalled_within(point):
             worst = point.worst_window_utilization
             window = "" if worst is None else f", and the worst 10 s reached {percent(worst)}"
             stall = f"the longest stall lasted {point.longest_stall_s:.1f} s{window}"

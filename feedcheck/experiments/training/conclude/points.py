@@ -1,5 +1,6 @@
 """From traces to the record's points."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from feedcheck.base.units import MB
 from feedcheck.experiments.training.conclude.causes import Clues, findings_of
 from feedcheck.experiments.training.conclude.ceiling import best_trial, ceiling_of
 from feedcheck.experiments.training.conclude.checkpoints import checkpoints_of
+from feedcheck.experiments.training.conclude.habits import epoch_limit, held_to
 from feedcheck.experiments.training.conclude.hosts import cold_on_all, host_shares, straggler_of
 from feedcheck.experiments.training.conclude.verdict import UNFAIR_SAMPLES, reason_of, verdict_of
 from feedcheck.experiments.training.evidence import PointEvidence, RunEvidence
@@ -30,19 +32,31 @@ def points_and_ceiling(run: ResolvedRun, evidence: RunEvidence) -> tuple[list[Po
     measured = {gpus: own for gpus, own in sorted(evidence.points.items()) if own.traces}
     mean_bytes = survey.dataset.mean_sample_bytes
     points = [point_of(gpus, own, run.setup, mean_bytes, survey.mounts) for gpus, own in measured.items()]
+    distinct = survey.dataset.distinct_bytes or survey.dataset.bytes
+    points = [point.changed(working_set_bytes=min(point.working_set_bytes, distinct)) for point in points]
+    limit = epoch_limit(evidence.array_cache, evidence.uneven)
     ceiling_mb_s = ceiling_of(evidence.raw, points, not survey.proof.probed) if evidence.raw_finished else None
     if survey.proof.probed:
         points = [discounted(point, ceiling_mb_s) for point in points]
+    points = [held_to(point, limit) for point in points]
+    if limit and ceiling_mb_s:
+        ceiling_mb_s = min(ceiling_mb_s, limit.mb_s)
     return [
         judged(
             point,
-            replace(own.clues, ceiling_mb_s=ceiling_mb_s, raw=best_trial(evidence.raw)),
+            clues_for(own, evidence, ceiling_mb_s),
             run.setup,
             run.cores,
             own.traces[0].proof.obstacle or own.traces[0].obstacle,
         )
         for point, own in zip(scaled(points), measured.values(), strict=True)
     ], ceiling_mb_s
+
+
+def clues_for(point: PointEvidence, evidence: RunEvidence, ceiling_mb_s: float | None) -> Clues:
+    """The point's own, and those that the whole run has."""
+    raw, cache, uneven = best_trial(evidence.raw), evidence.array_cache, evidence.uneven
+    return replace(point.clues, ceiling_mb_s=ceiling_mb_s, raw=raw, array_cache=cache, uneven=uneven)
 
 
 def point_of(
@@ -58,7 +72,11 @@ def point_of(
         synthetic_samples_per_s=synthetic,
         demand_mb_s=synthetic * mean_sample_bytes / MB,
         working_set_bytes=round(cold.latest(DISTINCT_BYTES)),
-        epochs=[_epoch(number, trace) for number, trace in enumerate(evidence.traces, start=1) if setup.epochs],
+        epochs=[
+            _epoch(number, trace, gpus * setup.batch_size)
+            for number, trace in enumerate(evidence.traces, start=1)
+            if setup.epochs
+        ],
         weights=evidence.weights,
     )
     if (rate := rate_of(cold)) is None:
@@ -104,18 +122,21 @@ def _latency(counts: Mapping[int, int]) -> Latency | None:
     return Latency(p50_ms=p50, p95_ms=p95, p99_ms=p99, max_ms=most)
 
 
-def _epoch(number: int, trace: PacedTrace) -> Epoch:
+def _epoch(number: int, trace: PacedTrace, samples_a_step: int) -> Epoch:
     """Rates are the steady state's, or the whole pass's if it was too short to have one."""
     rate, seconds = rate_of(trace), trace.ended_s - trace.began_s
     proven = trace.storage_bytes(trace.began_s, trace.ended_s)
     samples, distinct_bytes = round(trace.latest(TAKEN_SAMPLES)), trace.latest(DISTINCT_BYTES)
+    # A reader may fetch on into the next pass, or read an index first. Neither is this pass's data.
+    read_bytes = min(trace.read_bytes(trace.began_s, trace.ended_s), distinct_bytes)
     return Epoch(
         epoch=number,
         seconds=seconds,
         samples=samples,
+        steps=math.ceil(samples / samples_a_step),
         samples_per_s=rate.samples_per_s if rate else samples / seconds,
         utilization=rate.utilization if rate else None,
-        read_mb_s=rate.read_mb_s if rate else trace.read_bytes(trace.began_s, trace.ended_s) / seconds / MB,
+        read_mb_s=rate.read_mb_s if rate else read_bytes / seconds / MB,
         cold_fraction=min(1.0, proven / distinct_bytes) if proven is not None and distinct_bytes else None,
     )
 

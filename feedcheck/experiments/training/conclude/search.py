@@ -10,6 +10,7 @@ from feedcheck.runs.record import Point, SearchLimit
 
 _LIMITS: dict[str | None, SearchLimit] = {
     "bandwidth": "storage",
+    "uneven": "storage",
     "latency": "storage",
     "link": "link",
     "client": "host",

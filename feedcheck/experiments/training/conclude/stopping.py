@@ -20,6 +20,8 @@ STORAGE = Patience(6, 15, 30)
 BRIEF = Patience(2, 3, 8)
 #: For the run without arguments, which must end within a minute.
 DEMO = Patience(3, 3, 5)
+#: For an acceptance test, and for storage that was seen to stall: the largest point, and a check's smaller ones.
+THOROUGH, CHECK = Patience(60, 60, 120), Patience(20, 20, 30)
 SYNTHETIC = Patience(3, 10, 10)
 
 _TIGHT_INTERVAL, _TIGHT_STEPS, _SETTLED_SUPPLY = 0.04, 20, 0.025

@@ -36,6 +36,11 @@ def reason_of(point: Point, setup: Setup, obstacle: str | None) -> str:
         return "The run ended before this point was measured in full."
     if obstacle and not point.cold_fraction:
         return f"Cold reads cannot be proven: {obstacle}."
+    if point.epochs and point.steps < STEADY_STEPS:
+        return (
+            f"Of the pass's {point.epochs[0].steps} steps, {point.steps} came between filling the reader's buffers and "
+            f"emptying them, and a verdict needs {STEADY_STEPS}. {longer}"
+        )
     if point.steps < STEADY_STEPS or point.utilization_interval is None:
         return f"Only {point.steps} steps were measured, and a verdict needs {STEADY_STEPS}. {longer}"
     if point.cold_fraction is None:
@@ -44,12 +49,18 @@ def reason_of(point: Point, setup: Setup, obstacle: str | None) -> str:
     if point.cold_fraction < setup.pass_level:
         return (
             f"Only {percent(point.cold_fraction)} of the bytes consumed are proven to have come from storage "
-            f"meanwhile, and not from buffers or RAM. {longer} Stop other programs that read these files."
+            f"meanwhile, and not from buffers, RAM, local copies or holes in sparse files. {longer} "
+            "Stop other programs that read these files."
         )
     if (ratio := point.sample_size_ratio or 1) < min(UNFAIR_SAMPLES, setup.pass_level):
         return (
             f"The samples read averaged only {percent(ratio)} of the dataset's mean size, which is no fair test. "
             "Use shards of similar size and content."
+        )
+    if point.observed_utilization and point.observed_utilization >= setup.pass_level:
+        return (
+            f"They were {percent(point.observed_utilization)} busy while they were measured, but a whole epoch would "
+            f"keep them between {percent(low)} and {percent(high)} busy. To measure one, give --epochs 1."
         )
     if not point.steady:
         return f"The rate was still falling at the end. {longer}"

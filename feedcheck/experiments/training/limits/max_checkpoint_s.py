@@ -8,14 +8,19 @@ from feedcheck.experiments.training.limits.readings import judged_points, readin
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.runs.record import Summary
 
-_NOT_STORAGE = "The checkpoints' folder is not on storage whose writes can be trusted."
+#: By the warning that shows it: why the time is not that of the storage under test.
+_DOUBTS = {
+    "checkpoint-warm": "The checkpoints' folder is not on storage whose writes can be trusted.",
+    "checkpoint-elsewhere": "The checkpoints did not go to the data's storage. "
+    "If that is meant, add checkpoint_elsewhere = true.",
+}
 
 
 def _read(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
-    warm = any(warning.code == "checkpoint-warm" for warning in run.warnings)
+    doubt = next((_DOUBTS[warning.code] for warning in run.warnings if warning.code in _DOUBTS), None)
     for point in judged_points(run):
         reading = reading_at(point, point.checkpoints.write_s if point.checkpoints else None)
-        yield replace(reading, no_pass=_NOT_STORAGE) if warm else reading
+        yield replace(reading, no_pass=doubt, no_fail=doubt) if doubt else reading
 
 
 def _lacks(run: ResolvedRun, promised: float) -> str | None:

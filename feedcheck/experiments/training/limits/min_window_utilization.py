@@ -1,29 +1,23 @@
 """The utilization in each point's worst 10 s."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from feedcheck.analysis.rate import WORST_WINDOW_S
 from feedcheck.experiments.limit import SHARE, Bound, Limit, Reading
 from feedcheck.experiments.training.limits.readings import judged_points, reading_at
 from feedcheck.experiments.training.resolve import ResolvedRun
-from feedcheck.experiments.training.settings import RunSettings
 from feedcheck.runs.record import Summary
 
 
 def _read(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
     for point in judged_points(run):
-        yield reading_at(point, point.worst_window_utilization)
-
-
-def _adjust(settings: RunSettings, promised: float, hosts: int) -> RunSettings:
-    if settings.epochs or settings.checkpoint:
-        return settings
-    return replace(settings, duration=settings.duration or 2 * WORST_WINDOW_S)
+        worst = point.worst_window_utilization
+        # An epoch's worst stretch is no better than its mean.
+        yield reading_at(point, worst and min(worst, point.utilization or 0))
 
 
 def _lacks(run: ResolvedRun, promised: float) -> str | None:
     return "a duration of 10 s or more" if (run.setup.duration_s or WORST_WINDOW_S) < WORST_WINDOW_S else None
 
 
-LIMIT = Limit("min_window_utilization", Bound.AT_LEAST, SHARE, _read, _adjust, _lacks)
+LIMIT = Limit("min_window_utilization", Bound.AT_LEAST, SHARE, _read, lacks=_lacks)

@@ -14,8 +14,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from feedcheck.base.errors import Fault, InputError
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import format_bytes
@@ -26,7 +24,7 @@ from feedcheck.experiments.training.load.state import TrainingState
 from feedcheck.storage.cache import evict, page_is_cold
 from feedcheck.storage.mounts import mount_of
 from feedcheck.storage.proof import proof_at
-from feedcheck.storage.scratch import nameless_file
+from feedcheck.storage.scratch import nameless_file, unique_chunks
 
 _PREFIX = "feedcheck-checkpoint-"
 _CHUNK_BYTES, _SYNC_EVERY_BYTES = 4 << 20, 256 << 20
@@ -37,6 +35,11 @@ class Wrote:
     """Shows that the checkpoint's storage still answers."""
 
     done: bool
+
+
+@dataclass(frozen=True)
+class Freed:
+    """This host's last checkpoint is gone."""
 
 
 def check_folder(worker: Worker, folder: str, size_bytes: int, data: list[str]) -> CheckpointTarget:
@@ -53,13 +56,11 @@ def check_folder(worker: Worker, folder: str, size_bytes: int, data: list[str]) 
 
 def write_checkpoint(worker: Worker, folder: str, size_bytes: int, files: int) -> None:
     def write(number: int) -> None:
-        noise = np.random.default_rng().bit_generator.random_raw(_CHUNK_BYTES // 8)
+        chunks = unique_chunks(_CHUNK_BYTES)
         fd, size = _files_of(worker)[number], len(range(number, size_bytes, files))
         written = synced = 0
         while written < size:
-            # No two chunks are alike, so that an array can neither deduplicate nor compress them.
-            np.add(noise, noise[0] | np.uint64(1), out=noise)
-            written += os.write(fd, noise.view(np.uint8)[: size - written].data)
+            written += os.write(fd, next(chunks)[: size - written])
             # One fsync of everything could be silent for longer than the timeout.
             if written - synced >= _SYNC_EVERY_BYTES:
                 os.fdatasync(fd)
@@ -68,7 +69,6 @@ def write_checkpoint(worker: Worker, folder: str, size_bytes: int, files: int) -
         os.fsync(fd)
 
     with _explained(folder, Fault):
-        drop_checkpoint(worker)
         _files_of(worker)[:] = [nameless_file(folder, _PREFIX) for _ in range(files)]
         _on_each(write, files)
     worker.send(Wrote(True))
@@ -105,6 +105,11 @@ def restore_checkpoint(worker: Worker, folder: str) -> None:
 def drop_checkpoint(worker: Worker) -> None:
     while _files_of(worker):
         os.close(_files_of(worker).pop())
+
+
+def make_room(worker: Worker) -> None:
+    drop_checkpoint(worker)
+    worker.send(Freed())
 
 
 def _files_of(worker: Worker) -> list[int]:

@@ -15,6 +15,7 @@ from feedcheck.analysis.counters import (
     PROBES,
     RETRIES,
     TAKEN_SAMPLES,
+    VOUCHED_BYTES,
     WAITED_S,
     Counter,
     Totals,
@@ -64,6 +65,7 @@ class Pipelines:
                 once=job.once,
                 planned_bytes=job.planned_bytes * gpus[number],
                 first_on_mount=number < max(1, len(mirrors)),
+                ranks_on_mount=max(1, len(gpus) // max(1, len(mirrors))),
                 latencies=latencies,
                 damage=damage,
             )
@@ -114,6 +116,8 @@ class Pipelines:
             PROBES: self._cache.probes,
             COLD_PROBES: self._cache.cold_probes,
         }
+        if self._cache.vouched_bytes is not None:
+            counts[VOUCHED_BYTES] = self._cache.vouched_bytes
         mirrors = self._job.mirrors
         for mirror, path in enumerate(mirrors):
             taken = zip(self._shares, self._bytes, strict=True)

@@ -8,9 +8,11 @@ from feedcheck.engine.messages import Call
 from feedcheck.engine.session import Session
 from feedcheck.experiments.training.evidence import CheckpointTimes
 from feedcheck.experiments.training.load.checkpoints import (
+    Freed,
     Wrote,
     drop_checkpoint,
     evict_checkpoint,
+    make_room,
     restore_checkpoint,
     write_checkpoint,
 )
@@ -29,12 +31,18 @@ class CheckpointWriter:
         self._every_s, self._duration_s = setup.checkpoint_every_s, setup.duration_s
         self._due_s = min(self._every_s, self._duration_s) / 2
         self._began_s = self._heard_s = 0.0
-        self._hosts_writing = 0
+        self._hosts_writing = self._hosts_freeing = 0
 
     def observe(self, news: Sequence[object], now_s: float) -> bool:
         trace, timeout_s = self._trace, self._session.timeout_s
         for message in news:
-            if isinstance(message, Wrote):
+            if isinstance(message, Freed):
+                self._heard_s, self._hosts_freeing = now_s, self._hosts_freeing - 1
+                if not self._hosts_freeing:
+                    # Freeing the checkpoint before it is no part of this one's time.
+                    self._began_s = now_s
+                    self._session.call_in_background(self._write)
+            elif isinstance(message, Wrote):
                 self._heard_s, self._hosts_writing = now_s, self._hosts_writing - message.done
                 if message.done and not self._hosts_writing:
                     self._times.writes_s.append((self._began_s, now_s))
@@ -47,8 +55,8 @@ class CheckpointWriter:
             elapsed_s = now_s - trace.starts_s[trace.first]
             if self._due_s <= min(elapsed_s, self._duration_s):
                 self._due_s, self._hosts_writing = elapsed_s + self._every_s, self._session.hosts
-                self._began_s = self._heard_s = now_s
-                self._session.call_in_background(self._write)
+                self._heard_s, self._hosts_freeing = now_s, self._session.hosts
+                self._session.call_in_background(Call(make_room))
         return not self._hosts_writing
 
     def restore(self, provable: bool) -> None:

@@ -8,8 +8,7 @@ from feedcheck.analysis.rate import rate_of
 from feedcheck.base.errors import InputError
 from feedcheck.base.parsers import MAX_THREADS
 from feedcheck.experiments.training.conclude.causes import Clues, allowed_utilization, explained, trial_cures
-from feedcheck.experiments.training.conclude.ceiling import best_trial
-from feedcheck.experiments.training.conclude.points import points_and_ceiling
+from feedcheck.experiments.training.conclude.points import clues_for, points_and_ceiling
 from feedcheck.experiments.training.plan.stages import Stages
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.experiments.training.settings import MAX_TOTAL_THREADS
@@ -28,7 +27,7 @@ def diagnose(stages: Stages) -> None:
     ram_keeps_up = False
     for point in starved[:1] if run.setup.search else reversed(starved):
         own = evidence.points[point.gpus]
-        own.clues = Clues(ceiling_mb_s, best_trial(evidence.raw))
+        own.clues = clues_for(own, evidence, ceiling_mb_s)
         stages.use(point.gpus)
         # If RAM feeds more GPUs than these, it feeds these.
         if not ram_keeps_up and not _cpu_is_clear(point, run):

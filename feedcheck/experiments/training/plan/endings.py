@@ -52,12 +52,13 @@ class RawWindow:
 
     #: Reads are counted as they end, so the span must dwarf those in flight at its edges.
     least_bytes: float
+    lead_s: float = 0.0
     start_s: float = math.inf
     end_s: float = math.inf
 
     def __call__(self, trace: PacedTrace, now_s: float) -> bool:
         if trace.latest(TAKEN_SAMPLES):
-            self.start_s = min(self.start_s, now_s + _RAW_SETTLE_S)
+            self.start_s = min(self.start_s, now_s + _RAW_SETTLE_S + self.lead_s)
         if now_s - self.start_s < _RAW_LEAST_S:
             return False
         delivered = trace.change(DELIVERED_BYTES, self.start_s, now_s) or 0

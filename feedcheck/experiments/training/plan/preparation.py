@@ -25,15 +25,16 @@ from feedcheck.experiments.training.load.demo import write_demo_data
 from feedcheck.experiments.training.load.feeding import Feeding
 from feedcheck.experiments.training.load.ranks import start_trainer
 from feedcheck.experiments.training.load.readying import import_reader, take_dataset
+from feedcheck.experiments.training.load.sweep import read_pieces
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.monitors import open_for_workers
 from feedcheck.monitors.protocol import Target
 from feedcheck.readers import NATIVE, check_pairing
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.folder import GPUS
-from feedcheck.runs.record import Notice
+from feedcheck.runs.record import Notice, Setup
 
-_MODULES = [each.__module__ for each in (Feeding, survey, take_dataset, write_demo_data, check_folder)]
+_MODULES = [each.__module__ for each in (Feeding, survey, take_dataset, write_demo_data, check_folder, read_pieces)]
 _COMPARED_FILES = 32
 
 
@@ -49,7 +50,11 @@ def prepare(session: Session, run: ResolvedRun, paths: tuple[str, ...]) -> Prepa
     (found,) = session.call(Call(survey, paths, str(session.folder), setup.mirrors, setup.format), here_only=True)
     _check(found.dataset, run, paths[0])
     target = _joint_target(targets, found.mount) if targets else None
-    notices = [*_sample_notices(found.dataset, run.workload), *found.notices, *_checkpoint_notices(target, found.mount)]
+    notices = [
+        *_sample_notices(found.dataset, run.workload),
+        *found.notices,
+        *_checkpoint_notices(target, found.mount, setup),
+    ]
     found = replace(found, notices=notices)
     found, mounts_by_host = _on_all_hosts(session, found) if session.hosts > 1 else (found, [found.mounts])
     session.call(Call(take_dataset, found.dataset), run.workers, STARTUP_S)
@@ -93,16 +98,16 @@ def _sample_notices(dataset: Dataset, workload: Workload) -> Iterator[Notice]:
 
 def _joint_target(targets: Sequence[CheckpointTarget], data: Mount) -> CheckpointTarget:
     """Takes each host's. One that is unlike the data's mount speaks for all."""
-    mount = next((each.mount for each in targets if each.mount.type != data.type), targets[0].mount)
+    mount = next((each.mount for each in targets if each.mount.kind != data.kind), targets[0].mount)
     return CheckpointTarget(mount, next((each.obstacle for each in targets if each.obstacle), None))
 
 
-def _checkpoint_notices(target: CheckpointTarget | None, data: Mount) -> Iterator[Notice]:
+def _checkpoint_notices(target: CheckpointTarget | None, data: Mount, setup: Setup) -> Iterator[Notice]:
     if target and target.obstacle:
         yield Notice(
             code="checkpoint-warm", message=f"The checkpoints' times are not the storage's: {target.obstacle}."
         )
-    elif target and target.mount.type != data.type:
+    elif target and not setup.checkpoint_elsewhere and not target.mount.same_storage_as(data):
         message = f"The checkpoints went to {target.mount.title}, not to the data's storage."
         yield Notice(code="checkpoint-elsewhere", message=message)
 
@@ -113,7 +118,7 @@ def _on_all_hosts(session: Session, found: Survey) -> tuple[Survey, list[list[Mo
     (sizes,) = session.call(Call(sampled_sizes, few.files), here_only=True)
     surveys = session.call(Call(survey_here, sizes, replace(found, dataset=few)))
     for rank, own in enumerate(surveys):
-        if own.mount.type.removesuffix("4") != surveys[0].mount.type.removesuffix("4"):
+        if own.mount.kind != surveys[0].mount.kind:
             raise InputError(
                 f"On {session.name_of(rank)} the data lies on {own.mount.title}, but on rank 0 on "
                 f"{surveys[0].mount.title}. Mount the same storage on every host."

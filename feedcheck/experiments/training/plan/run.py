@@ -1,4 +1,4 @@
-"""The order of a run's stages: the points, the raw ceiling, and the search for the causes."""
+"""The order of a run's stages: the sweep, the points, the raw ceiling, confirming, and the search for the causes."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -7,7 +7,8 @@ from feedcheck.base.progress import Progress
 from feedcheck.base.units import MB, format_mb_s, percent, plural
 from feedcheck.engine.messages import Call
 from feedcheck.engine.session import STARTUP_S, Session
-from feedcheck.experiments.training.conclude.ceiling import still_rising
+from feedcheck.experiments.training.conclude.ceiling import best_trial, outran, slowed, still_rising
+from feedcheck.experiments.training.conclude.notices import stalled_within
 from feedcheck.experiments.training.conclude.points import points_and_ceiling
 from feedcheck.experiments.training.conclude.search import for_one_host, next_count
 from feedcheck.experiments.training.evidence import PointEvidence, RunEvidence
@@ -15,23 +16,31 @@ from feedcheck.experiments.training.load.ranks import weights_checksum
 from feedcheck.experiments.training.plan.diagnosis import diagnose
 from feedcheck.experiments.training.plan.preparation import prepare, start_monitors
 from feedcheck.experiments.training.plan.stages import Stages
+from feedcheck.experiments.training.plan.sweep import sweep
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.monitors.gpus import GpusInUse
-from feedcheck.runs.record import Point, Weights
+from feedcheck.runs.record import Point, RawTrial, Weights
 from feedcheck.storage.scratch import scratch_folder
 
 _RAW_THREADS = (4, 16, 64, 256, 1024)
 _MOST_RAW_THREADS_A_WORKER = 256
+#: How long the storage is read flat out before its ceiling is taken a last time.
+_SPENDING_S, _THOROUGH_SPENDING_S = 1.5, 15.0
 
 
 def measure(session: Session, run: ResolvedRun, evidence: RunEvidence) -> None:
     with started(session, run, evidence) as stages:
+        if stages.provable and not run.setup.generated:
+            sweep(stages)
         if not run.setup.search:
             measure_points(stages)
-        if not stages.survey.proof.obstacle:
+        if stages.provable:
             measure_ceiling(stages)
         if run.setup.search:
             search(stages)
+        if stages.provable and not run.setup.generated:
+            confirm_after_burst(stages)
+        look_longer(stages)
         diagnose(stages)
 
 
@@ -51,43 +60,89 @@ def started(session: Session, run: ResolvedRun, evidence: RunEvidence) -> Iterat
 
 
 def measure_points(stages: Stages) -> None:
-    for gpus in stages.run.setup.gpus:
-        _measure_point(stages, gpus * stages.run.hosts)
+    run = stages.run
+    for gpus in run.planned_gpus:
+        _measure_point(stages, gpus, thorough=run.thorough and gpus == max(run.planned_gpus))
 
 
 def measure_ceiling(stages: Stages) -> None:
     """Raises the threads for as long as that raises the rate."""
-    session, trials = stages.session, stages.evidence.raw
-    session.tell_monitors(GpusInUse(0))
+    trials = stages.evidence.raw
     for threads in _RAW_THREADS:
-        if threads > _MOST_RAW_THREADS_A_WORKER * session.workers or not still_rising(trials):
+        if threads > _MOST_RAW_THREADS_A_WORKER * stages.session.workers or not still_rising(trials):
             break
-        pauses = len(session.pauses_s)
-        trial = stages.raw(threads)
-        # A pause, as in a controller's takeover, says nothing of the ceiling.
-        trials.append(stages.raw(threads) if len(session.pauses_s) > pauses else trial)
+        trials.append(_raw_trial(stages, threads))
     stages.evidence.raw_finished = True
-    session.save()
+    stages.session.save()
 
 
-def search(stages: Stages) -> None:
-    """Tries GPU counts until it has the most that stay fed."""
+def confirm_after_burst(stages: Stages) -> None:
+    """Reads flat out, to spend any burst credits, and measures each point again that the storage could not repeat."""
+    run, evidence = stages.run, stages.evidence
+    if (best := best_trial(evidence.raw)) is None:
+        return
+    all_starved = all(point.verdict == "starved" for point in _points(stages))
+    if all_starved and not run.thorough and not slowed(best, evidence.raw[-1]):
+        return
+    late = _raw_trial(stages, best.threads // run.hosts, _THOROUGH_SPENDING_S if run.thorough else _SPENDING_S)
+    if slowed(best, late):
+        evidence.burst, evidence.raw = evidence.raw, []
+    evidence.raw.append(late)
+    for point in _points(stages):
+        if outran(point, late, run.setup.pass_level):
+            _measure_point(stages, point.gpus, evidence.points[point.gpus].thorough)
+    if run.setup.search:
+        search(stages)
+
+
+def look_longer(stages: Stages) -> None:
+    """A few seconds can fall between two stalls. So a check, or a run that met one, gives a fed point a minute."""
+    run, points = stages.run, stages.evidence.points
+    if run.setup.duration_s or run.setup.epochs:
+        return
+    while fed := [point.gpus for point in _points(stages) if point.verdict == "fed"]:
+        stalled = stages.session.pauses_s or any(map(stalled_within, _points(stages)))
+        if points[max(fed)].thorough or not (stalled or run.thorough):
+            return
+        if _measure_point(stages, max(fed), thorough=True).verdict != "fed" and run.setup.search:
+            search(stages, thorough=True)
+
+
+def _raw_trial(stages: Stages, threads: int, lead_s: float = 0.0) -> RawTrial:
+    """A pause, as in a controller's takeover, says nothing of the ceiling, so a trial that meets one is repeated."""
+    stages.session.tell_monitors(GpusInUse(0))
+    pauses = len(stages.session.pauses_s)
+    trial = stages.raw(threads, lead_s)
+    return stages.raw(threads) if len(stages.session.pauses_s) > pauses else trial
+
+
+def _points(stages: Stages) -> list[Point]:
+    return points_and_ceiling(stages.run, stages.evidence)[0]
+
+
+def search(stages: Stages, thorough: bool = False) -> None:
+    """Tries GPU counts until it has the most that stay fed. It goes on from the points that there are."""
     run, setup, dataset = stages.run, stages.run.setup, stages.survey.dataset
     first, ceiling_mb_s = 1, points_and_ceiling(run, stages.evidence)[1]
     # With decoding the CPUs give out long before the ceiling does, so the search climbs from below.
     if ceiling_mb_s and setup.gpu_rate and not setup.decodes(run.scope):
         first = int(ceiling_mb_s * MB / setup.gpu_rate / dataset.mean_sample_bytes / setup.pass_level)
     most = run.most_gpus(len(dataset.files))
-    tried: list[Point] = []
-    while gpus := next_count(for_one_host(tried, run.hosts), first // run.hosts, most, setup.pass_level):
-        tried.append(_measure_point(stages, gpus * run.hosts))
+    while True:
+        order = list(stages.evidence.points)
+        tried = for_one_host(sorted(_points(stages), key=lambda point: order.index(point.gpus)), run.hosts)
+        if not (gpus := next_count(tried, first // run.hosts, most, setup.pass_level)):
+            return
+        _measure_point(stages, gpus * run.hosts, thorough)
 
 
-def _measure_point(stages: Stages, gpus: int) -> Point:
+def _measure_point(stages: Stages, gpus: int, thorough: bool = False) -> Point:
+    """It replaces any earlier measurement of this count."""
     session, run = stages.session, stages.run
     if before := stages.use(gpus):
         stages.synthetic(gpus)
-    own = stages.evidence.points[gpus] = PointEvidence()
+    stages.evidence.points.pop(gpus, None)
+    own = stages.evidence.points[gpus] = PointEvidence(thorough=thorough)
     if run.setup.epochs:
         stages.epochs(gpus, own)
     else:
@@ -96,7 +151,7 @@ def _measure_point(stages: Stages, gpus: int) -> Point:
         after = session.call(Call(weights_checksum), len(before), STARTUP_S)[: len(before)]
         own.weights = Weights(before=before, after=list(after))
     session.save()
-    point = next(point for point in points_and_ceiling(run, stages.evidence)[0] if point.gpus == gpus)
+    point = next(point for point in _points(stages) if point.gpus == gpus)
     if point.utilization is not None:
         said = f"{plural(gpus, 'GPU')}: {percent(point.utilization)} busy at {format_mb_s(point.read_mb_s or 0)}"
         session.tell(Progress(said, final=True))

@@ -16,7 +16,7 @@ from feedcheck.engine.messages import Call
 from feedcheck.engine.session import STARTUP_S, Observer, Session
 from feedcheck.experiments.survey_result import Survey
 from feedcheck.experiments.training.conclude.ceiling import raw_trial_of
-from feedcheck.experiments.training.conclude.stopping import BRIEF, Patience, enough, synthetic_enough
+from feedcheck.experiments.training.conclude.stopping import BRIEF, THOROUGH, Patience, enough, synthetic_enough
 from feedcheck.experiments.training.evidence import PointEvidence, Prepared, RunEvidence
 from feedcheck.experiments.training.load.feeding import Feeding
 from feedcheck.experiments.training.load.job import Job
@@ -65,6 +65,10 @@ class Stages:
     def survey(self) -> Survey:
         return self.prepared.survey
 
+    @property
+    def provable(self) -> bool:
+        return not self.survey.proof.obstacle
+
     def use(self, gpus: int) -> list[float | None]:
         """Readies this many ranks of a real device, and gives the checksums of the first host's weights."""
         session, ranks = self.session, gpus // self.run.hosts
@@ -89,10 +93,11 @@ class Stages:
 
     def storage(self, gpus: int, point: PointEvidence) -> None:
         setup, target = self.run.setup, self.prepared.checkpoint_target
-        job, trace = self._job(gpus, setup.duration_s or self.run.patience.most_s), self._new_trace(gpus)
+        patience = THOROUGH if point.thorough else self.run.patience
+        job, trace = self._job(gpus, setup.duration_s or patience.most_s), self._new_trace(gpus)
         point.traces.append(trace)
         writer = CheckpointWriter(self.session, setup, trace, point.checkpoints, job.gpus) if target else None
-        ending: Ending = Lasting(setup.duration_s) if setup.duration_s else self._until_clear(self.run.patience)
+        ending: Ending = Lasting(setup.duration_s) if setup.duration_s else self._until_clear(patience)
         self._run(job, trace, _Label("storage", f"{plural(gpus, 'GPU')}, from storage", gpus), ending, writer)
         if writer and target:
             writer.restore(provable=not target.obstacle)
@@ -121,8 +126,11 @@ class Stages:
         self._run(job, trace, label, self._until_clear(BRIEF))
         return trace
 
-    def raw(self, threads: int) -> RawTrial:
-        """Cold reads with no GPUs to wait for, always by the native reader. `threads` is for each host."""
+    def raw(self, threads: int, lead_s: float = 0.0) -> RawTrial:
+        """Cold reads with no GPUs to wait for, always by the native reader.
+
+        `threads` is for each host. The first `lead_s` of reading do not count.
+        """
         survey, dataset, hosts = self.survey, self.survey.dataset, self.run.hosts
         workers = min(self.session.workers, len(dataset.files) // hosts, threads)
         mirrors = len(survey.mirrors) or 1
@@ -140,8 +148,8 @@ class Stages:
             probing=survey.proof.probed,
             seed=secrets.randbits(32),
         )
-        trace, all_threads = PacedTrace(survey.proof), job.threads * pipelines * hosts
-        window = RawWindow(least_bytes=5 * threads * hosts * min(CHUNK_BYTES, dataset.bytes / len(dataset.files)))
+        trace, all_threads = PacedTrace(survey.proof, stored_share=survey.stored_share), job.threads * pipelines * hosts
+        window = RawWindow(5 * threads * hosts * min(CHUNK_BYTES, dataset.bytes / len(dataset.files)), lead_s)
         self._run(job, trace, _Label("raw", f"Raw reads, {all_threads} threads", None), window)
         return raw_trial_of(trace, window.start_s, window.end_s, all_threads, self.run.cores, survey.mounts)
 
@@ -151,7 +159,9 @@ class Stages:
 
     def _new_trace(self, gpus: int, proof: Proof | None = None) -> PacedTrace:
         step_s, step_error = self._step(gpus)
-        return PacedTrace(proof or self.survey.proof, step_s=step_s, step_error=step_error)
+        return PacedTrace(
+            proof or self.survey.proof, stored_share=self.survey.stored_share, step_s=step_s, step_error=step_error
+        )
 
     def _until_clear(self, patience: Patience, needs_cold: bool = True) -> Ending:
         return WhenEnough(lambda rate: enough(rate, patience, self.run.setup.pass_level, needs_cold))

@@ -1,0 +1,122 @@
+"""What timed pieces show of an array: a cache before slower disks, and files that are slower than the rest."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from statistics import mean
+
+import numpy as np
+
+from feedcheck.base.units import MB
+from feedcheck.experiments.training.load.sweep import Piece
+from feedcheck.runs.record import Point
+from feedcheck.runs.storage_record import ArrayCache, Uneven
+
+#: Re-reads that are this many times as fast as first reads came from a cache.
+_CACHE_GAP = 1.3
+#: In a queue for the disks every piece waits about as long. One that took under this share of the mean skipped it.
+_HIT = 0.25
+#: A file is suspected of being slow when its pieces take this many times as long as the quickest quarter's.
+_SLOW_TIMES = 4.0
+#: Suspects matter only if reading waits for them for this share of its time.
+_HOLDING = 0.5
+#: The doubt about a rate that was measured for a second or so.
+_RATE_DOUBT = 0.04
+_MOST_NAMED = 1000
+
+
+@dataclass(frozen=True)
+class EpochLimit:
+    """The most that a job can get which reads every sample once an epoch, and the bounds of the doubt about it."""
+
+    mb_s: float
+    low_mb_s: float
+    high_mb_s: float
+
+
+def mb_s_of(pieces: Sequence[Piece]) -> float:
+    """Until the last of them is finished: a job, too, must wait for its slowest reads."""
+    span_s = max(each.start_s + each.took_s for each in pieces) - min(each.start_s for each in pieces)
+    return sum(each.bytes for each in pieces) / span_s / MB
+
+
+def cache_gap(first: Sequence[Piece], again: Sequence[Piece]) -> ArrayCache | None:
+    """Takes the same pieces, read twice."""
+    first_mb_s, again_mb_s = mb_s_of(first), mb_s_of(again)
+    if again_mb_s < _CACHE_GAP * first_mb_s:
+        return None
+    hit_s = _HIT * mean(each.took_s for each in first)
+    # The very first pieces find no queue, so they are quick whether or not they were cached.
+    queued = [each for each in first if each.start_s > hit_s] or first
+    missed = sum(each.bytes for each in queued if each.took_s >= hit_s) / sum(each.bytes for each in queued)
+    return ArrayCache(first_read_mb_s=first_mb_s, reread_mb_s=again_mb_s, uncached_mb_s=first_mb_s * (missed or 1))
+
+
+def suspects_in(pieces: Sequence[Piece]) -> set[int]:
+    """The files that may be slow. Takes re-reads, in which a cache makes no difference between files."""
+    times_s: dict[int, list[float]] = defaultdict(list)
+    for piece in pieces:
+        times_s[piece.spot[0]].append(piece.took_s)
+    usual_s = {file: mean(own) for file, own in times_s.items()}
+    quick_s, slow_s = np.quantile(list(usual_s.values()), [0.25, 0.98])
+    if slow_s < _SLOW_TIMES * quick_s:
+        return set()
+    # The quick files have a spread of their own, whose upper end is still far below the slow files' times.
+    slow = {file for file, took_s in usual_s.items() if took_s > max(_SLOW_TIMES * quick_s, slow_s / 8)}
+    waited_s = sum(sum(times_s[file]) for file in slow)
+    return slow if waited_s >= _HOLDING * sum(piece.took_s for piece in pieces) else set()
+
+
+def uneven_of(
+    tried: Sequence[Piece], slow: Sequence[Piece], fast: Sequence[Piece], suspects: set[int], files: Sequence[str]
+) -> Uneven | None:
+    """Takes the pieces that raised the suspicion, and then the suspects' and the other files', each read alone."""
+    sizes = {piece.spot[0]: piece.file_bytes for piece in tried}
+    total, slow_mb_s, fast_mb_s = sum(sizes.values()), mb_s_of(slow), mb_s_of(fast)
+    fraction = sum(sizes[file] for file in suspects) / total
+    if slow_mb_s > fast_mb_s / 2 or slow_mb_s / fraction > fast_mb_s:
+        return None
+    # The standard error of a ratio, in a sample that is drawn without replacement.
+    squares = sum((size * ((file in suspects) - fraction)) ** 2 for file, size in sizes.items())
+    error = math.sqrt(squares * (1 - len(sizes) / len(files))) / total / fraction
+    doubt, epoch_mb_s = math.hypot(2 * error, _RATE_DOUBT), slow_mb_s / fraction
+    return Uneven(
+        slow_fraction=fraction,
+        slow_mb_s=slow_mb_s,
+        fast_mb_s=fast_mb_s,
+        epoch_mb_s=epoch_mb_s,
+        epoch_interval=(epoch_mb_s / (1 + doubt), min(fast_mb_s, epoch_mb_s / max(1e-3, 1 - doubt))),
+        tried_count=len(sizes),
+        slow_count=len(suspects),
+        slow_files=sorted(files[file] for file in suspects)[:_MOST_NAMED],
+    )
+
+
+def epoch_limit(cache: ArrayCache | None, uneven: Uneven | None) -> EpochLimit | None:
+    """The tighter of the two limits, if there is either."""
+    limits = [EpochLimit(uneven.epoch_mb_s, *uneven.epoch_interval)] if uneven else []
+    if cache:
+        # A cache that holds a part of the data may go on helping that much, or not at all.
+        low, high = cache.uncached_mb_s * (1 - _RATE_DOUBT), cache.first_read_mb_s * (1 + _RATE_DOUBT)
+        limits.append(EpochLimit(cache.uncached_mb_s, low, high))
+    if not limits:
+        return None
+    return EpochLimit(*(min(values) for values in zip(*map(astuple, limits), strict=True)))
+
+
+def held_to(point: Point, limit: EpochLimit | None) -> Point:
+    """A few seconds may have been served by the cache or by the fast files. An epoch cannot be."""
+    if limit is None or not point.utilization or not point.utilization_interval:
+        return point
+    low, high = point.utilization_interval
+    interval = min(low, limit.low_mb_s / point.demand_mb_s), min(high, limit.high_mb_s / point.demand_mb_s)
+    if (kept := limit.mb_s / point.demand_mb_s / point.utilization) >= 1:
+        return point.changed(utilization_interval=(interval[0], max(interval[1], point.utilization)))
+    return point.changed(
+        observed_utilization=point.utilization,
+        utilization=point.utilization * kept,
+        utilization_interval=interval,
+        samples_per_s=point.samples_per_s and point.samples_per_s * kept,
+        read_mb_s=point.read_mb_s and min(point.read_mb_s, limit.mb_s),
+    )

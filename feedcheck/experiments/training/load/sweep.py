@@ -1,0 +1,89 @@
+"""In a worker: reads pieces from all over the dataset, and times each."""
+
+import mmap
+import os
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from feedcheck.base.paths import is_url
+from feedcheck.datasets import remote
+from feedcheck.datasets.model import Damage
+from feedcheck.datasets.store import damage_of
+from feedcheck.engine.messages import Alive
+from feedcheck.engine.worker import Worker
+from feedcheck.experiments.training.load.state import TrainingState
+from feedcheck.storage.cache import evict
+
+_BLOCK_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Which pieces to read. The workers of all hosts share them out, and each takes its own in order."""
+
+    #: For each piece: its file's position in the dataset, and how far into the file it lies, from 0 to 1.
+    spots: Sequence[tuple[int, float]]
+    piece_bytes: int
+    #: Both for each host.
+    workers: int
+    threads: int
+    direct: bool
+    #: No piece is begun after this long, and all that were begun are finished.
+    most_s: float
+
+
+class Piece(NamedTuple):
+    spot: tuple[int, float]
+    file_bytes: int
+    bytes: int
+    #: When it was asked for, counted from the start of the sweep, and how long it took.
+    start_s: float
+    took_s: float
+
+
+def read_pieces(worker: Worker, sweep: Sweep) -> list[Piece]:
+    """Damaged files are left out. The stages name them."""
+    dataset = worker.state(TrainingState).dataset
+    assert dataset
+    spots = iter(sweep.spots[worker.host * sweep.workers + worker.number :: worker.hosts * sweep.workers])
+    threads = max(1, sweep.threads // sweep.workers)
+    pieces: list[Piece] = []
+    began_s = time.monotonic()
+
+    def read_until_done(number: int) -> None:
+        with mmap.mmap(-1, sweep.piece_bytes, flags=mmap.MAP_PRIVATE) as buffer:
+            while (start_s := time.monotonic() - began_s) < sweep.most_s and (spot := next(spots, None)):
+                with suppress(Damage):
+                    file_bytes, count = _read(dataset.files[spot[0]], spot[1], buffer, sweep.direct)
+                    pieces.append(Piece(spot, file_bytes, count, start_s, time.monotonic() - began_s - start_s))
+                worker.tell(Alive())
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(read_until_done, range(threads)))
+    return [piece for piece in pieces if piece.bytes]
+
+
+def _read(path: str, how_far: float, buffer: mmap.mmap, direct: bool) -> tuple[int, int]:
+    """Gives the file's size, and the bytes that were read."""
+
+    def span_in(size: int) -> tuple[int, int]:
+        offset = int(how_far * max(1, size // len(buffer))) * len(buffer)
+        return offset, min(len(buffer), size - offset)
+
+    try:
+        if is_url(path):
+            offset, length = span_in(size := remote.size_of(path))
+            return size, len(remote.read(path, offset, offset + length))
+        with open(os.open(path, os.O_RDONLY | (os.O_DIRECT if direct else 0)), "rb", buffering=0) as file:
+            offset, length = span_in(size := os.fstat(fd := file.fileno()).st_size)
+            if not direct:
+                os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
+                evict(fd)
+            with memoryview(buffer)[: length + -length % _BLOCK_BYTES] as target:
+                return size, os.preadv(fd, [target], offset)
+    except OSError as error:
+        raise damage_of(error, path) from None
