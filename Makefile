@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run install test lint bench
+.PHONY: run install test test-gpu lint bench
 
 # make run ARGS="/mnt/data --gpus 8"
 run: install
@@ -13,6 +13,14 @@ install: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n 3 --dist loadgroup $(ARGS)
 
+# It installs nothing, so that it takes the frameworks that are there: those of .venv after make test, or PYTHON's.
+GPU_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard .venv/installed-dev)),$(BIN)/python,$(PYTHON))
+test-gpu:
+	@$(GPU_PYTHON) -c 'import feedcheck.api.calls, hypothesis, pytest' || \
+		{ echo "First run: $(GPU_PYTHON) -m pip install -e . pytest hypothesis"; exit 2; }
+	FEEDCHECK_REQUIRE_GPU=1 PYTHONPATH="$(CURDIR)" timeout --signal INT --kill-after 15 450 \
+		$(GPU_PYTHON) -m pytest tests/devices/test_cuda.py --verbose --capture no --tb short $(ARGS)
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -21,15 +29,20 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+# A .venv whose first install failed is made anew, since PYTHON may now be another. Any other .venv is kept.
+define environment
+	@test -e .venv/installed || $(PYTHON) -c 'import sys; sys.version_info < (3, 10) and sys.exit("feedcheck needs Python 3.10 or later. Name one, as in: make PYTHON=python3.12")'
+	@if [ ! -e .venv ] || [ -e .venv/unfinished ]; then $(PYTHON) -m venv --clear .venv; status=$$?; touch .venv/unfinished; exit $$status; fi
+endef
 
-.venv/installed: pyproject.toml | $(BIN)/python
+.venv/installed: pyproject.toml
+	$(environment)
 	$(BIN)/python -m pip install --quiet -e .
-	@touch $@
+	@rm -f .venv/unfinished && touch $@
 
 # The frameworks are 8 GB, which uv installs in a third of pip's time.
-.venv/installed-dev: pyproject.toml | $(BIN)/python
+.venv/installed-dev: pyproject.toml
+	$(environment)
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -e '.[dev]'
-	@touch $@ .venv/installed
+	@rm -f .venv/unfinished && touch $@ .venv/installed

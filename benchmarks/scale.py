@@ -1,4 +1,4 @@
-"""ImageNet's number of files, and FILES_TIMES as many if that is set: `inspect` against `find`, and a run's memory."""
+"""ImageNet's number of files, and FILES_TIMES as many if that is set: `inspect` against `du`, and a run's memory."""
 
 import io
 import os
@@ -13,16 +13,11 @@ FOLDERS, FILES_A_FOLDER = 1000, 1281
 
 
 def grow(data: Path, folders: range) -> None:
-    """Tiny files. Each tenth is real, and its neighbours are links to it, which spares inodes and time."""
     Image.new("L", (8, 8)).save(picture := io.BytesIO(), "JPEG")
     for folder in folders:
         (own := data / f"n{folder:08}").mkdir(parents=True)
         for number in range(FILES_A_FOLDER):
-            path = f"{own}/{own.name}_{number}.JPEG"
-            if number % 10:
-                os.link(f"{own}/{own.name}_{number - number % 10}.JPEG", path)
-            else:
-                Path(path).write_bytes(picture.getvalue())
+            (own / f"{own.name}_{number}.JPEG").write_bytes(picture.getvalue())
 
 
 def run(work: Path) -> Iterator[bool]:
@@ -38,8 +33,8 @@ def run(work: Path) -> Iterator[bool]:
         grow(data, range(made, made := FOLDERS * times))
         files = f"{made * FILES_A_FOLDER / 1e6:.3g} million files"
         for cold in (False, True) if times == 1 and not os.geteuid() else (False,):
-            sides = [*FEEDCHECK, "inspect", data], ["sh", "-c", 'find "$0" -type f >/dev/null', data]
+            sides = [*FEEDCHECK, "inspect", data], ["du", "-s", data]
             figures = alternating(3, *(lambda command=command, cold=cold: timed(command, cold) for command in sides))
-            yield ratio_row(f"`inspect` on {files}, {'cold' if cold else 'cached'}: s against `find`", *figures, most=2)
+            yield ratio_row(f"`inspect` on {files}, {'cold' if cold else 'cached'}: s against `du`", *figures, most=2)
         memory = peak_mb([*FEEDCHECK, "run", data, "--gpus", 8, "--gpu-rate", 312.5, "--duration", 2], work)
         yield row(f"`run` on {files}: MB", f"{memory:,.0f}", f"under {500 * times:,}", met=memory < 500 * times)

@@ -4,7 +4,7 @@ The figures are NetApp's for AI training (NVA-1173): nconnect=16, rsize=262144 a
 """
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from feedcheck.base.units import format_bytes, plural
 from feedcheck.runs.environment_record import Machine, Mount
@@ -16,6 +16,10 @@ _SMALL_FILE_BYTES, _MANY_FILES = 1e6, 1000
 _NOT_REPEATED = {"addr", "clientaddr", "mountaddr", "mountvers", "mountport", "mountproto", "namlen", "relatime"}
 _DEFAULTS = {"rw", "timeo=600", "retrans=2", "sec=sys", "local_lock=none", "port=0"}
 _ATTRIBUTE_CACHE = ("noac", "sync", "lookupcache", "acregmin", "acregmax", "acdirmin", "acdirmax")
+#: It lies in RAM, so that making it writes to no volume, and a reboot removes it.
+TRIAL_POINT = "/run/feedcheck-trial"
+#: The first release of ONTAP that serves each version of NFS over RDMA, from its page "NFS over RDMA".
+_RDMA_SINCE = {"3": "9.15.1", "4": "9.10.1", "4.0": "9.10.1", "4.1": "9.14.1"}
 
 
 def advice_for(
@@ -33,13 +37,18 @@ def fitting(advice: Sequence[Advice], causes: Sequence[Cause]) -> list[Advice]:
     return [each for each in advice if set(each.causes) & set(causes)]
 
 
+def _uses_rdma(mount: Mount) -> bool:
+    return (mount.option("proto") or "").startswith("rdma")
+
+
 def _faults(mount: Mount) -> dict[str, dict[str, str | None]]:
     """By code, the options that cure each plain fault. None takes an option away."""
     proto, uncached = mount.option("proto") or "tcp", mount.option("noac") is not None or mount.number("acregmax") == 0
     faults: dict[str, tuple[bool, dict[str, str | None]]] = {
-        "nfs-version": (mount.option("vers") in ("2", "4", "4.0"), {"vers": "4.1"}),
+        # An array that serves NFS 4.0 over RDMA may serve no other version that way.
+        "nfs-version": (mount.option("vers") in ("2", "4", "4.0") and not _uses_rdma(mount), {"vers": "4.1"}),
         "udp": (proto.startswith("udp"), {"proto": proto.replace("udp", "tcp"), "timeo": None, "retrans": None}),
-        "nconnect": (not proto.startswith("rdma") and (mount.number("nconnect") or 1) == 1, {"nconnect": "16"}),
+        "nconnect": (not _uses_rdma(mount) and mount.most_connections == 1, {"nconnect": "16"}),
         "rsize": ((mount.number("rsize") or _RSIZE) < _RSIZE, {"rsize": str(_RSIZE)}),
         "soft-mount": (
             mount.option("soft") is not None or mount.option("softerr") is not None,
@@ -50,15 +59,21 @@ def _faults(mount: Mount) -> dict[str, dict[str, str | None]]:
     return {code: cure for code, (seen, cure) in faults.items() if seen}
 
 
-def _remount(mount: Mount, **more: str | None) -> str:
-    """Cures every fault at once, so that no line undoes another. `-o remount` cannot change these options."""
+def _with_options(mount: Mount, changes: Mapping[str, str | None]) -> Mount:
     pairs = (option.partition("=") for option in mount.options.split(",") if option not in _DEFAULTS)
-    options: dict[str, str | None] = {key: value for key, _, value in pairs if key not in _NOT_REPEATED}
-    for changes in (*_faults(mount).values(), more):
-        options |= changes
-    listed = ",".join(f"{key}={value}" if value else key for key, value in options.items() if value is not None)
-    line = ["mount", "-t", "nfs", "-o", listed, mount.source, mount.path]
-    return f"{shlex.join(['umount', mount.path])} && {shlex.join(line)}"
+    options = {**{key: value for key, _, value in pairs if key not in _NOT_REPEATED}, **changes}
+    listed = (f"{key}={value}" if value else key for key, value in options.items() if value is not None)
+    return mount.changed(options=",".join(listed))
+
+
+def _trial(mount: Mount, **changes: str | None) -> str:
+    """A second mount with every fault cured at once. If it fails, nothing is lost: no advice ever unmounts."""
+    # Without nosharecache, the kernel may reuse the first mount and ignore the new options.
+    trial = _with_options(mount, {**changes, "ro": "", "nosharecache": ""})
+    for cure in _faults(trial).values():
+        trial = _with_options(trial, cure)
+    line = ["mount", "-t", "nfs", "-o", trial.options, mount.source, TRIAL_POINT]
+    return f"mkdir -p {TRIAL_POINT} && {shlex.join(line)}"
 
 
 def _small_files(dataset: DatasetSummary | None) -> bool:
@@ -67,23 +82,23 @@ def _small_files(dataset: DatasetSummary | None) -> bool:
 
 def _transport(mount: Mount, dataset: DatasetSummary | None) -> Iterator[Advice]:
     faults, version, proto = _faults(mount), mount.option("vers") or "", mount.option("proto") or "tcp"
-    rsize, line = mount.number("rsize") or _RSIZE, _remount(mount)
+    rsize, line = mount.number("rsize") or _RSIZE, _trial(mount)
     if "nfs-version" in faults:
         why = f"The mount uses NFS {version}, over which ONTAP offers neither nconnect nor pNFS."
         yield Advice.of("nfs-version", why, line, "bandwidth", "latency", "unknown")
-    elif version.startswith("4") and _small_files(dataset) and not mount.option("max_connect"):
+    elif version.startswith("4") and _small_files(dataset) and not (mount.has_several_paths or _uses_rdma(mount)):
         why = (
             f"NFS {version} opens and closes each of these small files on the server, where NFS 3 needs at most one "
             "GETATTR after the first epoch. NFS 3 has no pNFS and no trunking, so measure both."
         )
-        yield Advice.of("nfs-version", why, _remount(mount, vers="3"), "latency", "unknown")
+        yield Advice.of("nfs-version", why, _trial(mount, vers="3"), "latency", "unknown")
     if "udp" in faults:
         why = "The mount uses UDP, where one lost packet costs a whole request and a timeout."
         yield Advice.of("udp", why, line, "bandwidth", "latency", "unknown")
     if "nconnect" in faults:
         why = (
             "The mount has one connection, which carries about 1.5 GB/s and uses one link of a bond. "
-            "The first mount of a server sets the number, so unmount its others too."
+            "The first mount of an address sets the number, so try it on another of the array's addresses."
         )
         yield Advice.of("nconnect", why, line, "bandwidth", "link", "unknown")
     if proto.startswith("tcp") and mount.link and mount.link.rdma and not mount.option("xprtsec"):
@@ -91,7 +106,9 @@ def _transport(mount: Mount, dataset: DatasetSummary | None) -> Iterator[Advice]
             f"{mount.link.name} can do RDMA, but the mount uses TCP, which costs CPU time for every byte. "
             "First check that the array and the switches are set up for it, and that no LACP bond is in the way."
         )
-        fix = _remount(mount, proto=proto.replace("tcp", "rdma"), port="20049")
+        if version in _RDMA_SINCE:
+            why += f" ONTAP serves NFS {version} over RDMA only from {_RDMA_SINCE[version]} on."
+        fix = _trial(mount, proto=proto.replace("tcp", "rdma"), port="20049")
         yield Advice.of("rdma", why, fix, "client", "cpu", "bandwidth")
     if "rsize" in faults:
         why = (
@@ -105,8 +122,8 @@ def _transport(mount: Mount, dataset: DatasetSummary | None) -> Iterator[Advice]
 
 
 def _network(mount: Mount, retransmissions: int) -> Iterator[Advice]:
-    link = mount.link
-    if link and link.mtu and link.mtu < _JUMBO and (link.speed_mb_s or 0) >= _FAST_LINK_MB_S:
+    fast = [link for link in mount.links or [mount.link] if link and (link.speed_mb_s or 0) >= _FAST_LINK_MB_S]
+    for link in (link for link in fast if link.mtu and link.mtu < _JUMBO):
         why = (
             f"{link.name} has an MTU of {link.mtu}, so a fast link handles several times the packets that it needs to. "
             f"Set {_JUMBO} on the switches and the storage first: a mismatch hangs the mount."
@@ -115,7 +132,9 @@ def _network(mount: Mount, retransmissions: int) -> Iterator[Advice]:
         yield Advice.of("mtu", why, fix, "bandwidth", "link", "client")
     if retransmissions:
         why = f"{plural(retransmissions, 'request')} had to be sent again, which points to loss or a server's pauses."
-        fix = shlex.join(["ip", "-s", "link", "show", *([link.name] if link else [])])
+        fix = shlex.join(
+            ["ip", "-s", "link", "show", *([mount.link.name] if mount.link and not mount.has_several_paths else [])]
+        )
         yield Advice.of("retransmissions", why, fix, "bandwidth", "link", "latency", "unknown")
 
 
@@ -130,14 +149,14 @@ def _caching(mount: Mount) -> Iterator[Advice]:
         )
     if "attribute-cache" in _faults(mount):
         why = "Attributes or names are not cached, so every open asks the server again about data that never changes."
-        fix = _remount(mount)
+        fix = _trial(mount)
         yield Advice.of("attribute-cache", why, fix, "latency", "bandwidth", "unknown")
     if mount.option("fsc") is not None:
         why = (
             "FS-Cache keeps a copy on a local disk. That speeds up later epochs, but a buffered reader then no longer "
             "tests the storage, and is not called fed. For the test only, mount without it."
         )
-        yield Advice.of("fs-cache", why, _remount(mount, fsc=None))
+        yield Advice.of("fs-cache", why, _trial(mount, fsc=None))
 
 
 def _layout(dataset: DatasetSummary, machine: Machine, gpus: int) -> Iterator[Advice]:
@@ -150,7 +169,9 @@ def _layout(dataset: DatasetSummary, machine: Machine, gpus: int) -> Iterator[Ad
         yield Advice.of("small-files", why, fix, "latency", "bandwidth", "client", "unknown")
     if dataset.files < gpus:
         why = f"There are fewer files ({dataset.files}) than GPUs ({gpus}), and a job needs at least one shard a GPU."
-        yield Advice.of("few-shards", why, f"write the data again as {8 * gpus} shards or more", "latency", "unknown")
+        yield Advice.of(
+            "few-shards", why, f"write a copy of the data as {8 * gpus} shards or more", "latency", "unknown"
+        )
     if dataset.bytes < machine.memory_bytes:
         why = (
             f"The dataset ({format_bytes(dataset.bytes)}) fits in this host's RAM, "

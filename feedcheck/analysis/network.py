@@ -44,12 +44,14 @@ def nfs_stats(changes: Totals, span_s: float, samples: float | None = None) -> N
 
 
 def usable_link_mb_s(mounts: Sequence[Mount]) -> float | None:
-    """A connection cannot use more than one member of a bond."""
+    """All links together, or None unless all are known. A connection cannot use more than one member of a bond."""
+    if not all(mount.links_in_use for mount in mounts):
+        return None
     total = 0.0
-    for link in {mount.link for mount in mounts}:
-        if link is None or link.speed_mb_s is None:
+    for link in {link for mount in mounts for link in mount.links_in_use}:
+        if link.speed_mb_s is None:
             return None
-        connections = sum({m.device: m.number("nconnect") or 1 for m in mounts if m.link == link}.values())
+        connections = sum({each.device: each.most_connections for each in mounts if link in each.links_in_use}.values())
         total += link.speed_mb_s * min(1, connections / link.members)
     return total or None
 

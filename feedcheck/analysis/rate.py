@@ -19,6 +19,8 @@ _BALANCED = 0.05
 _LEAST_DOUBT, _CYCLE_DOUBT = 0.004, 0.03
 #: A step is a stall when it takes this many times as long as the usual one.
 _STALL_TIMES = 5
+#: Reads have stopped when they fall below this share of their mean.
+_SILENT = 0.25
 #: Student's t for a two-sided 95 % interval, by degrees of freedom.
 _T_95 = {3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 8: 2.306, 9: 2.262}
 
@@ -37,6 +39,8 @@ class Rate:
     falling: bool
     worst_window_utilization: float | None
     longest_stall_s: float
+    #: The time in long waits during which next to nothing was read.
+    stalled_s: float
 
     @property
     def cold_fraction(self) -> float | None:
@@ -78,6 +82,7 @@ def rate_of(trace: PacedTrace) -> Rate | None:
         falling=_falling(edges_s, trace.step_s),
         worst_window_utilization=_worst_window(edges_s, trace.step_s),
         longest_stall_s=max(0.0, longest_s - trace.step_s),
+        stalled_s=_stalled_s(trace, edges_s, consumed / (end_s - start_s)),
     )
 
 
@@ -118,14 +123,28 @@ def _interval_by_reads(trace: PacedTrace, edges_s: NDArray[np.float64], consumed
     return max(0.0, utilization * (min(1, supply) - margin)), min(1.0, utilization * (max(1, supply) + margin))
 
 
+def _long_steps(edges_s: NDArray[np.float64], step_s: float) -> NDArray[np.intp]:
+    periods_s = np.diff(edges_s)
+    return np.flatnonzero(periods_s >= max(step_s + LONG_STALL_S, _STALL_TIMES * float(np.median(periods_s))))
+
+
+def _stalled_s(trace: PacedTrace, edges_s: NDArray[np.float64], mean_bytes_s: float) -> float:
+    """A reader that delivers several batches at once has long waits too, but it goes on reading during them."""
+    total_s = 0.0
+    for step in _long_steps(edges_s, trace.step_s):
+        start_s, length_s = float(edges_s[step]), float(edges_s[step + 1] - edges_s[step])
+        # Reads end some time before the GPUs run out, and resume before they go on.
+        if trace.read_bytes(start_s, start_s + length_s / 2) < _SILENT * mean_bytes_s * length_s / 2:
+            total_s += length_s - trace.step_s
+    return total_s
+
+
 def _most_despite_stalls(edges_s: NDArray[np.float64], step_s: float) -> float:
     """Two or three stalls make the blocks' means vary widely, but stalls that recur set a bound of their own.
 
     From the end of one to the end of a later one lie whole cycles, wherever the measuring began.
     """
-    periods_s = np.diff(edges_s)
-    stalls = np.flatnonzero(periods_s >= max(step_s + LONG_STALL_S, _STALL_TIMES * float(np.median(periods_s))))
-    if len(stalls) < 2:
+    if len(stalls := _long_steps(edges_s, step_s)) < 2:
         return 1.0
     cycles = _utilization(edges_s[stalls[0] + 1 : stalls[-1] + 2], step_s)
     return max(cycles, _utilization(edges_s, step_s)) + _CYCLE_DOUBT

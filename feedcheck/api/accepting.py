@@ -59,8 +59,16 @@ def _carry_out(path: Path, settings: AcceptSettings, hosts: int, progress: bool)
             raise Interrupted(folder) from None
         finally:
             _save(record := runner.record(), folder, settings.junit)
-            html.write_page(folder / run_folder.SIGN_OFF, sign_off.page_of(record, runner.runs))
+            try:
+                html.write_page(folder / run_folder.SIGN_OFF, sign_off.page_of(record, runner.runs))
+            except FeedcheckError as error:
+                error.folder = folder
+                raise
         return record
+
+
+def saved_acceptance(folder: Path) -> Result:
+    return Result(Acceptance.model_validate_json((folder / run_folder.ACCEPTANCE).read_bytes()), sign_off.answer_of)
 
 
 def _save(record: Acceptance, folder: Path, junit_path: str | None) -> None:

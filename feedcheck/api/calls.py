@@ -45,7 +45,13 @@ def run(data: PathLike | Iterable[PathLike] | None = None, *, progress: bool = T
 
 
 def run_check(check: Check, out: str, progress: bool) -> Run:
-    return _reported(check.subject.experiment, check.resolved, out, listening(progress))
+    """A page that cannot be written takes nothing from a check that was measured in full."""
+    try:
+        return _reported(check.subject.experiment, check.resolved, out, listening(progress))
+    except FeedcheckError as error:
+        if error.folder and (run := Run(error.folder)).complete:
+            return run
+        raise
 
 
 def watch(data: PathLike, command: Sequence[PathLike] = (), *, progress: bool = True, **options: Any) -> Run:
@@ -78,7 +84,11 @@ def _reported(
             with suppress(FeedcheckError):
                 Run(error.folder).report()
         raise
-    result.report()
+    try:
+        result.report()
+    except FeedcheckError as error:
+        error.folder = result.folder
+        raise
     return result
 
 

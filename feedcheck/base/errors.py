@@ -1,6 +1,7 @@
 """The errors that users see. Each is one line: what, where, and what next."""
 
 import difflib
+import errno
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -24,6 +25,10 @@ class Fault(FeedcheckError):
     """A hung mount, an I/O error, a dead worker or a full disk."""
 
 
+class HostLimit(Fault):
+    """This host ran out of something, which is no fault of the storage."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a run whose measurements so far are kept in `folder`."""
 
@@ -36,6 +41,10 @@ def from_os_error(error: OSError, path: str | Path | None = None) -> FeedcheckEr
     """Tells what the user can put right (a name, a permission) from what the storage did."""
     name = path or error.filename or "I/O"
     what = f"{os.fsdecode(name) if isinstance(name, bytes) else name}: {error.strerror or error}."
+    if error.errno == errno.EMFILE:
+        return HostLimit(f"{what} Raise the limit with ulimit -n, or use fewer --gpus or --threads.")
+    if error.errno == errno.ENFILE:
+        return HostLimit(f"{what} Raise the host's fs.file-max, or stop other programs.")
     if isinstance(error, PermissionError):
         return InputError(f"{what} Run as a user who has access, or name another path.")
     if isinstance(error, FileNotFoundError) and "://" in what:

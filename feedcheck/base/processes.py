@@ -3,9 +3,11 @@
 import ctypes
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -54,3 +56,10 @@ class ProcessGroup:
             self._listed_s = time.monotonic()
             self._pids = families(self._roots()) if self._descendants else set(self._roots())
         return self._pids
+
+
+def python_running(code: str) -> list[str]:
+    """The command for a fresh interpreter that runs `code`, with this very package on its path."""
+    # The empty entry of the path is the user's folder, where a file of theirs could shadow a module.
+    path = f"import sys; sys.path[:] = [*filter(None, sys.path), {str(Path(__file__).parents[2])!r}]"
+    return [sys.executable, "-c", f"{path}; {code}"]

@@ -10,7 +10,14 @@ BTU_H_A_WATT = 3.412
 _BYTES = {"": 1.0, "b": 1.0}
 for _power, _prefix in enumerate("kmgtp", start=1):
     _BYTES |= {_prefix: 1e3**_power, f"{_prefix}b": 1e3**_power, f"{_prefix}ib": 1024.0**_power}
-_SECONDS = {"": 1.0, "ms": 1e-3, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+_SECONDS = {
+    "": 1.0,
+    **dict.fromkeys(["ms", "msec", "millisecond", "milliseconds"], 1e-3),
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1.0),
+    **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60.0),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600.0),
+    **dict.fromkeys(["d", "day", "days"], 86400.0),
+}
 _QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*([a-z%/]*)")
 _RATE = re.compile(r"(.*?)\s*([kmgt]i?)(bytes?|bits?|b)\s*(/s|/sec|ps|e)", re.IGNORECASE)
 
@@ -30,7 +37,15 @@ def parse_bytes(value: object) -> int:
 
 
 def parse_seconds(value: object) -> float:
-    return parse_quantity(value, _SECONDS, "30, 90s, 10min or 2h")
+    """Of several parts, as in "1h30m", each needs a unit, and a smaller one than the part before it."""
+    example = "30, 90s, 10min, 2h or 1h30m"
+    parts = re.split(r"(?<=[a-df-z]|(?<=ut)e),? ?(?:and )?(?=\d)", " ".join(str(value).lower().split()))
+    seconds = sum(parse_quantity(part, _SECONDS, example) for part in parts)
+    units = [part.lstrip("0123456789. ") for part in parts]
+    sizes = [_SECONDS.get(unit, 0) if unit else 0 for unit in units]
+    if len(parts) > 1 and (0 in sizes or sizes != sorted(set(sizes), reverse=True)):
+        raise ValueError(f"is not understood. Write it like {example}")
+    return seconds
 
 
 def measured_in(unit: str, sizes: Mapping[str, float], example: str) -> Callable[[object], float]:

@@ -3,16 +3,16 @@
 Commands import the library only when they run, which keeps `--help` quick.
 """
 
-import io
-import os
 import signal
 import sys
 from collections.abc import Sequence
 
 from feedcheck import __version__
 from feedcheck.base.errors import FeedcheckError
+from feedcheck.base.signals import ending_signals
 from feedcheck.cli import accept, catalog, compare, generate, inspect, plan, report, run, size, watch
 from feedcheck.cli.common import CommandParser, complain
+from feedcheck.cli.output import outlive_readers
 
 _COMMANDS = (run, generate, inspect, watch, report, compare, accept, size, plan, catalog)
 
@@ -23,10 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for command in _COMMANDS:
         command.add(commands)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    # A scheduler's SIGTERM keeps what was measured, as Ctrl-C does.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    outlive_readers()
+    for number in ending_signals():
         signal.signal(number, _interrupt)
     try:
         words = list(sys.argv[1:] if argv is None else argv)
@@ -46,13 +44,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interrupt:
         complain(f"interrupted; {interrupt}." if interrupt.args else "interrupted.")
         return 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + 13
 
 
 def _interrupt(number: int, frame: object) -> None:
     """Only the first counts: winding up takes a bounded time, and a second must not lose the measurements."""
-    for each in (signal.SIGINT, signal.SIGTERM):
+    for each in ending_signals():
         signal.signal(each, signal.SIG_IGN)
     raise KeyboardInterrupt

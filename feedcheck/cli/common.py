@@ -5,6 +5,7 @@ import dataclasses
 import json
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import feedcheck
@@ -71,11 +72,15 @@ def shown(measure: Callable[[], "feedcheck.Run"], as_json: bool, aside: bool = F
         run = measure()
     except (FeedcheckError, Interrupted) as error:
         if error.folder:
-            show(feedcheck.load(error.folder), as_json, f"Page: {error.folder / REPORT}", aside=aside)
+            show(feedcheck.load(error.folder), as_json, where_saved(error.folder / REPORT), aside=aside)
         raise
     if run is not None:  # Under MPI, only rank 0 has it.
-        show(run, as_json, f"Page: {run.folder / REPORT}", aside=aside)
+        show(run, as_json, where_saved(run.folder / REPORT), aside=aside)
     return run
+
+
+def where_saved(page: Path) -> str:
+    return f"Page: {page}" if page.is_file() else f"Saved in {page.parent}, without a page."
 
 
 def print_json(document: object) -> None:

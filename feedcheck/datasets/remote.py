@@ -12,7 +12,7 @@ from feedcheck.base.paths import is_pattern
 T = TypeVar("T")
 
 _TRIES, _FIRST_WAIT_S = 6, 0.1
-_S3 = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 256}
+_S3_POOL, _S3_ONE_TRY = {"max_pool_connections": 256}, {"retries": {"total_max_attempts": 1}}
 
 
 class Traffic:
@@ -26,30 +26,51 @@ class Traffic:
 sizes: dict[str, int] = {}
 
 
+def _root_of(url: str) -> str:
+    """Like sftp://host:22, or s3://bucket."""
+    return "/".join(url.split("/")[:3])
+
+
 @cache
-def _filesystem(protocol: str) -> Any:
+def _filesystem(root: str, thread: int | None = None) -> Any:
+    """The user's settings for fsspec hold. `thread` asks for one that no other thread has."""
     import fsspec
 
-    if "::" in protocol:
+    protocol, _, host = root.partition("://")
+    if "::" in (protocol := protocol.lower()):
         raise InputError(f"{protocol}://: a chained URL may be served from a cache. Name the storage itself.")
     try:
-        filesystem = fsspec.filesystem(protocol, **{"config_kwargs": _S3} if protocol.startswith("s3") else {})
+        kind = fsspec.get_filesystem_class(protocol)
     except ImportError as error:
         fix = "Run pip install 'feedcheck[s3]'" if protocol.startswith("s3") else str(error).rstrip(".")
         raise InputError(f"{protocol}:// needs a package that is not installed. {fix}.") from None
-    except (ValueError, TypeError):
+    except ValueError:
         raise InputError(
             f"{protocol}:// is not a kind of URL that can be opened. Try one like s3://bucket/data."
         ) from None
+    if thread is None and not kind.async_impl:
+        return None
+    options = {}
+    if protocol.startswith("s3"):
+        own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        # With more than one request at a time, s3fs first asks for an object's size, which we know already.
+        options = {"config_kwargs": _S3_POOL | own | _S3_ONE_TRY, "max_concurrency": 1}
+    try:
+        filesystem, _ = fsspec.core.url_to_fs(f"{protocol}://{host}/", **options)
+    except TypeError as error:
+        raise InputError(f"{root}: cannot be opened ({error}). Check the URL, and your settings for fsspec.") from None
     filesystem.retries = 1
     return filesystem
 
 
 def _patiently(url: str, call: Callable[[Any], T]) -> T:
-    filesystem, failures = _filesystem(url.partition("://")[0].lower()), 0
+    root, failures = _root_of(url), 0
     while True:
         try:
-            return call(filesystem)
+            # One that is not asynchronous, such as FTP's, has a single connection, which threads cannot share.
+            return call(_filesystem(root) or _filesystem(root, threading.get_ident()))
+        except InputError:
+            raise
         except (FileNotFoundError, PermissionError) as error:
             raise type(error)(
                 error.errno, "Not found" if isinstance(error, FileNotFoundError) else "Access denied", url
@@ -80,7 +101,9 @@ def find(url: str) -> list[str]:
         else:
             found = filesystem.find(url, detail=True)
         files = ((name, info) for name, info in found.items() if info["type"] == "file" and not name.endswith("/"))
-        return {filesystem.unstrip_protocol(name): info["size"] for name, info in files}
+        # Where a host is no part of the path, as it is with a bucket, the names come without it.
+        hosted = filesystem.unstrip_protocol
+        return {_root_of(url) + name if name[0] == "/" else hosted(name): info["size"] for name, info in files}
 
     found = _patiently(url, listed)
     sizes.update({name: size for name, size in found.items() if size is not None})

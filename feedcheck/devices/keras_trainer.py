@@ -13,7 +13,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from feedcheck.base.errors import InputError
 from feedcheck.devices import Batch
 from feedcheck.devices.architectures import CLASSES
 from feedcheck.devices.keras_models import build_model
@@ -25,10 +24,6 @@ class KerasTrainer:
         self._training, self._rank = training, rank
         if training.cuda:
             gpus = tf.config.list_physical_devices("GPU")
-            if rank >= len(gpus):
-                raise InputError(
-                    "TensorFlow cannot use this GPU. Install 'tensorflow[and-cuda]', or use --device emulated."
-                )
             tf.config.set_visible_devices(gpus[rank], "GPU")
             tf.config.experimental.set_memory_growth(gpus[rank], True)
         tf.config.threading.set_intra_op_parallelism_threads(training.cpu_threads)
@@ -139,6 +134,17 @@ def _confine_to_loopback(port: int) -> None:
                 finally:
                     listener.detach()
         time.sleep(0.005)
+
+
+def try_gpu() -> None:
+    """A compiled convolution takes in cuDNN, and XLA's compiler."""
+    if not (gpus := tf.config.list_physical_devices("GPU")):
+        raise RuntimeError("TensorFlow finds no GPU, or lacks its GPU libraries")
+    tf.config.experimental.set_memory_growth(gpus[0], True)
+    tf.config.set_soft_device_placement(False)
+    with tf.device("/GPU:0"):
+        convolve = tf.function(lambda images, filters: tf.nn.conv2d(images, filters, 1, "SAME"), jit_compile=True)
+        convolve(tf.ones((2, 8, 8, 3)), tf.ones((3, 3, 3, 8))).numpy()
 
 
 def open_trainer(training: Training, rank: int) -> Trainer:

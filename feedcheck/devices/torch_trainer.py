@@ -11,7 +11,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from feedcheck.base.errors import InputError
 from feedcheck.devices import Batch
 from feedcheck.devices.architectures import CLASSES
 from feedcheck.devices.torch_models import build_model
@@ -22,8 +21,6 @@ class TorchTrainer:
     def __init__(self, training: Training, rank: int) -> None:
         self._training, self._rank = training, rank
         cuda = training.cuda
-        if cuda and rank >= torch.cuda.device_count():
-            raise InputError("PyTorch cannot use this GPU. Install a build for this driver, or use --device emulated.")
         self._device = torch.device("cuda", rank) if cuda else torch.device("cpu")
         torch.set_num_threads(training.cpu_threads)
         if cuda:
@@ -44,8 +41,7 @@ class TorchTrainer:
         except torch.cuda.OutOfMemoryError:
             raise training.out_of_memory() from None
         self._parallel = self._model
-        # A fused optimizer lets the scaler skip a step on the GPU, where otherwise it would synchronize.
-        self._optimizer = torch.optim.SGD(self._model.parameters(), LEARNING_RATE, MOMENTUM, fused=cuda or None)
+        self._optimizer = new_optimizer(self._model, fused=cuda)
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=cuda and training.mixed)
         self._group: Any = None
         self._under_way: deque[tuple[Any, Any]] = deque()
@@ -60,7 +56,7 @@ class TorchTrainer:
         if ranks == 1 or self._rank >= ranks:
             return
         # The wrapper copies rank 0's weights to all, but not the momentum that earlier points left.
-        self._optimizer.state.clear()
+        self._optimizer = new_optimizer(self._model, fused=self._training.cuda)
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=self._scaler.is_enabled())
         try:
             self._parallel = torch.nn.parallel.DistributedDataParallel(self._model, process_group=self._group)
@@ -109,6 +105,22 @@ class TorchTrainer:
         images = images if channels_first else images.permute(0, 3, 1, 2)
         images = images.float() if images.is_floating_point() else images / 64 - 2
         return images.contiguous(memory_format=torch.channels_last)
+
+
+def new_optimizer(model: Any, fused: bool) -> Any:
+    """A fused optimizer lets the scaler skip a step on the GPU, where otherwise it would synchronize."""
+    optimizer = torch.optim.SGD(model.parameters(), LEARNING_RATE, MOMENTUM, fused=fused or None)
+    # Left to itself, it starts momentum as unfilled memory, which stays so if the first step overflows and is skipped.
+    for weights in model.parameters():
+        optimizer.state[weights]["momentum_buffer"] = torch.zeros_like(weights)
+    return optimizer
+
+
+def try_gpu() -> None:
+    """A convolution and a product, forward and back, take in PyTorch's own kernels, cuDNN and cuBLAS."""
+    layers = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.Flatten(), torch.nn.Linear(288, 2)).cuda()
+    layers(torch.randn(2, 3, 8, 8, device="cuda")).sum().backward()
+    torch.cuda.synchronize()
 
 
 def open_trainer(training: Training, rank: int) -> Trainer:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from importlib import import_module
+from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
@@ -59,8 +60,13 @@ class Trainer(Device, Protocol):
         """Waits for the steps under way, and gives a checksum of the trainable weights."""
 
 
+def trainer_module(framework: str) -> ModuleType:
+    """It has `open_trainer`, and `try_gpu`, which raises unless the first GPU can run a kernel."""
+    return import_module(f"feedcheck.devices.{_TRAINERS[framework]}")
+
+
 def open_trainer(training: Training, rank: int) -> Trainer:
-    trainer: Trainer = import_module(f"feedcheck.devices.{_TRAINERS[training.framework]}").open_trainer(training, rank)
+    trainer: Trainer = trainer_module(training.framework).open_trainer(training, rank)
     return trainer
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from feedcheck.base.errors import FeedcheckError
+from feedcheck.base.errors import FeedcheckError, HostLimit
 from feedcheck.monitors.protocol import MonitorSet
 from feedcheck.runs.environment_record import Mount
 from feedcheck.storage.mounts import mount_of
@@ -34,4 +34,8 @@ class Blame:
     def for_fault(self, fault: FeedcheckError) -> str:
         """A soft mount turns a dead server into I/O errors, which do not name it."""
         served = " or ".join(mount.title for mount in self.mounts() if mount.is_nfs)
-        return f"{fault} It was reading {served}: check that server." if served else str(fault)
+        return (
+            f"{fault} It was reading {served}: check that server."
+            if served and not isinstance(fault, HostLimit)
+            else str(fault)
+        )

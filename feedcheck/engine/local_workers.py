@@ -5,22 +5,18 @@ import select
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from feedcheck.base.errors import Fault
-from feedcheck.base.processes import CREDENTIALS
+from feedcheck.base.processes import CREDENTIALS, python_running
 from feedcheck.engine.channel import Channel
 from feedcheck.engine.messages import Envelope
 
 _EXIT_WAIT_S = 2.0
-# -P keeps the user's folder off the path, where a file of theirs could shadow a module.
-_BOOT = (
-    "import sys; sys.path.append(sys.argv[1]); from feedcheck.engine.worker import main; main(*map(int, sys.argv[2:]))"
-)
+_BOOT = "from feedcheck.engine.worker import main; main(*map(int, sys.argv[1:]))"
 _ENVIRONMENT = {"NO_GCE_CHECK": "true", "OPENBLAS_NUM_THREADS": "1"}
 
 
@@ -44,12 +40,12 @@ class LocalWorkers:
             ours, theirs = socket.socketpair()
             ends = [theirs, *([hub for hub, _ in spokes] if number == 0 else [spokes[number - 1][1]])]
             fds = [end.fileno() for end in ends]
-            arguments = [Path(__file__).parents[2], os.getpid(), number, *self._host_and_hosts, *fds]
+            arguments = [os.getpid(), number, *self._host_and_hosts, *fds]
             with self.log.open("ab") as log:
                 # Its own session keeps Ctrl-C for the coordinator. The log keeps a worker that is
                 # stuck in the kernel from holding the user's pipes open.
                 process = subprocess.Popen(
-                    [sys.executable, "-P", "-c", _BOOT, *map(str, arguments)],
+                    [*python_running(_BOOT), *map(str, arguments)],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from feedcheck.base.answer import Table, number, share
 from feedcheck.base.units import GB, format_bytes, plural
-from feedcheck.runs.environment_record import Mount
+from feedcheck.runs.environment_record import Link, Mount
 from feedcheck.runs.record import DatasetSummary, Saved
 from feedcheck.runs.storage_record import NfsStats
 
@@ -14,10 +14,13 @@ def dataset_facts(dataset: DatasetSummary | None) -> dict[str, str]:
         return {}
     size = format_bytes(dataset.bytes) + ("" if dataset.bytes_exact else ", estimated from a sample")
     about = "" if dataset.samples_exact else "about "
-    return {
+    facts = {
         "Dataset": f"{dataset.format}{' in gzip' * dataset.gzip}: {plural(dataset.files, 'file')}, {size}",
         "Samples": f"{about}{dataset.samples:,}, mean {format_bytes(dataset.mean_sample_bytes)}",
     }
+    if dataset.listing_s is not None:
+        facts["Listing"] = f"{dataset.listing_s:.1f} s, to find the files and their sizes"
+    return facts
 
 
 def mount_facts(mount: Mount | None) -> dict[str, str]:
@@ -26,10 +29,18 @@ def mount_facts(mount: Mount | None) -> dict[str, str]:
     facts = {"Mount": mount.title, "Options": mount.options.replace(",", ", ")}
     if mount.read_ahead_kb is not None:
         facts["Readahead"] = f"{mount.read_ahead_kb:,} KiB"
-    if link := mount.link:
-        speed = f"{link.speed_mb_s * 8 / 1000:g} Gb/s" if link.speed_mb_s else "speed unknown"
-        facts["Link"] = f"{link.name}: {speed}, MTU {link.mtu or 'unknown'}"
+    if links := mount.links or list(filter(None, [mount.link])):
+        facts["Links" if len(links) > 1 else "Link"] = "; ".join(map(_link_text, links))
+    if mount.has_several_paths:
+        facts["Paths"] = ("pNFS" if mount.pnfs else "trunked") + (
+            "" if mount.links else ", over links that are unknown"
+        )
     return facts
+
+
+def _link_text(link: Link) -> str:
+    speed = f"{link.speed_mb_s * 8 / 1000:g} Gb/s" if link.speed_mb_s else "speed unknown"
+    return f"{link.name}: {speed}, MTU {link.mtu or 'unknown'}"
 
 
 def nfs_table(stats: Sequence[tuple[int, NfsStats | None]]) -> Table:

@@ -1,10 +1,12 @@
 """In a worker: finds the dataset and its mount, and chooses how to keep reads cold and prove it."""
 
 import os
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from feedcheck.analysis.data_notices import content_notices, left_out
 from feedcheck.base.errors import InputError
@@ -18,9 +20,10 @@ from feedcheck.engine.worker import Worker
 from feedcheck.experiments.location import resolve_dataset
 from feedcheck.experiments.survey_result import Survey
 from feedcheck.runs.record import Damaged, Notice
-from feedcheck.storage.cache import direct_reads_work
-from feedcheck.storage.mounts import detailed, mount_of
-from feedcheck.storage.proof import joint_proof, proof_at
+from feedcheck.storage.cache import buffered_reads_are_counted, direct_reads_work
+from feedcheck.storage.mount_details import detailed
+from feedcheck.storage.mounts import mount_of
+from feedcheck.storage.proof import ProbedServerCount, ServerCount, joint_proof, proof_at
 
 _SAMPLED_FILES = 32
 
@@ -66,17 +69,22 @@ def _with_proof(worker: Worker, found: Survey, witnesses: list[list[str]]) -> Su
     for mount, own in zip(found.mounts, witnesses, strict=True):
         worker.touching(own[0])
         worker.tell(Progress("Checking the cache"))
-        proofs.append(proof_at(mount, own[0]))
-        # A file that fails may only be mapped by another program, so each mount gets a few tries.
-        direct &= any(_direct_works(path, True) for path in own[:3])
-        unaligned &= any(_direct_works(path, False) for path in own[:3])
+        proof = proof_at(mount, own[0])
+        if isinstance(proof, ServerCount) and not _holds_for_any(buffered_reads_are_counted, own):
+            proof = ProbedServerCount(fs_cache=proof.fs_cache)
+        proofs.append(proof)
+        direct &= _holds_for_any(partial(direct_reads_work, aligned=True), own)
+        unaligned &= _holds_for_any(partial(direct_reads_work, aligned=False), own)
     worker.touching(witnesses[0][0])
     return replace(found, direct=direct, unaligned_direct=unaligned, proof=joint_proof(proofs, bool(found.mirrors)))
 
 
-def _direct_works(path: str, aligned: bool) -> bool:
-    with suppress(PermissionError, FileNotFoundError):
-        return direct_reads_work(path, aligned)
+def _holds_for_any(test: Callable[[str], bool], paths: Sequence[str]) -> bool:
+    """A file that fails may only be mapped by another program, so each mount gets a few tries."""
+    for path in paths[:3]:
+        with suppress(PermissionError, FileNotFoundError):
+            if test(path):
+                return True
     return False
 
 
@@ -84,7 +92,9 @@ def describe(
     worker: Worker, places: Sequence[str], format: str | None, tolerant: bool = False
 ) -> tuple[Survey, list[list[str]]]:
     """Also gives some files on each mount. It evicts nothing from the page cache."""
+    began_s = time.monotonic()
     found = find_dataset(places, worker.tell, format, tolerant)
+    listing_s = time.monotonic() - began_s
     few = found.dataset.files[:_SAMPLED_FILES]
     if len({is_url(path) for path in few}) > 1:
         raise InputError(f"{places[0]}: some files are local, and some are URLs. Measure one kind at a time.")
@@ -102,7 +112,7 @@ def describe(
         notices.append(Notice(code="several-mounts", message=message))
     damaged = [Damaged(path=each.path, problem=each.problem) for each in found.damaged]
     zeros = None if found.dataset.is_remote else zeros_in(found.dataset.files, worker.tell)
-    result = Survey(found.dataset, notices, list(map(detailed, mounts)), damaged, zeros=zeros)
+    result = Survey(found.dataset, notices, list(map(detailed, mounts)), damaged, zeros=zeros, listing_s=listing_s)
     notices += content_notices(result.dataset_summary, bool(zeros and zeros.notable))
     return result, [by_mount[mount] for mount in mounts]
 

@@ -23,6 +23,7 @@ class Survey:
     proof: Proof = field(default_factory=NoProof)
     #: None for a URL, which is not sampled.
     zeros: Zeros | None = None
+    listing_s: float | None = None
 
     @property
     def stored_share(self) -> float:
@@ -44,6 +45,7 @@ class Survey:
             mean_sample_bytes=max(1, round(dataset.mean_sample_bytes)),
             bytes_exact=dataset.exact or dataset.sharded,
             gzip=dataset.gzip,
+            listing_s=self.listing_s,
             zero_fraction=self.zeros.zero_fraction if self.zeros else None,
             hole_fraction=self.zeros.hole_fraction if self.zeros else None,
         )

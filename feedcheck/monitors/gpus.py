@@ -104,7 +104,11 @@ class GpuMonitor(Monitor):
 
     def report(self, complete: bool = False) -> MonitorReport:
         pairs = zip(self._gpus, self._figures, strict=True)
-        return MonitorReport(gpus=[gpu.description.changed(lost=gpu.lost, **own.as_fields()) for gpu, own in pairs])
+        gpus = [
+            gpu.description.changed(lost=gpu.lost, utilization_error=gpu.utilization_error, **own.as_fields())
+            for gpu, own in pairs
+        ]
+        return MonitorReport(gpus=gpus)
 
     def close(self) -> None:
         self._requests.put(None)

@@ -11,7 +11,7 @@ from feedcheck.storage.links import INTERFACES, sysfs_number
 
 class LinkMonitor(Monitor):
     def __init__(self, mounts: Sequence[Mount]) -> None:
-        self._names = {mount.link.name for mount in mounts if mount.link}
+        self._names = {link.name for mount in mounts for link in mount.links_in_use}
 
     def read(self) -> Totals:
         counts = [sysfs_number(INTERFACES / name / "statistics" / "rx_bytes") for name in self._names]
@@ -19,4 +19,4 @@ class LinkMonitor(Monitor):
 
 
 def open_monitor(target: Target, processes: ProcessGroup) -> Monitor | None:
-    return LinkMonitor(target.mounts) if target.mounts[0].link else None
+    return LinkMonitor(target.mounts) if target.mounts[0].links_in_use else None

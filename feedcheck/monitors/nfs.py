@@ -1,10 +1,8 @@
 """What NFS mounts exchange with their servers, for all programs on this host."""
 
-import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from feedcheck.analysis.counters import (
     CONNECTION_SENDS,
@@ -22,35 +20,50 @@ from feedcheck.analysis.counters import (
     added,
 )
 from feedcheck.base.processes import ProcessGroup
-from feedcheck.monitors.mountstats import MountStats, parse_mountstats
 from feedcheck.monitors.protocol import Monitor, Target
 from feedcheck.runs.environment_record import Mount
-
-
-def read_mountstats(mounts: Sequence[Mount]) -> dict[str, MountStats]:
-    return parse_mountstats(os.fsdecode(Path("/proc/self/mountstats").read_bytes()), {mount.path for mount in mounts})
+from feedcheck.storage.mountstats import MountStats, read_mountstats
 
 
 @dataclass
-class Silence:
-    """Whether a server owes answers. Under a hard mount only the connections' counters show it."""
+class _Debt:
+    """Whether requests of one kind are waiting for answers while none comes, and since when."""
 
     since_s: float = 0.0
     waiting: bool = False
-    _receives: int = -1
+    _answers: int = -1
     _connects: int = 0
-    #: Requests lost long ago stay in the difference between sends and receives.
+    #: Requests lost long ago stay in the difference between requests and answers.
     _fewest_owed: float = float("inf")
 
-    def note(self, stats: MountStats, now_s: float) -> None:
-        connects, sends, receives = (
-            sum(getattr(each, name) for each in stats.connections) for name in ("connects", "sends", "receives")
-        )
-        self._fewest_owed = min(self._fewest_owed, sends - receives)
-        answered = receives != self._receives
-        self.waiting = not answered and (sends - receives > self._fewest_owed or connects > self._connects)
+    def note(self, now_s: float, requests: int, answers: int, connects: int = 0) -> None:
+        self._fewest_owed = min(self._fewest_owed, requests - answers)
+        answered = answers != self._answers
+        self.waiting = not answered and (requests - answers > self._fewest_owed or connects > self._connects)
         if not self.waiting:
-            self.since_s, self._receives, self._connects = now_s, receives, connects
+            self.since_s, self._answers, self._connects = now_s, answers, connects
+
+
+class Silence:
+    """Whether a server owes answers. Under a hard mount only the counters show it.
+
+    A pNFS data server can hang while the server that was mounted goes on renewing the lease, so each is followed.
+    """
+
+    def __init__(self) -> None:
+        self._server, self._data_servers = _Debt(), _Debt()
+
+    def note(self, stats: MountStats, now_s: float) -> None:
+        sends, receives, connects = (
+            sum(getattr(each, name) for each in stats.connections) for name in ("sends", "receives", "connects")
+        )
+        self._server.note(now_s, sends, receives, connects)
+        self._data_servers.note(now_s, stats.pnfs_reads, sum(read.count for read in stats.reads))
+
+    @property
+    def since_s(self) -> float | None:
+        """None while nothing is owed."""
+        return min((debt.since_s for debt in (self._server, self._data_servers) if debt.waiting), default=None)
 
 
 class NfsMonitor(Monitor):
@@ -60,7 +73,7 @@ class NfsMonitor(Monitor):
         self._silences = {mount.path: Silence() for mount in self._mounts}
 
     def read(self) -> Totals:
-        found, totals, now_s = read_mountstats(self._mounts), [], time.monotonic()
+        found, totals, now_s = read_mountstats(self._silences), [], time.monotonic()
         for mount in self._mounts:
             if (stats := found.get(mount.path)) is None or stats.server_bytes is None:
                 return {}
@@ -69,13 +82,12 @@ class NfsMonitor(Monitor):
         return added(*totals)
 
     def silent_mounts(self) -> Mapping[Mount, float]:
-        silences = ((mount, self._silences[mount.path]) for mount in self._mounts)
-        return {mount: time.monotonic() - silence.since_s for mount, silence in silences if silence.waiting}
+        silences = ((mount, self._silences[mount.path].since_s) for mount in self._mounts)
+        return {mount: time.monotonic() - since_s for mount, since_s in silences if since_s is not None}
 
 
 def totals_of(path: str, stats: MountStats) -> dict[Counter, int]:
-    operations = stats.operations
-    reads = [operations[name] for name in ("READ", "READ_PLUS") if name in operations]
+    operations, reads = stats.operations, stats.reads
     return {
         SERVER_BYTES: stats.server_bytes or 0,
         MOUNT_DELIVERED_BYTES: stats.delivered_bytes or 0,

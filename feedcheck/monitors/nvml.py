@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import pynvml as nv
 
@@ -13,7 +13,9 @@ from feedcheck.runs.gpu_record import Gpu, GpuReading
 
 _VIRTUALIZATION = {0: "none", 1: "pass-through", 2: "vgpu", 3: "vgpu-host", 4: "vsga-host"}
 #: Idle and clock settings have bits too, but are no slowdown.
-_SLOWDOWNS = {0x4: "power", 0x8: "hardware", 0x20: "thermal", 0x40: "thermal", 0x80: "power"}
+_SLOWDOWNS = {0x8: "hardware", 0x20: "thermal", 0x40: "thermal", 0x80: "power"}
+#: A GPU at full load is often held to its power limit. That is a slowdown only if someone has lowered the limit.
+_POWER_CAP = 0x4
 #: PCIe takes 20 ms to read, and the others hardly change.
 _SLOW_EVERY_S = 2.0
 
@@ -23,6 +25,8 @@ class NvmlGpu:
         """`instance` is a MIG instance of the GPU, if that is what the job sees."""
         self._handle, self._own = handle, instance or handle
         self.lost = False
+        self.utilization_error: str | None = None
+        self._latest_error: str | None = None
         mig, ecc = (self._call(call, handle) for call in (nv.nvmlDeviceGetMigMode, nv.nvmlDeviceGetEccMode))
         memory, bus = self._call(nv.nvmlDeviceGetMemoryInfo, self._own), self._call(nv.nvmlDeviceGetPciInfo, handle)
         self.description = Gpu(
@@ -38,10 +42,25 @@ class NvmlGpu:
         self._gpm = (
             [self._call(nv.nvmlGpmSampleAlloc) for _ in range(2)] if support and support.isSupportedDevice else []
         )
+        limit, default = (
+            self._call(call, handle)
+            for call in (nv.nvmlDeviceGetEnforcedPowerLimit, nv.nvmlDeviceGetPowerManagementDefaultLimit)
+        )
+        self._slowdowns = _SLOWDOWNS | ({_POWER_CAP: "power"} if limit and default and limit < default else {})
         self._gpm_primed = False
         self._slow: dict[str, Any] = {}
         self._slow_s = float("-inf")
         self.pids: list[int] = []
+
+    @property
+    def compute_capability(self) -> tuple[int, int] | None:
+        return cast(tuple[int, int] | None, self._call(nv.nvmlDeviceGetCudaComputeCapability, self._handle))
+
+    @property
+    def driver_cuda(self) -> int | None:
+        """The newest major version of CUDA that the driver can run."""
+        version: int | None = self._call(nv.nvmlSystemGetCudaDriverVersion)
+        return version and version // 1000
 
     def instances(self) -> list["NvmlGpu"]:
         count = self._call(nv.nvmlDeviceGetMaxMigDeviceCount, self._handle) if self.description.mig else 0
@@ -52,13 +71,12 @@ class NvmlGpu:
         handle = self._handle
         if time_s - self._slow_s >= _SLOW_EVERY_S:
             self._slow_s, self._slow = time_s, self._read_slow()
-        rates, memory = (
-            self._call(nv.nvmlDeviceGetUtilizationRates, handle),
-            self._call(nv.nvmlDeviceGetMemoryInfo, self._own),
-        )
+        if (rates := self._call(nv.nvmlDeviceGetUtilizationRates, handle)) is None:
+            self.utilization_error = self._latest_error
+        memory = self._call(nv.nvmlDeviceGetMemoryInfo, self._own)
         bits = self._newest(("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"))
         milliwatts = self._call(nv.nvmlDeviceGetPowerUsage, handle)
-        slowdowns = {name for bit, name in _SLOWDOWNS.items() if (bits or 0) & bit}
+        slowdowns = {name for bit, name in self._slowdowns.items() if (bits or 0) & bit}
         return GpuReading(
             time_s=time_s,
             gpu=number,
@@ -115,6 +133,7 @@ class NvmlGpu:
         try:
             return function(*arguments)
         except nv.NVMLError as error:
+            self._latest_error = f"{error}, code {error.value}"
             self.lost |= error.value == nv.NVML_ERROR_GPU_IS_LOST
             return None
 

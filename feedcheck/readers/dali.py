@@ -180,6 +180,8 @@ def _picture(encoded: Any, decoding: Decoding, for_gpu: bool) -> Any:
 def _explain(error: RuntimeError, share: Share) -> FeedcheckError:
     said = str(error).partition("encountered:")[2] or str(error)
     said = " ".join(re.split(r"C\+\+ context|Current pipeline object|Stacktrace", said)[0].split()).rstrip(".")
+    if limit := share.out_of_files(said):
+        return limit
     if re.search(r"out of memory|can't allocate|bad_?alloc|MemoryAllocation", said, re.IGNORECASE):
         return InputError(f"DALI ran out of memory ({said}). Try --batch-size {max(1, share.batch_size // 2)}.")
     if re.search(r"CUDA|nvjpeg", said):

@@ -1,5 +1,6 @@
 """What every reader is given, and what it gives."""
 
+import errno
 import os
 import time
 from collections import Counter
@@ -7,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from feedcheck.base.errors import InputError
+from feedcheck.base.errors import FeedcheckError, InputError, from_os_error
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets.model import Damage, Dataset
 from feedcheck.datasets.verify import damage_in
@@ -107,6 +108,11 @@ class Share:
     @property
     def shuffle_samples(self) -> int:
         return max(2, min(SHUFFLE_SAMPLES, int(_SHUFFLE_BYTES / self.dataset.mean_sample_bytes)))
+
+    def out_of_files(self, said: str) -> FeedcheckError | None:
+        """For frameworks, which quote the system's error and drop its number."""
+        error = OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        return from_os_error(error, os.path.dirname(self.dataset.files[0])) if str(error.strerror) in said else None
 
     def failure(self, what: str) -> InputError:
         """For frameworks, which stop at a damaged sample and do not say in which file."""

@@ -119,6 +119,8 @@ class TfDataStream:
             return from_os_error(self._error)
         chatter = r"\[\[.*?\]\]|\{\{.*?\}\}|\[Op:.*|Error in user-defined function.*?iterator: \S+"
         said = " ".join(re.sub(chatter, " ", error.message, flags=re.DOTALL).split()).rstrip(".")
+        if limit := self._share.out_of_files(said):
+            return limit
         if isinstance(error, tf.errors.DataLossError | tf.errors.InvalidArgumentError | tf.errors.NotFoundError):
             return self._share.failure(f"tf.data met a damaged sample ({said})")
         return Fault(f"tf.data could not read: {said}. Check the storage and the kernel log (dmesg).")

@@ -1,5 +1,6 @@
 """A PyTorch DataLoader: `threads` processes, each of which reads its own files and makes whole batches."""
 
+import gc
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -77,7 +78,12 @@ class TorchStream:
             multiprocessing_context="fork",
             worker_init_fn=lambda number: die_with_parent(),
         )
-        self._batches: Any = iter(loader)
+        # A forked child must not collect its parent's garbage, whose finalizers may wait for threads that it lacks.
+        gc.freeze()
+        try:
+            self._batches: Any = iter(loader)
+        finally:
+            gc.unfreeze()
 
     def next_batch(self) -> Batch | None:
         while isinstance(item := next(self._batches, None), Damage):

@@ -1,6 +1,10 @@
 """A result in the terminal. Users' text is never read as markup or as escape codes."""
 
+import textwrap
+from collections.abc import Iterable
+
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
@@ -10,10 +14,15 @@ from feedcheck.base.units import printable
 
 _COLOURS = {"fed": "green", "starved": "red", "inconclusive": "yellow"}
 _COLOURS |= {"passed": "green", "failed": "red", "fault": "red", "invalid": "red"}
+_GAP, _ANY_WIDTH = 2, 1_000_000
 
 
 def say(console: Console, text: str, style: str = "") -> None:
-    console.print(Text(printable(text), style), soft_wrap=not console.is_terminal)
+    """A terminal's lines are broken between words only, so that a path can be copied."""
+    lines = [printable(text)]
+    if console.is_terminal:
+        lines = textwrap.wrap(lines[0], console.width, break_long_words=False, break_on_hyphens=False)
+    console.print(Text("\n".join(lines), style), soft_wrap=True)
 
 
 def print_answer(console: Console, answer: Answer) -> None:
@@ -38,11 +47,30 @@ def print_table(console: Console, table: Table) -> None:
     if not rows:
         return
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    least = [_unbreakable(column) for column in zip(headers, *rows, strict=True)]
     for column, header in enumerate(headers):
-        grid.add_column(header, justify="left" if table.is_text(column) else "right", overflow="fold")
+        grid.add_column(header, justify="left" if table.is_text(column) else "right", min_width=least[column])
     for row in rows:
         grid.add_row(
             *(Text(printable(cell), _COLOURS[cell.tone] if isinstance(cell, TonedCell) else "") for cell in row)
         )
     console.print()
-    console.print(grid)
+    if console.is_terminal and sum(least) + _GAP * (len(least) - 1) <= console.width:
+        console.print(grid, crop=False)
+        return
+    # Each row gets one line of any length, so that a pipe can be searched, and no word is ever broken.
+    lines = console.render_lines(grid, console.options.update_width(_ANY_WIDTH), pad=False)
+    for line in lines:
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        console.print(text, soft_wrap=True)
+
+
+def _unbreakable(cells: Iterable[str]) -> int:
+    """The length of the longest word. A path counts as one, whatever spaces it has."""
+    pieces = (piece for cell in map(printable, cells) for piece in ([cell] if _is_path(cell) else cell.split()))
+    return max(map(cell_len, pieces), default=0)
+
+
+def _is_path(cell: str) -> bool:
+    return cell.startswith(("/", "./", "~/")) or "://" in cell

@@ -1,6 +1,6 @@
 """What all stored records are made of."""
 
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
@@ -24,4 +24,4 @@ class Record(BaseModel):
 
 def timestamp() -> str:
     """Now, as records state it."""
-    return datetime.now(UTC).isoformat(timespec="seconds")
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")

@@ -1,5 +1,7 @@
 """Where a run took place: the host, its mounts and its network links."""
 
+import math
+
 from feedcheck.runs.base import Record, Text
 
 
@@ -22,11 +24,34 @@ class Mount(Record):
     #: MAJOR:MINOR. Mounts of one device share their cache, their connections and their counters.
     device: str | None = None
     read_ahead_kb: int | None = None
+    #: The link to the address that was mounted.
     link: Link | None = None
+    #: Under trunking or pNFS, the links to all of the server's addresses. Empty where they are not known.
+    links: tuple[Link, ...] = ()
+    #: The connections that an NFS mount had when it was looked at, apart from those to pNFS data servers.
+    connections: int | None = None
+    pnfs: bool = False
 
     @property
     def is_nfs(self) -> bool:
         return self.type in ("nfs", "nfs4")
+
+    @property
+    def has_several_paths(self) -> bool:
+        """Whether it may read from more addresses than the one that was mounted, by trunking or pNFS."""
+        trunking = (self.number("max_connect") or 1) > 1 or self.option("trunkdiscovery") is not None
+        return self.pnfs or (trunking and self.connections != 1)
+
+    @property
+    def links_in_use(self) -> tuple[Link, ...]:
+        """Empty where they are not known."""
+        return self.links if self.has_several_paths or not self.link else (self.link,)
+
+    @property
+    def most_connections(self) -> float:
+        if self.pnfs or (self.has_several_paths and not self.connections):
+            return math.inf
+        return self.connections or self.number("nconnect") or 1
 
     @property
     def title(self) -> str:

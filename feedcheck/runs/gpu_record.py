@@ -26,6 +26,8 @@ class Gpu(Record):
     ecc_uncorrected: int | None = None
     other_pids: list[int] = []
     lost: bool = False
+    #: What NVML said, if it ever refused to give the utilization.
+    utilization_error: str | None = None
 
 
 class GpuReading(Record):

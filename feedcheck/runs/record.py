@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 MOST_DAMAGED = 1000
 
 Verdict = Literal["fed", "starved", "inconclusive"]
-Cause = Literal["cpu", "bandwidth", "uneven", "link", "client", "latency", "unknown"]
+Cause = Literal["cpu", "bandwidth", "uneven", "link", "client", "latency", "stalls", "unknown"]
 ProofName = Literal["server", "device", "probe", "remote", "none"]
 Scope = Literal["storage", "pipeline"]
 SearchLimit = Literal["storage", "link", "host", "search", "unknown"]
@@ -34,6 +34,8 @@ class DatasetSummary(Record):
     #: The shares of a sample of the bytes that were all zeros, and that were holes in sparse files.
     zero_fraction: float | None = None
     hole_fraction: float | None = None
+    #: How long it took to find the files, their format and their sizes.
+    listing_s: float | None = None
 
 
 class Damaged(Record):
@@ -151,6 +153,8 @@ class Point(Record):
     measured_s: float | None = None
     worst_window_utilization: float | None = None
     longest_stall_s: float | None = None
+    #: The measured time that went to stalls in which next to nothing was read.
+    stalled_s: float | None = None
     working_set_bytes: int = 0
     #: The threads a GPU with which a trial cured `latency`.
     advised_threads: int | None = None

@@ -7,6 +7,8 @@ import threading
 from contextlib import suppress
 from typing import Literal
 
+import psutil
+
 #: `direct` and `evict` are cold. `keep` leaves the cache alone, as a later epoch does.
 CacheMode = Literal["direct", "evict", "keep"]
 
@@ -106,3 +108,13 @@ class CacheControl:
             with self._lock:
                 self.probes += 1
                 self.cold_probes += cold
+
+
+def buffered_reads_are_counted(path: str) -> bool:
+    """Whether a cold, buffered read of this file shows among the bytes that this process has fetched."""
+    process = psutil.Process()
+    with open(path, "rb", buffering=0) as file:
+        evict(file.fileno())
+        before = process.io_counters().read_bytes
+        file.read(1)
+        return bool(process.io_counters().read_bytes > before)

@@ -1,4 +1,4 @@
-"""The mount table, from /proc and /sys alone."""
+"""The mount table, from /proc alone."""
 
 import os
 import re
@@ -6,7 +6,6 @@ from pathlib import Path
 
 from feedcheck.base.paths import is_url
 from feedcheck.runs.environment_record import Mount
-from feedcheck.storage.links import link_to, sysfs_number
 
 
 def unescape(field: str) -> str:
@@ -37,10 +36,3 @@ def mount_of(path: str, mountinfo: str | None = None) -> Mount:
         top = min(reversed(children), key=lambda id: len(above[id][1].path))
         found, children = above[top][1], [id for id, (parent, _) in above.items() if parent == top]
     return found
-
-
-def detailed(mount: Mount) -> Mount:
-    """Adds what /sys knows of it."""
-    read_ahead_kb = sysfs_number(Path(f"/sys/class/bdi/{mount.device}/read_ahead_kb"))
-    link = link_to(mount.option("addr") or "") if mount.is_nfs else None
-    return mount.changed(read_ahead_kb=read_ahead_kb, link=link)

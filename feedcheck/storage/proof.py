@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -26,7 +26,10 @@ _OWN_CACHE = ("zfs", "gpfs")
 
 _ON_BLOCK_DEVICE = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "vfat", "exfat", "ntfs3", "overlay")
 #: These have no cache on this host, so all that is read from them is cold.
-_UNCACHED_URLS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "adl", "http", "https", "oci", "oss", "sftp", "hdfs")
+_UNCACHED_URLS = (
+    *("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "adl", "oci", "oss"),
+    *("http", "https", "ftp", "sftp", "ssh", "hdfs", "webhdfs"),
+)
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ class ServerCount(Proof):
         if trace.direct and min(served, fetched) > 1.1 * delivered:
             return delivered
         if self.fs_cache and not trace.direct:
-            served -= max(0.0, (trace.change(MOUNT_DELIVERED_BYTES, start_s, end_s) or 0) - delivered)
+            served -= _read_by_others(trace, start_s, end_s)
         return max(0.0, min(served, fetched))
 
 
@@ -105,6 +108,28 @@ class CacheProbes(Proof):
         if (vouched := trace.change(VOUCHED_BYTES, start_s, end_s)) is not None:
             delivered = min(delivered, vouched)
         return delivered * trace.latest(COLD_PROBES) / probes
+
+
+class ProbedServerCount(ServerCount):
+    """For kernels from about 5.18 to early 6.2, which leave buffered NFS reads out of a process's own count.
+
+    The mount's count includes other programs. So their reads are taken off, and probes must agree with the rest.
+    """
+
+    probed = True
+
+    def proven_bytes(self, trace: Trace, start_s: float, end_s: float) -> float | None:
+        if trace.direct:
+            return super().proven_bytes(trace, start_s, end_s)
+        served, probed = trace.change(SERVER_BYTES, start_s, end_s), CacheProbes().proven_bytes(trace, start_s, end_s)
+        if served is None or probed is None:
+            return None
+        return max(0.0, min(served - _read_by_others(trace, start_s, end_s), probed))
+
+
+def _read_by_others(trace: Trace, start_s: float, end_s: float) -> float:
+    everyone, ours = (trace.change(each, start_s, end_s) or 0 for each in (MOUNT_DELIVERED_BYTES, DELIVERED_BYTES))
+    return max(0.0, everyone - ours)
 
 
 def proof_at(mount: Mount, path: str) -> Proof:
@@ -129,8 +154,9 @@ def joint_proof(proofs: Sequence[Proof], mirrored: bool) -> Proof:
     first = proofs[0]
     if len({proof.name for proof in proofs}) > 1 and (mirrored or first.probed):
         return NoProof("the files lie on mounts of several kinds. Measure one at a time")
-    with_fs_cache = ServerCount(fs_cache=True)
-    return with_fs_cache if isinstance(first, ServerCount) and with_fs_cache in proofs else first
+    if isinstance(first, ServerCount):
+        return replace(first, fs_cache=any(isinstance(each, ServerCount) and each.fs_cache for each in proofs))
+    return first
 
 
 def block_device(mount: Mount, path: str) -> Path:

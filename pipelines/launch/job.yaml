@@ -1,34 +1,15 @@
-# One server's acceptance test on a FlexGroup that Trident manages.
-#   kubectl create configmap feedcheck-spec --from-file=spec.toml
-#   tridentctl import volume BACKEND VOLUME --filename CLAIM.yaml    # the first claim below, for data that exists
+# One server's acceptance test. The claims are in files of their own, so that deleting this Job deletes no data.
+#   First follow data-claim.yaml. Then:
+#   kubectl apply -f results-claim.yaml
+#   kubectl create configmap feedcheck-spec --namespace default --from-file=spec.toml
 #   kubectl apply -f job.yaml
 # The log gives the answer. To copy the sign-off page, mount feedcheck-results in a pod and use kubectl cp.
-# For checkpoints, add a claim that is writable.
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  name: feedcheck-data
-spec:
-  accessModes: [ReadWriteMany]
-  storageClassName: ontap-flexgroup  # a class of the ontap-nas-flexgroup driver; it sets the mount options
-  resources:
-    requests:
-      storage: 10Ti
----
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  name: feedcheck-results
-spec:
-  accessModes: [ReadWriteOnce]
-  resources:
-    requests:
-      storage: 5Gi
----
+# For checkpoints, add a claim on another volume, which is writable.
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: feedcheck
+  namespace: default
 spec:
   backoffLimit: 0  # a failed check must not be retried until it passes
   template:
@@ -50,7 +31,7 @@ spec:
           resources:
             requests: {cpu: "16", memory: 16Gi}  # for real GPUs, also limits: {nvidia.com/gpu: 8}
           volumeMounts:
-            - {name: data, mountPath: /mnt/flexgroup}
+            - {name: data, mountPath: /mnt/flexgroup, readOnly: true}
             - {name: results, mountPath: /results}
             - {name: spec, mountPath: /spec}
             - {name: shm, mountPath: /dev/shm}

@@ -2,13 +2,20 @@ import shlex
 
 import pytest
 
-from feedcheck.analysis.advice import advice_for
-from feedcheck.analysis.counters import DELIVERED_BYTES, FETCHED_BYTES, MOUNT_DELIVERED_BYTES, SERVER_BYTES
+from feedcheck.analysis.advice import TRIAL_POINT, advice_for
+from feedcheck.analysis.counters import (
+    COLD_PROBES,
+    DELIVERED_BYTES,
+    FETCHED_BYTES,
+    MOUNT_DELIVERED_BYTES,
+    PROBES,
+    SERVER_BYTES,
+)
 from feedcheck.analysis.network import link_fraction
 from feedcheck.analysis.trace import Trace
 from feedcheck.runs.environment_record import Link, Machine, Mount
 from feedcheck.runs.record import DatasetSummary
-from feedcheck.storage.proof import ServerCount
+from feedcheck.storage.proof import ProbedServerCount, ServerCount
 
 MACHINE = Machine(hostname="h", system="Linux", cpu="c", cores=8, memory_bytes=10**11, python="3")
 TUNED = "ro,vers=3,rsize=262144,hard,proto=tcp,nconnect=16,addr=10.0.0.1"
@@ -45,13 +52,40 @@ def test_a_tuned_mount_gets_no_advice():
 def test_a_poor_option_gets_a_mount_line_without_it(old, new, code, wanted):
     found = advice(mount(TUNED.replace(old, new)))
     *_, options, source, path = shlex.split(found[code].fix)
-    assert list(found) == [code] and (source, path) == ("filer:/vol", "/mnt/a b")
+    assert list(found) == [code] and (source, path) == ("filer:/vol", TRIAL_POINT)
     assert {"ro", wanted} <= set(options.split(",")) and not advice(mount(options))
 
 
 def test_one_line_cures_all_faults_at_once():
     (fix,) = {each.fix for each in advice(mount("ro,vers=4.0,rsize=65536,soft,proto=tcp")).values()}
     assert not advice(mount(shlex.split(fix)[-3]))
+
+
+def test_new_options_are_tried_read_only_on_a_second_mount_point():
+    found = advice(mount("rw,vers=3,rsize=65536,soft,proto=tcp,fsc,noac", link=LINK.changed(rdma=True)))
+    for each in found.values():
+        assert "umount" not in each.fix and "/mnt/a b" not in each.fix
+        assert "ro" in (options := shlex.split(each.fix)[-3].split(",")) and "rw" not in options
+    assert "9.15.1" in found["rdma"].message
+
+
+def test_nfs_4_0_keeps_its_version_over_rdma():
+    assert not advice(mount("ro,vers=4.0,rsize=262144,hard,proto=rdma"))
+    assert list(advice(mount("ro,vers=4.0,rsize=262144,hard,proto=rdma"), files=1_281_167)) == ["small-files"]
+    assert "vers=4.0" in advice(mount("ro,vers=4.0,rsize=65536,hard,proto=rdma"))["rsize"].fix
+    assert "vers=4.0" in advice(mount("ro,vers=4.0,hard,proto=tcp", link=LINK.changed(rdma=True)))["rdma"].fix
+
+
+@pytest.mark.parametrize("paths", [{"options": "vers=4.1,max_connect=16"}, {"options": "vers=4.1", "pnfs": True}])
+def test_a_mount_with_several_paths_is_held_against_all_its_links_or_none(paths):
+    both = mount(**paths, links=(LINK, LINK.changed(name="eth1")), connections=2)
+    assert link_fraction({SERVER_BYTES: 12e9}, 1, [both]) == pytest.approx(0.48)
+    assert link_fraction({SERVER_BYTES: 12e9}, 1, [mount(**paths)]) is None
+    assert not advice(both) and not advice(mount(**paths))
+
+
+def test_a_mount_that_may_be_trunked_but_is_not_has_one_connection():
+    assert list(advice(mount("vers=4.1,max_connect=16", connections=1))) == ["nconnect"]
 
 
 def test_the_link_the_readahead_and_the_layout_get_advice():
@@ -72,6 +106,20 @@ def test_other_programs_bytes_do_not_pass_for_fs_cache_hits_or_long_direct_reads
     trace = Trace(ServerCount(fs_cache=True), direct=direct)
     ours = {DELIVERED_BYTES: 100, FETCHED_BYTES: fetched}
     totals = {**ours, SERVER_BYTES: proven + others, MOUNT_DELIVERED_BYTES: 100 + others}
+    trace.note(0, dict.fromkeys(totals, 0))
+    trace.note(1, totals)
+    assert trace.storage_bytes(0, 1) == proven
+
+
+@pytest.mark.parametrize(
+    ("served", "others", "cold_probes", "proven"),
+    [(100, 0, 10, 100), (300, 200, 10, 100), (200, 200, 10, 0), (100, 0, 0, 0)],
+    ids=["alone", "beside another reader", "warm beside another reader", "warm beside mapped reads"],
+)
+def test_buffered_reads_are_proven_on_a_kernel_that_does_not_count_them(served, others, cold_probes, proven):
+    trace = Trace(ProbedServerCount())
+    ours = {DELIVERED_BYTES: 100, FETCHED_BYTES: 0, PROBES: 10, COLD_PROBES: cold_probes}
+    totals = {**ours, SERVER_BYTES: served, MOUNT_DELIVERED_BYTES: 100 + others}
     trace.note(0, dict.fromkeys(totals, 0))
     trace.note(1, totals)
     assert trace.storage_bytes(0, 1) == proven

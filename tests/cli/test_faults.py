@@ -57,7 +57,10 @@ def test_a_mount_that_is_dead_from_the_start_is_named_even_through_a_link(slow_s
     assert done.returncode == 4 and f"mount {storage.path} " in done.stderr
 
 
-@pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.bench), signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number",
+    [*(pytest.param(each, marks=pytest.mark.bench) for each in (signal.SIGINT, signal.SIGTERM)), signal.SIGHUP],
+)
 def test_an_interrupt_gives_130_and_keeps_what_was_measured(shards, soak, number):
     process, workers = soak(shards)
     process.send_signal(number)

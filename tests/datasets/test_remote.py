@@ -1,4 +1,4 @@
-"""Against moto's S3 server, over HTTP on the loopback."""
+"""Against moto's S3 server, and an FTP server, on the loopback."""
 
 import itertools
 import threading
@@ -12,6 +12,7 @@ from tests.brief import run_briefly
 from tests.support import files_in
 
 pytestmark = pytest.mark.xdist_group("s3")
+LOCAL_ONLY = dict.fromkeys(["listing_s", "zero_fraction", "hole_fraction"])
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +23,7 @@ def server(small):
     s3, requests = DomainDispatcherApplication(create_backend_app), itertools.count()
 
     def app(environ, start):
+        server.seen.append((environ["REQUEST_METHOD"], environ.get("HTTP_USER_AGENT", "")))
         if server.flaky and "HTTP_RANGE" in environ and next(requests) % 10 == 0:
             server.refused += 1
             start("503 Slow Down", [])
@@ -30,6 +32,7 @@ def server(small):
 
     server = make_server("127.0.0.1", 0, app, threaded=True)
     server.flaky, server.refused, server.url = False, 0, f"http://127.0.0.1:{server.server_port}"
+    server.seen = []
     threading.Thread(target=server.serve_forever, daemon=True).start()
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     objects = {
@@ -56,7 +59,7 @@ def login(server, monkeypatch):
 )
 def test_a_url_gives_the_dataset_that_the_folder_gives(small, kind, rest):
     remote, local = (feedcheck.inspect(place, progress=False) for place in (f"s3://bucket/{kind}{rest}", small(kind)))
-    assert remote.dataset == local.dataset and remote.mount.type == "s3"
+    assert remote.dataset.changed(**LOCAL_ONLY) == local.dataset.changed(**LOCAL_ONLY) and remote.mount.type == "s3"
 
 
 def test_a_run_reads_from_s3_and_counts_its_retries(server):
@@ -67,6 +70,31 @@ def test_a_run_reads_from_s3_and_counts_its_retries(server):
         server.flaky = False
     assert run.cold_reads.proof == "remote" and 0 < run.retries <= server.refused
     assert run.points[0].read_mb_s == approx(run.points[0].samples_per_s * 0.111, rel=0.25)
+
+
+def test_a_small_object_costs_one_request_and_the_users_settings_hold(server, monkeypatch):
+    monkeypatch.setenv("FSSPEC_S3", '{"config_kwargs": {"user_agent_extra": "ours"}}')
+    server.seen.clear()
+    run_briefly("s3://bucket/images", gpus=1, gpu_rate=20, batch_size=2, threads=2, duration=1)
+    methods = [method for method, _ in server.seen]
+    assert methods.count("HEAD") <= 1 < 20 < methods.count("GET") and all("ours" in agent for _, agent in server.seen)
+
+
+def test_a_urls_host_and_port_are_used(small):
+    from pyftpdlib.authorizers import DummyAuthorizer
+    from pyftpdlib.handlers import FTPHandler
+    from pyftpdlib.servers import ThreadedFTPServer
+
+    (users := DummyAuthorizer()).add_anonymous(str(small("parquet").parent))
+    ftp = ThreadedFTPServer(("127.0.0.1", 0), type("Handler", (FTPHandler,), {"authorizer": users}))
+    threading.Thread(target=ftp.serve_forever, args=(0.1,), daemon=True).start()
+    try:
+        url = f"ftp://127.0.0.1:{ftp.address[1]}/small parquet"
+        run = run_briefly(url, gpus=1, gpu_rate=20, batch_size=2, threads=2, duration=1.5)
+    finally:
+        ftp.close_all()
+    assert run.dataset.bytes == sum(path.stat().st_size for path in files_in(small("parquet")))
+    assert (run.cold_reads.proof, run.damaged_count) == ("remote", 0) and run.points[0].read_mb_s > 1
 
 
 def test_a_missing_key_or_another_reader_is_bad_input():

@@ -1,37 +1,129 @@
-"""The CUDA paths: `make test ARGS="-m gpu"`. Those of PyTorch need neither TensorFlow nor DALI."""
+"""The CUDA paths, for `make test-gpu`. The most telling come first, and each skips what is not installed.
+
+With FEEDCHECK_TEST_DEVICE=cpu, a tiny model on the CPU rehearses those that can do without a GPU.
+"""
+
+import json
+import os
+import time
+from pathlib import Path
 
 import pytest
+from pytest import approx
 
 import feedcheck
+from feedcheck.base.extras import TENSORFLOW, TORCH
+from feedcheck.devices.gpu_check import failure_of
 from feedcheck.monitors.nvml import visible_gpus
 from feedcheck.readers import READERS
+from tests.brief import run_briefly
+from tests.support import cli
 
-GPUS = len(visible_gpus().gpus)
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not GPUS, reason="needs an NVIDIA GPU")]
+pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
+DEVICE = os.environ.get("FEEDCHECK_TEST_DEVICE", "cuda")
+GPUS = [gpu.description for gpu in visible_gpus().gpus]
+needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="cannot be rehearsed")
+#: No test begins after this long, so that all end within the time that `make test-gpu` has.
+LAST_START_S = 360
+#: A pipeline that reads its files, and gives one batch every so many seconds.
+PACED = """
+import itertools, time
+import {framework}
+
+def batches(files, *, rank, ranks, batch_size):
+    began_s = time.monotonic()
+    for number, path in enumerate(itertools.cycle(files), start=1):
+        with open(path, "rb") as file:
+            file.read(4096)
+        time.sleep(max(0, began_s + number * {period_s} - time.monotonic()))
+        yield [b"sample"] * batch_size
+"""
 
 
+@pytest.fixture(scope="module")
+def began_s():
+    return time.monotonic()
+
+
+@pytest.fixture(autouse=True)
+def in_time(began_s):
+    if DEVICE == "cuda" and not GPUS:
+        (pytest.fail if os.environ.get("FEEDCHECK_REQUIRE_GPU") else pytest.skip)("needs an NVIDIA GPU")
+    if time.monotonic() - began_s > LAST_START_S:
+        pytest.skip("out of time: choose it with ARGS='-k NAME'")
+
+
+@pytest.fixture(scope="module")
+def workload(disk):
+    (tiny := disk / "tiny.toml").write_text('model = "resnet50"\nimage_size = 32\nbatch_size = 4\nthreads = 1\n')
+    return "resnet50" if DEVICE == "cuda" else str(tiny)
+
+
+@pytest.fixture(scope="module")
+def first_run(shards, workload, disk):
+    """As a user would start it."""
+    if not (TORCH.installed or TENSORFLOW.installed):
+        pytest.skip("needs PyTorch or TensorFlow")
+    precision = "mixed" if DEVICE == "cuda" else "fp32"
+    options = ["--device", DEVICE, "--gpus", 1, "--workload", workload, "--precision", precision]
+    done = cli("run", shards, *options, "--duration", 6, "--json", "--out", disk / "first-run")
+    print(done.stderr)
+    assert done.returncode == 0
+    return feedcheck.load(json.loads(done.stdout)["folder"])
+
+
+def test_the_command_trains_and_gives_a_verdict(first_run):
+    print(f"Ran on {[gpu.name for gpu in first_run.gpus] or DEVICE} with {first_run.versions}")
+    assert first_run.complete and first_run.device == DEVICE and first_run.points[0].steps > 0
+    assert "weights-differ" not in [warning.code for warning in first_run.warnings]
+
+
+@pytest.mark.parametrize("supply", [0.5, 2.0])
+def test_the_emulator_is_as_busy_as_the_real_device_at_the_same_rate(first_run, shards, workload, supply):
+    rate, batch_size = first_run.measured_gpu_rate, first_run.settings.batch_size
+    Path("paced.py").write_text(PACED.format(framework=first_run.framework, period_s=batch_size / rate / supply))
+    same = {"reader": "paced.py:batches", "decode": "none", "gpus": 1, "workload": workload, "duration": 5}
+    real = run_briefly(shards, device=DEVICE, precision=first_run.settings.precision, **same)
+    emulated = run_briefly(shards, gpu_rate=real.measured_gpu_rate, **same)
+    busy = [run.points[0].utilization for run in (real, emulated)]
+    print(f"Given {supply:g} of {real.measured_gpu_rate:.0f} samples/s: real {busy[0]:.3f}, emulated {busy[1]:.3f}")
+    assert busy[1] == approx(busy[0], abs=0.05 if DEVICE == "cuda" else 0.3)
+
+
+@needs_gpu
 @pytest.mark.parametrize(
     ("reader", "decode", "precision"),
     [
         ("torch", "cpu", "mixed"),
+        ("dali", "gpu", "mixed"),
+        ("tfdata", "cpu", "mixed"),
         ("torch", "none", "fp32"),
         ("native", "cpu", "mixed"),
-        ("dali", "gpu", "mixed"),
         ("dali", "cpu", "mixed"),
-        ("tfdata", "cpu", "mixed"),
     ],
 )
 def test_real_gpus_train_and_nvml_sees_them_work(shards, reader, decode, precision):
-    if (extra := READERS[reader].extra) and not extra.installed:
-        pytest.skip(f"needs the {extra.name} extra")
+    framework = READERS[reader].trains_with
+    for extra in filter(None, [READERS[reader].extra, framework]):
+        if not extra.installed:
+            pytest.skip(f"needs the {extra.name} extra")
+    if framework is TENSORFLOW and (failure := failure_of(framework.name, GPUS[0].uuid)):
+        pytest.skip(failure)  # Beside PyTorch, TensorFlow is usually a build for the CPU.
     options = {"reader": reader, "decode": decode, "precision": precision, "duration": 3}
-    run = feedcheck.run(shards, device="cuda", gpus=[1, min(2, GPUS)], **options)
+    run = run_briefly(shards, device="cuda", gpus=min(2, len(GPUS)), **options)
     weights = run.points[-1].weights
-    assert run.complete and len(set(weights.after)) == 1 and weights.after != weights.before
+    print(
+        f"{reader}, {decode}, {precision}: {run.measured_gpu_rate:.0f} samples/s, {run.points[0].utilization:.2f} busy"
+    )
+    assert (
+        run.complete and len(set(weights.after)) == 1 and None not in weights.after and weights.after != weights.before
+    )
     assert run.measured_gpu_rate > 50 and run.gpus[0].peak_memory_bytes > 1e9
     assert run.gpus[0].mig or max(filter(None, run.gpu_timeline()["utilization"].to_pylist())) > 0.5
 
 
+@needs_gpu
+@pytest.mark.skipif(not TORCH.installed, reason="needs PyTorch")
 def test_a_batch_that_cannot_fit_names_a_smaller_one(shards):
     with pytest.raises(feedcheck.InputError, match="--batch-size 8192"):
         feedcheck.run(shards, device="cuda", gpus=1, reader="torch", batch_size=16384)

@@ -9,7 +9,8 @@ import pytest
 
 import feedcheck
 from feedcheck.devices import Batch
-from feedcheck.devices.training import Training, open_trainer
+from feedcheck.devices.gpu_check import cure_for
+from feedcheck.devices.training import LEARNING_RATE, Training, open_trainer
 from tests.brief import command_for
 from tests.rigs.fake_nvidia import H100
 from tests.support import cli
@@ -94,6 +95,46 @@ def test_cuda_is_refused_without_enough_gpus_and_auto_says_why_it_emulates(fake_
     assert done.returncode == 2 and "this host shows 1" in done.stderr
     run = json.loads(subprocess.check_output(command_for(few_shards, gpus=2, duration=0.2)))
     assert run["warnings"][0]["message"] == "The GPUs are emulated because --gpus asks for 2, and this host shows 1."
+
+
+def test_a_gpu_that_runs_no_kernel_is_emulated_and_the_build_to_install_is_named(fake_gpus, few_shards):
+    fake_gpus.install(H100 | {"name": "Tesla V100", "major": 7, "minor": 0})
+    run = json.loads(subprocess.check_output(command_for(few_shards, gpus=1, duration=0.2)))
+    said = run["warnings"][0]["message"]
+    assert run["device"] == "emulated" and "cannot run on the Tesla V100" in said and "[torch-cuda12]" in said
+
+
+@pytest.mark.parametrize(
+    ("framework", "capability", "driver_cuda", "named"),
+    [
+        ("torch", (6, 0), 12, "[torch-pascal]"),
+        ("torch", (7, 0), 13, "[torch-cuda12]"),
+        ("torch", (9, 0), 12, "[torch-cuda12]"),
+        ("torch", (9, 0), 13, "nvidia-smi"),
+        ("tensorflow", (9, 0), 13, "[tensorflow-cuda]"),
+    ],
+)
+def test_the_cure_fits_the_gpu_and_its_driver(framework, capability, driver_cuda, named):
+    assert named in cure_for(framework, capability, driver_cuda)
+
+
+def test_a_first_step_that_overflows_leaves_no_stray_momentum():
+    import torch
+
+    from feedcheck.devices.torch_trainer import new_optimizer
+
+    model, scaler = torch.nn.Linear(64, 1, bias=False), torch.amp.GradScaler("cpu")
+    optimizer, before = new_optimizer(model, fused=True), model.weight.detach().clone()
+    torch.use_deterministic_algorithms(True)  # It fills new memory with NaN, as a GPU's may happen to be.
+    try:
+        for value in (float("inf"), 1.0):
+            optimizer.zero_grad()
+            scaler.scale(model(torch.full((1, 64), value)).sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert torch.allclose(model.weight, before - LEARNING_RATE, atol=1e-6)
 
 
 def test_a_cuda_run_trains_two_ranks_in_step_and_records_nvml_beside_its_own_utilization(fake_gpus, few_shards):

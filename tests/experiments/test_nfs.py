@@ -13,7 +13,17 @@ pytestmark = pytest.mark.xdist_group("nfs")
 SOFT = "vers=3,soft,timeo=10,retrans=1"
 #: One boot of the guest plays all the scenes of a list. The second list is for `make bench`.
 FEW = ["link", "epochs", "stop vers=4.1"]
-MORE = ["cold vers=4.1,nconnect=4", "mirrors", "pause", "watch vers=3", f"stop {SOFT} inspect", "stop vers=4.1 inspect"]
+MORE = [
+    "cold vers=4.1,nconnect=4",
+    "mirrors",
+    "trunked",
+    "uncounted",
+    "trial",
+    "pause",
+    "watch vers=3",
+    f"stop {SOFT} inspect",
+    "stop vers=4.1 inspect",
+]
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +68,25 @@ def test_each_connection_and_each_mirror_has_its_share(scenes):
     assert scenes("cold vers=4.1,nconnect=4")["points"][0]["nfs"]["connection_shares"] == approx([0.25] * 4, abs=0.15)
     assert [mirror["share"] for mirror in scenes("mirrors")["points"][0]["mirrors"]] == approx([0.5] * 2, abs=0.2)
     assert "mirrors-shared" not in codes(scenes("mirrors"))
+
+
+@pytest.mark.bench
+def test_a_trunked_mount_has_its_connections_and_links_and_is_not_told_of_nconnect(scenes):
+    run = scenes("trunked")
+    assert (run["mount"]["connections"], [link["name"] for link in run["mount"]["links"]]) == (2, ["lo"])
+    assert run["verdict"] == "starved" and "nconnect" not in [advice["code"] for advice in run["advice"]]
+
+
+@pytest.mark.bench
+def test_buffered_reads_are_fed_where_the_kernel_does_not_count_them_for_the_process(scenes):
+    run = scenes("uncounted")
+    assert run["verdict"] == "fed" and run["points"][0]["epochs"][1]["cold_fraction"] < 0.1
+
+
+@pytest.mark.bench
+def test_the_advised_line_makes_a_second_mount_and_leaves_the_first(scenes):
+    first, second = (set(options.split(",")) for options in scenes("trial"))
+    assert {"rw", "soft", "rsize=32768"} <= first and {"ro", "hard", "rsize=262144"} <= second
 
 
 def test_a_warm_epoch_is_warm_though_another_program_keeps_the_server_busy(scenes):

@@ -12,8 +12,8 @@ from feedcheck.analysis.counters import (
     NFS_TIMEOUTS,
     SERVER_BYTES,
 )
-from feedcheck.monitors.mountstats import Connection, MountStats, parse_mountstats
 from feedcheck.monitors.nfs import Silence, totals_of
+from feedcheck.storage.mountstats import Connection, MountStats, Operation, parse_mountstats
 
 TEXT = r"""device /dev/sda1 mounted on / with fstype ext4
 device filer:/old mounted on /home with fstype nfs statvers=1.1
@@ -72,8 +72,24 @@ def test_a_server_is_silent_only_while_it_owes_an_answer():
 
     def note(now_s, *counts):
         silence.note(MountStats("filer", connections=[Connection(*counts)]), now_s)
-        return silence.waiting
+        return silence.since_s is not None
 
     assert [note(0, 1, 136, 100), note(5, 1, 136, 100), note(6, 1, 140, 100), note(9, 1, 140, 100)] == [0, 0, 1, 1]
     assert silence.since_s == 5
     assert [note(10, 1, 140, 104), note(11, 3, 140, 104)] == [0, 1]
+
+
+def test_a_pnfs_data_server_is_silent_though_the_lease_is_renewed():
+    silence = Silence()
+    for now_s, asked, answered in [(0, 50, 50), (1, 90, 80), (2, 95, 80), (30, 95, 80)]:
+        operations = {"READ": Operation(answered, answered, 0, 0, 0)}
+        stats = MountStats("filer", None, None, operations, [Connection(1, now_s, now_s)], True, asked)
+        silence.note(stats, now_s)
+    assert silence.since_s == 1
+
+
+def test_pnfs_and_its_reads_are_found():
+    events = " ".join(map(str, range(1, 28)))
+    text = f"device f:/v mounted on /m with fstype nfs4\n\tnfsv4:\tbm0=0x1,sessions,pnfs=%s\n\tevents:\t{events}\n"
+    with_it, without = (parse_mountstats(text % kind)["/m"] for kind in ("LAYOUT_NFSV4_1_FILES", "not configured"))
+    assert (with_it.pnfs, with_it.pnfs_reads, without.pnfs) == (True, 26, False)

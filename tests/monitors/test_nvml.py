@@ -19,7 +19,7 @@ def watched(data, *job):
 
 
 def test_a_healthy_gpu_gives_every_figure_in_our_units_and_a_geforce_nulls(fake_gpus, few_shards):
-    fake_gpus.install(H100 | {"reasons": 0x1 | 0x2}, GEFORCE)
+    fake_gpus.install(H100 | {"reasons": 0x1 | 0x2 | 0x4}, GEFORCE)  # Idle, set clocks, and its own power cap.
     run, codes = watched(few_shards)
     h100, geforce = run.gpus
     assert (h100.utilization, h100.power_w, h100.pcie_receive_mb_s) == (1, 612.5, 1250)
@@ -54,7 +54,9 @@ def test_under_mig_the_instance_is_followed_and_utilization_is_null(fake_gpus, f
 
 def test_error_999_costs_one_figure_and_a_refused_gpu_only_itself(fake_gpus, few_shards):
     fake_gpus.install(H100 | {"fail": "!4"}, H100 | {"utilization": "!999"})
-    (gpu,) = watched(few_shards)[0].gpus
+    run, _ = watched(few_shards)
+    (gpu,) = run.gpus
+    assert "999" in run.reason and "MIG" not in run.reason
     assert (gpu.uuid, gpu.utilization, gpu.power_w, gpu.lost) == (uuid_of(1), None, 612.5, False)
 
 
@@ -90,7 +92,7 @@ def test_a_gpu_that_is_lost_or_hangs_midway_keeps_its_earlier_readings(fake_gpus
 def test_each_trouble_gets_its_warning(fake_gpus, few_shards):
     fake_gpus.install(
         H100 | {"reasons": 0x40, "sm_mhz": 1200},
-        H100 | {"reasons": 0x4, "ecc": 0},
+        H100 | {"reasons": 0x4, "limit_mw": 400_000, "ecc": 0},
         H100 | {"uncorrected": 2, "pids": "4000001 4000002"},
         H100 | {"utilization": 0},
     )

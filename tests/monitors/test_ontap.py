@@ -6,7 +6,7 @@ from pytest import approx
 
 import feedcheck
 from feedcheck.monitors.ontap import OntapMonitor, totals_in
-from feedcheck.monitors.ontap.client import OntapClient
+from feedcheck.monitors.ontap.client import ArrayTrouble, OntapClient
 from feedcheck.monitors.ontap.figures import Poll, array_of
 from tests.brief import run_briefly
 from tests.rigs.fake_ontap import PASSWORD, USER, fake_ontap
@@ -58,6 +58,14 @@ def test_what_cannot_get_better_is_asked_only_once(array, monkeypatch, password,
     wait_until(lambda: monitor.trouble)
     monitor.close()
     assert said in monitor.trouble and len(array.requests) == requests
+
+
+def test_a_factory_certificate_can_be_pinned_and_no_other_gets_the_login(array, tmp_path):
+    with fake_ontap(tmp_path, "DNS:cluster1") as factory:
+        with pytest.raises(ArrayTrouble, match="neither holds nor verifies"):
+            OntapClient(factory.url, array.ca).volumes(name="train")
+        assert not factory.requests
+        assert [each["name"] for each in OntapClient(factory.url, factory.ca).volumes(name="train")] == ["train"]
 
 
 def test_partial_repeated_and_reset_readings_make_no_false_rate():

@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -11,6 +10,7 @@ from pytest import approx
 
 import feedcheck
 from feedcheck.acceptance.spec import load_spec
+from feedcheck.catalog.toml_file import read_toml
 from feedcheck.catalog.workloads import load_workload
 from tests.public.test_face import RELEASED
 from tests.support import cli
@@ -19,7 +19,7 @@ FILES = Path(__file__).with_name("files")
 
 
 def read(name):
-    return tomllib.loads((FILES / name).read_text())
+    return read_toml(FILES / name)
 
 
 def test_these_files_use_every_released_key():

@@ -3,6 +3,7 @@
 import sys
 from dataclasses import replace
 
+from feedcheck.devices import gpu_check
 from feedcheck.experiments.training.plan.preparation import prepare, start_monitors
 from feedcheck.experiments.training.plan.run import measure_points
 from feedcheck.experiments.training.plan.stages import Stages
@@ -17,6 +18,7 @@ def plan(session, run, evidence):
 
 
 if __name__ == "__main__":
+    gpu_check.failure_of = lambda framework, uuid: None  # The stand-in GPUs run no kernel.
     run_briefly(
         sys.argv[1], plan, gpus=2, workload="tiny.toml", reader="torch", precision="fp32", duration=2, out="out"
     )

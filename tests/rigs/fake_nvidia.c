@@ -58,6 +58,9 @@ int nvmlDeviceGetEccMode(Device d, unsigned *now, unsigned *pending) { return na
 int nvmlDeviceGetVirtualizationMode(Device d, unsigned *out) { return narrow(d, "virtualization", out); }
 int nvmlDeviceGetUtilizationRates(Device d, unsigned *out) { return narrow(d, "utilization", out); }
 int nvmlDeviceGetPowerUsage(Device d, unsigned *out) { return narrow(d, "milliwatts", out); }
+int nvmlDeviceGetEnforcedPowerLimit(Device d, unsigned *out) { return narrow(d, "limit_mw", out); }
+int nvmlDeviceGetPowerManagementDefaultLimit(Device d, unsigned *out) { return narrow(d, "default_limit_mw", out); }
+int nvmlDeviceGetCudaComputeCapability(Device d, unsigned *major, unsigned *minor) { return narrow(d, "major", major) ?: narrow(d, "minor", minor); }
 int nvmlDeviceGetTemperature(Device d, int sensor, unsigned *out) { return narrow(d, "celsius", out); }
 int nvmlDeviceGetClockInfo(Device d, int kind, unsigned *out) { return narrow(d, kind == 1 ? "sm_mhz" : "memory_mhz", out); }
 int nvmlDeviceGetPcieThroughput(Device d, int kind, unsigned *out) { return narrow(d, kind == 1 ? "rx_kb_s" : "tx_kb_s", out); }

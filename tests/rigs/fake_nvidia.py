@@ -8,6 +8,7 @@ H100 = {
     "name": "NVIDIA H100", "memory": 80 << 30, "used": 30 << 30, "mig": 0, "ecc": 1, "virtualization": 1,
     "utilization": 100, "sm": 61, "milliwatts": 612_500, "celsius": 66, "sm_mhz": 1980, "memory_mhz": 2619,
     "rx_kb_s": 1_250_000, "reasons": 0, "corrected": 0, "uncorrected": 0, "pids": "",
+    "limit_mw": 700_000, "default_limit_mw": 700_000, "major": 9, "minor": 0,
 }  # fmt: skip
 GEFORCE = {key: H100[key] for key in H100.keys() - {"mig", "ecc", "sm", "corrected", "uncorrected"}} | {
     "name": "GeForce"

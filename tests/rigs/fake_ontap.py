@@ -7,7 +7,7 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -22,7 +22,10 @@ def _record(name, mb_s):
     read = (stamp % 10**6) * mb_s * 10**6
     counts = {"throughput_raw": read, "iops_raw": read / 64_000, "latency_raw": read / 64_000 * 400}
     statistics = {key: {"read": count, "write": 0, "other": 0, "total": count} for key, count in counts.items()}
-    statistics |= {"status": "ok", "timestamp": datetime.fromtimestamp(stamp, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
+    statistics |= {
+        "status": "ok",
+        "timestamp": datetime.fromtimestamp(stamp, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
+    }
     return {"uuid": f"id-{name}", "name": name, "style": "flexgroup", "svm": {"name": "ml"}, "statistics": statistics}
 
 
@@ -52,10 +55,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def fake_ontap(folder):
+def fake_ontap(folder, name="IP:127.0.0.1"):
+    """`name` is all that its certificate names."""
     key, certificate = folder / "key.pem", folder / "ca.pem"
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -days 1"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    names = ["-addext", f"subjectAltName={name}", "-keyout", key, "-out", certificate]
     subprocess.run([*request.split(), *names], check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)

@@ -10,10 +10,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from unittest.mock import patch
+
+import psutil
 
 import feedcheck
+from feedcheck.analysis.advice import TRIAL_POINT, advice_for
 from feedcheck.api.inspecting import inspect_data
 from feedcheck.experiments.training.plan.run import measure_points, started
+from feedcheck.storage.mount_details import detailed
+from feedcheck.storage.mounts import mount_of
 from tests.brief import points_only, run_briefly
 
 RATE_MB_S = 8
@@ -101,6 +107,40 @@ def link():
 def mirrors():
     with mounted("vers=3") as first, mounted("vers=3", "127.0.0.2") as second:
         return measure(first, second, mirrors=True, duration=5)
+
+
+def trunked():
+    """Mounting a second address of the server adds a connection to the first mount."""
+    options = "vers=4.1,max_connect=4"
+    with mounted(options) as path, mounted(options, "127.0.0.2"):
+        return measure(path, duration=5)
+
+
+def uncounted():
+    """As on a kernel that leaves buffered NFS reads out of a process's count. An epoch is read buffered."""
+    Path("/run/patch").mkdir()
+    Path("/run/patch/sitecustomize.py").write_text(
+        "import psutil\nreal = psutil.Process.io_counters\n"
+        "psutil.Process.io_counters = lambda self: real(self)._replace(read_bytes=0)"
+    )
+    real = psutil.Process.io_counters
+    with (
+        patch.dict(os.environ, PYTHONPATH="/run/patch"),
+        patch.object(psutil.Process, "io_counters", lambda self: real(self)._replace(read_bytes=0)),
+        mounted("vers=3") as path,
+    ):
+        return measure(path, epochs=2, gpus=1, gpu_rate=45, batch_size=4)
+
+
+def trial():
+    """Follows the advice on a poor mount, and inspects the mount that it makes."""
+    with mounted("vers=3,rsize=32768,soft") as path:
+        (line,) = {each.fix for each in advice_for(detailed(mount_of(os.path.realpath(path))), None, None, 1)[:3]}
+        shell(line)
+        try:
+            return [mount_of(os.path.realpath(each)).options for each in (path, TRIAL_POINT)]
+        finally:
+            shell(f"umount {TRIAL_POINT}")
 
 
 def epochs():

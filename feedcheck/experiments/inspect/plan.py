@@ -10,10 +10,12 @@ from feedcheck.engine.session import Session
 from feedcheck.experiments.inspect.evidence import FilesVerified, InspectEvidence, ResolvedInspection
 from feedcheck.experiments.inspect.load import examine, verify
 from feedcheck.monitors.machine import usable_cores
-from feedcheck.monitors.nfs import read_mountstats, totals_of
+from feedcheck.monitors.nfs import totals_of
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.record import Damaged
-from feedcheck.storage.mounts import detailed, mount_of
+from feedcheck.storage.mount_details import detailed
+from feedcheck.storage.mounts import mount_of
+from feedcheck.storage.mountstats import read_mountstats
 
 #: A mount that is months old has resent a few requests, whatever its network is like.
 _WORRYING_SHARE = 1e-4
@@ -48,7 +50,7 @@ def _verify(session: Session, dataset: Dataset, damaged: list[Damaged]) -> None:
 
 
 def _retransmissions(mount: Mount | None) -> int:
-    if not mount or not mount.is_nfs or not (stats := read_mountstats([mount]).get(mount.path)):
+    if not mount or not mount.is_nfs or not (stats := read_mountstats([mount.path]).get(mount.path)):
         return 0
     resent = totals_of(mount.path, stats)[NFS_RETRANSMISSIONS]
     return resent if resent > _WORRYING_SHARE * sum(each.count for each in stats.operations.values()) else 0

@@ -2,18 +2,20 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.extras import TENSORFLOW, TORCH, Extra
 from feedcheck.catalog.workloads import Workload
+from feedcheck.devices import gpu_check
 from feedcheck.devices.training import TRAINABLE
+from feedcheck.engine.worker import Worker
 from feedcheck.experiments.training.settings import RunSettings
-from feedcheck.monitors.nvml import visible_gpus
+from feedcheck.monitors.nvml import NvmlGpu, visible_gpus
 from feedcheck.readers import NATIVE, READERS, reader_named
 from feedcheck.readers.declaration import Reader
-from feedcheck.runs.gpu_record import Gpu
 
 _DEFAULT_GPUS = (1, 2, 4, 8)
 _MOST_CPU_RANKS = 16
@@ -86,7 +88,13 @@ def worker_environment(choice: DeviceChoice) -> dict[str, str]:
     _named_reader(choice.reader.name)
     _require_framework(choice.framework, choice.device, choice.reader)
     gpus = _cuda_gpus(choice.real_gpus)[: choice.real_gpus] if choice.real_gpus else []
-    return _WORKER_VARIABLES | {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus)}
+    return _WORKER_VARIABLES | {"CUDA_VISIBLE_DEVICES": ",".join(gpu.description.uuid for gpu in gpus)}
+
+
+def require_kernels_here(worker: Worker, choice: DeviceChoice) -> None:
+    """For the other hosts of a cluster, whose GPUs or framework may differ from the first's."""
+    if worker.host:
+        _require_kernels(choice.framework, _cuda_gpus(choice.real_gpus))
 
 
 def _named_reader(name: str) -> Reader:
@@ -116,10 +124,11 @@ def _real(device: str, settings: RunSettings, workload: Workload, reader: Reader
     reader = reader or _best_reader()
     framework = reader.trains_with or _imported_framework(reader)
     _require_framework(framework, device, reader)
-    return DeviceChoice(device, reader, counts, framework, gpus[0].name if gpus else None)
+    _require_kernels(framework, gpus[: max(counts)])
+    return DeviceChoice(device, reader, counts, framework, gpus[0].description.name if gpus else None)
 
 
-def _cuda_gpus(needed: int) -> list[Gpu]:
+def _cuda_gpus(needed: int) -> list[NvmlGpu]:
     visible = visible_gpus()
     if visible.trouble:
         fix = ". ".join(filter(None, [visible.fix, "Use --device emulated to test the storage without GPUs"]))
@@ -127,7 +136,17 @@ def _cuda_gpus(needed: int) -> list[Gpu]:
     if needed > len(visible.gpus):
         reason = f"--gpus asks for {needed}, and this host shows {len(visible.gpus)}"
         raise _CannotTrain(reason, "Lower it, or use --device emulated")
-    return [gpu.description for gpu in visible.gpus]
+    return visible.gpus
+
+
+def _require_kernels(framework: Extra | None, gpus: Sequence[NvmlGpu]) -> None:
+    """One GPU of each model is tried."""
+    for name, gpu in {gpu.description.name: gpu for gpu in reversed(gpus)}.items():
+        if framework and (failure := gpu_check.failure_of(framework.name, gpu.description.uuid)):
+            cure = gpu_check.cure_for(framework.name, gpu.compute_capability, gpu.driver_cuda)
+            # The cure is part of the reason, so that a run that falls back names it too.
+            reason = f"{framework.name} cannot run on the {name} ({failure}). {cure}"
+            raise _CannotTrain(reason, "Or use --device emulated", about="--device cuda: ")
 
 
 def _require_framework(framework: Extra | None, device: str, reader: Reader) -> None:

@@ -28,7 +28,7 @@ def _resolve_check(data: tuple[str, ...], settings: RunSettings, hosts: int) -> 
         settings = replace(settings, device="emulated" if settings.gpus == "max" else "cuda")
     run = resolve(data, replace(settings, mpi=hosts > 1), hosts)
     if settings.duration:
-        return run
+        return replace(run, thorough=True)
     # With checkpoints, a point lasts two of their periods unless that is too short.
     duration_s = run.setup.duration_s and max(run.setup.duration_s, THOROUGH.least_s)
     return replace(run, setup=run.setup.changed(duration_s=duration_s), patience=CHECK, thorough=True)

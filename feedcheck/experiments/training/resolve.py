@@ -47,7 +47,7 @@ class ResolvedRun:
     #: How long a point with no duration may take, and the synthetic stage of a real device.
     patience: Patience
     synthetic_patience: Patience
-    #: Whether its answer will be signed, so that the largest point must last a minute.
+    #: Whether its answer will be signed, so that it looks for longer unless it was given a duration.
     thorough: bool
     array: ArrayAddress | None
     versions: dict[str, str]

@@ -129,6 +129,6 @@ class RunSettings:
     mirrors: bool = option(False, switch, "the paths are mounts of one volume: spread the GPUs over them")
     ontap: str | None = option(None, _parse_url, "also record this ONTAP cluster's side, read-only", "URL")
     volume: str | None = option(None, text, "for --ontap: the volume, as NAME or SVM:NAME", "NAME")
-    ontap_ca: str | None = option(None, parse_path, "for --ontap: the certificate of a private CA", "FILE", always)
+    ontap_ca: str | None = option(None, parse_path, "for --ontap: its own certificate, or its CA's", "FILE", always)
     timeout: float = timeout_option()
     out: str | None = out_option()

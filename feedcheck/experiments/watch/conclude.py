@@ -121,7 +121,10 @@ def _judgement(summary: WatchSummary, columns: Mapping[str, Column], active: Map
     if not summary.gpus:
         return unsure("No GPU was found, so only the storage and the CPU were recorded.")
     if all(gpu.utilization is None for gpu in summary.gpus):
-        return unsure("These GPUs do not report their utilization, as under MIG. Use feedcheck run.")
+        if (gpu := summary.gpus[0]).mig:
+            return unsure("Under MIG, GPUs do not report their utilization. Use feedcheck run.")
+        said = gpu.utilization_error or "no answer"
+        return unsure(f"NVML gave no utilization ({said}). Check nvidia-smi and the kernel log, or use feedcheck run.")
     if idle_beside_busy(summary.gpus):
         return unsure("Not healthy: one GPU sat idle while others were busy, and perhaps only waiting for it.")
     if summary.utilization is None or len(active["time_s"]) < _FEWEST_ROWS:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 
 from feedcheck.base.errors import InputError
+from feedcheck.base.signals import ending_signals
 
 
 class WatchedJob:
@@ -21,7 +22,7 @@ class WatchedJob:
         self.pid, self._hung = self._process.pid, hung
         stack.callback(lambda: hung() or self._process.wait())
         with suppress(ValueError):  # Only the main thread has signals.
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in ending_signals():
                 stack.callback(signal.signal, number, signal.signal(number, self._pass_on))
 
     def has_ended(self) -> bool:

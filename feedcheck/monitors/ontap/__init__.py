@@ -22,7 +22,7 @@ def totals_in(record: dict[str, Any]) -> VolumeTotals | None:
         statistics = record["statistics"]
         counts = [float(statistics[name]["read"]) for name in ("throughput_raw", "iops_raw", "latency_raw")]
         if statistics["status"] == "ok" and all(0 <= count < 2**64 for count in counts):
-            return VolumeTotals(datetime.fromisoformat(statistics["timestamp"]).timestamp(), *counts)
+            return VolumeTotals(datetime.strptime(statistics["timestamp"], "%Y-%m-%dT%H:%M:%S%z").timestamp(), *counts)
     return None
 
 

@@ -7,7 +7,10 @@ import base64
 import http.client
 import json
 import os
+import re
 import ssl
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
@@ -28,10 +31,12 @@ class ArrayTrouble(Exception):
 
 class OntapClient:
     def __init__(self, url: str, ca_file: str | None) -> None:
+        """`ca_file` holds the authority that signed the array's certificate, or that very certificate."""
         self.host = urlsplit(url).netloc
         self._authorization = _authorization()
         try:
             self._tls = ssl.create_default_context(cafile=ca_file)
+            self._pinned = _certificates_in(ca_file) if ca_file else []
         except OSError:
             raise InputError(f"--ontap-ca: {ca_file} is not a readable certificate. Give a PEM file.") from None
 
@@ -47,19 +52,14 @@ class OntapClient:
         raise ArrayTrouble("sent a list without an end", lasting=True)
 
     def _get(self, path: str) -> Any:
-        connection = http.client.HTTPSConnection(self.host, timeout=_TIMEOUT_S, context=self._tls)
         try:
-            connection.request("GET", path, headers={"Authorization": self._authorization})
-            response = connection.getresponse()
-            body = response.read(_MOST_BYTES)
-        except ssl.SSLCertVerificationError as error:
-            said = f"has a certificate that cannot be verified ({error.verify_message}). Give its CA with --ontap-ca"
-            raise ArrayTrouble(said, lasting=True) from None
+            with closing(self._connected()) as connection:
+                connection.request("GET", path, headers={"Authorization": self._authorization})
+                response = connection.getresponse()
+                body = response.read(_MOST_BYTES)
         except (OSError, http.client.HTTPException) as error:
             why = getattr(error, "strerror", None) or type(error).__name__
             raise ArrayTrouble(f"could not be reached ({why}). Check --ontap and the network") from None
-        finally:
-            connection.close()
         if response.status == 401:
             raise ArrayTrouble("refused the login (401). Check ONTAP_USERNAME and ONTAP_PASSWORD", lasting=True)
         if response.status == 403:
@@ -67,6 +67,35 @@ class OntapClient:
         if response.status != 200:
             raise ArrayTrouble(f"answered with status {response.status}. Check that it runs ONTAP 9.7 or later")
         return json.loads(body)
+
+    def _connected(self) -> http.client.HTTPSConnection:
+        """Nothing is sent until the server has shown a certificate that verifies, or exactly one that is pinned."""
+        try:
+            return self._connect(self._tls)
+        except ssl.SSLCertVerificationError as error:
+            why = error.verify_message.rstrip(".")
+        if not self._pinned:
+            fix = "Save its certificate, or its CA's, as a PEM file, and give that as --ontap-ca"
+            raise ArrayTrouble(f"has a certificate that cannot be verified ({why}). {fix}", lasting=True)
+        # A factory certificate names only the cluster, so it never verifies by address.
+        by_pin = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        by_pin.check_hostname, by_pin.verify_mode = False, ssl.CERT_NONE
+        connection = self._connect(by_pin)
+        if connection.sock.getpeercert(binary_form=True) in self._pinned:
+            return connection
+        connection.close()
+        fix = "Put the array's own certificate in that file, or give --ontap a name that the certificate has"
+        raise ArrayTrouble(f"has a certificate that --ontap-ca neither holds nor verifies ({why}). {fix}", lasting=True)
+
+    def _connect(self, tls: ssl.SSLContext) -> http.client.HTTPSConnection:
+        connection = http.client.HTTPSConnection(self.host, timeout=_TIMEOUT_S, context=tls)
+        connection.connect()
+        return connection
+
+
+def _certificates_in(path: str) -> list[bytes]:
+    blocks = re.findall(rb"-----BEGIN CERTIFICATE-----([^-]+)-----END", Path(path).read_bytes())
+    return list(map(base64.b64decode, blocks))
 
 
 def _authorization() -> str:

@@ -73,7 +73,11 @@ def test_a_check_measures_its_largest_point_for_a_minute_unless_it_has_a_duratio
 
 def test_a_check_meets_stalls_that_come_every_40_s_and_is_sure_of_them():
     run = checked(Model(healthy, stall_s=11))
-    assert (run.verdict, run.points[0].utilization) == ("starved", approx(29 / 40, abs=0.07))
+    assert (run.verdict, run.causes, run.points[0].utilization) == ("starved", ["stalls"], approx(29 / 40, abs=0.07))
+
+
+def test_a_check_with_a_short_duration_still_spends_burst_credits():
+    assert checked(Model(lambda elapsed_s: 400 if elapsed_s < 22 else 50), duration=10).verdict == "starved"
 
 
 def test_a_checks_search_gives_the_count_that_it_finds_a_minute():

@@ -33,7 +33,8 @@ def test_half_the_bandwidth_is_half_the_utilization_though_cached_and_not_ours(s
         command = [*FEEDCHECK, "run", storage.path, *options.split()]
         if reader != "native":
             # The ceiling is the native reader's, whichever reader is tested.
-            command = command_for(storage.path, reader=reader, threads=2, duration=5, out=out, **LOAD)
+            duration_s = 10 if reader == "tfdata" else 5  # It delivers in bursts.
+            command = command_for(storage.path, reader=reader, threads=2, duration=duration_s, out=out, **LOAD)
         run = json.loads(subprocess.check_output(as_nobody(command)))
     assert (run["verdict"], run["complete"]) == ("starved", True)
     assert run["points"][0]["utilization"] == approx(0.5, abs=0.1)

@@ -24,6 +24,7 @@ CAUSES = {
     "link": "the network link",
     "client": "this test host",
     "latency": "storage latency",
+    "stalls": "the storage stalls",
     "unknown": "cause unknown",
 }
 _LIMITS = {

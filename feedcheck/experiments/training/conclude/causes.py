@@ -66,11 +66,23 @@ def _held_by_slow_files(point: Point, clues: Clues) -> bool:
     return clues.uneven is not None and clues.uneven.slow_mb_s < point.demand_mb_s
 
 
-def trial_cures(point: Point, clues: Clues, pass_level: float) -> bool:
-    """Whether more threads took the point to the pass level, or up to another limit."""
+def _goal(point: Point, clues: Clues, pass_level: float) -> float:
+    """The pass level, or what another limit leaves of it."""
     allowed = allowed_utilization(point, clues)
-    goal = pass_level if allowed >= 1 else min(pass_level, _EXPLAINS * allowed)
-    return clues.trial_utilization is not None and clues.trial_utilization >= goal
+    return pass_level if allowed >= 1 else min(pass_level, _EXPLAINS * allowed)
+
+
+def trial_cures(point: Point, clues: Clues, pass_level: float) -> bool:
+    return clues.trial_utilization is not None and clues.trial_utilization >= _goal(point, clues, pass_level)
+
+
+def stalls_explain(point: Point, clues: Clues, pass_level: float) -> bool:
+    """A trial that fell between two stalls would seem to cure them, so this is asked first."""
+    return bool(point.stalled_s) and _between_stalls(point) >= _goal(point, clues, pass_level)
+
+
+def _between_stalls(point: Point) -> float:
+    return min(1.0, (point.utilization or 0) / (1 - (point.stalled_s or 0) / (point.measured_s or math.inf)))
 
 
 def findings_of(point: Point, clues: Clues, setup: Setup, cores: int) -> list[Finding]:
@@ -88,6 +100,8 @@ def findings_of(point: Point, clues: Clues, setup: Setup, cores: int) -> list[Fi
     findings = [finding for _, finding in sorted(limits, key=lambda limit: limit[0])]
     if explained(point, clues, setup.pass_level):
         return findings
+    if stalls_explain(point, clues, setup.pass_level):
+        return [_stalls(point), *findings]
     cured = trial_cures(point, clues, setup.pass_level)
     return [(_latency if cured else _unknown)(point, clues, setup), *findings]
 
@@ -150,6 +164,15 @@ def _ceiling(point: Point, clues: Clues) -> Finding:
         cause="bandwidth",
         evidence=f"They need {need}; the storage gives {got}, and more threads add nothing.",
         advice="Add storage or network bandwidth, or put fewer GPUs on this mount.",
+    )
+
+
+def _stalls(point: Point) -> Finding:
+    return Finding(
+        cause="stalls",
+        evidence=f"Reads stopped for {point.stalled_s:.0f} s of {point.measured_s:.0f}, and for up to "
+        f"{point.longest_stall_s:.0f} s at a time. In between they were {percent(_between_stalls(point))} busy.",
+        advice="The page shows when. Look for snapshots, takeovers or other load on the storage at those times.",
     )
 
 

@@ -108,6 +108,7 @@ def point_of(
         measured_s=rate.measured_s,
         worst_window_utilization=rate.worst_window_utilization,
         longest_stall_s=rate.longest_stall_s,
+        stalled_s=rate.stalled_s,
         read_latency=_latency(cold.latencies),
         nfs=nfs_stats(changes, rate.measured_s, samples),
         link_fraction=link_fraction(changes, rate.measured_s, mounts, cold.machines),

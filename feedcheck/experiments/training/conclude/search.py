@@ -12,6 +12,7 @@ _LIMITS: dict[str | None, SearchLimit] = {
     "bandwidth": "storage",
     "uneven": "storage",
     "latency": "storage",
+    "stalls": "storage",
     "link": "link",
     "client": "host",
     "cpu": "host",

@@ -7,7 +7,13 @@ from feedcheck.analysis.counters import HOST_BUSY_S
 from feedcheck.analysis.rate import rate_of
 from feedcheck.base.errors import InputError
 from feedcheck.base.parsers import MAX_THREADS
-from feedcheck.experiments.training.conclude.causes import Clues, allowed_utilization, explained, trial_cures
+from feedcheck.experiments.training.conclude.causes import (
+    Clues,
+    allowed_utilization,
+    explained,
+    stalls_explain,
+    trial_cures,
+)
 from feedcheck.experiments.training.conclude.points import clues_for, points_and_ceiling
 from feedcheck.experiments.training.plan.stages import Stages
 from feedcheck.experiments.training.resolve import ResolvedRun
@@ -40,7 +46,7 @@ def diagnose(stages: Stages) -> None:
                 evidence.warnings.append(Notice(code="no-cached-stage", message=message))
                 return
             ram_keeps_up = (own.clues.cached_utilization or 0) >= run.setup.pass_level
-        if not run.reader.own:
+        if not run.reader.own and not stalls_explain(point, own.clues, run.setup.pass_level):
             own.clues = _with_trial(stages, point, own.clues, run.setup)
         stages.session.save()
 

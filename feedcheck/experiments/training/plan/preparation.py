@@ -18,7 +18,7 @@ from feedcheck.engine.messages import Call
 from feedcheck.engine.session import STARTUP_S, Session
 from feedcheck.experiments.survey import sampled_sizes, survey, survey_here
 from feedcheck.experiments.survey_result import Survey
-from feedcheck.experiments.training.device_choice import worker_environment
+from feedcheck.experiments.training.device_choice import require_kernels_here, worker_environment
 from feedcheck.experiments.training.evidence import CheckpointTarget, Prepared
 from feedcheck.experiments.training.load.checkpoints import check_folder
 from feedcheck.experiments.training.load.demo import write_demo_data
@@ -48,6 +48,8 @@ def prepare(session: Session, run: ResolvedRun, paths: tuple[str, ...]) -> Prepa
     if setup.checkpoint_dir and setup.checkpoint_bytes:
         targets = session.call(Call(check_folder, setup.checkpoint_dir, setup.checkpoint_bytes, setup.data))
     (found,) = session.call(Call(survey, paths, str(session.folder), setup.mirrors, setup.format), here_only=True)
+    listed = f"Listed {plural(len(found.dataset.files), 'file')} in {found.listing_s or 0:.1f} s"
+    session.tell(Progress(listed, final=True))
     _check(found.dataset, run, paths[0])
     target = _joint_target(targets, found.mount) if targets else None
     notices = [
@@ -60,6 +62,8 @@ def prepare(session: Session, run: ResolvedRun, paths: tuple[str, ...]) -> Prepa
     session.call(Call(take_dataset, found.dataset), run.workers, STARTUP_S)
     with session.blaming(None):
         # The trainer comes first: TensorFlow's GPUs cannot be chosen once a reader has started it.
+        if run.choice.real_gpus and session.hosts > 1:
+            session.call(Call(require_kernels_here, run.choice), 1, STARTUP_S)
         if run.choice.framework:
             session.tell(Progress(f"Building {setup.workload}"))
             session.call(Call(start_trainer, _training_for(run)), run.workers, STARTUP_S)
@@ -127,7 +131,7 @@ def _on_all_hosts(session: Session, found: Survey) -> tuple[Survey, list[list[Mo
         found,
         direct=all(own.direct for own in (found, *surveys)),
         unaligned_direct=all(own.unaligned_direct for own in (found, *surveys)),
-        proof=next((own.proof for own in surveys if own.proof.obstacle), found.proof),
+        proof=max((own.proof for own in (found, *surveys)), key=lambda proof: (bool(proof.obstacle), proof.probed)),
     ), [own.mounts for own in surveys]
 
 

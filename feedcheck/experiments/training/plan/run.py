@@ -1,5 +1,6 @@
 """The order of a run's stages: the sweep, the points, the raw ceiling, confirming, and the search for the causes."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -84,7 +85,8 @@ def confirm_after_burst(stages: Stages) -> None:
     all_starved = all(point.verdict == "starved" for point in _points(stages))
     if all_starved and not run.thorough and not slowed(best, evidence.raw[-1]):
         return
-    late = _raw_trial(stages, best.threads // run.hosts, _THOROUGH_SPENDING_S if run.thorough else _SPENDING_S)
+    spending_s = min(_THOROUGH_SPENDING_S, run.setup.duration_s or math.inf) if run.thorough else _SPENDING_S
+    late = _raw_trial(stages, best.threads // run.hosts, spending_s)
     if slowed(best, late):
         evidence.burst, evidence.raw = evidence.raw, []
     evidence.raw.append(late)

@@ -1,8 +1,10 @@
 """Parses /proc/self/mountstats. Lines that are unknown or cut short are skipped, never guessed at."""
 
+import os
 import re
 from collections.abc import Container
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from feedcheck.storage.mounts import unescape
 
@@ -10,6 +12,8 @@ _DEVICE = re.compile(r"^[ \t]*(?:device (\S+)|no device)[^\n]*?(?:mounted on (\S
 _NUMBER = re.compile(r"[0-9]{1,20}")
 #: Where sends stand among a transport's numbers. Receives follow.
 _SENDS_AT = {"tcp": 5, "rdma": 5, "udp": 2}
+#: Where pNFS reads stand among the events.
+_PNFS_READS_AT = 25
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,19 @@ class MountStats:
     #: The only count that is right for buffered, direct and mapped reads alike.
     server_bytes: int | None = None
     operations: dict[str, Operation] = field(default_factory=dict)
+    #: To the server that was mounted, by all of its trunked addresses. Those to pNFS data servers are not listed.
     connections: list[Connection] = field(default_factory=list)
+    pnfs: bool = False
+    #: The reads that were sent to pNFS data servers. Once answered, each counts among the operations too.
+    pnfs_reads: int = 0
+
+    @property
+    def reads(self) -> list[Operation]:
+        return [self.operations[name] for name in ("READ", "READ_PLUS") if name in self.operations]
+
+
+def read_mountstats(points: Container[str]) -> dict[str, MountStats]:
+    return parse_mountstats(os.fsdecode(Path("/proc/self/mountstats").read_bytes()), points)
 
 
 def parse_mountstats(text: str, only: Container[str] | None = None) -> dict[str, MountStats]:
@@ -59,6 +75,10 @@ def _mount(source: str, body: str) -> MountStats:
             in_operations = True
         elif name == "bytes:" and len(numbers := _numbers(words)) >= 8:
             stats.delivered_bytes, stats.server_bytes = numbers[0] + numbers[2], numbers[4]
+        elif name == "events:" and len(numbers := _numbers(words)) > _PNFS_READS_AT:
+            stats.pnfs_reads = numbers[_PNFS_READS_AT]
+        elif name == "nfsv4:":
+            stats.pnfs = any("pnfs=LAYOUT" in word for word in words)
         elif name == "xprt:" and words and (at := _SENDS_AT.get(words[0])):
             if len(numbers := _numbers(words[1:])) > at + 1:
                 stats.connections.append(Connection(0 if words[0] == "udp" else numbers[2], *numbers[at : at + 2]))

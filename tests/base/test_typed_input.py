@@ -1,0 +1,50 @@
+import errno
+from pathlib import Path
+
+import pytest
+
+from feedcheck.base.errors import InputError, from_os_error
+from feedcheck.base.units import parse_seconds
+from feedcheck.catalog.toml_file import read_toml
+
+
+@pytest.mark.parametrize(
+    ("typed", "seconds"),
+    [
+        ("1h30m", 5400),
+        ("2 hours", 7200),
+        ("5 mins", 300),
+        ("1 Hour, 1 minute and 30 seconds", 3690),
+        ("1 minute 30s", 90),
+        ("1.5 days", 129_600),
+        ("1e3", 1000),
+        ("500ms", 0.5),
+        (90, 90),
+    ],
+)
+def test_times_are_read_as_people_type_them(typed, seconds):
+    assert parse_seconds(typed) == seconds
+
+
+@pytest.mark.parametrize("typed", ["1h30", "30m1h", "1h1h", "1:30", "1,5h", "1 30m", "-1h30m", "h", ""])
+def test_a_time_that_could_mean_two_things_is_refused(typed):
+    with pytest.raises(ValueError, match="1h30m"):
+        parse_seconds(typed)
+
+
+@pytest.mark.parametrize("shape", ["{} = 1", "[{}]", "[[{}]]", "x = {{ {} = 1 }}"])
+@pytest.mark.parametrize("dot", [".", " . ", '."b.#".'])
+def test_a_key_of_thousands_of_parts_is_refused_before_it_is_parsed(shape, dot):
+    Path("spec.toml").write_text("name = 1\n" + shape.format(dot.join(["a"] * 20_000)))
+    with pytest.raises(InputError, match=r"spec\.toml: line 2: a key has over"):
+        read_toml(Path("spec.toml"))
+
+
+def test_dots_in_values_and_comments_are_no_key():
+    Path("spec.toml").write_text(f'name = "{"a." * 99}"  # {"b." * 99}\nrates = [{"1.5, " * 99}]')
+    assert read_toml(Path("spec.toml")) == {"name": "a." * 99, "rates": [1.5] * 99}
+
+
+def test_too_many_open_files_points_at_ulimit():
+    said = str(from_os_error(OSError(errno.EMFILE, "Too many open files"), "/mnt/data/1.tar"))
+    assert "ulimit" in said and "storage" not in said
