@@ -13,12 +13,12 @@ install: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n 3 --dist loadgroup $(ARGS)
 
-# It installs nothing, so that it takes the frameworks that are there: those of .venv after make test, or PYTHON's.
-GPU_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard .venv/installed-dev)),$(BIN)/python,$(PYTHON))
+# It installs nothing, so that it takes the frameworks that are there: those of .venv if make has made one, or PYTHON's.
+GPU_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard .venv/installed)),$(BIN)/python,$(PYTHON))
 test-gpu:
 	@$(GPU_PYTHON) -c 'import feedcheck.api.calls, hypothesis, pytest' || \
 		{ echo "First run: $(GPU_PYTHON) -m pip install -e . pytest hypothesis"; exit 2; }
-	FEEDCHECK_REQUIRE_GPU=1 PYTHONPATH="$(CURDIR)" timeout --signal INT --kill-after 15 450 \
+	FEEDCHECK_REQUIRE_GPU=1 PYTHONPATH="$(CURDIR)" timeout --foreground --signal INT --kill-after 15 450 \
 		$(GPU_PYTHON) -m pytest tests/devices/test_cuda.py --verbose --capture no --tb short $(ARGS)
 
 lint: .venv/installed-dev

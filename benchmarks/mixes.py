@@ -61,12 +61,13 @@ def drawn(seed: int, work: Path, sample_bytes: dict[str, float]) -> Mix:
         mix.low, mix.high = min(mix.low, share), min(mix.high, share * most_times)
         return share * demand_mb_s
 
-    mix.habits["mb_s"] = 4 * demand_mb_s if kinds else limit()
+    # A link that is nearly full hides the other habits best.
+    mix.habits["mb_s"] = (1.3 if seed % 3 == 0 else 4) * demand_mb_s if kinds else limit()
     if "cache" in kinds:
         mix.warm = rng.choice([0, 0.4])
         mix.habits |= {"cache_mb": 0.4 * DATA_MB, "miss_rate": limit(1 / 0.6)}
     if "slow" in kinds:
-        every = rng.choice([4, 6, 8])
+        every = rng.choice([4, 6, 8]) * (5 if mix.format == "images" and seed % 5 < 2 else 1)
         sizes = [(int(re.findall(r"\d+", x.name)[0]), x.stat().st_size) for x in _files_in(work / mix.format)]
         fraction = sum(size for number, size in sizes if number % every == 0) / sum(size for _, size in sizes)
         mix.habits |= {"slow_every": every, "slow_rate": limit() * fraction}
@@ -80,7 +81,8 @@ def drawn(seed: int, work: Path, sample_bytes: dict[str, float]) -> Mix:
     return mix
 
 
-def measured(mix: Mix, work: Path) -> tuple[Any, float]:
+def measured(mix: Mix, work: Path) -> tuple[Any, bool, float]:
+    """Gives the run, whether an acceptance test passed, and the time taken."""
     load = {"reader": mix.reader, "gpus": GPUS, "gpu_rate": GPU_RATE, "batch_size": BATCH, "threads": THREADS}
     out = work / f"mix-{mix.seed}"
     with rig.slow_storage(work / mix.format, **mix.habits) as storage:
@@ -91,8 +93,9 @@ def measured(mix: Mix, work: Path) -> tuple[Any, float]:
             (spec := work / f"{mix.seed}.toml").write_text("\n".join(["[[check]]", *lines]))
             command = ["accept", spec]
         began_s = time.monotonic()
-        subprocess.run([*FEEDCHECK, *map(str, command), "--out", out], capture_output=True)
-    return feedcheck.load(out / "check-01" if mix.through_accept else out), time.monotonic() - began_s
+        done = subprocess.run([*FEEDCHECK, *map(str, command), "--out", out], capture_output=True)
+    passed = mix.through_accept and done.returncode == 0
+    return feedcheck.load(out / "check-01" if mix.through_accept else out), passed, time.monotonic() - began_s
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -118,8 +121,8 @@ def run(work: Path) -> Iterator[bool]:
     row("Seed", "Reader", "Format", "The rig's settings", "Truth", "Utilization", "Verdict", "Run s")
     false_fed = false_starved = clear = unsure = 0
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        for mix, (found, took_s) in zip(mixes, pool.map(partial(measured, work=work), mixes), strict=True):
-            wrong = found.verdict == "fed" and mix.low < PASS_LEVEL
+        for mix, (found, passed, took_s) in zip(mixes, pool.map(partial(measured, work=work), mixes), strict=True):
+            wrong = (passed or found.verdict == "fed") and mix.low < PASS_LEVEL
             is_clear = mix.high <= PASS_LEVEL - 0.1 or mix.low >= PASS_LEVEL + 0.1
             false_fed, clear = false_fed + wrong, clear + is_clear
             false_starved += found.verdict == "starved" and mix.low >= PASS_LEVEL
@@ -139,6 +142,6 @@ def run(work: Path) -> Iterator[bool]:
                 f"{took_s:.0f}",
                 met=not wrong,
             )
-    yield row("False `fed`", f"{false_fed} of {len(mixes)}", "none", met=not false_fed)
+    yield row("False `fed`, or a false pass", f"{false_fed} of {len(mixes)}", "none", met=not false_fed)
     yield row("Inconclusive, where the truth is clear", f"{unsure} of {clear}", "1 in 10", met=unsure <= clear / 10)
     row("`starved`, where the storage allows the pass level", f"{false_starved} of {len(mixes)}")

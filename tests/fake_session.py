@@ -123,7 +123,7 @@ class FakeSession:
         """Each thread reads one piece after another. A piece queues for the disks, its constituent and the link."""
         model, size, pieces = self.model, sweep.piece_bytes, []
         threads, free_s = [0.0] * sweep.threads, dict.fromkeys(["disks", "slow"], 0.0)
-        link_mb_s = model.mb_s(self._now_s - self.origin_s)
+        link_mb_s, link_free_s = model.mb_s(self._now_s - self.origin_s), 0.0
         for spot in sweep.spots:
             if (start_s := heapq.heappop(threads)) >= sweep.most_s:
                 break
@@ -135,9 +135,11 @@ class FakeSession:
             for queue, mb_s in queues.items():
                 if mb_s < math.inf:
                     done_s = free_s[queue] = max(done_s, free_s[queue]) + size / mb_s / 1e6
-            # A thread gets its share of the link, which all others have while it waits elsewhere.
-            alone = model.slow_mb_s == model.miss_mb_s == math.inf or not any(end > start_s for end in free_s.values())
-            done_s += size / link_mb_s / 1e6 * (sweep.threads if alone else 1)
+            # Pieces queue for the link only while none waits elsewhere, which would leave it idle.
+            if not any(end > start_s for end in free_s.values()):
+                done_s = link_free_s = max(done_s, link_free_s) + size / link_mb_s / 1e6
+            else:
+                done_s += size / link_mb_s / 1e6
             heapq.heappush(threads, done_s)
             pieces.append(Piece(spot, 10**9, size, start_s, done_s - start_s))
         self._now_s += max(each.start_s + each.took_s for each in pieces)

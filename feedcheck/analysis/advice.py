@@ -18,6 +18,10 @@ _DEFAULTS = {"rw", "timeo=600", "retrans=2", "sec=sys", "local_lock=none", "port
 _ATTRIBUTE_CACHE = ("noac", "sync", "lookupcache", "acregmin", "acregmax", "acdirmin", "acdirmax")
 #: It lies in RAM, so that making it writes to no volume, and a reboot removes it.
 TRIAL_POINT = "/run/feedcheck-trial"
+_FIRST_MOUNT = (
+    "A second mount may reuse the first one's connections, so try this on a host that has not mounted this server, "
+    f"and check it with feedcheck inspect {TRIAL_POINT}."
+)
 #: The first release of ONTAP that serves each version of NFS over RDMA, from its page "NFS over RDMA".
 _RDMA_SINCE = {"3": "9.15.1", "4": "9.10.1", "4.0": "9.10.1", "4.1": "9.14.1"}
 
@@ -37,18 +41,14 @@ def fitting(advice: Sequence[Advice], causes: Sequence[Cause]) -> list[Advice]:
     return [each for each in advice if set(each.causes) & set(causes)]
 
 
-def _uses_rdma(mount: Mount) -> bool:
-    return (mount.option("proto") or "").startswith("rdma")
-
-
 def _faults(mount: Mount) -> dict[str, dict[str, str | None]]:
     """By code, the options that cure each plain fault. None takes an option away."""
     proto, uncached = mount.option("proto") or "tcp", mount.option("noac") is not None or mount.number("acregmax") == 0
     faults: dict[str, tuple[bool, dict[str, str | None]]] = {
         # An array that serves NFS 4.0 over RDMA may serve no other version that way.
-        "nfs-version": (mount.option("vers") in ("2", "4", "4.0") and not _uses_rdma(mount), {"vers": "4.1"}),
+        "nfs-version": (mount.option("vers") in ("2", "4", "4.0") and not mount.uses_rdma, {"vers": "4.1"}),
         "udp": (proto.startswith("udp"), {"proto": proto.replace("udp", "tcp"), "timeo": None, "retrans": None}),
-        "nconnect": (not _uses_rdma(mount) and mount.most_connections == 1, {"nconnect": "16"}),
+        "nconnect": (not mount.uses_rdma and mount.connections_to_server == 1, {"nconnect": "16"}),
         "rsize": ((mount.number("rsize") or _RSIZE) < _RSIZE, {"rsize": str(_RSIZE)}),
         "soft-mount": (
             mount.option("soft") is not None or mount.option("softerr") is not None,
@@ -86,7 +86,7 @@ def _transport(mount: Mount, dataset: DatasetSummary | None) -> Iterator[Advice]
     if "nfs-version" in faults:
         why = f"The mount uses NFS {version}, over which ONTAP offers neither nconnect nor pNFS."
         yield Advice.of("nfs-version", why, line, "bandwidth", "latency", "unknown")
-    elif version.startswith("4") and _small_files(dataset) and not (mount.has_several_paths or _uses_rdma(mount)):
+    elif version.startswith("4") and _small_files(dataset) and not (mount.has_several_paths or mount.uses_rdma):
         why = (
             f"NFS {version} opens and closes each of these small files on the server, where NFS 3 needs at most one "
             "GETATTR after the first epoch. NFS 3 has no pNFS and no trunking, so measure both."
@@ -96,16 +96,14 @@ def _transport(mount: Mount, dataset: DatasetSummary | None) -> Iterator[Advice]
         why = "The mount uses UDP, where one lost packet costs a whole request and a timeout."
         yield Advice.of("udp", why, line, "bandwidth", "latency", "unknown")
     if "nconnect" in faults:
-        why = (
-            "The mount has one connection, which carries about 1.5 GB/s and uses one link of a bond. "
-            "The first mount of an address sets the number, so try it on another of the array's addresses."
-        )
+        why = f"The mount has one connection, which carries about 1.5 GB/s and uses one link of a bond. {_FIRST_MOUNT}"
         yield Advice.of("nconnect", why, line, "bandwidth", "link", "unknown")
     if proto.startswith("tcp") and mount.link and mount.link.rdma and not mount.option("xprtsec"):
         why = (
             f"{mount.link.name} can do RDMA, but the mount uses TCP, which costs CPU time for every byte. "
             "First check that the array and the switches are set up for it, and that no LACP bond is in the way."
         )
+        why += f" {_FIRST_MOUNT}"
         if version in _RDMA_SINCE:
             why += f" ONTAP serves NFS {version} over RDMA only from {_RDMA_SINCE[version]} on."
         fix = _trial(mount, proto=proto.replace("tcp", "rdma"), port="20049")

@@ -1,5 +1,6 @@
 """From the changes in a span's counters to what the mounts and links did in it."""
 
+import math
 from collections.abc import Sequence
 
 from feedcheck.analysis.counters import (
@@ -60,7 +61,11 @@ def link_fraction(changes: Totals, span_s: float, mounts: Sequence[Mount], machi
     if (speed_mb_s := usable_link_mb_s(mounts)) is None:
         return None
     # RDMA passes the interface's counters by.
-    return max(changes.get(LINK_BYTES, 0), changes.get(SERVER_BYTES, 0)) / span_s / MB / speed_mb_s / machines
+    fraction = max(changes.get(LINK_BYTES, 0), changes.get(SERVER_BYTES, 0)) / span_s / MB / speed_mb_s / machines
+    # A pNFS data server is listed only once it has been read from, so reads may have taken links that we do not know.
+    over_tcp = not any(each.uses_rdma for each in mounts)
+    elsewhere = over_tcp and changes.get(LINK_BYTES, math.inf) < 0.9 * changes.get(SERVER_BYTES, 0)
+    return None if (elsewhere or fraction > 1) and any(each.pnfs for each in mounts) else fraction
 
 
 def mirror_shares(changes: Totals, span_s: float) -> list[MirrorShare]:

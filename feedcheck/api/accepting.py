@@ -34,7 +34,7 @@ def accept(spec: str | os.PathLike[str], *, progress: bool = True, **options: An
         try:
             return Result(_carry_out(Path(spec).expanduser(), settings, hosts, progress), sign_off.answer_of)
         except FeedcheckError as error:
-            if settings.junit and os.path.exists(settings.junit):
+            if settings.junit and not error.folder and os.path.exists(settings.junit):
                 # An earlier test's file must not stand as this one's.
                 with suppress(FeedcheckError):
                     run_folder.check_ours(Path(settings.junit), junit.SIGNATURE, "--junit")

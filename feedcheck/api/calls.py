@@ -12,7 +12,7 @@ from feedcheck.api.result import Run
 from feedcheck.base.errors import FeedcheckError, InputError, Interrupted
 from feedcheck.base.options import fill
 from feedcheck.base.paths import is_url
-from feedcheck.base.progress import Listener
+from feedcheck.base.progress import Listener, Progress
 from feedcheck.catalog.workloads import is_imagenet, load_workload
 from feedcheck.datasets.formats import all_formats, format_named
 from feedcheck.datasets.generate import generate_dataset
@@ -50,6 +50,8 @@ def run_check(check: Check, out: str, progress: bool) -> Run:
         return _reported(check.subject.experiment, check.resolved, out, listening(progress))
     except FeedcheckError as error:
         if error.folder and (run := Run(error.folder)).complete:
+            with listening(progress, redraw=False) as tell:
+                tell(Progress(f"This check has no page. {error}", final=True))
             return run
         raise
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.parsers import parse_paths
-from feedcheck.base.paths import is_url
+from feedcheck.base.paths import refuse_password
 from feedcheck.base.progress import Listener, ignore
 from feedcheck.reports.live import live_progress
 
@@ -16,10 +16,8 @@ def paths_in(data: object) -> tuple[str, ...]:
     """An empty list, as from a glob that matched nothing, must not pass for a run on the local disk."""
     with suppress(ValueError):
         if paths := parse_paths(data):
-            if any(is_url(path) and "@" in path.split("/")[2] for path in paths):
-                raise InputError(
-                    "The URL holds a login, which would be saved with the run. Put it in fsspec's settings."
-                )
+            for path in paths:
+                refuse_password(path)
             return paths
     given = data[0] if isinstance(data, list) and len(data) == 1 else data
     raise InputError(f"{given!r} is not a path, or a list of paths. Name a folder.")

@@ -42,7 +42,7 @@ def from_os_error(error: OSError, path: str | Path | None = None) -> FeedcheckEr
     name = path or error.filename or "I/O"
     what = f"{os.fsdecode(name) if isinstance(name, bytes) else name}: {error.strerror or error}."
     if error.errno == errno.EMFILE:
-        return HostLimit(f"{what} Raise the limit with ulimit -n, or use fewer --gpus or --threads.")
+        return HostLimit(f"{what} Raise the hard limit, which ulimit -Hn shows, or use fewer --gpus or --threads.")
     if error.errno == errno.ENFILE:
         return HostLimit(f"{what} Raise the host's fs.file-max, or stop other programs.")
     if isinstance(error, PermissionError):

@@ -1,5 +1,6 @@
 """Heavy libraries that users install only if they need them."""
 
+import shlex
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,12 +21,23 @@ class Extra:
         """Looks for the library without importing it."""
         return all(map(find_spec, self.modules))
 
-    def lacking_for(self, what: str) -> tuple[str, str]:
-        """The two sentences, less their full stops, that say that it is missing and how to get it."""
+    def lacking_for(self, what: str, fitting: str | None = None) -> tuple[str, str]:
+        """The two sentences, less their full stops, that say that it is missing and how to get it.
+
+        `fitting` is another extra that brings the same library, in the build that this host needs.
+        """
         return (
             f"{what} needs the {self.name} extra, which is not installed",
-            f"Run {sys.executable} -m pip install 'feedcheck[{self.name}]'",
+            f"Run {install_line(fitting or self.name)}",
         )
+
+
+def install_line(extra: str) -> str:
+    """The command that adds an extra to this environment. One that uv made has no pip."""
+    python = shlex.quote(sys.executable)
+    if find_spec("pip"):
+        return f"{python} -m pip install 'feedcheck[{extra}]'"
+    return f"uv pip install --python {python} 'feedcheck[{extra}]'"
 
 
 DALI = Extra("dali", ("nvidia", "nvidia.dali"), ("nvidia-dali-cuda",))

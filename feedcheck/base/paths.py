@@ -22,7 +22,13 @@ def is_pattern(place: str) -> bool:
     return bool(re.search(r"[*?[]", place) or _BRACES.search(place))
 
 
+def refuse_password(place: str) -> None:
+    if is_url(place) and ":" in place.split("/")[2].rpartition("@")[0]:
+        raise InputError("A URL holds a login, which would be saved with the run. Put it in fsspec's settings.")
+
+
 def absolute(place: str, folder: str | os.PathLike[str] = "") -> str:
+    refuse_password(place)
     if place.lower().startswith("file://"):
         return unquote(urlsplit(place).path)
     if is_url(place):

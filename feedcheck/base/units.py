@@ -10,6 +10,7 @@ BTU_H_A_WATT = 3.412
 _BYTES = {"": 1.0, "b": 1.0}
 for _power, _prefix in enumerate("kmgtp", start=1):
     _BYTES |= {_prefix: 1e3**_power, f"{_prefix}b": 1e3**_power, f"{_prefix}ib": 1024.0**_power}
+_TIME_PART = re.compile(r"([\d.]+ ?(?!e\d)[a-z]+)(?:, | and | |, and )?")
 _SECONDS = {
     "": 1.0,
     **dict.fromkeys(["ms", "msec", "millisecond", "milliseconds"], 1e-3),
@@ -39,7 +40,8 @@ def parse_bytes(value: object) -> int:
 def parse_seconds(value: object) -> float:
     """Of several parts, as in "1h30m", each needs a unit, and a smaller one than the part before it."""
     example = "30, 90s, 10min, 2h or 1h30m"
-    parts = re.split(r"(?<=[a-df-z]|(?<=ut)e),? ?(?:and )?(?=\d)", " ".join(str(value).lower().split()))
+    text = " ".join(str(value).lower().split())
+    parts = _TIME_PART.findall(text) if re.fullmatch(f"(?:{_TIME_PART.pattern}){{2,5}}", text) else [text]
     seconds = sum(parse_quantity(part, _SECONDS, example) for part in parts)
     units = [part.lstrip("0123456789. ") for part in parts]
     sizes = [_SECONDS.get(unit, 0) if unit else 0 for unit in units]

@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import stat
 import sys
 from typing import Any, TextIO
 
@@ -14,7 +15,9 @@ class _Outlet(io.FileIO):
         try:
             return super().write(content)
         except OSError as error:
-            if error.errno not in (errno.EPIPE, errno.EIO):
+            # A terminal that has hung up gives EIO. From a file, that means a failing disk.
+            hung_up = error.errno == errno.EIO and stat.S_ISCHR(os.fstat(self.fileno()).st_mode)
+            if error.errno != errno.EPIPE and not hung_up:
                 raise
             return len(content)
 

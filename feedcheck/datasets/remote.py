@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from feedcheck.base.errors import Fault, InputError
+from feedcheck.base.extras import install_line
 from feedcheck.base.paths import is_pattern
 
 T = TypeVar("T")
@@ -42,7 +43,7 @@ def _filesystem(root: str, thread: int | None = None) -> Any:
     try:
         kind = fsspec.get_filesystem_class(protocol)
     except ImportError as error:
-        fix = "Run pip install 'feedcheck[s3]'" if protocol.startswith("s3") else str(error).rstrip(".")
+        fix = f"Run {install_line('s3')}" if protocol.startswith("s3") else str(error).rstrip(".")
         raise InputError(f"{protocol}:// needs a package that is not installed. {fix}.") from None
     except ValueError:
         raise InputError(

@@ -4,16 +4,19 @@ The check runs in a child, since the coordinator never imports a framework, and 
 """
 
 import os
+import re
 import subprocess
-import sys
 from functools import cache
 
+from feedcheck.base.extras import install_line
 from feedcheck.base.processes import python_running
 from feedcheck.devices.training import trainer_module
 
 _TIMEOUT_S = 180
 #: From PyTorch's support matrix: its CUDA 13 builds begin with Turing, and its CUDA 12.8 builds with Volta.
 _TURING, _VOLTA = (7, 5), (7, 0)
+#: No other build cures these.
+_BUSY = re.compile("out of memory|busy|ECC error|no answer", re.IGNORECASE)
 
 
 @cache
@@ -25,26 +28,26 @@ def failure_of(framework: str, uuid: str) -> str | None:
         done = subprocess.run(command, capture_output=True, errors="replace", env=os.environ | own, timeout=_TIMEOUT_S)
     except subprocess.TimeoutExpired:
         return f"no answer in {_TIMEOUT_S} s"
-    return (
-        (done.stdout.strip().rpartition("\n")[2] or f"it ended with status {done.returncode}")
-        if done.returncode
-        else None
-    )
+    said = (done.stdout.strip() or done.stderr.strip()).rpartition("\n")[2][:200].rstrip(".")
+    return (said or f"it ended with status {done.returncode}") if done.returncode else None
 
 
-def cure_for(framework: str, capability: tuple[int, int] | None, driver_cuda: int | None) -> str:
-    """Names the build that fits the GPU and its driver."""
+def fitting_extra(framework: str, capability: tuple[int, int] | None, driver_cuda: int | None) -> str:
+    """The extra whose build fits the GPU and its driver. CUDA 13 needs driver 580."""
     if framework == "tensorflow":
-        return "Install feedcheck[tensorflow-cuda] in an environment without PyTorch, whose NCCL it would replace"
+        return "tensorflow-cuda"
     if capability and capability < _VOLTA:
-        extra, build = "torch-pascal", "PyTorch 2.7, the last whose usual build has kernels for this GPU"
-    elif capability and capability < _TURING:
-        extra, build = "torch-cuda12", "a CUDA 12 build, since CUDA 13 has no kernels for this GPU"
-    elif driver_cuda and driver_cuda < 13:
-        extra, build = "torch-cuda12", "a CUDA 12 build, since CUDA 13 needs driver 580"
-    else:
-        return "Check the GPU with nvidia-smi, and that PyTorch is a CUDA build"
-    return f"Install {build}: {sys.executable} -m pip install 'feedcheck[{extra}]'"
+        return "torch-pascal"
+    return "torch-cuda12" if (capability and capability < _TURING) or (driver_cuda and driver_cuda < 13) else "torch"
+
+
+def cure_for(failure: str, extra: str) -> str:
+    """Takes what the check said, and the fitting extra."""
+    if _BUSY.search(failure) or extra == "torch":
+        return "Check with nvidia-smi that the GPU is free and healthy, and that the framework is a CUDA build"
+    if extra == "tensorflow-cuda":
+        return "Install feedcheck[tensorflow-cuda] in an environment without PyTorch, whose NCCL it would replace"
+    return f"Install the build that fits this GPU and its driver: {install_line(extra)}"
 
 
 def main(framework: str) -> None:

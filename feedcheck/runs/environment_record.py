@@ -37,6 +37,10 @@ class Mount(Record):
         return self.type in ("nfs", "nfs4")
 
     @property
+    def uses_rdma(self) -> bool:
+        return (self.option("proto") or "").startswith("rdma")
+
+    @property
     def has_several_paths(self) -> bool:
         """Whether it may read from more addresses than the one that was mounted, by trunking or pNFS."""
         trunking = (self.number("max_connect") or 1) > 1 or self.option("trunkdiscovery") is not None
@@ -48,10 +52,14 @@ class Mount(Record):
         return self.links if self.has_several_paths or not self.link else (self.link,)
 
     @property
+    def connections_to_server(self) -> int | None:
+        """Those to pNFS data servers are not among them. None where trunking may have added some unseen."""
+        trunking = self.has_several_paths and not self.pnfs
+        return self.connections or (None if trunking else self.number("nconnect") or 1)
+
+    @property
     def most_connections(self) -> float:
-        if self.pnfs or (self.has_several_paths and not self.connections):
-            return math.inf
-        return self.connections or self.number("nconnect") or 1
+        return math.inf if self.pnfs else self.connections_to_server or math.inf
 
     @property
     def title(self) -> str:

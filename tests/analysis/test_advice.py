@@ -7,6 +7,7 @@ from feedcheck.analysis.counters import (
     COLD_PROBES,
     DELIVERED_BYTES,
     FETCHED_BYTES,
+    LINK_BYTES,
     MOUNT_DELIVERED_BYTES,
     PROBES,
     SERVER_BYTES,
@@ -81,7 +82,14 @@ def test_a_mount_with_several_paths_is_held_against_all_its_links_or_none(paths)
     both = mount(**paths, links=(LINK, LINK.changed(name="eth1")), connections=2)
     assert link_fraction({SERVER_BYTES: 12e9}, 1, [both]) == pytest.approx(0.48)
     assert link_fraction({SERVER_BYTES: 12e9}, 1, [mount(**paths)]) is None
-    assert not advice(both) and not advice(mount(**paths))
+    assert not advice(both)
+
+
+def test_pnfs_reads_that_took_links_which_were_not_listed_fill_no_link():
+    listed = mount("vers=4.1", pnfs=True, links=(LINK,), connections=1)
+    assert link_fraction({SERVER_BYTES: 12e9, LINK_BYTES: 12e9}, 1, [listed]) == pytest.approx(0.96)
+    assert link_fraction({SERVER_BYTES: 12e9, LINK_BYTES: 6e9}, 1, [listed]) is None
+    assert list(advice(listed)) == ["nconnect"]
 
 
 def test_a_mount_that_may_be_trunked_but_is_not_has_one_connection():

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import feedcheck
 from feedcheck.base.errors import InputError, from_os_error
 from feedcheck.base.units import parse_seconds
 from feedcheck.catalog.toml_file import read_toml
@@ -48,3 +49,12 @@ def test_dots_in_values_and_comments_are_no_key():
 def test_too_many_open_files_points_at_ulimit():
     said = str(from_os_error(OSError(errno.EMFILE, "Too many open files"), "/mnt/data/1.tar"))
     assert "ulimit" in said and "storage" not in said
+
+
+def test_a_password_in_a_url_is_refused_wherever_it_is_typed():
+    Path("files.txt").write_text("ftp://me:secret@127.0.0.1/a.tar\n")
+    Path("spec.toml").write_text('[[check]]\ndata = "ftp://me:secret@127.0.0.1/data"\ngpu_rate = 1\n')
+    for call, given in [(feedcheck.inspect, "files.txt"), (feedcheck.accept, "spec.toml")]:
+        with pytest.raises(feedcheck.InputError, match="holds a login") as refused:
+            call(given)
+        assert "secret" not in str(refused.value)

@@ -53,13 +53,15 @@ def test_the_verdict_is_printed_though_the_page_cannot_be_written(in_ram, comman
         # A run's page has several MB, and the sign-off page 6 kB.
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
-    with subprocess.Popen(command(in_ram), stdout=-1, stderr=-1, text=True, preexec_fn=small_files_only) as process:
+    words = [*command(in_ram), *(["--junit", "junit.xml"] if command is accept else [])]
+    with subprocess.Popen(words, stdout=-1, stderr=-1, text=True, preexec_fn=small_files_only) as process:
         if command is accept:
             wait_until(Path("out/acceptance.json").exists)
             Path("out/sign-off.html").mkdir()
         out, err = process.communicate()
     assert out.startswith("INCONCLUSIVE") and "without a page" in out
     assert process.returncode in (2, 4) and ".html" in err.splitlines()[-1]
+    assert command is run or ".html" not in Path("junit.xml").read_text()
 
 
 @pytest.mark.parametrize("terminal", [False, True])

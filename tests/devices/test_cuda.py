@@ -6,6 +6,7 @@ With FEEDCHECK_TEST_DEVICE=cpu, a tiny model on the CPU rehearses those that can
 import json
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from pytest import approx
 import feedcheck
 from feedcheck.base.extras import TENSORFLOW, TORCH
 from feedcheck.devices.gpu_check import failure_of
+from feedcheck.experiments.training.conclude.stopping import Patience
 from feedcheck.monitors.nvml import visible_gpus
 from feedcheck.readers import READERS
 from tests.brief import run_briefly
@@ -22,6 +24,8 @@ from tests.support import cli
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 DEVICE = os.environ.get("FEEDCHECK_TEST_DEVICE", "cuda")
 GPUS = [gpu.description for gpu in visible_gpus().gpus]
+PRECISION = "mixed" if DEVICE == "cuda" else "fp32"
+FRAMEWORK = "torch" if TORCH.installed else "tensorflow"
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="cannot be rehearsed")
 #: No test begins after this long, so that all end within the time that `make test-gpu` has.
 LAST_START_S = 360
@@ -40,15 +44,19 @@ def batches(files, *, rank, ranks, batch_size):
 """
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", autouse=True)
 def began_s():
+    """It comes before the module's other fixtures, which already need the GPU."""
+    required = os.environ.get("FEEDCHECK_REQUIRE_GPU")
+    if DEVICE == "cuda" and not GPUS:
+        (pytest.fail if required else pytest.skip)("needs an NVIDIA GPU")
+    if not (TORCH.installed or TENSORFLOW.installed):
+        (pytest.fail if required else pytest.skip)("needs PyTorch or TensorFlow: see docs/install.md")
     return time.monotonic()
 
 
 @pytest.fixture(autouse=True)
 def in_time(began_s):
-    if DEVICE == "cuda" and not GPUS:
-        (pytest.fail if os.environ.get("FEEDCHECK_REQUIRE_GPU") else pytest.skip)("needs an NVIDIA GPU")
     if time.monotonic() - began_s > LAST_START_S:
         pytest.skip("out of time: choose it with ARGS='-k NAME'")
 
@@ -62,10 +70,7 @@ def workload(disk):
 @pytest.fixture(scope="module")
 def first_run(shards, workload, disk):
     """As a user would start it."""
-    if not (TORCH.installed or TENSORFLOW.installed):
-        pytest.skip("needs PyTorch or TensorFlow")
-    precision = "mixed" if DEVICE == "cuda" else "fp32"
-    options = ["--device", DEVICE, "--gpus", 1, "--workload", workload, "--precision", precision]
+    options = ["--device", DEVICE, "--gpus", 1, "--workload", workload, "--precision", PRECISION]
     done = cli("run", shards, *options, "--duration", 6, "--json", "--out", disk / "first-run")
     print(done.stderr)
     assert done.returncode == 0
@@ -78,12 +83,25 @@ def test_the_command_trains_and_gives_a_verdict(first_run):
     assert "weights-differ" not in [warning.code for warning in first_run.warnings]
 
 
+def patient(run):
+    """Gives the real device long enough for a steady rate."""
+    return replace(run, synthetic_patience=Patience(2, 3, 5))
+
+
+@pytest.fixture(scope="module")
+def own_rate_run(shards, workload, disk):
+    """Gives the device's own rate, and needs neither the first run nor any of our readers to work."""
+    (pipeline := disk / "unpaced.py").write_text(PACED.format(framework=FRAMEWORK, period_s=0))
+    options = {"reader": f"{pipeline}:batches", "decode": "none", "gpus": 1, "workload": workload, "duration": 1}
+    return run_briefly(shards, adapt=patient, device=DEVICE, precision=PRECISION, out=disk / "own-rate", **options)
+
+
 @pytest.mark.parametrize("supply", [0.5, 2.0])
-def test_the_emulator_is_as_busy_as_the_real_device_at_the_same_rate(first_run, shards, workload, supply):
-    rate, batch_size = first_run.measured_gpu_rate, first_run.settings.batch_size
-    Path("paced.py").write_text(PACED.format(framework=first_run.framework, period_s=batch_size / rate / supply))
+def test_the_emulator_is_as_busy_as_the_real_device_at_the_same_rate(own_rate_run, shards, workload, supply):
+    period_s = own_rate_run.settings.batch_size / own_rate_run.measured_gpu_rate / supply
+    Path("paced.py").write_text(PACED.format(framework=FRAMEWORK, period_s=period_s))
     same = {"reader": "paced.py:batches", "decode": "none", "gpus": 1, "workload": workload, "duration": 5}
-    real = run_briefly(shards, device=DEVICE, precision=first_run.settings.precision, **same)
+    real = run_briefly(shards, adapt=patient, device=DEVICE, precision=PRECISION, **same)
     emulated = run_briefly(shards, gpu_rate=real.measured_gpu_rate, **same)
     busy = [run.points[0].utilization for run in (real, emulated)]
     print(f"Given {supply:g} of {real.measured_gpu_rate:.0f} samples/s: real {busy[0]:.3f}, emulated {busy[1]:.3f}")

@@ -9,7 +9,7 @@ import pytest
 
 import feedcheck
 from feedcheck.devices import Batch
-from feedcheck.devices.gpu_check import cure_for
+from feedcheck.devices.gpu_check import cure_for, fitting_extra
 from feedcheck.devices.training import LEARNING_RATE, Training, open_trainer
 from tests.brief import command_for
 from tests.rigs.fake_nvidia import H100
@@ -115,7 +115,9 @@ def test_a_gpu_that_runs_no_kernel_is_emulated_and_the_build_to_install_is_named
     ],
 )
 def test_the_cure_fits_the_gpu_and_its_driver(framework, capability, driver_cuda, named):
-    assert named in cure_for(framework, capability, driver_cuda)
+    extra = fitting_extra(framework, capability, driver_cuda)
+    assert named in cure_for("no kernel image is available", extra)
+    assert "feedcheck[" not in cure_for("CUDA error: out of memory", extra)
 
 
 def test_a_first_step_that_overflows_leaves_no_stray_momentum():

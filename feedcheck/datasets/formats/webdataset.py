@@ -27,7 +27,11 @@ def _size_in(header: bytes) -> int | None:
         total = (zlib.adler32(header[:256]) & 0xFFFF) + (zlib.adler32(header[256:]) & 0xFFFF) - 2
         if len(header) != BLOCK or int(header[148:156].strip(b" \0"), 8) != total - sum(header[148:156]) + 256:
             return None
-        size = int.from_bytes(header[125:136]) if header[124] == 0x80 else int(header[124:136].strip(b" \0") or b"0", 8)
+        size = (
+            int.from_bytes(header[125:136], "big")
+            if header[124] == 0x80
+            else int(header[124:136].strip(b" \0") or b"0", 8)
+        )
     except ValueError:
         return None
     return size if size >= 0 else None

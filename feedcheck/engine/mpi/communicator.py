@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from feedcheck.base.errors import InputError
+from feedcheck.base.extras import install_line
 
 _LAUNCHERS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
@@ -58,7 +59,7 @@ def join() -> Communicator:
     except (ImportError, RuntimeError):
         raise InputError(
             "--mpi needs the mpi extra and an MPI library, such as Open MPI. "
-            f"Install that, and run {sys.executable} -m pip install 'feedcheck[mpi]'."
+            f"Install that, and run {install_line('mpi')}."
         ) from None
     communicator = Communicator(MPI.COMM_WORLD.Dup(), MPI.Status())
     if ours:

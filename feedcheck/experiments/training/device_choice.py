@@ -86,8 +86,8 @@ def choose_device(settings: RunSettings, workload: Workload, has_data: bool) -> 
 def worker_environment(choice: DeviceChoice) -> dict[str, str]:
     """On each host: checks that it can do as the first has chosen, and shows its workers only the GPUs in use."""
     _named_reader(choice.reader.name)
-    _require_framework(choice.framework, choice.device, choice.reader)
     gpus = _cuda_gpus(choice.real_gpus)[: choice.real_gpus] if choice.real_gpus else []
+    _require_framework(choice.framework, choice.device, choice.reader, gpus)
     return _WORKER_VARIABLES | {"CUDA_VISIBLE_DEVICES": ",".join(gpu.description.uuid for gpu in gpus)}
 
 
@@ -123,7 +123,7 @@ def _real(device: str, settings: RunSettings, workload: Workload, reader: Reader
         raise _CannotTrain(f"{workload.name} can only be emulated", fix)
     reader = reader or _best_reader()
     framework = reader.trains_with or _imported_framework(reader)
-    _require_framework(framework, device, reader)
+    _require_framework(framework, device, reader, gpus)
     _require_kernels(framework, gpus[: max(counts)])
     return DeviceChoice(device, reader, counts, framework, gpus[0].description.name if gpus else None)
 
@@ -143,15 +143,20 @@ def _require_kernels(framework: Extra | None, gpus: Sequence[NvmlGpu]) -> None:
     """One GPU of each model is tried."""
     for name, gpu in {gpu.description.name: gpu for gpu in reversed(gpus)}.items():
         if framework and (failure := gpu_check.failure_of(framework.name, gpu.description.uuid)):
-            cure = gpu_check.cure_for(framework.name, gpu.compute_capability, gpu.driver_cuda)
+            cure = gpu_check.cure_for(failure, _fitting_extra(framework, gpu))
             # The cure is part of the reason, so that a run that falls back names it too.
             reason = f"{framework.name} cannot run on the {name} ({failure}). {cure}"
             raise _CannotTrain(reason, "Or use --device emulated", about="--device cuda: ")
 
 
-def _require_framework(framework: Extra | None, device: str, reader: Reader) -> None:
+def _fitting_extra(framework: Extra, gpu: NvmlGpu) -> str:
+    return gpu_check.fitting_extra(framework.name, gpu.compute_capability, gpu.driver_cuda)
+
+
+def _require_framework(framework: Extra | None, device: str, reader: Reader, gpus: Sequence[NvmlGpu]) -> None:
     if framework and not framework.installed:
-        raise _CannotTrain(*framework.lacking_for(f"--device {device} with the {reader.title} reader"))
+        fitting = _fitting_extra(framework, gpus[0]) if gpus else None
+        raise _CannotTrain(*framework.lacking_for(f"--device {device} with the {reader.title} reader", fitting))
 
 
 def _best_reader() -> Reader:

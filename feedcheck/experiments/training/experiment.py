@@ -6,7 +6,7 @@ from feedcheck.catalog.workloads import load_workload
 from feedcheck.engine.experiment import Experiment
 from feedcheck.experiments.limit import Checkable
 from feedcheck.experiments.training.answer.sentences import basis_of, headline
-from feedcheck.experiments.training.conclude.notices import fits_array_cache
+from feedcheck.experiments.training.conclude.notices import fits_array_cache, stall_outside_s
 from feedcheck.experiments.training.conclude.stopping import CHECK, THOROUGH
 from feedcheck.experiments.training.conclude.summary import conclude
 from feedcheck.experiments.training.conclude.verdict import deciding_point
@@ -43,9 +43,23 @@ def _baseline_mismatch(run: ResolvedRun, baseline: ResolvedRun | Summary) -> str
 
 def _doubt(run: Summary) -> str | None:
     if run.verdict != "inconclusive" or (run.settings.search and run.max_gpus):
-        return None
+        return _doubt_from_stall(run)
     point = deciding_point(run.points)
     return (point and point.reason) or "The run is inconclusive."
+
+
+def _doubt_from_stall(run: Summary) -> str | None:
+    """A short duration can fall between two stalls, one of which the other stages met."""
+    fed = [point for point in run.points if point.verdict == "fed"]
+    if not fed or not (stall_s := stall_outside_s(run)) or (run.verdict == "starved" and not run.settings.search):
+        return None
+    measured_s, utilization = fed[-1].measured_s or 0, fed[-1].utilization or 0
+    if measured_s >= THOROUGH.least_s or utilization * measured_s / (measured_s + stall_s) >= run.settings.pass_level:
+        return None
+    return (
+        f"The storage stopped for {stall_s:.0f} s just outside the {measured_s:.0f} s that were measured, which would "
+        "have starved the GPUs within them. Give a duration of a minute or more."
+    )
 
 
 def _mounts(run: Summary) -> list[Mount]:

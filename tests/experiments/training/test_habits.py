@@ -87,3 +87,24 @@ def test_a_checks_search_gives_the_count_that_it_finds_a_minute():
 
 def test_a_run_that_meets_a_stall_outside_its_points_looks_for_longer():
     assert simulated(Model(healthy, stall_s=29))[0].verdict == "starved"
+
+
+def test_a_few_very_slow_files_are_found_among_many():
+    run, _ = simulated(Model(healthy, slow_every=100, slow_mb_s=0.5))
+    assert (run.verdict, run.cause, run.ceiling_mb_s) == ("starved", "uneven", approx(50, rel=0.2))
+
+
+def test_a_cache_is_found_behind_a_link_that_is_hardly_faster_than_the_disks():
+    run, _ = simulated(Model(lambda elapsed_s: 105, miss_mb_s=82))
+    assert (run.verdict, run.ceiling_mb_s) == ("starved", approx(82, rel=0.1))
+
+
+def test_a_small_fall_after_a_burst_lowers_the_ceiling_without_a_warning():
+    run, _ = simulated(Model(lambda elapsed_s: 400 if elapsed_s < 12 else 340))
+    assert (run.verdict, run.ceiling_mb_s) == ("fed", approx(340)) and "burst" not in codes(run)
+
+
+def test_a_short_check_between_two_stalls_is_in_doubt():
+    run = checked(Model(healthy, stall_s=12), duration=12)
+    assert run.verdict == "fed" and "stopped for 12 s just outside the 12 s" in TRAINING_CHECKS.doubt(run)
+    assert TRAINING_CHECKS.doubt(checked(Model(healthy), duration=10)) is None

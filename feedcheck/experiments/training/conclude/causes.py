@@ -62,8 +62,7 @@ def explained(point: Point, clues: Clues, pass_level: float) -> bool:
 
 
 def _held_by_slow_files(point: Point, clues: Clues) -> bool:
-    """A reader that takes files one after another may be on the slow ones alone for a while, and so get even less."""
-    return clues.uneven is not None and clues.uneven.slow_mb_s < point.demand_mb_s
+    return clues.uneven is not None and clues.uneven.epoch_mb_s < point.demand_mb_s
 
 
 def _goal(point: Point, clues: Clues, pass_level: float) -> float:
@@ -102,8 +101,11 @@ def findings_of(point: Point, clues: Clues, setup: Setup, cores: int) -> list[Fi
         return findings
     if stalls_explain(point, clues, setup.pass_level):
         return [_stalls(point), *findings]
-    cured = trial_cures(point, clues, setup.pass_level)
-    return [(_latency if cured else _unknown)(point, clues, setup), *findings]
+    if trial_cures(point, clues, setup.pass_level):
+        return [_latency(point, clues, setup), *findings]
+    # A reader that takes files one after another may be on the slow ones alone for a while.
+    waits = uneven is not None and uneven.slow_mb_s < point.demand_mb_s
+    return [_uneven(point, uneven) if uneven and waits else _unknown(point, clues, setup), *findings]
 
 
 def _cpu(clues: Clues, setup: Setup, cores: int) -> Finding:
@@ -124,10 +126,13 @@ def _cpu(clues: Clues, setup: Setup, cores: int) -> Finding:
 
 def _uneven(point: Point, uneven: Uneven) -> Finding:
     named = ", ".join(uneven.slow_files[:3]) + (" and others" if uneven.slow_count > 3 else "")
+    effect = f"which holds an epoch to {format_mb_s(uneven.epoch_mb_s)}"
+    if uneven.epoch_mb_s >= point.demand_mb_s:
+        effect = "and this reader waits for those files"
     return Finding(
         cause="uneven",
         evidence=f"They need {format_mb_s(point.demand_mb_s)}; {percent(uneven.slow_fraction)} of the data comes at "
-        f"only {format_mb_s(uneven.slow_mb_s)}, which holds an epoch to {format_mb_s(uneven.epoch_mb_s)}.",
+        f"only {format_mb_s(uneven.slow_mb_s)}, {effect}.",
         advice=f"See what the slow files share, such as a FlexGroup constituent or a tier, and move them: {named}.",
     )
 

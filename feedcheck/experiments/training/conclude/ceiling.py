@@ -18,7 +18,7 @@ _RISING = 1.1
 #: A mirror is slow when it gives less than this share of the mirrors' mean.
 _EVEN, _NOISE = 0.8, 1.03
 #: Noise leaves a late trial with more than these shares of the best trial's rate, and of a point's.
-_SLOWED, _REPEATED = 0.7, 0.92
+_SLOWED, _REPEATED = 0.9, 0.92
 
 
 def raw_trial_of(
@@ -46,7 +46,7 @@ def best_trial(trials: Sequence[RawTrial]) -> RawTrial | None:
 
 
 def slowed(best: RawTrial, late: RawTrial) -> bool:
-    """Whether the storage has fallen far below what it gave earlier, as when its burst credits run out."""
+    """Whether the storage has fallen below what it gave earlier, as when its burst credits run out."""
     return late.read_mb_s < _SLOWED * best.read_mb_s and (late.cold_fraction or 0) >= COLD
 
 

@@ -14,13 +14,13 @@ from feedcheck.runs.record import Point
 from feedcheck.runs.storage_record import ArrayCache, Uneven
 
 #: Re-reads that are this many times as fast as first reads came from a cache.
-_CACHE_GAP = 1.3
+_CACHE_GAP = 1.15
 #: In a queue for the disks every piece waits about as long. One that took under this share of the mean skipped it.
 _HIT = 0.25
 #: A file is suspected of being slow when its pieces take this many times as long as the quickest quarter's.
 _SLOW_TIMES = 4.0
-#: Suspects matter only if reading waits for them for this share of its time.
-_HOLDING = 0.5
+#: A rate is taken until this share of the pieces is finished, so that one straggler does not set it.
+_FINISHED = 0.98
 #: The doubt about a rate that was measured for a second or so.
 _RATE_DOUBT = 0.04
 _MOST_NAMED = 1000
@@ -36,9 +36,9 @@ class EpochLimit:
 
 
 def mb_s_of(pieces: Sequence[Piece]) -> float:
-    """Until the last of them is finished: a job, too, must wait for its slowest reads."""
-    span_s = max(each.start_s + each.took_s for each in pieces) - min(each.start_s for each in pieces)
-    return sum(each.bytes for each in pieces) / span_s / MB
+    counted = sorted(pieces, key=lambda each: each.end_s)[: math.ceil(_FINISHED * len(pieces))]
+    span_s = counted[-1].end_s - min(each.start_s for each in pieces)
+    return sum(each.bytes for each in counted) / span_s / MB
 
 
 def cache_gap(first: Sequence[Piece], again: Sequence[Piece]) -> ArrayCache | None:
@@ -46,7 +46,7 @@ def cache_gap(first: Sequence[Piece], again: Sequence[Piece]) -> ArrayCache | No
     first_mb_s, again_mb_s = mb_s_of(first), mb_s_of(again)
     if again_mb_s < _CACHE_GAP * first_mb_s:
         return None
-    hit_s = _HIT * mean(each.took_s for each in first)
+    hit_s = min(_HIT * mean(each.took_s for each in first), mean(each.took_s for each in again))
     # The very first pieces find no queue, so they are quick whether or not they were cached.
     queued = [each for each in first if each.start_s > hit_s] or first
     missed = sum(each.bytes for each in queued if each.took_s >= hit_s) / sum(each.bytes for each in queued)
@@ -59,13 +59,15 @@ def suspects_in(pieces: Sequence[Piece]) -> set[int]:
     for piece in pieces:
         times_s[piece.spot[0]].append(piece.took_s)
     usual_s = {file: mean(own) for file, own in times_s.items()}
-    quick_s, slow_s = np.quantile(list(usual_s.values()), [0.25, 0.98])
+    quick_s = np.quantile(list(usual_s.values()), 0.25)
+    # Half of all waiting is for files that are at least this slow, however few they are.
+    ranked = sorted(usual_s, key=usual_s.__getitem__)
+    waited_s = np.cumsum([sum(times_s[file]) for file in ranked])
+    slow_s = usual_s[ranked[waited_s.searchsorted(waited_s[-1] / 2)]]
     if slow_s < _SLOW_TIMES * quick_s:
         return set()
     # The quick files have a spread of their own, whose upper end is still far below the slow files' times.
-    slow = {file for file, took_s in usual_s.items() if took_s > max(_SLOW_TIMES * quick_s, slow_s / 8)}
-    waited_s = sum(sum(times_s[file]) for file in slow)
-    return slow if waited_s >= _HOLDING * sum(piece.took_s for piece in pieces) else set()
+    return {file for file, took_s in usual_s.items() if took_s >= max(_SLOW_TIMES * quick_s, slow_s / 8)}
 
 
 def uneven_of(

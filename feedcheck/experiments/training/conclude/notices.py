@@ -13,6 +13,8 @@ from feedcheck.runs.record import Notice, Point, Summary
 #: Our assumption of the most that an array's controllers keep in memory.
 ARRAY_CACHE_BYTES = 1e12
 _UNEVEN = 2.0
+#: A ceiling that falls below this share of the earlier one is worth a warning.
+_BURST_SPENT = 0.8
 
 
 def fits_array_cache(summary: Summary) -> bool:
@@ -86,7 +88,7 @@ def _habits(summary: Summary) -> Iterator[Notice]:
             f"{uneven.slow_files[0]}, gave {format_mb_s(uneven.slow_mb_s)} together, where the others gave "
             f"{format_mb_s(uneven.fast_mb_s)}. The answer is for a whole epoch, which must read them all.",
         )
-    if summary.burst_mb_s and summary.raw:
+    if summary.burst_mb_s and summary.raw and summary.raw[-1].read_mb_s < _BURST_SPENT * summary.burst_mb_s:
         yield Notice(
             code="burst",
             message=f"Read flat out, the storage gave {format_mb_s(summary.burst_mb_s)} at first and "
@@ -101,6 +103,12 @@ def stalled_within(point: Point) -> bool:
     return point.complete and (point.longest_stall_s or 0) >= max(LONG_STALL_S, usual_s)
 
 
+def stall_outside_s(summary: Summary) -> float | None:
+    """The length of the longest stall, if it was a long one that no point met."""
+    in_points_s = max((point.longest_stall_s or 0 for point in summary.points), default=0)
+    return summary.longest_stall_s if (summary.longest_stall_s or 0) >= max(LONG_STALL_S, 2 * in_points_s) else None
+
+
 def _stalls(summary: Summary) -> Iterator[Notice]:
     look = "Look at the storage's log for that time."
     for point in summary.points:
@@ -109,9 +117,8 @@ def _stalls(summary: Summary) -> Iterator[Notice]:
             window = "" if worst is None else f", and the worst 10 s reached {percent(worst)}"
             stall = f"the longest stall lasted {point.longest_stall_s:.1f} s{window}"
             yield Notice(code="stall", message=f"At {plural(point.gpus, 'GPU')} {stall}. {look}")
-    in_points_s = max((point.longest_stall_s or 0 for point in summary.points), default=0)
-    if (summary.longest_stall_s or 0) >= max(LONG_STALL_S, 2 * in_points_s):
-        stall = f"The longest stall, of {summary.longest_stall_s:.1f} s, fell outside the measured time"
+    if outside_s := stall_outside_s(summary):
+        stall = f"The longest stall, of {outside_s:.1f} s, fell outside the measured time"
         yield Notice(code="stall", message=f"{stall}, so the verdict leaves it out. {look}")
 
 

@@ -60,7 +60,8 @@ def reason_of(point: Point, setup: Setup, obstacle: str | None) -> str:
     if point.observed_utilization and point.observed_utilization >= setup.pass_level:
         return (
             f"They were {percent(point.observed_utilization)} busy while they were measured, but a whole epoch would "
-            f"keep them between {percent(low)} and {percent(high)} busy. To measure one, give --epochs 1."
+            f"keep them between {percent(low)} and {percent(high)} busy. The warnings say what holds it back: "
+            "test on data that is far larger than the storage's cache, or move the slow files."
         )
     if not point.steady:
         return f"The rate was still falling at the end. {longer}"

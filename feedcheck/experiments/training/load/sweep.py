@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 from feedcheck.base.paths import is_url
 from feedcheck.datasets import remote
-from feedcheck.datasets.model import Damage
+from feedcheck.datasets.model import Damage, Dataset
 from feedcheck.datasets.store import damage_of
 from feedcheck.engine.messages import Alive
 from feedcheck.engine.worker import Worker
+from feedcheck.experiments.training.load.shares import on_mirror
 from feedcheck.experiments.training.load.state import TrainingState
 from feedcheck.storage.cache import evict
 
@@ -32,6 +34,8 @@ class Sweep:
     workers: int
     threads: int
     direct: bool
+    #: The pieces take turns on these mounts of one volume, if there are several.
+    mirrors: Sequence[str]
     #: No piece is begun after this long, and all that were begun are finished.
     most_s: float
 
@@ -44,12 +48,18 @@ class Piece(NamedTuple):
     start_s: float
     took_s: float
 
+    @property
+    def end_s(self) -> float:
+        return self.start_s + self.took_s
+
 
 def read_pieces(worker: Worker, sweep: Sweep) -> list[Piece]:
     """Damaged files are left out. The stages name them."""
     dataset = worker.state(TrainingState).dataset
     assert dataset
-    spots = iter(sweep.spots[worker.host * sweep.workers + worker.number :: worker.hosts * sweep.workers])
+    own = slice(worker.host * sweep.workers + worker.number, None, worker.hosts * sweep.workers)
+    spots, turns = iter(sweep.spots[own]), count(own.start)
+    copies = [on_mirror(dataset, sweep.mirrors, number) for number in range(len(sweep.mirrors) or 1)]
     threads = max(1, sweep.threads // sweep.workers)
     pieces: list[Piece] = []
     began_s = time.monotonic()
@@ -58,8 +68,8 @@ def read_pieces(worker: Worker, sweep: Sweep) -> list[Piece]:
         with mmap.mmap(-1, sweep.piece_bytes, flags=mmap.MAP_PRIVATE) as buffer:
             while (start_s := time.monotonic() - began_s) < sweep.most_s and (spot := next(spots, None)):
                 with suppress(Damage):
-                    file_bytes, count = _read(dataset.files[spot[0]], spot[1], buffer, sweep.direct)
-                    pieces.append(Piece(spot, file_bytes, count, start_s, time.monotonic() - began_s - start_s))
+                    file_bytes, got = _read(copies[next(turns) % len(copies)], spot, buffer, sweep.direct)
+                    pieces.append(Piece(spot, file_bytes, got, start_s, time.monotonic() - began_s - start_s))
                 worker.tell(Alive())
 
     with ThreadPoolExecutor(threads) as pool:
@@ -67,8 +77,10 @@ def read_pieces(worker: Worker, sweep: Sweep) -> list[Piece]:
     return [piece for piece in pieces if piece.bytes]
 
 
-def _read(path: str, how_far: float, buffer: mmap.mmap, direct: bool) -> tuple[int, int]:
+def _read(dataset: Dataset, spot: tuple[int, float], buffer: mmap.mmap, direct: bool) -> tuple[int, int]:
     """Gives the file's size, and the bytes that were read."""
+    at, how_far = spot
+    path = dataset.files[at]
 
     def span_in(size: int) -> tuple[int, int]:
         offset = int(how_far * max(1, size // len(buffer))) * len(buffer)
@@ -76,7 +88,8 @@ def _read(path: str, how_far: float, buffer: mmap.mmap, direct: bool) -> tuple[i
 
     try:
         if is_url(path):
-            offset, length = span_in(size := remote.size_of(path))
+            size = dataset.shard_sizes[at] if dataset.shard_sizes else remote.size_of(path)
+            offset, length = span_in(size)
             return size, len(remote.read(path, offset, offset + length))
         with open(os.open(path, os.O_RDONLY | (os.O_DIRECT if direct else 0)), "rb", buffering=0) as file:
             offset, length = span_in(size := os.fstat(fd := file.fileno()).st_size)

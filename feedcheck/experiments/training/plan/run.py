@@ -88,6 +88,9 @@ def confirm_after_burst(stages: Stages) -> None:
     spending_s = min(_THOROUGH_SPENDING_S, run.setup.duration_s or math.inf) if run.thorough else _SPENDING_S
     late = _raw_trial(stages, best.threads // run.hosts, spending_s)
     if slowed(best, late):
+        # One low trial may be noise.
+        late = max(late, _raw_trial(stages, best.threads // run.hosts), key=lambda trial: trial.read_mb_s)
+    if slowed(best, late):
         evidence.burst, evidence.raw = evidence.raw, []
     evidence.raw.append(late)
     for point in _points(stages):

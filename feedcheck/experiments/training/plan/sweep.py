@@ -13,7 +13,7 @@ import numpy as np
 
 from feedcheck.base.progress import Progress
 from feedcheck.engine.messages import Call
-from feedcheck.experiments.training.conclude.habits import cache_gap, suspects_in, uneven_of
+from feedcheck.experiments.training.conclude.habits import cache_gap, mb_s_of, suspects_in, uneven_of
 from feedcheck.experiments.training.load.sweep import Piece, Sweep, read_pieces
 from feedcheck.experiments.training.plan.stages import Stages
 from feedcheck.readers import NATIVE
@@ -21,6 +21,8 @@ from feedcheck.runs.storage_record import ArrayCache, Uneven
 
 _LEAST_PIECE_BYTES, _MOST_PIECE_BYTES, _SMALL_PIECE_BYTES = 256 << 10, 1 << 20, 128 << 10
 _LEAST_THREADS, _MOST_THREADS, _MOST_WORKERS = 32, 1024, 8
+#: A URL's reads come from one process, so that re-reads meet the same connections as first reads.
+_MOST_REMOTE_THREADS = 64
 #: Enough is kept in flight to meet the demand from storage that takes this long to answer.
 _IN_FLIGHT_S = 0.02
 #: What a real GPU is taken to need, since its rate is not known yet; and the GPUs that a search allows for.
@@ -35,6 +37,8 @@ _RISING = 1.1
 class _Look(NamedTuple):
     first: list[Piece]
     again: list[Piece]
+    #: Whether the storage stopped meanwhile. Such a pause, as in a takeover, would pass for slow disks.
+    paused: bool
 
 
 def sweep(stages: Stages) -> None:
@@ -52,35 +56,40 @@ class _Sweeper:
         a_gpu = setup.gpu_rate * self._dataset.mean_sample_bytes if setup.gpu_rate else _REAL_GPU_BYTES_S
         in_flight = a_gpu * (_SEARCH_GPUS if setup.search else max(setup.gpus)) * _IN_FLIGHT_S
         piece_bytes = _LEAST_PIECE_BYTES if in_flight < _LEAST_THREADS * _MOST_PIECE_BYTES else _MOST_PIECE_BYTES
+        self._most_threads = _MOST_REMOTE_THREADS if self._dataset.is_remote else _MOST_THREADS
         self._usual = Sweep(
             spots=(),
             piece_bytes=piece_bytes,
-            workers=min(self._session.workers, _MOST_WORKERS),
-            threads=min(_MOST_THREADS, max(_LEAST_THREADS, round(in_flight / piece_bytes))),
+            workers=1 if self._dataset.is_remote else min(self._session.workers, _MOST_WORKERS),
+            threads=min(self._most_threads // 2, max(_LEAST_THREADS, round(in_flight / piece_bytes))),
+            mirrors=stages.survey.mirrors,
             direct=stages.prepared.cold_mode(NATIVE) == "direct",
             most_s=math.inf,
         )
 
     def look(self, most_s: float, sweep: Sweep | None = None, spots: int | None = None) -> _Look | None:
-        """Reads new pieces, and then the same again. A pause, as in a takeover, would pass for slow disks."""
+        """Reads new pieces, and then the same again. After a pause it tries once more."""
         sweep = sweep or self._usual
+        if self._dataset.is_remote:
+            # Opening the connections would slow the first reads alone.
+            self._read(replace(sweep, spots=self._new_spots(sweep, sweep.threads), piece_bytes=4096))
         for _ in range(2):
             pauses = self._pauses()
             first = self._read(replace(sweep, spots=self._new_spots(sweep, spots), most_s=most_s))
             # The latest are the likeliest to be in a small cache still.
             again = self._read(replace(sweep, spots=[x.spot for x in sorted(first, key=lambda x: -x.start_s)]))
             if self._pauses() == pauses:
-                return _Look(first, again) if first and again else None
-        return None
+                break
+        return _Look(first, again, self._pauses() > pauses) if first and again else None
 
     def confirmed_cache(self, look: _Look) -> ArrayCache | None:
         """Disks that are slow to answer may still give much, so the gap must hold with more and larger reads."""
-        sweep, gap = self._usual, cache_gap(*look)
-        while gap and sweep.threads < _MOST_THREADS:
+        sweep, gap = self._usual, None if look.paused else cache_gap(look.first, look.again)
+        while gap and sweep.threads < self._most_threads:
             sweep = replace(sweep, threads=2 * sweep.threads, piece_bytes=min(2 * sweep.piece_bytes, 4 << 20))
-            if (deeper := self.look(_LOOK_S, sweep)) is None:
+            if (deeper := self.look(_LOOK_S, sweep)) is None or deeper.paused:
                 break
-            before, gap = gap, cache_gap(*deeper)
+            before, gap = gap, cache_gap(deeper.first, deeper.again)
             if gap and gap.uncached_mb_s < _RISING * before.uncached_mb_s:
                 # What the first look left in the cache adds to the second's first reads.
                 return gap.changed(
@@ -97,14 +106,30 @@ class _Sweeper:
             tried = wide.again if wide else tried
         if not (suspects := suspects_in(tried)):
             return None
-        slow, fast = (self._alone([x.spot for x in tried if (x.spot[0] in suspects) is side]) for side in (True, False))
+        slow_spots, fast_spots = ([x.spot for x in tried if (x.spot[0] in suspects) is side] for side in (True, False))
+        threads = _LEAST_THREADS // 4
+        slow = self._alone(slow_spots, threads)
+        # Files that are only slow to answer, as on a distant tier, give more with more reads in flight.
+        while slow and threads < self._most_threads:
+            before, threads = slow, 2 * threads
+            slow = max(before, self._alone(slow_spots, threads) or before, key=mb_s_of)
+            if mb_s_of(slow) < _RISING * mb_s_of(before):
+                break
+        fast = self._alone(fast_spots, max(threads, self._usual.threads))
         return uneven_of(tried, slow, fast, suspects, files) if slow and fast else None
 
-    def _alone(self, spots: list[tuple[int, float]]) -> list[Piece]:
-        sweep, pauses = (
-            replace(self._usual, spots=list(islice(cycle(spots), _MOST_SPOTS)), most_s=_ALONE_S),
-            self._pauses(),
+    def _alone(self, spots: list[tuple[int, float]], threads: int) -> list[Piece]:
+        if not self._usual.direct:
+            # Two reads of one piece through the page cache would share one fetch.
+            threads = min(threads, max(1, len(spots) // 2))
+        sweep = replace(
+            self._usual,
+            spots=list(islice(cycle(spots), _MOST_SPOTS)),
+            workers=min(threads, self._usual.workers),
+            threads=threads,
+            most_s=_ALONE_S,
         )
+        pauses = self._pauses()
         pieces = self._read(sweep)
         return pieces if self._pauses() == pauses else self._read(sweep)
 
