@@ -164,6 +164,11 @@ def simulated(model, resolve=resolve, **options):
     session, evidence = FakeSession(model), TRAINING.new_evidence()
     TRAINING.measure(session, run, evidence)
     circumstances = Circumstances(
-        "out", "", session.now_s() - session.origin_s, [HostReport(0, MACHINE)], complete=True
+        "out",
+        "",
+        session.now_s() - session.origin_s,
+        [HostReport(0, MACHINE)],
+        complete=True,
+        pauses_s=session.pauses_s,
     )
     return TRAINING.conclude(run, evidence, circumstances), session
