@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Tests start hundreds of interpreters, and with this set each would compile feedcheck anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run install test test-gpu lint bench
 
 # make run ARGS="/mnt/data --gpus 8"

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from feedcheck.analysis.counters import DELIVERED_BYTES, FETCHED_BYTES
@@ -75,11 +76,14 @@ SETUP = Setup(
 )  # fmt: skip
 
 
-def wait_until_read(processes, count):
-    """Waits until they have read this many more bytes."""
+def wait_until_measuring(workers, demand_mb_s):
+    """Waits until they have read at about this pace for longer than a point takes to settle. The sweep is faster."""
+    totals = []
 
-    def read():
-        return sum(process.io_counters().read_chars for process in processes)
+    def paced():
+        time.sleep(0.5)
+        totals.append(sum(worker.io_counters().read_chars for worker in workers))
+        rates_mb_s = [(after - before) / 0.5e6 for before, after in pairwise(totals[-8:])]
+        return len(rates_mb_s) == 7 and all(0 < rate < 3 * demand_mb_s for rate in rates_mb_s)
 
-    before = read()
-    wait_until(lambda: read() - before > count)
+    wait_until(paced)

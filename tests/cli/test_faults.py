@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 import feedcheck
-from tests.support import cli, start, wait_until, wait_until_read
+from tests.support import cli, start, wait_until, wait_until_measuring
 
 SOAK = ["--gpus", 2, "--gpu-rate", 200, "--batch-size", 10, "--duration", 120, "--out", "out", "--json"]
 
@@ -20,7 +20,7 @@ def soak():
         started.append(process := start("run", data, *SOAK, *more))
         wait_until(Path("out/summary.json").exists)
         workers = psutil.Process(process.pid).children()
-        wait_until_read(workers, 120e6)
+        wait_until_measuring(workers, 44)
         return process, workers
 
     yield begin

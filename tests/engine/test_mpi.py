@@ -11,7 +11,7 @@ import pytest
 from pytest import approx
 
 import feedcheck
-from tests.support import FEEDCHECK, wait_until, wait_until_read
+from tests.support import FEEDCHECK, wait_until, wait_until_measuring
 
 MPIRUN = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader --mca oob_tcp_if_include lo"
 #: Two GPUs on each of two ranks need 137 MB/s.
@@ -75,7 +75,7 @@ def test_a_dead_or_hung_rank_ends_the_job_with_its_name(shards, number):
     with ranks(*[run(shards, "--mpi --duration 120 --timeout 3")] * 2) as job:
         wait_until(Path("rank0/out/summary.json").exists)
         second = next(rank for rank in psutil.Process(job.pid).children() if rank.cwd().endswith("rank1"))
-        wait_until_read(second.children(), 100e6)
+        wait_until_measuring(second.children(), 69)
         second.send_signal(number)
         _, err = job.communicate(timeout=60)
     assert job.returncode and "rank 1" in err
