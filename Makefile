@@ -19,8 +19,8 @@ test: .venv/installed-dev
 # It installs nothing, so that it takes the frameworks that are there: those of .venv if make has made one, or PYTHON's.
 GPU_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard .venv/installed)),$(BIN)/python,$(PYTHON))
 test-gpu:
-	@$(GPU_PYTHON) -c 'import feedcheck.api.calls, hypothesis, pytest' || \
-		{ echo "First run: $(GPU_PYTHON) -m pip install -e . pytest hypothesis"; exit 2; }
+	@$(GPU_PYTHON) -c 'import feedcheck.api.calls, hypothesis, pytest' 2>/dev/null || \
+		{ echo "First run: $(GPU_PYTHON) -m pip install -e . pytest hypothesis, with a framework from docs/install.md"; exit 2; }
 	FEEDCHECK_REQUIRE_GPU=1 PYTHONPATH="$(CURDIR)" timeout --foreground --signal INT --kill-after 15 450 \
 		$(GPU_PYTHON) -m pytest tests/devices/test_cuda.py --verbose --capture no --tb short $(ARGS)
 

@@ -67,7 +67,8 @@ def drawn(seed: int, work: Path, sample_bytes: dict[str, float]) -> Mix:
         mix.warm = rng.choice([0, 0.4])
         mix.habits |= {"cache_mb": 0.4 * DATA_MB, "miss_rate": limit(1 / 0.6)}
     if "slow" in kinds:
-        every = rng.choice([4, 6, 8]) * (5 if mix.format == "images" and seed % 5 < 2 else 1)
+        # Of the loose files' 36 class folders, one alone is a multiple of 30.
+        every = rng.choice([4, 6, 8, 30 if mix.format in ("images", "files") else 16])
         sizes = [(int(re.findall(r"\d+", x.name)[0]), x.stat().st_size) for x in _files_in(work / mix.format)]
         fraction = sum(size for number, size in sizes if number % every == 0) / sum(size for _, size in sizes)
         mix.habits |= {"slow_every": every, "slow_rate": limit() * fraction}

@@ -173,7 +173,7 @@ def _layout(dataset: DatasetSummary, machine: Machine, gpus: int) -> Iterator[Ad
     if dataset.bytes < machine.memory_bytes:
         why = (
             f"The dataset ({format_bytes(dataset.bytes)}) fits in this host's RAM, "
-            "so after one epoch a job stops reading the storage. feedcheck run keeps its reads cold, or "
-            "shows a cold epoch beside a warm one."
+            "so after one epoch a job stops reading the storage. A plain run still tests the storage. "
+            "With --epochs 2 it shows a cold epoch beside a warm one."
         )
         yield Advice.of("fits-in-ram", why, "feedcheck run DATA --epochs 2")

@@ -25,7 +25,7 @@ def left_out(strays: int, names: Sequence[str], held_out: Sequence[str]) -> Iter
 
 def damage_notices(damaged: Sequence[Damaged], count: int) -> Iterator[Notice]:
     if count:
-        named = "; ".join(f"{each.path}: {each.problem}" for each in damaged[:3]) + ("; ..." if count > 3 else "")
+        named = "; ".join(f"{each.path}: {each.problem}" for each in damaged[:3]) + ("; and more" if count > 3 else "")
         message = f"Skipped damage in {plural(count, 'place')}: {named}. feedcheck inspect --verify lists all of it."
         yield Notice(code="damaged", message=message)
 

@@ -1,5 +1,6 @@
 """The commands, as functions."""
 
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
@@ -89,6 +90,8 @@ def _reported(
     try:
         result.report()
     except FeedcheckError as error:
+        elsewhere = shlex.join(["feedcheck", "report", str(result.folder), "--out", "FILE"])
+        error.args = (f"{error} The run is saved, and {elsewhere} writes its page elsewhere.",)
         error.folder = result.folder
         raise
     return result

@@ -56,15 +56,18 @@ def measured_in(unit: str, sizes: Mapping[str, float], example: str) -> Callable
     return lambda value: parse_quantity(value, scaled, example)
 
 
-def rate_in(unit_bytes_s: float) -> Callable[[object], float]:
-    """The same for bandwidth, where the case of a letter makes a factor of eight."""
+def rate_in(unit_bytes_s: float, refuses_lower_case: bool = False) -> Callable[[object], float]:
+    """The same for bandwidth, where the case of a letter makes a factor of eight.
+
+    "100gbps" is bits for a link. As a promise of storage it may mean bytes, and `refuses_lower_case` is for that.
+    """
 
     def parse(value: object) -> float:
         example, text = "25 GB/s, 200 Gb/s or 100GbE", str(value).strip()
         if not (match := _RATE.fullmatch(text)):
             return parse_quantity(text, {"": 1}, example)
         amount, prefix, kind, per = match.groups()
-        if kind == "b" and prefix[0] in "mgt" and per.startswith("/"):
+        if kind == "b" and prefix[0] in "mgt" and (per.startswith("/") or (refuses_lower_case and per.lower() != "e")):
             raise ValueError(f"may mean bits or bytes. Write it like {example}")
         in_bytes = per.lower() != "e" and (kind == "B" or kind.lower().startswith("byte"))
         size = _BYTES[f"{prefix.lower()}b"] / (1 if in_bytes else 8)

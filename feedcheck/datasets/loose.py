@@ -28,10 +28,10 @@ def describe(
     if len(sizes.positions) < sizes.examined:
         files = take(files, np.concatenate([sizes.positions, np.arange(sizes.examined, len(files))]))
     scale = len(files) / len(sizes.positions)
-    distinct = None
-    if not exact:
+    distinct = sizes.distinct_bytes
+    if not exact and not sizes.repeats and distinct == counted:
         # Links that a sample shows at all are many. Hard links that it does not show are known by their count.
-        distinct = counted if sizes.repeats else max(counted, round((sizes.bytes / sizes.links.clip(1)).sum() * scale))
+        distinct = max(counted, round((sizes.bytes / sizes.links.clip(1)).sum() * scale))
     return Dataset(format, files, round(counted * scale), len(files), exact, distinct_bytes=distinct)
 
 

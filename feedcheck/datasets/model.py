@@ -28,7 +28,7 @@ class Dataset:
     #: The feature, extension or column that holds an encoded image, if one does.
     image_feature: str | None = None
     gzip: bool = False
-    #: Where not every file was checked for being a further link to another: the bytes that are surely distinct.
+    #: The bytes that are surely distinct. Some files may be further links to others without that being known.
     distinct_bytes: int | None = None
 
     @property

@@ -41,5 +41,6 @@ def open_picture(encoded: bytes | memoryview, path: str, place: str | None = Non
             image.draft(None, (1, 1))
         return image.convert("RGB")
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError):
-        problem = "holds no image that can be decoded"
+        cut = encoded[:3] == b"\xff\xd8\xff" and JPEG_END not in bytes(encoded[-4096:])
+        problem = "holds no image that can be decoded" + ": its JPEG is cut short" * cut
         raise Damage(path, f"{place} {problem}" if place else problem) from None

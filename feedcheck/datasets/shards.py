@@ -88,7 +88,15 @@ def describe(format: Format, zipped: bool, files: list[str], damaged: list[Damag
     feature = _image_feature(format, zipped, *next(iter(sizes.items())))
     exact = whole >= sizes.keys()
     return Dataset(
-        format.name, list(sizes), sum(sizes.values()), round(estimate()), exact, list(sizes.values()), feature, zipped
+        format.name,
+        list(sizes),
+        sum(sizes.values()),
+        round(estimate()),
+        exact,
+        list(sizes.values()),
+        feature,
+        zipped,
+        found.distinct_bytes,
     )
 
 

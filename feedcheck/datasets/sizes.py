@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,9 @@ COUNTING_S, _JUDGED_AFTER_S = 30.0, 3.0
 #: A count that is given up still takes this many files, which gives ImageNet's bytes to about 1 %.
 _LEAST_FILES = 4000
 _MOST_BATCH = 256
-_STATUS = np.dtype([("size", np.int64), ("device", np.uint64), ("inode", np.uint64), ("links", np.uint32)])
+_STATUS = np.dtype(
+    [("size", np.int64), ("device", np.uint64), ("inode", np.uint64), ("links", np.uint32), ("changed", np.int64)]
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Sizes:
     links: NDArray[np.uint32]
     #: How many were further links.
     repeats: int
+    #: The bytes that are surely distinct, even where each hard link has an inode of its own, as on some FUSE mounts.
+    distinct_bytes: int
 
 
 def sizes_of(files: Sequence[str], damaged: list[Damage], tell: Listener, most_s: float = math.inf) -> Sizes:
@@ -63,22 +68,31 @@ def sizes_of(files: Sequence[str], damaged: list[Damage], tell: Listener, most_s
     usable = found["size"] > 0
     repeats = order[1:][same & usable[order[1:]]]
     usable[repeats] = False
-    return Sizes(examined, np.flatnonzero(usable), found["size"][usable], found["links"][usable], len(repeats))
+    kept = found[usable]
+    return Sizes(examined, np.flatnonzero(usable), kept["size"], kept["links"], len(repeats), _distinct_bytes(kept))
 
 
-def _status(path: str, damaged: list[Damage]) -> tuple[int, int, int, int]:
+def _distinct_bytes(found: NDArray[Any]) -> int:
+    """Files with several links, one size and one moment of their last change are taken to be one file."""
+    linked = found["links"] > 1
+    alike = np.column_stack([found[name][linked].astype(np.int64) for name in ("size", "links", "changed")])
+    kinds, names = np.unique(alike, axis=0, return_counts=True)
+    return int(found["size"][~linked].sum() + (kinds[:, 0] * -(-names // kinds[:, 1])).sum())
+
+
+def _status(path: str, damaged: list[Damage]) -> tuple[int, int, int, int, int]:
     """A row of `_STATUS`, which for a damaged file is all zeros."""
     try:
         if is_url(path):
-            row = remote.size_of(path), 0, hash(path) % 2**64, 1
+            row = remote.size_of(path), 0, hash(path) % 2**64, 1, 0
         else:
             status = os.stat(path)
-            row = status.st_size, status.st_dev, status.st_ino, status.st_nlink
+            row = status.st_size, status.st_dev, status.st_ino, status.st_nlink, status.st_ctime_ns
     except OSError as error:
         if not isinstance(damage := damage_of(error, path), Damage):
             raise
         damaged.append(damage)
-        return 0, 0, 0, 0
+        return 0, 0, 0, 0, 0
     if not row[0]:
         damaged.append(Damage(path, "is empty"))
     return row

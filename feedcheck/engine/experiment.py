@@ -67,6 +67,7 @@ def conduct(
     try:
         with session:
             experiment.measure(session, resolved, evidence)
+        save(complete=True)
     except KeyboardInterrupt:
         save(error="Interrupted.")
         raise
@@ -77,4 +78,3 @@ def conduct(
             with suppress(FeedcheckError):
                 save(error=str(error))
         raise error from None
-    save(complete=True)

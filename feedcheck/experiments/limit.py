@@ -33,7 +33,7 @@ class Unit:
 
 
 SHARE = Unit(within(share, 0.1, 0.99, '0.1 to 0.99, or a percentage like "90%"'), lambda x: f"{x * 100:.1f} %")
-MB_S = Unit(within(rate_in(MB), 0.001, 1e8))
+MB_S = Unit(within(rate_in(MB, refuses_lower_case=True), 0.001, 1e8))
 SECONDS = Unit(within(parse_seconds, 0.001, 1e6))
 
 

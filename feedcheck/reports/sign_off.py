@@ -58,7 +58,8 @@ def _run_line(check: CheckResult) -> str | None:
 
 
 def what_did_not_pass(check: CheckResult) -> str:
-    return "; ".join(check_lines(check.changed(limits=[each for each in check.limits if each.outcome != "passed"])))
+    lines = check_lines(check.changed(limits=[each for each in check.limits if each.outcome != "passed"]))
+    return " ".join(f"{line.removesuffix('.')}." for line in lines)
 
 
 def answer_of(acceptance: Acceptance) -> Answer:
@@ -73,6 +74,12 @@ def answer_of(acceptance: Acceptance) -> Answer:
     # A check that passed on a run that was not fed is the first thing that a buyer should know.
     unfed = [check for check in checks if check.outcome == "passed" and check.verdict not in (None, "fed")]
     lines += [f"{check.name} passed its limits. {_run_line(check)}" for check in unfed]
+    lines += [
+        f"{check.name} passed on doubtful data. {warning.message}"
+        for check in checks
+        for warning in check.warnings
+        if check.outcome == "passed" and warning.code == "zero-data"
+    ]
     notes = [
         f"{check.name}: {' '.join(said)}"
         for check in checks
@@ -82,7 +89,10 @@ def answer_of(acceptance: Acceptance) -> Answer:
     for check in checks:
         for warning in check.warnings:
             warned[warning.message].append(check.name)
-    notes += [f"{', '.join(names)}: {message}" for message, names in warned.items()]
+    notes += [
+        f"{'All checks' if len(names) == len(checks) > 1 else '; '.join(names)}: {message}"
+        for message, names in warned.items()
+    ]
     return Answer(lines, [Table(["Check", *headers], rows)], notes=notes, tone=acceptance.outcome)
 
 

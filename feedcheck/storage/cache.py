@@ -9,6 +9,8 @@ from typing import Literal
 
 import psutil
 
+from feedcheck.base.memory_files import new_memory_file
+
 #: `direct` and `evict` are cold. `keep` leaves the cache alone, as a later epoch does.
 CacheMode = Literal["direct", "evict", "keep"]
 
@@ -31,7 +33,7 @@ def page_is_cold(fd: int, offset: int) -> bool | None:
         mapping = mmap.mmap(fd, 1, mmap.MAP_PRIVATE, mmap.PROT_READ, offset=offset - offset % _PAGE)
     except (OSError, ValueError):
         return None
-    with mapping, open(os.memfd_create("probe"), "wb", buffering=0) as sink:
+    with mapping, open(new_memory_file(), "wb", buffering=0) as sink:
         mapping.madvise(mmap.MADV_RANDOM)
         before = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
         try:

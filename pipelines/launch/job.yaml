@@ -1,10 +1,12 @@
 # One server's acceptance test. The claims are in files of their own, so that deleting this Job deletes no data.
-#   First follow data-claim.yaml. Then:
+#   Build the Dockerfile, push it to your registry, and name it in both places below.
+#   Write a spec.toml whose data lies under /mnt/flexgroup, where user 1000 must be able to read it.
+#   Follow data-claim.yaml. Then apply these files one by one, and never the whole folder:
 #   kubectl apply -f results-claim.yaml
 #   kubectl create configmap feedcheck-spec --namespace default --from-file=spec.toml
 #   kubectl apply -f job.yaml
 # The log gives the answer. To copy the sign-off page, mount feedcheck-results in a pod and use kubectl cp.
-# For checkpoints, add a claim on another volume, which is writable.
+# For checkpoints, as in soak.toml, add a claim on another volume, which is writable.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -17,16 +19,16 @@ spec:
       restartPolicy: Never
       securityContext:
         runAsUser: 1000  # no fsGroup, which could change the owner of the dataset's files
-      initContainers:
+      initContainers:  # where root is refused, drop this, and let user 1000 write to the results' volume
         - name: results
-          image: feedcheck
+          image: registry.example.com/feedcheck:0.1
           command: [chown, "1000", /results]
           securityContext: {runAsUser: 0}
           volumeMounts:
             - {name: results, mountPath: /results}
       containers:
         - name: feedcheck
-          image: feedcheck  # your build of the Dockerfile
+          image: registry.example.com/feedcheck:0.1
           args: [accept, /spec/spec.toml, --junit, /results/junit.xml]
           resources:
             requests: {cpu: "16", memory: 16Gi}  # for real GPUs, also limits: {nvidia.com/gpu: 8}

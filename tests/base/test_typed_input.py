@@ -7,6 +7,7 @@ import feedcheck
 from feedcheck.base.errors import InputError, from_os_error
 from feedcheck.base.units import parse_seconds
 from feedcheck.catalog.toml_file import read_toml
+from feedcheck.experiments.limit import MB_S
 
 
 @pytest.mark.parametrize(
@@ -58,3 +59,10 @@ def test_a_password_in_a_url_is_refused_wherever_it_is_typed():
         with pytest.raises(feedcheck.InputError, match="holds a login") as refused:
             call(given)
         assert "secret" not in str(refused.value)
+
+
+@pytest.mark.parametrize("typed", ["300 mbps", "3gbps", "0.4 gb/sec"])
+def test_a_promised_rate_in_lower_case_is_refused_since_it_may_be_bits_or_bytes(typed):
+    with pytest.raises(ValueError, match="bits or bytes"):
+        MB_S.parse(typed)
+    assert MB_S.parse("2400 Mbps") == MB_S.parse("300 MB/s") == 300

@@ -49,9 +49,9 @@ def began_s():
     """It comes before the module's other fixtures, which already need the GPU."""
     required = os.environ.get("FEEDCHECK_REQUIRE_GPU")
     if DEVICE == "cuda" and not GPUS:
-        (pytest.fail if required else pytest.skip)("needs an NVIDIA GPU")
+        (pytest.exit if required else pytest.skip)("needs an NVIDIA GPU")
     if not (TORCH.installed or TENSORFLOW.installed):
-        (pytest.fail if required else pytest.skip)("needs PyTorch or TensorFlow: see docs/install.md")
+        (pytest.exit if required else pytest.skip)("needs PyTorch or TensorFlow: see docs/install.md")
     return time.monotonic()
 
 

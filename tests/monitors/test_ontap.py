@@ -66,6 +66,9 @@ def test_a_factory_certificate_can_be_pinned_and_no_other_gets_the_login(array, 
             OntapClient(factory.url, array.ca).volumes(name="train")
         assert not factory.requests
         assert [each["name"] for each in OntapClient(factory.url, factory.ca).volumes(name="train")] == ["train"]
+        as_printed = "Public Key Certificate: " + Path(factory.ca).read_text().replace("\n", "\n" + 24 * " ")
+        Path("pasted.pem").write_text(as_printed)
+        assert len(OntapClient(factory.url, "pasted.pem").volumes(name="train")) == 1
 
 
 def test_partial_repeated_and_reset_readings_make_no_false_rate():

@@ -1,6 +1,7 @@
 """An inspection, in words."""
 
 from feedcheck.base.answer import Answer, Table
+from feedcheck.base.units import plural
 from feedcheck.experiments.facts import dataset_facts, mount_facts
 from feedcheck.runs.inspect_record import Inspection
 from feedcheck.runs.record import Advice
@@ -13,8 +14,7 @@ def answer_of(found: Inspection) -> Answer:
     advice = [warning.next_step for warning in found.warnings if isinstance(warning, Advice)]
     notes = [warning.message for warning in found.warnings if not isinstance(warning, Advice)]
     if found.verified:
-        lines.append(
-            f"{'Verified:':<11}{f'damage in {found.damaged_count:,} places' if found.damaged_count else 'no damage'}"
-        )
+        outcome = f"damage in {plural(found.damaged_count, 'place')}" if found.damaged_count else "no damage"
+        lines.append(f"{'Verified:':<11}{outcome}")
     damage = Table(["File", "Problem"], [[each.path, each.problem] for each in found.damaged if found.verified])
     return Answer(lines, [damage], next_steps=advice, notes=notes)

@@ -6,7 +6,7 @@ from feedcheck.catalog.workloads import load_workload
 from feedcheck.engine.experiment import Experiment
 from feedcheck.experiments.limit import Checkable
 from feedcheck.experiments.training.answer.sentences import basis_of, headline
-from feedcheck.experiments.training.conclude.notices import fits_array_cache, stall_outside_s
+from feedcheck.experiments.training.conclude.notices import fits_array_cache, stall_outside_s, zeros_caveat
 from feedcheck.experiments.training.conclude.stopping import CHECK, THOROUGH
 from feedcheck.experiments.training.conclude.summary import conclude
 from feedcheck.experiments.training.conclude.verdict import deciding_point
@@ -70,7 +70,7 @@ def _mounts(run: Summary) -> list[Mount]:
 def _scope(run: Summary) -> str:
     gpus = {"emulated": "Emulated GPUs", "cpu": "The CPU in place of GPUs"}.get(run.device, "Real GPUs")
     small = "; the data read could fit in the storage's own cache" if fits_array_cache(run) else ""
-    return f"{gpus}, testing the {run.scope} for {basis_of(run)}{small}."
+    return f"{gpus}, testing the {run.scope} for {basis_of(run)}{small}{zeros_caveat(run)}."
 
 
 TRAINING_CHECKS = Checkable(

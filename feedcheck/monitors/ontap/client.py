@@ -35,9 +35,9 @@ class OntapClient:
         self.host = urlsplit(url).netloc
         self._authorization = _authorization()
         try:
-            self._tls = ssl.create_default_context(cafile=ca_file)
             self._pinned = _certificates_in(ca_file) if ca_file else []
-        except OSError:
+            self._tls = ssl.create_default_context(cadata=b"".join(self._pinned) or None)
+        except (OSError, ValueError):
             raise InputError(f"--ontap-ca: {ca_file} is not a readable certificate. Give a PEM file.") from None
 
     def volumes(self, **query: str) -> list[dict[str, Any]]:
@@ -94,7 +94,10 @@ class OntapClient:
 
 
 def _certificates_in(path: str) -> list[bytes]:
+    """ONTAP prints a certificate indented and after a label, which OpenSSL would refuse."""
     blocks = re.findall(rb"-----BEGIN CERTIFICATE-----([^-]+)-----END", Path(path).read_bytes())
+    if not blocks:
+        raise ValueError(path)
     return list(map(base64.b64decode, blocks))
 
 

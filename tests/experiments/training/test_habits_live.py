@@ -1,6 +1,7 @@
 """The same habits on the rig. `benchmarks/mixes.py` draws many more, with every reader."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,26 @@ def test_slow_shards_are_named_and_utilization_is_an_epochs(slow_storage, shards
     assert run.uneven.epoch_mb_s / DEMAND_MB_S == approx(truth, rel=0.12) and run.points[0].utilization < 1.12 * truth
 
 
+def only_sweeping(session, run, evidence):
+    with started(session, run, evidence) as stages:
+        sweep(stages)
+
+
+@pytest.mark.parametrize(
+    ("data", "every", "slow_mb_s"), [("shards", 16, 1.1), pytest.param("images", 50, 0.4, marks=pytest.mark.bench)]
+)
+def test_slow_files_are_found_though_a_full_link_makes_all_reads_wait(
+    slow_storage, data, every, slow_mb_s, request, disk
+):
+    (folder := disk / f"numbered {data}").mkdir()
+    for number, path in enumerate(files_in(request.getfixturevalue(data))):
+        shutil.copy(path, folder / f"{number}{path.suffix}")
+    with slow_storage(folder, 55, slow_every=every, slow_rate=slow_mb_s) as storage:
+        run = run_briefly(storage.path, only_sweeping, gpus=2, gpu_rate=100)
+    assert run.uneven.slow_mb_s == approx(slow_mb_s, rel=0.25)
+    assert {int(Path(path).stem) % every for path in run.uneven.slow_files} == {0}
+
+
 def test_what_an_earlier_run_left_in_the_arrays_cache_does_not_feed_a_later_one(slow_storage, shards):
     with slow_storage(shards, 200, cache_mb=96, miss_rate=25) as storage:
         for path in files_in(storage.path):
@@ -49,6 +70,16 @@ def test_burst_credits_and_stalls_fail_an_acceptance_test(slow_storage, shards, 
         assert feedcheck.accept("spec.toml", progress=False).outcome == "failed"
 
 
+def test_hard_links_count_once_on_a_mount_that_gives_each_name_an_inode(slow_storage):
+    Path("data").mkdir()
+    Path("data/0.npy").write_bytes(os.urandom(100_000))
+    for number in range(1, 300):
+        os.link("data/0.npy", f"data/{number}.npy")
+    with slow_storage(Path("data").absolute()) as storage:
+        run = run_briefly(storage.path, gpus=1, gpu_rate=100, batch_size=2, duration=0.5)
+    assert run.working_set_bytes == 100_000
+
+
 def test_holes_in_sparse_files_are_no_cold_reads(slow_storage):
     Path("data").mkdir()
     for number in range(20):
@@ -58,6 +89,7 @@ def test_holes_in_sparse_files_are_no_cold_reads(slow_storage):
     with slow_storage(Path("data").absolute()) as storage:
         run = run_briefly(storage.path, gpus=1, gpu_rate=20, batch_size=2, duration=1.5)
     assert (run.verdict, run.dataset.hole_fraction) == ("inconclusive", approx(0.99, abs=0.02))
+    assert "holes" in run.points[0].reason and "99 % zeros" in repr(run)
     assert run.points[0].cold_fraction < 0.05 and "zero-data" in [warning.code for warning in run.warnings]
 
 

@@ -65,7 +65,7 @@ def test_the_raw_stage_raises_its_threads_only_while_that_raises_the_rate():
         (Model(latency_s=0.02), 0.4, ["latency"]),
         (limited(70, latency_s=0.02), 0.4, ["latency", "bandwidth"]),
         # It recovers for the raw stage alone, so no later stage sees what the point saw.
-        (Model(mb_s=lambda elapsed_s: 500 if 9 < elapsed_s < 13.5 else 50), 0.5, ["unknown"]),
+        (Model(mb_s=lambda elapsed_s: 500 if 9.7 < elapsed_s < 14.2 else 50), 0.5, ["unknown"]),
     ],
 )
 def test_each_limit_is_named_as_the_cause(model, utilization, causes):

@@ -11,7 +11,7 @@ from feedcheck.experiments.training.answer.tables import (
     mirrors_table,
     points_table,
 )
-from feedcheck.experiments.training.conclude.notices import fits_array_cache
+from feedcheck.experiments.training.conclude.notices import fits_array_cache, zeros_caveat
 from feedcheck.experiments.training.conclude.search import bounds
 from feedcheck.experiments.training.conclude.verdict import deciding_point
 from feedcheck.readers import reader_named
@@ -116,7 +116,7 @@ def _reach(summary: Summary) -> str:
         alone = "the storage alone" if setup.decode == "none" else "the storage and plain decoding"
         said = f"Measured {place}{gpus}: {alone}, not a training pipeline"
     small = ", which could fit in the storage's own cache" if fits_array_cache(summary) else ""
-    return f"{said}. This rests on {basis_of(summary)}{small}."
+    return f"{said}. This rests on {basis_of(summary)}{small}{zeros_caveat(summary)}."
 
 
 def basis_of(summary: Summary) -> str:

@@ -10,6 +10,8 @@ from feedcheck.runs.storage_record import ArrayCache, Uneven
 
 #: A limit explains a point whose utilization reaches this share of what the limit allows.
 _EXPLAINS = 0.85
+#: The rate of uncached data is known less well, since some of the sweep's first reads may have been cached.
+_UNCACHED_EXPLAINS = 0.7
 #: The CPU explains more, since cold reads take CPU time of their own.
 _CPU_EXPLAINS = 0.6
 #: feedcheck's own share of the cores, from which on the test host is taken to be the limit.
@@ -57,8 +59,8 @@ def explained(point: Point, clues: Clues, pass_level: float) -> bool:
         return True
     if _held_by_slow_files(point, clues):
         return True
-    ceiling = clues.ceiling_mb_s
-    return ceiling is not None and ceiling < point.demand_mb_s and best >= _EXPLAINS * ceiling / point.demand_mb_s
+    ceiling, share = clues.ceiling_mb_s, _UNCACHED_EXPLAINS if clues.array_cache else _EXPLAINS
+    return ceiling is not None and ceiling < point.demand_mb_s and best >= share * ceiling / point.demand_mb_s
 
 
 def _held_by_slow_files(point: Point, clues: Clues) -> bool:

@@ -70,6 +70,12 @@ def suspects_in(pieces: Sequence[Piece]) -> set[int]:
     return {file for file, took_s in usual_s.items() if took_s >= max(_SLOW_TIMES * quick_s, slow_s / 8)}
 
 
+def late_in(pieces: Sequence[Piece], usual: Sequence[Piece]) -> list[Piece]:
+    """Those that took far longer than the quickest quarter of `usual`, of which few were read at a time."""
+    quick_s = np.quantile([piece.took_s for piece in usual], 0.25)
+    return [piece for piece in pieces if piece.took_s >= _SLOW_TIMES * quick_s]
+
+
 def uneven_of(
     tried: Sequence[Piece], slow: Sequence[Piece], fast: Sequence[Piece], suspects: set[int], files: Sequence[str]
 ) -> Uneven | None:

@@ -12,13 +12,19 @@ from feedcheck.runs.record import Notice, Point, Summary
 
 #: Our assumption of the most that an array's controllers keep in memory.
 ARRAY_CACHE_BYTES = 1e12
-_UNEVEN = 2.0
+_UNEVEN, _MANY_ZEROS = 2.0, 0.25
 #: A ceiling that falls below this share of the earlier one is worth a warning.
 _BURST_SPENT = 0.8
 
 
 def fits_array_cache(summary: Summary) -> bool:
     return 0 < summary.working_set_bytes < ARRAY_CACHE_BYTES
+
+
+def zeros_caveat(summary: Summary) -> str:
+    """The end of a sentence that says what an answer rests on. It is empty for data with few zeros."""
+    zeros = (summary.dataset and summary.dataset.zero_fraction) or 0
+    return f". The data is {percent(zeros)} zeros, which an array may serve faster" if zeros >= _MANY_ZEROS else ""
 
 
 def notices_of(summary: Summary) -> Iterator[Notice]:
@@ -92,8 +98,8 @@ def _habits(summary: Summary) -> Iterator[Notice]:
         yield Notice(
             code="burst",
             message=f"Read flat out, the storage gave {format_mb_s(summary.burst_mb_s)} at first and "
-            f"{format_mb_s(summary.raw[-1].read_mb_s)} later, as when burst credits run out. The answer takes the "
-            "later rate.",
+            f"{format_mb_s(summary.raw[-1].read_mb_s)} later, as when burst credits run out or other clients "
+            "start to read. The answer takes the later rate.",
         )
 
 

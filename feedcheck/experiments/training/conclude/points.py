@@ -48,6 +48,7 @@ def points_and_ceiling(run: ResolvedRun, evidence: RunEvidence) -> tuple[list[Po
             run.setup,
             run.cores,
             own.traces[0].proof.obstacle or own.traces[0].obstacle,
+            survey.stored_share,
         )
         for point, own in zip(scaled(points), measured.values(), strict=True)
     ], ceiling_mb_s
@@ -158,7 +159,9 @@ def discounted(point: Point, ceiling_mb_s: float | None) -> Point:
     return point.changed(cold_fraction=cold_fraction)
 
 
-def judged(point: Point, clues: Clues, setup: Setup, cores: int, obstacle: str | None) -> Point:
+def judged(
+    point: Point, clues: Clues, setup: Setup, cores: int, obstacle: str | None, stored_share: float = 1.0
+) -> Point:
     verdict = verdict_of(point, setup.pass_level)
     findings = findings_of(point, clues, setup, cores) if verdict == "starved" else []
     causes = [finding.cause for finding in findings]
@@ -168,7 +171,7 @@ def judged(point: Point, clues: Clues, setup: Setup, cores: int, obstacle: str |
         cause=causes[0] if causes else None,
         causes=causes,
         findings=findings,
-        reason=reason_of(point, setup, obstacle) if verdict == "inconclusive" else None,
+        reason=reason_of(point, setup, obstacle, stored_share) if verdict == "inconclusive" else None,
         cached_samples_per_s=None if cached is None else cached * point.synthetic_samples_per_s,
         advised_threads=clues.trial_threads if "latency" in causes else None,
     )

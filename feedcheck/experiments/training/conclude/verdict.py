@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from feedcheck.analysis.rate import STEADY_STEPS
-from feedcheck.base.units import percent
+from feedcheck.base.units import percent, plural
 from feedcheck.runs.record import Point, Setup, Verdict
 
 #: Samples this much smaller than the dataset's mean are not a fair test of it.
@@ -25,7 +25,7 @@ def verdict_of(point: Point, pass_level: float) -> Verdict:
     return "inconclusive"
 
 
-def reason_of(point: Point, setup: Setup, obstacle: str | None) -> str:
+def reason_of(point: Point, setup: Setup, obstacle: str | None, stored_share: float = 1.0) -> str:
     """Why a point is inconclusive, and what to try."""
     longer = (
         "A pass is too short: give a larger dataset or a smaller --batch-size, or drop --epochs."
@@ -36,13 +36,18 @@ def reason_of(point: Point, setup: Setup, obstacle: str | None) -> str:
         return "The run ended before this point was measured in full."
     if obstacle and not point.cold_fraction:
         return f"Cold reads cannot be proven: {obstacle}."
+    if stored_share < setup.pass_level:
+        return (
+            f"{percent(1 - stored_share)} of the data is holes in sparse files, which the storage need not read. "
+            "Test with real data, or with that of feedcheck generate."
+        )
     if point.epochs and point.steps < STEADY_STEPS:
         return (
             f"Of the pass's {point.epochs[0].steps} steps, {point.steps} came between filling the reader's buffers and "
             f"emptying them, and a verdict needs {STEADY_STEPS}. {longer}"
         )
     if point.steps < STEADY_STEPS or point.utilization_interval is None:
-        return f"Only {point.steps} steps were measured, and a verdict needs {STEADY_STEPS}. {longer}"
+        return f"The measured time had only {plural(point.steps, 'step')}, and a verdict needs {STEADY_STEPS}. {longer}"
     if point.cold_fraction is None:
         return "Cold reads cannot be proven: this mount offers no byte count and no cache probe."
     low, high = point.utilization_interval

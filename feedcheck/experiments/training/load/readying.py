@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 
 from feedcheck.base.errors import InputError
+from feedcheck.base.memory_files import new_memory_file
 from feedcheck.datasets import loose, shards
 from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.model import Dataset
@@ -39,7 +40,7 @@ def copy_to_ram(worker: Worker) -> None:
     files = []
     for content in contents:
         # Nameless files vanish with the worker, however it ends.
-        with open(os.memfd_create("sample"), "wb", closefd=False) as file:
+        with open(new_memory_file(), "wb", closefd=False) as file:
             file.write(content)
             files.append(f"/proc/{os.getpid()}/fd/{file.fileno()}")
     # Listed many times over, so that a pass is not so short that starting one is what is measured.

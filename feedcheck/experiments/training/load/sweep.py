@@ -39,6 +39,11 @@ class Sweep:
     #: No piece is begun after this long, and all that were begun are finished.
     most_s: float
 
+    def span_of(self, how_far: float, file_bytes: int) -> tuple[int, int]:
+        """The offset and the length of a piece."""
+        offset = int(how_far * max(1, file_bytes // self.piece_bytes)) * self.piece_bytes
+        return offset, min(self.piece_bytes, file_bytes - offset)
+
 
 class Piece(NamedTuple):
     spot: tuple[int, float]
@@ -68,7 +73,7 @@ def read_pieces(worker: Worker, sweep: Sweep) -> list[Piece]:
         with mmap.mmap(-1, sweep.piece_bytes, flags=mmap.MAP_PRIVATE) as buffer:
             while (start_s := time.monotonic() - began_s) < sweep.most_s and (spot := next(spots, None)):
                 with suppress(Damage):
-                    file_bytes, got = _read(copies[next(turns) % len(copies)], spot, buffer, sweep.direct)
+                    file_bytes, got = _read(copies[next(turns) % len(copies)], spot, buffer, sweep)
                     pieces.append(Piece(spot, file_bytes, got, start_s, time.monotonic() - began_s - start_s))
                 worker.tell(Alive())
 
@@ -77,22 +82,17 @@ def read_pieces(worker: Worker, sweep: Sweep) -> list[Piece]:
     return [piece for piece in pieces if piece.bytes]
 
 
-def _read(dataset: Dataset, spot: tuple[int, float], buffer: mmap.mmap, direct: bool) -> tuple[int, int]:
+def _read(dataset: Dataset, spot: tuple[int, float], buffer: mmap.mmap, sweep: Sweep) -> tuple[int, int]:
     """Gives the file's size, and the bytes that were read."""
     at, how_far = spot
-    path = dataset.files[at]
-
-    def span_in(size: int) -> tuple[int, int]:
-        offset = int(how_far * max(1, size // len(buffer))) * len(buffer)
-        return offset, min(len(buffer), size - offset)
-
+    path, direct = dataset.files[at], sweep.direct
     try:
         if is_url(path):
             size = dataset.shard_sizes[at] if dataset.shard_sizes else remote.size_of(path)
-            offset, length = span_in(size)
+            offset, length = sweep.span_of(how_far, size)
             return size, len(remote.read(path, offset, offset + length))
         with open(os.open(path, os.O_RDONLY | (os.O_DIRECT if direct else 0)), "rb", buffering=0) as file:
-            offset, length = span_in(size := os.fstat(fd := file.fileno()).st_size)
+            offset, length = sweep.span_of(how_far, size := os.fstat(fd := file.fileno()).st_size)
             if not direct:
                 os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
                 evict(fd)

@@ -13,7 +13,7 @@ import numpy as np
 
 from feedcheck.base.progress import Progress
 from feedcheck.engine.messages import Call
-from feedcheck.experiments.training.conclude.habits import cache_gap, mb_s_of, suspects_in, uneven_of
+from feedcheck.experiments.training.conclude.habits import cache_gap, late_in, mb_s_of, suspects_in, uneven_of
 from feedcheck.experiments.training.load.sweep import Piece, Sweep, read_pieces
 from feedcheck.experiments.training.plan.stages import Stages
 from feedcheck.readers import NATIVE
@@ -30,8 +30,13 @@ _REAL_GPU_BYTES_S, _SEARCH_GPUS = 500e6, 32
 _LOOK_S, _WIDE_LOOK_S, _ALONE_S = 0.7, 3.0, 1.0
 #: A look leaves most of the data unread, for the next look and for the points.
 _MOST_SHARE, _LEAST_SPOTS, _MOST_SPOTS = 0.1, 64, 20_000
+#: So many spots are drawn for each that is needed, since some have been read already.
+_CANDIDATES = 3
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _RISING = 1.1
+_UNHURRIED_BYTES, _UNHURRIED_THREADS = 64 << 10, 4
+#: Files that can hold an epoch below the link's rate keep at least one of those threads waiting. Half of that will do.
+_TELLING_WAIT = 0.5 / _UNHURRIED_THREADS
 
 
 class _Look(NamedTuple):
@@ -57,6 +62,7 @@ class _Sweeper:
         in_flight = a_gpu * (_SEARCH_GPUS if setup.search else max(setup.gpus)) * _IN_FLIGHT_S
         piece_bytes = _LEAST_PIECE_BYTES if in_flight < _LEAST_THREADS * _MOST_PIECE_BYTES else _MOST_PIECE_BYTES
         self._most_threads = _MOST_REMOTE_THREADS if self._dataset.is_remote else _MOST_THREADS
+        self._cells_read: set[tuple[int, int]] = set()
         self._usual = Sweep(
             spots=(),
             piece_bytes=piece_bytes,
@@ -75,7 +81,8 @@ class _Sweeper:
             self._read(replace(sweep, spots=self._new_spots(sweep, sweep.threads), piece_bytes=4096))
         for _ in range(2):
             pauses = self._pauses()
-            first = self._read(replace(sweep, spots=self._new_spots(sweep, spots), most_s=most_s))
+            first = self._read(replace(sweep, spots=self._new_spots(sweep, spots, unread=not spots), most_s=most_s))
+            self._cells_read.update(cell for piece in first for cell in self._cells_of(piece.spot, sweep))
             # The latest are the likeliest to be in a small cache still.
             again = self._read(replace(sweep, spots=[x.spot for x in sorted(first, key=lambda x: -x.start_s)]))
             if self._pauses() == pauses:
@@ -99,12 +106,37 @@ class _Sweeper:
         return gap
 
     def confirmed_uneven(self, look: _Look) -> Uneven | None:
-        """Noise makes some files slow once. Only those that are slow again when they are read alone count."""
+        """Many reads in flight show files that are slow under load. Few show those that hide in a full link's queue."""
         tried, files = look.again, self._dataset.files
         if suspects_in(tried) and len({piece.spot[0] for piece in tried}) < len(files):
             wide = self.look(_WIDE_LOOK_S, replace(self._usual, piece_bytes=_SMALL_PIECE_BYTES), len(files))
             tried = wide.again if wide else tried
-        if not (suspects := suspects_in(tried)):
+        suspects = suspects_in(tried)
+        under_load = self._read_apart(tried, suspects)
+        few, slow = self._unhurried(_LOOK_S)
+        if not slow or (under_load and not (slow - suspects) & {piece.spot[0] for piece in tried}):
+            return under_load
+        if len({piece.spot[0] for piece in few}) < len(files):
+            few, slow = self._unhurried(_WIDE_LOOK_S)
+        found = filter(None, [under_load, self._read_apart(few, slow)])
+        return min(found, key=lambda uneven: uneven.epoch_mb_s, default=None)
+
+    def _unhurried(self, most_s: float) -> tuple[list[Piece], set[int]]:
+        """Reads small pieces with hardly any queue. Gives them, and the files that were late three times running."""
+        sweep = replace(self._usual, piece_bytes=_UNHURRIED_BYTES, threads=_UNHURRIED_THREADS, workers=1)
+        tried = self._read(replace(sweep, spots=self._new_spots(sweep, len(self._dataset.files)), most_s=most_s))
+        late = late_in(tried, tried) if tried else []
+        for _ in range(2):
+            if sum(piece.took_s for piece in late) <= _TELLING_WAIT * sum(piece.took_s for piece in tried):
+                return tried, set()
+            late = late_in(self._read(replace(sweep, spots=[piece.spot for piece in late])), tried)
+        # On a busy host, a quick file can be a little late three times too.
+        least_s = max((piece.took_s for piece in late), default=0) / (2 * _UNHURRIED_THREADS)
+        return tried, {piece.spot[0] for piece in late if piece.took_s >= least_s}
+
+    def _read_apart(self, tried: list[Piece], suspects: set[int]) -> Uneven | None:
+        """Noise makes some files slow once. Only those that are slow again when they are read alone count."""
+        if not suspects:
             return None
         slow_spots, fast_spots = ([x.spot for x in tried if (x.spot[0] in suspects) is side] for side in (True, False))
         threads = _LEAST_THREADS // 4
@@ -116,7 +148,7 @@ class _Sweeper:
             if mb_s_of(slow) < _RISING * mb_s_of(before):
                 break
         fast = self._alone(fast_spots, max(threads, self._usual.threads))
-        return uneven_of(tried, slow, fast, suspects, files) if slow and fast else None
+        return uneven_of(tried, slow, fast, suspects, self._dataset.files) if slow and fast else None
 
     def _alone(self, spots: list[tuple[int, float]], threads: int) -> list[Piece]:
         if not self._usual.direct:
@@ -136,15 +168,30 @@ class _Sweeper:
     def _pauses(self) -> int:
         return len(self._session.pauses_s)
 
-    def _new_spots(self, sweep: Sweep, count: int | None) -> list[tuple[int, float]]:
+    def _new_spots(self, sweep: Sweep, count: int | None, unread: bool = False) -> list[tuple[int, float]]:
         """The files take turns, in a random order. Steps of the golden ratio keep one file's pieces apart."""
         files = len(self._dataset.files)
         pieces = max(files, self._dataset.bytes // sweep.piece_bytes)
         count = min(pieces, _MOST_SPOTS, max(_LEAST_SPOTS, count or round(_MOST_SHARE * pieces)))
         chosen = self._random.choice(files, min(files, count), replace=False).tolist()
         starts = self._random.random(len(chosen)).tolist()
-        turns = (divmod(number, len(chosen)) for number in range(count))
-        return [(chosen[at], (starts[at] + turn * _GOLDEN) % 1) for turn, at in turns]
+        turns = (divmod(number, len(chosen)) for number in range(min(pieces, _CANDIDATES * count)))
+        spots = [(chosen[at], (starts[at] + turn * _GOLDEN) % 1) for turn, at in turns]
+        if not unread:
+            return spots[:count]
+        # A piece that is partly cached would pass for a miss, and flatter the disks.
+        new = (spot for spot in spots if self._cells_read.isdisjoint(self._cells_of(spot, sweep)))
+        return list(islice(new, count)) or spots[:count]
+
+    def _cells_of(self, spot: tuple[int, float], sweep: Sweep) -> list[tuple[int, int]]:
+        """The stretches of its file that a piece touches. Loose files' sizes are not kept, so their mean stands in."""
+        sizes = self._dataset.shard_sizes
+        size = sizes[spot[0]] if sizes else self._dataset.bytes // len(self._dataset.files)
+        offset, length = sweep.span_of(spot[1], size)
+        return [
+            (spot[0], cell)
+            for cell in range(offset // _LEAST_PIECE_BYTES, (offset + length - 1) // _LEAST_PIECE_BYTES + 1)
+        ]
 
     def _read(self, sweep: Sweep) -> list[Piece]:
         return [piece for own in self._session.call(Call(read_pieces, sweep), sweep.workers) for piece in own]
