@@ -47,10 +47,10 @@ def cache_gap(first: Sequence[Piece], again: Sequence[Piece]) -> ArrayCache | No
     if again_mb_s < _CACHE_GAP * first_mb_s:
         return None
     hit_s = min(_HIT * mean(each.took_s for each in first), mean(each.took_s for each in again))
-    # The very first pieces find no queue, so they are quick whether or not they were cached.
-    queued = [each for each in first if each.start_s > hit_s] or first
-    missed = sum(each.bytes for each in queued if each.took_s >= hit_s) / sum(each.bytes for each in queued)
-    return ArrayCache(first_read_mb_s=first_mb_s, reread_mb_s=again_mb_s, uncached_mb_s=first_mb_s * (missed or 1))
+    # The very first misses find no queue, and are as quick as hits. So the time in which they ended is left out too.
+    span_s = max(each.end_s for each in first) - min(each.start_s for each in first) - hit_s
+    missed_mb_s = sum(each.bytes for each in first if each.took_s >= hit_s) / span_s / MB
+    return ArrayCache(first_read_mb_s=first_mb_s, reread_mb_s=again_mb_s, uncached_mb_s=min(first_mb_s, missed_mb_s))
 
 
 def suspects_in(pieces: Sequence[Piece]) -> set[int]:
