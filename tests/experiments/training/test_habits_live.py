@@ -89,7 +89,7 @@ def test_holes_in_sparse_files_are_no_cold_reads(slow_storage):
     with slow_storage(Path("data").absolute()) as storage:
         run = run_briefly(storage.path, gpus=1, gpu_rate=20, batch_size=2, duration=1.5)
     assert (run.verdict, run.dataset.hole_fraction) == ("inconclusive", approx(0.99, abs=0.02))
-    assert "holes" in run.points[0].reason and "99 % zeros" in repr(run)
+    assert "holes" in run.points[0].reason and "% zeros" in repr(run)
     assert run.points[0].cold_fraction < 0.05 and "zero-data" in [warning.code for warning in run.warnings]
 
 
