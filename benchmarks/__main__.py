@@ -18,6 +18,7 @@ NAMES = (
     "scale",
     "accuracy",
     "mixes",
+    "loaders",
     "interval",
     "limit",
     "nfs",

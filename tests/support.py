@@ -8,6 +8,7 @@ from pathlib import Path
 
 from feedcheck.analysis.counters import DELIVERED_BYTES, FETCHED_BYTES
 from feedcheck.analysis.trace import PacedTrace
+from feedcheck.readers import load_reader, reader_named
 from feedcheck.runs.record import Point, Setup
 from feedcheck.storage.proof import DeviceCount
 
@@ -37,6 +38,14 @@ def wait_until(condition, seconds=90):
 
 def files_in(folder):
     return sorted(path for path in Path(folder).rglob("*") if path.is_file() and not path.name.startswith("."))
+
+
+def one_pass(reader, share, look=lambda batch: batch):
+    stream = load_reader(reader_named(reader)).open_stream(share)
+    try:
+        return [look(batch) for batch in iter(stream.next_batch, None)]
+    finally:
+        stream.close()
 
 
 def trace_of(periods_s, step_s=0.1, cold=1.0, proof=None):

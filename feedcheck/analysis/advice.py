@@ -3,6 +3,7 @@
 The figures are NetApp's for AI training (NVA-1173): nconnect=16, rsize=262144 and an MTU of 9000.
 """
 
+import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -31,7 +32,7 @@ def advice_for(
 ) -> list[Advice]:
     advice = []
     if mount and mount.is_nfs:
-        advice += [*_transport(mount, dataset), *_network(mount, retransmissions), *_caching(mount)]
+        advice += [*_transport(mount, dataset), *_network(mount, retransmissions), *_caching(mount, dataset)]
     if dataset:
         advice += _layout(dataset, machine, gpus)
     return advice
@@ -136,8 +137,18 @@ def _network(mount: Mount, retransmissions: int) -> Iterator[Advice]:
         yield Advice.of("retransmissions", why, fix, "bandwidth", "link", "latency", "unknown")
 
 
-def _caching(mount: Mount) -> Iterator[Advice]:
-    if mount.read_ahead_kb is not None and mount.read_ahead_kb < 1024:
+def _caching(mount: Mount, dataset: DatasetSummary | None) -> Iterator[Advice]:
+    streamed = dataset is None or dataset.access == "stream"
+    if dataset and dataset.access == "mmap" and (mount.read_ahead_kb or 0) * 1024 > 4 * dataset.mean_sample_bytes:
+        why = (
+            f"Readahead is {mount.read_ahead_kb:,} KiB, and a loader that maps these files fetches that much for each "
+            f"sample of {format_bytes(dataset.mean_sample_bytes)}. Less slows down whatever streams from this mount."
+        )
+        fix = (
+            f"echo {max(16, math.ceil(dataset.mean_sample_bytes / 1024))} > /sys/class/bdi/{mount.device}/read_ahead_kb"
+        )
+        yield Advice.of("less-readahead", why, fix, "bandwidth", "link", "client", "latency", "unknown")
+    if streamed and mount.read_ahead_kb is not None and mount.read_ahead_kb < 1024:
         why = (
             f"Readahead is {mount.read_ahead_kb} KiB, so a buffered reader such as tf.data keeps little in flight. "
             "O_DIRECT is not affected. More is not always better, so measure again."
@@ -165,7 +176,7 @@ def _layout(dataset: DatasetSummary, machine: Machine, gpus: int) -> Iterator[Ad
         )
         fix = "feedcheck generate NEW_FOLDER --format tfrecord && feedcheck run NEW_FOLDER"
         yield Advice.of("small-files", why, fix, "latency", "bandwidth", "client", "unknown")
-    if dataset.files < gpus:
+    if dataset.files < gpus and dataset.access == "stream" and not dataset.sample_doubt:
         why = f"There are fewer files ({dataset.files}) than GPUs ({gpus}), and a job needs at least one shard a GPU."
         yield Advice.of(
             "few-shards", why, f"write a copy of the data as {8 * gpus} shards or more", "latency", "unknown"

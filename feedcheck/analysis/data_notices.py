@@ -31,6 +31,8 @@ def damage_notices(damaged: Sequence[Damaged], count: int) -> Iterator[Notice]:
 
 
 def content_notices(dataset: DatasetSummary, many_zeros: bool) -> Iterator[Notice]:
+    if dataset.sample_doubt:
+        yield Notice(code="unknown-sample", message=dataset.sample_doubt)
     if not dataset.bytes_exact:
         yield Notice(
             code="estimated-size",

@@ -115,8 +115,8 @@ def _interval_by_reads(trace: PacedTrace, edges_s: NDArray[np.float64], consumed
     So the truth lies between the two rates, give or take the unsteadiness of the reads.
     """
     cuts_s = np.linspace(edges_s[0], edges_s[-1], _BLOCKS + 1)
-    read = np.array([trace.read_bytes(start_s, end_s) for start_s, end_s in pairwise(cuts_s)])
-    supply = trace.read_bytes(edges_s[0], edges_s[-1]) / consumed
+    read = np.array([trace.storage_bytes(start_s, end_s) or 0 for start_s, end_s in pairwise(cuts_s)])
+    supply = float(read.sum()) / consumed
     spread = _T_95[_BLOCKS - 1] * read.std(ddof=1) * math.sqrt(_BLOCKS) / consumed
     margin = math.hypot(spread, _LEAST_DOUBT, trace.step_error)
     utilization = _utilization(edges_s, trace.step_s)

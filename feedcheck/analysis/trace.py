@@ -49,6 +49,8 @@ class ColdProof(Protocol):
 
     def proven_bytes(self, trace: "Trace", start_s: float, end_s: float) -> float | None: ...
 
+    def fetched_bytes(self, trace: "Trace", start_s: float, end_s: float) -> float | None: ...
+
 
 @dataclass
 class Trace:
@@ -98,7 +100,7 @@ class Trace:
 
     def read_bytes(self, start_s: float, end_s: float) -> float:
         """The bytes from storage, or without proof all that was read."""
-        proven = self.storage_bytes(start_s, end_s)
+        proven = self.proof.fetched_bytes(self, start_s, end_s) or self.storage_bytes(start_s, end_s)
         return (self.change(DELIVERED_BYTES, start_s, end_s) or 0.0) if proven is None else proven
 
     def of_host(self, rank: int) -> "Trace":

@@ -11,6 +11,7 @@ from feedcheck.acceptance.spec import Check
 from feedcheck.api.common import PathLike, listening, paths_in
 from feedcheck.api.result import Run
 from feedcheck.base.errors import FeedcheckError, InputError, Interrupted
+from feedcheck.base.extras import VIDEO
 from feedcheck.base.options import fill
 from feedcheck.base.paths import is_url
 from feedcheck.base.progress import Listener, Progress
@@ -114,7 +115,7 @@ def generate(folder: PathLike, *, progress: bool = True, **options: Any) -> dict
     if not (format_named(format).write_shard or format_named(format).write_sample):
         raise InputError(f"generate cannot write {format} data. Give another --format.")
     if settings.gzip and not format_named(format).may_be_gzipped:
-        able = " and ".join(each.name for each in all_formats() if each.may_be_gzipped)
+        able = " and ".join(each.name for each in all_formats() if each.may_be_gzipped and each.write_shard)
         raise InputError(f"--gzip is for {able} shards. Drop it, or change --format.")
     if is_url(str(folder)):
         raise InputError(f"{folder}: generate writes to a folder. Write it there, and upload it.")
@@ -122,5 +123,9 @@ def generate(folder: PathLike, *, progress: bool = True, **options: Any) -> dict
         if (workload.sample_bytes or 0) > _MOST_SAMPLE_BYTES:
             raise InputError(f"{settings.workload}: sample_bytes is over the 1 GB that generate writes. Lower it.")
         shape |= {"sample_bytes": workload.sample_bytes, "sample_sd_bytes": workload.sample_sd_bytes or 0}
+    elif usual_bytes := format_named(format).usual_sample_bytes:
+        shape["sample_bytes"] = usual_bytes
+    if format_named(format).decode_file:
+        VIDEO.require_for(f"--format {format}")
     with listening(progress) as tell:
         return asdict(generate_dataset(path, format, settings.size, tell, **shape))

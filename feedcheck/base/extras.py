@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.util import find_spec
 
+from feedcheck.base.errors import InputError
+
 
 @dataclass(frozen=True)
 class Extra:
@@ -31,6 +33,10 @@ class Extra:
             f"Run {install_line(fitting or self.name)}",
         )
 
+    def require_for(self, what: str) -> None:
+        if not self.installed:
+            raise InputError(". ".join(self.lacking_for(what)) + ".")
+
 
 def install_line(extra: str) -> str:
     """The command that adds an extra to this environment. One that uv made has no pip."""
@@ -43,6 +49,7 @@ def install_line(extra: str) -> str:
 DALI = Extra("dali", ("nvidia", "nvidia.dali"), ("nvidia-dali-cuda",))
 TENSORFLOW = Extra("tensorflow", ("tensorflow",), ("tensorflow", "tensorflow-cpu", "keras"))
 TORCH = Extra("torch", ("torch", "torchvision"), ("torch",))
+HDF5, LMDB, VIDEO = Extra("hdf5", ("h5py",)), Extra("lmdb", ("lmdb",)), Extra("video", ("av",))
 
 
 def versions_of(extras: Iterable[Extra | None]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from feedcheck.base.units import parse_bytes
 from feedcheck.catalog import shipped
 from feedcheck.catalog.toml_file import read_toml
 from feedcheck.datasets.formats import parse_format
+from feedcheck.datasets.settings import parse_sequence_length
 
 
 def built_in_names() -> list[str]:
@@ -44,6 +45,8 @@ class Workload:
     sample_bytes: int | None = option(None, parse_sample_bytes)
     sample_sd_bytes: int | None = option(None, within(parse_bytes, 0, 1e12))
     samples_per_file: int | None = option(None, within(whole, 1, 10**9))
+    #: Set for a language model, whose sample is a sequence of so many tokens.
+    sequence_length: int | None = option(None, parse_sequence_length)
     #: What is emulated unless --gpu-model says otherwise.
     gpu_model: str = option("v100", text)
 

@@ -1,32 +1,22 @@
-"""Finds the dataset in some places, by the content of the files."""
+"""Finds the dataset in some places: its format, its files, and what a sample is."""
 
-import os
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from feedcheck.base.errors import InputError
+from feedcheck.base.paths import is_url
 from feedcheck.base.progress import Listener
-from feedcheck.base.threads import map_small_calls
-from feedcheck.base.units import plural
-from feedcheck.datasets import gunzip, loose, shards, store
-from feedcheck.datasets.file_list import Chunk, FileList
-from feedcheck.datasets.formats import OPAQUE, all_formats, format_named
-from feedcheck.datasets.formats.files import damage_in_head
-from feedcheck.datasets.listing import list_files
-from feedcheck.datasets.model import Damage, Dataset, Standing, TextFile
-from feedcheck.datasets.names import STRAY_SUFFIXES, family_of
+from feedcheck.base.units import format_bytes, plural
+from feedcheck.datasets import companions, loose, shards
+from feedcheck.datasets.file_list import FileList
+from feedcheck.datasets.formats import OPAQUE, format_named
+from feedcheck.datasets.kinds import SNIFFED_FILES, UNKNOWN, FilesByKind, Kind, sorted_by_kind
+from feedcheck.datasets.listing import Listing, list_files
+from feedcheck.datasets.model import Damage, Dataset, NoSamples, Sampling, Standing, TextFile
+from feedcheck.datasets.names import family_of
+from feedcheck.datasets.sampling import sampled
 
-_SNIFFED_FILES, _HEAD_BYTES, _NAMED = 256, 4096, 3
-
-
-class Kind(NamedTuple):
-    format: str
-    gzip: bool = False
-
-
-_OPAQUE = Kind(OPAQUE)
+_NAMED = 3
 #: Doubtful files are the data, beside likely ones, only with this many times their bytes.
 _DECISIVE_TIMES = 10
 
@@ -42,55 +32,80 @@ class Discovery:
     held_out: list[str]
 
 
-@dataclass
-class _FilesByKind:
-    chunks: dict[Kind, list[Chunk]] = field(default_factory=lambda: defaultdict(list))
-    #: Files that are in no format, by suffix. They are damage if they are named like the data.
-    odd: list[tuple[str, Damage]] = field(default_factory=list)
-    suffixes: dict[Kind, set[str]] = field(default_factory=lambda: defaultdict(set))
-    files: int = 0
-    stray_names: list[str] = field(default_factory=list)
-
-
-def find_dataset(places: Sequence[str], tell: Listener, format: str | None = None, tolerant: bool = False) -> Discovery:
+def find_dataset(
+    places: Sequence[str], tell: Listener, sampling: Sampling | None = None, tolerant: bool = False
+) -> Discovery:
     """More than a little damage is an error, unless `tolerant`."""
     where = places[0] if len(places) == 1 else f"{places[0]} and {plural(len(places) - 1, 'other path')}"
-    listing, known = list_files(places, tell), _FilesByKind()
-    for suffix, chunks in sorted(listing.by_suffix.items()):
-        _classify(suffix, chunks, known, format, tell)
-    if not known.files:
+    sampling, listing = sampling or Sampling(), list_files(places, tell)
+    if not (known := sorted_by_kind(listing.by_suffix, sampling.format, tell)).files:
         raise InputError(
             f"{where}: no files. Check that the storage is mounted, or write data with feedcheck generate."
         )
-    damaged: dict[Kind, list[Damage]] = {kind: [] for kind in known.chunks if format in (None, kind.format)}
-    described = {kind: _describe(kind, FileList.shuffled(known.chunks[kind]), damaged[kind], tell) for kind in damaged}
+    unreadable = _set_aside_unreadable(known, sampling)
+    damaged: dict[Kind, list[Damage]] = {
+        kind: [] for kind, chunks in known.chunks.items() if chunks and sampling.format in (None, kind.format)
+    }
+    described = {kind: _describe(kind, known, listing, sampling, damaged[kind], tell) for kind in damaged}
     if not (usable := {kind: dataset for kind, dataset in described.items() if dataset}):
         telling = (damage for suffix, damage in known.odd if not isinstance(damage, TextFile))
         if first := next(iter([*(each for own in damaged.values() for each in own), *telling]), None):
             raise first
         raise InputError(
-            f"{where}: no {format or 'shards, no samples and no images'} among {plural(known.files, 'file')}. "
+            f"{where}: no {sampling.format or 'shards, no samples and no images'} among {plural(known.files, 'file')}. "
             "Name the folder that holds them, or write data with feedcheck generate."
         )
     kind = max(usable, key=lambda kind: _precedence(usable[kind]))
-    dataset, broken = usable[kind], damaged[kind]
+    if format_named(kind.format).standing(len(usable[kind].files)) < Standing.DOUBTFUL:
+        # What lies beside the data does not become the data when that is damaged.
+        lost = (each for other in described.keys() - usable.keys() for each in damaged[other])
+        if first := next((each for each in lost if not isinstance(each, NoSamples)), None):
+            raise first
+    dataset, broken = usable[kind], [each for each in damaged[kind] if not isinstance(each, NoSamples)]
+    empty = len(damaged[kind]) - len(broken)
     if format_named(kind.format).is_picture:
         dataset = loose.without_cut_images(dataset, broken, tell, tolerant)
-    families, suffixes = set(map(family_of, dataset.files[:_SNIFFED_FILES])), known.suffixes[kind] - {""}
-    others = [] if kind == _OPAQUE else FileList.shuffled(known.chunks[_OPAQUE] or [("", b"")])[:10_000]
-    odd = [*known.odd, *(("", Damage(path, f"does not begin as {kind.format} data does")) for path in others)]
-    broken += [damage for suffix, damage in odd if suffix in suffixes or family_of(damage.path) in families]
+    broken += _named_like(dataset, kind, known)
     if not tolerant and len(broken) > max(10, len(dataset.files) // 10):
         raise InputError(
             f"{broken[0]} {len(broken) - 1:,} more files are damaged: feedcheck inspect --verify lists them."
         )
-    named = {damage.path for damage in broken}
-    rest = (FileList.shuffled(chunks)[0] for other, chunks in known.chunks.items() if other != kind and chunks)
-    names = [
-        path for path in [*rest, *(damage.path for _, damage in known.odd), *known.stray_names] if path not in named
-    ]
-    strays = known.files - len(dataset.files) - len(broken)
-    return Discovery(dataset, sorted(broken, key=str), strays, names[:_NAMED], listing.held_out)
+    doubt = listing.doubt or (unreadable if kind == UNKNOWN else _outweighed(dataset, list(usable.values())))
+    dataset = sampled(replace(dataset, doubt=doubt), sampling)
+    strays = max(0, known.files - len(dataset.files) - dataset.companion_files - len(broken) - empty)
+    return Discovery(
+        dataset, sorted(broken, key=str), strays, _stray_names(dataset, kind, known, broken), listing.held_out
+    )
+
+
+def _set_aside_unreadable(known: FilesByKind, sampling: Sampling) -> str | None:
+    """Makes unknown files of those whose samples cannot be told apart here, and says why."""
+    why = None
+    for kind, chunks in list(known.chunks.items()):
+        format = format_named(kind.format)
+        if format.local_only and chunks and is_url(chunks[0][0]):
+            why = f"Samples of {format.name} files can be counted only on a mount"
+        elif format.extra and not format.extra.installed:
+            why = ". ".join(format.extra.lacking_for(f"Counting the samples of {format.name} files"))
+        else:
+            continue
+        if sampling.format == format.name:
+            raise InputError(f"{why}.")
+        known.merge(kind, UNKNOWN)
+    return why
+
+
+def _describe(
+    kind: Kind, known: FilesByKind, listing: Listing, sampling: Sampling, damaged: list[Damage], tell: Listener
+) -> Dataset | None:
+    format, chunks = format_named(kind.format), known.chunks[kind]
+    if format.sharded or (format.divides and format.divides(sampling)):
+        return shards.describe(format, kind.gzip, list(FileList.shuffled(chunks)), sampling, damaged, tell)
+    rules = () if sampling.format == OPAQUE else companions.companions_of(chunks, listing.by_suffix)
+    if not (main := companions.without_companions(chunks, rules)):
+        return None
+    dataset = loose.describe(kind.format, FileList.shuffled(main), damaged, tell)
+    return dataset and companions.with_companions(dataset, rules, tell)
 
 
 def _precedence(dataset: Dataset) -> tuple[Standing, float]:
@@ -101,55 +116,27 @@ def _precedence(dataset: Dataset) -> tuple[Standing, float]:
     return standing, dataset.bytes
 
 
-def _describe(kind: Kind, files: FileList, damaged: list[Damage], tell: Listener) -> Dataset | None:
-    if (format := format_named(kind.format)).sharded:
-        return shards.describe(format, kind.gzip, list(files), damaged, tell)
-    return loose.describe(kind.format, files, damaged, tell)
+def _outweighed(dataset: Dataset, others: Sequence[Dataset]) -> str | None:
+    """A small table beside a few huge files may be only their index."""
+    largest = max(others, key=lambda other: other.bytes)
+    if not dataset.sharded or largest.bytes < _DECISIVE_TIMES * dataset.bytes:
+        return None
+    return (
+        f"The {dataset.format} files have {format_bytes(dataset.bytes)}, but others such as {largest.files[0]} have "
+        f"{format_bytes(largest.bytes)}. If the first are the data, give --format {dataset.format}"
+    )
 
 
-def _classify(suffix: str, chunks: list[Chunk], known: _FilesByKind, format: str | None, tell: Listener) -> None:
-    count = sum(blob.count(b"\0") for _, blob in chunks)
-    known.files += count
-    if format == OPAQUE:
-        known.chunks[_OPAQUE] += chunks
-        return
-    named_as = next((each for each in all_formats() if suffix in each.suffixes), None)
-    if suffix in STRAY_SUFFIXES and not named_as:
-        known.stray_names.append(FileList.shuffled(chunks[:1])[0])
-        return
-    # Some from each part of the tree.
-    few = FileList.shuffled(chunks[:: max(1, len(chunks) // 64)] if count > _SNIFFED_FILES else chunks)[:_SNIFFED_FILES]
-    kinds = dict(zip(few, map_small_calls(_kind_of, few, "Recognizing files", tell), strict=True))
-    usual = Kind(named_as.name) if named_as and not named_as.sharded else _OPAQUE
-    if count > len(few) and suffix and sum(kind == usual for kind in kinds.values()) >= 0.9 * len(few):
-        # Opening a million files would take longer than the run, so a sample speaks for its suffix.
-        known.chunks[usual] += chunks
-        known.suffixes[usual].add(suffix)
-        return
-    rest = [path for path in FileList.shuffled(chunks) if path not in kinds]
-    kinds |= zip(rest, map_small_calls(_kind_of, rest, "Recognizing files", tell), strict=True)
-    for path, kind in sorted(kinds.items()):
-        if kind == _OPAQUE and named_as:
-            kind = Damage(path, f"does not begin as {named_as.noun or f'a {suffix} file'} does")
-        if isinstance(kind, Damage):
-            known.odd.append((suffix, kind))
-        else:
-            folder, _, name = path.rpartition("/")
-            known.chunks[kind].append((folder, os.fsencode(name) + b"\0"))
-            found_as = format_named(kind.format)
-            known.suffixes[kind] |= found_as.suffixes if found_as.is_picture else {suffix}
+def _named_like(dataset: Dataset, kind: Kind, known: FilesByKind) -> list[Damage]:
+    """The files that are in no format, though their names say that they belong to the dataset."""
+    families, suffixes = set(map(family_of, dataset.files[:SNIFFED_FILES])), known.suffixes[kind] - {""}
+    others = [] if kind == UNKNOWN else FileList.shuffled(known.chunks[UNKNOWN] or [("", b"")])[:10_000]
+    odd = [*known.odd, *(("", Damage(path, f"does not begin as {kind.format} data does")) for path in others)]
+    return [damage for suffix, damage in odd if suffix in suffixes or family_of(damage.path) in families]
 
 
-def _kind_of(path: str) -> Kind | Damage:
-    try:
-        with store.opened(path, sparse=True) as file:
-            head = file.read(_HEAD_BYTES) or b""
-    except Damage as damage:
-        return damage
-    inner = gunzip.head_of(head)
-    for format in all_formats():
-        if format.recognizes(head):
-            return Kind(format.name)
-        if format.may_be_gzipped and format.recognizes(inner):
-            return Kind(format.name, gzip=True)
-    return damage_in_head(path, head) or _OPAQUE
+def _stray_names(dataset: Dataset, kind: Kind, known: FilesByKind, broken: Sequence[Damage]) -> list[str]:
+    named, endings = {damage.path for damage in broken}, tuple(each.new_ending for each in dataset.companions)
+    rest = (FileList.shuffled(chunks)[0] for other, chunks in known.chunks.items() if other != kind and chunks)
+    paths = [*rest, *(damage.path for _, damage in known.odd), *known.stray_names]
+    return [path for path in paths if path not in named and not path.endswith(endings)][:_NAMED]

@@ -1,9 +1,9 @@
-"""Shards inside gzip."""
+"""Shards inside gzip, or another compression that can be undone as it streams by."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from feedcheck.datasets.model import Damage, SampleContents, Splitter
 
@@ -11,6 +11,16 @@ from feedcheck.datasets.model import Damage, SampleContents, Splitter
 _GZIP = 32 + zlib.MAX_WBITS
 #: A chunk may unpack to a thousand times its size, so it is taken a piece at a time.
 _PIECE_BYTES = 4 << 20
+
+
+class Codec(NamedTuple):
+    name: str
+    #: Gives a decompressor like those of the standard library.
+    decompressor: Callable[[], Any]
+    error: type[Exception]
+
+
+GZIP = Codec("gzip", lambda: zlib.decompressobj(_GZIP), zlib.error)
 
 
 def head_of(head: bytes) -> bytes:
@@ -27,12 +37,12 @@ def unpacked(file: BinaryIO) -> Iterator[bytes]:
             yield stream.decompress(packed, _PIECE_BYTES)
 
 
-class Gunzip:
+class Unpacker:
     """Samples share the stored bytes in proportion to their own."""
 
-    def __init__(self, path: str, inner: Splitter) -> None:
-        self._path, self._inner = path, inner
-        self._zip = zlib.decompressobj(_GZIP)
+    def __init__(self, path: str, inner: Splitter, codec: Codec = GZIP) -> None:
+        self._path, self._inner, self._codec = path, inner, codec
+        self._zip = codec.decompressor()
         self._stored = self._plain = 0
 
     @property
@@ -52,21 +62,22 @@ class Gunzip:
                 # Another member may follow, or padding.
                 if not (rest := bytes(rest).lstrip(b"\0")):
                     break
-                self._zip = zlib.decompressobj(_GZIP)
+                self._zip = self._codec.decompressor()
             try:
                 piece = self._zip.decompress(rest, _PIECE_BYTES)
-            except zlib.error:
-                raise Damage(self._path, "has corrupt gzip data") from None
+            except self._codec.error:
+                raise Damage(self._path, f"has corrupt {self._codec.name} data") from None
             self._plain += len(piece)
             sizes += self._inner.feed(memoryview(piece))
-            rest = self._zip.unused_data if self._zip.eof else self._zip.unconsumed_tail
+            # Only zlib hands back the input that it has not used yet. The others keep it.
+            rest = self._zip.unused_data if self._zip.eof else getattr(self._zip, "unconsumed_tail", b"")
             if not rest and len(piece) < _PIECE_BYTES:
                 break
         return self._shared(sizes)
 
     def end(self) -> list[int]:
         if not self._zip.eof:
-            raise Damage(self._path, "is cut short: its gzip data has no end")
+            raise Damage(self._path, f"is cut short: its {self._codec.name} data has no end")
         return self._shared(self._inner.end())
 
     def skip(self) -> int:

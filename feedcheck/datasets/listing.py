@@ -14,7 +14,7 @@ from feedcheck.base.paths import absolute, is_pattern, is_url, unbraced
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.text_files import read_text
 from feedcheck.base.threads import map_small_calls
-from feedcheck.datasets import remote
+from feedcheck.datasets import conventions, remote
 from feedcheck.datasets.file_list import Chunk
 from feedcheck.datasets.names import LIST_SUFFIXES, LOOSE_SUFFIXES, suffix_of
 
@@ -22,9 +22,6 @@ _NOT_DATA = ("~snapshot", "lost+found", "__MACOSX")
 _MOST_LIST_BYTES = 2_000_000_000
 #: Up to this size a folder is listed in one silent call. A larger one shows progress.
 _SMALL_FOLDER_BYTES = 1 << 20
-_TRAIN, _HELD_OUT = "train|training", "val|valid|validation|test|eval"
-#: A folder is the word alone, as in `val2017`. A shard has it beside a number, as in `imagenet-val-0001.tar`.
-_SPLIT = r"^({0})\d*$|(^|[-_.])({0})([-_.]|\.tfrecords?-)\d+(?!.*\.(jpe?g|png)$)|^({0})\.(tar|parquet|tfrecords?)$"
 
 
 @dataclass
@@ -32,6 +29,8 @@ class Listing:
     by_suffix: dict[str, list[Chunk]] = field(default_factory=lambda: defaultdict(list))
     #: Validation and test data beside the training data.
     held_out: list[str] = field(default_factory=list)
+    #: Why the layout leaves open what a sample is.
+    doubt: str | None = None
 
     def add(self, folder: str, names: Iterable[str]) -> None:
         groups = defaultdict(list)
@@ -40,13 +39,12 @@ class Listing:
         for suffix, own in groups.items():
             self.by_suffix[suffix].append((folder, os.fsencode("\0".join(own) + "\0")))
 
-    def without_held_out(self, folder: str, names: list[str]) -> list[str]:
-        """Training reads only its own part, and the others' samples may be of another size."""
-        train, other = (re.compile(_SPLIT.format(words), re.IGNORECASE).search for words in (_TRAIN, _HELD_OUT))
-        if train(folder.rpartition("/")[2]) or not any(map(train, names)):
-            return names
-        self.held_out += [f"{folder}/{name}" for name in names if other(name) and not name.endswith(LIST_SUFFIXES)]
-        return [name for name in names if not other(name)]
+    def sifted(self, folder: str, names: list[str]) -> list[str]:
+        """The names in a folder that may be training data."""
+        self.doubt = self.doubt or conventions.doubt_about(folder, names)
+        held_out = conventions.held_out_among(folder, names := conventions.without_bookkeeping(names))
+        self.held_out += [f"{folder}/{name}" for name in held_out]
+        return [name for name in names if name not in held_out]
 
 
 def _hidden(name: str) -> bool:
@@ -108,7 +106,7 @@ def _remote(url: str, listing: Listing) -> list[str]:
     kept, todo = list[str](), [root]
     while todo:
         folder = todo.pop()
-        for name in listing.without_held_out(folder, [name for name in children[folder] if not _hidden(name)]):
+        for name in listing.sifted(folder, [name for name in children[folder] if not _hidden(name)]):
             (todo if f"{folder}/{name}" in children else kept).append(f"{folder}/{name}")
     return kept
 
@@ -163,8 +161,7 @@ def _walk(folders: list[str], listing: Listing, tell: Listener) -> dict[tuple[in
                     names.append(entry.name)
                     if len(names) % 1000 == 0:
                         tell(Progress("Listing files"))
-        if folder in named or len(subfolders) <= 4:
-            names = listing.without_held_out(folder, names)
+        names = listing.sifted(folder, names)
         listing.add(folder, (name for name in names if name not in subfolders))
         return [os.path.join(folder, name) for name in names if name in subfolders]
 

@@ -3,24 +3,21 @@
 import re
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp"})
+VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mkv", ".avi", ".webm", ".mov"})
+#: Sound, scans and shapes. A file of these is plainly one sample.
+MEDIA_SUFFIXES = frozenset(
+    ".wav .flac .mp3 .ogg .opus .m4a .aac .sph .gif .tif .tiff .jp2 .jxl .avif .heic .exr .ppm .pgm .dcm .nii .mha "  # noqa: SIM905
+    ".nrrd .fits .ply .pcd .las .laz .glb .stl .mpg .mpeg .flv .wmv".split()
+)
+#: Arrays and tensors. Many such files are one sample each, but a few may be a whole dataset.
+ARRAY_SUFFIXES = frozenset({".npz", ".npy", ".pt", ".pth", ".mat"})
 #: These are never folders, and come in millions.
-LOOSE_SUFFIXES = IMAGE_SUFFIXES | {
-    ".npz",
-    ".npy",
-    ".mp4",
-    ".mkv",
-    ".avi",
-    ".webm",
-    ".mov",
-    ".wav",
-    ".flac",
-    ".mp3",
-    ".ogg",
-}
+LOOSE_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | MEDIA_SUFFIXES | {".npz", ".npy"}
+COMPRESSED_SUFFIXES = (".gz", ".zst", ".zstd", ".xz", ".bz2")
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 #: Notes, labels, indexes, checksums, downloads and code.
 STRAY_SUFFIXES = frozenset(
-    ".txt .md .rst .pdf .doc .docx .html .csv .tsv .xls .xlsx .json .jsonl .xml .yaml .yml .toml .ini .lst .list .log "  # noqa: SIM905
+    ".txt .md .rst .pdf .doc .docx .html .csv .tsv .xls .xlsx .json .xml .yaml .yml .toml .ini .lst .list .log "  # noqa: SIM905
     ".idx .index .md5 .sha1 .sha256 .sha512 .crc .sig .zip .7z .rar .xz .zst .bz2 .part .tmp .lock "
     ".bak .old .py .pyc .sh .db".split()
 )

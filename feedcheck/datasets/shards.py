@@ -4,13 +4,15 @@ import gzip
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 
-from feedcheck.base.paths import is_url
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.threads import map_in_threads
 from feedcheck.datasets import gunzip, store
-from feedcheck.datasets.model import Damage, Dataset, Format, Splitter
+from feedcheck.datasets.formats import format_named
+from feedcheck.datasets.model import Damage, Dataset, Format, NoSamples, SampleContents, Sampling, Splitter
 from feedcheck.datasets.pictures import is_picture
 from feedcheck.datasets.sizes import sizes_of
 
@@ -21,9 +23,27 @@ _SAMPLED_SHARDS, _SAMPLED_RECORDS, _SAMPLED_BYTES = 64, 256, 4e6
 _CHUNK_BYTES, _HEADER_BYTES = 1 << 20, 512
 
 
-def splitter_of(format: Format, zipped: bool, path: str, size: int) -> Splitter:
-    assert format.splitter
-    return gunzip.Gunzip(path, format.splitter(path, math.inf)) if zipped else format.splitter(path, size)
+class _Unsplit:
+    """For a format with no splitter. It gives each chunk's size, and the reader cuts those into samples."""
+
+    collected: list[SampleContents] | None = None
+
+    def feed(self, chunk: memoryview) -> list[int]:
+        return [len(chunk)]
+
+    def end(self) -> list[int]:
+        return []
+
+    def skip(self) -> int:
+        return 0
+
+
+def splitter_of(dataset: Dataset, path: str, size: float) -> Splitter:
+    if (new := format_named(dataset.format).splitter) is None:
+        return _Unsplit()
+    if dataset.gzip:
+        return gunzip.Unpacker(path, new(path, math.inf, **dataset.reading))
+    return new(path, size, **dataset.reading)
 
 
 def walk(splitter: Splitter, path: str, size: int, headers_only: bool = False) -> Iterator[list[int]]:
@@ -36,94 +56,126 @@ def walk(splitter: Splitter, path: str, size: int, headers_only: bool = False) -
     yield splitter.end()
 
 
-def describe(format: Format, zipped: bool, files: list[str], damaged: list[Damage], tell: Listener) -> Dataset | None:
+def contents_of(dataset: Dataset, path: str, size: int, tell: Listener) -> Iterator[SampleContents]:
+    """A shard's samples in order. A format that cannot give their contents gives none, but is still read through."""
+    if own := format_named(dataset.format).contents:
+        yield from own(path, size)
+        return
+    splitter = splitter_of(dataset, path, size)
+    collected = splitter.collected = []
+    for _ in walk(splitter, path, size):
+        tell(Progress("Reading samples"))
+        yield from collected
+        collected.clear()
+
+
+def describe(
+    format: Format, zipped: bool, files: list[str], sampling: Sampling, damaged: list[Damage], tell: Listener
+) -> Dataset | None:
     found = sizes_of(files, damaged, tell)
     sizes = {files[at]: size for at, size in zip(found.positions.tolist(), found.bytes.tolist(), strict=True)}
-    streamed, total = zipped or is_url(files[0]), sum(sizes.values())
-    counts: dict[str, float] = {}
-    whole: set[str] = set()
+    if not sizes:
+        return None
+    dataset = Dataset(format.name, list(sizes), sum(sizes.values()), 1, False, list(sizes.values()), gzip=zipped)
+    dataset = replace(dataset, reading=format.reading_of(dataset, sampling))
+    counter = _SampleCounter(dataset, sizes, damaged, tell)
+    if not (samples := counter.count()):
+        return None
+    if format.used_bytes:
+        sizes = dict(zip(sizes, map_in_threads(format.used_bytes, list(sizes), "Counting samples", tell), strict=True))
+    dataset = replace(
+        dataset,
+        files=list(sizes),
+        shard_sizes=list(sizes.values()),
+        bytes=sum(sizes.values()),
+        samples=samples,
+        distinct_bytes=found.distinct_bytes,
+        exact=counter.whole >= sizes.keys(),
+    )
+    decodable = format.contents or (format.splitter and format.has_headers)
+    return replace(dataset, image_feature=_image_feature(dataset, tell)) if decodable else dataset
 
-    def count(path: str, most_samples: float, most_bytes: float) -> None:
-        samples = walked = 0
-        try:
-            if format.count:
-                samples = format.count(path, sizes[path])
-            else:
-                for ended in walk(splitter_of(format, zipped, path, sizes[path]), path, sizes[path], not streamed):
-                    samples, walked = samples + len(ended), walked + sum(ended)
-                    tell(Progress("Counting samples"))
-                    if walked < sizes[path] and (walked >= most_bytes if streamed else samples >= most_samples):
-                        counts[path] = samples * sizes[path] / walked
-                        return
-            if not samples:
-                raise Damage(path, "holds no samples")
-        except Damage as damage:
-            damaged.append(damage)
-            del sizes[path]
-            return
-        counts[path] = samples
-        whole.add(path)
 
-    def estimate() -> float:
+class _SampleCounter:
+    """Counts the samples of some shards, and of all if that is cheap. It takes damaged shards out of `sizes`."""
+
+    def __init__(self, dataset: Dataset, sizes: dict[str, int], damaged: list[Damage], tell: Listener) -> None:
+        self._dataset, self._sizes, self._damaged, self._tell = dataset, sizes, damaged, tell
+        self._format = format_named(dataset.format)
+        self._streamed = dataset.gzip or dataset.is_remote or not self._format.has_headers
+        self._counts: dict[str, float] = {}
+        #: The shards that were counted to their ends.
+        self.whole: set[str] = set()
+
+    def count(self) -> int:
+        sizes, total = self._sizes, self._dataset.bytes
+        # Every large shard is in the sample, and the shuffled order makes the rest of it fair.
+        small = [path for path in sizes if sizes[path] * _SAMPLED_SHARDS < total]
+        sampled = [*(sizes.keys() - set(small)), *small[:_SAMPLED_SHARDS]]
+        more = max(1, _SAMPLED_SHARDS // max(1, len(sampled)))
+        self._count_all(sampled, _SAMPLED_RECORDS * more, _SAMPLED_BYTES * more)
+        cheap = total <= _STREAM_UP_TO_BYTES if self._streamed else self._estimate(small) <= COUNT_UP_TO
+        if (cheap or self._format.count) and len(sizes) <= self._format.most_counted:
+            self._count_all(list(sizes.keys() - self.whole), math.inf, math.inf)
+        return round(self._estimate(small))
+
+    def _estimate(self, small: list[str]) -> float:
+        sizes, counts = self._sizes, self._counts
         sampled = [path for path in small if path in sizes and path in counts]
         each = sum(counts[path] for path in sampled) / sum(sizes[path] for path in sampled) if sampled else 0
         return sum(counts.get(path, size * each) for path, size in sizes.items())
 
-    # Every large shard is in the sample, and the shuffled order makes the rest of it fair.
-    small = [path for path in sizes if sizes[path] * _SAMPLED_SHARDS < total]
-    sampled = [*(sizes.keys() - set(small)), *small[:_SAMPLED_SHARDS]]
-    more = max(1, _SAMPLED_SHARDS // max(1, len(sampled)))
-    map_in_threads(
-        lambda path: count(path, _SAMPLED_RECORDS * more, _SAMPLED_BYTES * more), sampled, "Counting samples", tell
-    )
-    cheap = (
-        len(sizes) <= 4096 if format.count else total <= _STREAM_UP_TO_BYTES if streamed else estimate() <= COUNT_UP_TO
-    )
-    if cheap and len(sizes) <= 4096:
-        map_in_threads(
-            lambda path: count(path, math.inf, math.inf), list(sizes.keys() - whole), "Counting samples", tell
-        )
-    if not sizes or not estimate():
-        return None
-    feature = _image_feature(format, zipped, *next(iter(sizes.items())))
-    exact = whole >= sizes.keys()
-    return Dataset(
-        format.name,
-        list(sizes),
-        sum(sizes.values()),
-        round(estimate()),
-        exact,
-        list(sizes.values()),
-        feature,
-        zipped,
-        found.distinct_bytes,
-    )
+    def _count_all(self, paths: list[str], most_samples: float, most_bytes: float) -> None:
+        def count(path: str) -> None:
+            try:
+                if not (samples := self._samples_in(path, most_samples, most_bytes)):
+                    raise NoSamples(path)
+                self._counts[path] = samples
+            except Damage as damage:
+                self._damaged.append(damage)
+                del self._sizes[path]
 
+        map_in_threads(count, paths, "Counting samples", self._tell)
 
-def _image_feature(format: Format, zipped: bool, path: str, size: int) -> str | None:
-    """The largest picture of the first samples."""
-    with suppress(Damage):
-        if format.first_fields:
-            fields = [*format.first_fields(path, size).items()]
+    def _samples_in(self, path: str, most_samples: float, most_bytes: float) -> float:
+        samples, walked, size = 0, 0, self._sizes[path]
+        if self._format.count:
+            samples = self._format.count(path, size, **self._dataset.reading)
         else:
-            splitter = splitter_of(format, zipped, path, size)
-            collected = splitter.collected = []
-            next((True for _ in walk(splitter, path, size) if collected), None)
-            fields = [field for sample in collected[:8] for field in sample.fields.items()]
-        pictures = [(len(value), name) for name, value in fields if is_picture(bytes(value[:16]))]
-        return max(pictures)[1] if pictures else None
-    return None
+            for ended in walk(splitter_of(self._dataset, path, size), path, size, not self._streamed):
+                samples, walked = samples + len(ended), walked + sum(ended)
+                self._tell(Progress("Counting samples"))
+                if walked < size and (walked >= most_bytes if self._streamed else samples >= most_samples):
+                    return samples * size / walked
+        self.whole.add(path)
+        return samples
 
 
-def ram_sample(format: Format, dataset: Dataset, limit_bytes: int, tell: Listener) -> list[bytes]:
-    """The leading samples of a few shards, each as a valid shard."""
-    few = list(zip(dataset.files[:8], dataset.shard_sizes or (), strict=False))
+def _image_feature(dataset: Dataset, tell: Listener) -> str | None:
+    """The largest picture of the first samples."""
+    assert dataset.shard_sizes
+    path, size, fields = dataset.files[0], dataset.shard_sizes[0], []
+    with suppress(Damage):
+        if first_fields := format_named(dataset.format).first_fields:
+            fields = [*first_fields(path, size).items()]
+        else:
+            for sample in islice(contents_of(dataset, path, size, tell), 8):
+                fields += sample.fields.items()
+                if sum(len(value) for _, value in fields) > _CHUNK_BYTES:
+                    break
+    pictures = [(len(value), name) for name, value in fields if is_picture(bytes(value[:16]))]
+    return max(pictures)[1] if pictures else None
+
+
+def ram_sample(dataset: Dataset, limit_bytes: int, tell: Listener) -> list[bytes]:
+    """The leading samples of a few shards, each as a valid shard. The format must have a splitter."""
+    format, few = format_named(dataset.format), list(zip(dataset.files[:8], dataset.shard_sizes or (), strict=False))
 
     def leading(shard: tuple[str, int]) -> bytes:
         with suppress(Damage):
-            if format.leading:
+            if format.leading and not dataset.gzip:
                 return format.leading(*shard, limit_bytes / len(few))
-            content, end, splitter = bytearray(), 0, splitter_of(format, False, shard[0], 2**62)
+            content, end, splitter = bytearray(), 0, splitter_of(replace(dataset, gzip=False), shard[0], 2**62)
             with store.opened(*shard) as file:
                 for chunk in gunzip.unpacked(file) if dataset.gzip else iter(partial(file.read, _CHUNK_BYTES), b""):
                     content += chunk

@@ -40,6 +40,8 @@ class Sizes:
     repeats: int
     #: The bytes that are surely distinct, even where each hard link has an inode of its own, as on some FUSE mounts.
     distinct_bytes: int
+    #: How many could not be found or opened. Empty files are not among them.
+    missing: int
 
 
 def sizes_of(files: Sequence[str], damaged: list[Damage], tell: Listener, most_s: float = math.inf) -> Sizes:
@@ -68,8 +70,10 @@ def sizes_of(files: Sequence[str], damaged: list[Damage], tell: Listener, most_s
     usable = found["size"] > 0
     repeats = order[1:][same & usable[order[1:]]]
     usable[repeats] = False
-    kept = found[usable]
-    return Sizes(examined, np.flatnonzero(usable), kept["size"], kept["links"], len(repeats), _distinct_bytes(kept))
+    kept, missing = found[usable], int(np.count_nonzero(found["links"] == 0))
+    return Sizes(
+        examined, np.flatnonzero(usable), kept["size"], kept["links"], len(repeats), _distinct_bytes(kept), missing
+    )
 
 
 def _distinct_bytes(found: NDArray[Any]) -> int:

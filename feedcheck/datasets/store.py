@@ -9,9 +9,11 @@ from functools import partial
 from typing import Any, BinaryIO, cast
 
 from feedcheck.base.paths import is_url
+from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets import remote
 from feedcheck.datasets.model import Damage
 
+_CHUNK_BYTES = 1 << 20
 _PROBLEMS = {
     errno.ENOENT: "is gone, or is a link that leads nowhere",
     errno.ELOOP: "is a link that leads round in a loop",
@@ -76,3 +78,20 @@ def contents(path: str) -> bytes:
             raise damage_of(error, path) from None
     with opened(path) as file:
         return file.read()
+
+
+def read_at(path: str, offset: int, length: int) -> bytes:
+    with opened(path, sparse=True) as file:
+        file.seek(offset)
+        return file.read(length) or b""
+
+
+def read_through(path: str, tell: Listener) -> None:
+    with opened(path) as file:
+        while file.read(_CHUNK_BYTES):
+            tell(Progress("Verifying"))
+
+
+def exists(path: str) -> bool:
+    """A URL exists if it was listed."""
+    return path in remote.sizes if is_url(path) else os.path.exists(path)

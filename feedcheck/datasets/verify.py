@@ -5,40 +5,37 @@ from collections.abc import Iterator
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets import shards, store
 from feedcheck.datasets.formats import format_named
-from feedcheck.datasets.model import Damage, Dataset, SampleContents
+from feedcheck.datasets.model import Damage, Dataset, NoSamples
+from feedcheck.datasets.names import IMAGE_SUFFIXES, suffix_of
 from feedcheck.datasets.pictures import open_picture, picture_in
-
-_CHUNK_BYTES = 1 << 20
 
 
 def damage_in(dataset: Dataset, at: int, tell: Listener) -> Iterator[Damage]:
-    """Of the file at this position."""
-    path = dataset.files[at]
+    """Of the file at this position, and of its companions."""
+    path, format = dataset.files[at], format_named(dataset.format)
     try:
-        if dataset.shard_sizes:
+        if dataset.shard_sizes and not format.verify_file:
             yield from _shard(dataset, path, dataset.shard_sizes[at], tell)
         else:
-            (format_named(dataset.format).verify_file or _read_through)(path, tell)
+            (format.verify_file or store.read_through)(path, tell)
+        for other in filter(store.exists, (companion.of(path) for companion in dataset.companions)):
+            if suffix_of(other) in IMAGE_SUFFIXES:
+                open_picture(store.contents(other), other, small=True)
+            else:
+                store.read_through(other, tell)
+    except NoSamples:
+        pass
     except Damage as damage:
         yield damage
 
 
 def _shard(dataset: Dataset, path: str, size: int, tell: Listener) -> Iterator[Damage]:
-    splitter = shards.splitter_of(format_named(dataset.format), dataset.gzip, path, size)
-    collected: list[SampleContents] = []
-    splitter.collected = collected
-    for _ in shards.walk(splitter, path, size):
+    if count := format_named(dataset.format).count:
+        count(path, size, **dataset.reading)  # It checks the index, and a large dataset's were not all counted.
+    for sample in shards.contents_of(dataset, path, size, tell):
         tell(Progress("Verifying"))
-        for sample in collected:
-            try:
-                if sample.problem or dataset.image_feature:
-                    open_picture(picture_in(sample, dataset.image_feature, path), path, sample.place, small=True)
-            except Damage as damage:
-                yield damage
-        collected.clear()
-
-
-def _read_through(path: str, tell: Listener) -> None:
-    with store.opened(path) as file:
-        while file.read(_CHUNK_BYTES):
-            tell(Progress("Verifying"))
+        try:
+            if sample.problem or dataset.image_feature:
+                open_picture(picture_in(sample, dataset.image_feature, path), path, sample.place, small=True)
+        except Damage as damage:
+            yield damage

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import repeat
 from typing import NamedTuple
 
 from feedcheck.base.progress import Listener
@@ -36,9 +37,9 @@ class _Sampled(NamedTuple):
     zero_fraction: float
 
 
-def zeros_in(files: Sequence[str], tell: Listener) -> Zeros:
-    """Takes local files in a shuffled order, and reads a few blocks of the first of them."""
-    few = files[:_FILES]
+def zeros_in(files: Sequence[str], tell: Listener, sizes: Sequence[int] | None = None) -> Zeros:
+    """Takes local files in a shuffled order, and reads a few blocks of the first of them, within their `sizes`."""
+    few = list(zip(files[:_FILES], sizes or repeat(None), strict=False))
     found = map_small_calls(partial(_sample, blocks=_BLOCKS // len(few)), few, "Sampling the data", tell)
     if not (total := sum(each.bytes for each in found)):
         return Zeros()
@@ -49,11 +50,13 @@ def zeros_in(files: Sequence[str], tell: Listener) -> Zeros:
     return replace(zeros, hole_fraction=holes) if zeros.notable else zeros
 
 
-def _sample(path: str, blocks: int) -> _Sampled:
+def _sample(shard: tuple[str, int | None], blocks: int) -> _Sampled:
+    path, size = shard
     with suppress(Damage), store.opened(path, sparse=True) as file:
         status = os.fstat(file.fileno())
-        whole = max(1, status.st_size // _BLOCK_BYTES)
+        size = size or status.st_size
+        whole = max(1, size // _BLOCK_BYTES)
         offsets = {int((number + random.random()) / blocks * whole) * _BLOCK_BYTES for number in range(blocks)}
         zeros = sum(not os.pread(file.fileno(), _BLOCK_BYTES, offset).strip(b"\0") for offset in offsets)
-        return _Sampled(status.st_size, max(0, status.st_size - 512 * status.st_blocks), zeros / len(offsets))
+        return _Sampled(size, max(0, size - 512 * status.st_blocks), zeros / len(offsets))
     return _Sampled(0, 0, 0)

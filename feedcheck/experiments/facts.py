@@ -18,6 +18,12 @@ def dataset_facts(dataset: DatasetSummary | None) -> dict[str, str]:
         "Dataset": f"{dataset.format}{' in gzip' * dataset.gzip}: {plural(dataset.files, 'file')}, {size}",
         "Samples": f"{about}{dataset.samples:,}, mean {format_bytes(dataset.mean_sample_bytes)}",
     }
+    if dataset.sample_doubt:
+        facts["Samples"] = "not known"
+    elif dataset.sample_is:
+        facts["A sample"] = dataset.sample_is
+    if dataset.access != "stream":
+        facts["Access"] = f"{dataset.access}: samples are fetched one by one, from random places in the files"
     if dataset.listing_s is not None:
         facts["Listing"] = f"{dataset.listing_s:.1f} s, to find the files and their sizes"
     return facts

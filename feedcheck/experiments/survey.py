@@ -14,7 +14,7 @@ from feedcheck.base.paths import is_url
 from feedcheck.base.progress import Progress
 from feedcheck.base.threads import map_in_threads
 from feedcheck.datasets.find import find_dataset
-from feedcheck.datasets.model import Dataset
+from feedcheck.datasets.model import Dataset, Sampling
 from feedcheck.datasets.zeros import zeros_in
 from feedcheck.engine.worker import Worker
 from feedcheck.experiments.location import resolve_dataset
@@ -25,12 +25,12 @@ from feedcheck.storage.mount_details import detailed
 from feedcheck.storage.mounts import mount_of
 from feedcheck.storage.proof import ProbedServerCount, ServerCount, joint_proof, proof_at
 
-_SAMPLED_FILES = 32
+_SAMPLED_FILES, _LEAST_READAHEAD_KB = 32, 64
 
 
-def survey(worker: Worker, paths: Sequence[str], run_folder: str, mirrored: bool, format: str | None) -> Survey:
+def survey(worker: Worker, paths: Sequence[str], run_folder: str, mirrored: bool, sampling: Sampling) -> Survey:
     resolved = [resolve_dataset(worker, path, run_folder) for path in paths]
-    found, witnesses = describe(worker, resolved[:1] if mirrored else resolved, format)
+    found, witnesses = describe(worker, resolved[:1] if mirrored else resolved, sampling)
     if mirrored:
         if any(is_url(path) or not os.path.exists(path) for path in resolved):
             raise InputError("--mirrors takes one folder on each mount, and no pattern or URL. Name the folders.")
@@ -89,11 +89,11 @@ def _holds_for_any(test: Callable[[str], bool], paths: Sequence[str]) -> bool:
 
 
 def describe(
-    worker: Worker, places: Sequence[str], format: str | None, tolerant: bool = False
+    worker: Worker, places: Sequence[str], sampling: Sampling, tolerant: bool = False
 ) -> tuple[Survey, list[list[str]]]:
     """Also gives some files on each mount. It evicts nothing from the page cache."""
     began_s = time.monotonic()
-    found = find_dataset(places, worker.tell, format, tolerant)
+    found = find_dataset(places, worker.tell, sampling, tolerant)
     listing_s = time.monotonic() - began_s
     few = found.dataset.files[:_SAMPLED_FILES]
     if len({is_url(path) for path in few}) > 1:
@@ -111,8 +111,12 @@ def describe(
         )
         notices.append(Notice(code="several-mounts", message=message))
     damaged = [Damaged(path=each.path, problem=each.problem) for each in found.damaged]
-    zeros = None if found.dataset.is_remote else zeros_in(found.dataset.files, worker.tell)
-    result = Survey(found.dataset, notices, list(map(detailed, mounts)), damaged, zeros=zeros, listing_s=listing_s)
+    dataset, mounts_in_full = found.dataset, list(map(detailed, mounts))
+    if known_kb := [mount.read_ahead_kb for mount in mounts_in_full if mount.read_ahead_kb is not None]:
+        dataset = replace(dataset, readahead_bytes=1024 * max(_LEAST_READAHEAD_KB, *known_kb))
+    zeros = None if dataset.is_remote else zeros_in(dataset.files, worker.tell, dataset.shard_sizes)
+    result = Survey(dataset, notices, mounts_in_full, damaged, zeros=zeros, listing_s=listing_s)
+    notices += [Notice(code=code, message=message) for code, message in dataset.remarks]
     notices += content_notices(result.dataset_summary, bool(zeros and zeros.notable))
     return result, [by_mount[mount] for mount in mounts]
 

@@ -38,13 +38,16 @@ class Survey:
         dataset = self.dataset
         return DatasetSummary(
             format=dataset.format,
-            files=len(dataset.files),
+            files=len(dataset.files) + dataset.companion_files,
             bytes=dataset.bytes,
             samples=dataset.samples,
-            samples_exact=dataset.exact or not dataset.sharded,
+            samples_exact=(dataset.exact or not dataset.sharded) and not dataset.doubt,
             mean_sample_bytes=max(1, round(dataset.mean_sample_bytes)),
             bytes_exact=dataset.exact or dataset.sharded,
             gzip=dataset.gzip,
+            sample_is=dataset.sample_is,
+            sample_doubt=dataset.doubt,
+            access=dataset.access,
             listing_s=self.listing_s,
             zero_fraction=self.zeros.zero_fraction if self.zeros else None,
             hole_fraction=self.zeros.hole_fraction if self.zeros else None,

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.extras import DALI, TENSORFLOW, TORCH, Extra  # noqa: F401 (for a new line's own library)
+from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.model import Dataset
 from feedcheck.readers.declaration import Reader
 
@@ -18,15 +19,26 @@ if TYPE_CHECKING:
     from feedcheck.readers.protocol import StreamOpener
 
 _TABLE = (
-    Reader("native", "native", direct=True, times_reads=True, takes_urls=True, lightweight=True, shuffles=False),
+    Reader(
+        "native",
+        "native",
+        direct=True,
+        times_reads=True,
+        takes_urls=True,
+        lightweight=True,
+        shuffles=False,
+        opens_companions=True,
+        uses_sources=True,
+    ),
     Reader(
         "dali",
         "DALI",
         DALI,
-        formats=("tfrecord", "webdataset", "images", "files"),
+        formats=("tfrecord", "webdataset", "recordio", "images", "video", "files"),
+        opens_companions=True,
         direct=True,
-        unaligned=("images", "files"),
-        buffered=("webdataset",),
+        unaligned=("images", "video", "files"),
+        buffered=("webdataset", "recordio"),
         decodes_on_gpu=True,
         preference=1,
     ),
@@ -34,11 +46,22 @@ _TABLE = (
         "tfdata",
         "tf.data",
         TENSORFLOW,
-        formats=("tfrecord", "tfrecord.gz", "images", "files"),
+        formats=("tfrecord", "tfrecord.gz", "images", "video", "files"),
+        opens_companions=True,
         trains_with=TENSORFLOW,
         preference=3,
     ),
-    Reader("torch", "PyTorch DataLoader", TORCH, direct=True, times_reads=True, forks=True, preference=2),
+    Reader(
+        "torch",
+        "PyTorch DataLoader",
+        TORCH,
+        direct=True,
+        times_reads=True,
+        forks=True,
+        preference=2,
+        opens_companions=True,
+        uses_sources=True,
+    ),
 )
 READERS = {reader.name: reader for reader in _TABLE}
 #: The default for emulated GPUs, which also measures the raw ceiling.
@@ -53,7 +76,7 @@ def reader_named(name: str) -> Reader:
     return READERS.get(name) or Reader(name, os.path.basename(name), source=source, trains_with=None, forks=True)
 
 
-def check_pairing(reader: Reader, dataset: Dataset) -> None:
+def check_pairing(reader: Reader, dataset: Dataset, decoding: bool = False) -> None:
     """Refuses a dataset that the reader cannot read, and names readers that can."""
 
     def instead(able: Callable[[Reader], bool]) -> str:
@@ -64,6 +87,24 @@ def check_pairing(reader: Reader, dataset: Dataset) -> None:
     if reader.formats and dataset.format + ".gz" * dataset.gzip not in reader.formats:
         what = dataset.format + " in gzip" * dataset.gzip
         raise InputError(f"The {reader.title} reader cannot read {what}. Use {instead(lambda each: not each.formats)}.")
+    if reader.own:
+        return
+    if dataset.companions and not reader.opens_companions:
+        fix = instead(lambda each: each.opens_companions)
+        raise InputError(f"The {reader.title} reader opens one file a sample, and these have several. Use {fix}.")
+    if not reader.uses_sources and (need := _needs_sources(dataset, decoding)):
+        raise InputError(f"The {reader.title} reader cannot {need}. Use {instead(lambda each: each.uses_sources)}.")
+
+
+def _needs_sources(dataset: Dataset, decoding: bool) -> str | None:
+    needs = {
+        "read clips": dataset.clip_s,
+        "read a tar that is not in WebDataset's order": dataset.reading,
+        "cut samples by their size": dataset.sample_bytes,
+        f"read with --access {dataset.access}": dataset.in_pieces,
+        f"decode {dataset.format}": decoding and format_named(dataset.format).decode_file,
+    }
+    return next((what for what, needed in needs.items() if needed), None)
 
 
 @cache

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
 from feedcheck.readers.protocol import Share
 
@@ -11,7 +12,7 @@ class Preparer:
     """Preparing costs an open of its own, so it has its own threads and adds nothing to the reader's wait."""
 
     def __init__(self, share: Share) -> None:
-        self._cache = share.cache
+        self._cache, self._companions = share.cache, share.dataset.companions
         threads = min(256, max(16, 2 * share.threads))
         self._pool = ThreadPoolExecutor(threads)
         self.lead_files = 2 * threads
@@ -25,11 +26,17 @@ class Preparer:
             return path
 
         for path in paths:
-            pending.append((path, self._pool.submit(self._cache.prepare, path)))
+            pending.append((path, self._pool.submit(self._prepare, path)))
             if len(pending) > self.lead_files:
                 yield oldest()
         while pending:
             yield oldest()
+
+    def _prepare(self, path: str) -> None:
+        self._cache.prepare(path)
+        for companion in self._companions:
+            with suppress(FileNotFoundError):
+                self._cache.prepare(companion.of(path))
 
     def close(self) -> None:
         self._pool.shutdown()

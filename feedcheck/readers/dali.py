@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, repeat
+from itertools import accumulate, chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from nvidia.dali import Pipeline, fn, tfrecord, types
 
 from feedcheck.base.errors import Fault, FeedcheckError, InputError
+from feedcheck.datasets.companions import existing_paths
 from feedcheck.datasets.names import IMAGE_SUFFIXES
 from feedcheck.datasets.store import damage_of
 from feedcheck.devices import Batch
@@ -45,9 +46,9 @@ class DaliStream:
         )
         with tempfile.TemporaryDirectory(prefix="feedcheck-index-") as index_folder:
             with self._pipeline:
-                encoded = self._records(Path(index_folder)) if sharded else self._files()
+                encoded, *others = [self._records(Path(index_folder))] if sharded else self._files()
                 pictures = [_picture(encoded, share.decoding, share.gpu is not None)] if share.decoding else []
-                self._pipeline.set_outputs(encoded, *pictures)
+                self._pipeline.set_outputs(encoded, *others, *pictures)
             try:
                 self._pipeline.build()
             except RuntimeError as error:
@@ -70,10 +71,11 @@ class DaliStream:
         except RuntimeError as error:
             raise _explain(error, share) from None
         self._taken += samples
-        pictures = outputs[1] if share.decoding else None
+        pictures = outputs[-1] if share.decoding else None
         if self._record_bytes:
             return Batch(samples, round(samples * self._record_bytes), pictures)
-        return Batch(samples, sum(math.prod(shape) for shape in outputs[0].shape()[:samples]), pictures)
+        files = outputs[: 1 + len(share.dataset.companions)]
+        return Batch(samples, sum(math.prod(shape) for each in files for shape in each.shape()[:samples]), pictures)
 
     def close(self) -> None:
         self._pipeline = None
@@ -95,6 +97,8 @@ class DaliStream:
         self._record_bytes = sum(index.bytes for index in indexes) / self._pass_samples
         if not share.cache.direct:
             list(self._preparer.prepared(index.path for index in indexes))
+        if share.dataset.format == "recordio":
+            return self._recordio(indexes, index_folder / "all.idx")
         if len(indexes) == 1:
             # DALI keeps its last chunk until the file changes, so a lone small shard would be read once.
             indexes *= 2
@@ -115,6 +119,21 @@ class DaliStream:
             use_o_direct=share.cache.direct,
         )[feature]
 
+    def _recordio(self, indexes: list[Index], index_path: Path) -> Any:
+        """DALI takes one index for all the files, as if they were laid end to end."""
+        starts = accumulate((index.bytes for index in indexes), initial=0)
+        offsets = (
+            start + int(each) for start, index in zip(starts, indexes, strict=False) for each in index.text.split()
+        )
+        index_path.write_text("".join(f"{number}\t{offset}\n" for number, offset in enumerate(offsets)))
+        return fn.readers.mxnet(
+            path=[self._utf8_name(index.path) for index in indexes],
+            index_path=[str(index_path)],
+            random_shuffle=True,
+            initial_fill=self._share.shuffle_samples,
+            dont_use_mmap=True,
+        )[0]
+
     def _members(self, indexes: list[Index], index_paths: list[Path]) -> Any:
         """DALI reads only the members that are asked for, so all are."""
         share = self._share
@@ -131,7 +150,7 @@ class DaliStream:
         )
         return outputs[0] if isinstance(outputs, list | tuple) else outputs
 
-    def _files(self) -> Any:
+    def _files(self) -> list[Any]:
         """`readers.file` opens one file at a time. `io.file.read` uses every thread, as a network needs."""
         share = self._share
         paths: Iterator[str] = _endless(share.dataset.files)
@@ -143,11 +162,13 @@ class DaliStream:
                 if self._pass_samples <= self._preparer.lead_files + self.buffered_batches * share.batch_size:
                     share.cache.give_up(_NO_DIRECT)
 
-        def names() -> list[Any]:
-            return [np.frombuffer(os.fsencode(path), np.uint8) for path in islice(paths, share.batch_size)]
+        def names() -> list[list[Any]]:
+            """For each of a sample's files, the whole batch's paths."""
+            samples = (existing_paths(path, share.dataset.companions) for path in islice(paths, share.batch_size))
+            return [[np.frombuffer(os.fsencode(path), np.uint8) for path in own] for own in zip(*samples, strict=True)]
 
-        source = fn.external_source(names, dtype=types.UINT8)
-        return fn.io.file.read(source, dont_use_mmap=True, use_o_direct=share.cache.direct)
+        sources = fn.external_source(names, 1 + len(share.dataset.companions), dtype=types.UINT8)
+        return [fn.io.file.read(each, dont_use_mmap=True, use_o_direct=share.cache.direct) for each in sources]
 
 
 def _endless(files: Sequence[str]) -> Iterator[str]:

@@ -1,16 +1,19 @@
 """DALI's indexes, made from the shards' headers alone."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 from feedcheck.base.progress import Progress
 from feedcheck.base.threads import map_in_threads
+from feedcheck.datasets import store
+from feedcheck.datasets.formats.recordio import RecordIoSplitter
 from feedcheck.datasets.formats.tfrecord_framing import walk_headers
 from feedcheck.datasets.formats.webdataset import TarSplitter
 from feedcheck.datasets.shards import walk
 from feedcheck.readers.protocol import Share
 
 _DOING = "Indexing shards for DALI"
-#: SampleContents for the life of the worker only, so that an index can never be stale or left behind.
+#: They are kept for the life of the worker only, so that an index can never be stale or left behind.
 _built: dict[tuple[str, int], "Index"] = {}
 
 
@@ -34,7 +37,7 @@ def indexes_for(share: Share) -> list[Index]:
 
     def index(shard: tuple[str, int]) -> Index:
         if shard not in _built:
-            _built[shard] = (_tar_index if share.dataset.format == "webdataset" else _record_index)(*shard, share)
+            _built[shard] = _BUILDERS[share.dataset.format](*shard, share)
         return _built[shard]
 
     return map_in_threads(index, shards, _DOING, share.tell)
@@ -60,3 +63,19 @@ def _tar_index(path: str, size: int, share: Share) -> Index:
     )
     extensions = frozenset(member[0] for own in samples for member in own)
     return Index(path, "\n".join([f"v1.2 {len(samples)}", *lines, ""]), len(samples), size, extensions)
+
+
+def _recordio_index(path: str, size: int, share: Share) -> Index:
+    """Its text is only the offsets. One such file may be a whole dataset, so any index beside it is used."""
+    if store.exists(beside := path.removesuffix(".rec") + ".idx"):
+        offsets = sorted(int(word) for word in store.contents(beside).split()[1::2] if word.isdigit())
+    else:
+        sizes = []
+        for ended in walk(RecordIoSplitter(path, size), path, size, headers_only=True):
+            sizes += ended
+            share.tell(Progress(_DOING))
+        offsets = list(accumulate(sizes[:-1], initial=0))
+    return Index(path, " ".join(map(str, offsets)), len(offsets), size)
+
+
+_BUILDERS = {"tfrecord": _record_index, "webdataset": _tar_index, "recordio": _recordio_index}

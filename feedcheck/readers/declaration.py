@@ -18,6 +18,10 @@ class Reader:
     #: The formats that it reads, with `.gz` for those in gzip. None is all.
     formats: tuple[str, ...] | None = None
     takes_urls: bool = False
+    #: Whether it opens every file of a sample that has several.
+    opens_companions: bool = False
+    #: Whether it reads through `native_sources.source_of`, and so can fetch pieces, cut samples by size, and more.
+    uses_sources: bool = False
     #: Whether it reads with O_DIRECT when `share.cache.direct` is set. If not, that is never set.
     direct: bool = False
     #: Formats of which its direct reads are not aligned. NFS and FUSE allow that; a disk does not.

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from feedcheck.base.progress import Progress
 from feedcheck.datasets import remote, store
+from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.model import Damage
 from feedcheck.readers.protocol import Share
 
@@ -28,6 +29,7 @@ class Lender:
     def __init__(self, share: Share) -> None:
         self._share, self._files, self._count = share, share.dataset.files, len(share.dataset.files)
         self._remote = share.dataset.is_remote
+        self._has_spare_room = bool(format_named(share.dataset.format).used_bytes)
         self._flags = os.O_RDONLY | (os.O_DIRECT if share.cache.direct else 0)
         self._lock, self._turns = threading.Lock(), 0
         self._lent: set[int] = set()
@@ -43,7 +45,8 @@ class Lender:
                 fd = os.open(path, self._flags)
                 if not self._share.cache.direct:
                     self._share.cache.prepare(fd)
-                return Loan(at, path, fd, os.fstat(fd).st_size)
+                size = os.fstat(fd).st_size
+                return Loan(at, path, fd, min(size, sizes[at]) if sizes and self._has_spare_room else size)
             except OSError as error:
                 if not isinstance(damage := store.damage_of(error, path), Damage):
                     raise
@@ -90,6 +93,23 @@ class Lender:
         if got < wanted:
             raise Damage(loan.path, "shrank while it was read")
         return buffer[:wanted]
+
+    def read_companion(self, path: str, buffer: memoryview) -> int:
+        """Gives its size. A sample may lack it, as a photo with nothing in it lacks a label file."""
+        if self._remote:
+            return len(store.contents(path)) if store.exists(path) else 0
+        try:
+            fd = os.open(path, self._flags)
+        except FileNotFoundError:
+            return 0
+        except OSError as error:
+            raise store.damage_of(error, path) from None
+        try:
+            if not self._share.cache.direct:
+                self._share.cache.prepare(fd)
+            return sum(map(len, self.chunks(Loan(-1, path, fd, os.fstat(fd).st_size), buffer)))
+        finally:
+            os.close(fd)
 
     def chunks(self, loan: Loan, buffer: memoryview) -> Iterator[memoryview]:
         if self._remote:

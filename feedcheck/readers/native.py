@@ -7,9 +7,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from feedcheck.devices import Batch
-from feedcheck.readers.native_sources import CHUNK_BYTES, Samples, aligned_buffer, source_of
+from feedcheck.readers.native_sources import aligned_buffer, source_of
 from feedcheck.readers.pillow_decode import Picture
 from feedcheck.readers.protocol import Share, Stream
+from feedcheck.readers.source import Samples
 
 #: Most threads are waiting for room at any moment, and need no buffer then. The latest is still in the CPU's cache.
 _idle_buffers: list[memoryview] = []
@@ -27,7 +28,9 @@ class NativeStream:
         self._closed = False
         self._error: BaseException | None = None
         self._running = self._source.threads
-        in_flight = min(CHUNK_BYTES, share.dataset.bytes / len(share.dataset.files))
+        in_flight = (
+            0 if share.dataset.in_pieces else min(share.chunk_bytes, share.dataset.bytes / len(share.dataset.files))
+        )
         in_flight = max(in_flight, share.dataset.mean_sample_bytes) * self._running
         self._samples_a_read = in_flight / self._running / share.dataset.mean_sample_bytes
         self._waiting = 0

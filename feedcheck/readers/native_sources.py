@@ -3,19 +3,19 @@
 import mmap
 import threading
 import time
-from typing import Protocol
 
 from feedcheck.base.latency import bucket_of
 from feedcheck.datasets import store
 from feedcheck.datasets.formats import format_named
-from feedcheck.datasets.model import Damage, SampleContents, Splitter
-from feedcheck.datasets.pictures import JPEG_END, check_whole, picture_in
+from feedcheck.datasets.model import Damage, NoSamples, SampleContents, Splitter
+from feedcheck.datasets.pictures import JPEG_END, check_whole, open_picture, picture_in
 from feedcheck.datasets.shards import splitter_of
+from feedcheck.readers.clips import Clips
 from feedcheck.readers.lending import Lender, Loan
-from feedcheck.readers.pillow_decode import Picture, decode
-from feedcheck.readers.protocol import Share
-
-CHUNK_BYTES = 1 << 20
+from feedcheck.readers.pieces import Pieces
+from feedcheck.readers.pillow_decode import decode, resized
+from feedcheck.readers.protocol import CHUNK_BYTES, Share
+from feedcheck.readers.source import SampleCutter, Samples, Source
 
 
 def aligned_buffer() -> memoryview:
@@ -23,28 +23,15 @@ def aligned_buffer() -> memoryview:
     return memoryview(mmap.mmap(-1, CHUNK_BYTES, flags=mmap.MAP_PRIVATE))
 
 
-#: The sizes of some samples, and their pictures if they are decoded.
-Samples = tuple[list[int], list[Picture]]
-
-
-class Source(Protocol):
-    threads: int
-    #: Set to abandon large files that are being read.
-    closing: bool
-
-    def read(self, thread: int, buffer: memoryview) -> Samples | None:
-        """Reads a little, and gives the samples thus completed. None ends the thread."""
-
-    def close(self) -> None: ...
-
-
 class LooseFiles:
-    """One sample a file."""
+    """One sample a file, with any companions. The thread that reads a file reads those after it, as a loader does."""
 
     def __init__(self, share: Share) -> None:
         self.threads, self.closing = min(share.threads, len(share.dataset.files)), False
         self._lender, self._decoding, self._latencies = Lender(share), share.decoding, share.latencies
-        self._images, self._whole = format_named(share.dataset.format).is_picture, set[int]()
+        format, self._companions = format_named(share.dataset.format), share.dataset.companions
+        self._images, self._open, self._whole = format.is_picture, format.decode_file or open_picture, set[int]()
+        self._cutter = SampleCutter(size) if (size := share.dataset.sample_bytes) else None
 
     def read(self, thread: int, buffer: memoryview) -> Samples | None:
         began_s = time.monotonic()
@@ -68,12 +55,14 @@ class LooseFiles:
                     # Of a file that took several reads, only the last is still at hand.
                     check_whole(chunk if size == len(chunk) else store.contents(loan.path), loan.path)
                 self._whole.add(loan.at)
-            pictures = [decode(b"".join(pieces), self._decoding, loan.path)] if self._decoding else []
+            pictures = [resized(self._open(b"".join(pieces), loan.path), self._decoding)] if self._decoding else []
+            for companion in self._companions:
+                size += self._lender.read_companion(companion.of(loan.path), buffer)
         except Damage as damage:
             self._lender.drop(loan, damage)
             return [], []
         self._lender.give_back(loan)
-        return [size], pictures
+        return self._cutter.sizes(size, size) if self._cutter else [size], pictures
 
     def close(self) -> None:
         pass
@@ -149,7 +138,7 @@ class _Lane:
     def _next_shard(self) -> None:
         if (loan := self._loan) and not self._gave_samples:
             self._loan = None
-            self._lender.drop(loan, self._damage or Damage(loan.path, "holds no samples"))
+            self._lender.drop(loan, self._damage or NoSamples(loan.path))
         elif self._damage:
             self._share.damage.add(self._damage)
         self.close()
@@ -160,11 +149,7 @@ class _Lane:
             self._turn.notify_all()
             return
         try:
-            dataset = self._share.dataset
-            self._splitter, self._size = (
-                splitter_of(format_named(dataset.format), dataset.gzip, loan.path, loan.size),
-                loan.size,
-            )
+            self._splitter, self._size = splitter_of(self._share.dataset, loan.path, loan.size), loan.size
         except Damage as damage:
             self._damage = damage
 
@@ -181,14 +166,19 @@ class Shards:
         self.threads, self.closing, self._share = share.threads, False, share
         lender = Lender(share)
         self._lanes = [_Lane(lender, share) for _ in range(min(share.threads, len(share.dataset.files)))]
+        dataset, self._chunk_bytes = share.dataset, share.chunk_bytes
+        by_size = dataset.sample_bytes or not format_named(dataset.format).splitter
+        self._cutter = SampleCutter(dataset.mean_sample_bytes) if by_size else None
         #: The bytes read since the last good picture, lest wholly damaged shards be read for ever.
         self._bytes_since_good_picture = 0
 
     def read(self, thread: int, buffer: memoryview) -> Samples | None:
         # A lane ends when its shard is dropped and the others are taken. Its threads then help another.
         for step in range(len(self._lanes)):
-            if result := self._lanes[(thread + step) % len(self._lanes)].read(buffer):
-                return self._decoded(*result) if self._share.decoding else (result[1], [])
+            if result := self._lanes[(thread + step) % len(self._lanes)].read(buffer[: self._chunk_bytes]):
+                if self._share.decoding:
+                    return self._decoded(*result)
+                return self._cutter.sizes(size := sum(result[1]), size) if self._cutter else result[1], []
         return None
 
     def _decoded(self, path: str, sizes: list[int], collected: list[SampleContents]) -> Samples:
@@ -214,4 +204,10 @@ class Shards:
 
 
 def source_of(share: Share) -> Source:
-    return Shards(share) if share.dataset.sharded else LooseFiles(share)
+    dataset = share.dataset
+    if dataset.clip_s:
+        return Clips(share)
+    # Only a layout can find the pictures of a format that has no splitter.
+    if dataset.in_pieces or (share.decoding and format_named(dataset.format).layout):
+        return Pieces(share)
+    return Shards(share) if dataset.sharded else LooseFiles(share)

@@ -14,7 +14,10 @@ Picture = NDArray[np.uint8]
 
 
 def decode(encoded: bytes | memoryview, decoding: Decoding, path: str, place: str | None = None) -> Picture:
-    image = open_picture(encoded, path, place)
+    return resized(open_picture(encoded, path, place), decoding)
+
+
+def resized(image: Image.Image, decoding: Decoding) -> Picture:
     size = (decoding.image_size, decoding.image_size)
     if not decoding.distort:
         return np.asarray(image.resize(size, Image.Resampling.BILINEAR))

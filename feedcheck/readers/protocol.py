@@ -1,6 +1,7 @@
 """What every reader is given, and what it gives."""
 
 import errno
+import math
 import os
 import time
 from collections import Counter
@@ -10,12 +11,13 @@ from typing import Protocol
 
 from feedcheck.base.errors import FeedcheckError, InputError, from_os_error
 from feedcheck.base.progress import Listener, Progress
-from feedcheck.datasets.model import Damage, Dataset
+from feedcheck.datasets.model import Damage, Dataset, NoSamples
 from feedcheck.datasets.verify import damage_in
 from feedcheck.devices import Batch
 
 #: Larger shuffle buffers only lengthen start-up: once full, they change nothing that storage sees.
 SHUFFLE_SAMPLES, _SHUFFLE_BYTES = 256, 16e6
+CHUNK_BYTES, _LEAST_CHUNK_BYTES = 1 << 20, 16 << 10
 _FEW, _SEARCH_S = 20, 20.0
 #: ImageNet's channel means and deviations, for normalizing.
 MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -42,6 +44,9 @@ class Cache(Protocol):
     def prepare(self, file: str | int) -> None:
         """Takes a path or a descriptor. Nothing else in the run may be reading that file."""
 
+    def note_probe(self, cold: bool | None) -> None:
+        """For a reader that looks by itself whether a piece was cached."""
+
     def give_up(self, why: str) -> None:
         """Says that from here on files may be read again without being prepared."""
 
@@ -60,7 +65,7 @@ class DamageLog:
         self._seen: set[tuple[str, str]] = set()
 
     def add(self, damage: Damage) -> None:
-        if (damage.path, damage.problem) not in self._seen:
+        if not isinstance(damage, NoSamples) and (damage.path, damage.problem) not in self._seen:
             self._seen.add((damage.path, damage.problem))
             self.report(damage)
         if len(self._seen) > self._most:
@@ -124,6 +129,16 @@ class Share:
             if time.monotonic() > until_s:
                 break
         return InputError(f"{os.path.dirname(self.dataset.files[0])}: {what}. Run feedcheck inspect --verify.")
+
+    @property
+    def chunk_bytes(self) -> int:
+        """The size of a streaming read. A language model takes so little that whole MiB would come minutes apart."""
+        ahead_bytes = (self.prefetch_batches or math.inf) * self.batch_size * self.dataset.mean_sample_bytes
+        return (
+            CHUNK_BYTES
+            if ahead_bytes >= CHUNK_BYTES / 4
+            else max(_LEAST_CHUNK_BYTES, 1 << int(ahead_bytes / 4).bit_length())
+        )
 
     def batches_in(self, buffer_bytes: float) -> int:
         return int(buffer_bytes / self.dataset.mean_sample_bytes / self.batch_size) + 1

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from feedcheck.base.errors import Fault, FeedcheckError, from_os_error
+from feedcheck.datasets.companions import existing_paths
 from feedcheck.datasets.formats.tfrecord_framing import FRAME_BYTES
 from feedcheck.devices import Batch
 from feedcheck.readers.ahead import Preparer
@@ -34,7 +35,7 @@ class TfDataStream:
             samples = samples.map(self._decode, num_parallel_calls=share.threads, deterministic=False)
         batches = samples.batch(share.batch_size)
         if not share.decoding:
-            batches = batches.map(lambda raw: (tf.strings.length(raw), raw))
+            batches = batches.map(lambda raw, *others: (_bytes_in(raw, *others), raw))
         self._framing_bytes = FRAME_BYTES if sharded else 0
         options = tf.data.Options()
         # AUTOTUNE would size every rank's threads and buffers as if it had the host to itself.
@@ -82,8 +83,10 @@ class TfDataStream:
         def chunks() -> Iterator[list[bytes]]:
             paths = shards() if per_call == 1 else self._preparer.prepared(share.dataset.files)
             try:
-                while chunk := [os.fsencode(path) for path in islice(paths, per_call)]:
-                    yield chunk
+                while chunk := list(islice(paths, per_call)):
+                    yield [
+                        os.fsencode(each) for path in chunk for each in existing_paths(path, share.dataset.companions)
+                    ]
             except OSError as error:
                 self._error = error
                 raise
@@ -105,14 +108,18 @@ class TfDataStream:
 
     def _files(self) -> Any:
         paths = self._paths(_PATHS_A_CALL).prefetch(_PATHS_A_CALL)
-        return paths.map(tf.io.read_file, num_parallel_calls=self._share.threads, deterministic=False)
+        read = tf.io.read_file
+        if count := len(self._share.dataset.companions):
+            paths = paths.batch(1 + count, drop_remainder=True)
+            read = _read_each
+        return paths.map(read, num_parallel_calls=self._share.threads, deterministic=False)
 
-    def _decode(self, raw: Any) -> Any:
+    def _decode(self, raw: Any, *others: Any) -> Any:
         encoded, feature = raw, self._share.dataset.image_feature
         if feature:
             encoded = tf.io.parse_single_example(raw, {feature: tf.io.FixedLenFeature([], tf.string)})[feature]
         assert self._share.decoding
-        return tf.strings.length(raw), _picture(encoded, self._share.decoding)
+        return _bytes_in(raw, *others), _picture(encoded, self._share.decoding)
 
     def _explain(self, error: Any) -> FeedcheckError:
         if self._error:
@@ -124,6 +131,14 @@ class TfDataStream:
         if isinstance(error, tf.errors.DataLossError | tf.errors.InvalidArgumentError | tf.errors.NotFoundError):
             return self._share.failure(f"tf.data met a damaged sample ({said})")
         return Fault(f"tf.data could not read: {said}. Check the storage and the kernel log (dmesg).")
+
+
+def _read_each(paths: Any) -> tuple[Any, ...]:
+    return tuple(map(tf.io.read_file, tf.unstack(paths)))
+
+
+def _bytes_in(*contents: Any) -> Any:
+    return tf.add_n([tf.strings.length(each) for each in contents])
 
 
 def _picture(encoded: Any, decoding: Decoding) -> Any:

@@ -12,8 +12,9 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from feedcheck.base.errors import FeedcheckError, from_os_error
 from feedcheck.base.processes import die_with_parent
 from feedcheck.datasets.model import Damage
+from feedcheck.datasets.portions import portion
 from feedcheck.devices import Batch
-from feedcheck.readers.native_sources import CHUNK_BYTES, aligned_buffer, source_of
+from feedcheck.readers.native_sources import aligned_buffer, source_of
 from feedcheck.readers.protocol import Share, Stream
 
 
@@ -34,8 +35,7 @@ class _Batches(IterableDataset):  # type: ignore[misc]
 
     def _batches(self) -> Iterator[Any]:
         share, worker, cache = self._share, get_worker_info(), self._share.cache
-        own, sizes_of_all = slice(worker.id, None, worker.num_workers), share.dataset.shard_sizes
-        dataset = replace(share.dataset, files=share.dataset.files[own], shard_sizes=sizes_of_all and sizes_of_all[own])
+        dataset = portion(share.dataset, worker.id, worker.num_workers)
         source, buffer = source_of(replace(share, dataset=dataset, threads=1)), aligned_buffer()
         damaged: list[Damage] = []
         share.damage.report = damaged.append
@@ -66,9 +66,10 @@ class TorchStream:
         self._cache, self._latencies = share.cache, share.latencies
         self._share, self._gave_samples = share, False
         self._damage: Damage | None = None
-        processes = min(share.threads, len(share.dataset.files))
+        processes = min(share.threads, share.dataset.most_threads)
+        in_flight = share.dataset.mean_sample_bytes if share.dataset.in_pieces else share.chunk_bytes
         depth = -(-(share.prefetch_batches or 1) // processes)
-        self.buffered_batches = processes * depth + share.batches_in(processes * CHUNK_BYTES)
+        self.buffered_batches = processes * depth + share.batches_in(processes * in_flight)
         loader = DataLoader(
             _Batches(share),
             batch_size=None,

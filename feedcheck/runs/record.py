@@ -36,6 +36,10 @@ class DatasetSummary(Record):
     hole_fraction: float | None = None
     #: How long it took to find the files, their format and their sizes.
     listing_s: float | None = None
+    #: What a sample is, where the format's name does not say so; or why that is not known.
+    sample_is: Text | None = None
+    sample_doubt: Text | None = None
+    access: Literal["stream", "random", "mmap"] = "stream"
 
 
 class Damaged(Record):
@@ -76,6 +80,10 @@ class Setup(Record):
     checkpoint_every_s: float | None = None
     checkpoint_dir: Text | None = None
     checkpoint_elsewhere: bool = False
+    access: str | None = None
+    sample_size: int | None = None
+    sequence_length: int | None = None
+    clip_s: float | None = None
 
     def decodes(self, scope: Scope) -> bool:
         """Whether this host's CPUs prepare the samples, and so may give out before the storage does."""
@@ -141,6 +149,8 @@ class Point(Record):
     #: What the measured time itself showed, where a whole epoch would get less.
     observed_utilization: float | None = None
     cold_fraction: float | None = None
+    #: The bytes that the storage gave for each byte that was used.
+    read_amplification: float | None = None
     correlation: float | None = None
     #: The mean size of the samples consumed, against the dataset's.
     sample_size_ratio: float | None = None

@@ -114,5 +114,7 @@ def _measured(path: str, settings: SizeSettings, server: Server, figures: Figure
         counted = (point.nfs.rpcs_per_sample or 0 for point in run.points if point.nfs)
         operations = max([_OPERATIONS_A_FILE, *counted])
     source = f"the synthetic rate of {path}" + ("" if whole else f", {gpus} x one GPU")
-    sample_bytes = settings.sample_size or run.dataset.mean_sample_bytes
+    # A loader that fetches pieces asks the storage for more than it uses.
+    times = max(x.read_amplification or 1 for x in run.points) if run.dataset.access != "stream" else 1
+    sample_bytes = settings.sample_size or round(run.dataset.mean_sample_bytes * times)
     return ServerLoad(run.settings.workload, 1.0, rate, sample_bytes, operations, source)

@@ -84,6 +84,12 @@ class CacheControl:
             if self.probing and (size := os.fstat(fd).st_size) and self._probe_is_due(size):
                 self._probe(fd, size)
 
+    def note_probe(self, cold: bool | None) -> None:
+        if cold is not None:
+            with self._lock:
+                self.probes += 1
+                self.cold_probes += cold
+
     def give_up(self, why: str) -> None:
         if self.evicting:
             self.obstacle = why
@@ -106,10 +112,7 @@ class CacheControl:
         cold = page_is_cold(fd, random.randrange(size))
         if self.evicting:
             evict(fd)
-        if cold is not None:
-            with self._lock:
-                self.probes += 1
-                self.cold_probes += cold
+        self.note_probe(cold)
 
 
 def buffered_reads_are_counted(path: str) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -43,6 +43,10 @@ class Proof:
 
     def proven_bytes(self, trace: Trace, start_s: float, end_s: float) -> float | None:
         raise NotImplementedError
+
+    def fetched_bytes(self, trace: Trace, start_s: float, end_s: float) -> float | None:
+        """What the storage gave, where that may be far more than was used."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -125,6 +129,26 @@ class ProbedServerCount(ServerCount):
         if served is None or probed is None:
             return None
         return max(0.0, min(served - _read_by_others(trace, start_s, end_s), probed))
+
+
+@dataclass(frozen=True)
+class PieceProof(Proof):
+    """For pieces at random places. Readahead may fetch thirty times their bytes, and so hide cached pieces.
+
+    So the mount's own proof is not enough: the pieces themselves must have been seen to be cold.
+    """
+
+    of_mount: Proof = field(default_factory=NoProof)
+    #: On a mount that counts nothing: the bytes fetched for each byte read, as it was gauged before the stages.
+    fetched_per_byte: float = 1.0
+
+    def proven_bytes(self, trace: Trace, start_s: float, end_s: float) -> float | None:
+        counted, probed = (proof.proven_bytes(trace, start_s, end_s) for proof in (self.of_mount, CacheProbes()))
+        return None if counted is None or probed is None else min(counted, probed)
+
+    def fetched_bytes(self, trace: Trace, start_s: float, end_s: float) -> float | None:
+        counted = self.of_mount.proven_bytes(trace, start_s, end_s)
+        return counted and counted * self.fetched_per_byte
 
 
 def _read_by_others(trace: Trace, start_s: float, end_s: float) -> float:

@@ -17,10 +17,9 @@ from hypothesis import strategies as st
 import feedcheck
 from feedcheck.base.progress import ignore
 from feedcheck.datasets.find import find_dataset
-from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.formats import tfrecord_example as example
 from feedcheck.datasets.formats import tfrecord_framing as framing
-from feedcheck.datasets.model import Damage
+from feedcheck.datasets.model import Damage, Dataset
 from feedcheck.datasets.shards import splitter_of
 from tests.brief import run_briefly
 from tests.support import files_in
@@ -43,7 +42,7 @@ def tarred(members, format=tarfile.PAX_FORMAT):
 
 
 def split(format, data, chunk_bytes, zipped=False):
-    splitter = splitter_of(format_named(format), zipped, "shard", len(data))
+    splitter = splitter_of(Dataset(format, ["shard"], len(data), 1, True, gzip=zipped), "shard", len(data))
     splitter.collected = []
     chunks = (memoryview(data)[at : at + chunk_bytes] for at in range(0, len(data), chunk_bytes))
     return [size for chunk in chunks for size in splitter.feed(chunk)] + splitter.end(), splitter.collected

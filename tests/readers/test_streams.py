@@ -10,10 +10,10 @@ from feedcheck import InputError
 from feedcheck.base.progress import ignore
 from feedcheck.datasets.find import find_dataset
 from feedcheck.datasets.jpeg import noise_jpeg
-from feedcheck.readers import check_pairing, load_reader, reader_named
+from feedcheck.readers import check_pairing, reader_named
 from feedcheck.readers.protocol import DamageLog, Decoding, Share
 from feedcheck.storage.cache import CacheControl, direct_reads_work
-from tests.support import READERS, files_in
+from tests.support import READERS, files_in, one_pass
 
 pytestmark = pytest.mark.parametrize("reader", READERS)
 
@@ -23,14 +23,6 @@ def share_of(*paths, mode="evict", decoding=None, **more):
     if mode == "direct" and not direct_reads_work(dataset.files[0]):
         pytest.skip("this disk has no O_DIRECT")
     return Share(dataset, 8, 3, 2, decoding, CacheControl(mode, probing=False), ignore, dataset, once=True, **more)
-
-
-def one_pass(reader, share, look=lambda batch: batch):
-    stream = load_reader(reader_named(reader)).open_stream(share)
-    try:
-        return [look(batch) for batch in iter(stream.next_batch, None)]
-    finally:
-        stream.close()
 
 
 @pytest.mark.parametrize("mode", ["evict", "direct"])

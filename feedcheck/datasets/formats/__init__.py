@@ -7,6 +7,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from feedcheck.base.errors import InputError
+from feedcheck.base.extras import VIDEO
 from feedcheck.base.options import choice, option
 from feedcheck.base.units import either
 from feedcheck.datasets.model import Dataset, Format
@@ -17,6 +19,15 @@ FORMAT_NAMES = (
     "images",
     "webdataset",
     "parquet",
+    "arrow",
+    "mds",
+    "recordio",
+    "hdf5",
+    "lmdb",
+    "video",
+    "megatron",
+    "tokens",
+    "jsonl",
     "files",
 )
 #: The format of any file that no other recognizes.
@@ -35,8 +46,18 @@ def all_formats() -> list[Format]:
     return list(map(format_named, FORMAT_NAMES))
 
 
-def has_pictures(dataset: Dataset) -> bool:
-    return format_named(dataset.format).is_picture or dataset.image_feature is not None
+def check_decodable(dataset: Dataset) -> None:
+    format, path = format_named(dataset.format), dataset.files[0]
+    if format.decode_file:
+        VIDEO.require_for(f"Decoding {format.name}")
+    elif not (format.is_picture or dataset.image_feature):
+        raise InputError(f"{path}: its first sample holds no image to decode. Use --decode none.")
+    if dataset.sample_bytes:
+        raise InputError(f"{path}: samples that are cut by their size cannot be decoded. Use --decode none.")
+    if dataset.shares_files and not format.layout:
+        raise InputError(f"{path}: {format.name} data is decoded only as it streams by. Drop --access.")
+    if format.layout and dataset.is_remote:
+        raise InputError(f"{path}: {format.name} data is decoded only from a mount. Use --decode none.")
 
 
 def format_option() -> Any:

@@ -1,17 +1,22 @@
-"""One opaque sample a file: arrays, video, audio."""
+"""Files in no known format. Each is one sample, unless the user gives a sample's size."""
 
 import io
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets import store
-from feedcheck.datasets.model import Damage, Format, Sample, Standing, TextFile
+from feedcheck.datasets.model import Damage, Dataset, Format, Sample, Sampling, Standing, TextFile
+from feedcheck.datasets.names import ARRAY_SUFFIXES, LOOSE_SUFFIXES, suffix_of
 
 _CHUNK_BYTES = 1 << 20
+_FEW_FILES = 4
+#: Larger arrays are more often shards than samples. An npz may be a scan of this size, as in MLPerf's 3D U-Net.
+_MOST_ARRAY_BYTES, _MOST_NPZ_BYTES = 32e6, 1e9
 _TEXT = bytes([9, 10, 12, 13, *range(32, 256)])
 
 
@@ -49,9 +54,32 @@ def _verify(path: str, tell: Listener) -> None:
 
 def _standing(files: int) -> Standing:
     """Unknown files may be anything, and a few of them are likely a model's weights."""
-    return Standing.UNLIKELY if files <= 4 else Standing.DOUBTFUL
+    return Standing.UNLIKELY if files <= _FEW_FILES else Standing.DOUBTFUL
+
+
+def _interpret(dataset: Dataset, sampling: Sampling) -> Dataset:
+    few = dataset.files[:64]
+    unclear = [path for path in few if not _is_one_sample(path, dataset)]
+    if sampling.whole_files or len(unclear) <= len(few) // 10:
+        return dataset
+    return replace(dataset, doubt=f"{unclear[0]} is in no format that feedcheck knows, and may hold any number")
+
+
+def _is_one_sample(path: str, dataset: Dataset) -> bool:
+    if (suffix := suffix_of(path.removesuffix(".gz"))) not in ARRAY_SUFFIXES:
+        return suffix in LOOSE_SUFFIXES
+    most_bytes = _MOST_NPZ_BYTES if suffix == ".npz" else _MOST_ARRAY_BYTES
+    return len(dataset.files) > _FEW_FILES and dataset.bytes / len(dataset.files) <= most_bytes
 
 
 FORMAT = Format(
-    "files", lambda head: False, standing=_standing, verify_file=_verify, write_sample=_write, overhead_bytes=500
+    "files",
+    standing=_standing,
+    interpret=_interpret,
+    verify_file=_verify,
+    divides=lambda sampling: bool(sampling.sample_bytes),
+    count=lambda path, size: 1,
+    accesses=("random", "stream", "mmap"),
+    write_sample=_write,
+    overhead_bytes=500,
 )

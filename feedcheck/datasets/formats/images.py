@@ -4,7 +4,7 @@ from pathlib import Path
 
 from feedcheck.base.progress import Listener
 from feedcheck.datasets import store
-from feedcheck.datasets.model import Format, Sample, Standing
+from feedcheck.datasets.model import Damage, Format, Sample, Standing
 from feedcheck.datasets.names import IMAGE_SUFFIXES
 from feedcheck.datasets.pictures import is_picture, open_picture
 
@@ -15,7 +15,10 @@ def _write(folder: Path, sample: Sample) -> Path:
 
 
 def _verify(path: str, tell: Listener) -> None:
-    open_picture(store.contents(path), path, small=True)
+    open_picture(content := store.contents(path), path, small=True)
+    if not is_picture(content[:16]):
+        # Pillow opens a GIF or a TIFF with any name, but DALI and tf.data may not.
+        raise Damage(path, "is not the JPEG, PNG, WebP or BMP that its name says", "Convert it, or leave it out")
 
 
 def _standing(files: int) -> Standing:

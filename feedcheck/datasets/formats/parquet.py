@@ -8,9 +8,8 @@ from itertools import islice
 from typing import Any, BinaryIO
 
 from feedcheck.datasets import store
+from feedcheck.datasets.formats.arrow_rows import fields_of_rows, image_schema, image_tables
 from feedcheck.datasets.model import MAX_RECORD_BYTES, Damage, Format, Sample, SampleContents
-
-_ROWS_A_GROUP = 100
 
 
 @contextmanager
@@ -36,12 +35,6 @@ def _opened(path: str, size: int) -> Iterator[Any]:
 def _metadata(path: str, size: int) -> Any:
     with _opened(path, size) as file:
         return file.metadata
-
-
-def _rows(table: Any) -> list[dict[str, bytes | memoryview]]:
-    flat = table.flatten()
-    columns = {name: flat[name].to_pylist() for name in flat.column_names if "binary" in str(flat[name].type)[:12]}
-    return [{name: own[row] for name, own in columns.items() if own[row]} for row in range(len(table))]
 
 
 class GroupSplitter:
@@ -94,7 +87,7 @@ class GroupSplitter:
             held, start = self._held, self._start
             window = store.RangedFile(lambda low, high: held[max(0, low - start) : max(0, high - start)], self._size)
             file = pq.ParquetFile(window, metadata=self._metadata, pre_buffer=False, page_checksum_verification=True)
-            rows = _rows(file.read_row_group(self._group, use_threads=False))
+            rows = fields_of_rows(file.read_row_group(self._group, use_threads=False))
         return [SampleContents(f"row {at + 1} of group {self._group + 1}", fields) for at, fields in enumerate(rows)]
 
 
@@ -119,15 +112,12 @@ def _leading(path: str, size: int, most_bytes: float) -> bytes:
 
 
 def _write(file: BinaryIO, samples: Iterator[Sample]) -> None:
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    schema = pa.schema([("image", pa.struct([("bytes", pa.binary()), ("path", pa.string())])), ("label", pa.int64())])
     plain = {"compression": "none", "use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-    with pq.ParquetWriter(file, schema, **plain) as writer:
-        while group := list(islice(samples, _ROWS_A_GROUP)):
-            rows = [{"image": {"bytes": each.jpeg, "path": each.name}, "label": each.label} for each in group]
-            writer.write_table(pa.Table.from_pylist(rows, schema))
+    with pq.ParquetWriter(file, image_schema(), **plain) as writer:
+        for table in image_tables(samples):
+            writer.write_table(table)
 
 
 FORMAT = Format(
@@ -139,6 +129,8 @@ FORMAT = Format(
     shard_suffix=".parquet",
     overhead_bytes=50,
     count=lambda path, size: int(_metadata(path, size).num_rows),
-    first_fields=lambda path, size: _rows(_first_rows(path, size, 1))[0],
+    first_fields=lambda path, size: fields_of_rows(_first_rows(path, size, 1))[0],
+    # A row cannot be read without the rest of its group.
+    accesses=("stream",),
     leading=_leading,
 )

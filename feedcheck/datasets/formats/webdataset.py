@@ -6,10 +6,26 @@
 import re
 import tarfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import BinaryIO
 
-from feedcheck.datasets.model import MAX_RECORD_BYTES, Damage, Format, Sample, SampleContents, Standing
+from feedcheck.datasets.gunzip import Unpacker
+from feedcheck.datasets.model import (
+    MAX_RECORD_BYTES,
+    Damage,
+    Dataset,
+    Format,
+    Remark,
+    Sample,
+    SampleContents,
+    Sampling,
+    Standing,
+)
+from feedcheck.datasets.names import suffix_of
+from feedcheck.datasets.shards import walk
 
 BLOCK = 512
 _MOST_NAME_BYTES = 1 << 20
@@ -18,6 +34,13 @@ _STEM_AND_EXTENSION = re.compile(rb"((?:.*/|)[^.]+)[.]([^/]*)", re.DOTALL)
 _META = re.compile(rb"__[^/]*__($|/)")
 _PAX = re.compile(rb"(?:^|\n)\d+ path=([^\n]*)\n")
 _END = bytes(BLOCK)
+#: tar pads even an empty archive to this size.
+_EMPTY_BYTES = 20 * BLOCK
+#: So many members of the first tar, or so many of its bytes, show how it is ordered.
+_STUDIED_MEMBERS, _STUDIED_BYTES = 600, 32e6
+#: More members of one type than this, under one stem, are no views of one sample.
+_MOST_VIEWS = 24
+_ARCHIVES = (".tar", ".tgz", ".zip")
 
 
 def _size_in(header: bytes) -> int | None:
@@ -38,7 +61,10 @@ def _size_in(header: bytes) -> int | None:
 
 
 class TarSplitter:
-    def __init__(self, path: str, file_bytes: float) -> None:
+    """With `main_suffix`, the tar is not in WebDataset's order, and each member with that suffix begins a sample."""
+
+    def __init__(self, path: str, file_bytes: float, main_suffix: str | None = None) -> None:
+        self._main_suffix, self._has_main = main_suffix, False
         self.collected: list[SampleContents] | None = None
         #: If this is a list, it gets each sample's members: extension, offset, size and name.
         self.members: list[list[tuple[str, int, int, bytes]]] | None = None
@@ -83,6 +109,8 @@ class TarSplitter:
     def end(self) -> list[int]:
         if not self._closed:
             raise Damage(self._path, f"the member at byte {self._offset:,} is cut short")
+        if self._stem is None and self._entry_offset == 0 and self._offset > _EMPTY_BYTES:
+            raise Damage(self._path, "holds nothing but zeros")
         return [] if self._stem is None else [self._sample(self._offset)]
 
     def skip(self) -> int:
@@ -102,16 +130,21 @@ class TarSplitter:
             return
         name, self._long_name = self._long_name or _name_in(header), None
         if self._kind in b"0\x007" and not _META.match(name) and (parts := _STEM_AND_EXTENSION.fullmatch(name)):
-            if parts[1] != self._stem:
+            extension, begins = parts[2].decode(errors="replace"), parts[1] != self._stem
+            if self._main_suffix:
+                extension = extension.rpartition(".")[2]
+                is_main = f".{extension.lower()}" == self._main_suffix
+                begins, self._has_main = self._stem is None or (is_main and self._has_main), self._has_main or is_main
+            if begins:
                 if self._stem is not None:
                     ended.append(self._sample(self._entry_offset))
                 if self.members is not None:
                     self.members.append([])
             self._stem = parts[1]
             if self.collected is not None:
-                self._extension, self._pieces = parts[2].decode(errors="replace").lower(), []
+                self._extension, self._pieces = extension.lower(), []
             if self.members is not None:
-                self.members[-1].append((parts[2].decode(errors="replace"), self._offset + BLOCK, size, name))
+                self.members[-1].append((extension, self._offset + BLOCK, size, name))
 
     def _finish(self) -> None:
         self._left, self._offset = 0, self._offset + BLOCK + self._size + -self._size % BLOCK
@@ -158,11 +191,59 @@ def _standing(files: int) -> Standing:
     return Standing.DOUBTFUL if files <= 2 else Standing.LIKELY
 
 
+def _is_empty(path: str, head: bytes) -> bool:
+    return path.lower().endswith((".tar", ".tar.gz", ".tgz")) and len(head) >= 2 * BLOCK and not head.strip(b"\0")
+
+
+def _first_members(dataset: Dataset) -> list[list[tuple[str, int, int, bytes]]]:
+    """Those of the largest of the first tars, in the samples that WebDataset would make of them."""
+    size, path = max(zip(dataset.shard_sizes or (), dataset.files[:8], strict=False))
+    splitter, streamed = TarSplitter(path, size), dataset.gzip or dataset.is_remote
+    samples = splitter.members = []
+    with suppress(Damage):
+        for reads, _ in enumerate(
+            walk(Unpacker(path, splitter) if dataset.gzip else splitter, path, size, not streamed)
+        ):
+            if sum(map(len, samples)) >= _STUDIED_MEMBERS or (streamed and reads << 20 > _STUDIED_BYTES):
+                break
+    return samples
+
+
+def _reading_of(dataset: Dataset, sampling: Sampling) -> dict[str, str]:
+    samples, bytes_by_suffix = _first_members(dataset), Counter[str]()
+    for _, _, size, name in (member for sample in samples for member in sample):
+        bytes_by_suffix[suffix_of(name.decode(errors="replace").removesuffix(".gz"))] += size
+    if not samples:
+        return {}
+    main = bytes_by_suffix.most_common(1)[0][0]
+    stems = [sample[0][3].removesuffix(sample[0][0].encode()) for sample in samples]
+    most_views = max(sum(member[0].lower().endswith(main[1:]) for member in sample) for sample in samples)
+    unordered = len(set(stems)) < 0.9 * len(stems) or most_views > _MOST_VIEWS
+    return {"main_suffix": main} if unordered or main in _ARCHIVES else {}
+
+
+def _interpret(dataset: Dataset, sampling: Sampling) -> Dataset:
+    if (main := dataset.reading.get("main_suffix")) is None:
+        return dataset
+    if main in _ARCHIVES:
+        return replace(dataset, doubt=f"{dataset.files[0]} holds other archives. Unpack it, and name the folder")
+    message = (
+        f"WebDataset would misread {dataset.files[0]}, since it takes neighbouring members with one name up to the "
+        f"first dot as a sample. Each {main} member counts as one here. For WebDataset, give each sample a name "
+        "without dots, and pack the members in order with tar --sort=name."
+    )
+    remarks = (*dataset.remarks, Remark("tar-order", message))
+    return replace(dataset, sample_is=f"a {main} member, with its share of the others", remarks=remarks)
+
+
 FORMAT = Format(
     "webdataset",
     _recognizes,
     frozenset({".tar", ".tgz"}),
+    claims=_is_empty,
     standing=_standing,
+    reading_of=_reading_of,
+    interpret=_interpret,
     splitter=TarSplitter,
     may_be_gzipped=True,
     trailer=2 * _END,

@@ -103,8 +103,8 @@ def _named_reader(name: str) -> Reader:
         if not os.path.isfile(reader.source):
             raise InputError(f"--reader: {name!r} names no file that exists. Check the path before the colon.")
         return reader_named(os.path.abspath(reader.source) + name.removeprefix(reader.source))
-    if reader.extra and not reader.extra.installed:
-        raise InputError(". ".join(reader.extra.lacking_for(f"--reader {name}")) + ".")
+    if reader.extra:
+        reader.extra.require_for(f"--reader {name}")
     return reader
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from feedcheck.analysis.trace import PacedTrace
+from feedcheck.datasets.formats import format_named
 from feedcheck.experiments.survey_result import Survey
 from feedcheck.experiments.training.conclude.causes import Clues
 from feedcheck.readers.declaration import Reader
@@ -10,6 +11,7 @@ from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.record import Damaged, Moment, Notice, RawTrial, Weights
 from feedcheck.runs.storage_record import ArrayCache, Uneven
 from feedcheck.storage.cache import CacheMode
+from feedcheck.storage.proof import PieceProof, Proof
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,21 @@ class Prepared:
     #: For each host, its mounts under the data.
     mounts_by_host: list[list[Mount]]
     checkpoint_target: CheckpointTarget | None = None
+    #: For pieces on a mount that counts nothing: the bytes that are fetched for each byte read.
+    fetched_per_byte: float = 1.0
 
-    def cold_mode(self, reader: Reader) -> CacheMode:
+    @property
+    def proof(self) -> Proof:
+        own = self.survey.proof
+        return (
+            PieceProof(None, own, self.fetched_per_byte) if self.survey.dataset.in_pieces and not own.obstacle else own
+        )
+
+    def cold_mode(self, reader: Reader, decoding: bool = False) -> CacheMode:
         """How this reader's reads are kept cold on this data."""
         survey, format = self.survey, self.survey.dataset.format
+        if survey.dataset.in_pieces or (decoding and format_named(format).layout):
+            return "evict"  # Such loaders read through the page cache, and its readahead is part of what they cost.
         possible = survey.unaligned_direct if format in reader.unaligned else survey.direct
         return "direct" if possible and reader.direct and format not in reader.buffered else "evict"
 

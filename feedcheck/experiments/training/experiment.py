@@ -5,7 +5,7 @@ from dataclasses import replace
 from feedcheck.catalog.workloads import load_workload
 from feedcheck.engine.experiment import Experiment
 from feedcheck.experiments.limit import Checkable
-from feedcheck.experiments.training.answer.sentences import basis_of, headline
+from feedcheck.experiments.training.answer.sentences import basis_of, headline, sample_doubt
 from feedcheck.experiments.training.conclude.notices import fits_array_cache, stall_outside_s, zeros_caveat
 from feedcheck.experiments.training.conclude.stopping import CHECK, THOROUGH
 from feedcheck.experiments.training.conclude.summary import conclude
@@ -45,7 +45,7 @@ def _doubt(run: Summary) -> str | None:
     if run.verdict != "inconclusive" or (run.settings.search and run.max_gpus):
         return _doubt_from_stall(run)
     point = deciding_point(run.points)
-    return (point and point.reason) or "The run is inconclusive."
+    return (point and point.reason) or sample_doubt(run) or "The run is inconclusive."
 
 
 def _doubt_from_stall(run: Summary) -> str | None:

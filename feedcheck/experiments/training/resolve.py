@@ -13,6 +13,8 @@ from feedcheck.base.units import either
 from feedcheck.catalog.hardware import GpuModel
 from feedcheck.catalog.loading import load_catalog
 from feedcheck.catalog.workloads import Workload, load_workload
+from feedcheck.datasets.formats import OPAQUE
+from feedcheck.datasets.model import Sampling
 from feedcheck.engine.mpi.communicator import launched_ranks
 from feedcheck.experiments.training.conclude.stopping import DEMO, STORAGE, SYNTHETIC, Patience
 from feedcheck.experiments.training.device_choice import DeviceChoice, choose_device
@@ -39,6 +41,7 @@ class ResolvedRun:
     #: The part that the summary stores.
     setup: Setup
     workload: Workload
+    sampling: Sampling
     choice: DeviceChoice
     scope: Scope
     #: The cores that this host may use, and the worker processes of each host.
@@ -97,6 +100,8 @@ def resolve(data: tuple[str, ...], settings: RunSettings, hosts: int = 1) -> Res
     reader, decode, cores = choice.reader, _decode(settings, choice), usable_cores()
     if settings.distort and decode == "none":
         raise InputError("--distort needs decoded images. Add --decode cpu.")
+    if reader.own and (settings.access or settings.clip_seconds):
+        raise InputError("--access and --clip-seconds are for feedcheck's readers. Your own pipeline decides those.")
     _check_together(data, settings)
     rate = _rate(settings, workload, choice)
     setup = Setup(
@@ -122,6 +127,10 @@ def resolve(data: tuple[str, ...], settings: RunSettings, hosts: int = 1) -> Res
         mirrors=settings.mirrors,
         hosts=hosts,
         format=settings.format,
+        access=settings.access,
+        sample_size=settings.sample_size,
+        sequence_length=settings.sequence_length or workload.sequence_length,
+        clip_s=settings.clip_seconds,
         checkpoint_bytes=settings.checkpoint,
         checkpoint_every_s=settings.checkpoint_every,
         checkpoint_elsewhere=settings.checkpoint_elsewhere,
@@ -133,6 +142,15 @@ def resolve(data: tuple[str, ...], settings: RunSettings, hosts: int = 1) -> Res
         paths=tuple(setup.data) if hosts > 1 else data,
         setup=setup,
         workload=workload,
+        sampling=Sampling(
+            format=settings.format,
+            # A user's own pipeline fetches as it likes, and is prepared for as a stream is.
+            access="stream" if reader.own else settings.access,
+            sample_bytes=settings.sample_size,
+            clip_s=settings.clip_seconds,
+            sequence_length=setup.sequence_length,
+            whole_files=workload.format == OPAQUE,
+        ),
         choice=choice,
         scope="pipeline" if reader.own or (not reader.lightweight and decode != "none") else "storage",
         cores=cores,
@@ -227,7 +245,14 @@ def _rate(settings: RunSettings, workload: Workload, choice: DeviceChoice) -> _G
             f"The catalog has no rate for {workload.model} on the {gpu.name} at {settings.precision} precision. "
             "Give one GPU's samples/s with --gpu-rate, or choose another --gpu-model."
         )
-    return _GpuRate(gpu.name, rate.samples_per_s, rate.source, rate.caveat)
+    # A language model's tokens a second are taken to stay the same at any length of sequence.
+    published, used = (
+        load_workload(workload.model).sequence_length,
+        settings.sequence_length or workload.sequence_length,
+    )
+    return _GpuRate(
+        gpu.name, rate.samples_per_s * (published / used if published and used else 1), rate.source, rate.caveat
+    )
 
 
 def _check_limits(setup: Setup) -> None:

@@ -22,6 +22,8 @@ from feedcheck.base.parsers import (
 )
 from feedcheck.base.units import parse_bytes
 from feedcheck.datasets.formats import format_option
+from feedcheck.datasets.model import ACCESSES, Access
+from feedcheck.datasets.settings import clip_seconds_option, sample_size_option, sequence_length_option
 from feedcheck.readers import READERS, reader_named
 
 MAX_GPUS, MAX_TOTAL_THREADS = 512, 8192
@@ -112,6 +114,12 @@ class RunSettings:
         None, within(whole, 1, 1000), "whole passes: the first cold, later ones as the cache allows", "N"
     )
     format: str | None = format_option()
+    access: Access | None = option(
+        None, choice(*ACCESSES), "stream, random or mmap (default: what the format's usual loader does)", "HOW"
+    )
+    sample_size: int | None = sample_size_option()
+    sequence_length: int | None = sequence_length_option()
+    clip_seconds: float | None = clip_seconds_option()
     pass_level: float | None = option(
         None, parse_pass_level, "the utilization that counts as fed (default: the workload's)", "SHARE"
     )

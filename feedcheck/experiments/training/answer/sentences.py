@@ -62,7 +62,7 @@ def headline(summary: Summary) -> list[str]:
             *([f"What was measured until then is kept: {basis_of(summary)}."] if point else []),
         ]
     if point is None:
-        return [first]
+        return [first, *filter(None, [sample_doubt(summary)])]
     if setup.search and summary.max_gpus:
         return [*_most_fed(summary, summary.max_gpus), _reach(summary)]
     if point.cause:
@@ -70,6 +70,10 @@ def headline(summary: Summary) -> list[str]:
     elif point.verdict == "fed":
         first += f": the {summary.scope} keeps up"
     return [first, _evidence(summary, point), _reach(summary)]
+
+
+def sample_doubt(summary: Summary) -> str | None:
+    return summary.dataset.sample_doubt if summary.dataset else None
 
 
 def _most_fed(summary: Summary, gpus: int) -> list[str]:
@@ -115,6 +119,10 @@ def _reach(summary: Summary) -> str:
         gpus = " with emulated GPUs" if summary.device == "emulated" else ""
         alone = "the storage alone" if setup.decode == "none" else "the storage and plain decoding"
         said = f"Measured {place}{gpus}: {alone}, not a training pipeline"
+    if (dataset := summary.dataset) and dataset.sample_is:
+        said += f". A sample is {dataset.sample_is}"
+    if dataset and dataset.access != "stream":
+        said += f". Samples were {'mapped' if dataset.access == 'mmap' else 'read'} one by one, in a random order"
     small = ", which could fit in the storage's own cache" if fits_array_cache(summary) else ""
     return f"{said}. This rests on {basis_of(summary)}{small}{zeros_caveat(summary)}."
 
@@ -159,6 +167,9 @@ def answer_of(summary: Summary) -> Answer:
         lines=headline(summary),
         tables=[table(summary) for table in tables],
         next_steps=next_steps(summary),
-        notes=[*array_facts(summary).values(), *(warning.message for warning in summary.warnings)],
+        notes=[
+            *array_facts(summary).values(),
+            *(each.message for each in summary.warnings if each.message != sample_doubt(summary)),
+        ],
         tone="fed" if summary.settings.search and summary.max_gpus else summary.verdict,
     )

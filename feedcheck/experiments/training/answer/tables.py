@@ -80,13 +80,23 @@ def epochs_table(summary: Summary) -> Table:
 
 
 def latency_table(summary: Summary) -> Table:
-    headers = ["GPUs", "Read p50 ms", "p95 ms", "p99 ms", "Longest ms", "RPCs a sample", "Link load"]
+    headers = [
+        "GPUs",
+        "Read p50 ms",
+        "p95 ms",
+        "p99 ms",
+        "Longest ms",
+        "Fetched a byte used",
+        "RPCs a sample",
+        "Link load",
+    ]
     return Table(
         headers,
         [
             [
                 str(point.gpus),
                 *([number(ms) for _, ms in point.read_latency] if point.read_latency else [NOT_MEASURED] * 4),
+                number(point.read_amplification, 2),
                 number(point.nfs.rpcs_per_sample if point.nfs else None, 2),
                 share(point.link_fraction),
             ]

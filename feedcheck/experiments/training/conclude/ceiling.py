@@ -26,9 +26,10 @@ def raw_trial_of(
 ) -> RawTrial:
     changes, span_s, proven = trace.changes(start_s, end_s), end_s - start_s, trace.storage_bytes(start_s, end_s)
     delivered = changes.get(DELIVERED_BYTES) or 1
+    fetched = trace.proof.fetched_bytes(trace, start_s, end_s) or min(delivered, trace.read_bytes(start_s, end_s))
     return RawTrial(
         threads=threads,
-        read_mb_s=min(delivered, trace.read_bytes(start_s, end_s)) / span_s / MB,
+        read_mb_s=fetched / span_s / MB,
         cold_fraction=None if proven is None else min(1.0, proven / delivered),
         cpu_fraction=changes.get(WORKER_CPU_S, 0) / span_s / cores,
         link_fraction=link_fraction(changes, span_s, mounts, trace.machines),

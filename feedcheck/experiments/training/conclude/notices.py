@@ -12,7 +12,7 @@ from feedcheck.runs.record import Notice, Point, Summary
 
 #: Our assumption of the most that an array's controllers keep in memory.
 ARRAY_CACHE_BYTES = 1e12
-_UNEVEN, _MANY_ZEROS = 2.0, 0.25
+_UNEVEN, _MANY_ZEROS, _AMPLIFIED = 2.0, 0.25, 2.0
 #: A ceiling that falls below this share of the earlier one is worth a warning.
 _BURST_SPENT = 0.8
 
@@ -42,7 +42,7 @@ def notices_of(summary: Summary) -> Iterator[Notice]:
             message=f"A {summary.mount.type} mount has no byte count, so cold reads were checked by probing the "
             "page cache. A cache that the file system keeps for itself would go unseen.",
         )
-    if dataset and dataset.files < (gpus := max(setup.gpus) * setup.hosts):
+    if dataset and dataset.access == "stream" and dataset.files < (gpus := max(setup.gpus) * setup.hosts):
         yield Notice(
             code="few-files",
             message=f"With {plural(dataset.files, 'file')} for {gpus} GPUs, some GPUs shared a "
@@ -59,6 +59,7 @@ def notices_of(summary: Summary) -> Iterator[Notice]:
     yield from damage_notices(summary.damaged, summary.damaged_count)
     if summary.retries:
         yield Notice(code="retries", message=f"{plural(summary.retries, 'request')} failed, and had to be made again.")
+    yield from _amplification(summary)
     yield from _habits(summary)
     yield from _stalls(summary)
     yield from _mounts(summary)
@@ -77,6 +78,26 @@ def _hosts(summary: Summary) -> Iterator[Notice]:
         if point.checkpoints and point.checkpoints.write_s > (summary.settings.checkpoint_every_s or 0):
             message = f"At {plural(point.gpus, 'GPU')} a checkpoint took longer than the time between two."
             yield Notice(code="checkpoint-overrun", message=message)
+
+
+def _amplification(summary: Summary) -> Iterator[Notice]:
+    dataset, mount = summary.dataset, summary.mount
+    times = max((point.read_amplification or 0 for point in summary.points), default=0)
+    if not dataset or not mount or dataset.access == "stream" or times < _AMPLIFIED:
+        return
+    if dataset.access == "mmap":
+        size = f" of {mount.read_ahead_kb:,} KiB" if mount.read_ahead_kb else ""
+        advice = (
+            f"Each page fault brings a whole readahead window{size}. Have the loader call madvise(MADV_RANDOM) or use "
+            "plain reads, or lower the mount's read_ahead_kb. --access random shows what plain reads would get."
+        )
+    else:
+        advice = (
+            "Each sample brings whole pages, a whole chunk or an index with it. Store each sample in a chunk of its "
+            "own, or read neighbouring samples together. --access stream shows what reading in order would get."
+        )
+    said = f"The storage gave {times:.1f} bytes for each byte that was used, and the need counts them all."
+    yield Notice(code="read-amplification", message=f"{said} {advice}")
 
 
 def _habits(summary: Summary) -> Iterator[Notice]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from feedcheck.analysis.counters import DISTINCT_BYTES, HOST_BUSY_S, TAKEN_SAMPLES, WORKER_CPU_S
+from feedcheck.analysis.counters import DELIVERED_BYTES, DISTINCT_BYTES, HOST_BUSY_S, TAKEN_SAMPLES, WORKER_CPU_S
 from feedcheck.analysis.network import link_fraction, mirror_shares, nfs_stats
 from feedcheck.analysis.rate import rate_of
 from feedcheck.analysis.timeline import correlation_of, nvml_utilization
@@ -16,7 +16,7 @@ from feedcheck.experiments.training.conclude.ceiling import best_trial, ceiling_
 from feedcheck.experiments.training.conclude.checkpoints import checkpoints_of
 from feedcheck.experiments.training.conclude.habits import epoch_limit, held_to
 from feedcheck.experiments.training.conclude.hosts import cold_on_all, host_shares, straggler_of
-from feedcheck.experiments.training.conclude.verdict import UNFAIR_SAMPLES, reason_of, verdict_of
+from feedcheck.experiments.training.conclude.verdict import UNFAIR_SAMPLES, reason_of, unless_crowded, verdict_of
 from feedcheck.experiments.training.evidence import PointEvidence, RunEvidence
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.runs.environment_record import Mount
@@ -41,7 +41,7 @@ def points_and_ceiling(run: ResolvedRun, evidence: RunEvidence) -> tuple[list[Po
     points = [held_to(point, limit) for point in points]
     if limit and ceiling_mb_s:
         ceiling_mb_s = min(ceiling_mb_s, limit.mb_s)
-    return [
+    judged_points = [
         judged(
             point,
             clues_for(own, evidence, ceiling_mb_s),
@@ -51,7 +51,8 @@ def points_and_ceiling(run: ResolvedRun, evidence: RunEvidence) -> tuple[list[Po
             survey.stored_share,
         )
         for point, own in zip(scaled(points), measured.values(), strict=True)
-    ], ceiling_mb_s
+    ]
+    return [unless_crowded(point, survey.dataset, run.setup) for point in judged_points], ceiling_mb_s
 
 
 def clues_for(point: PointEvidence, evidence: RunEvidence, ceiling_mb_s: float | None) -> Clues:
@@ -89,7 +90,13 @@ def point_of(
     changes = cold.changes(start_s, end_s)
     busy_s = changes.get(HOST_BUSY_S)
     hosts = host_shares(cold, start_s, end_s, rate.sample_bytes * samples)
+    amplification = rate.supply and max(1.0, rate.supply)
+    if (fetched := cold.proof.fetched_bytes(cold, start_s, end_s)) and changes.get(DELIVERED_BYTES):
+        # Pieces are drawn at random, and so are fair. The storage must give all that they bring along.
+        amplification, fairness = fairness * max(1.0, fetched / changes[DELIVERED_BYTES]), 1.0
+        point = point.changed(demand_mb_s=point.demand_mb_s * amplification)
     return point.changed(
+        read_amplification=amplification,
         samples_per_s=rate.samples_per_s,
         read_mb_s=rate.read_mb_s,
         utilization=rate.utilization,

@@ -24,6 +24,7 @@ DEMO = Patience(3, 3, 5)
 THOROUGH, CHECK = Patience(60, 60, 120), Patience(20, 20, 30)
 SYNTHETIC = Patience(3, 10, 10)
 
+_CRAWLING = 0.5
 _TIGHT_INTERVAL, _TIGHT_STEPS, _SETTLED_SUPPLY = 0.04, 20, 0.025
 
 
@@ -31,9 +32,9 @@ def enough(rate: Rate, patience: Patience, pass_level: float, needs_cold: bool) 
     if rate.measured_s < patience.least_s:
         return False
     if rate.steps < STEADY_STEPS:
-        return rate.measured_s >= 4 * patience.most_s or (
-            rate.measured_s >= patience.most_s and rate.interval[1] < pass_level
-        )
+        # Steps that are slow by themselves, as a large language model's are, get the time that they need.
+        starving = rate.interval[1] < pass_level or rate.utilization < _CRAWLING
+        return starving and rate.measured_s >= (1 if rate.interval[1] < pass_level else 4) * patience.most_s
     if rate.measured_s >= patience.most_s:
         return True
     low, high = rate.interval

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from feedcheck.analysis.rate import STEADY_STEPS
-from feedcheck.base.units import percent, plural
+from feedcheck.base.units import format_bytes, percent, plural
+from feedcheck.datasets.model import Dataset
 from feedcheck.runs.record import Point, Setup, Verdict
 
 #: Samples this much smaller than the dataset's mean are not a fair test of it.
@@ -73,6 +74,21 @@ def reason_of(point: Point, setup: Setup, obstacle: str | None, stored_share: fl
     return (
         f"Utilization is between {percent(low * point.cold_fraction)} and {percent(high)}, "
         f"too close to the pass level of {percent(setup.pass_level)} to call. {longer}"
+    )
+
+
+def unless_crowded(point: Point, dataset: Dataset, setup: Setup) -> Point:
+    """Threads that read pieces must stay out of each other's readahead. Too little data leaves room for too few."""
+    threads = point.gpus * (setup.threads if point.verdict == "starved" else 1)
+    if not dataset.in_pieces or threads <= dataset.most_threads or (dataset.clip_s and threads == point.gpus):
+        return point
+    more = f"{threads:,} files" if dataset.clip_s else format_bytes(dataset.bytes * threads / dataset.most_threads)
+    reason = (
+        f"The data has room for only {plural(dataset.most_threads, 'thread')} that do not share their reads, and "
+        f"{threads:,} were asked for. Use {more} or more, or fewer --threads."
+    )
+    return point.changed(
+        verdict="inconclusive", reason=reason, cause=None, causes=[], findings=[], advised_threads=None
     )
 
 

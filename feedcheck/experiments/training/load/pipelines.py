@@ -43,7 +43,7 @@ class Pipelines:
         self._worker, self._job, self._remote = worker, job, state.dataset.is_remote
         self._cache = CacheControl(job.mode, job.probing)
         self._traffic_before = Traffic.bytes, Traffic.retries
-        gpus = gpus_per_pipeline(job.gpus, len(state.dataset.files) // worker.hosts)
+        gpus = gpus_per_pipeline(job.gpus, state.dataset.most_pipelines // worker.hosts)
         first, ranks = worker.host * len(gpus), worker.hosts * len(gpus)
         in_ram = state.in_ram if job.from_ram else None
         mirrors = () if in_ram else job.mirrors

@@ -1,19 +1,26 @@
 """In a worker: takes the dataset and the reader, before the stages."""
 
+import math
 import os
+from contextlib import closing
 from dataclasses import replace
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.memory_files import new_memory_file
-from feedcheck.datasets import loose, shards
+from feedcheck.base.progress import Progress
+from feedcheck.datasets import loose, shards, store
 from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.model import Dataset
+from feedcheck.datasets.portions import part_of_each, with_files
 from feedcheck.engine.worker import Worker
 from feedcheck.experiments.training.load.state import TrainingState
 from feedcheck.readers import load_reader
 from feedcheck.readers.declaration import Reader
+from feedcheck.readers.pieces import Pieces
+from feedcheck.readers.protocol import Share
+from feedcheck.storage.cache import CacheControl, CacheMode
 
-_RAM_SAMPLE_BYTES = 48_000_000
+_RAM_SAMPLE_BYTES, _CACHED_PIECES, _CACHED_VIDEOS = 48_000_000, 4000, 2
 
 
 def take_dataset(worker: Worker, dataset: Dataset) -> None:
@@ -27,14 +34,44 @@ def import_reader(worker: Worker, reader: Reader) -> None:
         raise InputError(f"--reader {reader.name}: its framework does not load ({error}). Install it again.") from None
 
 
-def copy_to_ram(worker: Worker) -> None:
-    """The page cache would not do: opening a cached file still asks the server."""
+def gauge_readahead(worker: Worker) -> float:
+    """Gives the bytes that are fetched for each byte of a piece."""
     dataset = worker.state(TrainingState).dataset
     assert dataset
-    if dataset.sharded:
-        contents = shards.ram_sample(format_named(dataset.format), dataset, _RAM_SAMPLE_BYTES, worker.tell)
-    else:
-        contents = loose.ram_sample(dataset, _RAM_SAMPLE_BYTES, worker.tell)
+    with closing(Pieces(_lone_share(worker, dataset, "evict", once=False))) as pieces:
+        return pieces.fetched_per_byte_read()
+
+
+def _lone_share(worker: Worker, dataset: Dataset, mode: CacheMode, once: bool) -> Share:
+    return Share(dataset, 1, 1, None, None, CacheControl(mode, probing=False), worker.tell, dataset, once=once)
+
+
+def _cached_part(worker: Worker, dataset: Dataset) -> Dataset:
+    """The start of a file with an index is no valid file. So a part of it is left in the page cache instead."""
+    first = with_files(dataset, range(min(len(dataset.files), _CACHED_VIDEOS if dataset.clip_s else 1)))
+    if dataset.clip_s:
+        for path in first.files:
+            store.read_through(path, worker.tell)
+        return with_files(first, list(range(len(first.files))) * 32)
+    pieces = first.bytes / (first.piece_bytes or first.mean_sample_bytes)
+    part = part_of_each(
+        first, 0, max(1, min(first.samples, math.ceil(max(first.bytes / _RAM_SAMPLE_BYTES, pieces / _CACHED_PIECES))))
+    )
+    # In order, readahead does most of the work.
+    with closing(Pieces(_lone_share(worker, replace(part, access="stream"), "keep", once=True))) as source:
+        while source.read(0, memoryview(b"")):
+            worker.tell(Progress("Copying samples to RAM"))
+    return part if part.in_pieces else replace(part, access="random")
+
+
+def copy_to_ram(worker: Worker) -> None:
+    """The page cache would not do for files that are opened often: opening a cached file still asks the server."""
+    dataset = worker.state(TrainingState).dataset
+    assert dataset
+    if dataset.sharded and not format_named(dataset.format).splitter:
+        worker.state(TrainingState).in_ram = _cached_part(worker, dataset)
+        return
+    contents = (shards.ram_sample if dataset.sharded else loose.ram_sample)(dataset, _RAM_SAMPLE_BYTES, worker.tell)
     if not contents:
         raise InputError(f"{dataset.files[0]}: is damaged, or gone. Run feedcheck inspect --verify.")
     files = []
@@ -48,5 +85,10 @@ def copy_to_ram(worker: Worker) -> None:
     sizes = [len(content) for content in contents] * repeats
     samples = max(1, round(sum(sizes) / dataset.mean_sample_bytes))
     worker.state(TrainingState).in_ram = replace(
-        dataset, files=files * repeats, shard_sizes=dataset.shard_sizes and sizes, bytes=sum(sizes), samples=samples
+        dataset,
+        files=files * repeats,
+        shard_sizes=dataset.shard_sizes and sizes,
+        bytes=sum(sizes),
+        samples=samples,
+        companions=(),
     )

@@ -1,4 +1,4 @@
-"""Deals files out to pipelines, so that no two read the same file."""
+"""Deals files out to pipelines, so that no two read the same bytes."""
 
 import heapq
 from collections.abc import Sequence
@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from feedcheck.datasets.file_list import rebased, take
+from feedcheck.datasets.file_list import rebased
 from feedcheck.datasets.model import Dataset
+from feedcheck.datasets.portions import part_of_each, with_files
 
 
 def gpus_per_pipeline(gpus: int, files: int) -> list[int]:
@@ -19,6 +20,8 @@ def gpus_per_pipeline(gpus: int, files: int) -> list[int]:
 
 def deal(dataset: Dataset, count: int, seed: int) -> list[Dataset]:
     """Shares of about equal bytes, each in a random order. Every worker gets the same answer."""
+    if count > len(dataset.files):
+        return [part_of_each(dataset, number, count) for number in range(count)]
     order: Any = np.arange(len(dataset.files), dtype=np.uint32)
     np.random.default_rng(seed).shuffle(order)
     sizes = dataset.shard_sizes
@@ -34,7 +37,7 @@ def deal(dataset: Dataset, count: int, seed: int) -> list[Dataset]:
         hands = [[] for _ in range(count)]
         for index in order:
             hands[owner[index]].append(index)
-    return [_subset(dataset, hand) for hand in hands]
+    return [with_files(dataset, hand) for hand in hands]
 
 
 def on_mirror(dataset: Dataset, mirrors: Sequence[str], pipeline: int) -> Dataset:
@@ -42,11 +45,3 @@ def on_mirror(dataset: Dataset, mirrors: Sequence[str], pipeline: int) -> Datase
     if not mirrors or not (own := pipeline % len(mirrors)):
         return dataset
     return replace(dataset, files=rebased(dataset.files, mirrors[0], mirrors[own]))
-
-
-def _subset(dataset: Dataset, indexes: list[int]) -> Dataset:
-    sizes = None if dataset.shard_sizes is None else [dataset.shard_sizes[index] for index in indexes]
-    total = sum(sizes) if sizes else round(len(indexes) * dataset.bytes / len(dataset.files))
-    files = take(dataset.files, indexes)
-    samples = max(1, round(total / dataset.mean_sample_bytes))
-    return replace(dataset, files=files, shard_sizes=sizes, bytes=total, samples=samples, exact=False)

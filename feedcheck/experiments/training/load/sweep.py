@@ -92,7 +92,7 @@ def _read(dataset: Dataset, spot: tuple[int, float], buffer: mmap.mmap, sweep: S
             offset, length = sweep.span_of(how_far, size)
             return size, len(remote.read(path, offset, offset + length))
         with open(os.open(path, os.O_RDONLY | (os.O_DIRECT if direct else 0)), "rb", buffering=0) as file:
-            offset, length = sweep.span_of(how_far, size := os.fstat(fd := file.fileno()).st_size)
+            offset, length = sweep.span_of(how_far, size := _used_bytes(dataset, at, fd := file.fileno()))
             if not direct:
                 os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
                 evict(fd)
@@ -100,3 +100,9 @@ def _read(dataset: Dataset, spot: tuple[int, float], buffer: mmap.mmap, sweep: S
                 return size, os.preadv(fd, [target], offset)
     except OSError as error:
         raise damage_of(error, path) from None
+
+
+def _used_bytes(dataset: Dataset, at: int, fd: int) -> int:
+    """A database's file may end in space that holds nothing yet."""
+    size = os.fstat(fd).st_size
+    return min(size, dataset.shard_sizes[at]) if dataset.shard_sizes else size

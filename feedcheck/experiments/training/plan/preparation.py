@@ -10,8 +10,8 @@ from functools import partial
 from feedcheck.base.errors import InputError
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import format_bytes, plural
-from feedcheck.catalog.workloads import Workload, is_imagenet
-from feedcheck.datasets.formats import has_pictures
+from feedcheck.catalog.workloads import is_imagenet
+from feedcheck.datasets.formats import check_decodable, format_named
 from feedcheck.datasets.model import Dataset
 from feedcheck.devices.training import Training
 from feedcheck.engine.messages import Call
@@ -24,7 +24,7 @@ from feedcheck.experiments.training.load.checkpoints import check_folder
 from feedcheck.experiments.training.load.demo import write_demo_data
 from feedcheck.experiments.training.load.feeding import Feeding
 from feedcheck.experiments.training.load.ranks import start_trainer
-from feedcheck.experiments.training.load.readying import import_reader, take_dataset
+from feedcheck.experiments.training.load.readying import gauge_readahead, import_reader, take_dataset
 from feedcheck.experiments.training.load.sweep import read_pieces
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.monitors import open_for_workers
@@ -47,13 +47,15 @@ def prepare(session: Session, run: ResolvedRun, paths: tuple[str, ...]) -> Prepa
     targets = []
     if setup.checkpoint_dir and setup.checkpoint_bytes:
         targets = session.call(Call(check_folder, setup.checkpoint_dir, setup.checkpoint_bytes, setup.data))
-    (found,) = session.call(Call(survey, paths, str(session.folder), setup.mirrors, setup.format), here_only=True)
+    (found,) = session.call(Call(survey, paths, str(session.folder), setup.mirrors, run.sampling), here_only=True)
     listed = f"Listed {plural(len(found.dataset.files), 'file')} in {found.listing_s or 0:.1f} s"
     session.tell(Progress(listed, final=True))
+    if found.dataset.doubt:
+        return Prepared(found, [found.mounts] * session.hosts)
     _check(found.dataset, run, paths[0])
     target = _joint_target(targets, found.mount) if targets else None
     notices = [
-        *_sample_notices(found.dataset, run.workload),
+        *_sample_notices(found.dataset, run),
         *found.notices,
         *_checkpoint_notices(target, found.mount, setup),
     ]
@@ -70,6 +72,8 @@ def prepare(session: Session, run: ResolvedRun, paths: tuple[str, ...]) -> Prepa
         session.tell(Progress(f"Loading the {run.reader.title} reader"))
         for reader in (NATIVE, run.reader):
             session.call(Call(import_reader, reader), run.workers, STARTUP_S)
+    if found.dataset.shares_files and found.proof.probed:
+        return Prepared(found, mounts_by_host, target, *session.call(Call(gauge_readahead), here_only=True))
     return Prepared(found, mounts_by_host, target)
 
 
@@ -83,19 +87,26 @@ def start_monitors(session: Session, run: ResolvedRun, prepared: Prepared) -> No
 def _check(dataset: Dataset, run: ResolvedRun, path: str) -> None:
     setup, choice, own = run.setup, run.choice, run.reader.own
     ranks = setup.hosts * (max(setup.gpus) if choice.framework or own else 1)
-    if len(dataset.files) < ranks:
+    if dataset.most_pipelines < ranks:
         raise InputError(
             f"{path}: {plural(len(dataset.files), 'file')} cannot give {ranks} ranks one each. "
             "Split the data into more shards, or use fewer GPUs."
         )
-    check_pairing(choice.reader, dataset)
-    if setup.decode != "none" and not own and not has_pictures(dataset):
-        raise InputError(f"{dataset.files[0]}: its first sample holds no image to decode. Use --decode none.")
+    check_pairing(choice.reader, dataset, setup.decode != "none")
+    if setup.decode != "none" and not own:
+        check_decodable(dataset)
 
 
-def _sample_notices(dataset: Dataset, workload: Workload) -> Iterator[Notice]:
-    usual, mean = workload.sample_bytes or 1, dataset.mean_sample_bytes
-    if not is_imagenet(workload) and not 0.5 < mean / usual < 2:
+def _sample_notices(dataset: Dataset, run: ResolvedRun) -> Iterator[Notice]:
+    workload, usual, mean = run.workload, run.workload.sample_bytes or 1, dataset.mean_sample_bytes
+    if workload.sequence_length and dataset.sharded and not dataset.image_feature:
+        return
+    if format_named(dataset.format).holds_tokens and run.setup.gpu_model:
+        message = (
+            f"The data is tokens, but the GPUs' rate is {workload.name}'s. Give --workload llama3-8b, or --gpu-rate."
+        )
+        yield Notice(code="other-samples", message=message)
+    elif not is_imagenet(workload) and not 0.5 < mean / usual < 2:
         sizes = f"{workload.name}'s samples have {format_bytes(usual)}, and these {format_bytes(mean)}"
         yield Notice(code="other-samples", message=f"{sizes}, so this is not its load. Use generate --workload.")
 

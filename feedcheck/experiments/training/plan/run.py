@@ -31,6 +31,8 @@ _SPENDING_S, _THOROUGH_SPENDING_S = 1.5, 15.0
 
 def measure(session: Session, run: ResolvedRun, evidence: RunEvidence) -> None:
     with started(session, run, evidence) as stages:
+        if stages.survey.dataset.doubt:
+            return  # Without a sample there is no demand, and a batch of huge files might never arrive.
         if stages.provable and not run.setup.generated:
             sweep(stages)
         if not run.setup.search:
@@ -131,7 +133,9 @@ def search(stages: Stages, thorough: bool = False) -> None:
     first, ceiling_mb_s = 1, points_and_ceiling(run, stages.evidence)[1]
     # With decoding the CPUs give out long before the ceiling does, so the search climbs from below.
     if ceiling_mb_s and setup.gpu_rate and not setup.decodes(run.scope):
-        first = int(ceiling_mb_s * MB / setup.gpu_rate / dataset.mean_sample_bytes / setup.pass_level)
+        first = int(
+            ceiling_mb_s * MB / setup.gpu_rate / max(dataset.mean_sample_bytes, dataset.span_bytes) / setup.pass_level
+        )
     most = run.most_gpus(len(dataset.files))
     while True:
         order = list(stages.evidence.points)

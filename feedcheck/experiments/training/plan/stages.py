@@ -28,8 +28,7 @@ from feedcheck.experiments.training.plan.observers import LiveFigures, StepRecor
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.monitors.gpus import GpusInUse
 from feedcheck.readers import NATIVE, SYNTHETIC_READER
-from feedcheck.readers.native_sources import CHUNK_BYTES
-from feedcheck.readers.protocol import Decoding
+from feedcheck.readers.protocol import CHUNK_BYTES, Decoding
 from feedcheck.runs.record import RawTrial
 from feedcheck.storage.proof import DeviceCount, NoProof, Proof
 
@@ -132,7 +131,7 @@ class Stages:
         `threads` is for each host. The first `lead_s` of reading do not count.
         """
         survey, dataset, hosts = self.survey, self.survey.dataset, self.run.hosts
-        workers = min(self.session.workers, len(dataset.files) // hosts, threads)
+        workers = min(self.session.workers, max(1, dataset.most_threads // hosts), threads)
         mirrors = len(survey.mirrors) or 1
         pipelines = math.ceil(workers / mirrors) * mirrors
         job = Job(
@@ -145,11 +144,15 @@ class Stages:
             step_s=None,
             prefetch_batches=None,
             mode=self.prepared.cold_mode(NATIVE),
-            probing=survey.proof.probed,
+            probing=survey.proof.probed or dataset.in_pieces,
             seed=secrets.randbits(32),
         )
-        trace, all_threads = PacedTrace(survey.proof, stored_share=survey.stored_share), job.threads * pipelines * hosts
-        window = RawWindow(5 * threads * hosts * min(CHUNK_BYTES, dataset.bytes / len(dataset.files)), lead_s)
+        trace, all_threads = (
+            PacedTrace(self.prepared.proof, stored_share=survey.stored_share),
+            job.threads * pipelines * hosts,
+        )
+        read_bytes = dataset.mean_sample_bytes if dataset.in_pieces else dataset.bytes / len(dataset.files)
+        window = RawWindow(5 * threads * hosts * min(CHUNK_BYTES, read_bytes), lead_s)
         self._run(job, trace, _Label("raw", f"Raw reads, {all_threads} threads", None), window)
         return raw_trial_of(trace, window.start_s, window.end_s, all_threads, self.run.cores, survey.mounts)
 
@@ -160,7 +163,7 @@ class Stages:
     def _new_trace(self, gpus: int, proof: Proof | None = None) -> PacedTrace:
         step_s, step_error = self._step(gpus)
         return PacedTrace(
-            proof or self.survey.proof, stored_share=self.survey.stored_share, step_s=step_s, step_error=step_error
+            proof or self.prepared.proof, stored_share=self.survey.stored_share, step_s=step_s, step_error=step_error
         )
 
     def _until_clear(self, patience: Patience, needs_cold: bool = True) -> Ending:
@@ -172,13 +175,13 @@ class Stages:
         return Job(
             reader=run.reader,
             gpus=gpus // run.hosts,
-            workers=min(self._useful_workers(gpus, step_s), min(gpus, len(dataset.files)) // run.hosts),
+            workers=min(self._useful_workers(gpus, step_s), min(gpus, dataset.most_pipelines) // run.hosts),
             threads=setup.threads,
             batch_size=setup.batch_size,
             step_s=step_s,
             prefetch_batches=min(64, max(2, math.ceil(_PREFETCH_S / step_s))),
-            mode=self.prepared.cold_mode(run.reader),
-            probing=self.survey.proof.probed,
+            mode=self.prepared.cold_mode(run.reader, setup.decode != "none"),
+            probing=self.survey.proof.probed or dataset.in_pieces,
             # Each stage starts at other files, so that one does not warm the array's cache for the next.
             seed=secrets.randbits(32),
             decoding=None if setup.decode == "none" else decoding,
@@ -190,12 +193,13 @@ class Stages:
     def _useful_workers(self, gpus: int, step_s: float) -> int:
         """Workers meet at every step, so light reading is left to few of them."""
         dataset, most = self.survey.dataset, self.session.workers
-        if not self.run.only_fetches or dataset.gzip or dataset.is_remote:
+        if not self.run.only_fetches or dataset.is_compressed or dataset.is_remote or dataset.clip_s:
             return most
         samples_per_s = gpus / self.run.hosts * self.run.setup.batch_size / step_s
-        load = samples_per_s * (
-            dataset.mean_sample_bytes / _LIGHT_BYTES_S + len(dataset.files) / dataset.samples / _LIGHT_FILES_S
-        )
+        calls = (len(dataset.files) + dataset.companion_files) / dataset.samples
+        if dataset.in_pieces:
+            calls = dataset.mean_sample_bytes / (dataset.piece_bytes or dataset.mean_sample_bytes)
+        load = samples_per_s * (dataset.mean_sample_bytes / _LIGHT_BYTES_S + calls / _LIGHT_FILES_S)
         return min(most, math.ceil(load), max(1, int(step_s / _MEETING_S)))
 
     def _run(self, job: Job, trace: PacedTrace, label: _Label, ending: Ending, beside: Observer | None = None) -> None:

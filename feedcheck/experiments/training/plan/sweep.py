@@ -16,7 +16,6 @@ from feedcheck.engine.messages import Call
 from feedcheck.experiments.training.conclude.habits import cache_gap, late_in, mb_s_of, suspects_in, uneven_of
 from feedcheck.experiments.training.load.sweep import Piece, Sweep, read_pieces
 from feedcheck.experiments.training.plan.stages import Stages
-from feedcheck.readers import NATIVE
 from feedcheck.runs.storage_record import ArrayCache, Uneven
 
 _LEAST_PIECE_BYTES, _MOST_PIECE_BYTES, _SMALL_PIECE_BYTES = 256 << 10, 1 << 20, 128 << 10
@@ -69,7 +68,7 @@ class _Sweeper:
             workers=1 if self._dataset.is_remote else min(self._session.workers, _MOST_WORKERS),
             threads=min(self._most_threads // 2, max(_LEAST_THREADS, round(in_flight / piece_bytes))),
             mirrors=stages.survey.mirrors,
-            direct=stages.prepared.cold_mode(NATIVE) == "direct",
+            direct=stages.survey.direct,
             most_s=math.inf,
         )
 

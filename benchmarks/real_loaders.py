@@ -1,0 +1,134 @@
+"""Four loaders as people write them, and their data. None of this uses feedcheck.
+
+    python -m benchmarks.real_loaders NAME FOLDER WORKERS SECONDS    prints the loader's samples/s
+
+A loader stays cold only on data that is far larger than what it reads, so the writers can also make a huge sparse file.
+"""
+
+import io
+import sys
+import time
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+SEQUENCE_LENGTH, ROW_BYTES, BATCH = 2048, 110_000, 4
+_ROWS_A_BATCH, _PICTURE = 1000, (192, 192, 3)
+_SETTLING_S = 1.0
+#: A loader's number of samples, and the function that fetches one.
+Loader = tuple[int, Callable[[int], Any]]
+
+
+def write_tokens(folder: Path, size: int, sparse: bool) -> None:
+    with (folder / "train.bin").open("wb") as file:
+        if sparse:
+            file.truncate(size)
+        else:
+            np.random.default_rng(0).integers(0, 50257, size // 2, np.uint16).tofile(file)
+
+
+def memmap(folder: Path) -> Loader:
+    tokens = np.memmap(folder / "train.bin", np.uint16, "r")
+    return len(tokens) - SEQUENCE_LENGTH, lambda at: int(tokens[at : at + SEQUENCE_LENGTH].sum())
+
+
+class _FileWithHoles(io.FileIO):
+    def write(self, content: Any) -> int:
+        if len(content) < _ROWS_A_BATCH * ROW_BYTES:
+            return super().write(content)
+        self.seek(len(content), io.SEEK_CUR)
+        return len(content)
+
+
+def write_arrow(folder: Path, size: int, sparse: bool) -> None:
+    def batch() -> Any:
+        rows = [np.random.bytes(ROW_BYTES) for _ in range(_ROWS_A_BATCH)]
+        return pa.record_batch({"content": rows, "label": range(_ROWS_A_BATCH)})
+
+    first = batch()
+    with (
+        (_FileWithHoles if sparse else io.FileIO)(folder / "data.arrow", "w") as file,
+        pa.ipc.new_stream(file, first.schema) as writer,
+    ):
+        for _ in range(size // first.nbytes):
+            writer.write_batch(first if sparse else batch())
+
+
+def hugging_face(folder: Path) -> Loader:
+    import datasets
+
+    rows = datasets.Dataset.from_file(str(folder / "data.arrow")).shuffle(0, keep_in_memory=True)
+    return len(rows), lambda at: len(rows[at]["content"])
+
+
+def write_hdf5(folder: Path, size: int, sparse: bool) -> None:
+    rows, settings = size // int(np.prod(_PICTURE)), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    settings.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    with h5py.File(folder / "train.h5", "w") as file:
+        images = file.create_dataset("images", (rows, *_PICTURE), np.uint8, dcpl=settings, fill_time="never")
+        if not sparse:
+            images[:] = np.random.default_rng(0).integers(0, 256, images.shape, np.uint8)
+        file["labels"] = np.arange(rows, dtype=np.int16)
+
+
+def hdf5(folder: Path) -> Loader:
+    @cache
+    def opened() -> tuple[Any, Any]:
+        """Each worker opens the file for itself."""
+        file = h5py.File(folder / "train.h5", locking=False)
+        return file["images"], file["labels"][:]
+
+    with h5py.File(folder / "train.h5", locking=False) as file:
+        return len(file["images"]), lambda at: sum(int(np.max(each[at])) for each in opened())
+
+
+def write_photos(folder: Path, size: int, sparse: bool) -> None:
+    """There is no sparse kind. A few thousand photos are more than a loader reads in the time that it has."""
+    (folder / "images").mkdir(), (folder / "masks").mkdir()
+    for number in range(size // ROW_BYTES):
+        Image.frombytes("RGB", (440, 330), np.random.bytes(440 * 330 * 3)).save(
+            folder / f"images/{number:06}.jpg", quality=85
+        )
+        Image.new("L", (440, 330), number % 256).save(folder / f"masks/{number:06}.png")
+
+
+def photos_with_masks(folder: Path) -> Loader:
+    names = sorted(path.stem for path in (folder / "images").iterdir())
+
+    def sample(at: int) -> int:
+        with Image.open(folder / f"images/{names[at]}.jpg") as photo:
+            pixels = np.asarray(photo)
+        with Image.open(folder / f"masks/{names[at]}.png") as mask:
+            return pixels.size + np.asarray(mask).size
+
+    return len(names), sample
+
+
+def samples_per_s(loader: Loader, workers: int, seconds: float) -> float:
+    from torch.utils.data import DataLoader
+
+    count, fetch = loader
+
+    class Samples:
+        def __getitem__(self, at: int) -> Any:
+            return fetch(at)
+
+    order = np.random.default_rng().choice(count, min(count, 200_000), replace=False).tolist()
+    times_s = []
+    for _ in DataLoader(Samples(), BATCH, sampler=order, num_workers=workers, multiprocessing_context="fork"):
+        times_s.append(time.monotonic())
+        if times_s[-1] - times_s[0] > _SETTLING_S + seconds:
+            break
+    steady_s = [each for each in times_s if each > times_s[0] + _SETTLING_S]
+    return BATCH * (len(steady_s) - 1) / (steady_s[-1] - steady_s[0])
+
+
+if __name__ == "__main__":
+    name, place, workers, seconds = sys.argv[1:]
+    print(samples_per_s(globals()[name](Path(place)), int(workers), float(seconds)))

@@ -1,0 +1,58 @@
+"""What the names in one folder say of it: which part is held out, which is bookkeeping, and what cannot be read."""
+
+import re
+from collections.abc import Sequence
+
+from feedcheck.datasets.names import IMAGE_SUFFIXES, LIST_SUFFIXES, LOOSE_SUFFIXES, suffix_of
+
+_TRAIN, _HELD_OUT = "train|training", "val|valid|validation|test|testing|eval|dev"
+#: A folder is the word alone, as in `val2017`. A shard has it beside a number, as in `imagenet-val-0001.tar`.
+_ALONE = r"^({0})\d*$|(^|[-_.])({0})([-_.]|\.tfrecords?-)\d+"
+#: Among few names, or in that of an archive, it may stand anywhere, as in `photos_img_val.tar`.
+_ANYWHERE = r"(?<![a-z])({0})(?![a-z])"
+#: With more folders than this, they are likely classes, and "test_tube" may stand beside "bullet_train".
+_FEW_NAMES = 20
+#: What Spark, Dask and Delta Lake write beside a table's parts.
+_BOOKKEEPING = frozenset({"_metadata", "_common_metadata", "_SUCCESS", "_temporary", "_delta_log"})
+#: What Hugging Face derives from a dataset, and keeps beside it.
+_DERIVED = re.compile(r"(cache-.*|indices)\.arrow").fullmatch
+
+
+def without_bookkeeping(names: list[str]) -> list[str]:
+    present = set(names)
+    # In a Hugging Face hub cache, the snapshots link to the blobs, and only they have the files' real names.
+    left_out = _BOOKKEEPING | ({"blobs", "refs"} if {"blobs", "snapshots"} <= present else set())
+    if any(name.endswith(".arrow") and not _DERIVED(name) for name in names):
+        left_out |= set(filter(_DERIVED, names))
+    return [name for name in names if name not in left_out]
+
+
+def held_out_among(folder: str, names: Sequence[str]) -> set[str]:
+    """Training reads only its own part, and the others' samples may be of another size."""
+    if re.search(_ALONE.format(_TRAIN), folder.rpartition("/")[2], re.IGNORECASE):
+        return set()
+
+    def having(words: str) -> set[str]:
+        anywhere, alone = (re.compile(each.format(words), re.IGNORECASE).search for each in (_ANYWHERE, _ALONE))
+        suffixes = {name: suffix_of(name) for name in filter(anywhere, names)}
+        return {
+            name
+            for name, suffix in suffixes.items()
+            if suffix not in IMAGE_SUFFIXES
+            and suffix not in LIST_SUFFIXES
+            and (alone(name) or len(names) <= _FEW_NAMES or (suffix and suffix not in LOOSE_SUFFIXES))
+        }
+
+    return having(_HELD_OUT) - training if (training := having(_TRAIN)) else set()
+
+
+def doubt_about(folder: str, names: Sequence[str]) -> str | None:
+    """Why the files below this folder do not show what a sample is."""
+    if "_delta_log" in names:
+        return (
+            f"{folder} is a Delta table, and its files may include versions that were overwritten. "
+            "A list of its current files would do as DATA"
+        )
+    if "meta" in names and "data" in names and "videos" in names:
+        return f"{folder} is laid out as LeRobot data, whose sample is a frame of each of several videos and a row"
+    return None

@@ -1,0 +1,41 @@
+"""What Arrow and Parquet share: the binary fields of rows, and the table that `generate` writes."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from feedcheck.datasets.model import Sample
+
+_ROWS_A_TABLE = 100
+
+
+def fields_of_rows(table: Any) -> list[dict[str, bytes | memoryview]]:
+    """Of a list, such as a row's several images, the first item stands for all."""
+    flat = table.select([at for at, field in enumerate(table.schema) if "binary" in str(field.type)])
+    rows = flat.to_pylist() if flat.num_columns else [{}] * len(table)
+    return [dict(pair for name, value in row.items() for pair in _binaries(name, value)) for row in rows]
+
+
+def _binaries(name: str, value: object) -> Iterator[tuple[str, bytes]]:
+    if isinstance(value, bytes) and value:
+        yield name, value
+    elif isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _binaries(f"{name}.{key}", inner)
+    elif isinstance(value, list) and value:
+        yield from _binaries(name, value[0])
+
+
+def image_schema() -> Any:
+    """As Hugging Face stores an image and its label."""
+    import pyarrow as pa  # Slow to load, and most datasets do not need it.
+
+    return pa.schema([("image", pa.struct([("bytes", pa.binary()), ("path", pa.string())])), ("label", pa.int64())])
+
+
+def image_tables(samples: Iterator[Sample]) -> Iterator[Any]:
+    import pyarrow as pa
+
+    while group := list(islice(samples, _ROWS_A_TABLE)):
+        rows = [{"image": {"bytes": each.jpeg, "path": each.name}, "label": each.label} for each in group]
+        yield pa.Table.from_pylist(rows, image_schema())

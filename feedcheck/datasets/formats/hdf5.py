@@ -1,0 +1,168 @@
+"""HDF5, through h5py. A sample is a row of the largest array, and of the others that have as many rows."""
+
+import math
+from array import array as Numbers
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from feedcheck.base.extras import HDF5
+from feedcheck.base.progress import Listener, Progress
+from feedcheck.datasets import store
+from feedcheck.datasets.model import Damage, Dataset, Extent, Format, Layout, Sampling, Standing
+
+_MAGIC = b"\x89HDF\r\n\x1a\n"
+#: A file with more arrays than this has one for each sample, or each episode, and which it is cannot be told.
+_MOST_ARRAYS = 256
+#: An array with fewer bytes a row, such as the labels, is so small that it stays in the page cache.
+_BULK_BYTES = 64
+#: The rows must make up this share of the file's arrays.
+_MOST_OF_IT = 0.5
+_FEW_FILES, _VERIFIED_BYTES = 8, 64 << 20
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Any]:
+    import h5py
+
+    with store.opened(path):  # It words a file that is gone or unreadable.
+        pass
+    try:
+        # A lock would keep a writer out, and NFS may refuse it.
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, RuntimeError, KeyError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise Damage(path, f"is not valid HDF5 ({' '.join(str(error).split())[:120].rstrip('.')})") from None
+
+
+def _arrays_in(file: Any, most: float = _MOST_ARRAYS) -> list[Any]:
+    """It stops as soon as it has more than `most`."""
+    import h5py
+
+    arrays = []
+
+    def note(name: str, item: Any) -> bool | None:
+        if isinstance(item, h5py.Dataset) and item.shape and item.size:
+            arrays.append(item)
+        return len(arrays) > most or None
+
+    file.visititems(note)
+    return arrays
+
+
+def _row_arrays(file: Any) -> list[Any]:
+    """Those whose rows make the samples, the largest first. There are none if that is not clear."""
+    arrays = sorted(_arrays_in(file), key=lambda array: -array.nbytes)
+    if not arrays or len(arrays) > _MOST_ARRAYS or arrays[0].dtype.hasobject:
+        return []
+    rows = [array for array in arrays if len(array) == len(arrays[0])]
+    return rows if sum(array.nbytes for array in rows) > _MOST_OF_IT * sum(array.nbytes for array in arrays) else []
+
+
+def _count(path: str, size: int) -> int:
+    with _opened(path) as file:
+        return len(arrays[0]) if (arrays := _row_arrays(file)) else 1
+
+
+def _interpret(dataset: Dataset, sampling: Sampling) -> Dataset:
+    path = dataset.files[0]
+    with _opened(path) as file:
+        if not (arrays := _row_arrays(file)):
+            return replace(dataset, doubt=f"No arrays of {path} have rows that make up most of it")
+        main, names = arrays[0], " and ".join(array.name for array in arrays[:3])
+        # Rows have labels, or are pictures with channels. Without either, each file may be one picture or volume.
+        if len(dataset.files) > _FEW_FILES and main.ndim in (2, 3) and all(array.ndim > 1 for array in arrays):
+            return replace(
+                dataset, doubt=f"{main.name} in {path} has the shape {main.shape}: one sample, or {len(main):,}"
+            )
+        return replace(dataset, sample_is=f"a row of {names}")
+
+
+@dataclass(frozen=True)
+class _Contiguous:
+    offset: int
+    row_bytes: int
+    #: The library reads at least this much, into a buffer that a shuffled loader never gains from.
+    least_bytes: int
+
+    def extents(self, row: int) -> list[Extent]:
+        return [Extent(self.offset + row * self.row_bytes, max(self.row_bytes, self.least_bytes))]
+
+
+@dataclass(frozen=True)
+class _Chunked:
+    #: For each chunk that was written, in order: its first row, its offset and its stored size.
+    chunks: Any
+    rows_a_chunk: int
+    #: A chunk is read whole, unless it is neither compressed nor small enough for the library's cache.
+    whole: bool
+
+    def extents(self, row: int) -> list[Extent]:
+        within = row % self.rows_a_chunk
+        start, end = self.chunks[0].searchsorted([row - within, row - within + 1])
+        own = zip(*self.chunks[1:, start:end].tolist(), strict=True)
+        if self.whole:
+            return [Extent(offset, size) for offset, size in own]
+        return [Extent(at + size // self.rows_a_chunk * within, size // self.rows_a_chunk) for at, size in own]
+
+
+def _place_of(array: Any) -> _Contiguous | _Chunked | None:
+    """None for an array that lies elsewhere, such as in other files."""
+    settings = array.file.id.get_access_plist()
+    if array.chunks is None:
+        offset = array.id.get_offset()
+        return (
+            None if offset is None else _Contiguous(offset, array.nbytes // len(array), settings.get_sieve_buf_size())
+        )
+    found = Numbers("q")
+    array.id.chunk_iter(lambda chunk: found.extend((chunk.chunk_offset[0], chunk.byte_offset, chunk.size)))
+    chunks = np.frombuffer(found, np.int64).reshape(-1, 3)
+    cached = math.prod(array.chunks) * array.dtype.itemsize <= settings.get_cache()[2]
+    whole = cached or array.id.get_create_plist().get_nfilters() > 0
+    return _Chunked(chunks[chunks[:, 0].argsort(kind="stable")].T.copy(), array.chunks[0], whole)
+
+
+class _Hdf5Layout(Layout):
+    def __init__(self, path: str, size: int, feature: str | None) -> None:
+        with _opened(path) as file:
+            arrays = _row_arrays(file)
+            bulk = [array for array in arrays if array.nbytes >= _BULK_BYTES * len(array)] or arrays
+            super().__init__(size, len(arrays[0]) if arrays else 1)
+            self._places = list(filter(None, map(_place_of, bulk)))
+
+    def extents(self, piece: int, peek: Callable[[Extent], bytes]) -> Sequence[Extent]:
+        own = [extent for place in self._places for extent in place.extents(piece)]
+        return [Extent(at, min(length, self.size - at)) for at, length in own] or super().extents(piece, peek)
+
+
+def _verify(path: str, tell: Listener) -> None:
+    """Reading every array checks its compression and its checksums, where it has any."""
+    with _opened(path) as file:
+        for array in _arrays_in(file, math.inf):
+            step = max(1, _VERIFIED_BYTES * len(array) // array.nbytes)
+            for first in range(0, len(array), step):
+                array[first : first + step]
+                tell(Progress("Verifying"))
+
+
+FORMAT = Format(
+    "hdf5",
+    # MATLAB puts a block of its own first.
+    lambda head: _MAGIC in (head[:8], head[512:520]),
+    frozenset({".h5", ".hdf5"}),
+    # One file may be a model's weights.
+    standing=lambda files: Standing.DOUBTFUL if files == 1 else Standing.LIKELY,
+    extra=HDF5,
+    local_only=True,
+    interpret=_interpret,
+    verify_file=_verify,
+    count=_count,
+    most_counted=512,
+    accesses=("random", "mmap", "stream"),
+    layout=_Hdf5Layout,
+)

@@ -1,0 +1,149 @@
+"""JSON Lines, plain or compressed. A line is a sample."""
+
+import bz2
+import json
+import lzma
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from feedcheck.datasets import store
+from feedcheck.datasets.gunzip import Codec, Unpacker
+from feedcheck.datasets.model import MAX_RECORD_BYTES, Damage, Format, SampleContents, Splitter, Standing
+from feedcheck.datasets.names import COMPRESSED_SUFFIXES, suffix_of
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_SUFFIXES = frozenset({".jsonl", ".ndjson"})
+#: By the bytes with which such a file begins. gzip is undone before the splitter sees anything.
+_CODECS: dict[bytes, tuple[Codec, Callable[[bytes], bytes]]] = {
+    b"\x28\xb5\x2f\xfd": (Codec("zstd", zstd.ZstdDecompressor, zstd.ZstdError), zstd.compress),
+    b"\xfd7zXZ\0": (Codec("xz", lzma.LZMADecompressor, lzma.LZMAError), lambda plain: lzma.compress(plain, preset=0)),
+    b"BZh": (Codec("bzip2", bz2.BZ2Decompressor, OSError), bz2.compress),
+}
+_BOM = b"\xef\xbb\xbf"
+_LINE_END = re.compile(rb"\n")
+#: No document is as short as an empty line with a carriage return.
+_BLANK_BYTES = 2
+#: Of a compressed file, no more than this is packed again for the test from RAM.
+_MOST_REPACKED_BYTES = 4 << 20
+
+
+class _LineSplitter:
+    def __init__(self, path: str) -> None:
+        self.collected: list[SampleContents] | None = None
+        self._path, self._number = path, 0
+        #: The bytes of the unfinished line, and of blank lines before it.
+        self._held = self._blank = 0
+        self._pieces: list[bytes] = []
+
+    def feed(self, chunk: memoryview) -> list[int]:
+        sizes: list[int] = []
+        start = 0
+        for match in _LINE_END.finditer(chunk):
+            self._hold(chunk[start : (start := match.end())])
+            self._end_line(sizes)
+        self._hold(chunk[start:])
+        if self._held > MAX_RECORD_BYTES:
+            raise Damage(self._path, f"line {self._number + 1:,} is over the limit of 2 GiB")
+        return sizes
+
+    def end(self) -> list[int]:
+        sizes: list[int] = []
+        self._end_line(sizes)
+        return sizes
+
+    def skip(self) -> int:
+        return 0
+
+    def _hold(self, piece: memoryview) -> None:
+        self._held += len(piece)
+        if self.collected is not None:
+            self._pieces.append(bytes(piece))
+
+    def _end_line(self, sizes: list[int]) -> None:
+        self._number += 1
+        if self._held <= _BLANK_BYTES:
+            self._blank += self._held
+        else:
+            sizes.append(self._blank + self._held)
+            self._blank = 0
+            if self.collected is not None:
+                line = b"".join(self._pieces)
+                problem = None if line.isspace() or _is_json(line) else "is not valid JSON"
+                self.collected.append(SampleContents(f"line {self._number:,}", {}, problem))
+        self._held, self._pieces = 0, []
+
+
+class _AnyPacking:
+    """Chooses the decompressor once it has seen the first bytes."""
+
+    def __init__(self, path: str, file_bytes: float) -> None:
+        self.collected: list[SampleContents] | None = None
+        self._path = path
+        self._inner: Splitter | None = None
+
+    def feed(self, chunk: memoryview) -> list[int]:
+        if self._inner is None:
+            lines, magic = _LineSplitter(self._path), _magic_in(bytes(chunk[:8]))
+            self._inner = Unpacker(self._path, lines, _CODECS[magic][0]) if magic else lines
+        self._inner.collected = self.collected
+        return self._inner.feed(chunk)
+
+    def end(self) -> list[int]:
+        return self._inner.end() if self._inner else []
+
+    def skip(self) -> int:
+        return 0
+
+
+def _magic_in(head: bytes) -> bytes | None:
+    return next(filter(head.startswith, _CODECS), None)
+
+
+def _is_json(line: bytes) -> bool:
+    with suppress(ValueError, RecursionError):
+        json.loads(line)
+        return True
+    return False
+
+
+def _claims(path: str, head: bytes) -> bool:
+    packed = path.endswith(COMPRESSED_SUFFIXES)
+    suffix = suffix_of(path.rpartition(".")[0] if packed else path)
+    if suffix not in _SUFFIXES and suffix != ".json":
+        return False
+    first, _, rest = head.removeprefix(_BOM).lstrip().partition(b"\n")
+    if suffix in _SUFFIXES:
+        return bool(_magic_in(head)) or first.startswith((b"{", b"["))
+    # C4 and others call such files .json. Any other JSON is one value, with no whole object on its first line.
+    if packed and (_magic_in(head) or (first.startswith(b'{"') and not rest)):
+        return True
+    return first.startswith(b"{") and rest.startswith(b"{") and _is_json(first)
+
+
+def _leading(path: str, size: int, most_bytes: float) -> bytes:
+    content = store.read_at(path, 0, int(most_bytes))
+    if magic := _magic_in(content):
+        codec, compress = _CODECS[magic]
+        with suppress(codec.error):
+            return compress(codec.decompressor().decompress(content, _MOST_REPACKED_BYTES))
+    return content
+
+
+FORMAT = Format(
+    "jsonl",
+    suffixes=_SUFFIXES,
+    claims=_claims,
+    shared_suffixes=frozenset({".json", *COMPRESSED_SUFFIXES}),
+    # It may be only the list of the samples beside it.
+    standing=lambda files: Standing.DOUBTFUL,
+    splitter=_AnyPacking,
+    has_headers=False,
+    may_be_gzipped=True,
+    leading=_leading,
+)

@@ -1,0 +1,82 @@
+"""Settles what a sample is, and how samples are fetched, from the format and from what the user has said."""
+
+from dataclasses import replace
+
+from feedcheck.base.errors import InputError
+from feedcheck.base.units import either, format_bytes
+from feedcheck.datasets.formats import OPAQUE, format_named
+from feedcheck.datasets.model import Access, Dataset, Remark, Sampling
+
+#: About what a token takes up as text, and as a 32-bit number.
+_TOKEN_BYTES = 4
+_TELL_US = "Give --sample-size with the stored bytes of one sample, or --format files if each file is one."
+
+
+def sampled(dataset: Dataset, sampling: Sampling) -> Dataset:
+    if sampling.clip_s and not dataset.clip_s:
+        raise InputError(f"{dataset.files[0]}: is not a video, so it has no clips. Drop --clip-seconds.")
+    doubt = dataset.doubt
+    dataset = format_named(dataset.format).interpret(dataset, sampling)
+    doubt = doubt or dataset.doubt
+    if sampling.sample_bytes:
+        dataset = cut_into(dataset, sampling.sample_bytes, f"{format_bytes(sampling.sample_bytes)}, as given")
+    elif sampling.sequence_length and dataset.sharded and not dataset.sample_bytes and not doubt:
+        dataset = _packed(dataset, sampling.sequence_length)
+    told = sampling.sample_bytes or sampling.format == OPAQUE
+    doubt = f"It is not known what a sample is. {doubt}. {_TELL_US}" if doubt and not told else None
+    return replace(dataset, doubt=doubt, access=_access(dataset, sampling.access))
+
+
+def cut_into(dataset: Dataset, sample_bytes: int, sample_is: str) -> Dataset:
+    if dataset.bytes < sample_bytes:
+        raise InputError(
+            f"{dataset.files[0]}: the data has {format_bytes(dataset.bytes)}, which is less than one sample of "
+            f"{format_bytes(sample_bytes)}. Name more data, or lower --sample-size or --sequence-length."
+        )
+    return replace(
+        dataset,
+        sample_bytes=sample_bytes,
+        samples=dataset.bytes // sample_bytes,
+        sample_is=sample_is,
+        exact=dataset.exact or dataset.sharded,
+        piece_bytes=dataset.piece_bytes or (dataset.mean_sample_bytes if _has_records(dataset) else None),
+    )
+
+
+def _has_records(dataset: Dataset) -> bool:
+    """Whether a loader fetches the format's own records, however many of them make a sample."""
+    return format_named(dataset.format).sharded and not dataset.sample_bytes and not dataset.doubt
+
+
+def _packed(dataset: Dataset, sequence_length: int) -> Dataset:
+    """A language model's rate counts sequences. Records that are too small to hold one are packed into them."""
+    if dataset.mean_sample_bytes >= 2 * sequence_length:
+        return dataset
+    size, each = _TOKEN_BYTES * sequence_length, format_bytes(dataset.mean_sample_bytes)
+    message = (
+        f"A record has {each}, too little for {sequence_length:,} tokens. So a sequence is taken to be "
+        f"{format_bytes(size)} of records, at {_TOKEN_BYTES} stored bytes a token. Give --sample-size if yours differs."
+    )
+    dataset = cut_into(dataset, size, f"a sequence of {sequence_length:,} tokens, packed from several records")
+    return replace(dataset, remarks=(*dataset.remarks, Remark("packed-records", message)))
+
+
+def _access(dataset: Dataset, asked: Access | None) -> Access:
+    possible: tuple[Access, ...] = format_named(dataset.format).accesses
+    what = f"{dataset.format} data"
+    if not dataset.sharded:
+        if asked == "mmap":
+            raise InputError(
+                f"--access mmap is for files that hold many samples, and {dataset.files[0]} is one sample. "
+                "Drop it, or give --sample-size."
+            )
+        return "stream"  # Each file is read whole, and they come in a random order anyway.
+    if dataset.is_remote:
+        possible, what = ("stream",), "a URL"
+    elif dataset.is_compressed:
+        possible, what = ("stream",), f"compressed {what}"
+    elif dataset.format == OPAQUE and dataset.bytes / len(dataset.files) < 2 * dataset.mean_sample_bytes:
+        possible = ("stream", "random", "mmap")
+    if asked and asked not in possible:
+        raise InputError(f"--access {asked} is not possible for {what}. Use --access {either(possible)}.")
+    return asked or possible[0]

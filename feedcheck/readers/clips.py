@@ -1,0 +1,62 @@
+"""Reads clips of videos as a loader does: it opens the file, reads its index, and seeks to the clip's keyframe."""
+
+import os
+import random
+import time
+from typing import BinaryIO, cast
+
+from feedcheck.base.latency import bucket_of
+from feedcheck.datasets import store
+from feedcheck.datasets.formats.video import read_clip
+from feedcheck.datasets.model import Damage
+from feedcheck.readers.lending import Lender, Loan
+from feedcheck.readers.pillow_decode import resized
+from feedcheck.readers.protocol import Share
+from feedcheck.readers.source import Samples
+
+
+class Clips:
+    """Each turn of a file gives one clip from a random place. In a single pass, it gives them all."""
+
+    def __init__(self, share: Share) -> None:
+        self.threads, self.closing = min(share.threads, len(share.dataset.files)), False
+        self._share, self._lender = share, Lender(share)
+
+    def read(self, thread: int, buffer: memoryview) -> Samples | None:
+        if (loan := self._lender.borrow()) is None:
+            return None
+        samples: Samples = ([], [])
+        try:
+            clips = self._add_clip(samples, loan, 0 if self._share.once else random.random())
+            for number in range(1, clips) if self._share.once else ():
+                if not self.closing:
+                    self._add_clip(samples, loan, (number + 0.5) / clips)
+        except Damage as damage:
+            self._lender.drop(loan, damage)
+            return [], []
+        self._lender.give_back(loan)
+        return samples
+
+    def close(self) -> None:
+        pass
+
+    def _add_clip(self, samples: Samples, loan: Loan, position: float) -> int:
+        """Gives the number of clips in the file."""
+        share, began_s, read_bytes = self._share, time.monotonic(), 0
+
+        def fetch(start: int, end: int) -> bytes:
+            nonlocal read_bytes
+            read_bytes += end - start
+            try:
+                return os.pread(loan.fd, end - start, start)
+            except OSError as error:
+                raise store.damage_of(error, loan.path) from None
+
+        assert share.dataset.clip_s
+        file = cast(BinaryIO, store.RangedFile(fetch, loan.size))
+        clips, frame = read_clip(file, loan.path, share.dataset.clip_s, position, bool(share.decoding))
+        share.latencies[bucket_of(time.monotonic() - began_s)] += 1
+        samples[0].append(read_bytes)
+        if share.decoding:
+            samples[1].append(resized(frame, share.decoding))
+        return clips

@@ -1,0 +1,104 @@
+"""The order in which a pipeline's threads take pieces from its files."""
+
+import math
+import os
+import random
+import threading
+import weakref
+from bisect import bisect_right
+from itertools import accumulate
+
+from feedcheck.base.threads import map_in_threads
+from feedcheck.datasets import store
+from feedcheck.datasets.formats import format_named
+from feedcheck.datasets.model import Damage, Layout
+from feedcheck.readers.protocol import Share
+from feedcheck.storage.pieces import evict_range, settle
+
+#: A real loader keeps all its files open. A pipeline shuffles among this many at a time, and then takes the next.
+_OPEN_FILES = 16
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class OpenShard:
+    """A file and its layout. It is closed when no thread holds it any more."""
+
+    def __init__(self, share: Share, at: int) -> None:
+        dataset = share.dataset
+        assert dataset.shard_sizes
+        self.path, size = dataset.files[at], dataset.shard_sizes[at]
+        if own := format_named(dataset.format).layout:
+            self.layout = own(self.path, size, dataset.image_feature if share.decoding else None)
+        else:
+            self.layout = Layout(size, max(1, int(size / (dataset.piece_bytes or dataset.mean_sample_bytes))))
+        number, count = dataset.part
+        self.pieces = range(self.layout.pieces * number // count, self.layout.pieces * (number + 1) // count)
+        self.fd = opened(self.path)
+        weakref.finalize(self, os.close, self.fd)
+        if share.cache.evicting:
+            settle(self.fd)
+            evict_range(self.fd, size * number // count, size * (number + 1) // count)
+            if not dataset.in_pieces:
+                share.cache.prepare(self.fd)
+
+
+def opened(path: str) -> int:
+    try:
+        return os.open(path, os.O_RDONLY)
+    except OSError as error:
+        raise store.damage_of(error, path) from None
+
+
+class PieceOrder:
+    """Gives every piece once a pass, with no list of them.
+
+    It steps through the pieces by the golden ratio of their number. That keeps any few consecutive ones far apart, so
+    that no thread is served by another's readahead, however small the files are.
+    """
+
+    def __init__(self, share: Share) -> None:
+        self._share, self._lock = share, threading.Lock()
+        self._shards: list[OpenShard] = []
+        self._firsts = [0]
+        self._next_file = self._left = self._position = self._stride = 0
+        self._gave_any = False
+        self._damage: Damage | None = None
+
+    def take(self) -> tuple[OpenShard, int] | None:
+        """None when a single pass is over."""
+        with self._lock:
+            while not self._left:
+                if not self._next_files():
+                    return None
+            self._left, self._position = self._left - 1, (self._position + self._stride) % self._firsts[-1]
+            at, self._gave_any = bisect_right(self._firsts, self._position) - 1, True
+            return self._shards[at], self._shards[at].pieces[self._position - self._firsts[at]]
+
+    def _next_files(self) -> bool:
+        share, files = self._share, len(self._share.dataset.files)
+        if again := self._next_file >= files:
+            if not self._gave_any and self._damage:
+                raise self._damage
+            if share.once or not self._gave_any:
+                return False
+            self._next_file, self._gave_any = 0, False
+        group = range(self._next_file, min(files, self._next_file + _OPEN_FILES))
+        # A stream is evicted only as its files are opened.
+        if not again or files > _OPEN_FILES or not share.dataset.in_pieces:
+            self._shards = list(filter(None, map_in_threads(self._open, group, "Opening files", share.tell)))
+        self._next_file, self._firsts = group.stop, [0, *accumulate(len(shard.pieces) for shard in self._shards)]
+        self._left = count = self._firsts[-1]
+        self._position, self._stride = -1, 1
+        if count and share.dataset.in_pieces:
+            self._position, self._stride = random.randrange(count), round(count * _GOLDEN)
+            while math.gcd(self._stride, count) > 1:
+                self._stride += 1
+        return True
+
+    def _open(self, at: int) -> OpenShard | None:
+        try:
+            return OpenShard(self._share, at)
+        except Damage as damage:
+            self._damage = damage
+            self._share.damage.add(damage)
+            return None

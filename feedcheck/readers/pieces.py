@@ -1,0 +1,112 @@
+"""Fetches samples one by one from within files, by reads or through mappings, as most of today's loaders do.
+
+A real job finds nothing cached, because its data is far larger than RAM. Here each piece and its surroundings are
+evicted just before it is read, so that a small file costs the storage what a huge one would.
+"""
+
+import os
+import time
+from collections.abc import Sequence
+from itertools import count
+
+from feedcheck.base.latency import bucket_of
+from feedcheck.base.threads import map_in_threads
+from feedcheck.datasets import store
+from feedcheck.datasets.model import Damage, Extent, SampleContents
+from feedcheck.datasets.pictures import picture_in
+from feedcheck.readers.piece_order import OpenShard, PieceOrder, opened
+from feedcheck.readers.pillow_decode import decode
+from feedcheck.readers.protocol import Share
+from feedcheck.readers.source import SampleCutter, Samples
+from feedcheck.storage.cache import page_is_cold
+from feedcheck.storage.pieces import MappedReads, cached_around, evict_range, read_range
+
+#: A probe costs a round trip of its own, so only one read in so many is preceded by one. A mapping needs none.
+_PROBE_EVERY = 64
+_GAUGED_PIECES, _READAHEAD_ENDS_S = 24, 0.3
+
+
+class Pieces:
+    def __init__(self, share: Share) -> None:
+        dataset = share.dataset
+        # Each piece of a stream's or of an epoch's is left in the cache, as in a real job.
+        self._evicting = share.cache.evicting and dataset.in_pieces and not share.once
+        self.threads = min(share.threads, dataset.most_threads) if self._evicting else share.threads
+        self.closing, self._share, self._order = False, share, PieceOrder(share)
+        self._cutter = SampleCutter(dataset.sample_bytes) if dataset.sample_bytes else None
+        self._mappers = [MappedReads() for _ in range(self.threads)] if dataset.access == "mmap" else []
+        self._reach_bytes, self._reads, self._damaged_in_a_row = 2 * dataset.readahead_bytes, count(), 0
+
+    def read(self, thread: int, buffer: memoryview) -> Samples | None:
+        if (taken := self._order.take()) is None:
+            return None
+        share, (shard, piece) = self._share, taken
+        try:
+            contents, pictures = self._fetch(thread, shard, piece)[1], []
+            if share.decoding:
+                sample = SampleContents(f"sample {piece + 1:,}", shard.layout.fields(contents))
+                encoded = picture_in(sample, share.dataset.image_feature, shard.path)
+                pictures = [decode(encoded, share.decoding, shard.path, sample.place)]
+        except Damage as damage:
+            share.damage.add(damage)
+            self._damaged_in_a_row += 1
+            if self._damaged_in_a_row > 2 * share.dataset.samples:
+                raise
+            return [], []
+        self._damaged_in_a_row, size = 0, sum(map(len, contents))
+        return self._cutter.sizes(shard.layout.size / shard.layout.pieces, size) if self._cutter else [size], pictures
+
+    def close(self) -> None:
+        while self._mappers:
+            self._mappers.pop().close()
+
+    def fetched_per_byte_read(self) -> float:
+        """For a mount that counts nothing: reads a few pieces, and looks how much of the file each brought along."""
+        most = min(_GAUGED_PIECES, max(1, self._share.dataset.most_threads // 4))
+        taken = filter(None, (self._order.take() for _ in range(most)))
+        read = [(shard, self._fetch(0, shard, piece)[0]) for shard, piece in taken]
+        time.sleep(_READAHEAD_ENDS_S)
+        fetched = sum(
+            map_in_threads(lambda each: self._cached_bytes(*each), read, "Gauging readahead", self._share.tell)
+        )
+        return max(1.0, fetched / max(1, sum(extent.length for _, extents in read for extent in extents)))
+
+    def _cached_bytes(self, shard: OpenShard, extents: Sequence[Extent]) -> int:
+        total = reached = 0
+        for offset, length in sorted(extents):
+            if offset + length > reached:
+                start, end = cached_around(shard.fd, offset, offset + length, self._reach_bytes)
+                total, reached = total + end - max(start, reached), end
+        return total
+
+    def _fetch(self, thread: int, shard: OpenShard, piece: int) -> tuple[Sequence[Extent], list[bytes]]:
+        began_s, fd = time.monotonic(), opened(shard.path) if shard.layout.reopens else shard.fd
+        try:
+            extents = [each for each in shard.layout.extents(piece, lambda at: read_range(fd, *at)) if each.length]
+            self._evict(fd, extents)
+            contents = self._mapped(thread, fd, extents) if self._mappers else self._plain(fd, extents)
+        except OSError as error:
+            raise store.damage_of(error, shard.path) from None
+        finally:
+            if fd != shard.fd:
+                os.close(fd)
+        if sum(map(len, contents)) < sum(extent.length for extent in extents):
+            raise Damage(shard.path, "shrank while it was read")
+        self._share.latencies[bucket_of(time.monotonic() - began_s)] += 1
+        return extents, contents or [b""]
+
+    def _evict(self, fd: int, extents: Sequence[Extent]) -> None:
+        for offset, length in extents if self._evicting else ():
+            evict_range(fd, offset - self._reach_bytes, offset + length + self._reach_bytes)
+
+    def _mapped(self, thread: int, fd: int, extents: Sequence[Extent]) -> list[bytes]:
+        read = [self._mappers[thread].read(fd, *extent) for extent in extents]
+        self._share.cache.note_probe(any(fetched for _, fetched in read))
+        return [content for content, _ in read]
+
+    def _plain(self, fd: int, extents: Sequence[Extent]) -> list[bytes]:
+        if extents and self._share.dataset.in_pieces and not next(self._reads) % _PROBE_EVERY:
+            # The page in the middle is the least likely to be shared with another sample.
+            self._share.cache.note_probe(page_is_cold(fd, extents[0].offset + extents[0].length // 2))
+            self._evict(fd, extents)
+        return [read_range(fd, *extent) for extent in extents]

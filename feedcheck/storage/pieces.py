@@ -1,0 +1,78 @@
+"""Reads small pieces of a file through the page cache, as a loader does, and sees what that fetches."""
+
+import errno
+import mmap
+import os
+import resource
+from contextlib import suppress
+
+from feedcheck.base.memory_files import new_memory_file
+from feedcheck.storage.cache import page_is_cold
+
+_PAGE = mmap.PAGESIZE
+
+
+def evict_range(fd: int, start: int, end: int) -> None:
+    start = max(0, start)
+    os.posix_fadvise(fd, start - start % _PAGE, end - start + 2 * _PAGE, os.POSIX_FADV_DONTNEED)
+
+
+def settle(fd: int) -> None:
+    """Pages that were just written cannot be evicted until they are on the storage."""
+    with suppress(OSError):
+        os.fdatasync(fd)
+
+
+def read_range(fd: int, offset: int, length: int) -> bytes:
+    content = os.pread(fd, length, offset)
+    while len(content) < length and (more := os.pread(fd, length - len(content), offset + len(content))):
+        content += more
+    return content
+
+
+class MappedReads:
+    """One thread's reads through a mapping.
+
+    The kernel does the touching, by copying the mapping into a file in RAM. A page fault in Python would hold the GIL,
+    so that all threads waited for each, and an I/O error would kill the process. Reading the copy back also makes the
+    bytes show in the process's count of what it has read, which leaves mapped pages out.
+    """
+
+    def __init__(self) -> None:
+        self._copy = new_memory_file()
+
+    def read(self, fd: int, offset: int, length: int) -> tuple[bytes, bool]:
+        """Gives the bytes, and whether any had to be fetched. It gives fewer if the file ends before them."""
+        lead = offset % mmap.ALLOCATIONGRANULARITY
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
+        try:
+            mapping = mmap.mmap(fd, lead + length, mmap.MAP_SHARED, mmap.PROT_READ, offset=offset - lead)
+        except ValueError:
+            return b"", False
+        with mapping, memoryview(mapping)[lead:] as wanted:
+            copied = 0
+            try:
+                while copied < length:
+                    copied += os.pwrite(self._copy, wanted[copied:], copied)
+            except OSError as error:
+                raise OSError(errno.EIO, os.strerror(errno.EIO)) if error.errno == errno.EFAULT else error from None
+        return os.pread(self._copy, length, 0), resource.getrusage(resource.RUSAGE_THREAD).ru_majflt > before
+
+    def close(self) -> None:
+        os.close(self._copy)
+
+
+def cached_around(fd: int, start: int, end: int, reach_bytes: int) -> tuple[int, int]:
+    """The stretch of cached pages that holds these bytes, up to `reach_bytes` on either side.
+
+    It is found by bisection, since each probe of a page that is not cached is a read from the storage.
+    """
+
+    def edge(cached: int, beyond: int) -> int:
+        while abs(beyond - cached) > 1:
+            middle = (cached + beyond) // 2
+            cached, beyond = (cached, middle) if page_is_cold(fd, middle * _PAGE) is not False else (middle, beyond)
+        return cached
+
+    first, last, reach = start // _PAGE, (end - 1) // _PAGE, reach_bytes // _PAGE
+    return edge(first, max(-1, first - reach - 1)) * _PAGE, (edge(last, last + reach + 1) + 1) * _PAGE

@@ -1,0 +1,199 @@
+"""What a sample is: in each format, in several files, in a tar of any order, or not known."""
+
+import gzip
+import io
+import os
+import random
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from feedcheck import InputError
+from feedcheck.base.progress import ignore
+from feedcheck.datasets.find import find_dataset
+from feedcheck.datasets.model import Sampling
+from feedcheck.datasets.verify import damage_in
+from tests import layouts
+from tests.layouts import SAMPLES, SHARDED, photo, put, tar
+from tests.support import files_in
+
+DATA = Path("data")
+USUAL_ACCESS = {"jsonl": "stream", "recordio": "stream", "mds": "random", "hdf5": "random"}
+
+
+def find(**sampling):
+    return find_dataset([str(DATA)], ignore, Sampling(**sampling), tolerant=True)
+
+
+def all_damage():
+    found = find()
+    return [
+        *found.damaged,
+        *(x for at in range(len(found.dataset.files)) for x in damage_in(found.dataset, at, ignore)),
+    ]
+
+
+def parquet(table):
+    pq.write_table(table, out := io.BytesIO())
+    return out.getvalue()
+
+
+@pytest.mark.parametrize("kind", SHARDED)
+def test_each_format_is_counted_and_verified_and_left_as_it_was(kind):
+    SHARDED[kind](DATA)
+    before, format = {path: path.read_bytes() for path in files_in(DATA)}, kind.split()[0]
+    dataset = find().dataset
+    assert (dataset.format, dataset.samples, dataset.exact, dataset.doubt) == (format, SAMPLES, True, None)
+    assert dataset.access == USUAL_ACCESS.get(format, "mmap")
+    assert all_damage() == []
+    assert {path: path.read_bytes() for path in files_in(DATA)} == before
+
+
+@pytest.mark.parametrize("kind", [kind for kind in SHARDED if not kind.startswith("tokens")])
+def test_a_file_that_is_cut_short_is_named(kind):
+    SHARDED[kind](DATA)
+    path = find().dataset.files[0]
+    os.truncate(path, os.path.getsize(path) // 2 + 99)
+    try:
+        damage = all_damage()
+    except InputError as error:
+        damage = [error]
+    assert len(damage) == 1 and path in str(damage[0])
+
+
+@pytest.mark.parametrize(("kind", "token_bytes"), [("tokens", 2), ("tokens wide", 4), ("megatron", 4)])
+def test_a_sample_of_tokens_is_a_sequence(kind, token_bytes):
+    SHARDED[kind](DATA)
+    dataset = find(sequence_length=1024).dataset
+    assert (dataset.samples, dataset.mean_sample_bytes) == (8 * SAMPLES, 1024 * token_bytes)
+
+
+def test_a_megatron_sequence_takes_a_read_for_each_document_that_it_touches():
+    layouts.megatron(DATA)
+    dataset = find().dataset
+    assert dataset.mean_sample_bytes / dataset.piece_bytes == pytest.approx(9)
+
+
+def test_short_documents_are_packed_into_a_language_models_sequences():
+    layouts.jsonl(DATA)
+    dataset = find(sequence_length=2048).dataset
+    assert (dataset.mean_sample_bytes, [each.code for each in dataset.remarks]) == (8192, ["packed-records"])
+
+
+def test_a_video_is_one_sample_or_its_clips():
+    layouts.video(DATA)
+    assert [find(clip_s=clip_s).dataset.samples for clip_s in (None, 1, 2, 60)] == [4, 20, 8, 4]
+    assert all_damage() == []
+    os.truncate(DATA / "2.mp4", 5000)
+    assert [each.path for each in all_damage()] == ["data/2.mp4"]
+
+
+@pytest.mark.parametrize(
+    ("main", "others"),
+    [
+        ("{}.jpg", ["{}.txt"]),
+        ("{}.jpg", ["{}.txt", "{}.json"]),
+        ("{}.jpg", ["{}.jpg.json"]),
+        ("{}.png", ["{}_mask.png"]),
+        ("images/train/{}.jpg", ["labels/train/{}.txt"]),
+        ("images/{}.png", ["masks/{}.png"]),
+        ("JPEGImages/{}.jpg", ["Annotations/{}.xml", "SegmentationClass/{}.png"]),
+        ("leftImg8bit/a/a_{}_leftImg8bit.png", ["gtFine/a/a_{}_gtFine_labelIds.png"]),
+        ("{}/image.jpg", ["{}/mask.png"]),
+    ],
+)
+def test_a_photo_and_its_mask_caption_or_labels_are_one_sample(main, others):
+    layouts.with_companions(DATA, main, others)
+    found = find()
+    assert (found.dataset.samples, found.dataset.companion_files, found.strays) == (SAMPLES, SAMPLES * len(others), 0)
+    assert found.dataset.bytes == sum(path.stat().st_size for path in files_in(DATA))
+
+
+@pytest.mark.parametrize("folders", [("Cat", "Dog"), ("0", "1")])
+def test_photos_with_the_same_names_in_two_classes_are_two_samples(folders):
+    for folder in folders:
+        layouts.with_companions(DATA / folder, "{}.jpg", ["{}.jpg.md5"])
+    dataset = find().dataset
+    assert (dataset.samples, dataset.companions) == (2 * SAMPLES, ())
+
+
+@pytest.mark.parametrize("names", [("{}.jpg", "{}.txt", "{}.json"), ("cat.{}.jpg",)])
+def test_a_tar_that_webdataset_would_misread_is_counted_by_its_photos_with_a_warning(names):
+    members = [(name.format(n), photo(n) if "jpg" in name else b"{}") for n in range(SAMPLES) for name in names]
+    random.Random(0).shuffle(members)
+    put(DATA / "0.tar", tar(members))
+    dataset = find().dataset
+    assert (dataset.samples, [each.code for each in dataset.remarks]) == (SAMPLES, ["tar-order"])
+
+
+def test_held_out_archives_and_empty_ones_are_neither_samples_nor_damage():
+    for name, count in {"train_images_0": 30, "train_images_1": 10, "train_images_2": 0, "val_images": 5}.items():
+        put(DATA / f"{name}.tar.gz", gzip.compress(tar((f"{n}.jpg", photo(n)) for n in range(count))))
+    assert (find().dataset.samples, all_damage()) == (SAMPLES, [])
+
+
+def test_held_out_folders_are_left_out_at_any_depth():
+    for name in ("train2017", "val2017", "test2017"):
+        layouts.with_companions(DATA / "coco" / name, name[0] + name[1] + "{}.jpg", [])
+    assert find().dataset.samples == SAMPLES
+
+
+def test_a_hub_cache_and_a_tables_bookkeeping_are_not_more_rows():
+    for name, rows in {"train-00000": SAMPLES, "test-00000": 7}.items():
+        put(DATA / f"blobs/{rows}abc", parquet(layouts.photo_table(rows)))
+        (DATA / "snapshots/abc").mkdir(parents=True, exist_ok=True)
+        (DATA / f"snapshots/abc/{name}.parquet").symlink_to(f"../../blobs/{rows}abc")
+    put(DATA / "snapshots/abc/_metadata", parquet(layouts.photo_table(3)))
+    assert (find().dataset.samples, all_damage()) == (SAMPLES, [])
+
+
+def test_the_first_of_a_rows_images_can_be_decoded():
+    put(DATA / "0.parquet", parquet(pa.Table.from_pylist([{"images": [{"bytes": photo(), "path": None}]}])))
+    assert find().dataset.image_feature == "images.bytes"
+
+
+NOISE = np.random.default_rng(0).bytes(300_000)
+UNCLEAR = {
+    "unknown shards": {f"chunk-0-{n}.bin": NOISE for n in range(8)},
+    "a zarr array": {".zarray": b"{}", **{f"{n}.0.0": NOISE for n in range(20)}},
+    "a zarr 3 array": {"zarr.json": b"{}", **{f"c/{n}/0": NOISE for n in range(20)}},
+    "weights": {"model.bin": np.random.default_rng(0).normal(0, 0.02, 200_000).astype(np.float16).tobytes()},
+    "a tar of tars": {"train.tar": tar((f"n{n}.tar", tar([("a.jpg", NOISE)])) for n in range(3))},
+    "a delta table": {"_delta_log/0.json": b"{}", "part-0.parquet": parquet(layouts.photo_table(20))},
+    "lerobot": {"meta/info.json": b"{}", "data/0.parquet": parquet(layouts.photo_table(20)), "videos/0.x": NOISE},
+}
+
+
+@pytest.mark.parametrize("kind", UNCLEAR)
+def test_what_cannot_be_told_is_doubted_until_the_user_says(kind):
+    for name, content in UNCLEAR[kind].items():
+        put(DATA / name, content)
+    assert "--sample-size" in find().dataset.doubt
+    told = find(sample_bytes=10_000).dataset
+    assert (told.doubt, told.samples) == (None, told.bytes // 10_000)
+    assert find(format="files").dataset.doubt is None
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".flac", ".wav", ".nii.gz"])
+def test_files_that_are_plainly_one_sample_each_are_not_doubted(suffix):
+    for number in range(8):
+        put(DATA / f"{number}{suffix}", NOISE)
+    dataset = find().dataset
+    assert (dataset.format, dataset.samples, dataset.doubt) == ("files", 8, None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "sampling", "fix"),
+    [
+        ("jsonl gzip", {"access": "random"}, "Use --access stream"),
+        ("arrow", {"clip_s": 2}, "Drop --clip-seconds"),
+        ("tokens", {"sequence_length": 10**7}, "lower --sample-size or --sequence-length"),
+    ],
+)
+def test_an_option_that_does_not_fit_the_data_is_refused(kind, sampling, fix):
+    SHARDED[kind](DATA)
+    with pytest.raises(InputError, match=fix):
+        find(**sampling)
