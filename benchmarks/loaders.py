@@ -36,7 +36,7 @@ def run(work: Path) -> Iterator[bool]:
     names = os.environ["LOADERS"].split(",") if "LOADERS" in os.environ else list(LOADERS)
     if "hugging_face" in names:
         cost_of([sys.executable, "-m", "pip", "install", "-q", "--target", work / "packages", "datasets"])
-    row("Loader", "Mount", "The loader's samples/s", "feedcheck's", "Error", "Fetched a byte used")
+    row("Loader", "Mount", "The loader's samples/s", "feedcheck's", "Error", "Bytes fetched per byte used")
     for name in names:
         yield from _compared(name, work)
     _write_huge_index(huge := work / "megatron")

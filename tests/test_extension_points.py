@@ -15,7 +15,7 @@ from tests.support import FEEDCHECK
 ROOT = Path(__file__).parent.parent
 MANUAL = (ROOT / "docs" / "code.md").read_text()
 FORMAT = """
-from feedcheck.datasets.model import Format
+from feedcheck.datasets.declaration import Format
 FORMAT = Format("cubes", lambda head: head.startswith(b"CUBE"), frozenset({".json"}))
 """
 MONITOR = """

@@ -11,7 +11,6 @@ from feedcheck.acceptance.spec import Check
 from feedcheck.api.common import PathLike, listening, paths_in
 from feedcheck.api.result import Run
 from feedcheck.base.errors import FeedcheckError, InputError, Interrupted
-from feedcheck.base.extras import VIDEO
 from feedcheck.base.options import fill
 from feedcheck.base.paths import is_url
 from feedcheck.base.progress import Listener, Progress
@@ -125,7 +124,7 @@ def generate(folder: PathLike, *, progress: bool = True, **options: Any) -> dict
         shape |= {"sample_bytes": workload.sample_bytes, "sample_sd_bytes": workload.sample_sd_bytes or 0}
     elif usual_bytes := format_named(format).usual_sample_bytes:
         shape["sample_bytes"] = usual_bytes
-    if format_named(format).decode_file:
-        VIDEO.require_for(f"--format {format}")
+    if codec := format_named(format).codec:
+        codec.require_for(f"--format {format}")
     with listening(progress) as tell:
         return asdict(generate_dataset(path, format, settings.size, tell, **shape))

@@ -7,38 +7,41 @@ to hold for all.
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import product, takewhile
 from typing import Any
 
 from feedcheck.base.progress import Listener
+from feedcheck.datasets import store
 from feedcheck.datasets.file_list import Chunk, FileList
 from feedcheck.datasets.model import Companion, Dataset
-from feedcheck.datasets.names import suffix_of
+from feedcheck.datasets.names import ROLE, suffix_of
 from feedcheck.datasets.sizes import COUNTING_S, sizes_of
 
 _LOOKED_UP, _MOST_COMPANIONS = 24, 8
 #: Photos with nothing in them have no label file, so a rule need hold for only this share.
 _ENOUGH = 1 / 3
-#: Two files of one type belong together only if such a word tells them apart. `Cat/1.jpg` and `Dog/1.jpg` do not.
-_ROLE = re.compile(
-    r"mask|label|annot|segm|(?<![a-z])(seg|gt|lr|ann|targets?|right|noisy|flow|normals?|matte|alpha)(?![a-z])|"
-    r"gtfine|gtcoarse|ground.?truth|depth|disparity|trimap|panoptic|conditioning",
-    re.IGNORECASE,
-).search
 #: Checksums and indexes are named after each file too, but no loader opens them.
 _NOT_OPENED = frozenset(
     {".md5", ".sha1", ".sha256", ".sha512", ".crc", ".sig", ".bak", ".old", ".tmp", ".part", ".lock"}
 )
 _LAST_WORD = re.compile(r"[-_.][^-_.]*[a-zA-Z][^-_.]*$")
+#: The words before a name's number, as in `mask_0001`.
+_FIRST_WORDS = re.compile(r"^[-_a-zA-Z]+(?=\d)")
+#: What may follow the shared part of two names. Super-resolution data has 0001.png beside 0001x2.png.
+_AFTER_SHARED = r"(?:[-_.]|x\d)"
+#: Loaders such as YOLO's are given this folder, and find the labels beside it by themselves.
+_PICTURE_FOLDERS = ("images", "imgs", "JPEGImages")
+_LABEL_SUFFIXES = (".txt", ".png", ".xml", ".json", ".jpg", ".npy")
 
 
 def companions_of(own: Sequence[Chunk], everything: dict[str, list[Chunk]]) -> tuple[Companion, ...]:
     """Takes the files of one format, and all files by their suffixes."""
-    few = list(FileList.shuffled(own[:: max(1, len(own) // 256)])[:_LOOKED_UP])
+    few = _few_of(own)
     opened = {suffix: chunks for suffix, chunks in everything.items() if suffix not in _NOT_OPENED}
-    if len(opened) == 1 and not any(map(_ROLE, few)):
+    if len(opened) == 1 and not any(map(ROLE.search, few)):
         return ()
     chunks = [chunk for each in opened.values() for chunk in each]
     suffixes, votes, examples = set(map(suffix_of, few)), Counter[Companion](), dict[Companion, str]()
@@ -48,7 +51,30 @@ def companions_of(own: Sequence[Chunk], everything: dict[str, list[Chunk]]) -> t
         rules = {rule: other for other in group if other != main and (rule := _rule_from(main, other))}
         votes.update(rules.keys())
         examples |= rules
-    common = (rule for rule, count in votes.most_common(_MOST_COMPANIONS) if count >= max(3, _ENOUGH * len(few)))
+    return _common(votes, examples, len(few))
+
+
+def companions_outside(own: Sequence[Chunk]) -> tuple[Companion, ...]:
+    """Those in a folder such as `labels`, beside an `images` that is all that the user has named."""
+    few, votes, examples = _few_of(own), Counter[Companion](), dict[Companion, str]()
+    folders = few[0].split("/")[:-1]
+    if not (depths := [at for at, name in enumerate(folders) if name in _PICTURE_FOLDERS]):
+        return ()
+    with suppress(OSError):
+        beside = os.listdir("/".join([*folders[: depths[-1]], "."]))
+        for name, suffix in product(sorted(filter(ROLE.fullmatch, beside)), _LABEL_SUFFIXES):
+            rule = Companion((f"/{folders[depths[-1]]}/", f"/{name}/"), "", suffix)
+            for other in filter(os.path.isfile, {rule.of(path) for path in few} - set(few)):
+                votes[rule], examples[rule] = votes[rule] + 1, other
+    return _common(votes, examples, len(few))
+
+
+def _few_of(chunks: Sequence[Chunk]) -> list[str]:
+    return list(FileList.shuffled(chunks[:: max(1, len(chunks) // 256)])[:_LOOKED_UP])
+
+
+def _common(votes: Counter[Companion], examples: dict[Companion, str], looked_up: int) -> tuple[Companion, ...]:
+    common = (rule for rule, count in votes.most_common(_MOST_COMPANIONS) if count >= max(3, _ENOUGH * looked_up))
     return tuple(replace(rule, example=examples[rule]) for rule in common)
 
 
@@ -62,34 +88,48 @@ def _group_of(path: str, chunks: Sequence[Chunk]) -> list[str]:
         return [f"{own_folder}/{os.fsdecode(name)}" for name in beside.split(b"\0")[:-1]]
     # Cityscapes has x_leftImg8bit.png beside x_gtFine_labelIds.png. Without a number, the rest would name no sample.
     key = shorter if re.search(r"\d", shorter := _LAST_WORD.sub("", stem)) else stem
-    start = os.fsencode(key)
-    pattern = re.compile(rb"\0(" + re.escape(start) + rb"[-_.][^\0]*)")
-    named = (
-        f"{folder}/{os.fsdecode(name)}"
-        for folder, blob in chunks
-        if start in blob
-        for name in pattern.findall(b"\0" + blob)
-    )
+    named = _named_with(_FIRST_WORDS.sub("", key), chunks)
     return [path, *(other for other in named if _rule_from(path, other) or _rule_from(other, path))]
+
+
+def _named_with(key: str, chunks: Sequence[Chunk]) -> Iterator[str]:
+    """The files whose names have this key after their first words, if they have any."""
+    pattern = re.compile(os.fsencode(re.escape(key) + _AFTER_SHARED + r"[^\0]*"))
+    for folder, blob in chunks:
+        for match in pattern.finditer(blob):
+            name = os.fsdecode(blob[blob.rfind(b"\0", 0, match.start()) + 1 : match.end()])
+            if _FIRST_WORDS.sub("", name).startswith(key):
+                yield f"{folder}/{name}"
 
 
 def _rank(path: str, group: Sequence[str]) -> tuple[bool, bool, str]:
     """The main file is the one whose name marks no role, and else the photo."""
-    return bool(_ROLE(_below_common_folder(path, group))), suffix_of(path) not in (".jpg", ".jpeg"), path
+    return bool(ROLE.search(_below_common_folder(path, group))), suffix_of(path) not in (".jpg", ".jpeg"), path
 
 
 def _rule_from(main: str, other: str) -> Companion | None:
+    """Two files of one type belong together only if a role tells them apart. `Cat/1.jpg` and `Dog/1.jpg` do not."""
     (*folders, name), (*other_folders, other_name) = main.split("/"), other.split("/")
-    old, new = _differing(folders, other_folders)
+    (old, new), starts = _differing(folders, other_folders), (_first_words_of(name), _first_words_of(other_name))
+    if starts[0] == starts[1]:
+        starts = ("", "")
+    name, other_name = name.removeprefix(starts[0]), other_name.removeprefix(starts[1])
     stem = os.path.splitext(name)[0]
     if other_name.startswith(f"{name}."):
-        rule = Companion((old, new), None, other_name.removeprefix(name))
+        rule = Companion((old, new), None, other_name.removeprefix(name), starts)
     else:
-        shared = stem if re.match(re.escape(stem) + "[-_.]", other_name) else _LAST_WORD.sub("", stem)
+        shared = stem if re.match(re.escape(stem) + _AFTER_SHARED, other_name) else _LAST_WORD.sub("", stem)
         shared = shared if other_name.startswith(shared) or old != new else ""
-        rule = Companion((old, new), stem.removeprefix(shared), other_name.removeprefix(shared))
-    has_role = _ROLE(new + rule.new_ending) and not _ROLE(old + (rule.old_ending or ""))
-    return rule if (has_role or suffix_of(name) != suffix_of(other_name)) and rule.of(main) == other else None
+        rule = Companion((old, new), stem.removeprefix(shared), other_name.removeprefix(shared), starts)
+    has_role = ROLE.search(new + starts[1] + rule.new_ending) and not ROLE.search(
+        old + starts[0] + (rule.old_ending or "")
+    )
+    is_another_type = suffix_of(name) != suffix_of(other_name) and not any(starts)
+    return rule if (has_role or is_another_type) and rule.of(main) == other else None
+
+
+def _first_words_of(name: str) -> str:
+    return match[0] if (match := _FIRST_WORDS.match(name)) else ""
 
 
 def _differing(folders: list[str], others: list[str]) -> tuple[str, str]:
@@ -99,7 +139,8 @@ def _differing(folders: list[str], others: list[str]) -> tuple[str, str]:
     start = _shared_length(folders, others)
     end = _shared_length(folders[start:][::-1], others[start:][::-1])
     # Where one folder lies within the other, their parent is needed to find the place.
-    start -= len(folders) - end == start
+    if start + end == len(folders):
+        start -= 1
     old, new = ("/" + "".join(f"{part}/" for part in each[start : len(each) - end]) for each in (folders, others))
     return old, new
 
@@ -116,19 +157,23 @@ def without_companions(own: Sequence[Chunk], companions: Sequence[Companion]) ->
     """Masks are images too, but no samples."""
     kept = []
     for folder, blob in own:
-        here = (each for each in companions if each.folders[1] in f"{folder}/" and _is_below_target(folder, each))
-        if endings := tuple(os.fsencode(each.new_ending) for each in here):
-            blob = b"".join(name + b"\0" for name in blob.split(b"\0")[:-1] if not name.endswith(endings))
+        for each in companions:
+            if _holds_companions(folder, each):
+                start, ending = os.fsencode(each.starts[1]), os.fsencode(each.new_ending)
+                names = blob.split(b"\0")[:-1]
+                blob = b"".join(
+                    name + b"\0" for name in names if not (name.endswith(ending) and name.startswith(start))
+                )
         if blob:
             kept.append((folder, blob))
     return kept
 
 
-def _is_below_target(folder: str, companion: Companion) -> bool:
-    """The companions' folder may have a name that also occurs above the main files' folder."""
-    old, new = companion.folders
-    path = f"{folder}/"
-    return old == new or path.rfind(new) + len(new) > path.rfind(old) + len(old) * (old in path)
+def _holds_companions(folder: str, companion: Companion) -> bool:
+    """In /masks/set/images, the last of the two names decides."""
+    path = f"/{folder}/"
+    main_end, own_end = (path.rfind(part) + len(part) if part in path else 0 for part in companion.folders)
+    return own_end > main_end or companion.folders[0] == companion.folders[1]
 
 
 @dataclass(frozen=True)
@@ -164,7 +209,9 @@ def with_companions(dataset: Dataset, companions: Sequence[Companion], tell: Lis
 
 
 def _example(dataset: Dataset) -> str:
-    paths = [dataset.files[0], *(companion.of(dataset.files[0]) for companion in dataset.companions)]
+    whole = (path for path in dataset.files[:_LOOKED_UP] if all(store.exists(x.of(path)) for x in dataset.companions))
+    first = next(whole, dataset.files[0])
+    paths = [first, *(companion.of(first) for companion in dataset.companions)]
     main, *others = (_below_common_folder(path, paths) for path in paths)
     return f"{len(paths)} files, like {main} with {' and '.join(others)}"
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from feedcheck.datasets.names import IMAGE_SUFFIXES, LIST_SUFFIXES, LOOSE_SUFFIXES, suffix_of
+from feedcheck.datasets.names import IMAGE_SUFFIXES, LIST_SUFFIXES, LOOSE_SUFFIXES, STRAY_SUFFIXES, suffix_of
 
 _TRAIN, _HELD_OUT = "train|training", "val|valid|validation|test|testing|eval|dev"
 #: A folder is the word alone, as in `val2017`. A shard has it beside a number, as in `imagenet-val-0001.tar`.
@@ -43,7 +43,11 @@ def held_out_among(folder: str, names: Sequence[str]) -> set[str]:
             and (alone(name) or len(names) <= _FEW_NAMES or (suffix and suffix not in LOOSE_SUFFIXES))
         }
 
-    return having(_HELD_OUT) - training if (training := having(_TRAIN)) else set()
+    if not (training := having(_TRAIN)):
+        return set()
+    held_out, suffixes = having(_HELD_OUT) - training, set(map(suffix_of, training))
+    # A train.py or a train.csv is no training part. It stands only against its own kind.
+    return {name for name in held_out if suffix_of(name) in suffixes} if suffixes <= STRAY_SUFFIXES else held_out
 
 
 def doubt_about(folder: str, names: Sequence[str]) -> str | None:

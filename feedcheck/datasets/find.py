@@ -8,13 +8,14 @@ from feedcheck.base.paths import is_url
 from feedcheck.base.progress import Listener
 from feedcheck.base.units import format_bytes, plural
 from feedcheck.datasets import companions, loose, shards
+from feedcheck.datasets.declaration import Standing
 from feedcheck.datasets.file_list import FileList
 from feedcheck.datasets.formats import OPAQUE, format_named
 from feedcheck.datasets.kinds import SNIFFED_FILES, UNKNOWN, FilesByKind, Kind, sorted_by_kind
 from feedcheck.datasets.listing import Listing, list_files
-from feedcheck.datasets.model import Damage, Dataset, NoSamples, Sampling, Standing, TextFile
-from feedcheck.datasets.names import family_of
-from feedcheck.datasets.sampling import sampled
+from feedcheck.datasets.model import Damage, Dataset, NoSamples, SampleOptions, TextFile
+from feedcheck.datasets.names import family_of, suffix_of
+from feedcheck.datasets.sampling import settle_sample
 
 _NAMED = 3
 #: Doubtful files are the data, beside likely ones, only with this many times their bytes.
@@ -33,29 +34,32 @@ class Discovery:
 
 
 def find_dataset(
-    places: Sequence[str], tell: Listener, sampling: Sampling | None = None, tolerant: bool = False
+    places: Sequence[str], tell: Listener, options: SampleOptions | None = None, tolerant: bool = False
 ) -> Discovery:
     """More than a little damage is an error, unless `tolerant`."""
     where = places[0] if len(places) == 1 else f"{places[0]} and {plural(len(places) - 1, 'other path')}"
-    sampling, listing = sampling or Sampling(), list_files(places, tell)
-    if not (known := sorted_by_kind(listing.by_suffix, sampling.format, tell)).files:
+    options, listing = options or SampleOptions(), list_files(places, tell)
+    if not (known := sorted_by_kind(listing.by_suffix, options.format, tell)).files:
         raise InputError(
             f"{where}: no files. Check that the storage is mounted, or write data with feedcheck generate."
         )
-    unreadable = _set_aside_unreadable(known, sampling)
+    unreadable = _set_aside_unreadable(known, options)
     damaged: dict[Kind, list[Damage]] = {
-        kind: [] for kind, chunks in known.chunks.items() if chunks and sampling.format in (None, kind.format)
+        kind: [] for kind, chunks in known.chunks.items() if chunks and options.format in (None, kind.format)
     }
-    described = {kind: _describe(kind, known, listing, sampling, damaged[kind], tell) for kind in damaged}
+    described = {kind: _describe(kind, known, listing, options, damaged[kind], tell) for kind in damaged}
     if not (usable := {kind: dataset for kind, dataset in described.items() if dataset}):
         telling = (damage for suffix, damage in known.odd if not isinstance(damage, TextFile))
         if first := next(iter([*(each for own in damaged.values() for each in own), *telling]), None):
             raise first
         raise InputError(
-            f"{where}: no {sampling.format or 'shards, no samples and no images'} among {plural(known.files, 'file')}. "
+            f"{where}: no {options.format or 'shards, no samples and no images'} among {plural(known.files, 'file')}. "
             "Name the folder that holds them, or write data with feedcheck generate."
         )
     kind = max(usable, key=lambda kind: _precedence(usable[kind]))
+    if options.sample_bytes and (listing.doubt or _outweighed(usable[kind], list(usable.values()))):
+        # The user has given a sample's size, which is of the bulk of the data and not of its index.
+        kind = max(usable, key=lambda kind: usable[kind].bytes)
     if format_named(kind.format).standing(len(usable[kind].files)) < Standing.DOUBTFUL:
         # What lies beside the data does not become the data when that is damaged.
         lost = (each for other in described.keys() - usable.keys() for each in damaged[other])
@@ -71,14 +75,14 @@ def find_dataset(
             f"{broken[0]} {len(broken) - 1:,} more files are damaged: feedcheck inspect --verify lists them."
         )
     doubt = listing.doubt or (unreadable if kind == UNKNOWN else _outweighed(dataset, list(usable.values())))
-    dataset = sampled(replace(dataset, doubt=doubt), sampling)
+    dataset = settle_sample(replace(dataset, doubt=doubt), options)
     strays = max(0, known.files - len(dataset.files) - dataset.companion_files - len(broken) - empty)
     return Discovery(
         dataset, sorted(broken, key=str), strays, _stray_names(dataset, kind, known, broken), listing.held_out
     )
 
 
-def _set_aside_unreadable(known: FilesByKind, sampling: Sampling) -> str | None:
+def _set_aside_unreadable(known: FilesByKind, options: SampleOptions) -> str | None:
     """Makes unknown files of those whose samples cannot be told apart here, and says why."""
     why = None
     for kind, chunks in list(known.chunks.items()):
@@ -89,19 +93,24 @@ def _set_aside_unreadable(known: FilesByKind, sampling: Sampling) -> str | None:
             why = ". ".join(format.extra.lacking_for(f"Counting the samples of {format.name} files"))
         else:
             continue
-        if sampling.format == format.name:
+        if options.format == format.name:
             raise InputError(f"{why}.")
         known.merge(kind, UNKNOWN)
     return why
 
 
 def _describe(
-    kind: Kind, known: FilesByKind, listing: Listing, sampling: Sampling, damaged: list[Damage], tell: Listener
+    kind: Kind, known: FilesByKind, listing: Listing, options: SampleOptions, damaged: list[Damage], tell: Listener
 ) -> Dataset | None:
     format, chunks = format_named(kind.format), known.chunks[kind]
-    if format.sharded or (format.divides and format.divides(sampling)):
-        return shards.describe(format, kind.gzip, list(FileList.shuffled(chunks)), sampling, damaged, tell)
-    rules = () if sampling.format == OPAQUE else companions.companions_of(chunks, listing.by_suffix)
+    if format.sharded or (format.divides and format.divides(options)):
+        return shards.describe(format, kind.gzip, list(FileList.shuffled(chunks)), options, damaged, tell)
+    rules = companions.companions_of(chunks, listing.by_suffix)
+    if options.format == OPAQUE:
+        # Each file is a sample, as the user says, unless it is only a label or a note.
+        rules = tuple(rule for rule in rules if suffix_of(rule.new_ending) in known.stray_suffixes)
+    elif format.is_picture and not rules and not options.format:
+        rules = companions.companions_outside(chunks)
     if not (main := companions.without_companions(chunks, rules)):
         return None
     dataset = loose.describe(kind.format, FileList.shuffled(main), damaged, tell)

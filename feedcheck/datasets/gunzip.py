@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
-from feedcheck.datasets.model import Damage, SampleContents, Splitter
+from feedcheck.datasets.declaration import Splitter
+from feedcheck.datasets.model import Damage, SampleContents
 
 #: Either gzip or zlib, which TensorFlow also writes.
 _GZIP = 32 + zlib.MAX_WBITS

@@ -15,6 +15,7 @@ from feedcheck.datasets.model import Damage, TextFile
 from feedcheck.datasets.names import STRAY_SUFFIXES
 
 SNIFFED_FILES, _HEAD_BYTES = 256, 4096
+_NEARLY_ALL = 0.9
 
 
 class Kind(NamedTuple):
@@ -33,6 +34,8 @@ class FilesByKind:
     suffixes: dict[Kind, set[str]] = field(default_factory=lambda: defaultdict(set))
     files: int = 0
     stray_names: list[str] = field(default_factory=list)
+    #: Those of the notes and labels that `--format files` leaves out.
+    stray_suffixes: set[str] = field(default_factory=set)
 
     def merge(self, kind: Kind, into: Kind) -> None:
         self.chunks[into] += self.chunks.pop(kind, [])
@@ -40,20 +43,37 @@ class FilesByKind:
 
 
 def sorted_by_kind(by_suffix: dict[str, list[Chunk]], format: str | None, tell: Listener) -> FilesByKind:
+    if format == OPAQUE:
+        return _all_opaque(by_suffix)
     known = FilesByKind()
     for suffix, chunks in sorted(by_suffix.items()):
-        _classify(suffix, chunks, known, format, tell)
+        _classify(suffix, chunks, known, tell)
     if format and format_named(format).takes_any and Kind(format) not in known.chunks:
         known.merge(UNKNOWN, Kind(format))
     return known
 
 
-def _classify(suffix: str, chunks: list[Chunk], known: FilesByKind, format: str | None, tell: Listener) -> None:
-    count = sum(blob.count(b"\0") for _, blob in chunks)
+def _all_opaque(by_suffix: dict[str, list[Chunk]]) -> FilesByKind:
+    """Files that are named as notes or labels are left out, unless they are nearly all that there is."""
+    counts = {suffix: _count_of(chunks) for suffix, chunks in by_suffix.items()}
+    known, strays = FilesByKind(files=sum(counts.values())), counts.keys() & STRAY_SUFFIXES
+    if sum(counts[suffix] for suffix in strays) < _NEARLY_ALL * known.files:
+        known.stray_suffixes = strays
+    for suffix, chunks in sorted(by_suffix.items()):
+        if suffix in known.stray_suffixes:
+            known.stray_names.append(FileList.shuffled(chunks[:1])[0])
+        else:
+            known.chunks[UNKNOWN] += chunks
+    return known
+
+
+def _count_of(chunks: list[Chunk]) -> int:
+    return sum(blob.count(b"\0") for _, blob in chunks)
+
+
+def _classify(suffix: str, chunks: list[Chunk], known: FilesByKind, tell: Listener) -> None:
+    count = _count_of(chunks)
     known.files += count
-    if format == OPAQUE:
-        known.chunks[UNKNOWN] += chunks
-        return
     named_as = next((each for each in all_formats() if suffix in each.suffixes), None)
     stray = suffix in STRAY_SUFFIXES and not named_as
     if stray and not any(suffix in each.shared_suffixes for each in all_formats()):
@@ -66,7 +86,12 @@ def _classify(suffix: str, chunks: list[Chunk], known: FilesByKind, format: str 
         known.stray_names.append(few[0])
         return
     usual = Kind(named_as.name) if named_as and not named_as.sharded else UNKNOWN
-    if count > len(few) and suffix and not stray and sum(kind == usual for kind in kinds.values()) >= 0.9 * len(few):
+    if (
+        count > len(few)
+        and suffix
+        and not stray
+        and sum(kind == usual for kind in kinds.values()) >= _NEARLY_ALL * len(few)
+    ):
         # Opening a million files would take longer than the run, so a sample speaks for its suffix.
         known.chunks[usual] += chunks
         known.suffixes[usual].add(suffix)

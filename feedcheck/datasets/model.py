@@ -1,16 +1,12 @@
-"""What is known about a dataset, and what a format must offer."""
+"""What is known about a dataset, its samples and its damage."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum, auto
-from pathlib import Path
-from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 from feedcheck.base.errors import InputError
-from feedcheck.base.extras import Extra
 from feedcheck.base.paths import is_url
-from feedcheck.base.progress import Listener
 from feedcheck.datasets.names import COMPRESSED_SUFFIXES
 
 #: No record or member may be larger. Protocol buffers hold no more.
@@ -24,7 +20,7 @@ _SPANS_A_THREAD = 2.5
 
 
 @dataclass(frozen=True)
-class Sampling:
+class SampleOptions:
     """What the user, or the workload, says of the data."""
 
     format: str | None = None
@@ -46,16 +42,20 @@ class Companion:
     #: The end of the main file's name before its suffix, and what replaces both. None keeps the whole name.
     old_ending: str | None
     new_ending: str
+    #: The same for the start of the name, as from `img_1.png` to `mask_1.png`.
+    starts: tuple[str, str] = ("", "")
     #: Whether every sample is known to have it.
     always: bool = False
     #: One that exists.
     example: str = ""
 
     def of(self, path: str) -> str:
-        folder, _, name = path.rpartition("/")
+        # The added slash lets the first folder of a relative path match too.
+        folder, _, name = f"/{path}".rpartition("/")
         before, found, after = f"{folder}/".rpartition(self.folders[0])
         stem = name if self.old_ending is None else os.path.splitext(name)[0].removesuffix(self.old_ending)
-        return before + (found and self.folders[1]) + after + stem + self.new_ending
+        name = self.starts[1] + stem.removeprefix(self.starts[0]) + self.new_ending
+        return (before + (found and self.folders[1]) + after + name)[1:]
 
 
 class Remark(NamedTuple):
@@ -92,8 +92,14 @@ class Dataset:
     #: Their bytes are part of `bytes`, but they are not among `files`.
     companions: tuple[Companion, ...] = ()
     companion_files: int = 0
-    #: Keywords for the format's `splitter` and `count`, from its `reading_of`.
+    #: Keywords that a format's `examine` leaves for its own `splitter` and `count`.
     reading: Mapping[str, Any] = field(default_factory=dict)
+    #: Set if a sample is a clip of so many seconds.
+    clip_s: float | None = None
+    #: Whether the start of a shard is unlike the rest of it, so that only whole shards show how many samples there are.
+    uneven: bool = False
+    #: Whether the records are compressed in large groups, though the file as a whole is not.
+    compressed_within: bool = False
 
     access: Access = "stream"
     #: The mean size of one read at a random place, where that is not a sample's.
@@ -118,7 +124,7 @@ class Dataset:
 
     @property
     def is_compressed(self) -> bool:
-        return self.gzip or (self.sharded and self.files[0].endswith(COMPRESSED_SUFFIXES))
+        return self.gzip or self.compressed_within or (self.sharded and self.files[0].endswith(COMPRESSED_SUFFIXES))
 
     @property
     def in_pieces(self) -> bool:
@@ -126,8 +132,15 @@ class Dataset:
         return self.access != "stream"
 
     @property
-    def clip_s(self) -> float | None:
-        return self.reading.get("clip_s")
+    def mean_piece_bytes(self) -> float:
+        return self.piece_bytes or self.mean_sample_bytes
+
+    @property
+    def reads_a_sample(self) -> float:
+        """How many pieces, or else how many files, a loader fetches for each sample."""
+        if self.in_pieces:
+            return self.mean_sample_bytes / self.mean_piece_bytes
+        return (len(self.files) + self.companion_files) / self.samples
 
     @property
     def shares_files(self) -> bool:
@@ -141,7 +154,7 @@ class Dataset:
     @property
     def span_bytes(self) -> float:
         """About how much of a file one piece brings into the page cache."""
-        return (self.piece_bytes or self.mean_sample_bytes) + self.readahead_bytes * (self.access == "mmap")
+        return self.mean_piece_bytes + self.readahead_bytes * (self.access == "mmap")
 
     @property
     def most_threads(self) -> int:
@@ -180,49 +193,6 @@ class SampleContents:
     problem: str | None = None
 
 
-class Splitter(Protocol):
-    """Finds the samples in a shard that arrives as consecutive chunks. It raises `Damage` where it cannot go on."""
-
-    #: If this is a list, each sample is added to it. Else nothing but headers is copied.
-    collected: list[SampleContents] | None
-
-    def feed(self, chunk: memoryview) -> list[int]:
-        """The stored sizes of the samples that end in this chunk."""
-
-    def end(self) -> list[int]:
-        """The same, at the end of the file."""
-
-    def skip(self) -> int:
-        """Passes over bytes that it need not see, and says how many."""
-
-
-class Extent(NamedTuple):
-    offset: int
-    length: int
-
-
-class Layout:
-    """Where the pieces of one file lie. A piece is a sample, unless the dataset has `sample_bytes`.
-
-    This one spreads them evenly. The storage cannot tell that from the true places, and it needs no index.
-    """
-
-    #: Whether the usual loader opens the file for each sample.
-    reopens = False
-
-    def __init__(self, size: int, pieces: int) -> None:
-        self.size, self.pieces = size, pieces
-
-    def extents(self, piece: int, peek: Callable[[Extent], bytes]) -> Sequence[Extent]:
-        """`peek` reads from an index in the file, which stays in the page cache as it would in a real job."""
-        start, end = (self.size * at // self.pieces for at in (piece, piece + 1))
-        return [Extent(start, end - start)]
-
-    def fields(self, contents: Sequence[bytes]) -> dict[str, bytes | memoryview]:
-        """A sample's fields, from the contents of its extents."""
-        return {}
-
-
 @dataclass(frozen=True)
 class Sample:
     """A generated training sample."""
@@ -236,94 +206,3 @@ class Sample:
     @property
     def synset(self) -> str:
         return f"n{self.label:08d}"
-
-
-class Standing(IntEnum):
-    """How likely some files are to be the dataset, when files of other formats lie beside them."""
-
-    #: They are the data only if there is nothing else at all.
-    ILLUSTRATION = auto()
-    #: They are the data only if there is nothing better.
-    UNLIKELY = auto()
-    #: They give way to likely files, unless they have far more bytes.
-    DOUBTFUL = auto()
-    LIKELY = auto()
-
-
-@dataclass(frozen=True)
-class Format:
-    """A format with a `splitter` or a `count` has many samples a file. One with neither has one."""
-
-    name: str
-    #: Takes the first 4 KiB of a file.
-    recognizes: Callable[[bytes], bool] = lambda head: False
-    #: A file that ends in one of these, and that no format recognizes, is damaged.
-    suffixes: frozenset[str] = frozenset()
-    #: What such a file should have been, for the message. By default it is "a .SUFFIX file".
-    noun: str | None = None
-    #: For a format with no signature. It takes a file's path and its first bytes, and may look beside the file.
-    claims: Callable[[str, bytes], bool] = lambda path, head: False
-    #: Suffixes that usually mark notes or archives, but that its files may have too.
-    shared_suffixes: frozenset[str] = frozenset()
-    #: Whether its samples are sequences of tokens.
-    holds_tokens: bool = False
-    #: Whether `--format` makes any unknown file one of these.
-    takes_any: bool = False
-    #: Takes the number of files that were found in this format.
-    standing: Callable[[int], Standing] = lambda files: Standing.LIKELY
-    #: The library without which its samples cannot be told apart, and whether that is possible at a URL.
-    extra: Extra | None = None
-    local_only: bool = False
-    #: Once the samples are counted, it may change what a sample is, or doubt it.
-    interpret: Callable[[Dataset, Sampling], Dataset] = lambda dataset, sampling: dataset
-
-    # For one sample a file.
-    #: Whether the file is an encoded picture, which readers can decode.
-    is_picture: bool = False
-    #: For other files that can be decoded: takes the contents and the path, and gives a Pillow image.
-    decode_file: Callable[[bytes, str], Any] | None = None
-    #: Reads a whole file for `inspect --verify`, and raises `Damage`. By default it need only be readable.
-    verify_file: Callable[[str, Listener], None] | None = None
-    #: Set if a file is one sample unless the user's options divide it, which this tells.
-    divides: Callable[[Sampling], bool] | None = None
-
-    # For many samples a file.
-    #: Takes a shard's path and size, and finds the samples as it streams by. Without one, they go by their mean size.
-    splitter: Callable[..., Splitter] | None = None
-    #: Whether the splitter can skip from one sample's header to the next.
-    has_headers: bool = True
-    may_be_gzipped: bool = False
-    #: What must follow a shard's last sample.
-    trailer: bytes = b""
-    #: Looks at the first shards before any is counted, and gives the dataset's `reading`.
-    reading_of: Callable[[Dataset, Sampling], Mapping[str, Any]] = lambda dataset, sampling: {}
-    #: For a format that lists its contents. It takes a shard's path and size, and gives its samples.
-    count: Callable[..., int] | None = None
-    #: With more files than this, `count` is asked about a sample of them.
-    most_counted: int = 4096
-    #: For files that may end in space that is not in use yet: the size of the rest.
-    used_bytes: Callable[[str], int] | None = None
-    #: Both take a shard's path and size. They give its first sample's fields, where a splitter would read much for
-    #: that; and all of its samples in order, where there is no splitter.
-    first_fields: Callable[[str, int], dict[str, bytes | memoryview]] | None = None
-    contents: Callable[[str, int], Iterator[SampleContents]] | None = None
-    #: Takes the same and a size, and gives a valid shard of about that size.
-    leading: Callable[[str, int, float], bytes] | None = None
-    #: How it can be read. The first is how its usual loader does.
-    accesses: tuple[Access, ...] = ACCESSES
-    #: Takes a shard's path and size, and the feature to decode, if any. Without one, samples are spread evenly.
-    layout: Callable[[str, int, str | None], Layout] | None = None
-
-    # For `generate`, which refuses a format that has neither writer.
-    write_shard: Callable[[BinaryIO, Iterator[Sample]], None] | None = None
-    #: Takes the folder, and gives the file.
-    write_sample: Callable[[Path, Sample], Path] | None = None
-    shard_suffix: str = ""
-    #: What labels and framing add to a generated JPEG.
-    overhead_bytes: int = 0
-    #: The size of a generated sample, where ImageNet's would make no sense.
-    usual_sample_bytes: int | None = None
-
-    @property
-    def sharded(self) -> bool:
-        return bool(self.splitter or self.count) and not self.divides

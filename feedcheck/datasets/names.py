@@ -21,6 +21,13 @@ STRAY_SUFFIXES = frozenset(
     ".idx .index .md5 .sha1 .sha256 .sha512 .crc .sig .zip .7z .rar .xz .zst .bz2 .part .tmp .lock "
     ".bak .old .py .pyc .sh .db".split()
 )
+#: Words that mark a file as a further part of a sample, and not its main one.
+ROLE = re.compile(
+    r"(?<!with.)(?<!without.)(?<!no.)masks?|labels?|annot[a-z]*|segm[a-z]*|gtfine|gtcoarse|ground.?truth|depths?|"
+    r"disparity|trimaps?|panoptic|conditioning|image_3|(?<=_)normal(?=\.)|"
+    r"(?<![a-z])(seg|gt|lr|ann|targets?|outputs?|sharp|right|noisy|flow|normals|matte|alpha)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 def suffix_of(name: str) -> str:

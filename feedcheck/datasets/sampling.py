@@ -1,30 +1,31 @@
 """Settles what a sample is, and how samples are fetched, from the format and from what the user has said."""
 
+import math
 from dataclasses import replace
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.units import either, format_bytes
 from feedcheck.datasets.formats import OPAQUE, format_named
-from feedcheck.datasets.model import Access, Dataset, Remark, Sampling
+from feedcheck.datasets.model import Access, Dataset, Remark, SampleOptions
 
 #: About what a token takes up as text, and as a 32-bit number.
 _TOKEN_BYTES = 4
 _TELL_US = "Give --sample-size with the stored bytes of one sample, or --format files if each file is one."
 
 
-def sampled(dataset: Dataset, sampling: Sampling) -> Dataset:
-    if sampling.clip_s and not dataset.clip_s:
+def settle_sample(dataset: Dataset, options: SampleOptions) -> Dataset:
+    if options.clip_s and not dataset.clip_s:
         raise InputError(f"{dataset.files[0]}: is not a video, so it has no clips. Drop --clip-seconds.")
     doubt = dataset.doubt
-    dataset = format_named(dataset.format).interpret(dataset, sampling)
+    dataset = format_named(dataset.format).interpret(dataset, options)
     doubt = doubt or dataset.doubt
-    if sampling.sample_bytes:
-        dataset = cut_into(dataset, sampling.sample_bytes, f"{format_bytes(sampling.sample_bytes)}, as given")
-    elif sampling.sequence_length and dataset.sharded and not dataset.sample_bytes and not doubt:
-        dataset = _packed(dataset, sampling.sequence_length)
-    told = sampling.sample_bytes or sampling.format == OPAQUE
+    if options.sample_bytes:
+        dataset = cut_into(dataset, options.sample_bytes, f"{format_bytes(options.sample_bytes)}, as given")
+    elif options.sequence_length and dataset.sharded and not dataset.sample_bytes and not doubt:
+        dataset = _packed(dataset, options.sequence_length)
+    told = options.sample_bytes or options.format == OPAQUE
     doubt = f"It is not known what a sample is. {doubt}. {_TELL_US}" if doubt and not told else None
-    return replace(dataset, doubt=doubt, access=_access(dataset, sampling.access))
+    return replace(dataset, doubt=doubt, access=_access(dataset, options.access))
 
 
 def cut_into(dataset: Dataset, sample_bytes: int, sample_is: str) -> Dataset:
@@ -49,15 +50,21 @@ def _has_records(dataset: Dataset) -> bool:
 
 
 def _packed(dataset: Dataset, sequence_length: int) -> Dataset:
-    """A language model's rate counts sequences. Records that are too small to hold one are packed into them."""
-    if dataset.mean_sample_bytes >= 2 * sequence_length:
-        return dataset
-    size, each = _TOKEN_BYTES * sequence_length, format_bytes(dataset.mean_sample_bytes)
+    """A language model's rate counts sequences. Records are packed into them, or cut into them."""
+    assert dataset.shard_sizes
+    sequence = f"a sequence of {sequence_length:,} tokens"
+    tokens = format_named(dataset.format).tokens_a_row(dataset.files[0], dataset.shard_sizes[0])
+    if tokens == sequence_length:
+        return replace(dataset, sample_is=f"a row, which is {sequence}")
+    if tokens:
+        size = math.ceil(dataset.mean_sample_bytes * sequence_length / tokens)
+        return cut_into(dataset, size, f"{sequence}, from rows of about {tokens:,.0f}")
+    size = _TOKEN_BYTES * sequence_length
     message = (
-        f"A record has {each}, too little for {sequence_length:,} tokens. So a sequence is taken to be "
-        f"{format_bytes(size)} of records, at {_TOKEN_BYTES} stored bytes a token. Give --sample-size if yours differs."
+        f"The records do not say how many tokens they hold. So {sequence} is taken to be {format_bytes(size)} of "
+        f"them, at {_TOKEN_BYTES} stored bytes a token. Give --sample-size if yours differs."
     )
-    dataset = cut_into(dataset, size, f"a sequence of {sequence_length:,} tokens, packed from several records")
+    dataset = cut_into(dataset, size, f"{sequence}, from records of {format_bytes(dataset.mean_sample_bytes)}")
     return replace(dataset, remarks=(*dataset.remarks, Remark("packed-records", message)))
 
 

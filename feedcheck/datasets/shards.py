@@ -11,15 +11,18 @@ from itertools import islice
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.threads import map_in_threads
 from feedcheck.datasets import gunzip, store
+from feedcheck.datasets.declaration import Format, Splitter
 from feedcheck.datasets.formats import format_named
-from feedcheck.datasets.model import Damage, Dataset, Format, NoSamples, SampleContents, Sampling, Splitter
+from feedcheck.datasets.model import Damage, Dataset, NoSamples, SampleContents, SampleOptions
 from feedcheck.datasets.pictures import is_picture
 from feedcheck.datasets.sizes import sizes_of
 
 #: Counting takes one small read a sample, so past this many the count is estimated. Where headers cannot be
 #: read alone, as under gzip or over HTTP, the same holds past so many bytes.
-COUNT_UP_TO, _STREAM_UP_TO_BYTES = 40_000, 500e6
+COUNT_UP_TO, STREAM_UP_TO_BYTES = 40_000, 500e6
 _SAMPLED_SHARDS, _SAMPLED_RECORDS, _SAMPLED_BYTES = 64, 256, 4e6
+#: So many are counted from end to end where the start of one says nothing of the rest.
+_SAMPLED_UNEVEN_SHARDS = 4
 _CHUNK_BYTES, _HEADER_BYTES = 1 << 20, 512
 
 
@@ -70,14 +73,14 @@ def contents_of(dataset: Dataset, path: str, size: int, tell: Listener) -> Itera
 
 
 def describe(
-    format: Format, zipped: bool, files: list[str], sampling: Sampling, damaged: list[Damage], tell: Listener
+    format: Format, zipped: bool, files: list[str], options: SampleOptions, damaged: list[Damage], tell: Listener
 ) -> Dataset | None:
     found = sizes_of(files, damaged, tell)
     sizes = {files[at]: size for at, size in zip(found.positions.tolist(), found.bytes.tolist(), strict=True)}
     if not sizes:
         return None
     dataset = Dataset(format.name, list(sizes), sum(sizes.values()), 1, False, list(sizes.values()), gzip=zipped)
-    dataset = replace(dataset, reading=format.reading_of(dataset, sampling))
+    dataset = format.examine(dataset, options)
     counter = _SampleCounter(dataset, sizes, damaged, tell)
     if not (samples := counter.count()):
         return None
@@ -113,8 +116,12 @@ class _SampleCounter:
         small = [path for path in sizes if sizes[path] * _SAMPLED_SHARDS < total]
         sampled = [*(sizes.keys() - set(small)), *small[:_SAMPLED_SHARDS]]
         more = max(1, _SAMPLED_SHARDS // max(1, len(sampled)))
-        self._count_all(sampled, _SAMPLED_RECORDS * more, _SAMPLED_BYTES * more)
-        cheap = total <= _STREAM_UP_TO_BYTES if self._streamed else self._estimate(small) <= COUNT_UP_TO
+        if self._dataset.uneven:
+            small = list(sizes)
+            self._count_all(small[:_SAMPLED_UNEVEN_SHARDS], math.inf, math.inf)
+        else:
+            self._count_all(sampled, _SAMPLED_RECORDS * more, _SAMPLED_BYTES * more)
+        cheap = total <= STREAM_UP_TO_BYTES if self._streamed else self._estimate(small) <= COUNT_UP_TO
         if (cheap or self._format.count) and len(sizes) <= self._format.most_counted:
             self._count_all(list(sizes.keys() - self.whole), math.inf, math.inf)
         return round(self._estimate(small))

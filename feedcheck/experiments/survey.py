@@ -14,7 +14,7 @@ from feedcheck.base.paths import is_url
 from feedcheck.base.progress import Progress
 from feedcheck.base.threads import map_in_threads
 from feedcheck.datasets.find import find_dataset
-from feedcheck.datasets.model import Dataset, Sampling
+from feedcheck.datasets.model import Dataset, SampleOptions
 from feedcheck.datasets.zeros import zeros_in
 from feedcheck.engine.worker import Worker
 from feedcheck.experiments.location import resolve_dataset
@@ -28,9 +28,11 @@ from feedcheck.storage.proof import ProbedServerCount, ServerCount, joint_proof,
 _SAMPLED_FILES, _LEAST_READAHEAD_KB = 32, 64
 
 
-def survey(worker: Worker, paths: Sequence[str], run_folder: str, mirrored: bool, sampling: Sampling) -> Survey:
+def survey(
+    worker: Worker, paths: Sequence[str], run_folder: str, mirrored: bool, sample_options: SampleOptions
+) -> Survey:
     resolved = [resolve_dataset(worker, path, run_folder) for path in paths]
-    found, witnesses = describe(worker, resolved[:1] if mirrored else resolved, sampling)
+    found, witnesses = describe(worker, resolved[:1] if mirrored else resolved, sample_options)
     if mirrored:
         if any(is_url(path) or not os.path.exists(path) for path in resolved):
             raise InputError("--mirrors takes one folder on each mount, and no pattern or URL. Name the folders.")
@@ -89,11 +91,11 @@ def _holds_for_any(test: Callable[[str], bool], paths: Sequence[str]) -> bool:
 
 
 def describe(
-    worker: Worker, places: Sequence[str], sampling: Sampling, tolerant: bool = False
+    worker: Worker, places: Sequence[str], sample_options: SampleOptions, tolerant: bool = False
 ) -> tuple[Survey, list[list[str]]]:
     """Also gives some files on each mount. It evicts nothing from the page cache."""
     began_s = time.monotonic()
-    found = find_dataset(places, worker.tell, sampling, tolerant)
+    found = find_dataset(places, worker.tell, sample_options, tolerant)
     listing_s = time.monotonic() - began_s
     few = found.dataset.files[:_SAMPLED_FILES]
     if len({is_url(path) for path in few}) > 1:

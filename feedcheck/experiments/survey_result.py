@@ -48,6 +48,7 @@ class Survey:
             sample_is=dataset.sample_is,
             sample_doubt=dataset.doubt,
             access=dataset.access,
+            reads_per_sample=round(dataset.reads_a_sample, 4),
             listing_s=self.listing_s,
             zero_fraction=self.zeros.zero_fraction if self.zeros else None,
             hole_fraction=self.zeros.hole_fraction if self.zeros else None,

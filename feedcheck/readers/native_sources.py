@@ -6,8 +6,9 @@ import time
 
 from feedcheck.base.latency import bucket_of
 from feedcheck.datasets import store
-from feedcheck.datasets.formats import format_named
-from feedcheck.datasets.model import Damage, NoSamples, SampleContents, Splitter
+from feedcheck.datasets.declaration import Splitter
+from feedcheck.datasets.formats import format_named, is_fetched_in_pieces
+from feedcheck.datasets.model import Damage, NoSamples, SampleContents
 from feedcheck.datasets.pictures import JPEG_END, check_whole, open_picture, picture_in
 from feedcheck.datasets.shards import splitter_of
 from feedcheck.readers.clips import Clips
@@ -207,7 +208,6 @@ def source_of(share: Share) -> Source:
     dataset = share.dataset
     if dataset.clip_s:
         return Clips(share)
-    # Only a layout can find the pictures of a format that has no splitter.
-    if dataset.in_pieces or (share.decoding and format_named(dataset.format).layout):
+    if is_fetched_in_pieces(dataset, share.decoding is not None):
         return Pieces(share)
     return Shards(share) if dataset.sharded else LooseFiles(share)

@@ -11,9 +11,10 @@ from itertools import accumulate
 from feedcheck.base.threads import map_in_threads
 from feedcheck.datasets import store
 from feedcheck.datasets.formats import format_named
-from feedcheck.datasets.model import Damage, Layout
+from feedcheck.datasets.layout import Layout
+from feedcheck.datasets.model import Damage
 from feedcheck.readers.protocol import Share
-from feedcheck.storage.pieces import evict_range, settle
+from feedcheck.storage.ranges import evict_range, settle
 
 #: A real loader keeps all its files open. A pipeline shuffles among this many at a time, and then takes the next.
 _OPEN_FILES = 16
@@ -30,7 +31,7 @@ class OpenShard:
         if own := format_named(dataset.format).layout:
             self.layout = own(self.path, size, dataset.image_feature if share.decoding else None)
         else:
-            self.layout = Layout(size, max(1, int(size / (dataset.piece_bytes or dataset.mean_sample_bytes))))
+            self.layout = Layout(size, max(1, int(size / dataset.mean_piece_bytes)))
         number, count = dataset.part
         self.pieces = range(self.layout.pieces * number // count, self.layout.pieces * (number + 1) // count)
         self.fd = opened(self.path)

@@ -12,14 +12,15 @@ from itertools import count
 from feedcheck.base.latency import bucket_of
 from feedcheck.base.threads import map_in_threads
 from feedcheck.datasets import store
-from feedcheck.datasets.model import Damage, Extent, SampleContents
+from feedcheck.datasets.layout import Extent
+from feedcheck.datasets.model import Damage, SampleContents
 from feedcheck.datasets.pictures import picture_in
 from feedcheck.readers.piece_order import OpenShard, PieceOrder, opened
 from feedcheck.readers.pillow_decode import decode
 from feedcheck.readers.protocol import Share
 from feedcheck.readers.source import SampleCutter, Samples
 from feedcheck.storage.cache import page_is_cold
-from feedcheck.storage.pieces import MappedReads, cached_around, evict_range, read_range
+from feedcheck.storage.ranges import MappedReads, cached_around, evict_range, read_range
 
 #: A probe costs a round trip of its own, so only one read in so many is preceded by one. A mapping needs none.
 _PROBE_EVERY = 64
@@ -29,7 +30,7 @@ _GAUGED_PIECES, _READAHEAD_ENDS_S = 24, 0.3
 class Pieces:
     def __init__(self, share: Share) -> None:
         dataset = share.dataset
-        # Each piece of a stream's or of an epoch's is left in the cache, as in a real job.
+        # Reading in order, or for whole epochs, leaves the pieces in the cache, as a real job does.
         self._evicting = share.cache.evicting and dataset.in_pieces and not share.once
         self.threads = min(share.threads, dataset.most_threads) if self._evicting else share.threads
         self.closing, self._share, self._order = False, share, PieceOrder(share)

@@ -40,6 +40,8 @@ class DatasetSummary(Record):
     sample_is: Text | None = None
     sample_doubt: Text | None = None
     access: Literal["stream", "random", "mmap"] = "stream"
+    #: The pieces, or else the files, that a loader fetches for each sample.
+    reads_per_sample: float | None = None
 
 
 class Damaged(Record):

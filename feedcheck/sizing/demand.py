@@ -27,7 +27,7 @@ class ServerLoad:
     share: float
     samples_per_s: float
     sample_bytes: float
-    #: 0 for shards, which are read in large pieces.
+    #: 0 for shards that are streamed, in large reads.
     operations_a_sample: float
     source: str
 
@@ -59,7 +59,14 @@ def loads_of(
                 f"Vendors allow {guidance:g} GB/s for a {server.name}. Until you have measured, give that as the "
                 f"demand. Source: {server.sources.get('guidance_gb_s', 'assumed')}.",
             )
-        operations = _OPERATIONS_A_FILE * (not format_named(settings.format or workload.format).sharded)
+        format = format_named(settings.format or workload.format)
+        operations = _OPERATIONS_A_FILE if not format.sharded else int(format.accesses[0] != "stream")
+        if format.sharded and format.accesses[0] == "mmap" and not settings.demand:
+            figures.warn(
+                "read-amplification",
+                f"Loaders map {format.name} data, and readahead can then fetch 30 times the bytes that are counted "
+                f"here, or more. To count what they fetch, give {where('demand_from')} a run on your mount.",
+            )
         named = settings.workload or not given
         loads.append(
             ServerLoad(workload.name if named else "the given demand", share, rate, sample_bytes, operations, source)
@@ -108,11 +115,13 @@ def _measured(path: str, settings: SizeSettings, server: Server, figures: Figure
         )
     if gpu and server.gpu and server.gpu.lower() not in gpu.lower().replace(" ", ""):
         figures.warn("other-gpu", f"{path} ran the {gpu}, but the {server.name} has the {server.gpu.upper()}.")
-    operations = 0.0
-    if (format := settings.format or run.dataset.format) in FORMAT_NAMES and not format_named(format).sharded:
+    counted = [point.nfs.rpcs_per_sample or 0 for point in run.points if point.nfs]
+    operations, reads = 0.0, max(1, run.dataset.reads_per_sample or 1)
+    if run.dataset.access != "stream":
+        operations = max([reads, *counted])
+    elif (format := settings.format or run.dataset.format) in FORMAT_NAMES and not format_named(format).sharded:
         # A short run finds names and attributes cached, which a long one will not.
-        counted = (point.nfs.rpcs_per_sample or 0 for point in run.points if point.nfs)
-        operations = max([_OPERATIONS_A_FILE, *counted])
+        operations = max([_OPERATIONS_A_FILE * reads, *counted])
     source = f"the synthetic rate of {path}" + ("" if whole else f", {gpus} x one GPU")
     # A loader that fetches pieces asks the storage for more than it uses.
     times = max(x.read_amplification or 1 for x in run.points) if run.dataset.access != "stream" else 1

@@ -13,7 +13,7 @@ from feedcheck.datasets import loose
 from feedcheck.datasets import shards as sharded
 from feedcheck.datasets.find import find_dataset
 from feedcheck.datasets.formats import tfrecord_framing as framing
-from feedcheck.datasets.model import Sampling
+from feedcheck.datasets.model import SampleOptions
 from feedcheck.datasets.zeros import Zeros, zeros_in
 from tests.support import files_in
 
@@ -153,7 +153,7 @@ def test_a_download_or_a_model_beside_the_images_is_not_the_dataset(few_images, 
     shutil.copy(files_in(small("webdataset"))[0], "data/download.tar")
     Path("data/model.pt").write_bytes(bytes(20_000_000))
     assert find("data").dataset.format == "images"
-    assert find_dataset(["data"], ignore, Sampling("webdataset")).dataset.format == "webdataset"
+    assert find_dataset(["data"], ignore, SampleOptions("webdataset")).dataset.format == "webdataset"
 
 
 @pytest.mark.parametrize(

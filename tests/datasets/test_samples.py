@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import random
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import pytest
 from feedcheck import InputError
 from feedcheck.base.progress import ignore
 from feedcheck.datasets.find import find_dataset
-from feedcheck.datasets.model import Sampling
+from feedcheck.datasets.model import SampleOptions
 from feedcheck.datasets.verify import damage_in
 from tests import layouts
 from tests.layouts import SAMPLES, SHARDED, photo, put, tar
@@ -24,8 +25,8 @@ DATA = Path("data")
 USUAL_ACCESS = {"jsonl": "stream", "recordio": "stream", "mds": "random", "hdf5": "random"}
 
 
-def find(**sampling):
-    return find_dataset([str(DATA)], ignore, Sampling(**sampling), tolerant=True)
+def find(**options):
+    return find_dataset([str(DATA)], ignore, SampleOptions(**options), tolerant=True)
 
 
 def all_damage():
@@ -34,6 +35,11 @@ def all_damage():
         *found.damaged,
         *(x for at in range(len(found.dataset.files)) for x in damage_in(found.dataset, at, ignore)),
     ]
+
+
+def npy(array):
+    np.save(out := io.BytesIO(), array)
+    return out.getvalue()
 
 
 def parquet(table):
@@ -83,6 +89,50 @@ def test_short_documents_are_packed_into_a_language_models_sequences():
     assert (dataset.mean_sample_bytes, [each.code for each in dataset.remarks]) == (8192, ["packed-records"])
 
 
+def test_long_documents_are_cut_into_a_language_models_sequences():
+    put(DATA / "books.jsonl", SAMPLES * b'{"text": "%s"}\n' % (SAMPLES * (b"a" * 100_000,)))
+    assert find(sequence_length=2048).dataset.mean_sample_bytes == 8192
+
+
+@pytest.mark.parametrize("row_tokens", [256, 1024, 4096])
+def test_a_table_of_tokens_has_as_many_sequences_as_its_tokens_make(row_tokens):
+    rows = layouts.token_ids(SAMPLES * row_tokens).reshape(SAMPLES, -1).tolist()
+    put(DATA / "0.parquet", parquet(pa.table({"input_ids": rows, "labels": rows})))
+    assert find(sequence_length=1024).dataset.samples == pytest.approx(SAMPLES * row_tokens / 1024, abs=1)
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32, np.int64])
+@pytest.mark.parametrize(("padding", "format"), [(0, None), (8192, "tokens")])
+def test_a_tokens_width_is_found_from_its_numbers(dtype, padding, format):
+    ids = layouts.token_ids(SAMPLES * 8192).astype(dtype)
+    ids[:padding] = 0
+    put(DATA / "train.bin", ids.tobytes())
+    assert find(format=format).dataset.samples == SAMPLES
+
+
+def test_arrays_of_sound_are_no_tokens():
+    for number in range(8):
+        put(DATA / f"{number}.npy", npy(np.random.default_rng(number).normal(0, 900, 160_000).astype(np.int16)))
+    dataset = find().dataset
+    assert (dataset.format, dataset.samples) == ("files", 8)
+
+
+def test_compressed_arrow_is_streamed():
+    layouts.arrow(DATA, partial(pa.ipc.new_file, options=pa.ipc.IpcWriteOptions(compression="zstd")))
+    dataset = find().dataset
+    assert (dataset.samples, dataset.access) == (SAMPLES, "stream")
+
+
+def test_hdf5_files_of_one_volume_each_are_doubted_unless_the_workload_says_so():
+    DATA.mkdir()
+    for number in range(10):
+        with pytest.importorskip("h5py").File(DATA / f"{number}.h5", "w") as file:
+            file["volume"] = np.ones((4, 16, 16, 16))
+    assert "may be one sample or 4" in find().dataset.doubt
+    dataset = find(whole_files=True).dataset
+    assert (dataset.samples, dataset.doubt, dataset.access) == (10, None, "stream")
+
+
 def test_a_video_is_one_sample_or_its_clips():
     layouts.video(DATA)
     assert [find(clip_s=clip_s).dataset.samples for clip_s in (None, 1, 2, 60)] == [4, 20, 8, 4]
@@ -103,6 +153,10 @@ def test_a_video_is_one_sample_or_its_clips():
         ("JPEGImages/{}.jpg", ["Annotations/{}.xml", "SegmentationClass/{}.png"]),
         ("leftImg8bit/a/a_{}_leftImg8bit.png", ["gtFine/a/a_{}_gtFine_labelIds.png"]),
         ("{}/image.jpg", ["{}/mask.png"]),
+        ("images/image_{}.png", ["masks/mask_{}.png"]),
+        ("img{}.png", ["mask{}.png"]),
+        ("HR/{}.png", ["LR/{}x2.png"]),
+        ("input/{}.png", ["output/{}.png"]),
     ],
 )
 def test_a_photo_and_its_mask_caption_or_labels_are_one_sample(main, others):
@@ -112,7 +166,7 @@ def test_a_photo_and_its_mask_caption_or_labels_are_one_sample(main, others):
     assert found.dataset.bytes == sum(path.stat().st_size for path in files_in(DATA))
 
 
-@pytest.mark.parametrize("folders", [("Cat", "Dog"), ("0", "1")])
+@pytest.mark.parametrize("folders", [("Cat", "Dog"), ("0", "1"), ("NORMAL", "PNEUMONIA"), ("with_mask", "plain")])
 def test_photos_with_the_same_names_in_two_classes_are_two_samples(folders):
     for folder in folders:
         layouts.with_companions(DATA / folder, "{}.jpg", ["{}.jpg.md5"])
@@ -127,6 +181,54 @@ def test_a_tar_that_webdataset_would_misread_is_counted_by_its_photos_with_a_war
     put(DATA / "0.tar", tar(members))
     dataset = find().dataset
     assert (dataset.samples, [each.code for each in dataset.remarks]) == (SAMPLES, ["tar-order"])
+
+
+@pytest.mark.parametrize("count", [SAMPLES, 900])
+@pytest.mark.parametrize("order", ["by kind", "labels first", "shuffled"])
+@pytest.mark.parametrize(
+    "names",
+    [("{}.jpg", "{}.txt"), ("images/{}.jpg", "masks/{}.png"), ("{}.png", "{}_mask.png"), ("{}.png", "{}.mask.png")],
+)
+def test_a_tars_members_may_come_in_any_order(names, order, count):
+    members = [(name.format(n), NOISE[: 3000 if name == names[0] else 9]) for name in names for n in range(count)]
+    if order == "shuffled":
+        random.Random(0).shuffle(members)
+    put(DATA / "0.tar", tar(members[::-1] if order == "labels first" else members))
+    dataset = find().dataset
+    assert (dataset.samples, [each.code for each in dataset.remarks]) == (count, ["tar-order"])
+    assert bool(dataset.sample_bytes) == (count > SAMPLES and order != "shuffled")
+
+
+@pytest.mark.parametrize(
+    "names", [["{}.png", "{}.mask.png", "{}.txt"], ["a{}.jpg", "b{}.png"], ["0/{}.jpg", "1/{}.jpg"]]
+)
+def test_a_tar_in_order_is_left_to_webdatasets_rule(names):
+    put(DATA / "0.tar", tar((name.format(n), b"1") for n in range(700) for name in names))
+    dataset = find().dataset
+    assert (dataset.samples, dataset.remarks) == (700 if len(names) == 3 else 1400, ())
+
+
+@pytest.mark.parametrize("places", [["data/images/train"], ["images", "labels"]])
+def test_labels_are_found_from_the_folder_that_yolo_is_given(places):
+    for folder in (DATA, Path()):
+        layouts.with_companions(folder, "images/train/{}.jpg", ["labels/train/{}.txt"])
+    dataset = find_dataset(places, ignore).dataset
+    assert (dataset.samples, dataset.companion_files) == (SAMPLES, SAMPLES)
+    assert find_dataset(places[:1], ignore, SampleOptions("images")).dataset.companions == ()
+
+
+def test_labels_and_checksums_are_no_samples_though_each_file_is_said_to_be_one():
+    for number in range(SAMPLES):
+        for suffix, content in {"dat": NOISE, "json": b"{}", "dat.md5": b"0"}.items():
+            put(DATA / f"{number}.{suffix}", content)
+    dataset = find(format="files").dataset
+    assert (dataset.samples, dataset.companion_files) == (SAMPLES, SAMPLES)
+
+
+def test_a_training_script_is_no_training_part():
+    layouts.with_companions(DATA, "test_images/{}.jpg", [])
+    put(DATA / "train.py", b"pass")
+    assert find().dataset.samples == SAMPLES
 
 
 def test_held_out_archives_and_empty_ones_are_neither_samples_nor_damage():
@@ -162,6 +264,9 @@ UNCLEAR = {
     "a zarr 3 array": {"zarr.json": b"{}", **{f"c/{n}/0": NOISE for n in range(20)}},
     "weights": {"model.bin": np.random.default_rng(0).normal(0, 0.02, 200_000).astype(np.float16).tobytes()},
     "a tar of tars": {"train.tar": tar((f"n{n}.tar", tar([("a.jpg", NOISE)])) for n in range(3))},
+    "an array beside its labels": {"x.npy": npy(np.ones(200_000)), "y.npy": npy(np.arange(50_000) % 100)},
+    "a list of sound files": {"train.jsonl": b'{"audio": "/speech/1.wav", "text": "yes"}\n' * 900},
+    "an index beside its data": {"index.parquet": parquet(pa.table({"at": [0, 1]})), "all.dat": NOISE},
     "a delta table": {"_delta_log/0.json": b"{}", "part-0.parquet": parquet(layouts.photo_table(20))},
     "lerobot": {"meta/info.json": b"{}", "data/0.parquet": parquet(layouts.photo_table(20)), "videos/0.x": NOISE},
 }
@@ -174,6 +279,7 @@ def test_what_cannot_be_told_is_doubted_until_the_user_says(kind):
     assert "--sample-size" in find().dataset.doubt
     told = find(sample_bytes=10_000).dataset
     assert (told.doubt, told.samples) == (None, told.bytes // 10_000)
+    assert told.bytes >= max(map(len, UNCLEAR[kind].values()))
     assert find(format="files").dataset.doubt is None
 
 
@@ -186,14 +292,14 @@ def test_files_that_are_plainly_one_sample_each_are_not_doubted(suffix):
 
 
 @pytest.mark.parametrize(
-    ("kind", "sampling", "fix"),
+    ("kind", "options", "fix"),
     [
         ("jsonl gzip", {"access": "random"}, "Use --access stream"),
         ("arrow", {"clip_s": 2}, "Drop --clip-seconds"),
         ("tokens", {"sequence_length": 10**7}, "lower --sample-size or --sequence-length"),
     ],
 )
-def test_an_option_that_does_not_fit_the_data_is_refused(kind, sampling, fix):
+def test_an_option_that_does_not_fit_the_data_is_refused(kind, options, fix):
     SHARDED[kind](DATA)
     with pytest.raises(InputError, match=fix):
-        find(**sampling)
+        find(**options)

@@ -8,7 +8,7 @@ import pytest
 from feedcheck import InputError
 from feedcheck.base.progress import ignore
 from feedcheck.datasets.find import find_dataset
-from feedcheck.datasets.model import Sampling
+from feedcheck.datasets.model import SampleOptions
 from feedcheck.datasets.portions import part_of_each
 from feedcheck.readers import check_pairing, reader_named
 from feedcheck.readers.piece_order import PieceOrder
@@ -21,8 +21,8 @@ from tests.support import READERS, one_pass
 DATA = Path("data")
 
 
-def share_of(decoding=None, **sampling):
-    dataset = find_dataset([str(DATA)], ignore, Sampling(**sampling)).dataset
+def share_of(decoding=None, **options):
+    dataset = find_dataset([str(DATA)], ignore, SampleOptions(**options)).dataset
     return Share(dataset, 8, 3, 2, decoding, CacheControl("evict", probing=False), ignore, dataset, once=True)
 
 
@@ -88,6 +88,6 @@ def test_pipelines_that_share_a_file_take_each_piece_once_and_neighbours_lie_apa
 
 @pytest.mark.parametrize("reader", ["dali", "tfdata"])
 def test_a_reader_that_cannot_fetch_pieces_names_one_that_can(reader, few_shards):
-    dataset = find_dataset([str(few_shards)], ignore, Sampling(access="random")).dataset
+    dataset = find_dataset([str(few_shards)], ignore, SampleOptions(access="random")).dataset
     with pytest.raises(InputError, match=r"cannot read with --access random\. Use --reader native"):
         check_pairing(reader_named(reader), dataset)

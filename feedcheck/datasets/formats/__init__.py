@@ -8,10 +8,10 @@ from importlib import import_module
 from typing import Any
 
 from feedcheck.base.errors import InputError
-from feedcheck.base.extras import VIDEO
 from feedcheck.base.options import choice, option
 from feedcheck.base.units import either
-from feedcheck.datasets.model import Dataset, Format
+from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.model import Dataset
 
 #: A file belongs to the first of these that recognizes it.
 FORMAT_NAMES = (
@@ -46,11 +46,16 @@ def all_formats() -> list[Format]:
     return list(map(format_named, FORMAT_NAMES))
 
 
+def is_fetched_in_pieces(dataset: Dataset, decoding: bool) -> bool:
+    """Even in order, only a layout can find the pictures of a format that has no splitter."""
+    return dataset.in_pieces or (decoding and format_named(dataset.format).layout is not None)
+
+
 def check_decodable(dataset: Dataset) -> None:
     format, path = format_named(dataset.format), dataset.files[0]
-    if format.decode_file:
-        VIDEO.require_for(f"Decoding {format.name}")
-    elif not (format.is_picture or dataset.image_feature):
+    if format.codec:
+        format.codec.require_for(f"Decoding {format.name}")
+    if not (format.is_picture or format.decode_file or dataset.image_feature):
         raise InputError(f"{path}: its first sample holds no image to decode. Use --decode none.")
     if dataset.sample_bytes:
         raise InputError(f"{path}: samples that are cut by their size cannot be decoded. Use --decode none.")

@@ -4,19 +4,19 @@ import mmap
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from feedcheck.datasets import store
-from feedcheck.datasets.formats.arrow_rows import fields_of_rows, image_schema, image_tables
-from feedcheck.datasets.model import Damage, Extent, Format, Layout, Sample, SampleContents
+from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.formats.arrow_rows import fields_of_rows, image_schema, image_tables, mean_tokens
+from feedcheck.datasets.layout import BULK_ROW_BYTES, Extent, Layout
+from feedcheck.datasets.model import Damage, Dataset, Sample, SampleContents, SampleOptions
 
 _FILE_MAGIC, _MESSAGE_START = b"ARROW1\0\0", b"\xff\xff\xff\xff"
-#: A buffer with fewer bytes a row, such as labels or offsets, is so small that it stays in the page cache.
-_BULK_BYTES = 64
 _ROWS_AT_ONCE = 16
 
 
@@ -60,10 +60,22 @@ def _first_fields(path: str, size: int) -> dict[str, bytes | memoryview]:
         return fields_of_rows(first.slice(0, 1))[0] if first and _bulk_of(first, base, size) else {}
 
 
+def _tokens_a_row(path: str, size: int) -> float | None:
+    with _batches(path, sparse=True) as (batches, _):
+        return next((mean_tokens(batch) for batch in batches if batch.num_rows), None)
+
+
+def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
+    assert dataset.shard_sizes
+    with _batches(dataset.files[0], sparse=True) as (batches, base):
+        first = next((batch for batch in batches if batch.num_rows), None)
+        return replace(dataset, compressed_within=bool(first and not _bulk_of(first, base, dataset.shard_sizes[0])))
+
+
 def _bulk_of(batch: Any, base: int, size: int) -> list[Extent]:
     """Where the batch's large buffers lie in the file. Those of a compressed batch lie in memory instead."""
     buffers = [each for column in batch.columns for each in column.buffers() if each and each.size]
-    bulk = [each for each in buffers if each.size >= _BULK_BYTES * batch.num_rows] or buffers
+    bulk = [each for each in buffers if each.size >= BULK_ROW_BYTES * batch.num_rows] or buffers
     extents = [Extent(each.address - base, each.size) for each in bulk]
     return extents if all(0 <= each.offset < size for each in extents) else []
 
@@ -149,6 +161,8 @@ FORMAT = Format(
     _recognizes,
     frozenset({".arrow", ".arrows"}),
     local_only=True,
+    interpret=_interpret,
+    tokens_a_row=_tokens_a_row,
     count=_count,
     # Each batch's header is a read of its own.
     most_counted=256,

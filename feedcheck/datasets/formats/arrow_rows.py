@@ -1,4 +1,4 @@
-"""What Arrow and Parquet share: the binary fields of rows, and the table that `generate` writes."""
+"""What Arrow and Parquet share: the binary fields and the tokens of rows, and the table that `generate` writes."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -26,9 +26,19 @@ def _binaries(name: str, value: object) -> Iterator[tuple[str, bytes]]:
         yield from _binaries(name, value[0])
 
 
+def mean_tokens(table: Any) -> float | None:
+    """The mean length of the longest column of lists of whole numbers, such as Hugging Face's `input_ids`."""
+    import pyarrow as pa  # Slow to load, and most datasets do not need it.
+    import pyarrow.compute as pc
+
+    kinds = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+    lists = (x for x in table.columns if isinstance(x.type, kinds) and pa.types.is_integer(x.type.value_type))
+    return max((pc.mean(pc.list_value_length(column)).as_py() or 0 for column in lists), default=0) or None
+
+
 def image_schema() -> Any:
     """As Hugging Face stores an image and its label."""
-    import pyarrow as pa  # Slow to load, and most datasets do not need it.
+    import pyarrow as pa
 
     return pa.schema([("image", pa.struct([("bytes", pa.binary()), ("path", pa.string())])), ("label", pa.int64())])
 

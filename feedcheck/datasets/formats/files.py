@@ -10,7 +10,8 @@ import numpy as np
 
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets import store
-from feedcheck.datasets.model import Damage, Dataset, Format, Sample, Sampling, Standing, TextFile
+from feedcheck.datasets.declaration import Format, Standing
+from feedcheck.datasets.model import Damage, Dataset, Sample, SampleOptions, TextFile
 from feedcheck.datasets.names import ARRAY_SUFFIXES, LOOSE_SUFFIXES, suffix_of
 
 _CHUNK_BYTES = 1 << 20
@@ -57,12 +58,14 @@ def _standing(files: int) -> Standing:
     return Standing.UNLIKELY if files <= _FEW_FILES else Standing.DOUBTFUL
 
 
-def _interpret(dataset: Dataset, sampling: Sampling) -> Dataset:
+def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
     few = dataset.files[:64]
     unclear = [path for path in few if not _is_one_sample(path, dataset)]
-    if sampling.whole_files or len(unclear) <= len(few) // 10:
-        return dataset
-    return replace(dataset, doubt=f"{unclear[0]} is in no format that feedcheck knows, and may hold any number")
+    if options.whole_files or len(unclear) <= len(few) // 10:
+        said = "a whole file; if one holds several, give --sample-size" if suffix_of(few[0]) in ARRAY_SUFFIXES else None
+        return replace(dataset, sample_is=dataset.sample_is or said)
+    doubt = f"{unclear[0]} is in no format that feedcheck knows, and may hold any number of samples"
+    return replace(dataset, doubt=doubt)
 
 
 def _is_one_sample(path: str, dataset: Dataset) -> bool:
@@ -77,7 +80,7 @@ FORMAT = Format(
     standing=_standing,
     interpret=_interpret,
     verify_file=_verify,
-    divides=lambda sampling: bool(sampling.sample_bytes),
+    divides=lambda options: bool(options.sample_bytes),
     count=lambda path, size: 1,
     accesses=("random", "stream", "mmap"),
     write_sample=_write,

@@ -12,13 +12,13 @@ import numpy as np
 from feedcheck.base.extras import HDF5
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets import store
-from feedcheck.datasets.model import Damage, Dataset, Extent, Format, Layout, Sampling, Standing
+from feedcheck.datasets.declaration import Format, Standing
+from feedcheck.datasets.layout import BULK_ROW_BYTES, Extent, Layout
+from feedcheck.datasets.model import Damage, Dataset, SampleOptions
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 #: A file with more arrays than this has one for each sample, or each episode, and which it is cannot be told.
 _MOST_ARRAYS = 256
-#: An array with fewer bytes a row, such as the labels, is so small that it stays in the page cache.
-_BULK_BYTES = 64
 #: The rows must make up this share of the file's arrays.
 _MOST_OF_IT = 0.5
 _FEW_FILES, _VERIFIED_BYTES = 8, 64 << 20
@@ -69,18 +69,21 @@ def _count(path: str, size: int) -> int:
         return len(arrays[0]) if (arrays := _row_arrays(file)) else 1
 
 
-def _interpret(dataset: Dataset, sampling: Sampling) -> Dataset:
+def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
     path = dataset.files[0]
     with _opened(path) as file:
-        if not (arrays := _row_arrays(file)):
+        arrays = _row_arrays(file)
+        # Rows have labels. Without any, each of many files may be one picture or volume.
+        if arrays and (len(dataset.files) <= _FEW_FILES or len(arrays[0]) == 1 or any(x.ndim == 1 for x in arrays)):
+            return replace(dataset, sample_is="a row of " + " and ".join(array.name for array in arrays[:3]))
+        if options.whole_files:
+            return replace(dataset, samples=len(dataset.files), shard_sizes=None, exact=True, sample_is="a whole file")
+        if not arrays:
             return replace(dataset, doubt=f"No arrays of {path} have rows that make up most of it")
-        main, names = arrays[0], " and ".join(array.name for array in arrays[:3])
-        # Rows have labels, or are pictures with channels. Without either, each file may be one picture or volume.
-        if len(dataset.files) > _FEW_FILES and main.ndim in (2, 3) and all(array.ndim > 1 for array in arrays):
-            return replace(
-                dataset, doubt=f"{main.name} in {path} has the shape {main.shape}: one sample, or {len(main):,}"
-            )
-        return replace(dataset, sample_is=f"a row of {names}")
+        name, shape = arrays[0].name, arrays[0].shape
+        return replace(
+            dataset, doubt=f"{name} in {path} has the shape {shape}, which may be one sample or {shape[0]:,}"
+        )
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,7 @@ class _Hdf5Layout(Layout):
     def __init__(self, path: str, size: int, feature: str | None) -> None:
         with _opened(path) as file:
             arrays = _row_arrays(file)
-            bulk = [array for array in arrays if array.nbytes >= _BULK_BYTES * len(array)] or arrays
+            bulk = [array for array in arrays if array.nbytes >= BULK_ROW_BYTES * len(array)] or arrays
             super().__init__(size, len(arrays[0]) if arrays else 1)
             self._places = list(filter(None, map(_place_of, bulk)))
 

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from feedcheck.base.progress import Listener
 from feedcheck.datasets import store
-from feedcheck.datasets.model import Damage, Format, Sample, Standing
+from feedcheck.datasets.declaration import Format, Standing
+from feedcheck.datasets.model import Damage, Sample
 from feedcheck.datasets.names import IMAGE_SUFFIXES
 from feedcheck.datasets.pictures import is_picture, open_picture
 

@@ -7,11 +7,13 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from feedcheck.datasets import store
+from feedcheck.datasets.declaration import Format, Splitter, Standing
 from feedcheck.datasets.gunzip import Codec, Unpacker
-from feedcheck.datasets.model import MAX_RECORD_BYTES, Damage, Format, SampleContents, Splitter, Standing
-from feedcheck.datasets.names import COMPRESSED_SUFFIXES, suffix_of
+from feedcheck.datasets.model import MAX_RECORD_BYTES, Damage, Dataset, SampleContents, SampleOptions
+from feedcheck.datasets.names import COMPRESSED_SUFFIXES, LOOSE_SUFFIXES, suffix_of
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -31,6 +33,8 @@ _LINE_END = re.compile(rb"\n")
 _BLANK_BYTES = 2
 #: Of a compressed file, no more than this is packed again for the test from RAM.
 _MOST_REPACKED_BYTES = 4 << 20
+#: A string that is the name of a picture, a sound or a video.
+_MEDIA_PATH = re.compile(rf'"([^" ]+(?:{"|".join(map(re.escape, sorted(LOOSE_SUFFIXES)))}))"'.encode(), re.IGNORECASE)
 
 
 class _LineSplitter:
@@ -126,6 +130,18 @@ def _claims(path: str, head: bytes) -> bool:
     return first.startswith(b"{") and rest.startswith(b"{") and _is_json(first)
 
 
+def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
+    path = dataset.files[0]
+    lines = [] if dataset.is_compressed or options.format else store.read_at(path, 0, 1 << 14).splitlines()[:-1]
+    if not lines or not all(named := list(map(_MEDIA_PATH.search, lines))) or not named[0]:
+        return dataset
+    doubt = (
+        f"The lines of {path} name other files, such as {named[0][1].decode(errors='replace')}. "
+        "Name the folder that holds those, or give --format jsonl if only the lines are read"
+    )
+    return replace(dataset, doubt=doubt)
+
+
 def _leading(path: str, size: int, most_bytes: float) -> bytes:
     content = store.read_at(path, 0, int(most_bytes))
     if magic := _magic_in(content):
@@ -142,6 +158,7 @@ FORMAT = Format(
     shared_suffixes=frozenset({".json", *COMPRESSED_SUFFIXES}),
     # It may be only the list of the samples beside it.
     standing=lambda files: Standing.DOUBTFUL,
+    interpret=_interpret,
     splitter=_AnyPacking,
     has_headers=False,
     may_be_gzipped=True,

@@ -8,7 +8,8 @@ from typing import Any
 from feedcheck.base.extras import LMDB
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets import store
-from feedcheck.datasets.model import Damage, Dataset, Format, Sampling
+from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.model import Damage, Dataset, SampleOptions
 
 #: It follows the first page's header.
 _MAGIC, _MAGIC_AT = (0xBEEFC0DE).to_bytes(4, "little"), 16
@@ -53,7 +54,7 @@ def _count(path: str, size: int) -> int:
         return int(environment.stat()["entries"]) - sum(map(cursor.set_key, _DESCRIPTIVE))
 
 
-def _interpret(dataset: Dataset, sampling: Sampling) -> Dataset:
+def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
     with _opened(dataset.files[0]) as environment:
         stat, used = environment.stat(), _used_by(environment)
     pages = stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"]

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from feedcheck.datasets import store
-from feedcheck.datasets.model import Damage, Extent, Format, Layout, SampleContents
+from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.layout import Extent, Layout
+from feedcheck.datasets.model import Damage, SampleContents
 
 _NUMBER, _TWO_NUMBERS = struct.Struct("<I"), struct.Struct("<II")
 _MOST_CONFIG_BYTES = 1 << 20

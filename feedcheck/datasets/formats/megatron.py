@@ -10,8 +10,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from feedcheck.datasets import store
+from feedcheck.datasets.declaration import Format
 from feedcheck.datasets.formats.tokens import as_sequences
-from feedcheck.datasets.model import Damage, Dataset, Format, Sampling
+from feedcheck.datasets.model import Damage, Dataset, SampleOptions
 
 _MAGIC = b"MMIDIDX\0\0"
 #: The signature, the version, the type of a token, the documents, and the entries of a table that we do not need.
@@ -58,8 +59,8 @@ def _count(path: str, size: int) -> int:
     return documents
 
 
-def _interpret(dataset: Dataset, sampling: Sampling) -> Dataset:
-    documents, sequences = dataset.samples, as_sequences(dataset, _header_of(dataset.files[0]).token_bytes, sampling)
+def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
+    documents, sequences = dataset.samples, as_sequences(dataset, _header_of(dataset.files[0]).token_bytes, options)
     # A read ends wherever a document or a sequence does.
     pieces = documents + sequences.samples
     return replace(

@@ -8,8 +8,9 @@ from itertools import islice
 from typing import Any, BinaryIO
 
 from feedcheck.datasets import store
-from feedcheck.datasets.formats.arrow_rows import fields_of_rows, image_schema, image_tables
-from feedcheck.datasets.model import MAX_RECORD_BYTES, Damage, Format, Sample, SampleContents
+from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.formats.arrow_rows import fields_of_rows, image_schema, image_tables, mean_tokens
+from feedcheck.datasets.model import MAX_RECORD_BYTES, Damage, Sample, SampleContents
 
 
 @contextmanager
@@ -130,6 +131,7 @@ FORMAT = Format(
     overhead_bytes=50,
     count=lambda path, size: int(_metadata(path, size).num_rows),
     first_fields=lambda path, size: fields_of_rows(_first_rows(path, size, 1))[0],
+    tokens_a_row=lambda path, size: mean_tokens(_first_rows(path, size, 1000)),
     # A row cannot be read without the rest of its group.
     accesses=("stream",),
     leading=_leading,

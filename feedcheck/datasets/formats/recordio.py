@@ -2,7 +2,8 @@
 
 import struct
 
-from feedcheck.datasets.model import Damage, Format, SampleContents
+from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.model import Damage, SampleContents
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
 _FRAME_BYTES, _IMAGE_HEADER_BYTES, _LENGTH_BITS = 8, 24, 29

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from feedcheck.datasets.declaration import Format
 from feedcheck.datasets.formats import tfrecord_example as example
 from feedcheck.datasets.formats import tfrecord_framing as framing
-from feedcheck.datasets.model import Format, Sample
+from feedcheck.datasets.model import Sample
 
 
 def _write(file: BinaryIO, samples: Iterator[Sample]) -> None:

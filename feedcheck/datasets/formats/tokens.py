@@ -1,23 +1,25 @@
-"""Bare token files, as nanoGPT's: numbers of 16 or 32 bits, which a loader maps and cuts into sequences."""
+"""Bare token files, as nanoGPT's: numbers of 16, 32 or 64 bits, which a loader maps and cuts into sequences."""
 
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from feedcheck.base.paths import is_url
 from feedcheck.datasets import store
-from feedcheck.datasets.model import Dataset, Format, Sample, Sampling, Standing
+from feedcheck.datasets.declaration import Format, Standing
+from feedcheck.datasets.model import Dataset, Sample, SampleOptions
 from feedcheck.datasets.names import suffix_of
 from feedcheck.datasets.sampling import cut_into
 
 SEQUENCE_LENGTH = 8192
 _SUFFIXES = (".bin", ".npy", ".ds", ".tokens")
 #: The largest vocabularies that are kept in each width, in bytes.
-_MOST_IDS = {4: 1 << 19, 2: 65_100}
+_MOST_IDS = {8: 1 << 19, 4: 1 << 19, 2: 65_100}
+_LEAST_VOCABULARY = 1000
 #: Common words have low numbers. Of weights in 16 bits, only about one in a hundred would read as so low a number.
 _LOW_ID, _LEAST_LOW_SHARE = 4096, 0.03
 #: llm.c and NumPy put a header first, which is no longer than this.
@@ -31,14 +33,29 @@ _LLAMA_VOCABULARY = 128_256
 def _width_of(head: bytes) -> int | None:
     """The bytes of a token, or None if these do not look like tokens."""
     if head.startswith(b"\x93NUMPY"):
-        declared = _NPY_OF_TOKENS.match(head[:_HEADER_BYTES])
-        return int(declared[1]) if declared else None
-    body = head[_HEADER_BYTES : len(head) // 4 * 4]
-    for width, most in _MOST_IDS.items():
-        ids = np.frombuffer(body, f"<u{width}")
-        if len(np.unique(ids)) > 16 and ids.max() < most:
-            return width if width == 4 or np.mean((ids > 0) & (ids < _LOW_ID)) >= _LEAST_LOW_SHARE else None
-    return None
+        if not (declared := _NPY_OF_TOKENS.match(head[:_HEADER_BYTES])):
+            return None
+        width = int(declared[1])
+        ids = _ids_in(head, width)
+        # Negative numbers, as in sound, read as very large ones. Class labels are all small.
+        return width if _LEAST_VOCABULARY <= ids.max(initial=0) < _MOST_IDS[width] and _is_text(ids) else None
+    width = _widest_fit(head)
+    ids = _ids_in(head, width)
+    return width if len(np.unique(ids)) > 16 and ids.max() < _MOST_IDS[width] and _is_text(ids) else None
+
+
+def _ids_in(head: bytes, width: int) -> Any:
+    return np.frombuffer(head[_HEADER_BYTES : len(head) // 8 * 8], f"<u{width}")
+
+
+def _widest_fit(head: bytes) -> int:
+    """Narrow numbers that are read as wide ones are far too large for tokens."""
+    return next((width for width in (8, 4) if 0 < _ids_in(head, width).max(initial=0) < _MOST_IDS[width]), 2)
+
+
+def _is_text(ids: Any) -> bool:
+    """Only in 16 bits can other numbers pass for tokens."""
+    return bool(ids.itemsize > 2 or np.mean((ids > 0) & (ids < _LOW_ID)) >= _LEAST_LOW_SHARE)
 
 
 def _claims(path: str, head: bytes) -> bool:
@@ -47,15 +64,19 @@ def _claims(path: str, head: bytes) -> bool:
     return is_url(path) or os.stat(path).st_size >= _LEAST_BYTES
 
 
-def as_sequences(dataset: Dataset, token_bytes: int, sampling: Sampling) -> Dataset:
-    length = sampling.sequence_length or SEQUENCE_LENGTH
+def as_sequences(dataset: Dataset, token_bytes: int, options: SampleOptions) -> Dataset:
+    length = options.sequence_length or SEQUENCE_LENGTH
     return cut_into(dataset, length * token_bytes, f"a sequence of {length:,} tokens of {8 * token_bytes} bits")
 
 
-def _interpret(dataset: Dataset, sampling: Sampling) -> Dataset:
-    # Only --format tokens brings other files here. Most vocabularies that need no header fit 16 bits.
-    sequences = as_sequences(dataset, _width_of(store.read_at(dataset.files[0], 0, 4096)) or 2, sampling)
-    return replace(sequences, piece_bytes=None)
+def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
+    assert dataset.shard_sizes
+    path, eighth = dataset.files[0], dataset.shard_sizes[0] // 64 * 8
+    # Only --format tokens brings a file here whose start does not show the width. It may begin with padding.
+    width = _width_of(store.read_at(path, 0, 4096)) or _widest_fit(
+        b"".join(store.read_at(path, eighth * part, 4096) for part in range(8))
+    )
+    return replace(as_sequences(dataset, width, options), piece_bytes=None)
 
 
 def _write(file: BinaryIO, samples: Iterator[Sample]) -> None:

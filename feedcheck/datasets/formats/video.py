@@ -13,7 +13,8 @@ from feedcheck.base.errors import InputError
 from feedcheck.base.extras import VIDEO
 from feedcheck.base.progress import Listener, Progress, ignore
 from feedcheck.datasets import store
-from feedcheck.datasets.model import Damage, Dataset, Format, Sample, Sampling
+from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.model import Damage, Dataset, Sample, SampleOptions
 from feedcheck.datasets.names import VIDEO_SUFFIXES
 
 #: Sound and pictures come in the same boxes as MP4 does.
@@ -99,14 +100,14 @@ def _verify(path: str, tell: Listener) -> None:
         _last_frame(container, path, float("inf"), True, tell)
 
 
-def _reading_of(dataset: Dataset, sampling: Sampling) -> dict[str, float | None]:
+def _examine(dataset: Dataset, options: SampleOptions) -> Dataset:
     VIDEO.require_for("--clip-seconds")
     if dataset.is_remote:
         raise InputError("--clip-seconds needs the videos on a mount. Drop it, or name a folder.")
-    return {"clip_s": sampling.clip_s}
+    return replace(dataset, clip_s=options.clip_s, reading={"clip_s": options.clip_s})
 
 
-def _interpret(dataset: Dataset, sampling: Sampling) -> Dataset:
+def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
     if dataset.clip_s:
         return replace(dataset, sample_is=f"a clip of {dataset.clip_s:g} s")
     return replace(dataset, sample_is=dataset.sample_is or "a whole video; --clip-seconds makes it a clip")
@@ -141,9 +142,10 @@ FORMAT = Format(
     claims=_claims,
     interpret=_interpret,
     decode_file=_decode_file,
+    codec=VIDEO,
     verify_file=_verify,
-    divides=lambda sampling: bool(sampling.clip_s),
-    reading_of=_reading_of,
+    divides=lambda options: bool(options.clip_s),
+    examine=_examine,
     count=_count,
     most_counted=512,
     accesses=("random",),

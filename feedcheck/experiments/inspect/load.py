@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from feedcheck.base.progress import ignore
 from feedcheck.base.threads import map_in_threads
-from feedcheck.datasets.model import Dataset, Sampling
+from feedcheck.datasets.model import Dataset, SampleOptions
 from feedcheck.datasets.verify import damage_in
 from feedcheck.engine.messages import Alive
 from feedcheck.engine.worker import Worker
@@ -16,8 +16,8 @@ from feedcheck.runs.record import Damaged
 _THREADS = 8
 
 
-def examine(worker: Worker, paths: Sequence[str], sampling: Sampling, verifying: bool) -> Description:
-    found = describe(worker, [resolve_dataset(worker, path, None) for path in paths], sampling, tolerant=True)[0]
+def examine(worker: Worker, paths: Sequence[str], sample_options: SampleOptions, verifying: bool) -> Description:
+    found = describe(worker, [resolve_dataset(worker, path, None) for path in paths], sample_options, tolerant=True)[0]
     dataset = found.dataset if verifying else None
     return Description(found.dataset_summary, found.mount, found.notices, found.damaged, dataset)
 

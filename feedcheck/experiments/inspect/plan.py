@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from feedcheck.analysis.counters import NFS_RETRANSMISSIONS
 from feedcheck.base.progress import Progress
-from feedcheck.datasets.model import Dataset, Sampling
+from feedcheck.datasets.model import Dataset, SampleOptions
 from feedcheck.engine.messages import Call
 from feedcheck.engine.session import Session
 from feedcheck.experiments.inspect.evidence import FilesVerified, InspectEvidence, ResolvedInspection
@@ -24,10 +24,12 @@ _MOST_WORKERS = 16
 
 def measure(session: Session, resolved: ResolvedInspection, evidence: InspectEvidence) -> None:
     settings = resolved.settings
-    sampling = Sampling(settings.format, None, settings.sample_size, settings.clip_seconds, settings.sequence_length)
+    sample_options = SampleOptions(
+        settings.format, None, settings.sample_size, settings.clip_seconds, settings.sequence_length
+    )
     try:
         session.start_workers(min(usable_cores(), _MOST_WORKERS) if settings.verify else 1, [examine.__module__])
-        (found,) = session.call(Call(examine, resolved.data, sampling, settings.verify))
+        (found,) = session.call(Call(examine, resolved.data, sample_options, settings.verify))
         evidence.description, evidence.mount, evidence.damaged = found, found.mount, list(found.damaged)
         if found.dataset:
             _verify(session, found.dataset, evidence.damaged)

@@ -14,7 +14,7 @@ from feedcheck.catalog.hardware import GpuModel
 from feedcheck.catalog.loading import load_catalog
 from feedcheck.catalog.workloads import Workload, load_workload
 from feedcheck.datasets.formats import OPAQUE
-from feedcheck.datasets.model import Sampling
+from feedcheck.datasets.model import SampleOptions
 from feedcheck.engine.mpi.communicator import launched_ranks
 from feedcheck.experiments.training.conclude.stopping import DEMO, STORAGE, SYNTHETIC, Patience
 from feedcheck.experiments.training.device_choice import DeviceChoice, choose_device
@@ -41,7 +41,7 @@ class ResolvedRun:
     #: The part that the summary stores.
     setup: Setup
     workload: Workload
-    sampling: Sampling
+    sample_options: SampleOptions
     choice: DeviceChoice
     scope: Scope
     #: The cores that this host may use, and the worker processes of each host.
@@ -142,7 +142,7 @@ def resolve(data: tuple[str, ...], settings: RunSettings, hosts: int = 1) -> Res
         paths=tuple(setup.data) if hosts > 1 else data,
         setup=setup,
         workload=workload,
-        sampling=Sampling(
+        sample_options=SampleOptions(
             format=settings.format,
             # A user's own pipeline fetches as it likes, and is prepared for as a stream is.
             access="stream" if reader.own else settings.access,

@@ -86,7 +86,7 @@ def latency_table(summary: Summary) -> Table:
         "p95 ms",
         "p99 ms",
         "Longest ms",
-        "Fetched a byte used",
+        "Bytes fetched per byte used",
         "RPCs a sample",
         "Link load",
     ]

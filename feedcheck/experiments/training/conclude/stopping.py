@@ -24,7 +24,8 @@ DEMO = Patience(3, 3, 5)
 THOROUGH, CHECK = Patience(60, 60, 120), Patience(20, 20, 30)
 SYNTHETIC = Patience(3, 10, 10)
 
-_CRAWLING = 0.5
+#: A stage below this utilization, with too few steps to be sure, is given up after so many times its longest time.
+_CRAWLING, _CRAWLING_PATIENCE = 0.5, 4
 _TIGHT_INTERVAL, _TIGHT_STEPS, _SETTLED_SUPPLY = 0.04, 20, 0.025
 
 
@@ -33,8 +34,9 @@ def enough(rate: Rate, patience: Patience, pass_level: float, needs_cold: bool) 
         return False
     if rate.steps < STEADY_STEPS:
         # Steps that are slow by themselves, as a large language model's are, get the time that they need.
-        starving = rate.interval[1] < pass_level or rate.utilization < _CRAWLING
-        return starving and rate.measured_s >= (1 if rate.interval[1] < pass_level else 4) * patience.most_s
+        if rate.interval[1] < pass_level:
+            return rate.measured_s >= patience.most_s
+        return rate.utilization < _CRAWLING and rate.measured_s >= _CRAWLING_PATIENCE * patience.most_s
     if rate.measured_s >= patience.most_s:
         return True
     low, high = rate.interval

@@ -53,7 +53,7 @@ def _cached_part(worker: Worker, dataset: Dataset) -> Dataset:
         for path in first.files:
             store.read_through(path, worker.tell)
         return with_files(first, list(range(len(first.files))) * 32)
-    pieces = first.bytes / (first.piece_bytes or first.mean_sample_bytes)
+    pieces = first.bytes / first.mean_piece_bytes
     part = part_of_each(
         first, 0, max(1, min(first.samples, math.ceil(max(first.bytes / _RAM_SAMPLE_BYTES, pieces / _CACHED_PIECES))))
     )

@@ -47,7 +47,7 @@ def prepare(session: Session, run: ResolvedRun, paths: tuple[str, ...]) -> Prepa
     targets = []
     if setup.checkpoint_dir and setup.checkpoint_bytes:
         targets = session.call(Call(check_folder, setup.checkpoint_dir, setup.checkpoint_bytes, setup.data))
-    (found,) = session.call(Call(survey, paths, str(session.folder), setup.mirrors, run.sampling), here_only=True)
+    (found,) = session.call(Call(survey, paths, str(session.folder), setup.mirrors, run.sample_options), here_only=True)
     listed = f"Listed {plural(len(found.dataset.files), 'file')} in {found.listing_s or 0:.1f} s"
     session.tell(Progress(listed, final=True))
     if found.dataset.doubt:

@@ -196,10 +196,7 @@ class Stages:
         if not self.run.only_fetches or dataset.is_compressed or dataset.is_remote or dataset.clip_s:
             return most
         samples_per_s = gpus / self.run.hosts * self.run.setup.batch_size / step_s
-        calls = (len(dataset.files) + dataset.companion_files) / dataset.samples
-        if dataset.in_pieces:
-            calls = dataset.mean_sample_bytes / (dataset.piece_bytes or dataset.mean_sample_bytes)
-        load = samples_per_s * (dataset.mean_sample_bytes / _LIGHT_BYTES_S + calls / _LIGHT_FILES_S)
+        load = samples_per_s * (dataset.mean_sample_bytes / _LIGHT_BYTES_S + dataset.reads_a_sample / _LIGHT_FILES_S)
         return min(most, math.ceil(load), max(1, int(step_s / _MEETING_S)))
 
     def _run(self, job: Job, trace: PacedTrace, label: _Label, ending: Ending, beside: Observer | None = None) -> None:

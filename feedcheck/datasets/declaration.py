@@ -1,0 +1,126 @@
+"""What a format must offer, and what it may."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol
+
+from feedcheck.base.extras import Extra
+from feedcheck.base.progress import Listener
+from feedcheck.datasets.layout import Layout
+from feedcheck.datasets.model import ACCESSES, Access, Dataset, Sample, SampleContents, SampleOptions
+
+
+class Splitter(Protocol):
+    """Finds the samples in a shard that arrives as consecutive chunks. It raises `Damage` where it cannot go on."""
+
+    #: If this is a list, each sample is added to it. Else nothing but headers is copied.
+    collected: list[SampleContents] | None
+
+    def feed(self, chunk: memoryview) -> list[int]:
+        """The stored sizes of the samples that end in this chunk."""
+
+    def end(self) -> list[int]:
+        """The same, at the end of the file."""
+
+    def skip(self) -> int:
+        """Passes over bytes that it need not see, and says how many."""
+
+
+class Standing(IntEnum):
+    """How likely some files are to be the dataset, when files of other formats lie beside them."""
+
+    #: They are the data only if there is nothing else at all.
+    ILLUSTRATION = auto()
+    #: They are the data only if there is nothing better.
+    UNLIKELY = auto()
+    #: They give way to likely files, unless they have far more bytes.
+    DOUBTFUL = auto()
+    LIKELY = auto()
+
+
+@dataclass(frozen=True)
+class Format:
+    """A format with a `splitter` or a `count` has many samples a file, and one with neither has one.
+
+    A format with `divides` has either, as the user's options decide.
+    """
+
+    name: str
+    #: Takes the first 4 KiB of a file.
+    recognizes: Callable[[bytes], bool] = lambda head: False
+    #: A file that ends in one of these, and that no format recognizes, is damaged.
+    suffixes: frozenset[str] = frozenset()
+    #: What such a file should have been, for the message. By default it is "a .SUFFIX file".
+    noun: str | None = None
+    #: For a format with no signature. It takes a file's path and its first bytes, and may look beside the file.
+    claims: Callable[[str, bytes], bool] = lambda path, head: False
+    #: Suffixes that usually mark notes or archives, but that its files may have too.
+    shared_suffixes: frozenset[str] = frozenset()
+    #: Whether its samples are sequences of tokens.
+    holds_tokens: bool = False
+    #: Whether `--format` makes any unknown file one of these.
+    takes_any: bool = False
+    #: Takes the number of files that were found in this format.
+    standing: Callable[[int], Standing] = lambda files: Standing.LIKELY
+    #: The library without which its samples cannot be told apart, and whether that is possible at a URL.
+    extra: Extra | None = None
+    local_only: bool = False
+    #: Once the samples are counted, it may change what a sample is, or doubt it.
+    interpret: Callable[[Dataset, SampleOptions], Dataset] = lambda dataset, options: dataset
+
+    # For one sample a file.
+    #: Whether the file is an encoded picture, which readers can decode.
+    is_picture: bool = False
+    #: For other files that can be decoded: takes the contents and the path, and gives a Pillow image.
+    decode_file: Callable[[bytes, str], Any] | None = None
+    #: The library without which its files can be neither decoded nor generated.
+    codec: Extra | None = None
+    #: Reads a whole file for `inspect --verify`, and raises `Damage`. By default it need only be readable.
+    verify_file: Callable[[str, Listener], None] | None = None
+    #: Set if a file is one sample unless the user's options divide it, which this tells.
+    divides: Callable[[SampleOptions], bool] | None = None
+
+    # For many samples a file.
+    #: Takes a shard's path and size, and finds the samples as it streams by. Without one, they go by their mean size.
+    splitter: Callable[..., Splitter] | None = None
+    #: Whether the splitter can skip from one sample's header to the next.
+    has_headers: bool = True
+    may_be_gzipped: bool = False
+    #: What must follow a shard's last sample.
+    trailer: bytes = b""
+    #: Looks at the first shards before any is counted, and adds to the dataset what the counting must know.
+    examine: Callable[[Dataset, SampleOptions], Dataset] = lambda dataset, options: dataset
+    #: For a table: takes a shard's path and size, and gives the mean tokens in a row, if its rows hold any.
+    tokens_a_row: Callable[[str, int], float | None] = lambda path, size: None
+    #: For a format that lists its contents. It takes a shard's path and size, and gives its samples.
+    count: Callable[..., int] | None = None
+    #: With more files than this, `count` is asked about a sample of them.
+    most_counted: int = 4096
+    #: For files that may end in space that is not in use yet: the size of the rest.
+    used_bytes: Callable[[str], int] | None = None
+    #: Both take a shard's path and size. They give its first sample's fields, where a splitter would read much for
+    #: that; and all of its samples in order, where there is no splitter.
+    first_fields: Callable[[str, int], dict[str, bytes | memoryview]] | None = None
+    contents: Callable[[str, int], Iterator[SampleContents]] | None = None
+    #: Takes the same and a size, and gives a valid shard of about that size.
+    leading: Callable[[str, int, float], bytes] | None = None
+    #: How it can be read. The first is how its usual loader does.
+    accesses: tuple[Access, ...] = ACCESSES
+    #: Takes a shard's path and size, and the feature to decode, if any. Without one, samples are spread evenly.
+    layout: Callable[[str, int, str | None], Layout] | None = None
+
+    # For `generate`, which refuses a format that has neither writer.
+    write_shard: Callable[[BinaryIO, Iterator[Sample]], None] | None = None
+    #: Takes the folder, and gives the file.
+    write_sample: Callable[[Path, Sample], Path] | None = None
+    shard_suffix: str = ""
+    #: What labels and framing add to a generated JPEG.
+    overhead_bytes: int = 0
+    #: The size of a generated sample, where ImageNet's would make no sense.
+    usual_sample_bytes: int | None = None
+
+    @property
+    def sharded(self) -> bool:
+        return bool(self.splitter or self.count) and not self.divides
