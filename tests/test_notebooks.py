@@ -26,7 +26,7 @@ CASES = {
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(path.stem, marks=[pytest.mark.bench] * (path.stem == "1-wp-7267"))
+        pytest.param(path.stem, marks=[pytest.mark.bench] * (path.stem != "3-what-if"))
         for path in sorted(NOTEBOOKS.glob("*.ipynb"))
     ],
 )

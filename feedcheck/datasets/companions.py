@@ -45,13 +45,12 @@ def companions_of(own: Sequence[Chunk], everything: dict[str, list[Chunk]]) -> t
         return ()
     chunks = [chunk for each in opened.values() for chunk in each]
     suffixes, votes, examples = set(map(suffix_of, few)), Counter[Companion](), dict[Companion, str]()
-    for path in few:
-        group = _group_of(path, chunks)
-        main = min((each for each in group if suffix_of(each) in suffixes), key=lambda each: _rank(each, group))
+    groups = {_main_of(group, suffixes): group for group in (_group_of(path, chunks) for path in few)}
+    for main, group in groups.items():
         rules = {rule: other for other in group if other != main and (rule := _rule_from(main, other))}
         votes.update(rules.keys())
         examples |= rules
-    return _common(votes, examples, len(few))
+    return _common(votes, examples, len(groups))
 
 
 def companions_outside(own: Sequence[Chunk]) -> tuple[Companion, ...]:
@@ -102,9 +101,13 @@ def _named_with(key: str, chunks: Sequence[Chunk]) -> Iterator[str]:
                 yield f"{folder}/{name}"
 
 
-def _rank(path: str, group: Sequence[str]) -> tuple[bool, bool, str]:
-    """The main file is the one whose name marks no role, and else the photo."""
-    return bool(ROLE.search(_below_common_folder(path, group))), suffix_of(path) not in (".jpg", ".jpeg"), path
+def _main_of(group: Sequence[str], suffixes: set[str]) -> str:
+    """The file with one of these suffixes whose name marks no role, and else the photo."""
+
+    def rank(path: str) -> tuple[bool, bool, str]:
+        return bool(ROLE.search(_below_common_folder(path, group))), suffix_of(path) not in (".jpg", ".jpeg"), path
+
+    return min((path for path in group if suffix_of(path) in suffixes), key=rank)
 
 
 def _rule_from(main: str, other: str) -> Companion | None:

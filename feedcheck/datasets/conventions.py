@@ -8,10 +8,8 @@ from feedcheck.datasets.names import IMAGE_SUFFIXES, LIST_SUFFIXES, LOOSE_SUFFIX
 _TRAIN, _HELD_OUT = "train|training", "val|valid|validation|test|testing|eval|dev"
 #: A folder is the word alone, as in `val2017`. A shard has it beside a number, as in `imagenet-val-0001.tar`.
 _ALONE = r"^({0})\d*$|(^|[-_.])({0})([-_.]|\.tfrecords?-)\d+"
-#: Among few names, or in that of an archive, it may stand anywhere, as in `photos_img_val.tar`.
+#: In the name of an archive it may stand anywhere, as in `photos_img_val.tar`.
 _ANYWHERE = r"(?<![a-z])({0})(?![a-z])"
-#: With more folders than this, they are likely classes, and "test_tube" may stand beside "bullet_train".
-_FEW_NAMES = 20
 #: What Spark, Dask and Delta Lake write beside a table's parts.
 _BOOKKEEPING = frozenset({"_metadata", "_common_metadata", "_SUCCESS", "_temporary", "_delta_log"})
 #: What Hugging Face derives from a dataset, and keeps beside it.
@@ -32,20 +30,26 @@ def held_out_among(folder: str, names: Sequence[str]) -> set[str]:
     if re.search(_ALONE.format(_TRAIN), folder.rpartition("/")[2], re.IGNORECASE):
         return set()
 
-    def having(words: str) -> set[str]:
-        anywhere, alone = (re.compile(each.format(words), re.IGNORECASE).search for each in (_ANYWHERE, _ALONE))
-        suffixes = {name: suffix_of(name) for name in filter(anywhere, names)}
+    def having(words: str, other_words: str) -> set[str]:
+        anywhere, alone = (re.compile(each.format(words), re.IGNORECASE) for each in (_ANYWHERE, _ALONE))
+        suffixes = {name: suffix_of(name) for name in filter(anywhere.search, names)}
+
+        def has_twin(name: str) -> bool:
+            """`val_images` has one in `train_images`. The class `test_tube` has none in `bullet_train`."""
+            return any(anywhere.sub(word, name.lower()) in lowered for word in other_words.split("|"))
+
+        lowered = set(map(str.lower, names)) if suffixes else set()
         return {
             name
             for name, suffix in suffixes.items()
             if suffix not in IMAGE_SUFFIXES
             and suffix not in LIST_SUFFIXES
-            and (alone(name) or len(names) <= _FEW_NAMES or (suffix and suffix not in LOOSE_SUFFIXES))
+            and (alone.search(name) or has_twin(name) or (suffix and suffix not in LOOSE_SUFFIXES))
         }
 
-    if not (training := having(_TRAIN)):
+    if not (training := having(_TRAIN, _HELD_OUT)):
         return set()
-    held_out, suffixes = having(_HELD_OUT) - training, set(map(suffix_of, training))
+    held_out, suffixes = having(_HELD_OUT, _TRAIN) - training, set(map(suffix_of, training))
     # A train.py or a train.csv is no training part. It stands only against its own kind.
     return {name for name in held_out if suffix_of(name) in suffixes} if suffixes <= STRAY_SUFFIXES else held_out
 

@@ -22,7 +22,8 @@ price = 300000
 def test_every_shipped_figure_has_a_source_or_is_marked_as_assumed():
     for entry in load_catalog().entries:
         origins = [entry.sources.get(name) or entry.assumed[name] for name in figures_of(entry)]
-        assert origins and all(len(origin) > 10 for origin in [*origins, *(rate.source for rate in entry.rates)])
+        origins += [rate.source for rate in entry.rates]
+        assert origins and all(len(origin) > 10 for origin in origins)
 
 
 @pytest.mark.parametrize(

@@ -237,8 +237,9 @@ def test_held_out_archives_and_empty_ones_are_neither_samples_nor_damage():
     assert (find().dataset.samples, all_damage()) == (SAMPLES, [])
 
 
-def test_held_out_folders_are_left_out_at_any_depth():
-    for name in ("train2017", "val2017", "test2017"):
+@pytest.mark.parametrize("ending", ["2017", "_images"])
+def test_held_out_folders_are_left_out_at_any_depth(ending):
+    for name in (f"train{ending}", f"val{ending}", f"test{ending}"):
         layouts.with_companions(DATA / "coco" / name, name[0] + name[1] + "{}.jpg", [])
     assert find().dataset.samples == SAMPLES
 

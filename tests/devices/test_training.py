@@ -97,6 +97,7 @@ def test_cuda_is_refused_without_enough_gpus_and_auto_says_why_it_emulates(fake_
     assert run["warnings"][0]["message"] == "The GPUs are emulated because --gpus asks for 2, and this host shows 1."
 
 
+@pytest.mark.bench
 def test_a_gpu_that_runs_no_kernel_is_emulated_and_the_build_to_install_is_named(fake_gpus, few_shards):
     fake_gpus.install(H100 | {"name": "Tesla V100", "major": 7, "minor": 0})
     run = json.loads(subprocess.check_output(command_for(few_shards, gpus=1, duration=0.2)))

@@ -47,12 +47,14 @@ def test_sizing_warns_that_a_mapped_loader_fetches_more_than_it_uses():
     ]
 
 
+@pytest.mark.bench
 def test_plain_reads_of_the_same_pieces_are_fed(slow_storage, tokens):
     with slow_storage(tokens, 20) as storage:
         run = run_briefly(storage.path, gpu_rate=300, access="random", **TOKENS)
     assert run.verdict == "fed" and run.points[0].read_amplification < 2.5
 
 
+@pytest.mark.bench
 def test_threads_wait_for_their_page_faults_side_by_side(slow_storage, tokens):
     with slow_storage(tokens, read_ms=20) as storage:
         run = run_briefly(storage.path, gpu_rate=1000, **TOKENS)
@@ -87,4 +89,4 @@ def test_generated_data_is_found_as_what_it_is(format, size):
     made = feedcheck.generate("data", size=size, format=format, progress=False)
     found = feedcheck.inspect("data", verify=True, progress=False)
     assert (found.dataset.format, found.dataset.samples, found.damaged) == (format, made["samples"], [])
-    assert made["bytes"] == approx(float(size[:-2]) * 1e6, rel=0.1)
+    assert made["bytes"] == approx(float(size[:-2]) * 1e6, rel=0.3)

@@ -37,9 +37,8 @@ def only_sweeping(session, run, evidence):
         sweep(stages)
 
 
-@pytest.mark.parametrize(
-    ("data", "every", "slow_mb_s"), [("shards", 16, 1.1), pytest.param("images", 50, 0.4, marks=pytest.mark.bench)]
-)
+@pytest.mark.bench
+@pytest.mark.parametrize(("data", "every", "slow_mb_s"), [("shards", 16, 1.1), ("images", 50, 0.4)])
 def test_slow_files_are_found_though_a_full_link_makes_all_reads_wait(
     slow_storage, data, every, slow_mb_s, request, disk
 ):

@@ -152,6 +152,7 @@ def test_without_o_direct_rereading_is_never_fed(slow_storage, few_shards, reade
     assert (run.verdict, run.cold_reads.method) == (verdict, "evict")
 
 
+@pytest.mark.bench
 def test_the_first_epoch_is_cold_and_decides_and_the_second_is_warm(slow_storage, shards):
     with slow_storage(shards, DEMAND_MB_S / 2) as storage:
         warm(storage.path)
