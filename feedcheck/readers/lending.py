@@ -3,14 +3,17 @@
 import os
 import threading
 from collections.abc import Iterator
+from itertools import pairwise
 
 from feedcheck.base.progress import Progress
 from feedcheck.datasets import remote, store
-from feedcheck.datasets.formats import format_named
+from feedcheck.datasets.formats import format_named, is_read_like_pillow
 from feedcheck.datasets.model import Damage
 from feedcheck.readers.protocol import Share
 
 _BLOCK_BYTES = 4096
+#: Pillow takes a picture in reads of this size, after a first one that fills Python's buffer.
+_PILLOW_READ_BYTES = 65536
 _READING = Progress("Reading")
 
 
@@ -29,6 +32,7 @@ class Lender:
     def __init__(self, share: Share) -> None:
         self._share, self._files, self._count = share, share.dataset.files, len(share.dataset.files)
         self._remote = share.dataset.is_remote
+        self._like_pillow = is_read_like_pillow(share.dataset) and not share.cache.direct
         self._has_spare_room = bool(format_named(share.dataset.format).used_bytes)
         self._flags = os.O_RDONLY | (os.O_DIRECT if share.cache.direct else 0)
         self._lock, self._turns = threading.Lock(), 0
@@ -115,5 +119,12 @@ class Lender:
         if self._remote:
             self._share.tell(_READING)
             yield memoryview(store.contents(loan.path))
+        if self._like_pillow:
+            # The kernel's readahead grows only step by step, so each of these may cost a round trip.
+            first = min(len(buffer), os.fstat(loan.fd).st_blksize)
+            starts = [0, *range(first, loan.size, max(first, _PILLOW_READ_BYTES))] if loan.size else []
+            for start, end in pairwise([*starts, loan.size]):
+                yield self.read(loan, start, buffer[: end - start])
+            return
         for offset in range(0, loan.size, len(buffer)):
             yield self.read(loan, offset, buffer)

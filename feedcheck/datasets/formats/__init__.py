@@ -51,6 +51,11 @@ def is_fetched_in_pieces(dataset: Dataset, decoding: bool) -> bool:
     return dataset.in_pieces or (decoding and format_named(dataset.format).layout is not None)
 
 
+def is_read_like_pillow(dataset: Dataset) -> bool:
+    """Photos with masks or labels are loaded by Python code, through the page cache and a little at a time."""
+    return bool(dataset.companions) and format_named(dataset.format).is_picture and not dataset.is_remote
+
+
 def check_decodable(dataset: Dataset) -> None:
     format, path = format_named(dataset.format), dataset.files[0]
     if format.codec:

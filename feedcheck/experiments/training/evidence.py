@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from feedcheck.analysis.trace import PacedTrace
-from feedcheck.datasets.formats import is_fetched_in_pieces
+from feedcheck.datasets.formats import is_fetched_in_pieces, is_read_like_pillow
 from feedcheck.experiments.survey_result import Survey
 from feedcheck.experiments.training.conclude.causes import Clues
 from feedcheck.readers.declaration import Reader
@@ -42,7 +42,7 @@ class Prepared:
     def cold_mode(self, reader: Reader, decoding: bool = False) -> CacheMode:
         """How this reader's reads are kept cold on this data."""
         survey, format = self.survey, self.survey.dataset.format
-        if is_fetched_in_pieces(survey.dataset, decoding):
+        if is_fetched_in_pieces(survey.dataset, decoding) or is_read_like_pillow(survey.dataset):
             return "evict"  # Such loaders read through the page cache, and its readahead is part of what they cost.
         possible = survey.unaligned_direct if format in reader.unaligned else survey.direct
         return "direct" if possible and reader.direct and format not in reader.buffered else "evict"
