@@ -93,7 +93,8 @@ def mds(folder):
         shard = struct.pack("<I", rows) + offsets.astype("<u4").tobytes() + config + b"".join(samples)
         put(folder / f"shard.{part:05}.mds", shard)
         put(folder / f"shard.{part:05}.mds.zstd", pa.compress(shard, "zstd", asbytes=True))
-    put(folder / "index.json", b"{}")
+    shards = [{"raw_data": {"basename": f"shard.{part:05}.mds"}} for part in range(2)]
+    put(folder / "index.json", json.dumps({"shards": shards}).encode())
 
 
 def recordio(folder):

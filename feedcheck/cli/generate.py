@@ -6,6 +6,7 @@ import shlex
 import feedcheck
 from feedcheck.base.units import format_bytes, plural, printable
 from feedcheck.cli.common import Commands, add_command, add_options, options_in, print_json
+from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.settings import GenerateSettings
 
 
@@ -25,5 +26,7 @@ def _generate(arguments: argparse.Namespace) -> int:
     else:
         contents = f"{plural(made['samples'], 'sample')} in {plural(made['files'], 'file')}"
         print(printable(f"{made['path']} holds {contents} ({made['format']}, {format_bytes(made['bytes'])})."))
-        print(printable(f"Next: feedcheck run {shlex.quote(made['path'])}"))
+        workload = arguments.workload or ("llama3-8b" if format_named(made["format"]).holds_tokens else None)
+        options = ["--workload", workload] if workload else []
+        print(printable(f"Next: {shlex.join(['feedcheck', 'run', made['path'], *options])}"))
     return 0

@@ -45,12 +45,14 @@ def companions_of(own: Sequence[Chunk], everything: dict[str, list[Chunk]]) -> t
         return ()
     chunks = [chunk for each in opened.values() for chunk in each]
     suffixes, votes, examples = set(map(suffix_of, few)), Counter[Companion](), dict[Companion, str]()
-    groups = {_main_of(group, suffixes): group for group in (_group_of(path, chunks) for path in few)}
-    for main, group in groups.items():
-        rules = {rule: other for other in group if other != main and (rule := _rule_from(main, other))}
+    mains = dict.fromkeys(_main_of(_group_of(path, chunks), suffixes) for path in few)
+    for main in mains:
+        rules = {
+            rule: other for other in _group_of(main, chunks) if other != main and (rule := _rule_from(main, other))
+        }
         votes.update(rules.keys())
         examples |= rules
-    return _common(votes, examples, len(groups))
+    return _common(votes, examples, len(mains))
 
 
 def companions_outside(own: Sequence[Chunk]) -> tuple[Companion, ...]:
@@ -86,7 +88,9 @@ def _group_of(path: str, chunks: Sequence[Chunk]) -> list[str]:
         # Each sample has a folder of its own, as in 0001/image.jpg and 0001/mask.png.
         return [f"{own_folder}/{os.fsdecode(name)}" for name in beside.split(b"\0")[:-1]]
     # Cityscapes has x_leftImg8bit.png beside x_gtFine_labelIds.png. Without a number, the rest would name no sample.
-    key = shorter if re.search(r"\d", shorter := _LAST_WORD.sub("", stem)) else stem
+    key = stem
+    while (shorter := _LAST_WORD.sub("", key)) != key and re.search(r"\d", shorter):
+        key = shorter
     named = _named_with(_FIRST_WORDS.sub("", key), chunks)
     return [path, *(other for other in named if _rule_from(path, other) or _rule_from(other, path))]
 

@@ -10,8 +10,13 @@ _TRAIN, _HELD_OUT = "train|training", "val|valid|validation|test|testing|eval|de
 _ALONE = r"^({0})\d*$|(^|[-_.])({0})([-_.]|\.tfrecords?-)\d+"
 #: In the name of an archive it may stand anywhere, as in `photos_img_val.tar`.
 _ANYWHERE = r"(?<![a-z])({0})(?![a-z])"
-#: What Spark, Dask and Delta Lake write beside a table's parts.
-_BOOKKEEPING = frozenset({"_metadata", "_common_metadata", "_SUCCESS", "_temporary", "_delta_log"})
+#: What Spark, Dask and Delta Lake write beside a table's parts, and what Hugging Face and LMDB write beside theirs.
+_BOOKKEEPING = frozenset({"_metadata", "_common_metadata", "_SUCCESS", "_temporary", "_delta_log"}) | {
+    "state.json",
+    "dataset_info.json",
+    "dataset_dict.json",
+    "lock.mdb",
+}
 #: What Hugging Face derives from a dataset, and keeps beside it.
 _DERIVED = re.compile(r"(cache-.*|indices)\.arrow").fullmatch
 
@@ -22,6 +27,9 @@ def without_bookkeeping(names: list[str]) -> list[str]:
     left_out = _BOOKKEEPING | ({"blobs", "refs"} if {"blobs", "snapshots"} <= present else set())
     if any(name.endswith(".arrow") and not _DERIVED(name) for name in names):
         left_out |= set(filter(_DERIVED, names))
+    if "index.json" in present and any(name.endswith(".mds") for name in names):
+        left_out |= {"index.json"}
+    left_out |= {name for name in names if name.endswith(".idx") and name.removesuffix("idx") + "bin" in present}
     return [name for name in names if name not in left_out]
 
 

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, Protocol
 from feedcheck.base.extras import Extra
 from feedcheck.base.progress import Listener
 from feedcheck.datasets.layout import Layout
+from feedcheck.datasets.missing import announced_by_name
 from feedcheck.datasets.model import ACCESSES, Access, Dataset, Sample, SampleContents, SampleOptions
 
 
@@ -92,6 +93,10 @@ class Format:
     trailer: bytes = b""
     #: Looks at the first shards before any is counted, and adds to the dataset what the counting must know.
     examine: Callable[[Dataset, SampleOptions], Dataset] = lambda dataset, options: dataset
+    #: Takes one shard's path, and gives those of all the shards that the dataset should have, if it says.
+    announced: Callable[[str], list[str]] = announced_by_name
+    #: For text: takes a shard's path, and gives the bytes that each stored byte unpacks to.
+    expansion: Callable[[str], float] = lambda path: 1
     #: For a table: takes a shard's path and size, and gives the mean tokens in a row, if its rows hold any.
     tokens_a_row: Callable[[str, int], float | None] = lambda path, size: None
     #: For a format that lists its contents. It takes a shard's path and size, and gives its samples.
@@ -124,3 +129,8 @@ class Format:
     @property
     def sharded(self) -> bool:
         return bool(self.splitter or self.count) and not self.divides
+
+    @property
+    def shows_fields(self) -> bool:
+        """Whether a sample's contents can be had, and so searched for a picture."""
+        return bool(self.contents or (self.splitter and self.has_headers))

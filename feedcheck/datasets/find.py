@@ -13,6 +13,7 @@ from feedcheck.datasets.file_list import FileList
 from feedcheck.datasets.formats import OPAQUE, format_named
 from feedcheck.datasets.kinds import SNIFFED_FILES, UNKNOWN, FilesByKind, Kind, sorted_by_kind
 from feedcheck.datasets.listing import Listing, list_files
+from feedcheck.datasets.missing import noting_missing
 from feedcheck.datasets.model import Damage, Dataset, NoSamples, SampleOptions, TextFile
 from feedcheck.datasets.names import family_of, suffix_of
 from feedcheck.datasets.sampling import settle_sample
@@ -76,6 +77,8 @@ def find_dataset(
         )
     doubt = listing.doubt or (unreadable if kind == UNKNOWN else _outweighed(dataset, list(usable.values())))
     dataset = settle_sample(replace(dataset, doubt=doubt), options)
+    if dataset.sharded:
+        dataset = noting_missing(dataset, format_named(dataset.format).announced(dataset.files[0]))
     strays = max(0, known.files - len(dataset.files) - dataset.companion_files - len(broken) - empty)
     return Discovery(
         dataset, sorted(broken, key=str), strays, _stray_names(dataset, kind, known, broken), listing.held_out

@@ -32,3 +32,12 @@ class Layout:
     def fields(self, contents: Sequence[bytes]) -> dict[str, bytes | memoryview]:
         """A sample's fields, from the contents of its extents."""
         return {}
+
+
+class WholeFileLayout(Layout):
+    """The file is one chunk, as in Zarr, which is opened and read whole for any of its samples."""
+
+    reopens = True
+
+    def extents(self, piece: int, peek: Callable[[Extent], bytes]) -> Sequence[Extent]:
+        return [Extent(0, self.size)]

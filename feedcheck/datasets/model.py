@@ -104,6 +104,8 @@ class Dataset:
     access: Access = "stream"
     #: The mean size of one read at a random place, where that is not a sample's.
     piece_bytes: float | None = None
+    #: Set if a sample cannot be read without its neighbours: the stored bytes that come with it.
+    chunk_bytes: float | None = None
     #: How far the kernel may read beyond what is asked for.
     readahead_bytes: int = 1 << 20
     #: Where several pipelines share the files: which of so many equal parts of each file is this one's.
@@ -154,7 +156,7 @@ class Dataset:
     @property
     def span_bytes(self) -> float:
         """About how much of a file one piece brings into the page cache."""
-        return self.mean_piece_bytes + self.readahead_bytes * (self.access == "mmap")
+        return max(self.mean_piece_bytes, self.chunk_bytes or 0) + self.readahead_bytes * (self.access == "mmap")
 
     @property
     def most_threads(self) -> int:

@@ -53,18 +53,19 @@ def _packed(dataset: Dataset, sequence_length: int) -> Dataset:
     """A language model's rate counts sequences. Records are packed into them, or cut into them."""
     assert dataset.shard_sizes
     sequence = f"a sequence of {sequence_length:,} tokens"
-    tokens = format_named(dataset.format).tokens_a_row(dataset.files[0], dataset.shard_sizes[0])
+    format = format_named(dataset.format)
+    tokens = format.tokens_a_row(dataset.files[0], dataset.shard_sizes[0])
     if tokens == sequence_length:
         return replace(dataset, sample_is=f"a row, which is {sequence}")
     if tokens:
         size = math.ceil(dataset.mean_sample_bytes * sequence_length / tokens)
         return cut_into(dataset, size, f"{sequence}, from rows of about {tokens:,.0f}")
-    size = _TOKEN_BYTES * sequence_length
+    size = math.ceil(_TOKEN_BYTES * sequence_length / format.expansion(dataset.files[0]))
     message = (
         f"The records do not say how many tokens they hold. So {sequence} is taken to be {format_bytes(size)} of "
-        f"them, at {_TOKEN_BYTES} stored bytes a token. Give --sample-size if yours differs."
+        f"them, at {_TOKEN_BYTES} bytes of text a token. Give --sample-size if yours differs."
     )
-    dataset = cut_into(dataset, size, f"{sequence}, from records of {format_bytes(dataset.mean_sample_bytes)}")
+    dataset = cut_into(dataset, size, f"{sequence}, taken to be {format_bytes(size)} of records")
     return replace(dataset, remarks=(*dataset.remarks, Remark("packed-records", message)))
 
 

@@ -95,8 +95,7 @@ def describe(
         distinct_bytes=found.distinct_bytes,
         exact=counter.whole >= sizes.keys(),
     )
-    decodable = format.contents or (format.splitter and format.has_headers)
-    return replace(dataset, image_feature=_image_feature(dataset, tell)) if decodable else dataset
+    return replace(dataset, image_feature=_image_feature(dataset, tell)) if format.shows_fields else dataset
 
 
 class _SampleCounter:

@@ -11,13 +11,13 @@ from itertools import accumulate
 from feedcheck.base.threads import map_in_threads
 from feedcheck.datasets import store
 from feedcheck.datasets.formats import format_named
-from feedcheck.datasets.layout import Layout
+from feedcheck.datasets.layout import Layout, WholeFileLayout
 from feedcheck.datasets.model import Damage
 from feedcheck.readers.protocol import Share
 from feedcheck.storage.ranges import evict_range, settle
 
-#: A real loader keeps all its files open. A pipeline shuffles among this many at a time, and then takes the next.
-_OPEN_FILES = 16
+#: A real loader keeps all its files open. A pipeline shuffles among some at a time, and then takes the next.
+_LEAST_OPEN_FILES, _MOST_OPEN_FILES = 16, 128
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -31,7 +31,8 @@ class OpenShard:
         if own := format_named(dataset.format).layout:
             self.layout = own(self.path, size, dataset.image_feature if share.decoding else None)
         else:
-            self.layout = Layout(size, max(1, int(size / dataset.mean_piece_bytes)))
+            evenly = WholeFileLayout if dataset.chunk_bytes else Layout
+            self.layout = evenly(size, max(1, int(size / dataset.mean_piece_bytes)))
         number, count = dataset.part
         self.pieces = range(self.layout.pieces * number // count, self.layout.pieces * (number + 1) // count)
         self.fd = opened(self.path)
@@ -59,6 +60,10 @@ class PieceOrder:
 
     def __init__(self, share: Share) -> None:
         self._share, self._lock = share, threading.Lock()
+        threads_a_file = share.dataset.most_threads / len(share.dataset.files)
+        self._open_files = min(_MOST_OPEN_FILES, max(_LEAST_OPEN_FILES, math.ceil(share.threads / threads_a_file)))
+        #: More threads than this would share fetches among the files that are open.
+        self.most_threads = max(1, min(share.dataset.most_threads, round(threads_a_file * self._open_files)))
         self._shards: list[OpenShard] = []
         self._firsts = [0]
         self._next_file = self._left = self._position = self._stride = 0
@@ -83,9 +88,9 @@ class PieceOrder:
             if share.once or not self._gave_any:
                 return False
             self._next_file, self._gave_any = 0, False
-        group = range(self._next_file, min(files, self._next_file + _OPEN_FILES))
+        group = range(self._next_file, min(files, self._next_file + self._open_files))
         # A stream is evicted only as its files are opened.
-        if not again or files > _OPEN_FILES or not share.dataset.in_pieces:
+        if not again or files > self._open_files or not share.dataset.in_pieces:
             self._shards = list(filter(None, map_in_threads(self._open, group, "Opening files", share.tell)))
         self._next_file, self._firsts = group.stop, [0, *accumulate(len(shard.pieces) for shard in self._shards)]
         self._left = count = self._firsts[-1]

@@ -32,8 +32,8 @@ class Pieces:
         dataset = share.dataset
         # Reading in order, or for whole epochs, leaves the pieces in the cache, as a real job does.
         self._evicting = share.cache.evicting and dataset.in_pieces and not share.once
-        self.threads = min(share.threads, dataset.most_threads) if self._evicting else share.threads
         self.closing, self._share, self._order = False, share, PieceOrder(share)
+        self.threads = min(share.threads, self._order.most_threads) if self._evicting else share.threads
         self._cutter = SampleCutter(dataset.sample_bytes) if dataset.sample_bytes else None
         self._mappers = [MappedReads() for _ in range(self.threads)] if dataset.access == "mmap" else []
         self._reach_bytes, self._reads, self._damaged_in_a_row = 2 * dataset.readahead_bytes, count(), 0

@@ -54,7 +54,7 @@ def test_each_format_is_counted_and_verified_and_left_as_it_was(kind):
     dataset = find().dataset
     assert (dataset.format, dataset.samples, dataset.exact, dataset.doubt) == (format, SAMPLES, True, None)
     assert dataset.access == USUAL_ACCESS.get(format, "mmap")
-    assert all_damage() == []
+    assert all_damage() == [] and dataset.remarks == ()
     assert {path: path.read_bytes() for path in files_in(DATA)} == before
 
 
@@ -117,6 +117,25 @@ def test_arrays_of_sound_are_no_tokens():
     assert (dataset.format, dataset.samples) == ("files", 8)
 
 
+@pytest.mark.parametrize("kind", ["jsonl gzip", "jsonl zstd", "jsonl xz", "jsonl bzip2"])
+def test_compressed_text_has_as_many_sequences_as_plain_text(kind):
+    SHARDED[kind](DATA)
+    assert find(sequence_length=100).dataset.samples == pytest.approx(SAMPLES * 1213 / 400, rel=0.05)
+
+
+@pytest.mark.parametrize(("kind", "name"), [("arrow", "data-00001-of-00002.arrow"), ("mds", "shard.00001.mds")])
+def test_a_shard_that_should_be_there_is_named(kind, name):
+    SHARDED[kind](DATA)
+    (DATA / name).unlink()
+    (remark,) = find().dataset.remarks
+    assert remark.code == "missing-shards" and name in remark.message
+
+
+def test_rows_that_share_a_chunk_leave_room_for_few_threads():
+    layouts.hdf5(DATA, chunks=(10, 20, 20, 1), compression="gzip")
+    assert find().dataset.most_threads == 1
+
+
 def test_compressed_arrow_is_streamed():
     layouts.arrow(DATA, partial(pa.ipc.new_file, options=pa.ipc.IpcWriteOptions(compression="zstd")))
     dataset = find().dataset
@@ -151,7 +170,13 @@ def test_a_video_is_one_sample_or_its_clips():
         ("images/train/{}.jpg", ["labels/train/{}.txt"]),
         ("images/{}.png", ["masks/{}.png"]),
         ("JPEGImages/{}.jpg", ["Annotations/{}.xml", "SegmentationClass/{}.png"]),
-        ("leftImg8bit/a/a_{}_leftImg8bit.png", ["gtFine/a/a_{}_gtFine_labelIds.png"]),
+        (
+            "leftImg8bit/a/a_{}_leftImg8bit.png",
+            [
+                f"gtFine/a/a_{{}}_gtFine_{end}"
+                for end in ("labelIds.png", "color.png", "instanceIds.png", "polygons.json")
+            ],
+        ),
         ("{}/image.jpg", ["{}/mask.png"]),
         ("images/image_{}.png", ["masks/mask_{}.png"]),
         ("img{}.png", ["mask{}.png"]),
@@ -163,6 +188,7 @@ def test_a_photo_and_its_mask_caption_or_labels_are_one_sample(main, others):
     layouts.with_companions(DATA, main, others)
     found = find()
     assert (found.dataset.samples, found.dataset.companion_files, found.strays) == (SAMPLES, SAMPLES * len(others), 0)
+    assert len(found.dataset.companions) == len(others)
     assert found.dataset.bytes == sum(path.stat().st_size for path in files_in(DATA))
 
 

@@ -1,5 +1,6 @@
 """Passes over data that is read in pieces, in clips, or as several files a sample."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -91,3 +92,12 @@ def test_a_reader_that_cannot_fetch_pieces_names_one_that_can(reader, few_shards
     dataset = find_dataset([str(few_shards)], ignore, SampleOptions(access="random")).dataset
     with pytest.raises(InputError, match=r"cannot read with --access random\. Use --reader native"):
         check_pairing(reader_named(reader), dataset)
+
+
+@pytest.mark.parametrize(("access", "chunks_read"), [(None, SAMPLES), ("stream", 4)])
+def test_a_shuffled_row_of_zarr_costs_its_chunk(access, chunks_read):
+    layouts.put(DATA / ".zarray", b"{}")
+    for number in range(4):
+        layouts.put(DATA / f"{number}.0", os.urandom(10_000))
+    share = share_of(sample_bytes=1000, access=access)
+    assert samples_and_bytes("native", share) == (SAMPLES, chunks_read * 10_000)

@@ -60,8 +60,12 @@ def check_decodable(dataset: Dataset) -> None:
     format, path = format_named(dataset.format), dataset.files[0]
     if format.codec:
         format.codec.require_for(f"Decoding {format.name}")
+    if dataset.sharded and not (format.decode_file or format.shows_fields):
+        raise InputError(f"{path}: feedcheck does not decode {format.name} data. Use --decode none.")
     if not (format.is_picture or format.decode_file or dataset.image_feature):
-        raise InputError(f"{path}: its first sample holds no image to decode. Use --decode none.")
+        raise InputError(
+            f"{path}: its first sample holds no image to decode, such as a JPEG or a PNG. Use --decode none."
+        )
     if dataset.sample_bytes:
         raise InputError(f"{path}: samples that are cut by their size cannot be decoded. Use --decode none.")
     if dataset.shares_files and not format.layout:

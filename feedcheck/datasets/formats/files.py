@@ -1,6 +1,7 @@
 """Files in no known format. Each is one sample, unless the user gives a sample's size."""
 
 import io
+import re
 import zipfile
 import zlib
 from dataclasses import replace
@@ -9,15 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from feedcheck.base.progress import Listener, Progress
+from feedcheck.base.units import format_bytes
 from feedcheck.datasets import store
 from feedcheck.datasets.declaration import Format, Standing
-from feedcheck.datasets.model import Damage, Dataset, Sample, SampleOptions, TextFile
+from feedcheck.datasets.model import Damage, Dataset, Remark, Sample, SampleOptions, TextFile
 from feedcheck.datasets.names import ARRAY_SUFFIXES, LOOSE_SUFFIXES, suffix_of
 
 _CHUNK_BYTES = 1 << 20
 _FEW_FILES = 4
 #: Larger arrays are more often shards than samples. An npz may be a scan of this size, as in MLPerf's 3D U-Net.
 _MOST_ARRAY_BYTES, _MOST_NPZ_BYTES = 32e6, 1e9
+_ZARR_CHUNK = re.compile(r"(.*?)(/c)?([/.]\d+)+")
 _TEXT = bytes([9, 10, 12, 13, *range(32, 256)])
 
 
@@ -60,12 +63,40 @@ def _standing(files: int) -> Standing:
 
 def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
     few = dataset.files[:64]
+    if _is_zarr_chunk(few[0]):
+        return _as_zarr(dataset, options)
     unclear = [path for path in few if not _is_one_sample(path, dataset)]
     if options.whole_files or len(unclear) <= len(few) // 10:
         said = "a whole file; if one holds several, give --sample-size" if suffix_of(few[0]) in ARRAY_SUFFIXES else None
         return replace(dataset, sample_is=dataset.sample_is or said)
     doubt = f"{unclear[0]} is in no format that feedcheck knows, and may hold any number of samples"
+    if ".mds." in unclear[0]:
+        doubt = f"{unclear[0]} is a compressed MDS shard, and the unpacked shards would do as DATA"
+    elif suffix_of(unclear[0]) in (".npy", ".bin"):
+        doubt += ". If it holds tokens, give --format tokens"
     return replace(dataset, doubt=doubt)
+
+
+def _is_zarr_chunk(path: str) -> bool:
+    """A chunk is named by its numbers, and lies below the file that describes its array."""
+    if not (match := _ZARR_CHUNK.fullmatch(path)):
+        return False
+    folders = (path[:at] for at in range(len(match[1]), len(path)) if path[at] == "/")
+    return any(store.exists(f"{folder}/{name}") for folder in folders for name in (".zarray", "zarr.json"))
+
+
+def _as_zarr(dataset: Dataset, options: SampleOptions) -> Dataset:
+    dataset = replace(
+        dataset, doubt=f"{dataset.files[0]} is a chunk of a Zarr array, which may hold any number of samples"
+    )
+    chunk_bytes = dataset.bytes / len(dataset.files)
+    if not options.sample_bytes or options.access == "stream" or chunk_bytes < 2 * options.sample_bytes:
+        return dataset
+    message = (
+        f"Zarr reads a whole chunk, here of about {format_bytes(chunk_bytes)}, for each shuffled sample, and so does "
+        "feedcheck. If your loader goes through the chunks in order, give --access stream."
+    )
+    return replace(dataset, chunk_bytes=chunk_bytes, remarks=(*dataset.remarks, Remark("whole-chunks", message)))
 
 
 def _is_one_sample(path: str, dataset: Dataset) -> bool:

@@ -75,7 +75,9 @@ def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
         arrays = _row_arrays(file)
         # Rows have labels. Without any, each of many files may be one picture or volume.
         if arrays and (len(dataset.files) <= _FEW_FILES or len(arrays[0]) == 1 or any(x.ndim == 1 for x in arrays)):
-            return replace(dataset, sample_is="a row of " + " and ".join(array.name for array in arrays[:3]))
+            names, rows_a_chunk = " and ".join(array.name for array in arrays[:3]), (arrays[0].chunks or (1,))[0]
+            chunk_bytes = dataset.mean_sample_bytes * min(rows_a_chunk, len(arrays[0])) if rows_a_chunk > 1 else None
+            return replace(dataset, sample_is=f"a row of {names}", chunk_bytes=chunk_bytes)
         if options.whole_files:
             return replace(dataset, samples=len(dataset.files), shard_sizes=None, exact=True, sample_is="a whole file")
         if not arrays:

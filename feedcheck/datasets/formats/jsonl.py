@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from feedcheck.datasets import store
 from feedcheck.datasets.declaration import Format, Splitter, Standing
-from feedcheck.datasets.gunzip import Codec, Unpacker
+from feedcheck.datasets.gunzip import GZIP, Codec, Unpacker
 from feedcheck.datasets.model import MAX_RECORD_BYTES, Damage, Dataset, SampleContents, SampleOptions
 from feedcheck.datasets.names import COMPRESSED_SUFFIXES, LOOSE_SUFFIXES, suffix_of
 
@@ -33,6 +33,8 @@ _LINE_END = re.compile(rb"\n")
 _BLANK_BYTES = 2
 #: Of a compressed file, no more than this is packed again for the test from RAM.
 _MOST_REPACKED_BYTES = 4 << 20
+#: Text unpacks to about four times its size. More than this is not believed.
+_MOST_EXPANSION = 16
 #: A string that is the name of a picture, a sound or a video.
 _MEDIA_PATH = re.compile(rf'"([^" ]+(?:{"|".join(map(re.escape, sorted(LOOSE_SUFFIXES)))}))"'.encode(), re.IGNORECASE)
 
@@ -142,6 +144,16 @@ def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
     return replace(dataset, doubt=doubt)
 
 
+def _expansion(path: str) -> float:
+    content = store.read_at(path, 0, _MOST_REPACKED_BYTES)
+    codec = _CODECS[magic][0] if (magic := _magic_in(content)) else GZIP
+    with suppress(codec.error):
+        decompressor = codec.decompressor()
+        plain = decompressor.decompress(content, _MOST_EXPANSION * len(content))
+        return max(1, len(plain) / (len(content) - len(decompressor.unused_data)))
+    return 1
+
+
 def _leading(path: str, size: int, most_bytes: float) -> bytes:
     content = store.read_at(path, 0, int(most_bytes))
     if magic := _magic_in(content):
@@ -159,6 +171,7 @@ FORMAT = Format(
     # It may be only the list of the samples beside it.
     standing=lambda files: Standing.DOUBTFUL,
     interpret=_interpret,
+    expansion=_expansion,
     splitter=_AnyPacking,
     has_headers=False,
     may_be_gzipped=True,

@@ -83,10 +83,20 @@ def _contents(path: str, size: int) -> Iterator[SampleContents]:
             yield SampleContents(f"sample {piece + 1:,}", fields, None if fields else "has corrupt column sizes")
 
 
+def _announced(path: str) -> list[str]:
+    folder = path.rpartition("/")[0]
+    try:
+        shards = json.loads(store.contents(f"{folder}/index.json"))["shards"]
+        return [f"{folder}/{shard['raw_data']['basename']}" for shard in shards]
+    except (Damage, ValueError, KeyError, TypeError):
+        return []
+
+
 FORMAT = Format(
     "mds",
     suffixes=frozenset({".mds"}),
     claims=_claims,
+    announced=_announced,
     count=_count,
     contents=_contents,
     accesses=("random", "mmap", "stream"),

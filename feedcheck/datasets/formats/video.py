@@ -109,7 +109,7 @@ def _examine(dataset: Dataset, options: SampleOptions) -> Dataset:
 
 def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
     if dataset.clip_s:
-        return replace(dataset, sample_is=f"a clip of {dataset.clip_s:g} s")
+        return replace(dataset, sample_is=f"a clip of {dataset.clip_s:g} s, or all of a shorter video")
     return replace(dataset, sample_is=dataset.sample_is or "a whole video; --clip-seconds makes it a clip")
 
 

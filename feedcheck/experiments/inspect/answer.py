@@ -2,6 +2,7 @@
 
 from feedcheck.base.answer import Answer, Table
 from feedcheck.base.units import plural
+from feedcheck.datasets.formats import OPAQUE
 from feedcheck.experiments.facts import dataset_facts, mount_facts
 from feedcheck.runs.inspect_record import Inspection
 from feedcheck.runs.record import Advice
@@ -15,6 +16,8 @@ def answer_of(found: Inspection) -> Answer:
     notes = [warning.message for warning in found.warnings if not isinstance(warning, Advice)]
     if found.verified:
         outcome = f"damage in {plural(found.damaged_count, 'place')}" if found.damaged_count else "no damage"
+        if found.dataset and found.dataset.sample_doubt and found.dataset.format == OPAQUE and not found.damaged_count:
+            outcome = "every file can be read, but their format is not known, so their contents were not checked"
         lines.append(f"{'Verified:':<11}{outcome}")
     damage = Table(["File", "Problem"], [[each.path, each.problem] for each in found.damaged if found.verified])
     return Answer(lines, [damage], next_steps=advice, notes=notes)
