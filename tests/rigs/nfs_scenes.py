@@ -8,7 +8,7 @@ import threading
 import time
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 from unittest.mock import patch
 
@@ -78,8 +78,13 @@ def measure(*data, plan=points_only, meanwhile=None, **options):
         run_briefly(data, plan, lambda run: replace(run, workers=1), tell, **LOAD | options | {"out": out})
     except feedcheck.Fault as fault:
         return feedcheck.load(fault.folder).to_dict()
-    own = (counts[-1][1] - counts[0][1]) / (counts[-1][0] - counts[0][0]) / 1e6 if counts else None
-    return feedcheck.load(out).to_dict() | {"server_mb_s": own}
+    return feedcheck.load(out).to_dict() | {"server_mb_s": rate_while_serving(counts)}
+
+
+def rate_while_serving(counts):
+    """MB/s from pairs of time and bytes. A stage reads nothing while it starts and stops, which can take long."""
+    rising = [now for before, now in pairwise(counts) if now[1] > before[1]][:-1]
+    return (rising[-1][1] - rising[0][1]) / (rising[-1][0] - rising[0][0]) / 1e6 if len(rising) > 1 else None
 
 
 def points_and_one_raw_trial(session, run, evidence):

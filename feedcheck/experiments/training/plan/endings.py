@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from feedcheck.analysis.counters import DELIVERED_BYTES, TAKEN_SAMPLES
 from feedcheck.analysis.rate import Rate, rate_of
 from feedcheck.analysis.trace import PacedTrace
+from feedcheck.experiments.training.conclude.ceiling import COLD
 
 Ending = Callable[[PacedTrace, float], bool]
 
 _JUDGE_EVERY_S = 0.25
 _RAW_SETTLE_S, _RAW_LEAST_S, _RAW_MOST_S = 0.4, 1.2, 4.0
+#: A raw stage on slow storage may go on for this long to show that its reads are cold.
+_RAW_PROVING_S = 12.0
 
 
 def never(trace: PacedTrace, now_s: float) -> bool:
@@ -51,7 +54,7 @@ class RawWindow:
     """Chooses the span of an unpaced stage that counts."""
 
     #: Reads are counted as they end, so the span must dwarf those in flight at its edges.
-    least_bytes: float
+    in_flight_bytes: float
     lead_s: float = 0.0
     start_s: float = math.inf
     end_s: float = math.inf
@@ -62,7 +65,15 @@ class RawWindow:
         if now_s - self.start_s < _RAW_LEAST_S:
             return False
         delivered = trace.change(DELIVERED_BYTES, self.start_s, now_s) or 0
-        if not delivered or (delivered < self.least_bytes and now_s - self.start_s < _RAW_MOST_S):
+        if not delivered or (delivered < 5 * self.in_flight_bytes and now_s - self.start_s < _RAW_MOST_S):
             return False
-        self.end_s = trace.counters[DELIVERED_BYTES].times_s[-1]
+        end_s = trace.counters[DELIVERED_BYTES].times_s[-1]
+        if now_s - self.start_s < _RAW_PROVING_S and self._may_only_seem_warm(trace, end_s, delivered):
+            return False
+        self.end_s = end_s
         return True
+
+    def _may_only_seem_warm(self, trace: PacedTrace, end_s: float, delivered: float) -> bool:
+        """The storage sent part of the first reads before the span began. A longer span makes that part small."""
+        proven = trace.storage_bytes(self.start_s, end_s)
+        return proven is not None and delivered - self.in_flight_bytes <= proven < COLD * delivered

@@ -152,7 +152,7 @@ class Stages:
             job.threads * pipelines * hosts,
         )
         read_bytes = dataset.mean_sample_bytes if dataset.in_pieces else dataset.bytes / len(dataset.files)
-        window = RawWindow(5 * threads * hosts * min(CHUNK_BYTES, read_bytes), lead_s)
+        window = RawWindow(threads * hosts * min(CHUNK_BYTES, read_bytes), lead_s)
         self._run(job, trace, _Label("raw", f"Raw reads, {all_threads} threads", None), window)
         return raw_trial_of(trace, window.start_s, window.end_s, all_threads, self.run.cores, survey.mounts)
 
