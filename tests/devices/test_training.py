@@ -42,7 +42,7 @@ def test_every_reader_trains_two_ranks_whose_weights_change_and_stay_equal(few_s
     ("name", "millions"),
     [
         ("alexnet", 61.1),
-        ("inception4", 42.7),
+        pytest.param("inception4", 42.7, marks=pytest.mark.bench),
         pytest.param("inception3", 23.8, marks=pytest.mark.bench),
         pytest.param("vgg16", 138.4, marks=pytest.mark.bench),
         pytest.param("resnet152", 60.2, marks=pytest.mark.bench),
