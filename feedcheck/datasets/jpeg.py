@@ -84,7 +84,7 @@ def _header(width: int, height: int, grey: bool) -> bytes:
         (
             _segment(0xE0, b"JFIF\0\1\1\0\0\1\0\1\0\0"),
             _segment(0xDB, b"\0" + b"\1" * 64),
-            _segment(0xC0, frame + b"".join(bytes([id, options, 0]) for id, options in components)),
+            _segment(0xC0, frame + b"".join(bytes([id, sampling, 0]) for id, sampling in components)),
             _segment(0xC4, b"\x00" + code_counts + bytes(_VALUE_BITS)),
             _segment(0xC4, b"\x10" + code_counts + bytes(0x20 | bits for bits in _VALUE_BITS)),
             _segment(0xDA, bytes([len(components), *(n for id, _ in components for n in (id, 0)), 0, 63, 0])),

@@ -40,7 +40,7 @@ class _Sampled(NamedTuple):
 def zeros_in(files: Sequence[str], tell: Listener, sizes: Sequence[int] | None = None) -> Zeros:
     """Takes local files in a shuffled order, and reads a few blocks of the first of them, within their `sizes`."""
     few = list(zip(files[:_FILES], sizes or repeat(None), strict=False))
-    found = map_small_calls(partial(_sample, blocks=_BLOCKS // len(few)), few, "SampleOptions the data", tell)
+    found = map_small_calls(partial(_sample, blocks=_BLOCKS // len(few)), few, "Sampling the data", tell)
     if not (total := sum(each.bytes for each in found)):
         return Zeros()
     zeros = Zeros(sum(each.bytes * each.zero_fraction for each in found) / total)
