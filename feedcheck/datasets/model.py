@@ -175,6 +175,10 @@ class Damage(InputError):
         return f"{self.path}: {self.problem}. {self.fix}."
 
 
+def refused_by_library(path: str, format_title: str, error: Exception) -> Damage:
+    return Damage(path, f"is not valid {format_title} ({' '.join(str(error).split())[:120].rstrip('.')})")
+
+
 class TextFile(Damage):
     """A file of text. Unless it is named like the data, it is only a note beside it."""
 
@@ -208,3 +212,8 @@ class Sample:
     @property
     def synset(self) -> str:
         return f"n{self.label:08d}"
+
+    @property
+    def seed(self) -> list[int]:
+        """For a format that makes noise of its own. The end of the JPEG differs from sample to sample."""
+        return list(self.jpeg[-34:])

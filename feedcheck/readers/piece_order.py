@@ -14,7 +14,8 @@ from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.layout import Layout, WholeFileLayout
 from feedcheck.datasets.model import Damage
 from feedcheck.readers.protocol import Share
-from feedcheck.storage.ranges import evict_range, settle
+from feedcheck.storage.cache import settle
+from feedcheck.storage.ranges import evict_range
 
 #: A real loader keeps all its files open. A pipeline shuffles among some at a time, and then takes the next.
 _LEAST_OPEN_FILES, _MOST_OPEN_FILES = 16, 128

@@ -22,33 +22,43 @@ def evict(fd: int) -> None:
     os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def settle(fd: int) -> None:
+    """Pages that were just written cannot be evicted until they are on the storage."""
+    with suppress(OSError):
+        os.fdatasync(fd)
+
+
+def major_faults() -> int:
+    """How often this thread has had to wait for a page to be fetched."""
+    import resource  # Not on Windows, where the rest of the package must still import.
+
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
+
+
 def page_is_cold(fd: int, offset: int) -> bool | None:
     """Touches a page, which loads it, and sees whether that was a major fault. None if it cannot be mapped.
 
     mincore lies to a user who does not own the file, and cachestat refuses them.
     """
-    import resource  # Not on Windows, where the rest of the package must still import.
-
     try:
         mapping = mmap.mmap(fd, 1, mmap.MAP_PRIVATE, mmap.PROT_READ, offset=offset - offset % _PAGE)
     except (OSError, ValueError):
         return None
     with mapping, open(new_memory_file(), "wb", buffering=0) as sink:
         mapping.madvise(mmap.MADV_RANDOM)
-        before = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
+        before = major_faults()
         try:
             # The kernel does the touching: that frees the GIL, and makes an I/O error no SIGBUS.
             sink.write(mapping)
         except OSError:
             return None
-        return resource.getrusage(resource.RUSAGE_THREAD).ru_majflt > before
+        return major_faults() > before
 
 
 def direct_reads_work(path: str, aligned: bool = True) -> bool:
     """Some file systems refuse O_DIRECT, and some accept it and use the cache all the same."""
     with open(path, "rb", buffering=0) as file, mmap.mmap(-1, _PAGE) as buffer:
-        with suppress(OSError):
-            os.fdatasync(file.fileno())  # Pages that were just written cannot be evicted.
+        settle(file.fileno())
         evict(file.fileno())
         try:
             with open(os.open(path, os.O_RDONLY | os.O_DIRECT), "rb", buffering=0) as direct:

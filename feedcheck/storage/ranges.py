@@ -3,11 +3,9 @@
 import errno
 import mmap
 import os
-import resource
-from contextlib import suppress
 
 from feedcheck.base.memory_files import new_memory_file
-from feedcheck.storage.cache import page_is_cold
+from feedcheck.storage.cache import major_faults, page_is_cold
 
 _PAGE = mmap.PAGESIZE
 
@@ -15,12 +13,6 @@ _PAGE = mmap.PAGESIZE
 def evict_range(fd: int, start: int, end: int) -> None:
     start = max(0, start)
     os.posix_fadvise(fd, start - start % _PAGE, end - start + 2 * _PAGE, os.POSIX_FADV_DONTNEED)
-
-
-def settle(fd: int) -> None:
-    """Pages that were just written cannot be evicted until they are on the storage."""
-    with suppress(OSError):
-        os.fdatasync(fd)
 
 
 def read_range(fd: int, offset: int, length: int) -> bytes:
@@ -44,7 +36,7 @@ class MappedReads:
     def read(self, fd: int, offset: int, length: int) -> tuple[bytes, bool]:
         """Gives the bytes, and whether any had to be fetched. It gives fewer if the file ends before them."""
         lead = offset % mmap.ALLOCATIONGRANULARITY
-        before = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
+        before = major_faults()
         try:
             mapping = mmap.mmap(fd, lead + length, mmap.MAP_SHARED, mmap.PROT_READ, offset=offset - lead)
         except ValueError:
@@ -56,7 +48,7 @@ class MappedReads:
                     copied += os.pwrite(self._copy, wanted[copied:], copied)
             except OSError as error:
                 raise OSError(errno.EIO, os.strerror(errno.EIO)) if error.errno == errno.EFAULT else error from None
-        return os.pread(self._copy, length, 0), resource.getrusage(resource.RUSAGE_THREAD).ru_majflt > before
+        return os.pread(self._copy, length, 0), major_faults() > before
 
     def close(self) -> None:
         os.close(self._copy)

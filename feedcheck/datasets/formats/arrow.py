@@ -14,7 +14,7 @@ from feedcheck.datasets import store
 from feedcheck.datasets.declaration import Format
 from feedcheck.datasets.formats.arrow_rows import fields_of_rows, image_schema, image_tables, mean_tokens
 from feedcheck.datasets.layout import BULK_ROW_BYTES, Extent, Layout
-from feedcheck.datasets.model import Damage, Dataset, Sample, SampleContents, SampleOptions
+from feedcheck.datasets.model import Dataset, Sample, SampleContents, SampleOptions, refused_by_library
 
 _FILE_MAGIC, _MESSAGE_START = b"ARROW1\0\0", b"\xff\xff\xff\xff"
 _ROWS_AT_ONCE = 16
@@ -36,7 +36,7 @@ def _batches(path: str, sparse: bool) -> Iterator[tuple[Iterator[Any], int]]:
         else:
             yield iter(pa.ipc.open_stream(buffer)), buffer.address
     except (pa.ArrowException, OSError) as error:
-        raise Damage(path, f"is not valid Arrow ({' '.join(str(error).split())[:120].rstrip('.')})") from None
+        raise refused_by_library(path, "Arrow", error) from None
 
 
 def _count(path: str, size: int) -> int:

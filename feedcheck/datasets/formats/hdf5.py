@@ -14,7 +14,7 @@ from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets import store
 from feedcheck.datasets.declaration import Format, Standing
 from feedcheck.datasets.layout import BULK_ROW_BYTES, Extent, Layout
-from feedcheck.datasets.model import Damage, Dataset, SampleOptions
+from feedcheck.datasets.model import Dataset, SampleOptions, refused_by_library
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 #: A file with more arrays than this has one for each sample, or each episode, and which it is cannot be told.
@@ -37,7 +37,7 @@ def _opened(path: str) -> Iterator[Any]:
     except (OSError, RuntimeError, KeyError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
-        raise Damage(path, f"is not valid HDF5 ({' '.join(str(error).split())[:120].rstrip('.')})") from None
+        raise refused_by_library(path, "HDF5", error) from None
 
 
 def _arrays_in(file: Any, most: float = _MOST_ARRAYS) -> list[Any]:

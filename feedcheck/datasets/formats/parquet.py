@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from feedcheck.datasets import store
 from feedcheck.datasets.declaration import Format
 from feedcheck.datasets.formats.arrow_rows import fields_of_rows, image_schema, image_tables, mean_tokens
-from feedcheck.datasets.model import MAX_RECORD_BYTES, Damage, Sample, SampleContents
+from feedcheck.datasets.model import MAX_RECORD_BYTES, Damage, Sample, SampleContents, refused_by_library
 
 
 @contextmanager
@@ -23,7 +23,7 @@ def _arrow(path: str) -> Iterator[Any]:
     except (pa.ArrowException, OSError, UnicodeError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
-        raise Damage(path, f"is not valid Parquet ({' '.join(str(error).split())[:120].rstrip('.')})") from None
+        raise refused_by_library(path, "Parquet", error) from None
 
 
 @contextmanager

@@ -81,7 +81,7 @@ def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
 
 def _write(file: BinaryIO, samples: Iterator[Sample]) -> None:
     for sample in samples:
-        random = np.random.default_rng(list(sample.jpeg[-34:]))
+        random = np.random.default_rng(sample.seed)
         file.write(random.integers(0, _LLAMA_VOCABULARY, len(sample.jpeg) // 4, "<u4").tobytes())
 
 

@@ -116,11 +116,7 @@ def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
 def _write(folder: Path, sample: Sample) -> Path:
     import av
 
-    path, random, written = (
-        (folder / sample.name).with_suffix(".mp4"),
-        np.random.default_rng(list(sample.jpeg[-34:])),
-        0,
-    )
+    path, random, written = (folder / sample.name).with_suffix(".mp4"), np.random.default_rng(sample.seed), 0
     with av.open(str(path), "w") as container:
         stream = container.add_stream(
             "mpeg4", _FRAMES_A_SECOND, width=_WIDTH, height=_HEIGHT, gop_size=_FRAMES_A_SECOND

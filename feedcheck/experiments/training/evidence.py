@@ -39,6 +39,11 @@ class Prepared:
             PieceProof(None, own, self.fetched_per_byte) if self.survey.dataset.in_pieces and not own.obstacle else own
         )
 
+    @property
+    def probing(self) -> bool:
+        """Whether readers must probe the page cache for the proof."""
+        return self.survey.proof.probed or self.survey.dataset.in_pieces
+
     def cold_mode(self, reader: Reader, decoding: bool = False) -> CacheMode:
         """How this reader's reads are kept cold on this data."""
         survey, format = self.survey, self.survey.dataset.format

@@ -144,7 +144,7 @@ class Stages:
             step_s=None,
             prefetch_batches=None,
             mode=self.prepared.cold_mode(NATIVE),
-            probing=survey.proof.probed or dataset.in_pieces,
+            probing=self.prepared.probing,
             seed=secrets.randbits(32),
         )
         trace, all_threads = (
@@ -181,7 +181,7 @@ class Stages:
             step_s=step_s,
             prefetch_batches=min(64, max(2, math.ceil(_PREFETCH_S / step_s))),
             mode=self.prepared.cold_mode(run.reader, setup.decode != "none"),
-            probing=self.survey.proof.probed or dataset.in_pieces,
+            probing=self.prepared.probing,
             # Each stage starts at other files, so that one does not warm the array's cache for the next.
             seed=secrets.randbits(32),
             decoding=None if setup.decode == "none" else decoding,
