@@ -38,14 +38,14 @@ define environment
 	@if [ ! -e .venv ] || [ -e .venv/unfinished ]; then $(PYTHON) -m venv --clear .venv; status=$$?; touch .venv/unfinished; exit $$status; fi
 endef
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml feedcheck/storage/loops.c
 	$(environment)
 	$(BIN)/python -m pip install --quiet -e .
 	@rm -f .venv/unfinished && touch $@
 
 # The frameworks are 8 GB, which uv installs in a third of pip's time.
-.venv/installed-dev: pyproject.toml
+.venv/installed-dev: pyproject.toml feedcheck/storage/loops.c
 	$(environment)
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -e '.[dev]'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --reinstall-package feedcheck -e '.[dev]'
 	@rm -f .venv/unfinished && touch $@ .venv/installed

@@ -1,5 +1,6 @@
 import ast
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -72,9 +73,20 @@ def test_nothing_outside_the_readers_names_one():
     assert named == []
 
 
-def test_the_wheel_holds_the_catalog_the_workloads_and_the_pages():
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", Path.cwd()], cwd=ROOT, check=True)
-    shutil.unpack_archive(next(Path().glob("*.whl")), "installed", "zip")
+def wheel_built_with(compiler):
+    command = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", Path.cwd()]
+    subprocess.run(command, cwd=ROOT, env=os.environ | {"CC": compiler}, check=True)
+    shutil.unpack_archive(wheel := next(Path().glob("*.whl")), "installed", "zip")
+    return wheel
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="The loops need a C compiler.")
+def test_a_wheel_with_the_compiled_loops_is_for_one_platform():
+    assert "none-linux_" in wheel_built_with("cc").name and Path("installed/feedcheck/storage/libloops.so").exists()
+
+
+def test_a_wheel_built_with_no_compiler_holds_the_catalog_the_workloads_and_the_pages():
+    assert wheel_built_with("no-such-compiler").name.endswith("none-any.whl") and not list(Path().rglob("*.so"))
     code = "import feedcheck as f; f.plan(server='dgx-1', servers=1, storage='a800', rack={'power_kw': 9}, out='out')"
     said = subprocess.check_output([sys.executable, "-c", f"{code}; print(f.__file__)"], cwd="installed", text=True)
     assert Path(said.strip()).parents[1].name == "installed" and Path("installed/out/plan.html").exists()

@@ -5,10 +5,13 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
+
+from feedcheck.storage.loops import PackedPaths
 
 #: A folder, and names in it, each ended by a zero byte.
 Chunk = tuple[str, bytes]
@@ -40,12 +43,17 @@ class FileList(Sequence[str]):
         return cls([folder.rstrip("/") + "/" for folder, _ in chunks], names, starts, firsts.tolist(), order)
 
     @cached_property
-    def encoded_folders(self) -> list[bytes]:
-        return list(map(os.fsencode, self.folders))
+    def _packing(self) -> tuple[bytes, NDArray[np.int64], NDArray[np.uint32], NDArray[np.uint8]]:
+        """All folders in one text, where each starts in it, the number of each one's first file, and the names."""
+        folders = [os.fsencode(folder) + b"\0" for folder in self.folders]
+        starts = np.cumsum([0, *map(len, folders)], dtype=np.int64)
+        return b"".join(folders), starts, np.array(self.firsts, np.uint32), np.frombuffer(self.names, np.uint8)
 
-    @cached_property
-    def first_numbers(self) -> NDArray[np.uint32]:
-        return np.array(self.firsts, np.uint32)
+    def packed(self, places: range) -> PackedPaths:
+        folders, folder_starts, firsts, names = self._packing
+        numbers, starts = self.order[places.start : places.stop], np.empty((len(places), 2), np.int64)
+        starts[:, 0], starts[:, 1] = folder_starts[firsts.searchsorted(numbers, "right") - 1], self.starts[numbers]
+        return PackedPaths(folders, names, starts)
 
     @property
     def is_whole(self) -> bool:
@@ -85,15 +93,13 @@ def take(files: Sequence[str], indexes: Any) -> Sequence[str]:
     return replace(files, order=files.order[indexes]) if isinstance(files, FileList) else [files[at] for at in indexes]
 
 
-def encoded_paths(files: Sequence[str], places: Sequence[int]) -> list[bytes]:
-    """The paths at these places as the system takes them. For a range of a `FileList` that is several times quicker."""
-    if not (isinstance(files, FileList) and isinstance(places, range)):
-        return [os.fsencode(files[at]) for at in places]
-    numbers = files.order[places.start : places.stop]
-    folders, names = files.encoded_folders, files.names
-    homes = files.first_numbers.searchsorted(numbers, "right").tolist()
-    spans = zip(homes, files.starts[numbers].tolist(), files.starts[numbers + 1].tolist(), strict=True)
-    return [folders[home - 1] + names[start : end - 1] for home, start, end in spans]
+def packed_paths(files: Sequence[str], places: range) -> PackedPaths:
+    """The paths at these places, as the compiled loop takes them."""
+    if not isinstance(files, FileList):
+        names = [os.fsencode(files[at]) + b"\0" for at in places]
+        starts = np.array([(0, start) for start in accumulate(map(len, names[:-1]), initial=0)], np.int64)
+        return PackedPaths(b"", np.frombuffer(b"".join(names), np.uint8), starts)
+    return files.packed(places)
 
 
 def rebased(files: Sequence[str], old: str, new: str) -> Sequence[str]:

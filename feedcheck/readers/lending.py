@@ -66,7 +66,7 @@ class Lender:
                     return at
         return None
 
-    def reserve(self, most: int) -> Sequence[int]:
+    def reserve(self, most: int) -> range:
         """Lends the next few files at once, unopened, by their places in the list. `release` takes them back."""
         with self._lock:
             first = self._turns % self._count
@@ -75,7 +75,7 @@ class Lender:
                 self._turns += len(places)
                 self._lent.update(places)
                 return places
-        return [] if (at := self._next()) is None else [at]
+        return range(0) if (at := self._next()) is None else range(at, at + 1)
 
     def release(self, places: Sequence[int], damaged: Sequence[tuple[int, Damage]]) -> None:
         self._lent.difference_update(set(places).difference(at for at, _ in damaged) if damaged else places)

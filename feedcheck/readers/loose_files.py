@@ -1,23 +1,24 @@
 """How the native reader's threads get samples out of loose files."""
 
-import os
 import time
 
 from feedcheck.analysis.latencies import buckets_between
 from feedcheck.base.latency import bucket_of
 from feedcheck.datasets import store
-from feedcheck.datasets.file_list import encoded_paths
+from feedcheck.datasets.file_list import packed_paths
 from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.model import Damage
 from feedcheck.datasets.pictures import JPEG_END, check_whole, open_picture
-from feedcheck.readers.lending import BLOCK_BYTES, Lender
+from feedcheck.readers.lending import Lender
 from feedcheck.readers.pillow_decode import resized
 from feedcheck.readers.protocol import CHUNK_BYTES, Share
 from feedcheck.readers.source import SampleCutter, Samples
+from feedcheck.storage import loops
+from feedcheck.storage.loops import FileProblem
 
 _JPEG_START = b"\xff\xd8"
-#: Where files come quickly, a thread takes a run of them at once, which lasts about this long.
-_RUN_S, _LEAST_RUN, _LONGEST_RUN = 0.01, 4, 512
+#: Where files come quickly, a thread takes a run of them at once, which lasts about one spell of the loop.
+_LEAST_RUN, _LONGEST_RUN = 2, 512
 
 
 def longest_run(share: Share) -> int:
@@ -26,7 +27,9 @@ def longest_run(share: Share) -> int:
     is_plain = not (
         dataset.sharded or dataset.is_remote or dataset.companions or dataset.sample_bytes or share.decoding
     )
-    if not is_plain or dataset.mean_sample_bytes > CHUNK_BYTES / 2:
+    # The compiled loop can evict a file, but cannot probe the page cache.
+    must_probe = share.cache.probing and not share.cache.direct
+    if not (is_plain and loops.are_built()) or must_probe or dataset.mean_sample_bytes > CHUNK_BYTES / 2:
         return 1
     most = _LONGEST_RUN if share.prefetch_batches is None else share.batch_size // share.threads
     # Some files must be left for every other thread to borrow.
@@ -43,14 +46,14 @@ class LooseFiles:
         self._images, self._open, self._whole = format.is_picture, format.decode_file or open_picture, set[int]()
         self._cutter = SampleCutter(size) if (size := share.dataset.sample_bytes) else None
         self._files, self._cache, self._longest_run = share.dataset.files, share.cache, longest_run(share)
-        #: How many files lately took `_RUN_S`.
+        #: How many files lately took one spell.
         self._run = 1
 
     def read(self, thread: int, buffer: memoryview) -> Samples | None:
         began_s, run = time.monotonic(), self._run
         samples = self._read_run(run, buffer) if run >= _LEAST_RUN else self._read_one(buffer, began_s)
         if samples and self._longest_run >= _LEAST_RUN:
-            fitting = int(len(samples[0]) * _RUN_S / (time.monotonic() - began_s))
+            fitting = int(len(samples[0]) * loops.SPELL_S / (time.monotonic() - began_s))
             self._run = max(1, min(fitting, 2 * run, self._longest_run))
         return samples
 
@@ -82,46 +85,35 @@ class LooseFiles:
         return self._cutter.sizes(size, size) if self._cutter else [size], pictures
 
     def _read_run(self, count: int, buffer: memoryview) -> Samples | None:
-        """The hot loop for small files. It checks all that `_read_one` does, with as little Python as will do that."""
+        """Reads up to so many files in the compiled loop, which stops at any file that may be damaged."""
         if not (places := self._lender.reserve(count)):
             return None
-        flags, direct, prepare, images = self._lender.flags, self._cache.direct, self._cache.prepare, self._images
-        whole_buffer, room, clock, sizes = [buffer], len(buffer), time.perf_counter, []
-        ends_s, damaged = [clock()], []
-        for at, path in zip(places, encoded_paths(self._files, places), strict=True):
-            try:
-                fd = os.open(path, flags)
+        paths, sizes, damaged, done = packed_paths(self._files, places), [], [], 0
+        while done < len(places) and not self.closing:
+            read = loops.read_files(
+                paths.after(done), self._lender.flags, buffer, evict=self._cache.evicting, check_jpegs=self._images
+            )
+            self._latencies.update(buckets_between(read.ends_s))
+            sizes += read.sizes
+            done += len(read.sizes)
+            if read.problem:
                 try:
-                    if direct:
-                        # No more than the file holds: NFS would send requests for all of the buffer.
-                        wanted = os.fstat(fd).st_size
-                        size = last = os.readv(fd, [buffer[: wanted + -wanted % BLOCK_BYTES]])
-                    else:
-                        prepare(fd)
-                        size = last = os.readv(fd, whole_buffer)
-                        # A read that stops on the edge of a page may have stopped at an error, which the next shows.
-                        wanted = size if size % BLOCK_BYTES else room + 1
-                    is_jpeg = images and buffer[0] == 0xFF and buffer[1] == 0xD8
-                    while size < wanted and (more := os.readv(fd, whole_buffer)):
-                        size, last = size + more, more
-                        wanted = wanted if direct else size + 1
-                finally:
-                    os.close(fd)
-                if not size or (direct and size < wanted):
-                    raise Damage(self._files[at], "shrank while it was read" if direct and wanted else "is empty")
-                if is_jpeg and (buffer[last - 1] != 0xD9 or buffer[last - 2] != 0xFF):
-                    self._check_end(at, buffer[:last], size)
-                sizes.append(size)
-            except Damage as damage:
-                damaged.append((at, damage))
-            except OSError as error:
-                if not isinstance(found := store.damage_of(error, self._files[at]), Damage):
-                    raise
-                damaged.append((at, found))
-            ends_s.append(clock())
+                    self._look_into(read.problem, places[done], read.problem_bytes, buffer)
+                    sizes.append(read.problem_bytes)
+                except Damage as damage:
+                    damaged.append((places[done], damage))
+                done += 1
         self._lender.release(places, damaged)
-        self._latencies.update(buckets_between(ends_s))
         return sizes, []
+
+    def _look_into(self, problem: FileProblem | OSError, at: int, size: int, buffer: memoryview) -> None:
+        """Raises, unless the file that stopped the compiled loop turns out to be whole."""
+        path = self._files[at]
+        if isinstance(problem, OSError):
+            raise store.damage_of(problem, path)
+        if problem is not FileProblem.NO_JPEG_END:
+            raise Damage(path, "is empty" if problem is FileProblem.EMPTY else "shrank while it was read")
+        self._check_end(at, buffer[: (size - 1) % len(buffer) + 1], size)
 
     def _check_end(self, at: int, last: memoryview, size: int) -> None:
         """For a JPEG whose last bytes are not its end. If it took several reads, only the `last` is at hand."""

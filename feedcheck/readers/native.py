@@ -14,14 +14,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from feedcheck.devices import Batch
+from feedcheck.readers.buffers import put_back, take_buffer
 from feedcheck.readers.loose_files import longest_run
-from feedcheck.readers.native_sources import aligned_buffer, source_of
+from feedcheck.readers.native_sources import source_of
 from feedcheck.readers.pillow_decode import Picture
 from feedcheck.readers.protocol import Share, Stream
 from feedcheck.readers.source import Samples
 
-#: Most threads are waiting for room at any moment, and need no buffer then. The latest is still in the CPU's cache.
-_idle_buffers: list[memoryview] = []
 #: Reads wait if a stream is short of samples for this long, while the process uses less than this share of a core.
 _LOOK_S, _BUSY_SHARE = 0.05, 0.3
 
@@ -118,12 +117,8 @@ class NativeStream:
                 self._filled.notify()
 
     def _read(self, number: int) -> Samples | None:
-        try:
-            buffer = _idle_buffers.pop()
-        except IndexError:
-            buffer = aligned_buffer()
-        samples = self._source.read(number, buffer)
-        _idle_buffers.append(buffer)
+        samples = self._source.read(number, buffer := take_buffer())
+        put_back(buffer)
         return samples
 
     def _offer(self, sizes: Iterable[int], pictures: Iterable[Picture]) -> bool:

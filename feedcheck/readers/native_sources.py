@@ -1,6 +1,5 @@
 """How the native reader's threads get samples out of each format."""
 
-import mmap
 import threading
 import time
 
@@ -15,13 +14,8 @@ from feedcheck.readers.lending import Lender, Loan
 from feedcheck.readers.loose_files import LooseFiles
 from feedcheck.readers.pieces import Pieces
 from feedcheck.readers.pillow_decode import decode
-from feedcheck.readers.protocol import CHUNK_BYTES, Share
+from feedcheck.readers.protocol import Share
 from feedcheck.readers.source import SampleCutter, Samples, Source
-
-
-def aligned_buffer() -> memoryview:
-    """O_DIRECT needs a buffer that starts on a page, as a mapping does."""
-    return memoryview(mmap.mmap(-1, CHUNK_BYTES, flags=mmap.MAP_PRIVATE))
 
 
 class _Lane:

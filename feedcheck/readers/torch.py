@@ -14,7 +14,8 @@ from feedcheck.base.processes import die_with_parent
 from feedcheck.datasets.model import Damage
 from feedcheck.datasets.portions import portion
 from feedcheck.devices import Batch
-from feedcheck.readers.native_sources import aligned_buffer, source_of
+from feedcheck.readers.buffers import take_buffer
+from feedcheck.readers.native_sources import source_of
 from feedcheck.readers.protocol import Share, Stream
 
 
@@ -36,7 +37,7 @@ class _Batches(IterableDataset):  # type: ignore[misc]
     def _batches(self) -> Iterator[Any]:
         share, worker, cache = self._share, get_worker_info(), self._share.cache
         dataset = portion(share.dataset, worker.id, worker.num_workers)
-        source, buffer = source_of(replace(share, dataset=dataset, threads=1)), aligned_buffer()
+        source, buffer = source_of(replace(share, dataset=dataset, threads=1)), take_buffer()
         damaged: list[Damage] = []
         share.damage.report = damaged.append
         sizes: list[int] = []

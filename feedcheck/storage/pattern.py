@@ -6,15 +6,16 @@ pages share a run of bytes.
 """
 
 import mmap
-from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
 
+from feedcheck.storage.pages import HUGE_PAGE_BYTES, huge_pages, small_pages
+
 PAGE_BYTES = 4096
 Words = NDArray[np.uint64]
 
-_WORDS_A_PAGE, _HUGE_PAGE_BYTES = PAGE_BYTES // 8, 2 << 20
+_WORDS_A_PAGE = PAGE_BYTES // 8
 _NOISE: Words = np.random.PCG64(0).random_raw(_WORDS_A_PAGE)
 _NOISE_SUM, _FIRST_NOISE = _NOISE.sum(), int(_NOISE[0])
 #: An odd multiplier gives every page number a key of its own.
@@ -26,13 +27,7 @@ def page_numbers(first: int, count: int) -> Words:
 
 
 def _new_memory(size_bytes: int) -> mmap.mmap:
-    """A huge page is copied faster, and goes to a device in fewer pieces."""
-    if size_bytes < _HUGE_PAGE_BYTES // 2:
-        return mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE)
-    memory = mmap.mmap(-1, size_bytes + -size_bytes % _HUGE_PAGE_BYTES, flags=mmap.MAP_PRIVATE)
-    with suppress(OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    return memory
+    return (small_pages if size_bytes < HUGE_PAGE_BYTES // 2 else huge_pages)(size_bytes)
 
 
 class PatternBuffer:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from feedcheck.base.progress import ignore
-from feedcheck.datasets.file_list import FileList, encoded_paths, take
+from feedcheck.datasets.file_list import FileList, take
 from feedcheck.datasets.shared_list import for_other_hosts, shared
 from feedcheck.datasets.sizes import sizes_of
 
@@ -15,11 +15,6 @@ from feedcheck.datasets.sizes import sizes_of
 def listed(folders, names):
     blob = b"".join(b"%d\xff.jpg\0" % number for number in range(names))
     return FileList.shuffled([(folder, blob) for folder in folders])
-
-
-def test_a_run_of_paths_is_what_they_are_one_by_one():
-    files = listed(["/a", "/b/", "c"], 50)[10:]
-    assert encoded_paths(files, range(5, 120)) == [os.fsencode(path) for path in files[5:120]]
 
 
 @pytest.mark.parametrize("part", [lambda x: x, lambda x: x[::-1], lambda x: x[5:9], lambda x: take(x, [7, 3])])

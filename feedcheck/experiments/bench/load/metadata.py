@@ -15,6 +15,7 @@ from feedcheck.experiments.bench.evidence import DONE_OPERATIONS
 from feedcheck.experiments.bench.files import FILES_A_FOLDER, SMALL_FILE_BYTES, SmallFiles, Stretch, stretches_for
 from feedcheck.experiments.bench.load.lanes import ThreadLane
 from feedcheck.experiments.bench.load.writing import write_all
+from feedcheck.storage import loops
 from feedcheck.storage.cache import context_switches, evict, uncached_stat
 from feedcheck.storage.pattern import PAGE_BYTES, PatternBuffer
 
@@ -103,19 +104,28 @@ class Visiting:
     operation: str
 
     def work(self, lane: ThreadLane) -> None:
-        call, once, stopped = _CALLS[self.operation], self.operation == "delete", lane.stop.is_set
+        once = self.operation == "delete"
         stretches = stretches_for(lane.number, lane.lanes, self.files.created[lane.host].tolist(), lane.turn)
         for stretch in stretches if once else cycle(stretches):
             for path, names in self.files.by_folder(lane.host, stretch):
                 lane.path = path
                 with _entered(lane.path) as folder:
-                    for name in names:
-                        call(folder, name)
-                        lane.operations += 1
-                        if stopped():
+                    for visited in self._visit(folder, names):
+                        lane.operations += visited
+                        if lane.stop.is_set():
                             return
         if stretches:
             _sync_folder(lane.path)
+
+    def _visit(self, folder: int, names: Iterator[str]) -> Iterator[int]:
+        """Yields how many more names it has visited, at least after each spell."""
+        if loops.are_built() and self.operation in loops.VISITS:
+            yield from loops.visit_names(self.operation, folder, names)
+            return
+        call = _CALLS[self.operation]
+        for name in names:
+            call(folder, name)
+            yield 1
 
 
 @dataclass(frozen=True)

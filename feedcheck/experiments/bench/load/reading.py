@@ -3,7 +3,7 @@
 import os
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import count
@@ -17,6 +17,7 @@ from feedcheck.experiments.bench.evidence import DONE_OPERATIONS, READ_BYTES
 from feedcheck.experiments.bench.files import Counts, LargeFiles, Stretch, stretches_for
 from feedcheck.experiments.bench.load.faults import wrong_data
 from feedcheck.experiments.bench.load.lanes import ThreadLane
+from feedcheck.storage import loops
 from feedcheck.storage.cache import CacheMode, page_is_cold
 from feedcheck.storage.pattern import PAGE_BYTES, PatternBuffer, page_numbers
 from feedcheck.storage.ranges import evict_range
@@ -24,8 +25,6 @@ from feedcheck.storage.ranges import evict_range
 #: A whole check takes about a tenth of this. It would hold up a quicker read.
 _SLOW_S_A_BYTE = 1e-9
 _BATCH_BYTES, _PROBE_EVERY_BYTES, _PROBE_EVERY_READS = 1 << 20, 64 << 20, 64
-
-_Read = Callable[[int, Sequence[memoryview], int], int]
 
 
 @dataclass(frozen=True)
@@ -104,14 +103,13 @@ class RandomReading(_ReadingBack):
         numbers, starts, ends = np.array(stretches).T
         passed, batch = np.cumsum(ends - starts), max(1, _BATCH_BYTES // block_bytes)
         buffer, generator = PatternBuffer(batch * block_bytes), np.random.default_rng()
-        slots = [[buffer.bytes[at * block_bytes : (at + 1) * block_bytes]] for at in range(batch)]
         with ExitStack() as stack:
             fds = np.array([self._open_stretch(lane, stretch, stack) for stretch in stretches])
             while not (lane.operations and lane.stop.is_set()):
                 drawn = generator.integers(passed[-1], size=batch)
                 places = np.searchsorted(passed, drawn, side="right")
                 offsets = (drawn - passed[places] + ends[places]) * block_bytes
-                done = self._read_batch(lane, fds[places].tolist(), slots, offsets.tolist())
+                done = self._read_batch(lane, fds[places], offsets, buffer.bytes)
                 self._check(writer, numbers[places][:done], offsets[:done], buffer)
 
     def _open_stretch(self, lane: ThreadLane, stretch: Stretch, stack: ExitStack) -> int:
@@ -121,19 +119,41 @@ class RandomReading(_ReadingBack):
             evict_range(fd, stretch.start * self.block_bytes, stretch.end * self.block_bytes)
         return fd
 
-    def _read_batch(self, lane: ThreadLane, fds: list[int], slots: list[list[memoryview]], offsets: list[int]) -> int:
+    def _read_batch(self, lane: ThreadLane, fds: Counts, offsets: Counts, buffer: memoryview) -> int:
         """Gives how many it read. A read that comes short leaves old data in its slot, which the check then finds."""
-        read: _Read = _evicting_read(lane) if self.mode == "evict" else os.preadv
-        clock, stopped = time.perf_counter, lane.stop.is_set
-        ends_s = [clock()]
-        for fd, slot, offset in zip(fds, slots, offsets, strict=True):
-            lane.read_bytes += read(fd, slot, offset)
-            ends_s.append(clock())
-            lane.operations += 1
-            if stopped():
+        if self.mode != "evict" and loops.are_built():
+            spells = loops.read_blocks(fds, offsets, buffer, self.block_bytes)
+        else:
+            spells = self._read_in_python(lane, fds, offsets, buffer)
+        done = 0
+        for spell in spells:
+            done += spell.blocks
+            lane.operations += spell.blocks
+            lane.read_bytes += spell.bytes
+            lane.latencies.update(buckets_between(spell.ends_s))
+            if lane.stop.is_set():
                 break
-        lane.latencies.update(buckets_between(ends_s))
-        return len(ends_s) - 1
+        return done
+
+    def _read_in_python(
+        self, lane: ThreadLane, fds: Counts, offsets: Counts, buffer: memoryview
+    ) -> Iterator[loops.BlocksRead]:
+        """Does what `loops.read_blocks` does, and can also evict what it has read.
+
+        Now and then a read's first page is then fetched by a probe, which takes the place of that part of the read.
+        """
+        evicting, block_bytes, clock = self.mode == "evict", self.block_bytes, time.perf_counter
+        read_bytes, ends_s = 0, [clock()]
+        for at, (fd, offset) in enumerate(zip(fds.tolist(), offsets.tolist(), strict=True)):
+            if evicting and (lane.operations + len(ends_s) - 1) % _PROBE_EVERY_READS == 0:
+                _probe(lane, fd, offset)
+            read_bytes += (size := os.preadv(fd, [buffer[at * block_bytes : (at + 1) * block_bytes]], offset))
+            if evicting:
+                evict_range(fd, offset, offset + size)
+            ends_s.append(clock())
+            if ends_s[-1] - ends_s[0] >= loops.SPELL_S or at == len(fds) - 1:
+                yield loops.BlocksRead(len(ends_s) - 1, read_bytes, ends_s)
+                read_bytes, ends_s = 0, [clock()]
 
     def _check(self, writer: int, numbers: Counts, offsets: Counts, buffer: PatternBuffer) -> None:
         pages_a_block = self.block_bytes // PAGE_BYTES
@@ -155,16 +175,3 @@ def _probe(lane: ThreadLane, fd: int, offset: int) -> None:
     if (cold := page_is_cold(fd, offset)) is not None:
         lane.probes += 1
         lane.cold_probes += cold
-
-
-def _evicting_read(lane: ThreadLane) -> _Read:
-    """Now and then the read's first page is fetched by a probe, which takes the place of that part of the read."""
-
-    def read(fd: int, slot: Sequence[memoryview], offset: int) -> int:
-        if lane.operations % _PROBE_EVERY_READS == 0:
-            _probe(lane, fd, offset)
-        size = os.preadv(fd, slot, offset)
-        evict_range(fd, offset, offset + size)
-        return size
-
-    return read
