@@ -9,7 +9,6 @@ from statistics import fmean
 from feedcheck.base.errors import InputError
 from feedcheck.catalogs.hardware import Switch
 from feedcheck.sizing.bandwidth import array_writes, link_gbit_s, ports_a_switch
-from feedcheck.sizing.build import build_of
 from feedcheck.sizing.checkpoints import CheckpointModel
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.planning.parts import Assembly, SitePart, Socket, Wire
@@ -19,7 +18,7 @@ from feedcheck.sizing.planning.storage import StorageAssembler, port_names, shap
 from feedcheck.sizing.planning.topology import Endpoint, Topology, one_pair, topology_of
 from feedcheck.sizing.record import JobCheckpoints, Pod
 from feedcheck.sizing.settings import Site
-from feedcheck.sizing.study import Group, Study
+from feedcheck.sizing.study import Group, Study, TrainingJob
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def assembled(study: Study, site: Site, phase_ends: list[int]) -> AssembledSite 
         own, first_part = study.between(before, end), len(assembly.parts)
         own_ends = [*(x - before for x in phase_ends if before < x < end), end - before]
         bought = purchases_of(own, own_ends)
-        checkpoints.append(CheckpointModel(own).on(build_of(own).arrays_in_effect))
+        checkpoints.append(CheckpointModel(own).on(bought.last_build.arrays_in_effect))
         pods.append(Pod(number=number, servers=end - before, arrays=len(bought.arrays)))
         added_shelves += bought.added_shelves
         if (arrays := sum(pod.arrays for pod in pods)) > MAX_ARRAYS:
@@ -87,18 +86,18 @@ def _peaks_gb_s(study: Study, phase_ends: list[int], bought: Purchases) -> list[
     peaks = [0.0] * study.servers
     for end in phase_ends:
         phase, arrays = study.between(0, end), sum(array.needed_from <= end for array in bought.arrays)
-        own = [peak for group in phase.groups for peak in [_peak_gb_s(phase, group, arrays)] * group.count]
+        jobs = list(zip(phase.jobs, CheckpointModel(phase).on(arrays), strict=True))
+        own = [peak for group in phase.groups for peak in [_peak_gb_s(group, jobs)] * group.count]
         peaks[:end] = map(max, peaks, own)
     return peaks
 
 
-def _peak_gb_s(study: Study, group: Group, arrays: int) -> float:
+def _peak_gb_s(group: Group, jobs: list[tuple[TrainingJob, JobCheckpoints]]) -> float:
     """The most that one server moves: in training with an empty cache, or to write or restore a checkpoint."""
     training_gb_s = max(load.gb_s for load in group.loads)
     bursts = [
-        max(job.checkpoint_gb / times.restore_s, job.checkpoint_gb / times.checkpoint_s) / job.servers
-        + training_gb_s * times.asynchronous
-        for job, times in zip(study.jobs, CheckpointModel(study).on(arrays), strict=True)
+        job.checkpoint_gb / min(times.restore_s, times.checkpoint_s) / job.servers + training_gb_s * times.asynchronous
+        for job, times in jobs
         if job.group is group
     ]
     return max([training_gb_s, *bursts])

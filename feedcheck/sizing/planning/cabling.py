@@ -15,11 +15,12 @@ _LONGEST_COPPER_M = 3
 
 def cables_of(wires: list[Wire], racks: list[Rack]) -> list[Cable]:
     homes = {device.name: (rack, device) for rack in racks for device in rack.devices}
+    phases = {name: device.phase for name, (_, device) in homes.items()}
     # All legs of a breakout cable are as long as the longest has to be.
     lengths_m = defaultdict[tuple[str, str], int](int)
-    for wire in wires:
-        length_m = _length_m(*homes[wire.a.device], *homes[wire.b.device])
-        lengths_m[_plug(wire)] = max(length_m, lengths_m[_plug(wire)])
+    plugs = [(wire.b.device, wire.b.breakout_port or wire.b.port) for wire in wires]
+    for wire, plug in zip(wires, plugs, strict=True):
+        lengths_m[plug] = max(lengths_m[plug], _length_m(*homes[wire.a.device], *homes[wire.b.device]))
     return [
         Cable(
             a_device=wire.a.device,
@@ -28,19 +29,15 @@ def cables_of(wires: list[Wire], racks: list[Rack]) -> list[Cable]:
             b_port=wire.b.port,
             kind=wire.kind,
             gbit_s=wire.gbit_s,
-            length_m=lengths_m[_plug(wire)],
-            type=_type(wire, lengths_m[_plug(wire)]),
+            length_m=lengths_m[plug],
+            type=_type(wire, lengths_m[plug]),
             breakout_port=wire.b.breakout_port,
             legs=wire.b.legs,
             breakout_gbit_s=wire.b.breakout_gbit_s,
-            phase=max(homes[end.device][1].phase for end in (wire.a, wire.b)),
+            phase=max(phases[wire.a.device], phases[wire.b.device]),
         )
-        for wire in wires
+        for wire, plug in zip(wires, plugs, strict=True)
     ]
-
-
-def _plug(wire: Wire) -> tuple[str, str]:
-    return wire.b.device, wire.b.breakout_port or wire.b.port
 
 
 def _type(wire: Wire, length_m: int) -> str:

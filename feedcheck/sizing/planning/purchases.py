@@ -24,6 +24,8 @@ class BoughtArray:
 
 @dataclass
 class Purchases:
+    #: What the last phase needs, which has all of the study's servers.
+    last_build: Build
     arrays: list[BoughtArray] = field(default_factory=list)
     #: For each cluster whose arrays share their shelves: the first server that needs each shelf.
     shared_shelves: list[list[int]] = field(default_factory=list)
@@ -35,9 +37,10 @@ class Purchases:
 
 def purchases_of(study: Study, phase_ends: list[int]) -> Purchases:
     """`phase_ends` has the servers after each phase, and ends with all of the study's."""
-    bought = Purchases()
-    for before, end in zip([0, *phase_ends], phase_ends, strict=False):
-        _buy(bought, study, before, end)
+    builds = [build_of(study.between(0, end)) for end in phase_ends]
+    bought = Purchases(builds[-1])
+    for build, before, end in zip(builds, [0, *phase_ends], phase_ends, strict=False):
+        _buy(bought, study, build, before, end)
     return bought
 
 
@@ -56,8 +59,8 @@ def feasible(build: Build, servers: int) -> int:
     return build.arrays
 
 
-def _buy(bought: Purchases, study: Study, before: int, end: int) -> None:
-    build = build_of(study.between(0, end))
+def _buy(bought: Purchases, study: Study, build: Build, before: int, end: int) -> None:
+    """Adds what one phase lacks of its `build`. That phase takes the site from `before` servers to `end`."""
     owned = len(bought.arrays)
     clusters = _clusters(bought, study, build, max(feasible(build, end), owned))
     total = owned + len(clusters)
