@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 MB = 1e6
 GB = 1e9
+TB = 1e12
 BTU_H_A_WATT = 3.412
 
 _BYTES = {"": 1.0, "b": 1.0}
@@ -92,7 +93,7 @@ def format_gb_s(gb_s: float) -> str:
 
 
 def format_bytes(count: float, digits: int = 3) -> str:
-    for unit, size in (("PB", 1e15), ("TB", 1e12), ("GB", GB), ("MB", MB), ("kB", 1e3)):
+    for unit, size in (("PB", 1e15), ("TB", TB), ("GB", GB), ("MB", MB), ("kB", 1e3)):
         if count >= size * 0.9995:
             return f"{count / size:,.0f} {unit}" if count / size >= 999.5 else f"{count / size:.{digits}g} {unit}"
     return f"{count:.0f} B"

@@ -162,8 +162,13 @@ def missing_for_size(entry: Entry) -> list[str]:
     return [name for name in names if getattr(entry, name) is None]
 
 
-def missing_for_plan(entry: Entry) -> list[str]:
-    """The figures without which `plan` refuses this entry."""
+def missing_for_racks(entry: Entry) -> list[str]:
+    """The figures without which this entry cannot be racked and cabled."""
     names = ["units", "power_w", "weight_kg"] if isinstance(entry, Racked) else []
     names += ["ports", "port_gbit_s"] if isinstance(entry, Server | Storage | Switch) else []
-    return missing_for_size(entry) + [name for name in names if getattr(entry, name) is None]
+    return [name for name in names if getattr(entry, name) is None]
+
+
+def missing_for_plan(entry: Entry) -> list[str]:
+    """The figures without which `plan` refuses this entry."""
+    return missing_for_size(entry) + missing_for_racks(entry)

@@ -33,6 +33,10 @@ class Catalog:
     def all_of(self, kind: type[E]) -> list[E]:
         return [entry for entry in self.entries if type(entry) is kind]
 
+    def has_name(self, kind: type[E], typed: str) -> bool:
+        """Whether this is one entry's whole name. Such a name is no list, even if it holds a comma."""
+        return any(typed.casefold() == entry.name.casefold() for entry in self.all_of(kind))
+
     def match(self, kind: type[E], typed: str) -> E | None:
         own = self.all_of(kind)
         for simplify in (str.casefold, squeeze, _plain):

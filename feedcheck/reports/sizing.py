@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from feedcheck.base.answer import NOT_MEASURED, Answer, Table, count, number
-from feedcheck.base.units import format_bytes, format_seconds, percent
+from feedcheck.base.units import TB, format_bytes, format_seconds, percent
 from feedcheck.reports.figures import SERIES, styled
 from feedcheck.reports.html import render
 from feedcheck.sizing.build import CAPACITY, SMALLEST_SYSTEM
@@ -105,7 +105,7 @@ def checkpoints_line(job: JobCheckpoints) -> str:
 
 
 def capacity_line(usable_tb: float, stored_tb: float) -> str:
-    return f"It has {format_bytes(usable_tb * 1e12)} usable, for {format_bytes(stored_tb * 1e12)} that must be stored."
+    return f"It has {format_bytes(usable_tb * TB)} usable, for {format_bytes(stored_tb * TB)} that must be stored."
 
 
 def _margins(sizing: Sizing) -> list[str]:

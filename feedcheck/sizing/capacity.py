@@ -3,11 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from feedcheck.base.units import GB, format_bytes, percent, plural
+from feedcheck.base.units import GB, TB, format_bytes, percent, plural
 from feedcheck.sizing.groups import bare
 from feedcheck.sizing.study import Study
 
-TB = 1e12
 #: No source gives the share of raw capacity that is usable, so this one is assumed, and said to be.
 _USABLE_SHARE = 0.7
 _MOST_DIRECT_SHELVES, _NEARLY_FULL = 4, 0.9

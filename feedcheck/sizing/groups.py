@@ -10,7 +10,7 @@ from feedcheck.base.options import fill, keyed, parse_value
 from feedcheck.catalogs.hardware import Server
 from feedcheck.catalogs.loading import Catalog
 from feedcheck.catalogs.workloads import load_workload
-from feedcheck.sizing.settings import ClusterSettings, GroupSettings, parse_servers
+from feedcheck.sizing.settings import MOST_SERVERS, ClusterSettings, GroupSettings, parse_servers
 
 #: Names a key in a message, as a flag or as a place in a file.
 Where = Callable[[str], str]
@@ -23,7 +23,7 @@ RIVALS = (
 )
 #: A group that names its own workload takes none of these from the cluster.
 _OF_A_WORKLOAD = ("demand", "demand_from", "server_rate", "sample_size", "format")
-_MOST_SERVERS = 1_000_000
+_OF_THE_CLUSTER = {each.name for each in fields(ClusterSettings)} - {each.name for each in fields(GroupSettings)}
 
 
 def in_group(where: Where, number: int) -> Where:
@@ -44,11 +44,7 @@ def own_settings(table: Mapping[str, Any], where: Where) -> dict[str, Any]:
         values["servers"] = parse_value(parse_servers, values.pop("count"), where("count"))
     if "servers" not in values:
         raise InputError(f"{where('count')} is missing. Add a line like count = 24.")
-    if misplaced := [
-        key
-        for key in values
-        if key in ClusterSettings.__dataclass_fields__.keys() - GroupSettings.__dataclass_fields__.keys()
-    ]:
+    if misplaced := [key for key in values if key in _OF_THE_CLUSTER]:
         raise InputError(f"{where(misplaced[0])} is a setting of the whole cluster. Move it above the first [[group]].")
     parsed = fill(GroupSettings, values, where)
     return {key: getattr(parsed, key) for key in values}
@@ -69,8 +65,8 @@ def groups_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> list
         raise InputError(
             f"{where('servers')} is {settings.servers:,}, but the groups have {total:,} servers. Leave it out."
         )
-    if total > _MOST_SERVERS:
-        raise InputError(f"{where('server')}: {total:,} servers are over the limit of {_MOST_SERVERS:,}. Give fewer.")
+    if total > MOST_SERVERS:
+        raise InputError(f"{where('server')}: {total:,} servers are over the limit of {MOST_SERVERS:,}. Give fewer.")
     for group, at in groups:
         for first, second in RIVALS:
             if getattr(group, first) and getattr(group, second):
@@ -89,7 +85,7 @@ def _over(shared: GroupSettings, own: dict[str, Any], where: Where) -> GroupSett
 
 def _listed(shared: GroupSettings, catalog: Catalog, where: Where) -> list[GroupSettings]:
     """Splits a list like dgx-h100:24,dgx-b200:24."""
-    if any(shared.server.casefold() == each.name.casefold() for each in catalog.all_of(Server)):
+    if catalog.has_name(Server, shared.server):
         return [shared]
     parts = [re.split("[:=]", part) for part in re.split("[,;]", shared.server) if part.strip()]
     if len(parts) <= 1 and all(len(part) == 1 for part in parts):

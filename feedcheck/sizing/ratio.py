@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 
-from feedcheck.base.units import GB, format_bytes, format_gb_s, percent, plural
-from feedcheck.catalogs.hardware import Racked, Shelf
+from feedcheck.base.units import GB, TB, format_bytes, format_gb_s, percent, plural
+from feedcheck.catalogs.hardware import Racked
 from feedcheck.catalogs.loading import Catalog
 from feedcheck.sizing.build import CAPACITY, SMALLEST_SYSTEM, Build, build_of, needs_of, tightest_of, whole_ratio
 from feedcheck.sizing.capacity import capacity_in_words, check_caches, check_shelves, volumes_for
@@ -140,7 +140,7 @@ def _other_limits(study: Study, build: Build, volumes: tuple[int, str] | None) -
         yield SizingLimit(name=CAPACITY, arrays=build.capacity_arrays, arithmetic=why)
     elif build.stored.total_tb:
         unknown = f"The {storage.name}'s capacity is not known" if storage else "No array from the catalog is named"
-        fact = f"{unknown}, so it was not checked that {format_bytes(build.stored.total_tb * 1e12)} will fit."
+        fact = f"{unknown}, so it was not checked that {format_bytes(build.stored.total_tb * TB)} will fit."
         if build.capacity_arrays:
             fact = (
                 f"{unknown}. The data takes {plural(build.capacity_arrays, 'array')} full of shelves, not counted here."
@@ -182,8 +182,8 @@ def _of_storage(study: Study, build: Build, name: str) -> float | None:
     # An array's price includes the shelves that come with it.
     if study.shelf and (shelves := build.added_shelves if name == "price" else build.shelves):
         parts.append((study.shelf, shelves))
-    if study.storage.core:
-        parts.append((study.catalog.find(Shelf, study.storage.core, f"The {study.storage.name}'s core"), 1))
+    if core := study.core:
+        parts.append((core, 1))
     if lacking := [entry for entry, _ in parts if getattr(entry, name) is None]:
         if len(lacking) < len(parts):
             study.figures.warn("unknown", f"The {lacking[0].name} has no {name}, so the storage has no total.")

@@ -1,6 +1,6 @@
 """What `size` and `plan` print with `--json`. Programs rely on these names."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import Field
 
@@ -8,6 +8,8 @@ from feedcheck.runs.base import Record, Text
 from feedcheck.runs.record import Notice
 
 Role = Literal["server", "storage", "shelf", "switch", "cluster-switch", "management"]
+#: Devices are racked, and listed in the bill of materials, in this order.
+ROLES: tuple[Role, ...] = get_args(Role)
 Tier = Literal["leaf", "spine", "super-spine"]
 CableKind = Literal["server", "storage", "inter-switch", "cluster", "shelf", "management"]
 

@@ -15,9 +15,10 @@ from feedcheck.datasets.formats import parse_format
 
 #: Workloads, each with its share of the servers.
 Mix = Mapping[str, float]
+MOST_SERVERS = 1_000_000
 _MOST_GROUPS, _MOST_PHASES = 20, 20
 
-parse_servers = within(whole, 1, 1_000_000)
+parse_servers = within(whole, 1, MOST_SERVERS)
 _parse_bandwidth = within(parse_gb_s, 1e-6, 2000, "1 kB/s to 2 TB/s; a bare number is GB/s")
 _parse_amount = within(parse_bytes, 1e6, 1e19, "1 MB to 10,000 PB, with its unit")
 _parse_most = within(share, 0, 0.99, '0 to 0.99, or a percentage like "10%"')

@@ -77,6 +77,13 @@ class Study:
     def servers(self) -> int:
         return sum(group.count for group in self.groups)
 
+    @property
+    def core(self) -> Shelf | None:
+        """The enclosure that a system of these arrays needs once, if it needs one."""
+        if not (self.storage and self.storage.core):
+            return None
+        return self.catalog.find(Shelf, self.storage.core, f"The {self.storage.name}'s core")
+
     def total(self, of: Callable[[Group], float]) -> float:
         """Adds up a figure of one server over all the servers."""
         return sum(group.count * of(group) for group in self.groups)
@@ -122,7 +129,7 @@ def _jobs_of(group: Group) -> Iterator[TrainingJob]:
 def storage_names(settings: ClusterSettings, catalog: Catalog, where: Where) -> list[str | None]:
     """The arrays that are to be sized side by side. None stands for the default."""
     typed = settings.storage
-    if not typed or any(typed.casefold() == each.name.casefold() for each in catalog.all_of(Storage)):
+    if not typed or catalog.has_name(Storage, typed):
         return [typed]
     names = [name.strip() for name in re.split("[,;]", typed) if name.strip()] or [typed]
     keys: list[str | None] = list(dict.fromkeys(catalog.find(Storage, name, where("storage")).key for name in names))

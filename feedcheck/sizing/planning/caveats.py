@@ -6,8 +6,7 @@ from feedcheck.base.units import plural
 from feedcheck.catalogs.hardware import Racked
 from feedcheck.sizing.capacity import check_direct_shelves
 from feedcheck.sizing.planning.assembling import AssembledSite
-from feedcheck.sizing.planning.materials import DEVICE_KINDS
-from feedcheck.sizing.record import Material, Rack, Sizing
+from feedcheck.sizing.record import ROLES, Material, Rack, Sizing
 
 
 def warn_of_plan(site: AssembledSite, sizing: Sizing, racks: list[Rack], materials: list[Material]) -> None:
@@ -85,7 +84,7 @@ def _warn_of_prices(site: AssembledSite, materials: list[Material]) -> None:
     figures, unpriced = site.study.figures, [line for line in materials if line.unit_price is None]
     if not unpriced or not any(line.unit_price for line in materials):
         return
-    if devices := {line.item: None for line in unpriced if line.kind in DEVICE_KINDS}:
+    if devices := {line.item: None for line in unpriced if line.kind in ROLES}:
         figures.warn("unknown", f"There is no total cost without a price for the {', '.join(devices)}.")
     else:
         fact = f"The cost leaves out {plural(len(unpriced), 'line')} of racks, power and cables that have no price."

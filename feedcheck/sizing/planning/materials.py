@@ -7,11 +7,9 @@ from functools import cache
 
 from feedcheck.catalogs.hardware import CableModel
 from feedcheck.catalogs.loading import Catalog
-from feedcheck.sizing.record import Cable, Material, PowerCord, Rack, RackedDevice
+from feedcheck.sizing.record import ROLES, Cable, Material, PowerCord, Rack, RackedDevice
 from feedcheck.sizing.settings import RackLimits
 
-#: The kinds of line without whose price there is no total.
-DEVICE_KINDS = ("server", "storage", "shelf", "switch", "cluster-switch", "management")
 _CABLE_NAMES = {
     "dac-passive": "copper (DAC)",
     "aoc": "optical (AOC)",
@@ -32,7 +30,7 @@ def materials_of(
     racks: list[Rack], cables: list[Cable], cords: list[PowerCord], limits: RackLimits, catalog: Catalog, phases: int
 ) -> list[Material]:
     devices = sorted(
-        (each for rack in racks for each in rack.devices), key=lambda x: (DEVICE_KINDS.index(x.role), x.needed_from)
+        (each for rack in racks for each in rack.devices), key=lambda x: (ROLES.index(x.role), x.needed_from)
     )
     cord = _priced("power", "power cord", catalog, type="power")
     counts = defaultdict[_Article, list[int]](lambda: [0] * phases)
@@ -53,7 +51,7 @@ def materials_of(
 def cost_of(materials: list[Material], phase: int | None = None) -> float | None:
     """Of all the lines that have a price. It is None if a device has none, since the sum would then mislead."""
     lines = [(line, line.by_phase[phase - 1] if phase else line.quantity) for line in materials]
-    if any(line.unit_price is None and line.kind in DEVICE_KINDS and count for line, count in lines):
+    if any(line.unit_price is None and line.kind in ROLES and count for line, count in lines):
         return None
     return sum((line.unit_price or 0) * count for line, count in lines)
 

@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import replace
 
 from feedcheck.base.errors import InputError
-from feedcheck.catalogs.hardware import Switch, missing_for_plan
+from feedcheck.catalogs.hardware import Switch, missing_for_racks
 from feedcheck.catalogs.loading import load_catalog
 from feedcheck.sizing.build import build_of
 from feedcheck.sizing.capacity import drives_of
@@ -70,7 +70,7 @@ def _with_switch(study: Study, site: Site, phase_ends: list[int]) -> AssembledSi
     assert study.storage
     entries = [*(group.server for group in study.groups), study.storage]
     for entry in entries:
-        if lacking := [name for name in missing_for_plan(entry) if name not in ("gpu", "gpus", "read_gb_s")]:
+        if lacking := missing_for_racks(entry):
             raise missing(entry, lacking)
     arrays = feasible(build_of(study), study.servers)
     usual = _USUAL_SWITCHES[1:] if min(entry.port_gbit_s or 0 for entry in entries) > 100 else _USUAL_SWITCHES

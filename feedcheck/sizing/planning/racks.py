@@ -9,11 +9,10 @@ from feedcheck.base.errors import InputError
 from feedcheck.base.units import BTU_H_A_WATT
 from feedcheck.catalogs.hardware import Server
 from feedcheck.sizing.planning.parts import SitePart
-from feedcheck.sizing.record import Rack, RackCapacity, RackedDevice
+from feedcheck.sizing.record import ROLES, Rack, RackCapacity, RackedDevice
 
-#: Devices are placed in this order. Those of the first three roles stand on the rack's floor.
-_ORDER = ("server", "storage", "shelf", "switch", "cluster-switch", "management")
-_HEAVY = _ORDER[:3]
+#: Devices of these roles stand on the rack's floor.
+_HEAVY = ("server", "storage", "shelf")
 #: A device goes at most this many racks from its best place. If none of those has room, it begins a new one.
 _REACH = 12
 _ROUNDING = 1e-6
@@ -119,7 +118,7 @@ def _bundles(placing: list[tuple[SitePart, RackedDevice]], limits: RackCapacity)
     for part, device in placing:
         phases[part.spread].append(device.phase)
     leading = (each for each in placing if each[0].same_rack_as is None)
-    for part, device in sorted(leading, key=lambda each: (each[1].phase, _ORDER.index(each[0].role))):
+    for part, device in sorted(leading, key=lambda each: (each[1].phase, ROLES.index(each[0].role))):
         together, spread, next_to = [device], part.spread, part.next_to
         # Half of those that there are by its own phase, so that an early phase is spread too.
         most = (sum(phase <= device.phase for phase in phases[spread]) + 1) // 2 if spread else 1

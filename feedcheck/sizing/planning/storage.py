@@ -48,8 +48,7 @@ class StorageAssembler:
         arrays = []
         for number, own in clusters.items():
             arrays += self._cluster(own, bought.shared_shelves[number] if bought.shared_shelves else [])
-        if self.storage.core:
-            core = self.study.catalog.find(Shelf, self.storage.core, f"The {self.storage.name}'s core")
+        if core := self.study.core:
             self._shelf(core, 1, arrays[0].near)
             self.study.figures.warn("not-planned", f"Not planned: the links of the {core.name}.")
         return sorted(arrays, key=lambda array: array.needed_from)
