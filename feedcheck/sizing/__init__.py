@@ -1,1 +1,1 @@
-"""Ratios, pods, racks and cables. Only `evidence` and `site` read files; the rest are pure functions."""
+"""Ratios, pods, racks and cables. Files are read only to gather the inputs; all that follows is pure functions."""

@@ -1,23 +1,24 @@
 """A study's result: the build with its ratio, its margins, its checkpoints and its cost."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 
-from feedcheck.base.units import GB, TB, format_bytes, format_gb_s, percent, plural
-from feedcheck.catalogs.hardware import Racked
+from feedcheck.base.units import GB, format_bytes, format_gb_s, percent
 from feedcheck.catalogs.loading import Catalog
-from feedcheck.sizing.build import CAPACITY, SMALLEST_SYSTEM, Build, build_of, needs_of, tightest_of, whole_ratio
-from feedcheck.sizing.capacity import capacity_in_words, check_caches, check_shelves, volumes_for
+from feedcheck.sizing.build import Build, build_of, needs_of, tightest_of, whole_ratio
+from feedcheck.sizing.capacity import check_caches, check_shelves, volumes_for
 from feedcheck.sizing.checkpoints import CheckpointModel
 from feedcheck.sizing.demand import ServerLoad
+from feedcheck.sizing.gathering import storage_names, study_of
 from feedcheck.sizing.groups import Where
 from feedcheck.sizing.inputs import inputs_of
 from feedcheck.sizing.limits import SWITCH_PORTS
-from feedcheck.sizing.record import ServerGroup, Sizing, SizingLimit
+from feedcheck.sizing.record import ServerGroup, Sizing
 from feedcheck.sizing.settings import ClusterSettings
-from feedcheck.sizing.study import Group, Study, storage_names, study_of
+from feedcheck.sizing.stated_limits import other_limits, speed_limits
+from feedcheck.sizing.study import Group, Study
+from feedcheck.sizing.totals import storage_total, total_with_servers
 
 
 def side_by_side(settings: ClusterSettings, catalog: Catalog, where: Where) -> Sizing:
@@ -42,8 +43,10 @@ def sizing_of(study: Study, one_switch_pair: bool = False) -> Sizing:
     groups = [_group(group) for group in study.groups]
     samples_per_s = study.total(lambda group: group.mean(lambda load: load.samples_per_s))
     tokens = [group.tokens_per_s * group.servers for group in groups if group.tokens_per_s]
-    storage = {name: _of_storage(study, build, name) for name in ("units", "power_w", "price")}
-    power_w, cost = (_with_servers(study, name, storage[name]) if arrays else None for name in ("power_w", "price"))
+    storage = {name: storage_total(study, build, name) for name in ("units", "power_w", "price")}
+    power_w, cost = (
+        total_with_servers(study, name, storage[name]) if arrays else None for name in ("power_w", "price")
+    )
     headroom, drop = _margins(study, build, ratio)
     return Sizing(
         server=_joined(" + ", [group.server for group in groups]),
@@ -71,9 +74,7 @@ def sizing_of(study: Study, one_switch_pair: bool = False) -> Sizing:
         clusters=build.clusters,
         volumes=volumes[0] if volumes else None,
         demand_headroom=headroom,
-        build_headroom=_margins(study, build, servers / Fraction(build.arrays_in_effect).limit_denominator())[0]
-        if arrays
-        else None,
+        build_headroom=_build_headroom(study, build),
         demand_drop_to_gain=drop,
         checkpoint_s=max((job.checkpoint_s for job in jobs), default=None),
         restore_s=max((job.restore_s for job in jobs), default=None),
@@ -87,7 +88,7 @@ def sizing_of(study: Study, one_switch_pair: bool = False) -> Sizing:
         demand_arithmetic=_joined("; ", [group.demand_arithmetic for group in groups]),
         groups=groups,
         checkpoints=jobs,
-        limits=[*_speed_limits(study, build), *_other_limits(study, build, volumes)],
+        limits=[*speed_limits(study, build), *other_limits(study, build, volumes)],
         inputs=inputs_of(study.settings, study.catalog),
         warnings=study.figures.notices,
     )
@@ -122,90 +123,11 @@ def _margins(study: Study, build: Build, ratio: Fraction) -> tuple[float | None,
     return max(0.0, headroom), 1 - exact / better if is_whole and not capped and exact < better else None
 
 
-def _speed_limits(study: Study, build: Build) -> Iterator[SizingLimit]:
-    for need in build.needs:
-        yield SizingLimit(
-            name=need.name,
-            servers=round(study.servers / need.arrays, 9) if need.arrays else None,
-            arrays=need.arrays if 0 < need.arrays < math.inf else None,
-            arithmetic=need.why,
-            headroom=need.headroom,
-        )
-
-
-def _other_limits(study: Study, build: Build, volumes: tuple[int, str] | None) -> Iterator[SizingLimit]:
-    storage, figures = study.storage, study.figures
-    if build.stored.total_tb and build.drives:
-        why = capacity_in_words(study, build.stored, build.drives)
-        yield SizingLimit(name=CAPACITY, arrays=build.capacity_arrays, arithmetic=why)
-    elif build.stored.total_tb:
-        unknown = f"The {storage.name}'s capacity is not known" if storage else "No array from the catalog is named"
-        fact = f"{unknown}, so it was not checked that {format_bytes(build.stored.total_tb * TB)} will fit."
-        if build.capacity_arrays:
-            fact = (
-                f"{unknown}. The data takes {plural(build.capacity_arrays, 'array')} full of shelves, not counted here."
-            )
-        figures.warn("unchecked", fact, "Give its capacity_tb in a catalog file.")
-    if volumes:
-        yield SizingLimit(name="FlexGroup", arithmetic=volumes[1])
-    if storage is None or build.arrays is None:
-        return
-    if build.shelves:
-        figures.get(study.shelf, "capacity_tb")
-    if (
-        build.limited_by == CAPACITY
-        and build.drives
-        and bool(storage.shelf) != bool(storage.max_capacity_tb or storage.cluster_shelves)
-    ):
-        fact = f"The {storage.name} was given no more shelves, since it is not known which or how many it takes."
-        figures.warn("shelves", fact, "Give both its shelf and its max_capacity_tb in a catalog file.")
-    if storage.min_arrays > 1 or storage.array_step > 1:
-        least, step = figures.get(storage, "min_arrays"), figures.get(storage, "array_step")
-        why = f"The smallest system has {least}, and it grows by {step} at a time."
-        yield SizingLimit(name=SMALLEST_SYSTEM, arrays=least, arithmetic=why)
-    if build.clusters and build.arrays > 1:
-        why = f"A cluster holds {storage.cluster_arrays} arrays, so this build is {plural(build.clusters, 'cluster')}."
-        yield SizingLimit(name="cluster", arithmetic=why)
-        if build.clusters > 1:
-            figures.warn(
-                "clusters",
-                f"The {build.arrays:,} arrays make {build.clusters:,} clusters. No volume spans two of them, so the "
-                "data and the reads must be divided evenly among them.",
-            )
-
-
-def _of_storage(study: Study, build: Build, name: str) -> float | None:
-    """Adds up a figure over the arrays, their shelves and their core. It is None if any of them lacks the figure."""
-    if study.storage is None or build.arrays is None:
+def _build_headroom(study: Study, build: Build) -> float | None:
+    """How far demand may rise on the arrays that are bought, which may be more than the ratio asks for."""
+    if not build.arrays:
         return None
-    parts: list[tuple[Racked, int]] = [(study.storage, build.arrays)]
-    # An array's price includes the shelves that come with it.
-    if study.shelf and (shelves := build.added_shelves if name == "price" else build.shelves):
-        parts.append((study.shelf, shelves))
-    if core := study.core:
-        parts.append((core, 1))
-    if lacking := [entry for entry, _ in parts if getattr(entry, name) is None]:
-        if len(lacking) < len(parts):
-            study.figures.warn("unknown", f"The {lacking[0].name} has no {name}, so the storage has no total.")
-        return None
-    return float(sum(study.figures.get(entry, name) * count for entry, count in parts))
-
-
-def _with_servers(study: Study, name: str, of_storage: float | None) -> float | None:
-    """Of the servers and the storage. An unknown figure is never counted as 0 without a word."""
-    lacking = [group.server for group in study.groups if getattr(group.server, name) is None]
-    of_servers = None if lacking else study.total(lambda group: study.figures.get(group.server, name))
-    if of_servers is not None and of_storage is not None:
-        return of_servers + of_storage
-    if name == "power_w" and of_servers:
-        fact = "The storage's power is not known, so the power given is the servers' alone."
-        study.figures.warn("power-incomplete", fact)
-        return of_servers
-    if name == "power_w" or of_servers is not None:
-        study.figures.warn(
-            "unknown", f"The {lacking[0].name if lacking else 'storage'} has no {name}, so there is no total."
-        )
-    return None
+    return _margins(study, build, study.servers / Fraction(build.arrays_in_effect).limit_denominator())[0]
 
 
 def _precision_applies(group: Group) -> bool:

@@ -10,6 +10,7 @@ from feedcheck.catalogs.loading import load_catalog
 from feedcheck.sizing.build import build_of
 from feedcheck.sizing.capacity import drives_of
 from feedcheck.sizing.figures import missing
+from feedcheck.sizing.gathering import storage_names, study_of
 from feedcheck.sizing.groups import Where
 from feedcheck.sizing.inputs import inputs_of
 from feedcheck.sizing.planning.assembling import AssembledSite, assembled
@@ -23,7 +24,7 @@ from feedcheck.sizing.planning.racks import racks_of
 from feedcheck.sizing.ratio import sizing_of
 from feedcheck.sizing.record import Fabric, JobCheckpoints, RackCapacity, RackedDevice, RackPlan, Sizing
 from feedcheck.sizing.settings import Site
-from feedcheck.sizing.study import Study, storage_names, study_of
+from feedcheck.sizing.study import Study
 
 MAX_SERVERS = 5000
 _ASSUMED_RACK_KG = 1000

@@ -1,0 +1,137 @@
+"""Gathers a study's inputs: from the catalog, from numbers, or from measurements."""
+
+import math
+import re
+from dataclasses import astuple, replace
+
+from feedcheck.base.errors import InputError
+from feedcheck.base.units import format_bytes, format_duration, plural
+from feedcheck.catalogs.hardware import Server, Shelf, Storage, Switch
+from feedcheck.catalogs.loading import Catalog
+from feedcheck.sizing.demand import published_loads
+from feedcheck.sizing.figures import Figures
+from feedcheck.sizing.groups import Where, bare, groups_of
+from feedcheck.sizing.measured_demand import measured_load
+from feedcheck.sizing.measured_supply import Supply, measured_supply
+from feedcheck.sizing.settings import ClusterSettings, GroupSettings
+from feedcheck.sizing.study import ASSUMED_EVERY_S, Group, Study, jobs_of
+
+_OF_CHECKPOINTS = ("checkpoint_every", "checkpoint_time", "async_checkpoint", "restore_time", "checkpoints_kept")
+
+
+def storage_names(settings: ClusterSettings, catalog: Catalog, where: Where) -> list[str | None]:
+    """The arrays that are to be sized side by side. None stands for the default."""
+    typed = settings.storage
+    if not typed or catalog.has_name(Storage, typed):
+        return [typed]
+    names = [name.strip() for name in re.split("[,;]", typed) if name.strip()] or [typed]
+    keys: list[str | None] = list(dict.fromkeys(catalog.find(Storage, name, where("storage")).key for name in names))
+    if len(keys) > 1 and (given := "supply" if settings.supply else "supply_from" if settings.supply_from else None):
+        raise InputError(
+            f"{where(given)} describes one array, but {where('storage')} names {len(keys)}. "
+            "Give each one's read_gb_s in a catalog file."
+        )
+    return keys
+
+
+def study_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> Study:
+    if settings.supply and settings.supply_from:
+        raise InputError(f"{where('supply')} and {where('supply_from')} each set the same thing. Give one of them.")
+    if settings.data_growth and not settings.dataset_size:
+        raise InputError(f"{where('data_growth')} needs a size to grow from. Give {where('dataset_size')}.")
+    figures, listed = Figures(), groups_of(settings, catalog, where)
+    groups = [_group(own, catalog, figures, at) for own, at in listed]
+    _require_checkpoints_where_asked(settings, groups, [at for _, at in listed], where)
+    switch = catalog.find(Switch, settings.switch, where("switch")) if settings.switch else None
+    storage = shelf = None
+    if settings.storage or not (settings.supply or settings.supply_from):
+        storage = catalog.find(Storage, settings.storage or "a800", where("storage"))
+        shelf = catalog.find(Shelf, storage.shelf, f"The {storage.name}'s shelf") if storage.shelf else None
+    measured = measured_supply(settings.supply_from, figures) if settings.supply_from else Supply()
+    if storage and storage.min_arrays > 1:
+        measured = _of_one_node(measured, storage, settings, figures, where)
+    supply = _supply(settings, storage, measured, figures, where)
+    counted = groups[0].settings.servers is not None
+    return Study(settings, catalog, groups, counted, storage, shelf, switch, *supply, measured, figures, where)
+
+
+def _of_one_node(
+    measured: Supply, storage: Storage, settings: ClusterSettings, figures: Figures, where: Where
+) -> Supply:
+    """Nobody can measure fewer nodes than the smallest system has."""
+    nodes, fix = storage.min_arrays, f"give one node's rate as {bare(where, 'supply')}."
+    if settings.supply_from:
+        fact = f"What was measured is taken to come from the smallest system, of {nodes} nodes, and is divided by that."
+        figures.warn("nodes", fact, f"If it had more, {fix}")
+    elif (settings.supply or 0) > 1.5 * (storage.read_gb_s or math.inf):
+        fact = f"The supply is taken as one node's, though the catalog gives {storage.read_gb_s:g} GB/s for that."
+        figures.warn("nodes", fact, f"If it is a whole system's, {fix}")
+    return Supply(*(figure and figure / nodes for figure in astuple(measured)))
+
+
+def _supply(
+    settings: ClusterSettings, storage: Storage | None, measured: Supply, figures: Figures, where: Where
+) -> tuple[float, str]:
+    """One array's read GB/s, and where that figure comes from."""
+    if measured.read_gb_s:
+        return measured.read_gb_s, f"measured in {settings.supply_from}"
+    if settings.supply:
+        return settings.supply, "given"
+    if not storage:
+        raise InputError(f"{settings.supply_from}: has no read test. Run one, or take reads from a {where('storage')}.")
+    read_gb_s = figures.need(storage, "read_gb_s", f", or give {where('supply')}")
+    return read_gb_s, storage.sources.get("read_gb_s", "assumed")
+
+
+def _group(settings: GroupSettings, catalog: Catalog, figures: Figures, where: Where) -> Group:
+    server = catalog.find(Server, settings.server, where("server"))
+    if settings.demand_from:
+        loads = [measured_load(settings.demand_from, settings, server, catalog, figures)]
+    else:
+        loads = published_loads(settings, server, catalog, figures, where)
+    group = Group(settings, server, settings.servers or 1, loads)
+    if isinstance(settings.checkpoint, int):
+        if not settings.checkpoint_every:
+            raise InputError(f"{where('checkpoint')} and {bare(where, 'checkpoint_every')} go together. Give both.")
+        known = max((x.workload.checkpoint_bytes or 0 for x in loads if x.workload), default=0)
+        if settings.servers and (given := settings.checkpoint * settings.servers) < 0.5 * known:
+            fact = (
+                f"The checkpoint is given as {format_bytes(given)} in all, but this model's has {format_bytes(known)}."
+            )
+            figures.warn("small-checkpoint", fact)
+    elif any(jobs_of(group)):
+        if not settings.checkpoint_every:
+            assumed = f"Assumed: a checkpoint every {format_duration(ASSUMED_EVERY_S)}."
+            figures.warn("assumed", assumed, f"If it is not, give {bare(where, 'checkpoint_every')}.")
+        if not settings.servers:
+            count = _usual_servers(group, figures, where)
+            return replace(group, settings=replace(settings, servers=count), count=count)
+    return group
+
+
+def _usual_servers(group: Group, figures: Figures, where: Where) -> int:
+    """A checkpoint that the servers share gives no ratio until their number is known."""
+    gpus = [x.workload.job_gpus / x.share for x in group.loads if x.workload and x.workload.job_gpus]
+    if not gpus:
+        raise InputError(f"The job's servers share its checkpoint, so their number matters. Give {where('servers')}.")
+    count: int = math.ceil(max(gpus) / figures.need(group.server, "gpus"))
+    assumed = f"Assumed: {plural(count, 'server')}, a usual size for this job."
+    figures.warn("assumed-servers", assumed, f"Give your own number as {bare(where, 'servers')}.")
+    return count
+
+
+def _require_checkpoints_where_asked(
+    settings: ClusterSettings, groups: list[Group], places: list[Where], where: Where
+) -> None:
+    """A limit on checkpoints that are never written would be met without meaning anything."""
+    writing = [any(jobs_of(group)) for group in groups]
+    for group, writes, at in zip(groups, writing, places, strict=True):
+        for name in _OF_CHECKPOINTS:
+            value = getattr(group.settings, name)
+            inherited = value == getattr(settings, name)
+            if value and not (any(writing) if inherited else writes):
+                here = where if inherited else at
+                raise InputError(
+                    f"{here(name)} needs checkpoints, and the workload does not know their size. "
+                    f"Give {here('checkpoint')}."
+                )
