@@ -1,61 +1,25 @@
 """Reads the shipped catalog, and a user's file on top of it. Both have one format."""
 
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from feedcheck.base.errors import InputError, suggestion
-from feedcheck.base.options import choice, fill, keyed, option, parse_value, squeeze, text
+from feedcheck.base.options import choice, fill, keyed, option, parse_value, text
 from feedcheck.base.parsers import OwnCatalog, parse_gpu_rate
 from feedcheck.catalogs import shipped
+from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.estimates import with_estimates
 from feedcheck.catalogs.hardware import KINDS, PLURALS, Entry, GpuModel, PublishedRate
 from feedcheck.catalogs.toml_file import read_toml
 from feedcheck.catalogs.workloads import parse_model
 
-E = TypeVar("E", bound=Entry)
-
 _FILES = ("gpus.toml", "servers.toml", "storage.toml", "switches.toml", "cables.toml")
-_BRANDS = re.compile("^(nvidia|tesla|geforce|netapp|aff|cisco|mellanox|spectrum|nexus)+")
 _SINGULARS = {plural: kind for kind, plural in PLURALS.items()}
+#: These keys are no figures, and so need no source.
 _LABELS = ("name", "maker", "port_prefix", "management_port")
-
-
-@dataclass(frozen=True)
-class Catalog:
-    entries: tuple[Entry, ...] = ()
-    #: That of all its prices.
-    currency: str | None = None
-
-    def all_of(self, kind: type[E]) -> list[E]:
-        return [entry for entry in self.entries if type(entry) is kind]
-
-    def has_name(self, kind: type[E], typed: str) -> bool:
-        """Whether this is one entry's whole name. Such a name is no list, even if it holds a comma."""
-        return any(typed.casefold() == entry.name.casefold() for entry in self.all_of(kind))
-
-    def match(self, kind: type[E], typed: str) -> E | None:
-        own = self.all_of(kind)
-        for simplify in (str.casefold, squeeze, _plain):
-            for label in ("key", "name"):
-                if found := [each for each in own if simplify(getattr(each, label)) == simplify(typed) != ""]:
-                    return found[0]
-        return None
-
-    def find(self, kind: type[E], typed: str, where: str) -> E:
-        if found := self.match(kind, typed):
-            return found
-        keys = [entry.key for entry in self.all_of(kind)]
-        if len(begun := [key for key in keys if _plain(key).startswith(_plain(typed))]) == 1:
-            raise InputError(f"{where}: {typed!r} is not known. Did you mean {begun[0]}?")
-        raise InputError(f"{where}: {typed!r} is not known. {suggestion(typed, keys)}")
-
-
-def _plain(name: str) -> str:
-    return _BRANDS.sub("", squeeze(name)).removeprefix("gtx")
 
 
 def load_catalog(own: OwnCatalog | None = None) -> Catalog:
@@ -89,6 +53,8 @@ def _estimated(catalog: Catalog) -> Catalog:
 
 @dataclass(frozen=True)
 class _Origin:
+    """A figure, written like { value = 1, source = "a quote" }."""
+
     source: str | None = option(None, text)
     assumed: str | None = option(None, text)
     value: object = option(None, lambda value: value)
@@ -136,9 +102,10 @@ def _with_tables(catalog: Catalog, given: Mapping[str, Any], path: str, own_sour
 
 
 def _changed(
-    base: Entry, values: dict[str, Any], sources: Mapping[str, str], where: str, own_file: str | None
+    base: Entry, values: dict[str, Any], sources: Mapping[str, str], where: str, own_source: str | None
 ) -> Entry:
-    usual = values.pop("source", own_file)
+    """Gives `base` with one table's values, and notes for each figure its source or why it is assumed."""
+    usual = values.pop("source", own_source)
 
     def cited(source: str | None) -> str:
         name = str(source or usual)
@@ -172,7 +139,7 @@ def _changed(
         | {key: origin.assumed for key, origin in figures.items() if origin.assumed},
         rates=(
             *(() if other_gpus else base.rates),
-            *(replace(rate, source=cited(rate.source), from_user=own_file is not None) for rate in rates),
+            *(replace(rate, source=cited(rate.source), from_user=own_source is not None) for rate in rates),
         ),
     )
 
@@ -189,8 +156,3 @@ def _rates(row: _RateRow, where: str) -> list[PublishedRate]:
         except ValueError as error:
             raise InputError(f"{where} rates: {model} = {rate!r} {str(error).rstrip('.')}.") from None
     return rates
-
-
-def figures_of(entry: Entry) -> dict[str, float | str]:
-    names = (each.name for each in fields(entry) if each.name in entry.sources or each.name in entry.assumed)
-    return {name: cast(float | str, value) for name in names if (value := getattr(entry, name)) is not None}

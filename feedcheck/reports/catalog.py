@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from feedcheck.base.answer import NOT_MEASURED, Answer, NextStep, Table
+from feedcheck.catalogs.catalog import figures_of
 from feedcheck.catalogs.hardware import KINDS, PLURALS, Entry, missing_for_plan, missing_for_size
-from feedcheck.catalogs.loading import figures_of
 from feedcheck.catalogs.workloads import Workload
 
 _COLUMNS = {

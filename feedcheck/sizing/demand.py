@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.units import GB
+from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import GpuModel, PublishedRate, Server
-from feedcheck.catalogs.loading import Catalog
 from feedcheck.catalogs.workloads import Workload, load_workload
 from feedcheck.datasets.formats import format_named
 from feedcheck.sizing.figures import Figures

@@ -6,8 +6,8 @@ from dataclasses import astuple, replace
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.units import format_bytes, format_duration, plural
+from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import Server, Shelf, Storage, Switch
-from feedcheck.catalogs.loading import Catalog
 from feedcheck.sizing.demand import published_loads
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import Where, bare, groups_of

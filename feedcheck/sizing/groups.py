@@ -7,8 +7,8 @@ from typing import Any
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.options import fill, keyed, parse_value
+from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import Server
-from feedcheck.catalogs.loading import Catalog
 from feedcheck.catalogs.workloads import load_workload
 from feedcheck.sizing.settings import MOST_SERVERS, ClusterSettings, GroupSettings, parse_servers
 

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from feedcheck.base.options import key_of
+from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import Server, Storage, Switch
-from feedcheck.catalogs.loading import Catalog
 from feedcheck.catalogs.workloads import built_in_named
 from feedcheck.sizing.settings import ClusterSettings
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.units import MB, percent, plural
+from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import Server
-from feedcheck.catalogs.loading import Catalog
 from feedcheck.catalogs.workloads import built_in_named, load_workload
 from feedcheck.datasets.formats import FORMAT_NAMES, format_named
 from feedcheck.experiments.watch.timeline import LEAST_MB_S, PASS_LEVEL

@@ -5,7 +5,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from feedcheck.base.units import GB, format_bytes, format_gb_s, percent
-from feedcheck.catalogs.loading import Catalog
+from feedcheck.catalogs.catalog import Catalog
 from feedcheck.sizing.build import Build, build_of, needs_of, tightest_of, whole_ratio
 from feedcheck.sizing.capacity import check_caches, check_shelves, volumes_for
 from feedcheck.sizing.checkpoints import CheckpointModel

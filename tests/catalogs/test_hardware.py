@@ -5,8 +5,9 @@ from pytest import approx
 
 import feedcheck
 from feedcheck.base.units import parse_gb_s, parse_kw, parse_tb
+from feedcheck.catalogs.catalog import figures_of
 from feedcheck.catalogs.hardware import Server, Storage, Switch
-from feedcheck.catalogs.loading import figures_of, load_catalog
+from feedcheck.catalogs.loading import load_catalog
 
 OWN = """[Server."DGX 1"]
 Power-W = "3.2 kW"

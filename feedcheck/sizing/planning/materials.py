@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
+from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import CableModel
-from feedcheck.catalogs.loading import Catalog
 from feedcheck.sizing.record import ROLES, Cable, Material, PowerCord, Rack, RackedDevice
 from feedcheck.sizing.settings import RackLimits
 
