@@ -8,7 +8,7 @@ import pyarrow as pa
 from plotly.subplots import make_subplots
 
 from feedcheck.experiments.bench.quantities import QUANTITIES
-from feedcheck.reports.figures import SERIES, styled
+from feedcheck.reports.figures import GREY, SERIES, shade, span_of, step_times, step_values, styled
 from feedcheck.runs.bench_record import BenchSummary, Measurement
 
 _COLUMNS, _ROW_PIXELS = 3, 240
@@ -24,7 +24,8 @@ def bench_figures(bench: BenchSummary, timeline: pa.Table) -> dict[str, go.Figur
 def concurrency_figure(benches: Sequence[BenchSummary]) -> go.Figure:
     """A small plot for each rate: its trials as a line, and the measured figure as a diamond."""
     measured = set.intersection(*({each.name for each in bench.measurements} for bench in benches))
-    measured = measured & {each.name for bench in benches for each in bench.measurements if each.trials} or measured
+    with_trials = {each.name for bench in benches for each in bench.measurements if each.trials}
+    measured = (measured & with_trials) or measured
     names = [name for name, quantity in QUANTITIES.items() if quantity.is_rate and name in measured]
     rows, columns = max(1, -(-len(names) // _COLUMNS)), max(1, min(_COLUMNS, len(names)))
     titles = [f"{QUANTITIES[name].title}, {QUANTITIES[name].unit}" for name in names]
@@ -71,20 +72,11 @@ def _timeline(timeline: pa.Table) -> go.Figure:
         times: list[float | None] = []
         values: list[float | None] = []
         for stage in (stage for stage in stages if any(row[column] for row in stage)):
-            times += [*(time_s for row in stage for time_s in (row["time_s"] - row["span_s"], row["time_s"])), None]
-            values += [*(row[column] for row in stage for _ in range(2)), None]
+            times += step_times(stage)
+            values += step_values(stage, column)
         figure.add_scatter(x=times, y=values, name=name, mode="lines", line={"color": colour}, row=place, col=1)
-    shade = {
-        "type": "rect",
-        "y0": 0,
-        "y1": 1,
-        "yref": "paper",
-        "fillcolor": "#8a94a3",
-        "opacity": 0.12,
-        "line_width": 0,
-    }
-    spans = [(x[0]["time_s"] - x[0]["span_s"], x[-1]["time_s"]) for x in stages if x[0]["measured"]]
-    figure.update_layout(shapes=[shade | {"x0": start_s, "x1": end_s} for start_s, end_s in spans], height=420)
+    shapes = [shade(*span_of(stage), GREY, 0.12) for stage in stages if stage[0]["measured"]]
+    figure.update_layout(shapes=shapes, height=420)
     figure.update_yaxes(title="MB/s", row=1).update_yaxes(title="operations/s", type="log", dtick=1, row=2)
     return styled(figure.update_xaxes(title="seconds since the bench began", row=2))
 

@@ -9,8 +9,9 @@ from feedcheck.base.units import plural
 from feedcheck.experiments.bench.quantities import QUANTITIES, format_figure
 from feedcheck.experiments.comparison import Change, ComparisonRecord, Pair
 from feedcheck.reports.bench_figures import concurrency_figure
-from feedcheck.reports.figures import SERIES, rate_curve, styled
+from feedcheck.reports.figures import SERIES, styled
 from feedcheck.reports.html import render
+from feedcheck.reports.run_figures import rate_curve
 from feedcheck.runs.bench_record import BenchSummary
 from feedcheck.runs.record import Saved, Summary
 
@@ -46,28 +47,28 @@ def _value(change: Change, value: float) -> str:
 
 
 def _finding(change: Change) -> str:
-    """A time is better where it is lower, unlike a rate."""
+    """A time is said to be longer or shorter, and a rate higher or lower."""
     if change.finding in ("higher", "lower") and not change.metric.endswith(("mb_s", "ops_s", "per_s", "utilization")):
         return "longer" if change.finding == "higher" else "shorter"
     return _FINDINGS[change.finding]
 
 
-def _line(number: int, pair: Pair) -> str:
+def _line(place: int, pair: Pair) -> str:
     if pair.verdict == "alike":
-        return f"ALIKE: run {number} differs from run 1 only by noise"
+        return f"ALIKE: run {place} differs from run 1 only by noise"
     if pair.verdict == "unclear":
-        return f"UNCLEAR: run {number} is not shown to differ from run 1, nor to be alike"
+        return f"UNCLEAR: run {place} is not shown to differ from run 1, nor to be alike"
     if changed := [each for each in pair.outcomes if each.differs]:
-        most_news = min(changed, key=lambda each: each.before != "passed")
-        return f"DIFFERENT: in run {number}, {most_news.check} went from {most_news.before} to {most_news.after}"
+        worst_news = min(changed, key=lambda each: each.before != "passed")
+        return f"DIFFERENT: in run {place}, {worst_news.check} went from {worst_news.before} to {worst_news.after}"
     real = [change for change in pair.changes if change.finding in ("higher", "lower")]
-    # A job's owner asks after its GPUs first.
+    # Of a watched job, the change in its GPUs' utilization matters most.
     real = [change for change in real if change.metric == "utilization" and not change.gpus] or real
     most = max(real, key=lambda change: round(abs(change.change), 2) + 0.02 * (change.metric == "read_mb_s"))
     at = f" at {plural(most.gpus, 'GPU')}" if most.gpus else ""
     at += f" in {most.check}" if most.check else ""
     return (
-        f"DIFFERENT: in run {number}, {_name(most)}{at} is {share(abs(most.change))} {_finding(most)}, "
+        f"DIFFERENT: in run {place}, {_name(most)}{at} is {share(abs(most.change))} {_finding(most)}, "
         f"from {_value(most, most.before)} to {_value(most, most.after)}"
     )
 
@@ -147,6 +148,6 @@ def figures_of(summaries: Sequence[Saved]) -> dict[str, go.Figure]:
 
 
 def page_of(comparison: ComparisonRecord, answers: Sequence[Answer], figures: dict[str, go.Figure]) -> str:
-    """Takes each side's own answer."""
+    """`answers` has each compared run's own answer, in their order."""
     sides = list(zip(comparison.runs, answers, strict=True))
     return render("compare.html", figures, answer=answer_of(comparison), sides=sides)

@@ -4,10 +4,11 @@ import plotly.graph_objects as go
 
 from feedcheck.base.answer import NOT_MEASURED, Table, TonedCell, number
 from feedcheck.base.units import format_time, plural
+from feedcheck.reports.figures import RED, shade
 from feedcheck.runs.disruption_record import Disruptions, Event, Outage, RatesAround
 
 _MOST_SHOWN = 50
-_RED, _DARK = "#c62828", "#1b2330"
+_DARK = "#1b2330"
 
 
 def _longest(found: Disruptions) -> list[Outage]:
@@ -21,20 +22,17 @@ def _rates(rates: RatesAround | None) -> list[str]:
 def _event_row(place: int, event: Event) -> list[str]:
     when, what = format_time(event.began_at) if event.began_at else NOT_MEASURED, f"Event {place}"
     what += "" if event.name == f"event {place}" else f": {event.name}"
+    return [when, what, _effect_of(event), *_rates(event.rates)]
+
+
+def _effect_of(event: Event) -> str:
     if not event.happened:
-        return [when, what, TonedCell("did not happen", "inconclusive"), *_rates(event.rates)]
+        return TonedCell("did not happen", "inconclusive")
     if event.recovery_s is None or not event.recovered:
-        return [when, what, "rate not back", *_rates(event.rates)]
-    return [
-        when,
-        what,
-        f"rate down for {event.recovery_s:,.1f} s"
-        if event.recovery_s
-        else "rate kept its share"
-        if event.noticed
-        else "no effect",
-        *_rates(event.rates),
-    ]
+        return "rate not back"
+    if event.recovery_s:
+        return f"rate down for {event.recovery_s:,.1f} s"
+    return "rate kept its share" if event.noticed else "no effect"
 
 
 def _outage_row(outage: Outage) -> list[str]:
@@ -65,12 +63,10 @@ def outages_line(found: Disruptions) -> str:
 
 def mark_disruptions(timeline: go.Figure, found: Disruptions) -> None:
     """Events go by their numbers, since plotly would read their names as markup."""
-    tall = {"y0": 0, "y1": 1, "yref": "paper"}
-    shade = tall | {"type": "rect", "fillcolor": _RED, "opacity": 0.15, "line_width": 0}
-    line = tall | {"type": "line", "line": {"color": _DARK, "width": 1, "dash": "dash"}}
+    line = {"type": "line", "y0": 0, "y1": 1, "yref": "paper", "line": {"color": _DARK, "width": 1, "dash": "dash"}}
     label = {"y": 0.5, "yref": "paper", "showarrow": False, "bgcolor": "white", "bordercolor": _DARK}
     events = [(place, x.start_s) for place, x in enumerate(found.events, start=1) if x.start_s is not None]
-    shapes = [shade | {"x0": each.start_s, "x1": each.start_s + each.duration_s} for each in _longest(found)]
+    shapes = [shade(each.start_s, each.start_s + each.duration_s, RED, 0.15) for each in _longest(found)]
     timeline.update_layout(
         shapes=[*timeline.layout.shapes, *shapes, *(line | {"x0": at_s, "x1": at_s} for _, at_s in events)],
         annotations=[*timeline.layout.annotations, *(label | {"x": at_s, "text": f" {n} "} for n, at_s in events)],

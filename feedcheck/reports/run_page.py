@@ -1,7 +1,7 @@
 """The page of a run, a bench or a watch."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +16,8 @@ from feedcheck.experiments.training.answer import sentences, tables
 from feedcheck.experiments.watch import answer as watch_answer
 from feedcheck.reports import disruptions
 from feedcheck.reports.bench_figures import bench_figures
-from feedcheck.reports.figures import run_figures, watch_figures
 from feedcheck.reports.html import render
+from feedcheck.reports.run_figures import run_figures, watch_figures
 from feedcheck.runs.bench_record import BenchSummary
 from feedcheck.runs.environment_record import Machine
 from feedcheck.runs.record import Saved, Summary
@@ -50,8 +50,7 @@ def facts_of(summary: Saved) -> dict[str, dict[str, str]]:
 
 def page_of(summary: Saved, timeline: pa.Table) -> str:
     view = _VIEWS[type(summary)]
-    versions = {**summary.versions, "Python": summary.machine.python}
-    software = ", ".join(f"{name} {version}" for name, version in versions.items())
+    software = software_line(summary.versions, summary.machine)
     # Logs do not describe the machine that they came from.
     machine = {} if isinstance(summary, WatchSummary) and summary.logs else machine_facts(summary.machine)
     return render(
@@ -134,6 +133,10 @@ def _watch_facts(summary: WatchSummary) -> dict[str, dict[str, str]]:
             "Exit status": NOT_MEASURED if summary.exit_status is None else str(summary.exit_status),
         }
     return {"Storage": {"Data": summary.data, **mount_facts(summary.mount)}, "Settings": settings}
+
+
+def software_line(versions: Mapping[str, str], machine: Machine) -> str:
+    return ", ".join(f"{name} {version}" for name, version in {**versions, "Python": machine.python}.items())
 
 
 def machine_facts(machine: Machine) -> dict[str, str]:

@@ -95,7 +95,6 @@ def _timelines(acceptance: Acceptance, folder: Path, runs: Mapping[str, CheckedR
 
 def page_of(acceptance: Acceptance, folder: Path, runs: Mapping[str, CheckedRun], changed: Sequence[str]) -> str:
     gpus = dict.fromkeys(gpu.name for run in runs.values() for host in (run, *run.hosts) for gpu in host.gpus)
-    software = {**acceptance.versions, "Python": acceptance.machine.python}
     return render(
         "acceptance.html",
         _timelines(acceptance, folder, runs),
@@ -111,6 +110,6 @@ def page_of(acceptance: Acceptance, folder: Path, runs: Mapping[str, CheckedRun]
         format_duration=format_duration,
         machines=_machines_table(acceptance, list(runs.values())),
         mounts=_mounts_table(list(runs.values())),
-        software=", ".join(f"{name} {version}" for name, version in software.items()),
+        software=run_page.software_line(acceptance.versions, acceptance.machine),
         gpus=", ".join(gpus),
     )

@@ -1,0 +1,203 @@
+"""The plots of a run or a watch. plotly reads labels as markup, so users' text never goes into one."""
+
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+import pyarrow as pa
+from plotly.subplots import make_subplots
+
+from feedcheck.base.units import MB, plural
+from feedcheck.experiments.watch.timeline import PASS_LEVEL
+from feedcheck.reports.figures import (
+    BLUE,
+    GREY,
+    ORANGE,
+    RED,
+    SERIES,
+    TEAL,
+    shade,
+    span_of,
+    step_times,
+    step_values,
+    styled,
+)
+from feedcheck.runs.record import Summary
+from feedcheck.runs.watch_record import WatchSummary
+
+_MOST_MARKS = 2000
+#: The timeline's columns, each with its name, its colour and its panel.
+_CURVES = {
+    "read_mb_s": ("read MB/s", ORANGE, 1),
+    "write_mb_s": ("write MB/s", SERIES[6], 1),
+    "array_read_mb_s": ("array MB/s", TEAL, 1),
+    "utilization": ("utilization", BLUE, 2),
+    "nvml_utilization": ("NVML, mean of GPUs", GREY, 2),
+    "workers_waiting": ("workers waiting", RED, 4),
+    "workers_computing": ("workers computing", TEAL, 4),
+    "nfs_round_trip_ms": ("NFS round trip", SERIES[3], 3),
+    "array_latency_ms": ("array latency", SERIES[5], 3),
+}
+_ALWAYS_DRAWN = ("read_mb_s", "utilization")
+_SHARES = {"tickformat": ".0%", "range": [0, 1.06]}
+_PANELS: dict[int, dict[str, Any]] = {
+    1: {"title": "read MB/s"},
+    2: {"title": "utilization", **_SHARES},
+    3: {"title": "ms a read"},
+    4: {"title": "workers", **_SHARES},
+}
+
+
+def run_figures(summary: Summary, timeline: pa.Table) -> dict[str, go.Figure]:
+    own = {"scaling": styled(_scaling(summary)), "stages": styled(_stages(summary))}
+    return own | _over_time(timeline, summary.settings.pass_level)
+
+
+def watch_figures(summary: WatchSummary, timeline: pa.Table) -> dict[str, go.Figure]:
+    figures = _over_time(timeline, PASS_LEVEL)
+    _mark_stalls_and_caching(figures["timeline"], summary)
+    return figures
+
+
+def _over_time(timeline: pa.Table, pass_level: float) -> dict[str, go.Figure]:
+    rows = _thinned(timeline)
+    curves = styled(_timeline(rows, pass_level)).update_layout(legend_y=1.07)
+    return {"timeline": curves, "correlation": styled(_correlation(rows, pass_level))}
+
+
+def rate_curve(summary: Summary, name: str, colour: str) -> go.Scatter:
+    points = summary.points
+    spans = [(x.utilization or 0, *(x.utilization_interval or (0, 0)), x.synthetic_samples_per_s) for x in points]
+    return go.Scatter(
+        x=[point.gpus for point in points],
+        y=[point.samples_per_s for point in points],
+        name=name,
+        mode="lines+markers",
+        line={"color": colour},
+        error_y={
+            "array": [(high - mid) * rate for mid, _, high, rate in spans],
+            "arrayminus": [(mid - low) * rate for mid, low, _, rate in spans],
+        },
+    )
+
+
+def _thinned(timeline: pa.Table) -> list[dict[str, Any]]:
+    """The rows to draw. Of a long series, each stretch is drawn as its worst moment, so no stall is lost."""
+    stride = len(timeline) // _MOST_MARKS + 1
+    stages = map(_stage, *(timeline[name].to_pylist() for name in ("stage", "gpus", "epoch")))
+    utilization = np.nan_to_num(timeline["utilization"].to_numpy(), nan=1)
+    times_s, spans_s = timeline["time_s"].to_numpy(), timeline["span_s"].to_numpy()
+    rows, start = [], 0
+    for (name, _, _), group in groupby(stages):
+        end = start + sum(1 for _ in group)
+        for first in range(start, end, stride) if name in ("storage", "watch") else ():
+            stretch = slice(first, min(first + stride, end))
+            (worst,) = timeline.slice(first + int(utilization[stretch].argmin()), 1).to_pylist()
+            rows.append(worst | {"time_s": float(times_s[stretch][-1]), "span_s": float(spans_s[stretch].sum())})
+        start = end
+    return rows
+
+
+def _stage(name: str, gpus: int, epoch: int | None) -> tuple[str, int, int | None]:
+    return name, 0 if name == "watch" else gpus, epoch
+
+
+def _stage_of(row: dict[str, Any]) -> tuple[str, int, int | None]:
+    return _stage(row["stage"], row["gpus"], row["epoch"])
+
+
+def _mark_stalls_and_caching(figure: go.Figure, summary: WatchSummary) -> None:
+    spans = sorted(summary.stalls, key=lambda stall: -stall.duration_s)[:100]
+    shapes = [shade(stall.start_s, stall.start_s + stall.duration_s, RED, 0.1) for stall in spans]
+    figure.update_layout(shapes=[*figure.layout.shapes, *shapes])
+    if summary.cached_at_s is not None:
+        figure.add_vline(summary.cached_at_s, line={"color": TEAL, "dash": "dash"}, annotation_text="from RAM", row=1)
+
+
+def _scaling(summary: Summary) -> go.Figure:
+    points, figure = summary.points, go.Figure()
+    gpus, ideal = [point.gpus for point in points], [point.synthetic_samples_per_s for point in points]
+    figure.add_scatter(
+        x=gpus, y=ideal, name="synthetic", line={"color": GREY, "dash": "dash"}, mode="lines+markers",
+        marker={"symbol": "circle-open", "size": 12},
+    )  # fmt: skip
+    figure.add_trace(rate_curve(summary, "from storage", BLUE))
+    figure.update_xaxes(title="GPUs", tickvals=gpus)
+    return figure.update_yaxes(title="samples/s")
+
+
+def _stages(summary: Summary) -> go.Figure:
+    points, figure = summary.points, go.Figure()
+    raw = None
+    if summary.ceiling_mb_s and summary.dataset:
+        raw = summary.ceiling_mb_s * MB / summary.dataset.mean_sample_bytes
+    for name, colour, values in (
+        ("synthetic", GREY, [point.synthetic_samples_per_s for point in points]),
+        ("cached", TEAL, [point.cached_samples_per_s for point in points]),
+        ("storage", BLUE, [point.samples_per_s for point in points]),
+        ("raw", ORANGE, [raw] * len(points)),
+    ):
+        if any(value is not None for value in values):
+            figure.add_bar(x=[str(point.gpus) for point in points], y=values, name=name, marker_color=colour)
+    figure.update_xaxes(title="GPUs", type="category")
+    return figure.update_yaxes(title="samples/s")
+
+
+def _timeline(rows: list[dict[str, Any]], pass_level: float) -> go.Figure:
+    times: list[float | None] = []
+    drawn = [each for each in _CURVES if each in _ALWAYS_DRAWN or any(row[each] for row in rows)]
+    curves: dict[str, list[float | None]] = {column: [] for column in drawn}
+    panels = sorted({_CURVES[column][2] for column in drawn})
+    figure = make_subplots(rows=len(panels), shared_xaxes=True, vertical_spacing=0.06)
+    for (_, gpus, epoch), group in groupby(rows, _stage_of):
+        stage = list(group)
+        times += step_times(stage)
+        for column, values in curves.items():
+            values += step_values(stage, column)
+        if not gpus:
+            continue
+        start_s, end_s = span_of(stage)
+        label = plural(gpus, "GPU") + (f"<br>epoch {epoch}" if epoch else "")
+        figure.add_annotation(x=(start_s + end_s) / 2, y=1, yref="paper", yanchor="bottom", text=label, showarrow=False)
+        if measured := [row for row in stage if row["measured"]]:
+            figure.add_shape(**shade(*span_of(measured), GREY, 0.12), layer="below")
+    if curves.get("nvml_utilization") == curves["utilization"]:
+        del curves["nvml_utilization"]
+    for column, values in curves.items():
+        name, colour, panel = _CURVES[column]
+        line = {"color": colour, "width": 1 if colour == GREY else 2}
+        figure.add_scatter(x=times, y=values, name=name, mode="lines", line=line, row=panels.index(panel) + 1, col=1)
+    _pass_line(figure, pass_level, row=2, col=1)
+    for row, panel in enumerate(panels, start=1):
+        figure.update_yaxes(_PANELS[panel], row=row)
+    if "write_mb_s" in drawn:
+        figure.update_yaxes(title="MB/s", row=1)
+    figure.update_xaxes(title="seconds since the run began", row=len(panels))
+    return figure.update_layout(height=140 + 140 * len(panels), showlegend=len(figure.data) > 2)
+
+
+def _correlation(rows: list[dict[str, Any]], pass_level: float) -> go.Figure:
+    figure = go.Figure()
+    cold = (row for row in rows if row["measured"] and row["epoch"] in (None, 1))
+    for number, ((_, gpus, _), group) in enumerate(groupby(cold, _stage_of)):
+        own = list(group)
+        figure.add_scatter(
+            x=[row["read_mb_s"] for row in own],
+            y=[row["utilization"] for row in own],
+            name=plural(gpus, "GPU") if gpus else "least busy GPU",
+            mode="markers",
+            marker={"color": SERIES[number % len(SERIES)], "opacity": 0.7, "size": 8},
+        )
+    _pass_line(figure, pass_level)
+    figure.update_xaxes(title="read MB/s", rangemode="tozero")
+    figure.update_layout(showlegend=True)
+    return figure.update_yaxes(title="utilization", tickformat=".0%", range=[0, 1.06])
+
+
+def _pass_line(figure: go.Figure, pass_level: float, **where: int) -> None:
+    figure.add_hline(
+        y=pass_level, line={"color": RED, "dash": "dot", "width": 1},
+        annotation={"text": "pass level", "font": {"color": RED, "size": 11}},
+        annotation_position="bottom left", **where,
+    )  # fmt: skip
