@@ -1,1 +1,1 @@
-"""A run for people to read: one module a format."""
+"""How results are shown: in the terminal, as plots and pages, as JUnit, and as the exports of a plan."""

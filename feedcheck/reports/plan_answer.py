@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from feedcheck.base.answer import NOT_MEASURED, Answer, Table, count, number
 from feedcheck.base.units import plural
-from feedcheck.reports.sizing import (
+from feedcheck.reports.sizing_phrases import (
     amount_of,
     capacity_line,
     checkpoints_line,

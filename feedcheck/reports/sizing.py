@@ -7,18 +7,21 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from feedcheck.base.answer import NOT_MEASURED, Answer, Table, count, number
-from feedcheck.base.units import TB, format_bytes, format_seconds, percent
+from feedcheck.base.units import percent
 from feedcheck.reports.figures import SERIES, styled
 from feedcheck.reports.html import render
+from feedcheck.reports.sizing_phrases import (
+    amount_of,
+    capacity_line,
+    checkpoints_line,
+    demand_lines,
+    doubts_and_notes,
+    fine_percent,
+    servers_of,
+    storage_of,
+)
 from feedcheck.sizing.build import CAPACITY, SMALLEST_SYSTEM
-from feedcheck.sizing.record import Caveat, JobCheckpoints, Sizing
-
-#: Warnings that the answer may be too hopeful. They stand in it, and the rest are notes below it.
-_DOUBTS = {
-    *("low-rate", "assumed-rate", "guidance", "other-gpu", "uncounted-cache", "cache-too-small", "assumed-servers"),
-    *("unchecked", "nearly-full", "nodes", "fio-cache", "small-dataset", "local-disk"),
-    *("checkpoint-loss", "checkpoint-memory", "checkpoints-together", "small-checkpoint"),
-}
+from feedcheck.sizing.record import Caveat, Sizing
 
 
 def size_answer(sizing: Sizing) -> Answer:
@@ -35,31 +38,7 @@ def size_answer(sizing: Sizing) -> Answer:
     lines = [_headline(sizing), *demand_lines(sizing), *_margins(sizing), *map(checkpoints_line, sizing.checkpoints)]
     if sizing.stored_tb and sizing.usable_tb and (sizing.shelves or sizing.stored_tb > 0.05 * sizing.usable_tb):
         lines.append(capacity_line(sizing.usable_tb, sizing.stored_tb))
-    return Answer([*lines, *_spent(sizing), *doubts], [limits_table(sizing)], notes=notes)
-
-
-def doubts_and_notes(warnings: Sequence[Caveat], with_advice: bool = True) -> tuple[list[str], list[str]]:
-    said = [(each.code in _DOUBTS, each.message if with_advice else each.fact) for each in warnings]
-    return [text for doubt, text in said if doubt], [text for doubt, text in said if not doubt]
-
-
-def servers_of(sizing: Sizing, joined_by: str = " and ") -> str:
-    counts = {group.server: 0 for group in sizing.groups}
-    for group in sizing.groups:
-        counts[group.server] += group.servers
-    return joined_by.join(f"{servers:,} x {server}" for server, servers in counts.items())
-
-
-def storage_of(name: str, arrays: int, shelves: int | None) -> str:
-    return f"{arrays:,} x {name}" + (f" with {shelves:,} {'shelf' if shelves == 1 else 'shelves'}" if shelves else "")
-
-
-def amount_of(cost: float, currency: str | None) -> str:
-    return f"{cost:,.0f} {currency or ''}".rstrip()
-
-
-def fine_percent(share: float) -> str:
-    return percent(share) if share >= 0.1 else f"{share * 100:.1f} %"
+    return Answer([*lines, *_power_and_cost(sizing), *doubts], [limits_table(sizing)], notes=notes)
 
 
 def _load(sizing: Sizing) -> str:
@@ -88,26 +67,6 @@ def _is_whole(sizing: Sizing) -> bool:
     )
 
 
-def demand_lines(sizing: Sizing) -> list[str]:
-    several = len({group.workload for group in sizing.groups}) > 1
-    return [f"One {x.server}{f' on {x.workload}' * several} needs {x.demand_arithmetic}." for x in sizing.groups]
-
-
-def checkpoints_line(job: JobCheckpoints) -> str:
-    size, every = format_bytes(job.checkpoint_bytes), format_seconds(job.every_s)
-    pause, lost = format_seconds(job.pause_s), fine_percent(job.gpu_time_lost)
-    pauses = f"pauses the GPUs for {pause} in every {every}, which is {lost} of their time"
-    written = f", and is written in {format_seconds(job.checkpoint_s)} while they go on" if job.asynchronous else ""
-    return (
-        f"A checkpoint of {job.name} ({size}, from {round(job.servers):,} x {job.server}) {pauses}{written}. "
-        f"Restoring it takes {format_seconds(job.restore_s)}."
-    )
-
-
-def capacity_line(usable_tb: float, stored_tb: float) -> str:
-    return f"It has {format_bytes(usable_tb * TB)} usable, for {format_bytes(stored_tb * TB)} that must be stored."
-
-
 def _margins(sizing: Sizing) -> list[str]:
     if any(warning.code == "checkpoint-loss" for warning in sizing.warnings):
         return []  # Room to spare would mislead, where the GPUs already lose so much time.
@@ -122,7 +81,7 @@ def _margins(sizing: Sizing) -> list[str]:
     return [f"{said} {build}" if (sizing.build_headroom or 0) > (sizing.demand_headroom or 0) + 0.005 else said]
 
 
-def _spent(sizing: Sizing) -> list[str]:
+def _power_and_cost(sizing: Sizing) -> list[str]:
     each, times = "1,000 samples/s", 1.0
     if sizing.tokens_per_s:
         each, times = "100,000 tokens/s", 100 * sizing.samples_per_s / sizing.tokens_per_s
