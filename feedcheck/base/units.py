@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 MB = 1e6
 GB = 1e9
 TB = 1e12
-BTU_H_A_WATT = 3.412
+BTU_H_PER_WATT = 3.412
 
 _BYTES = {"": 1.0, "b": 1.0}
 for _power, _prefix in enumerate("kmgtp", start=1):
@@ -58,9 +58,9 @@ def measured_in(unit: str, sizes: Mapping[str, float], example: str) -> Callable
 
 
 def rate_in(unit_bytes_s: float, refuses_lower_case: bool = False) -> Callable[[object], float]:
-    """The same for bandwidth, where the case of a letter makes a factor of eight.
+    """A parser of bandwidth, in a unit of so many bytes a second. The case of a letter tells bits from bytes.
 
-    "100gbps" is bits for a link. As a promise of storage it may mean bytes, and `refuses_lower_case` is for that.
+    For a link, "100gbps" means bits. In a promise of storage it may mean bytes, so `refuses_lower_case` refuses it.
     """
 
     def parse(value: object) -> float:
@@ -79,7 +79,7 @@ def rate_in(unit_bytes_s: float, refuses_lower_case: bool = False) -> Callable[[
 
 parse_gb_s, parse_gbit_s = rate_in(GB), rate_in(GB / 8)
 parse_w, parse_kw = (
-    measured_in(unit, {"w": 1, "kw": 1e3, "btu/h": 1 / BTU_H_A_WATT}, "3500 W or 30kW") for unit in ("w", "kw")
+    measured_in(unit, {"w": 1, "kw": 1e3, "btu/h": 1 / BTU_H_PER_WATT}, "3500 W or 30kW") for unit in ("w", "kw")
 )
 parse_kg = measured_in("kg", {"kg": 1, "t": 1e3, "lb": 0.45359237, "lbs": 0.45359237}, "60 kg or 134 lb")
 parse_gb, parse_tb = (measured_in(unit, _BYTES, "512 GB or 1.5 TiB") for unit in ("gb", "tb"))

@@ -58,6 +58,5 @@ def _estimate(gpu: GpuModel, yardsticks: list[_Yardstick]) -> tuple[float, str] 
     times = speed / basis.relative_speed
     if faster and basis.samples_per_s * times >= faster[0].samples_per_s:
         return faster[0].samples_per_s, f"an estimate: the {faster[0].name}'s published rate"
-    return float(
-        f"{basis.samples_per_s * times:.5g}"
-    ), f"an estimate: {times:.3g} times the {basis.name}'s published rate"
+    samples_per_s = float(f"{basis.samples_per_s * times:.5g}")
+    return samples_per_s, f"an estimate: {times:.3g} times the {basis.name}'s published rate"

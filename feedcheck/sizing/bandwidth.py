@@ -20,6 +20,7 @@ class Bandwidth:
     planned_gb_s: float
 
     def within(self, other: "Bandwidth | None") -> "Bandwidth":
+        """The lower of each figure, as for an array behind its links."""
         if other is None:
             return self
         return Bandwidth(min(self.healthy_gb_s, other.healthy_gb_s), min(self.planned_gb_s, other.planned_gb_s))
@@ -76,16 +77,16 @@ def server_links(study: Study, server: Racked) -> Bandwidth | None:
         return None
     if study.settings.survive not in ("switch", "either"):
         return Bandwidth(gb_s, gb_s)
-    return Bandwidth(gb_s, gb_s / 2 if ports_a_switch(study, server) else 0)
+    return Bandwidth(gb_s, gb_s / 2 if ports_per_switch(study, server) else 0)
 
 
-def ports_a_switch(study: Study, entry: Racked) -> int:
-    """Half go to each switch of a pair. An odd one is left unused."""
+def ports_per_switch(study: Study, entry: Racked) -> int:
+    """Half of a device's ports go to each switch of a pair. An odd one is left unused."""
     return int(study.figures.need(entry, "ports") // 2)
 
 
 def ports_in_use(study: Study, entry: Racked) -> int:
-    return 2 * ports_a_switch(study, entry) or 1
+    return 2 * ports_per_switch(study, entry) or 1
 
 
 def link_gbit_s(study: Study, entry: Racked) -> float:

@@ -20,7 +20,7 @@ class Build:
     limited_by: str
     #: None if no number of arrays would do.
     arrays: int | None
-    #: Those that speed alone takes, and those that capacity alone takes.
+    #: The arrays that speed alone would take, and those that capacity alone would.
     speed_arrays: int | None
     capacity_arrays: int | None
     #: The shelves besides those that come with the arrays.
@@ -54,7 +54,7 @@ def needs_of(study: Study, one_switch_pair: bool = False) -> list[Need]:
 
 
 def arrays_for(study: Study, need: Need) -> float:
-    """A whole number, or infinity. Like servers are dealt to arrays in whole numbers, as vendors' ratios deal them."""
+    """A whole number, or infinity. Servers of one kind go to an array in whole numbers, as in vendors' ratios."""
     if need.arrays in (0, math.inf):
         return need.arrays
     if need.steady and len(study.groups) == 1:

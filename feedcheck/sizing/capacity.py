@@ -9,11 +9,12 @@ from feedcheck.sizing.study import Study
 
 #: No source gives the share of raw capacity that is usable, so this one is assumed, and said to be.
 _USABLE_SHARE = 0.7
+#: An array with more shelves than this gets a warning, and so does a build that is fuller than this.
 _MOST_DIRECT_SHELVES, _NEARLY_FULL = 4, 0.9
 
 
 def round_up(count: float) -> int:
-    """22.5 / 4.5 is 5, whatever floating point makes of it."""
+    """Rounds up, but keeps a whole number that floating point has made a little too large."""
     return math.ceil(count - 1e-9)
 
 
@@ -51,7 +52,7 @@ class Drives:
     #: takes to keep one array reading at its full rate.
     cluster_shelves: int | None = None
     cluster_min_arrays: int = 1
-    shelves_an_array: float = 0
+    shelves_per_array: float = 0
 
     def usable_tb(self, arrays: int, added_shelves: int) -> float:
         return arrays * self.array_tb + added_shelves * self.shelf_tb
@@ -71,7 +72,7 @@ class Drives:
             return 0
         added = self.shelves_that_hold(tb, arrays)
         if self.cluster_shelves:
-            return max(added, round_up(arrays * self.shelves_an_array), 1)
+            return max(added, round_up(arrays * self.shelves_per_array), 1)
         # An array with one more shelf than the others holds more of the data, and so gets more of the reads.
         while added % arrays and self.share_of_fullest(arrays, added) * busy_arrays > 1:
             added += 1
@@ -109,7 +110,7 @@ def drives_of(study: Study) -> Drives | None:
             shelf_tb=shelf_tb * usable,
             cluster_shelves=figures.get(storage, "cluster_shelves"),
             cluster_min_arrays=storage.min_arrays,
-            shelves_an_array=study.supply_gb_s / (shelf.read_gb_s or math.inf),
+            shelves_per_array=study.supply_gb_s / (shelf.read_gb_s or math.inf),
         )
     most_added = max(0, math.floor(((storage.max_capacity_tb or 0) - raw_tb) / shelf_tb + 1e-9))
     return Drives(raw_tb * usable, storage.included_shelves, shelf_tb * usable, most_added)
@@ -176,8 +177,8 @@ def volumes_for(study: Study, stored: Stored) -> tuple[int, str] | None:
     volume_tb, volume_files = (study.figures.get(study.storage, name) for name in ("volume_tb", "volume_files"))
     if not (volume_tb and volume_files):
         return None
-    files_a_byte = study.total(lambda x: x.mean(lambda load: bool(load.operations_a_sample) / load.sample_bytes))
-    files = stored.dataset_bytes * files_a_byte / study.servers
+    files_per_byte = study.total(lambda x: x.mean(lambda load: bool(load.operations_per_sample) / load.sample_bytes))
+    files = stored.dataset_bytes * files_per_byte / study.servers
     volumes = math.ceil(max(stored.dataset_bytes / TB / volume_tb, files / volume_files))
     why = (
         f"A FlexGroup volume holds {format_bytes(volume_tb * TB)} and {volume_files / 1e9:g} billion files, "

@@ -29,6 +29,8 @@ _MOST_LOST = 0.05
 
 
 class CheckpointModel:
+    """`needs` gives the arrays that the jobs' checkpoints ask for, and `on` their times on a number of arrays."""
+
     def __init__(self, study: Study) -> None:
         self._study, self._jobs = study, study.jobs
         if self._jobs:

@@ -13,7 +13,7 @@ from feedcheck.sizing.groups import Where, bare
 from feedcheck.sizing.settings import GroupSettings
 
 #: A cold file costs a LOOKUP, an ACCESS and a READ on NFS 3, and an OPEN, a READ and a CLOSE on NFS 4.
-OPERATIONS_A_FILE = 3
+OPERATIONS_PER_FILE = 3
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,12 @@ class ServerLoad:
     """One workload on one server, before any cache."""
 
     name: str
-    #: Of the servers.
+    #: The share of the group's servers that run it.
     share: float
     samples_per_s: float
     sample_bytes: float
     #: 0 for shards that are streamed, in large reads.
-    operations_a_sample: float
+    operations_per_sample: float
     source: str
     #: The workload as the catalog or a file describes it, unless the load was measured.
     workload: Workload | None = None
@@ -66,7 +66,7 @@ def published_loads(
                 f"To allow as much, give that as {bare(where, 'demand')}.",
             )
         format = format_named(settings.format or workload.format)
-        operations = OPERATIONS_A_FILE if not format.sharded else int(format.accesses[0] != "stream")
+        operations = OPERATIONS_PER_FILE if not format.sharded else int(format.accesses[0] != "stream")
         if format.sharded and format.accesses[0] == "mmap" and not settings.demand:
             figures.warn(
                 "read-amplification",
@@ -83,7 +83,7 @@ def published_loads(
 def catalog_rate(
     model: str, precision: str, server: Server, catalog: Catalog, figures: Figures
 ) -> tuple[PublishedRate | None, int]:
-    """The server's own rate, or else its GPU's; and how many times the server has that."""
+    """Gives the server's own rate and 1, or else its GPU's rate and the number of its GPUs."""
     rate = server.rate(model, precision)
     if server.gpu and not (rate and rate.from_user):
         gpu = catalog.find(GpuModel, server.gpu, f"The {server.name}'s gpu")

@@ -29,6 +29,8 @@ _WORDS = {
 
 
 class Figures:
+    """Collects a study's warnings. Figures are read through it, so that each assumed one that is used gets one."""
+
     def __init__(self) -> None:
         self._warnings: dict[tuple[str, str, str], None] = {}
         self._assumed: dict[str, dict[str, str]] = {}
@@ -42,6 +44,7 @@ class Figures:
         return value
 
     def need(self, entry: Entry, name: str, or_else: str = "") -> Any:
+        """Like `get`, but refuses a figure that is not known. `or_else` adds another fix to that message."""
         if (value := self.get(entry, name)) is None:
             raise missing(entry, [name], or_else)
         return value

@@ -107,7 +107,7 @@ def _job_of(entry: dict[str, Any], options: Mapping[str, str]) -> _FioJob | None
 
 
 def _bursts(jobs: list[_FioJob], elapsed_s: float) -> Iterator[list[_FioJob]]:
-    """Gives sets of jobs in which each ran during a part of an earlier one."""
+    """Gives sets of jobs that ran together: each began before an earlier one of its set had ended."""
     by_clock = defaultdict(list)
     for job in jobs:
         by_clock[job.clock].append(job)

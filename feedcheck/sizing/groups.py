@@ -56,7 +56,8 @@ def groups_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> list
     if settings.group:
         places = [in_group(where, number) for number in range(1, len(settings.group) + 1)]
         groups = [
-            (_over(shared, own_settings(table, at), at), at) for table, at in zip(settings.group, places, strict=True)
+            (_overridden(shared, own_settings(table, at), at), at)
+            for table, at in zip(settings.group, places, strict=True)
         ]
     else:
         groups = [(each, where) for each in _listed(shared, catalog, where)]
@@ -74,7 +75,8 @@ def groups_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> list
     return groups
 
 
-def _over(shared: GroupSettings, own: dict[str, Any], where: Where) -> GroupSettings:
+def _overridden(shared: GroupSettings, own: dict[str, Any], where: Where) -> GroupSettings:
+    """Lays a group's own settings over the cluster's, and drops those of the cluster that they displace."""
     displaced = {pair[1 - side] for pair in RIVALS for side in (0, 1) if pair[side] in own}
     displaced.update(_OF_A_WORKLOAD if "workload" in own else ())
     if any(load_workload(name, where("workload")).checkpoint_bytes for name in own.get("workload", ())):

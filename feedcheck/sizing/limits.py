@@ -10,8 +10,8 @@ from feedcheck.sizing.bandwidth import (
     array_links,
     array_reads,
     link_gbit_s,
-    ports_a_switch,
     ports_in_use,
+    ports_per_switch,
     server_links,
     share_left,
     why_less,
@@ -59,7 +59,9 @@ def _read_bandwidth(study: Study) -> Need:
 
 
 def _operations(study: Study) -> Iterator[Need]:
-    operations = study.total(lambda x: x.mean(lambda load: load.samples_per_s * load.operations_a_sample) * x.uncached)
+    operations = study.total(
+        lambda x: x.mean(lambda load: load.samples_per_s * load.operations_per_sample) * x.uncached
+    )
     if operations / study.servers < _FEW_OPERATIONS:
         return
     makes = f"Each server makes {operations / study.servers:,.0f} small-file operations a second"
@@ -94,8 +96,8 @@ def switch_ports(study: Study) -> Iterator[Need]:
     if not study.switch:
         return
     ports, between = study.figures.need(study.switch, "ports"), study.settings.switch_links
-    array = ports_a_switch(study, study.storage) if study.storage else 0
-    server = max(1, *(ports_a_switch(study, group.server) for group in study.groups))
+    array = ports_per_switch(study, study.storage) if study.storage else 0
+    server = max(1, *(ports_per_switch(study, group.server) for group in study.groups))
     fit = max(0, (ports - between - array) // server)
     why = (
         f"Of a switch's {ports} ports, {between} go to the other switch and {array} to the array. "

@@ -12,7 +12,7 @@ from feedcheck.datasets.formats import FORMAT_NAMES, format_named
 from feedcheck.experiments.watch.timeline import LEAST_MB_S, PASS_LEVEL
 from feedcheck.runs.folder import load_run, load_summary
 from feedcheck.runs.watch_record import WatchSummary
-from feedcheck.sizing.demand import OPERATIONS_A_FILE, ServerLoad, catalog_rate
+from feedcheck.sizing.demand import OPERATIONS_PER_FILE, ServerLoad, catalog_rate
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.settings import GroupSettings
 
@@ -51,7 +51,7 @@ def _of_run(path: str, settings: GroupSettings, server: Server, catalog: Catalog
         operations = max([reads, *counted])
     elif (format := settings.format or run.dataset.format) in FORMAT_NAMES and not format_named(format).sharded:
         # A short run finds names and attributes cached, which a long one will not.
-        operations = max([OPERATIONS_A_FILE * reads, *counted])
+        operations = max([OPERATIONS_PER_FILE * reads, *counted])
     source = f"the synthetic rate of {path}" + ("" if whole else f", {gpus} x one GPU")
     # A loader that fetches pieces asks the storage for more than it uses.
     times = max(x.read_amplification or 1 for x in run.points) if run.dataset.access != "stream" else 1
@@ -75,7 +75,7 @@ def _watched(path: str, watch: WatchSummary, settings: GroupSettings, server: Se
         figures.warn("uncounted-cache", message)
     sample_bytes, operations = settings.sample_size or _NOMINAL_SAMPLE_BYTES, 0.0
     if settings.format and not format_named(settings.format).sharded:
-        operations = OPERATIONS_A_FILE
+        operations = OPERATIONS_PER_FILE
     if watch.nfs and watch.nfs.server_mb_s >= LEAST_MB_S:
         counted = sum(watch.nfs.operations_per_s.values()) / (watch.nfs.server_mb_s * MB) * sample_bytes
         operations = max(operations, counted)

@@ -21,7 +21,7 @@ _MOST_GROUPS, _MOST_PHASES = 20, 20
 parse_servers = within(whole, 1, MOST_SERVERS)
 _parse_bandwidth = within(parse_gb_s, 1e-6, 2000, "1 kB/s to 2 TB/s; a bare number is GB/s")
 _parse_amount = within(parse_bytes, 1e6, 1e19, "1 MB to 10,000 PB, with its unit")
-_parse_most = within(share, 0, 0.99, '0 to 0.99, or a percentage like "10%"')
+_parse_share_below_1 = within(share, 0, 0.99, '0 to 0.99, or a percentage like "10%"')
 _parse_time = within(parse_seconds, 0.1, 1e7, "0.1 s to 115 days")
 _parse_price = within(number, 0, 1e12)
 
@@ -86,7 +86,9 @@ class GroupSettings:
         None, _parse_mix, "a name, a TOML file, or a mix like resnet50:70%%,alexnet:30%% (default: resnet50)", "NAME"
     )
     precision: str = option("mixed", parse_precision, "mixed or fp32 (default: mixed)", "NAME")
-    cache_share: float = option(0.0, _parse_most, "the share of reads from RAM or local SSD (default: 0)", "SHARE")
+    cache_share: float = option(
+        0.0, _parse_share_below_1, "the share of reads from RAM or local SSD (default: 0)", "SHARE"
+    )
     server_rate: float | None = option(None, within(number, 0.01, 1e9), "samples/s of one server", "RATE")
     sample_size: int | None = option(
         None, parse_sample_bytes, "stored bytes a sample (default: the workload's)", "SIZE"
@@ -123,7 +125,9 @@ class SizeSettings(GroupSettings):
     )
     supply: float | None = option(None, _parse_bandwidth, "one array's read bandwidth, like 25GB/s", "RATE")
     supply_from: str | None = option(None, parse_path, "take it from a run, a bench, or fio's output", "PATH")
-    reserve: float = option(0.1, _parse_most, "the share of an array that is left unused (default: 10%%)", "SHARE")
+    reserve: float = option(
+        0.1, _parse_share_below_1, "the share of an array that is left unused (default: 10%%)", "SHARE"
+    )
     survive: str = option(
         "none",
         choice("none", "controller", "switch", "either"),

@@ -40,7 +40,7 @@ class Drawing:
 
 @dataclass(frozen=True)
 class _Attached:
-    """Like servers or arrays on one pair of switches."""
+    """Servers or arrays of one kind, on one pair of switches."""
 
     label: str
     role: str
@@ -79,11 +79,8 @@ def _draw_spines(drawing: Drawing, plan: RackPlan) -> list[Box]:
         for at, label in enumerate(labels)
     ]
     if higher:
-        drawing.boxes.append(
-            above := Box(
-                f"{higher:,} super-spines, which join the blocks of spines", "switch", WIDTH / 2, 4, WIDTH * 0.6
-            )
-        )
+        above = Box(f"{higher:,} super-spines, which join the blocks of spines", "switch", WIDTH / 2, 4, WIDTH * 0.6)
+        drawing.boxes.append(above)
         for spine in row:
             drawing.join(above, spine, "both")
     drawing.boxes += row

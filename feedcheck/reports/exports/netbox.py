@@ -47,13 +47,13 @@ def _prefix(site: str) -> str:
     return f"{own}-" if len(own) <= 18 else f"{own[:9]}-{zlib.crc32(site.encode()):x}-"
 
 
-def netbox_of(layout: RackPlan) -> dict[str, list[Row]]:
-    site, planned, prefix = layout.name, {"status": "planned"}, _prefix(layout.name)
-    devices = [(rack, device) for rack in layout.racks for device in rack.devices]
+def netbox_of(plan: RackPlan) -> dict[str, list[Row]]:
+    site, planned, prefix = plan.name, {"status": "planned"}, _prefix(plan.name)
+    devices = [(rack, device) for rack in plan.racks for device in rack.devices]
     types = {
         (device.maker, device.model): (device.units, device.weight_kg, device.part_number) for _, device in devices
     }
-    pdus = {cord.pdu: cord.pdu.partition("-")[0] for cord in layout.power_cords}
+    pdus = {cord.pdu: cord.pdu.partition("-")[0] for cord in plan.power_cords}
     tables: dict[str, list[Row]] = {
         "sites": [{"name": site, "slug": _slug(site), **planned}],
         "manufacturers": [
@@ -73,9 +73,9 @@ def netbox_of(layout: RackPlan) -> dict[str, list[Row]]:
         "racks": [
             {
                 "site": site, "name": rack.name, **planned, "width": 19, "u_height": rack.units,
-                "max_weight": round(layout.rack_limits.weight_kg), "weight_unit": "kg",
+                "max_weight": round(plan.rack_limits.weight_kg), "weight_unit": "kg",
             }
-            for rack in layout.racks
+            for rack in plan.racks
         ],
         "devices": [
             {
@@ -89,21 +89,21 @@ def netbox_of(layout: RackPlan) -> dict[str, list[Row]]:
         ],
         "interfaces": [
             {"device": prefix + device, "name": port, "type": _interface(cable), "enabled": "true"}
-            for cable in layout.cables
+            for cable in plan.cables
             for device, port in ((cable.a_device, cable.a_port), (cable.b_device, cable.b_port))
         ],
-        "power-ports": [{"device": prefix + cord.device, "name": cord.psu} for cord in layout.power_cords],
-        "power-outlets": [{"device": prefix + cord.pdu, "name": f"outlet{cord.outlet}"} for cord in layout.power_cords],
+        "power-ports": [{"device": prefix + cord.device, "name": cord.psu} for cord in plan.power_cords],
+        "power-outlets": [{"device": prefix + cord.pdu, "name": f"outlet{cord.outlet}"} for cord in plan.power_cords],
         "cables": [
             *(
                 _cable(
                     site, (x.a_device, "interface", x.a_port), (x.b_device, "interface", x.b_port), x.type, x.length_m
                 )
-                for x in layout.cables
+                for x in plan.cables
             ),
             *(
                 _cable(site, (x.device, "powerport", x.psu), (x.pdu, "poweroutlet", f"outlet{x.outlet}"), "power", None)
-                for x in layout.power_cords
+                for x in plan.power_cords
             ),
         ],
     }  # fmt: skip

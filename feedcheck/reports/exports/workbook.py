@@ -69,10 +69,8 @@ def _written(book: Any, name: str, rows: list[Row], heading: Any) -> _Sheet:
 
 def _add_prices(book: Any, plan: RackPlan, materials: _Sheet, phases: _Sheet) -> None:
     """Each formula is stored with its value, for programs that do not calculate."""
-    money, total = (
-        book.add_format({"num_format": _MONEY}),
-        book.add_format({"num_format": _MONEY, "bold": True, "top": 1}),
-    )
+    money = book.add_format({"num_format": _MONEY})
+    total = book.add_format({"num_format": _MONEY, "bold": True, "top": 1})
     typed_in = book.add_format({"num_format": "#,##0.00", "bg_color": "#FFF8DC"})
     for row, line in enumerate(plan.materials, start=1):
         materials.cells.write(row, materials.column("unit_price"), line.unit_price, typed_in)

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from feedcheck.base.errors import InputError
 from feedcheck.catalogs.hardware import Switch
-from feedcheck.sizing.bandwidth import array_writes, link_gbit_s, ports_a_switch
+from feedcheck.sizing.bandwidth import array_writes, link_gbit_s, ports_per_switch
 from feedcheck.sizing.checkpoints import CheckpointModel
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.planning.parts import Assembly, SitePart, Socket, Wire
@@ -37,7 +37,7 @@ def assembled(study: Study, site: Site, phase_ends: list[int]) -> AssembledSite 
     """Gives None if a switch is too small for one of the servers or arrays."""
     assert study.storage and study.switch
     for entry in (*(group.server for group in study.groups), study.storage):
-        if not ports_a_switch(study, entry):
+        if not ports_per_switch(study, entry):
             raise InputError(f"the {entry.name} has one port, and redundant cabling needs two. Give it more ports.")
     separate = site.topology == "pods"
     ends = pod_ends(study, site.switch_links + site.spine_uplinks) if separate else [study.servers]
@@ -70,7 +70,7 @@ def assembled(study: Study, site: Site, phase_ends: list[int]) -> AssembledSite 
 def _servers(assembly: Assembly, study: Study, pod: int, before: int, peaks_gb_s: list[float]) -> Iterator[Endpoint]:
     peaks = iter(peaks_gb_s)
     for group in study.groups:
-        ports = tuple(f"data{number + 1}" for number in range(2 * ports_a_switch(study, group.server)))
+        ports = tuple(f"data{number + 1}" for number in range(2 * ports_per_switch(study, group.server)))
         gbit_s = link_gbit_s(study, group.server)
         for number in range(before + 1, before + group.count + 1):
             name = assembly.name_after(group.server, "server")
@@ -105,7 +105,7 @@ def _peak_gb_s(group: Group, jobs: list[tuple[TrainingJob, JobCheckpoints]]) -> 
 
 def _arrays(study: Study, arrays: list[SitePart]) -> Iterator[Endpoint]:
     assert study.storage
-    ports = port_names(study.storage, "data", 2 * ports_a_switch(study, study.storage))
+    ports = port_names(study.storage, "data", 2 * ports_per_switch(study, study.storage))
     peak_gb_s = max(study.supply_gb_s, array_writes(study).healthy_gb_s)
     for array in arrays:
         yield Endpoint(

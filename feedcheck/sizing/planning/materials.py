@@ -82,7 +82,7 @@ def _of_cables(cables: list[Cable], catalog: Catalog) -> Iterator[tuple[_Article
 
 
 def _priced(kind: str, item: str, catalog: Catalog, **figures: str | float) -> _Article:
-    """Takes the catalog's cable that says the most about this one, and nothing against it."""
+    """Of the catalog's cables whose figures all match this one's, takes the one that gives the most figures."""
     fitting = [
         entry
         for entry in catalog.all_of(CableModel)

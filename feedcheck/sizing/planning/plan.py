@@ -1,4 +1,4 @@
-"""From a site to its plan."""
+"""Takes a site through the steps of planning: the study, the choice of a switch, racks, cables and the bill."""
 
 from bisect import bisect_left
 from copy import deepcopy

@@ -4,13 +4,13 @@ import math
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.units import plural
-from feedcheck.sizing.bandwidth import ports_a_switch
+from feedcheck.sizing.bandwidth import ports_per_switch
 from feedcheck.sizing.build import build_of
 from feedcheck.sizing.study import Study
 
 
 def pod_ends(study: Study, ports_kept: int) -> list[int]:
-    """The site's servers up to the end of each pod. A pod is filled before the next is begun.
+    """Gives the number of each pod's last server. A pod is filled before the next is begun.
 
     `ports_kept` are those of each switch that no server or array may take.
     """
@@ -22,8 +22,8 @@ def pod_ends(study: Study, ports_kept: int) -> list[int]:
         assert study.storage
         pod = study.between(first, end)
         arrays = build_of(pod).arrays or math.inf
-        for_servers = pod.total(lambda group: ports_a_switch(study, group.server))
-        return arrays, for_servers + arrays * ports_a_switch(study, study.storage) + ports_kept
+        for_servers = pod.total(lambda group: ports_per_switch(study, group.server))
+        return arrays, for_servers + arrays * ports_per_switch(study, study.storage) + ports_kept
 
     ends = [0]
     while (first := ends[-1]) < study.servers:

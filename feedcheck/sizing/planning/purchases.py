@@ -76,7 +76,7 @@ def _buy(bought: Purchases, study: Study, build: Build, before: int, end: int) -
         sizes = _cluster_sizes(bought)
         bought.shared_shelves += [[] for _ in sizes[len(bought.shared_shelves) :]]
         least = [
-            max(len(own), math.ceil(size * build.drives.shelves_an_array), 1)
+            max(len(own), math.ceil(size * build.drives.shelves_per_array), 1)
             for own, size in zip(bought.shared_shelves, sizes, strict=True)
         ]
         for own, count in zip(bought.shared_shelves, _dealt(least, build.added_shelves), strict=True):
@@ -84,7 +84,7 @@ def _buy(bought: Purchases, study: Study, build: Build, before: int, end: int) -
 
 
 def _arrays_that_hold_the_data(build: Build, shelves: list[int]) -> int:
-    """The very first server may read any of the data."""
+    """These are all needed from the first server on, since it may read any of the data."""
     if not build.drives:
         return 1
     if build.drives.cluster_shelves:

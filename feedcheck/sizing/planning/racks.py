@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from feedcheck.base.errors import InputError
-from feedcheck.base.units import BTU_H_A_WATT
+from feedcheck.base.units import BTU_H_PER_WATT
 from feedcheck.catalogs.hardware import Server
 from feedcheck.sizing.planning.parts import SitePart
 from feedcheck.sizing.record import ROLES, Rack, RackCapacity, RackedDevice
@@ -32,10 +32,12 @@ class _Bundle:
 
 @dataclass
 class _Bin:
-    #: Along the line of racks, in servers.
+    """A rack while it is being filled."""
+
+    #: Where it stands in the line of racks, as the number of a server.
     place: float
     phase: int
-    #: It is part of the one system that it holds.
+    #: Whether the rack is part of the one system that it holds.
     supplied: bool = False
     devices: list[RackedDevice] = field(default_factory=list)
     spreads: Counter[str | None] = field(default_factory=Counter)
@@ -120,7 +122,7 @@ def _bundles(placing: list[tuple[SitePart, RackedDevice]], limits: RackCapacity)
     leading = (each for each in placing if each[0].same_rack_as is None)
     for part, device in sorted(leading, key=lambda each: (each[1].phase, ROLES.index(each[0].role))):
         together, spread, next_to = [device], part.spread, part.next_to
-        # Half of those that there are by its own phase, so that an early phase is spread too.
+        # A rack may hold half of those bought by this device's phase, so that an early phase is spread too.
         most = (sum(phase <= device.phase for phase in phases[spread]) + 1) // 2 if spread else 1
         for shelf in shelves[part.name]:
             if _Bin(0, 1).broken_limit([*together, shelf], limits):
@@ -163,7 +165,7 @@ def _rack(number: int, filled: _Bin, limits: RackCapacity, per_row: int) -> Rack
         units=units,
         used_units=sum(device.units for device in devices),
         power_kw=round(watts / 1000, 6),
-        cooling_btu_h=round(watts * BTU_H_A_WATT),
+        cooling_btu_h=round(watts * BTU_H_PER_WATT),
         weight_kg=round(sum(device.weight_kg for device in devices), 6),
         phase=min(device.phase for device in devices),
         supplied=filled.supplied,

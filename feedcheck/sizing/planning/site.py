@@ -15,7 +15,7 @@ _PATHS = ("catalog", "demand_from", "supply_from")
 
 
 def load_site(path: Path | None, changes: Mapping[str, Any]) -> tuple[Site, Where]:
-    """Also gives what names a key in messages. `changes` override the file."""
+    """Gives the site, and the function that names one of its keys in a message. `changes` override the file."""
     prefix = f"{path}: " if path else ""
 
     def where(key: str) -> str:

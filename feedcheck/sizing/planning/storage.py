@@ -107,10 +107,8 @@ class StorageAssembler:
     def _own_shelves(self, array: SitePart, shelf: Shelf, bought: BoughtArray) -> None:
         included = self.storage.included_shelves
         for number, needed_from in enumerate([bought.needed_from] * included + bought.shelves):
-            part, ports = (
-                self._shelf(shelf, needed_from, array.near, array.name, number < included),
-                self._shelf_ports(shelf),
-            )
+            part = self._shelf(shelf, needed_from, array.near, array.name, number < included)
+            ports = self._shelf_ports(shelf)
             each = len(ports) // self.storage.controllers
             far = port_names(self.storage, "shelf", len(ports), first=number * each + 1)
             # Each of the shelf's two modules is wired to each controller.

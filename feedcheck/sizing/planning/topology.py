@@ -21,7 +21,7 @@ from feedcheck.sizing.planning.parts import Socket, Wire
 from feedcheck.sizing.planning.ports import FreePorts, SwitchShape
 from feedcheck.sizing.record import Tier
 
-_MOST_SPINES_A_BLOCK = 64
+_MOST_SPINES_PER_BLOCK = 64
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,13 @@ class Endpoint:
     near: float = 0
 
     @property
-    def links_a_switch(self) -> int:
+    def links_per_switch(self) -> int:
         return len(self.ports) // 2
 
     @property
-    def gb_s_a_switch(self) -> float:
+    def gb_s_per_switch(self) -> float:
         """What one switch of its pair carries for it while the other is down."""
-        return min(self.peak_gb_s, self.links_a_switch * self.gbit_s / 8 * PAYLOAD)
+        return min(self.peak_gb_s, self.links_per_switch * self.gbit_s / 8 * PAYLOAD)
 
 
 @dataclass(eq=False)
@@ -74,21 +74,21 @@ class _LeafPair:
     def add(self, alike: Sequence[Endpoint]) -> None:
         if alike:
             self.endpoints += alike
-            self.links[alike[0].gbit_s] += len(alike) * alike[0].links_a_switch
-            self.gb_s += len(alike) * alike[0].gb_s_a_switch
+            self.links[alike[0].gbit_s] += len(alike) * alike[0].links_per_switch
+            self.gb_s += len(alike) * alike[0].gb_s_per_switch
 
     def room_for(self, endpoint: Endpoint, most: int, shape: SwitchShape, spines: int, kept_free: int) -> int:
         """How many such endpoints can be added, with ports left for the uplinks that the leaves then need."""
 
         def ports_with(count: int) -> int:
-            links = {**self.links, endpoint.gbit_s: self.links[endpoint.gbit_s] + count * endpoint.links_a_switch}
-            uplinks = spines * _links_a_spine(self.gb_s + count * endpoint.gb_s_a_switch, shape, spines)
+            links = {**self.links, endpoint.gbit_s: self.links[endpoint.gbit_s] + count * endpoint.links_per_switch}
+            uplinks = spines * _links_per_spine(self.gb_s + count * endpoint.gb_s_per_switch, shape, spines)
             return shape.ports_for(links) + uplinks + kept_free
 
         return bisect_right(range(1, most + 1), shape.ports, key=ports_with)
 
 
-def _links_a_spine(gb_s: float, shape: SwitchShape, spines: int) -> int:
+def _links_per_spine(gb_s: float, shape: SwitchShape, spines: int) -> int:
     return max(1, round_up(gb_s / (shape.gbit_s / 8 * PAYLOAD) / spines))
 
 
@@ -116,9 +116,9 @@ def topology_of(endpoints: Sequence[Endpoint], shape: SwitchShape, between: int,
     if pair := one_pair(endpoints, shape, between, kept_free, "pod1-switch"):
         return pair
     by_kind = sorted(endpoints, key=lambda each: each.kind)
-    runs = [list(run) for _, run in groupby(by_kind, lambda x: (x.kind, x.links_a_switch, x.gbit_s, x.peak_gb_s))]
+    runs = [list(run) for _, run in groupby(by_kind, lambda x: (x.kind, x.links_per_switch, x.gbit_s, x.peak_gb_s))]
     best = None
-    for spines in range(2, min(shape.ports // 2, _MOST_SPINES_A_BLOCK) + 1):
+    for spines in range(2, min(shape.ports // 2, _MOST_SPINES_PER_BLOCK) + 1):
         if best and best.size < (False, spines):
             break
         if (design := _design(runs, shape, spines, kept_free)) and (best is None or design.size < best.size):
@@ -155,7 +155,7 @@ def _design(runs: list[list[Endpoint]], shape: SwitchShape, spines: int, kept_fr
             if (done := done + count) == len(alike):
                 break
             pairs.append(_LeafPair())
-    leaves = [(pair, _leaves_of(pair), _links_a_spine(pair.gb_s, shape, spines)) for pair in pairs]
+    leaves = [(pair, _leaves_of(pair), _links_per_spine(pair.gb_s, shape, spines)) for pair in pairs]
     leaves.sort(key=lambda each: each[1][0].near)
     meshes = _meshes([[(leaf, links) for leaf in own] for _, own, links in leaves], spines, shape.ports, "spine")
     return _Design(leaves, meshes) if meshes else None
