@@ -1,15 +1,16 @@
-"""From a site to its plan."""
+"""Takes a site through the steps of planning: the study, the choice of a switch, racks, cables and the bill."""
 
 from bisect import bisect_left
 from copy import deepcopy
 from dataclasses import replace
 
 from feedcheck.base.errors import InputError
-from feedcheck.catalogs.hardware import Switch, missing_for_plan
+from feedcheck.catalogs.hardware import Switch, missing_for_racks
 from feedcheck.catalogs.loading import load_catalog
 from feedcheck.sizing.build import build_of
 from feedcheck.sizing.capacity import drives_of
 from feedcheck.sizing.figures import missing
+from feedcheck.sizing.gathering import storage_names, study_of
 from feedcheck.sizing.groups import Where
 from feedcheck.sizing.inputs import inputs_of
 from feedcheck.sizing.planning.assembling import AssembledSite, assembled
@@ -23,7 +24,7 @@ from feedcheck.sizing.planning.racks import racks_of
 from feedcheck.sizing.ratio import sizing_of
 from feedcheck.sizing.record import Fabric, JobCheckpoints, RackCapacity, RackedDevice, RackPlan, Sizing
 from feedcheck.sizing.settings import Site
-from feedcheck.sizing.study import Study, storage_names, study_of
+from feedcheck.sizing.study import Study
 
 MAX_SERVERS = 5000
 _ASSUMED_RACK_KG = 1000
@@ -70,7 +71,7 @@ def _with_switch(study: Study, site: Site, phase_ends: list[int]) -> AssembledSi
     assert study.storage
     entries = [*(group.server for group in study.groups), study.storage]
     for entry in entries:
-        if lacking := [name for name in missing_for_plan(entry) if name not in ("gpu", "gpus", "read_gb_s")]:
+        if lacking := missing_for_racks(entry):
             raise missing(entry, lacking)
     arrays = feasible(build_of(study), study.servers)
     usual = _USUAL_SWITCHES[1:] if min(entry.port_gbit_s or 0 for entry in entries) > 100 else _USUAL_SWITCHES

@@ -48,8 +48,7 @@ class StorageAssembler:
         arrays = []
         for number, own in clusters.items():
             arrays += self._cluster(own, bought.shared_shelves[number] if bought.shared_shelves else [])
-        if self.storage.core:
-            core = self.study.catalog.find(Shelf, self.storage.core, f"The {self.storage.name}'s core")
+        if core := self.study.core:
             self._shelf(core, 1, arrays[0].near)
             self.study.figures.warn("not-planned", f"Not planned: the links of the {core.name}.")
         return sorted(arrays, key=lambda array: array.needed_from)
@@ -108,10 +107,8 @@ class StorageAssembler:
     def _own_shelves(self, array: SitePart, shelf: Shelf, bought: BoughtArray) -> None:
         included = self.storage.included_shelves
         for number, needed_from in enumerate([bought.needed_from] * included + bought.shelves):
-            part, ports = (
-                self._shelf(shelf, needed_from, array.near, array.name, number < included),
-                self._shelf_ports(shelf),
-            )
+            part = self._shelf(shelf, needed_from, array.near, array.name, number < included)
+            ports = self._shelf_ports(shelf)
             each = len(ports) // self.storage.controllers
             far = port_names(self.storage, "shelf", len(ports), first=number * each + 1)
             # Each of the shelf's two modules is wired to each controller.
