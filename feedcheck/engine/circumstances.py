@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypedDict
 
 from feedcheck.monitors.protocol import MonitorReport
 from feedcheck.runs.disruption_record import Disruptions
@@ -15,6 +16,18 @@ class HostReport:
     machine: Machine
     #: What its monitors found. The other hosts send that only at the end.
     found: MonitorReport = field(default_factory=MonitorReport)
+
+
+class SummaryFields(TypedDict):
+    """The fields of `Saved` that the engine knows for any experiment."""
+
+    complete: bool
+    error: str | None
+    machine: Machine
+    started_at: str
+    elapsed_s: float
+    folder: str
+    disruptions: Disruptions | None
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,13 @@ class Circumstances:
     def machine(self) -> Machine:
         return self.hosts[0].machine
 
-    @property
-    def ended(self) -> bool:
-        return self.complete or self.error is not None
+    def summary_fields(self) -> SummaryFields:
+        return SummaryFields(
+            complete=self.complete,
+            error=self.error,
+            machine=self.machine,
+            started_at=self.started_at,
+            elapsed_s=self.elapsed_s,
+            folder=self.folder,
+            disruptions=self.disruptions,
+        )

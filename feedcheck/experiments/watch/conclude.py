@@ -21,16 +21,11 @@ def conclude(resolved: ResolvedWatch, evidence: WatchEvidence, circumstances: Ci
     if (watched := evidence.watched) is None:
         return None
     summary = WatchSummary(
-        complete=circumstances.complete,
-        error=circumstances.error,
+        **circumstances.summary_fields(),
         warnings=[*watched.warnings, *circumstances.warnings],
         mount=watched.location.mount,
-        machine=circumstances.machine,
         gpus=list(watched.gpus),
         versions={"feedcheck": feedcheck.__version__},
-        started_at=circumstances.started_at,
-        elapsed_s=watched.elapsed_s,
-        folder=circumstances.folder,
         data=watched.location.path,
         command=list(resolved.command),
         exit_status=watched.exit_status,
@@ -40,6 +35,8 @@ def conclude(resolved: ResolvedWatch, evidence: WatchEvidence, circumstances: Ci
         supply=evidence.supply,
         saw_data=watched.saw_data,
     )
+    # The watching begins later than the session does.
+    summary = summary.changed(elapsed_s=watched.elapsed_s)
     return summary if evidence.timeline is None else with_verdict(summary, evidence.timeline)
 
 

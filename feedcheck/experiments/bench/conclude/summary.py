@@ -39,8 +39,7 @@ def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circu
     traces, proof = [stage.trace for _, stage, _ in _all_stages(evidence)], evidence.proof
     mount, model_mount = (own[0].mount if own else None for own in (evidence.locations, evidence.model_locations))
     return BenchSummary(
-        complete=circumstances.complete,
-        error=circumstances.error,
+        **circumstances.summary_fields(),
         warnings=[
             *bench.warnings,
             *evidence.warnings,
@@ -49,12 +48,7 @@ def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circu
             *circumstances.warnings,
         ],
         mount=mount,
-        machine=circumstances.machine,
         versions=bench.versions,
-        started_at=circumstances.started_at,
-        elapsed_s=circumstances.elapsed_s,
-        folder=circumstances.folder,
-        disruptions=circumstances.disruptions,
         results=BenchResults(**{each.name: each.value for each in measurements}),
         measurements=measurements,
         model_load_way=_faster_way(found.get("read_load_s"), found.get("mapped_load_s")),

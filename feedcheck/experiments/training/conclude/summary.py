@@ -29,19 +29,13 @@ def conclude(run: ResolvedRun, evidence: RunEvidence, circumstances: Circumstanc
     tried = sorted(gpus // run.hosts for gpus in evidence.points)
     own_rates = (point.synthetic_samples_per_s / point.gpus for point in points)
     summary = Summary(
-        complete=complete,
+        **circumstances.summary_fields(),
         verdict=verdict,
         cause=starved.cause if starved else None,
         causes=starved.causes if starved else [],
-        error=circumstances.error,
         mount=survey.mount if survey else None,
-        machine=circumstances.machine,
         gpus=list(found_here.gpus),
         versions=run.versions,
-        started_at=circumstances.started_at,
-        elapsed_s=circumstances.elapsed_s,
-        folder=circumstances.folder,
-        disruptions=circumstances.disruptions,
         scope=run.scope,
         device=run.choice.device,
         reader=run.reader.name,
