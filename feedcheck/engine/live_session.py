@@ -1,26 +1,21 @@
 """A `Session` with real worker processes, on this host and under MPI on others. It never waits for ever."""
 
-import collections
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from feedcheck.analysis.counters import Totals
-from feedcheck.analysis.outages import Unanswered
 from feedcheck.analysis.trace import LONG_STALL_S, Trace
 from feedcheck.base.errors import Fault, FeedcheckError, InputError
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.engine.blame import Blame
 from feedcheck.engine.circumstances import Circumstances, HostReport
-from feedcheck.engine.drill.conclude import Clock, disruptions_of
-from feedcheck.engine.drill.events import EventDriver
 from feedcheck.engine.drill.plan import Drill
-from feedcheck.engine.drill.stage_log import StageLog
+from feedcheck.engine.drill.recorder import DrillRecorder
 from feedcheck.engine.load import Load, run_load
 from feedcheck.engine.local_workers import LocalWorkers
 from feedcheck.engine.messages import Alive, BackgroundCall, Call, Done, Envelope, Meet, Stop, Touching
@@ -56,11 +51,8 @@ class LiveSession:
         self.folder, self.timeout_s, self.hosts, self._tell, self._save = folder, timeout_s, hosts, tell, save
         self.origin_s, self._started_at, self._machine = time.monotonic(), timestamp(), describe_machine()
         self.pauses_s: list[float] = []
-        self._drill, self._clock = drill, Clock(self.origin_s, datetime.now(timezone.utc))
-        self.events = EventDriver(drill, folder, tell) if drill and drill.events else None
-        self._stage_logs: list[StageLog] = []
-        #: The pauses of calls that are not stages, and so have no log.
-        self._paused_calls: list[Unanswered] = []
+        self._drill = DrillRecorder(drill, folder, tell, self.origin_s) if drill else None
+        self.events = self._drill.events if self._drill else None
         self.monitors = MonitorSet()
         self._blame = Blame()
         self._also_suspect: str | None = None
@@ -90,7 +82,6 @@ class LiveSession:
         warnings = [*self._stuck_warnings(), *own.found.warnings]
         for host in others:
             warnings += [x.changed(message=f"{self._on([host.rank])}{x.message}") for x in host.found.warnings]
-        seen = self._stage_logs, self._paused_calls, self.events, self._clock
         return Circumstances(
             folder=str(self.folder),
             started_at=self._started_at,
@@ -100,7 +91,7 @@ class LiveSession:
             error=error,
             pauses_s=list(self.pauses_s),
             warnings=warnings,
-            disruptions=disruptions_of(*seen) if self._drill else None,
+            disruptions=self._drill.disruptions() if self._drill else None,
         )
 
     @property
@@ -172,12 +163,12 @@ class LiveSession:
             if (listen and listen(own_messages)) or envelopes:
                 if self.touching and (paused_s := self.now_s() - progress_s) > allowance_s + LONG_STALL_S:
                     self.pauses_s.append(paused_s)
-                    if not listen:
-                        self._paused_calls.append(Unanswered(progress_s, self.now_s(), progress_s))
+                    if self._drill and not listen:
+                        self._drill.note_paused_call(progress_s, self.now_s())
                 progress_s = self.now_s()
             elif self.now_s() - progress_s > self.timeout_s + allowance_s:
-                if self.touching and not listen:
-                    self._paused_calls.append(Unanswered(progress_s, self.now_s(), progress_s, ended=False))
+                if self._drill and self.touching and not listen:
+                    self._drill.note_paused_call(progress_s, self.now_s(), ended=False)
                 busy = sorted({host for host, _ in set(called) - results.keys()})
                 raise self._hung([host for host in busy if not self._meetings[host]])
         return [results[each] for each in called]
@@ -195,10 +186,7 @@ class LiveSession:
         also_suspect: str | None = None,
     ) -> None:
         if self._drill and self.touching:
-            self._stage_logs.append(log := StageLog(trace))
-            if self.events and any(each is self.events for each in observers):
-                self.events.log = log
-            observers = [log, *observers]
+            observers = [self._drill.log_stage(trace, observers), *observers]
         follower = StageFollower(
             trace, observers, self._read_monitors, self.now_s, partial(self._send, Stop(), workers)
         )
@@ -207,7 +195,7 @@ class LiveSession:
         try:
             trace.note(self.now_s(), self._read_monitors())
             latencies = self.call(Call(run_load, load), workers, allowance_s, listen=follower.follow)
-            trace.latencies, trace.cut_short = sum(latencies, collections.Counter[int]()), False
+            trace.latencies, trace.cut_short = sum(latencies, Counter[int]()), False
         finally:
             trace.ended_s, self._also_suspect = self.now_s(), None
 
