@@ -1,7 +1,7 @@
 """What a bench gathers."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from feedcheck.analysis.counters import Counter, OverHosts
@@ -102,6 +102,13 @@ class BenchEvidence:
     @property
     def proof(self) -> Proof:
         return weakest_proof(self.locations)
+
+    def all_stages(self) -> Iterator[tuple[str, BenchStage, bool]]:
+        """Gives each stage's purpose, the stage, and whether it counts towards a result."""
+        yield from (("preparation", stage, False) for stage in self.preparations)
+        for name, measured in self.measured.items():
+            yield from ((name, stage, False) for stage in measured.trials)
+            yield from ((name, stage, True) for stage in measured.stages)
 
 
 def weakest_proof(locations: Sequence[Location]) -> Proof:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from feedcheck.base.errors import InputError
 from feedcheck.engine.experiment import Experiment
 from feedcheck.experiments.bench.answer import headline, scope_of
-from feedcheck.experiments.bench.conclude.summary import conclude, timeline_of
+from feedcheck.experiments.bench.conclude.summary import conclude
+from feedcheck.experiments.bench.conclude.timeline import timeline_of
 from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.limits import LIMITS
 from feedcheck.experiments.bench.plan.run import measure

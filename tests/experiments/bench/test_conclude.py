@@ -21,7 +21,8 @@ from feedcheck.analysis.counters import (
 from feedcheck.analysis.trace import Trace
 from feedcheck.base.options import fill
 from feedcheck.engine.circumstances import Circumstances, HostReport
-from feedcheck.experiments.bench.conclude.summary import conclude, timeline_of
+from feedcheck.experiments.bench.conclude.summary import conclude
+from feedcheck.experiments.bench.conclude.timeline import timeline_of
 from feedcheck.experiments.bench.evidence import (
     DONE_OPERATIONS,
     READ_BYTES,

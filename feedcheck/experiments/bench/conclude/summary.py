@@ -1,34 +1,21 @@
-"""A bench's summary and its timeline, at any moment of the bench."""
+"""A bench's summary, at any moment of the bench."""
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterator
 from typing import Literal
 
-import numpy as np
-
-from feedcheck.analysis.counters import HOST_BUSY_S
-from feedcheck.base.units import MB
 from feedcheck.engine.circumstances import Circumstances
 from feedcheck.experiments.bench.conclude.caveats import Caveats
 from feedcheck.experiments.bench.conclude.figures import p99_of, rate_of_stages, time_of_sightings, time_of_stages
-from feedcheck.experiments.bench.evidence import (
-    DONE_OPERATIONS,
-    READ_BYTES,
-    WRITTEN_BYTES,
-    BenchEvidence,
-    BenchStage,
-    Measured,
-)
+from feedcheck.experiments.bench.evidence import READ_BYTES, WRITTEN_BYTES, BenchEvidence, Measured
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.bench.resolve import ResolvedBench
 from feedcheck.runs.bench_record import BenchResults, BenchSummary, Measurement
 from feedcheck.runs.host_record import Host
-from feedcheck.runs.record import ColdReads, Moment, Notice
+from feedcheck.runs.record import ColdReads, Notice
 
 #: One way of loading a model is preferred only if the other takes this many times as long, and so much longer.
 _CLEARLY_SLOWER, _LEAST_GAIN_S = 1.15, 0.1
-_MOMENT_S, _MOST_MOMENTS = 0.5, 2000
 
 
 def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circumstances) -> BenchSummary:
@@ -36,7 +23,7 @@ def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circu
     found = {each.name: each for each in _measurements(bench, evidence, caveats, circumstances.complete)}
     found |= {each.name: each for each in _derived(found)}
     measurements = [found[name] for name in QUANTITIES if name in found]
-    traces, proof = [stage.trace for _, stage, _ in _all_stages(evidence)], evidence.proof
+    traces, proof = [stage.trace for _, stage, _ in evidence.all_stages()], evidence.proof
     mount, model_mount = (own[0].mount if own else None for own in (evidence.locations, evidence.model_locations))
     return BenchSummary(
         **circumstances.summary_fields(),
@@ -117,41 +104,3 @@ def _model_elsewhere(evidence: BenchEvidence) -> Iterator[Notice]:
         if not mount.same_storage_as(evidence.named_mount):
             message = f"The model lies on {mount.title}, so its times are not those of {evidence.named_mount.title}."
             yield Notice(code="model-elsewhere", message=message)
-
-
-def _all_stages(evidence: BenchEvidence) -> Iterator[tuple[str, BenchStage, bool]]:
-    """Each with what it was for, and whether it counts towards a result."""
-    yield from (("preparation", stage, False) for stage in evidence.preparations)
-    for name, measured in evidence.measured.items():
-        yield from ((name, stage, False) for stage in measured.trials)
-        yield from ((name, stage, True) for stage in measured.stages)
-
-
-def timeline_of(evidence: BenchEvidence) -> Sequence[Moment]:
-    moments = (
-        moment
-        for name, stage, counts in _all_stages(evidence)
-        if stage.trace.ended_s
-        for moment in _moments_of(stage, name, counts, evidence.origin_s)
-    )
-    return sorted(moments, key=lambda moment: moment.time_s)
-
-
-def _moments_of(stage: BenchStage, name: str, counts: bool, origin_s: float) -> Iterator[Moment]:
-    trace, spans = stage.trace, min(max(1, int(stage.elapsed_s / _MOMENT_S)), _MOST_MOMENTS)
-    for start_s, end_s in pairwise(np.linspace(trace.began_s, trace.ended_s, spans + 1).tolist()):
-        read, written, operations, busy = (
-            (trace.change(counter, start_s, end_s) or 0) / (end_s - start_s)
-            for counter in (READ_BYTES, WRITTEN_BYTES, DONE_OPERATIONS, HOST_BUSY_S)
-        )
-        yield Moment(
-            time_s=end_s - origin_s,
-            span_s=end_s - start_s,
-            stage=name,
-            measured=counts,
-            threads=stage.threads,
-            read_mb_s=read / MB,
-            write_mb_s=written / MB,
-            ops_s=operations,
-            cpu_fraction=min(1.0, busy),
-        )
