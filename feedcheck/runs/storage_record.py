@@ -1,5 +1,8 @@
 """What the storage's own counters showed: at the NFS mount, and at the array."""
 
+from collections.abc import Mapping
+
+from feedcheck.base.latency import percentile_ms
 from feedcheck.runs.base import Record, Text
 
 
@@ -25,6 +28,12 @@ class Latency(Record):
     p95_ms: float
     p99_ms: float
     max_ms: float
+
+    @classmethod
+    def of(cls, counts: Mapping[int, int]) -> "Latency":
+        """Takes the number of calls in each bucket of `base/latency.py`."""
+        p50, p95, p99, most = (percentile_ms(counts, share) for share in (0.5, 0.95, 0.99, 1))
+        return cls(p50_ms=p50, p95_ms=p95, p99_ms=p99, max_ms=most)
 
 
 class MirrorShare(Record):

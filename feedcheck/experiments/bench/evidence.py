@@ -1,16 +1,17 @@
 """What a bench gathers."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from feedcheck.analysis.counters import Counter, OverHosts
 from feedcheck.analysis.trace import Trace
 from feedcheck.experiments.bench.files import LargeFiles
+from feedcheck.experiments.every_host import weakest_proof
 from feedcheck.experiments.location import Location
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.record import Notice
-from feedcheck.storage.proof import NoProof, Proof
+from feedcheck.storage.proof import Proof
 from feedcheck.storage.work_folder import WorkFolder
 
 #: What a load has finished since its stage began.
@@ -101,7 +102,7 @@ class BenchEvidence:
 
     @property
     def proof(self) -> Proof:
-        return weakest_proof(self.locations)
+        return weakest_proof(each.proof for each in self.locations)
 
     def all_stages(self) -> Iterator[tuple[str, BenchStage, bool]]:
         """Gives each stage's purpose, the stage, and whether it counts towards a result."""
@@ -109,9 +110,3 @@ class BenchEvidence:
         for name, measured in self.measured.items():
             yield from ((name, stage, False) for stage in measured.trials)
             yield from ((name, stage, True) for stage in measured.stages)
-
-
-def weakest_proof(locations: Sequence[Location]) -> Proof:
-    """What can be proven on every host."""
-    proofs = (each.proof for each in locations)
-    return max(proofs, key=lambda proof: (bool(proof.obstacle), proof.probed), default=NoProof())

@@ -66,12 +66,12 @@ def p99_of(rate: Measurement, latencies: Mapping[int, int]) -> Measurement:
     """The interval is between the ranks among which the true percentile lies 95 times in 100."""
     reach = 1.96 * math.sqrt(0.99 * 0.01 / sum(latencies.values()))
     low, high = (percentile_ms(latencies, min(1.0, 0.99 + side * reach)) for side in (-1, 1))
-    p50, p95, p99, most = (percentile_ms(latencies, share) for share in (0.5, 0.95, 0.99, 1))
+    latency = Latency.of(latencies)
     return rate.changed(
         name="p99_read_ms",
-        value=p99,
+        value=latency.p99_ms,
         interval=(low * (1 - _BUCKET_DOUBT), high),
-        latency=Latency(p50_ms=p50, p95_ms=p95, p99_ms=p99, max_ms=most),
+        latency=latency,
         slowed_to=None,
         trials=[],
         servers=[],

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from feedcheck.engine.messages import Call
-from feedcheck.experiments.bench.evidence import BenchEvidence, weakest_proof
+from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.files import LargeFiles, ModelFile
 from feedcheck.experiments.bench.load.folder import empty_server_folder
 from feedcheck.experiments.bench.load.model import LoadingModel, add_headers, evict_model
@@ -12,6 +12,7 @@ from feedcheck.experiments.bench.load.writing import Writing
 from feedcheck.experiments.bench.plan.stages import BenchStages, Length
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.bench.resolve import DEFAULT_BYTES, SEQUENTIAL_BLOCK_BYTES
+from feedcheck.experiments.every_host import weakest_proof
 from feedcheck.storage.pattern import PAGE_BYTES
 
 #: Hugging Face's shards have about this size.
@@ -25,6 +26,7 @@ def measure_model_load(stages: BenchStages, given: Sequence[ModelFile]) -> None:
     setup, session, measured = stages.setup, stages.session, stages.evidence.measured
     models = [given] * setup.hosts if given else _generated(stages)
     threads = min(setup.threads or 1, len(models[0]))
+    proof = weakest_proof(each.proof for each in stages.evidence.model_locations or stages.evidence.locations)
     ways = {"read_load_s": False, "mapped_load_s": True}
     for _ in range(setup.repeats):
         for name, mapped in list(ways.items()):
@@ -34,7 +36,7 @@ def measure_model_load(stages: BenchStages, given: Sequence[ModelFile]) -> None:
                 patience_s = max(_GIVE_UP_LEAST_S, _GIVE_UP_TIMES * measured["read_load_s"].stages[0].elapsed_s)
             loading, doing = LoadingModel(models, mapped), QUANTITIES[name].title
             stage = stages.run(measured[name].stages, loading, threads, doing, Length(patience_s))
-            proof = stage.trace.proof = weakest_proof(stages.evidence.model_locations or stages.evidence.locations)
+            stage.trace.proof = proof
             stage.vouched_cold = min(colds)
             # The monitors follow the folder under test, and a given model may lie elsewhere.
             stage.counts_fetches = not proof.probed and _on_monitored_mount(stages.evidence)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-from feedcheck.base.errors import InputError
 from feedcheck.base.progress import Progress
 from feedcheck.engine.messages import Call
 from feedcheck.engine.session import Session
@@ -20,6 +19,7 @@ from feedcheck.experiments.bench.plan.space import Allowance, allowance_of
 from feedcheck.experiments.bench.plan.stages import BenchStages
 from feedcheck.experiments.bench.plan.visibility import measure_visibility
 from feedcheck.experiments.bench.resolve import DATA_TESTS, ResolvedBench
+from feedcheck.experiments.every_host import require_one_kind_of_mount
 from feedcheck.experiments.location import Location, locate_folder, room_in
 from feedcheck.monitors import open_for_workers
 from feedcheck.monitors.protocol import Target
@@ -64,12 +64,7 @@ def measure(session: Session, bench: ResolvedBench, evidence: BenchEvidence) -> 
 
 def _locations_of(session: Session, path: str) -> list[Location]:
     locations = session.call(Call(locate_folder, path))
-    for rank, own in enumerate(locations):
-        if own.mount.kind != locations[0].mount.kind:
-            raise InputError(
-                f"On {session.name_of(rank)}, {path} lies on {own.mount.title}, but on rank 0 on "
-                f"{locations[0].mount.title}. Mount the same storage on every host."
-            )
+    require_one_kind_of_mount(session, [own.mount for own in locations], f", {path}")
     return locations
 
 

@@ -1,7 +1,7 @@
 """From traces to the record's points."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from feedcheck.analysis.counters import DELIVERED_BYTES, DISTINCT_BYTES, HOST_BUSY_S, TAKEN_SAMPLES, WORKER_CPU_S
@@ -9,7 +9,6 @@ from feedcheck.analysis.network import link_fraction, mirror_shares, nfs_stats
 from feedcheck.analysis.rate import rate_of
 from feedcheck.analysis.timeline import correlation_of, nvml_utilization
 from feedcheck.analysis.trace import PacedTrace
-from feedcheck.base.latency import percentile_ms
 from feedcheck.base.units import MB
 from feedcheck.experiments.training.conclude.causes import Clues, advised_threads, findings_of
 from feedcheck.experiments.training.conclude.ceiling import best_trial, ceiling_of
@@ -123,18 +122,11 @@ def point_of(
         worst_window_utilization=rate.worst_window_utilization,
         longest_stall_s=rate.longest_stall_s,
         stalled_s=rate.stalled_s,
-        read_latency=_latency(cold.latencies),
+        read_latency=Latency.of(cold.latencies) if cold.latencies else None,
         nfs=nfs_stats(changes, rate.measured_s, samples),
         link_fraction=link_fraction(changes, rate.measured_s, mounts, cold.machines),
         mirrors=mirror_shares(changes, rate.measured_s),
     )
-
-
-def _latency(counts: Mapping[int, int]) -> Latency | None:
-    if not counts:
-        return None
-    p50, p95, p99, most = (percentile_ms(counts, share) for share in (0.5, 0.95, 0.99, 1))
-    return Latency(p50_ms=p50, p95_ms=p95, p99_ms=p99, max_ms=most)
 
 
 def _epoch(number: int, trace: PacedTrace, samples_a_step: int) -> Epoch:

@@ -17,6 +17,7 @@ from feedcheck.datasets.shared_list import for_other_hosts
 from feedcheck.devices.training import Training
 from feedcheck.engine.messages import Call
 from feedcheck.engine.session import STARTUP_S, Session
+from feedcheck.experiments.every_host import require_one_kind_of_mount, weakest_proof
 from feedcheck.experiments.survey import sampled_sizes, survey, survey_here
 from feedcheck.experiments.survey_result import Survey
 from feedcheck.experiments.training.device_choice import require_kernels_here, worker_environment
@@ -138,18 +139,14 @@ def _on_all_hosts(session: Session, found: Survey) -> tuple[Survey, list[list[Mo
     few = replace(found.dataset, files=list(found.dataset.files[:_COMPARED_FILES]), shard_sizes=None)
     (sizes,) = session.call(Call(sampled_sizes, few.files), here_only=True)
     surveys = session.call(Call(survey_here, sizes, replace(found, dataset=few)))
-    for rank, own in enumerate(surveys):
-        if own.mount.kind != surveys[0].mount.kind:
-            raise InputError(
-                f"On {session.name_of(rank)} the data lies on {own.mount.title}, but on rank 0 on "
-                f"{surveys[0].mount.title}. Mount the same storage on every host."
-            )
-    return replace(
+    require_one_kind_of_mount(session, [own.mount for own in surveys], " the data")
+    everywhere = replace(
         found,
         direct=all(own.direct for own in (found, *surveys)),
         unaligned_direct=all(own.unaligned_direct for own in (found, *surveys)),
-        proof=max((own.proof for own in (found, *surveys)), key=lambda proof: (bool(proof.obstacle), proof.probed)),
-    ), [own.mounts for own in surveys]
+        proof=weakest_proof(own.proof for own in (found, *surveys)),
+    )
+    return everywhere, [own.mounts for own in surveys]
 
 
 def _training_for(run: ResolvedRun) -> Training:
