@@ -26,7 +26,7 @@ def look(bench: ResolvedBench, ask: Ask) -> Readiness:
         return Readiness()
     ask(Call(check_writable, setup.data))
     (room,) = ask(Call(room_in, setup.data), here_only=True)
-    allowance = allowance_of(setup, room, setup.duration_s or bench.usual_metadata_s)
+    allowance = allowance_of(setup, room, bench.metadata_s)
     reads = all(quantity.reads for quantity in QUANTITIES.values() if quantity.test in setup.tests)
     proofs = (location.proof for location in ask(Call(locate_folder, setup.data)))
     obstacles = (each.obstacle for each in proofs if isinstance(each, NoProof) and (reads or not each.hides_only_reads))
@@ -37,11 +37,10 @@ def look(bench: ResolvedBench, ask: Ask) -> Readiness:
 def estimate(bench: ResolvedBench) -> Estimate:
     setup, tests = bench.setup, set(bench.setup.tests)
     rates = [quantity for quantity in QUANTITIES.values() if quantity.is_rate and quantity.test in tests]
-    usual_s = (bench.usual_metadata_s if each.test == "metadata" else bench.usual_data_s for each in rates)
-    lengths_s = [setup.duration_s or each_s for each_s in usual_s]
+    lengths_s = [bench.metadata_s if each.test == "metadata" else bench.data_s for each in rates]
     trials_s = 0 if setup.threads else sum(_USUAL_TRIALS * trial_seconds(each_s) for each_s in lengths_s)
     fills = tests & {"read", "random-read"} and "write" not in tests and not setup.size_bytes
-    filling_s = min(setup.duration_s or bench.usual_data_s, bench.usual_data_s) if fills else 0
+    filling_s = min(bench.data_s, bench.usual_data_s) if fills else 0
     open_ended = bool(setup.size_bytes or tests & {"checkpoint", "model-load", "visibility"})
     return Estimate(_STARTING_S + sum(lengths_s) + trials_s + filling_s, open_ended)
 

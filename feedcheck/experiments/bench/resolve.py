@@ -48,6 +48,16 @@ class ResolvedBench:
         return self.setup.hosts
 
     @property
+    def data_s(self) -> float:
+        """How long each rate of reads or writes is measured."""
+        return self.setup.duration_s or self.usual_data_s
+
+    @property
+    def metadata_s(self) -> float:
+        """How long each rate of the metadata test is measured."""
+        return self.setup.duration_s or self.usual_metadata_s
+
+    @property
     def workers(self) -> int:
         return min(self.cores, _MOST_WORKERS, self.setup.threads or _MOST_WORKERS)
 

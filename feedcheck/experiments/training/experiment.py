@@ -7,6 +7,7 @@ from feedcheck.engine.experiment import Experiment
 from feedcheck.experiments.limit import Checkable
 from feedcheck.experiments.training.answer.sentences import basis_of, headline, sample_doubt
 from feedcheck.experiments.training.conclude.notices import fits_array_cache, stall_outside_s, zeros_caveat
+from feedcheck.experiments.training.conclude.search import gpus_found_by_search
 from feedcheck.experiments.training.conclude.stopping import CHECK, THOROUGH
 from feedcheck.experiments.training.conclude.summary import conclude
 from feedcheck.experiments.training.evidence import RunEvidence
@@ -45,7 +46,7 @@ def _doubt(run: Summary) -> str | None:
     """A point that is only too close to the pass level to call has sound figures."""
     flawed = [point for point in run.points if point.verdict == "inconclusive" and not point.too_close]
     sound = run.verdict != "inconclusive" or (run.complete and run.points and not flawed)
-    if sound or (run.settings.search and run.max_gpus):
+    if sound or gpus_found_by_search(run):
         return _doubt_from_stall(run)
     return next((point.reason for point in flawed), None) or sample_doubt(run) or "The run is inconclusive."
 

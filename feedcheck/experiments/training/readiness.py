@@ -8,11 +8,14 @@ from feedcheck.experiments.survey import survey
 from feedcheck.experiments.training.conclude.stopping import THOROUGH
 from feedcheck.experiments.training.load.checkpoints import check_folder
 from feedcheck.experiments.training.plan.preparation import check_dataset
+from feedcheck.experiments.training.plan.run import THOROUGH_SPENDING_S
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.experiments.training.settings import RunSettings
 
-#: Starting, the sweep and the raw ceiling; the spending of burst credits; and getting each point ready.
-_FIXED_S, _SPENDING_S, _EMULATED_POINT_S, _REAL_POINT_S = 10.0, 15.0, 3.0, 60.0
+#: How long starting, the sweep and the raw ceiling take together.
+_FIXED_S = 10.0
+#: How long it takes to get a point ready.
+_EMULATED_POINT_S, _REAL_POINT_S = 3.0, 60.0
 _SEARCHED_POINTS = 6
 
 
@@ -33,9 +36,11 @@ def estimate(run: ResolvedRun) -> Estimate:
     setup, points = run.setup, len(run.planned_gpus) or _SEARCHED_POINTS
     readying_s = _FIXED_S + points * (_REAL_POINT_S if run.choice.framework else _EMULATED_POINT_S)
     if setup.duration_s:
-        return Estimate(readying_s + min(_SPENDING_S, setup.duration_s) + points * setup.duration_s, setup.search)
+        return Estimate(
+            readying_s + min(THOROUGH_SPENDING_S, setup.duration_s) + points * setup.duration_s, setup.search
+        )
     measuring_s = 0 if setup.epochs else (points - 1) * run.patience.least_s + THOROUGH.least_s
-    return Estimate(readying_s + _SPENDING_S + measuring_s, setup.search or bool(setup.epochs))
+    return Estimate(readying_s + THOROUGH_SPENDING_S + measuring_s, setup.search or bool(setup.epochs))
 
 
 def too_few_steps(run: ResolvedRun) -> str | None:

@@ -74,9 +74,14 @@ class ResolvedRun:
         return [] if self.setup.search else [gpus * self.hosts for gpus in self.setup.gpus]
 
     @property
+    def asks_for_decoding(self) -> bool:
+        """Whether the reader is told to decode. A user's own pipeline may do so unasked: see `Setup.decodes`."""
+        return self.setup.decode != "none"
+
+    @property
     def only_fetches(self) -> bool:
         """Whether the workers do next to nothing but wait for the storage and for emulated GPUs."""
-        return self.reader.lightweight and self.setup.decode == "none" and self.choice.framework is None
+        return self.reader.lightweight and not self.asks_for_decoding and self.choice.framework is None
 
     def most_gpus(self, files: int) -> int:
         """Where a search must stop, for each host."""

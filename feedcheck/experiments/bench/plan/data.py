@@ -21,7 +21,7 @@ def measure_data(stages: BenchStages, data_bytes: int) -> None:
     most = max(1, min(MOST_TRIED_THREADS, min(data_bytes, _MOST_TRIED_BUFFER_BYTES) // block_bytes))
     count = setup.threads or min(most, max(_FILLING_THREADS, data_bytes // _USUAL_FILE_BYTES))
     files = LargeFiles.holding(data_bytes, count, setup.hosts, stages.folder, "data")
-    seconds = setup.duration_s or stages.bench.usual_data_s
+    seconds = stages.bench.data_s
     # A size that is given is gone through at least once, unless the time is given too.
     whole = Length(seconds, data_bytes * setup.hosts if setup.size_bytes and not setup.duration_s else 0)
 

@@ -22,7 +22,7 @@ def measure_metadata(stages: BenchStages, most_files: int) -> None:
 
 
 def _measure_in(stages: BenchStages, files: SmallFiles, most_files: int) -> None:
-    seconds, created = stages.setup.duration_s or stages.bench.usual_metadata_s, files.created
+    seconds, created = stages.bench.metadata_s, files.created
     name, trial_files = metadata_name("create", files.one_folder), int(most_files * _TRIAL_FILES_SHARE)
     most = stages.setup.threads or trial_files
     creators = stages.choose_threads(name, Creating(files, trial_files), seconds, most, created)

@@ -12,7 +12,7 @@ from feedcheck.experiments.training.answer.tables import (
     points_table,
 )
 from feedcheck.experiments.training.conclude.notices import fits_array_cache, zeros_caveat
-from feedcheck.experiments.training.conclude.search import bounds
+from feedcheck.experiments.training.conclude.search import bounds, gpus_found_by_search
 from feedcheck.experiments.training.conclude.verdict import deciding_point
 from feedcheck.readers import reader_named
 from feedcheck.runs.record import Point, Summary
@@ -53,8 +53,8 @@ def headline(summary: Summary) -> list[str]:
         ]
     if point is None:
         return [first, *filter(None, [sample_doubt(summary)])]
-    if setup.search and summary.max_gpus:
-        return [*_most_fed(summary, summary.max_gpus), _reach(summary)]
+    if gpus := gpus_found_by_search(summary):
+        return [*_most_fed(summary, gpus), _reach(summary)]
     if point.cause:
         first += f": {CAUSES[point.cause]}"
     elif point.verdict == "fed":
@@ -127,8 +127,8 @@ def _reach(summary: Summary) -> str:
 def basis_of(summary: Summary) -> str:
     """How much the verdict rests on, so that nobody takes a quick look for a soak test."""
     point = deciding_point(summary.points)
-    if summary.settings.search and summary.max_gpus:
-        point = next(each for each in summary.points if each.gpus == summary.max_gpus)
+    if gpus := gpus_found_by_search(summary):
+        point = next(each for each in summary.points if each.gpus == gpus)
     if point is None:
         return "no measurement"
     return f"{number(point.measured_s or 0)} s and {format_bytes(point.working_set_bytes)} of distinct data"
@@ -153,7 +153,7 @@ def next_steps(summary: Summary, with_reasons: bool = True) -> list[NextStep]:
 def _advised_in_headline(summary: Summary) -> str | None:
     """The reason or the advice that `_evidence` puts there."""
     point = deciding_point(summary.points)
-    if point is None or not summary.complete or (summary.settings.search and summary.max_gpus):
+    if point is None or not summary.complete or gpus_found_by_search(summary):
         return None
     return point.findings[0].advice if point.cause == "latency" else point.reason
 
@@ -168,5 +168,5 @@ def answer_of(summary: Summary) -> Answer:
             *array_facts(summary).values(),
             *(each.message for each in summary.warnings if each.message != sample_doubt(summary)),
         ],
-        tone="fed" if summary.settings.search and summary.max_gpus else summary.verdict,
+        tone="fed" if gpus_found_by_search(summary) else summary.verdict,
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from feedcheck.analysis.rate import STEADY_STEPS
 from feedcheck.analysis.thresholds import COLD
-from feedcheck.runs.record import Point, SearchLimit
+from feedcheck.runs.record import Point, SearchLimit, Summary
 
 _LIMITS: dict[str | None, SearchLimit] = {
     "bandwidth": "storage",
@@ -39,6 +39,11 @@ def bounds(points: Sequence[Point]) -> tuple[Point | None, Point | None]:
     starved = next((point for point in ordered if point.verdict == "starved"), None)
     fed = [point for point in ordered if point.verdict == "fed" and (not starved or point.gpus < starved.gpus)]
     return fed[-1] if fed else None, starved
+
+
+def gpus_found_by_search(summary: Summary) -> int | None:
+    """The most GPUs that a search showed to be fed. It is None without a search, and where not even one was fed."""
+    return summary.max_gpus if summary.settings.search and summary.max_gpus else None
 
 
 def for_one_host(points: Sequence[Point], hosts: int) -> list[Point]:

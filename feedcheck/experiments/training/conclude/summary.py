@@ -82,10 +82,8 @@ def _most_gpus(run: ResolvedRun, survey: Survey, points: list[Point], ceiling_mb
 
 
 def _cold_reads(run: ResolvedRun, prepared: Prepared) -> ColdReads:
-    direct, proof = (
-        not run.setup.epochs and prepared.cold_mode(run.reader, run.setup.decode != "none") == "direct",
-        prepared.survey.proof,
-    )
+    direct = not run.setup.epochs and prepared.cold_mode(run.reader, run.asks_for_decoding) == "direct"
+    proof = prepared.survey.proof
     return ColdReads(method="direct" if direct else "evict", proof=proof.name, obstacle=proof.obstacle)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from feedcheck.analysis.thresholds import COLD
 from feedcheck.experiments.limit import Reading
 from feedcheck.experiments.training.answer.sentences import sample_doubt
+from feedcheck.experiments.training.conclude.search import gpus_found_by_search
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.runs.record import Point, Summary
 
@@ -14,8 +15,8 @@ _WARM = "Its reads were not all proven cold."
 
 def judged_points(run: Summary) -> list[Point]:
     """After a search, the other counts were tried only to find the largest that is fed."""
-    found = run.settings.search and run.max_gpus
-    return [point for point in run.points if not found or point.gpus == run.max_gpus]
+    found = gpus_found_by_search(run)
+    return [point for point in run.points if not found or point.gpus == found]
 
 
 def reading_at(point: Point, value: float | None, interval: tuple[float, float] | None = None) -> Reading:

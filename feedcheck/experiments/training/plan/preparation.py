@@ -99,8 +99,8 @@ def check_dataset(dataset: Dataset, run: ResolvedRun, path: str) -> None:
             f"{path}: {plural(len(dataset.files), 'file')} cannot give {ranks} ranks one each. "
             "Split the data into more shards, or use fewer GPUs."
         )
-    check_pairing(choice.reader, dataset, setup.decode != "none")
-    if setup.decode != "none" and not own:
+    check_pairing(choice.reader, dataset, run.asks_for_decoding)
+    if run.asks_for_decoding and not own:
         check_decodable(dataset)
 
 

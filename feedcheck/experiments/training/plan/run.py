@@ -27,7 +27,7 @@ from feedcheck.storage.scratch import scratch_folder
 _RAW_THREADS = (4, 16, 64, 256, 1024)
 _MOST_RAW_THREADS_A_WORKER = 256
 #: How long the storage is read flat out before its ceiling is taken a last time.
-_SPENDING_S, _THOROUGH_SPENDING_S = 1.5, 15.0
+_SPENDING_S, THOROUGH_SPENDING_S = 1.5, 15.0
 
 
 def measure(session: Session, run: ResolvedRun, evidence: RunEvidence) -> None:
@@ -93,7 +93,7 @@ def confirm_after_burst(stages: Stages) -> None:
     all_starved = all(point.verdict == "starved" for point in _points(stages))
     if all_starved and not run.thorough and not slowed(best, evidence.raw[-1]):
         return
-    spending_s = min(_THOROUGH_SPENDING_S, run.setup.duration_s or math.inf) if run.thorough else _SPENDING_S
+    spending_s = min(THOROUGH_SPENDING_S, run.setup.duration_s or math.inf) if run.thorough else _SPENDING_S
     late = _raw_trial(stages, best.threads // run.hosts, spending_s)
     if slowed(best, late):
         # One low trial may be noise.

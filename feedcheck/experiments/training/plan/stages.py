@@ -184,11 +184,11 @@ class Stages:
             batch_size=setup.batch_size,
             step_s=step_s,
             prefetch_batches=min(64, max(2, math.ceil(_PREFETCH_S / step_s))),
-            mode=self.prepared.cold_mode(run.reader, setup.decode != "none"),
+            mode=self.prepared.cold_mode(run.reader, run.asks_for_decoding),
             probing=self.prepared.probing,
             # Each stage starts at other files, so that one does not warm the array's cache for the next.
             seed=secrets.randbits(32),
-            decoding=None if setup.decode == "none" else decoding,
+            decoding=decoding if run.asks_for_decoding else None,
             may_be_in_ram=not self.provable,
             cuda=run.choice.device == "cuda",
             mirrors=self.survey.mirrors,
