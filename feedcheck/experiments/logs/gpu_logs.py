@@ -11,7 +11,14 @@ import numpy as np
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.options import squeeze
-from feedcheck.experiments.logs.log_file import LogFile, TableLayout, layout_by_header, layout_by_names, opened_log
+from feedcheck.experiments.logs.log_file import (
+    LogFile,
+    TableLayout,
+    bare_name,
+    layout_by_header,
+    layout_by_names,
+    opened_log,
+)
 from feedcheck.experiments.logs.readings import GpuLog, LoggedValues, require_utilization
 from feedcheck.experiments.logs.settings import MOST_GPUS, LogSettings
 from feedcheck.experiments.logs.times import ClockOptions, TimeColumn, Times, counted_times, require_one_clock
@@ -71,7 +78,7 @@ def _layout(log: LogFile, names: Sequence[str] | None) -> TableLayout:
 
 
 def _place(names: Sequence[str], known: Sequence[str]) -> int | None:
-    bare = [re.sub(r"(percent|pct)$", "", squeeze(re.sub(r"[\[(].*", "", name))) for name in names]
+    bare = [re.sub(r"(percent|pct)$", "", bare_name(name)) for name in names]
     return next((bare.index(name) for name in known if name in bare), None)
 
 

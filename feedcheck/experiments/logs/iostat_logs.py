@@ -13,7 +13,7 @@ from feedcheck.base.errors import InputError
 from feedcheck.base.units import MB
 from feedcheck.experiments.logs.log_file import LogFile
 from feedcheck.experiments.logs.readings import LoggedValues, ReadLog, picked
-from feedcheck.experiments.logs.times import ClockOptions, TimeColumn, counted_times, require_one_clock
+from feedcheck.experiments.logs.times import ClockOptions, TimeColumn, Times, counted_times, require_one_clock
 
 #: The MB/s in each unit. Both tools say kB and MB, and mean KiB and MiB.
 _UNITS = {"kB": 1024 / MB, "MB": 1024**2 / MB, "sec": 512 / MB, "Blk": 512 / MB}
@@ -79,7 +79,7 @@ def read_nfsiostat(log: LogFile, wanted: str | None, clock: ClockOptions) -> Rea
     for values in columns.values():
         values[since_mounting] = np.nan
     times = counted_times(np.arange(report + 1), log.name, clock)
-    return _read_log(log, name, times.seconds, columns, times.zone_assumed, remarks)
+    return _read_log(log, name, times, columns, remarks)
 
 
 def _add_operation(figures: _ReportedFigures, name: str, report: int, heading: str, words: Sequence[str]) -> None:
@@ -132,7 +132,7 @@ def read_iostat(log: LogFile, wanted: str | None, clock: ClockOptions) -> ReadLo
     require_one_clock(times.seconds, log.name, clock)
     for values in columns.values():
         values[[first for first in since_boot if first <= report]] = np.nan
-    return _read_log(log, name, times.seconds, columns, times.zone_assumed, remarks)
+    return _read_log(log, name, times, columns, remarks)
 
 
 @lru_cache(maxsize=16)
@@ -163,13 +163,6 @@ def _add_device(
         figures.add(device, column, report, float(figure[1].replace(",", ".")) * unit)
 
 
-def _read_log(
-    log: LogFile,
-    name: str,
-    times_s: np.ndarray,
-    columns: Mapping[str, np.ndarray],
-    zone_assumed: bool,
-    remarks: list[str],
-) -> ReadLog:
-    readings = {column: LoggedValues.of(times_s, values) for column, values in columns.items()}
-    return ReadLog(source=log.name, zone_assumed=zone_assumed, remarks=remarks, name=name, columns=readings)
+def _read_log(log: LogFile, name: str, times: Times, columns: Mapping[str, np.ndarray], remarks: list[str]) -> ReadLog:
+    readings = {column: LoggedValues.of(times.seconds, values) for column, values in columns.items()}
+    return ReadLog(source=log.name, zone_assumed=times.zone_assumed, remarks=remarks, name=name, columns=readings)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TextIO
 
 from feedcheck.base.errors import InputError, from_os_error
+from feedcheck.base.options import squeeze
 from feedcheck.base.text_files import open_text
 
 MOST_BYTES = 2_000_000_000
@@ -86,6 +87,11 @@ class TableLayout:
         """Whether a row is blank, a comment, or the header again."""
         words = _trimmed(cells)
         return not any(words) or words[0].startswith("#") or words == list(self.names) or words == ["\x1a"]
+
+
+def bare_name(heading: str) -> str:
+    """A column's name without its punctuation, and without the unit that may follow in brackets."""
+    return squeeze(re.sub(r"[\[(].*", "", heading))
 
 
 def layout_by_header(log: LogFile, is_header: Callable[[list[str]], bool]) -> TableLayout | None:

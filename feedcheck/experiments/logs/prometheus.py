@@ -94,7 +94,7 @@ def _found(server: PrometheusClient, query: str) -> list[ScrapedSeries]:
 
 
 def _require_one_host(found: Sequence[ScrapedSeries], label: str, source: str) -> None:
-    hosts = sorted({re.sub(r":\d+$", "", series.labels.get(label, "")) for series in found})
+    hosts = sorted({_without_port(series.labels.get(label, "")) for series in found})
     if len(hosts) > 1:
         raise InputError(f"{source}: matches several hosts, such as {hosts[0]} and {hosts[1]}. Name one in full.")
 
@@ -120,12 +120,16 @@ def _for_host(server: PrometheusClient, metric: str, host: str | None, option: s
 
 def _selectors(server: PrometheusClient, host: str) -> Iterator[str]:
     """The ways in which a host may be labelled: with or without its domain and a port, or by its address."""
-    host = re.sub(r":\d+$", "", host)
+    host = _without_port(host)
     short, _, domain = host.partition(".")
     names = rf"{re.escape(host)}|{re.escape(short)}" if domain else rf"{re.escape(host)}(\.[^:]+)?"
     pattern = json.dumps(rf"(?i)({re.escape(host) if short.isdigit() else names})(:\d+)?", ensure_ascii=False)
     yield from (f"{label}=~{pattern}" for label in _HOST_LABELS)
     # Either exporter can tell the address of the host that has a name.
     for query in (f"node_uname_info{{nodename=~{pattern}}}", f"{UTILIZATION}{{Hostname=~{pattern}}}"):
-        addresses = {re.sub(r":\d+$", "", labels.get("instance", "")) for labels in server.labels(query)}
+        addresses = {_without_port(labels.get("instance", "")) for labels in server.labels(query)}
         yield from ("instance=~" + json.dumps(rf"{re.escape(each)}(:\d+)?") for each in sorted(addresses) if each)
+
+
+def _without_port(address: str) -> str:
+    return re.sub(r":\d+$", "", address)

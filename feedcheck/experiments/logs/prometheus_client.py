@@ -7,6 +7,7 @@ import http.client
 import json
 import math
 import os
+from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
@@ -21,6 +22,7 @@ from feedcheck.experiments.watch.timeline import Column
 _POINTS_A_QUERY = 10_000
 #: A longer span than this many seconds is asked for in longer steps.
 _MOST_POINTS = 100_000
+#: Prometheus goes on giving a series' latest sample for this long.
 _VISIBLE_S = 300
 _TIMEOUT_S, _MOST_BYTES, _MOST_SERIES = 120.0, 50_000_000, 1000
 
@@ -60,23 +62,24 @@ class PrometheusClient:
         return found
 
     def labels(self, query: str) -> list[dict[str, str]]:
-        """Those of its series. A sample stays visible for five minutes, so steps that long miss none."""
+        """Gives the labels of the query's series. Steps of up to `_VISIBLE_S` miss none."""
         step_s = min(_VISIBLE_S, max(1, (self._end_s - self._start_s) // 100))
-        for start_s in range(self._start_s, self._end_s + 1, step_s * _POINTS_A_QUERY):
-            end_s = min(self._end_s, start_s + step_s * (_POINTS_A_QUERY - 1))
-            if found := self._page(query, start_s, end_s, step_s):
-                return [dict(labels) for labels in found]
-        return []
+        return [dict(labels) for labels in next(filter(None, self._pages(query, step_s)), {})]
 
     def _range(self, query: str) -> dict[Labels, np.ndarray]:
         pages: dict[Labels, list[np.ndarray]] = {}
-        for start_s in range(self._start_s, self._end_s + 1, self._step_s * _POINTS_A_QUERY):
-            end_s = min(self._end_s, start_s + self._step_s * (_POINTS_A_QUERY - 1))
-            for labels, points in self._page(query, start_s, end_s, self._step_s).items():
+        for page in self._pages(query, self._step_s):
+            for labels, points in page.items():
                 pages.setdefault(labels, []).append(points)
             if len(pages) > _MOST_SERIES:
                 raise InputError(f"{self.url}: {query} gives over {_MOST_SERIES:,} series. Narrow it to one host.")
         return {labels: np.concatenate(parts) for labels, parts in pages.items()}
+
+    def _pages(self, query: str, step_s: int) -> Iterator[dict[Labels, np.ndarray]]:
+        """Asks for the whole span, in as many queries as that takes."""
+        for start_s in range(self._start_s, self._end_s + 1, step_s * _POINTS_A_QUERY):
+            end_s = min(self._end_s, start_s + step_s * (_POINTS_A_QUERY - 1))
+            yield self._page(query, start_s, end_s, step_s)
 
     def _page(self, query: str, start_s: int, end_s: int, step_s: int) -> dict[Labels, np.ndarray]:
         status, body = self._get(urlencode({"query": query, "start": start_s, "end": end_s, "step": step_s}))

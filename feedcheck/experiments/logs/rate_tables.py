@@ -9,7 +9,7 @@ import numpy as np
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.options import squeeze
-from feedcheck.experiments.logs.log_file import LogFile, TableLayout, layout_by_header, layout_by_names
+from feedcheck.experiments.logs.log_file import LogFile, TableLayout, bare_name, layout_by_header, layout_by_names
 from feedcheck.experiments.logs.rate_units import mb_s_of_heading, mb_s_of_unit
 from feedcheck.experiments.logs.readings import LoggedValues, ReadLog, picked, refuse_counter
 from feedcheck.experiments.logs.settings import LogSettings
@@ -93,7 +93,7 @@ def _layout(log: LogFile, names: Sequence[str] | None) -> TableLayout:
 
 def _time_places(names: Sequence[str]) -> list[int]:
     """One column, or one for the date and one for the time of day."""
-    bare = [squeeze(re.sub(r"[\[(].*", "", name)) for name in names]
+    bare = [bare_name(name) for name in names]
     if "date" in bare and "time" in bare:
         return [bare.index("date"), bare.index("time")]
     return [place for place, name in enumerate(bare) if _TIME.fullmatch(name)][:1]
