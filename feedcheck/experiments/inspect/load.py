@@ -31,8 +31,6 @@ def verify(worker: Worker, dataset: Dataset, workers: int) -> None:
                 worker.send(Damaged(path=damage.path, problem=damage.problem))
         worker.send(FilesVerified(len(batch)))
 
-    own, size = (
-        range(worker.number, len(dataset.files), workers),
-        1 if dataset.mean_sample_bytes > 1e6 or dataset.sharded else 16,
-    )
+    own = range(worker.number, len(dataset.files), workers)
+    size = 1 if dataset.mean_sample_bytes > 1e6 or dataset.sharded else 16
     map_in_threads(check, [own[at : at + size] for at in range(0, len(own), size)], "", ignore, _THREADS)

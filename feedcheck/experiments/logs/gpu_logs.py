@@ -162,10 +162,8 @@ class _GpuTable:
         if self._places.gpu is None:
             if remarks and (count or 1) > 1:
                 raise InputError(f"{remarks[0]} But rows without an index are told apart by their order. Correct it.")
-            labels, numbers = (
-                list(map(str, range(count or 1))),
-                (np.arange(len(values)) % (count or 1)).astype(np.uint8),
-            )
+            labels = list(map(str, range(count or 1)))
+            numbers = (np.arange(len(values)) % len(labels)).astype(np.uint8)
             self._names = dict.fromkeys(labels, self._names[""]) if self._names else {}
         require_utilization(name, int(np.bincount(numbers, ~np.isnan(values)).max()))
         times = self._times.times() if self._places.time is not None else self._counted(numbers, len(labels), count)

@@ -246,10 +246,8 @@ def _rate(settings: RunSettings, workload: Workload, choice: DeviceChoice) -> _G
             "Give one GPU's samples/s with --gpu-rate, or choose another --gpu-model."
         )
     # A language model's tokens a second are taken to stay the same at any length of sequence.
-    published, used = (
-        load_workload(workload.model).sequence_length,
-        settings.sequence_length or workload.sequence_length,
-    )
+    published = load_workload(workload.model).sequence_length
+    used = settings.sequence_length or workload.sequence_length
     caveat = f"it is assumed, and {rate.source}" if rate.assumed else rate.caveat
     return _GpuRate(gpu.name, rate.samples_per_s * (published / used if published and used else 1), rate.source, caveat)
 

@@ -139,8 +139,6 @@ def cold_fraction_of(stage: BenchStage) -> float | None:
         return min(stage.vouched_cold, fetched / trace.latest(READ_BYTES))
     if stage.vouched_cold is not None:
         return stage.vouched_cold
-    proven, delivered = (
-        trace.storage_bytes(trace.began_s, trace.ended_s),
-        trace.change(DELIVERED_BYTES, trace.began_s, trace.ended_s),
-    )
+    proven = trace.storage_bytes(trace.began_s, trace.ended_s)
+    delivered = trace.change(DELIVERED_BYTES, trace.began_s, trace.ended_s)
     return None if proven is None or not delivered else min(1.0, proven / delivered)

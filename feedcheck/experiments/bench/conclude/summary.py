@@ -84,18 +84,20 @@ def _derived(found: dict[str, Measurement]) -> Iterator[Measurement]:
 
 
 def _faster_way(read: Measurement | None, mapped: Measurement | None) -> Literal["read", "mapped", "either"] | None:
-    """A way is faster only if it was so in every repeat."""
     if not read or not mapped:
         return None
     if abs(_seconds(mapped) - _seconds(read)) < _LEAST_GAIN_S:
         return "either"
-    if _seconds(mapped) > _CLEARLY_SLOWER * _seconds(read) and (mapped.gave_up_s or min(mapped.times_s)) > max(
-        read.times_s
-    ):
+    if _clearly_slower(mapped, read):
         return "read"
-    if _seconds(read) > _CLEARLY_SLOWER * _seconds(mapped) and min(read.times_s) > max(mapped.times_s):
-        return "mapped"
-    return "either"
+    return "mapped" if _clearly_slower(read, mapped) else "either"
+
+
+def _clearly_slower(slow: Measurement, fast: Measurement) -> bool:
+    """Whether it took much longer on average, and even its best repeat took longer than the other's worst."""
+    if _seconds(slow) <= _CLEARLY_SLOWER * _seconds(fast):
+        return False
+    return (slow.gave_up_s or min(slow.times_s)) > max(fast.times_s)
 
 
 def _model_elsewhere(evidence: BenchEvidence) -> Iterator[Notice]:

@@ -11,7 +11,10 @@ from feedcheck.base.units import format_bytes, format_mb_s, percent, plural
 from feedcheck.experiments.training.conclude.ceiling import best_trial, slow_mirror
 from feedcheck.runs.record import Notice, Point, Summary
 
-_UNEVEN, _MANY_ZEROS, _AMPLIFIED = 2.0, 0.25, 2.0
+#: Constituents are uneven when the busiest serves over this many times their mean.
+_UNEVEN = 2.0
+#: The share of zeros in the data, and the bytes fetched for each byte used, that are worth a warning.
+_MANY_ZEROS, _AMPLIFIED = 0.25, 2.0
 #: A ceiling that falls below this share of the earlier one is worth a warning.
 _BURST_SPENT = 0.8
 
@@ -63,6 +66,7 @@ def notices_of(summary: Summary) -> Iterator[Notice]:
     yield from _stalls(summary)
     yield from _mounts(summary)
     yield from _hosts(summary)
+    yield from _checkpoints(summary)
 
 
 def _hosts(summary: Summary) -> Iterator[Notice]:
@@ -73,6 +77,9 @@ def _hosts(summary: Summary) -> Iterator[Notice]:
         if point := next((point for point in summary.points if point.straggler == host.rank), None):
             message = f"At {plural(point.gpus, 'GPU')} the other servers waited for {name}. Check its mount and link."
             yield Notice(code="straggler", message=message)
+
+
+def _checkpoints(summary: Summary) -> Iterator[Notice]:
     for point in summary.points:
         if point.checkpoints and point.checkpoints.write_s > (summary.settings.checkpoint_every_s or 0):
             message = f"At {plural(point.gpus, 'GPU')} a checkpoint took longer than the time between two."

@@ -25,11 +25,11 @@ def _out_of_reach(run: ResolvedRun, promised: float, found: Readiness) -> str | 
     """Shuffled reads fetch more than the GPUs use, by a factor that only the run shows."""
     if not (least := least_demand(run)) or not found.dataset or found.dataset.access != "stream":
         return None
-    gpus, demand_mb_s = least[0], least[1] * found.dataset.mean_sample_bytes / MB
+    demand_mb_s = least.samples_per_s * found.dataset.mean_sample_bytes / MB
     if promised <= demand_mb_s * _SIZE_DOUBT:
         return None
     return (
-        f"the demand of {plural(gpus, 'GPU')} is only {format_mb_s(demand_mb_s)}. Give more gpus, or promise "
+        f"the demand of {plural(least.gpus, 'GPU')} is only {format_mb_s(demand_mb_s)}. Give more gpus, or promise "
         'min_ceiling_mb_s, or use test = "read"'
     )
 

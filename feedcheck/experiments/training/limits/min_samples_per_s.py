@@ -19,9 +19,12 @@ def _read(run: Summary, promised: float, baseline: Summary | None) -> Iterator[R
 
 
 def _out_of_reach(run: ResolvedRun, promised: float, found: Readiness) -> str | None:
-    if not (least := least_demand(run)) or promised <= least[1]:
+    if not (least := least_demand(run)) or promised <= least.samples_per_s:
         return None
-    return f"the demand of {plural(least[0], 'GPU')} is only {least[1]:,.10g} samples/s. Give more gpus, or faster ones"
+    return (
+        f"the demand of {plural(least.gpus, 'GPU')} is only {least.samples_per_s:,.10g} samples/s. "
+        "Give more gpus, or faster ones"
+    )
 
 
 LIMIT = Limit(

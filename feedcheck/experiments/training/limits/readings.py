@@ -1,6 +1,7 @@
 """What the limits that are held against each point share."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from feedcheck.analysis.thresholds import COLD
 from feedcheck.experiments.limit import Reading
@@ -47,11 +48,17 @@ def unreached(run: Summary) -> str | None:
     return next(filter(None, map(_warm, points)), None)
 
 
-def least_demand(run: ResolvedRun) -> tuple[int, float] | None:
+class GpuDemand(NamedTuple):
+    gpus: int
+    samples_per_s: float
+
+
+def least_demand(run: ResolvedRun) -> GpuDemand | None:
     """The fewest GPUs that a check tries, and the samples/s that they ask for, if that is known beforehand."""
     if not run.setup.gpu_rate or not run.planned_gpus:
         return None
-    return min(run.planned_gpus), min(run.planned_gpus) * run.setup.gpu_rate
+    gpus = min(run.planned_gpus)
+    return GpuDemand(gpus, gpus * run.setup.gpu_rate)
 
 
 def rate_at(point: Point, value: float | None, proven: float | None, most: float = 1.0) -> Reading:

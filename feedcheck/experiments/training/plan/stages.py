@@ -151,10 +151,8 @@ class Stages:
             seed=secrets.randbits(32),
             may_be_in_ram=not self.provable,
         )
-        trace, all_threads = (
-            PacedTrace(self.prepared.proof, stored_share=survey.stored_share),
-            job.threads * pipelines * hosts,
-        )
+        trace = PacedTrace(self.prepared.proof, stored_share=survey.stored_share)
+        all_threads = job.threads * pipelines * hosts
         read_bytes = dataset.mean_sample_bytes if dataset.in_pieces else dataset.bytes / len(dataset.files)
         window = RawWindow(threads * hosts * min(CHUNK_BYTES, read_bytes), lead_s)
         self._run(job, trace, _Label("raw", f"Raw reads, {all_threads} threads", None), window)
