@@ -7,6 +7,7 @@ from feedcheck.analysis.trace import Trace
 from feedcheck.engine.messages import Counted
 from feedcheck.engine.session import Observer
 
+#: The least reading, and the least computing, that count as progress.
 _PROGRESS_BYTES, _PROGRESS_CPU_S = 16_384, 0.25
 #: A load may take this long to get ready, without one read, as long as it is computing.
 _GETTING_READY_S = 30.0

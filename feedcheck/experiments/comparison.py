@@ -125,7 +125,7 @@ def _pair(kind: Comparable, name: str, before: object, after: object) -> Pair:
 
 
 def common_facts(run: Saved) -> Facts:
-    """Where it ran."""
+    """The facts of where it ran, which every kind of summary has."""
     groups: dict[str, Mapping[str, Any]] = {
         "machine": run.machine.model_dump(),
         "versions": run.versions,

@@ -12,6 +12,7 @@ from feedcheck.engine.drill.events import BegunEvent, EventDriver
 from feedcheck.engine.drill.stage_log import READING_EVERY_S, StageLog
 from feedcheck.runs.disruption_record import MOST_OUTAGES, Disruptions, Event, Outage, RatesAround
 
+#: The rates before and after something are taken over this long, and no rate over less than this.
 _AROUND_S, _LEAST_RATE_S = 10.0, 0.4
 #: A clear fall this soon after the one before it belongs to the same recovery.
 _RELAPSE_S = 30.0

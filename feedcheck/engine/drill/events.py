@@ -53,7 +53,7 @@ class EventDriver:
         return self.settled
 
     def usual_rate(self) -> float:
-        """Of the log's progress, before the first event."""
+        """The rate of the log's progress shortly before the first event."""
         assert self.log
         until_s, progress = self.begun[0].start_s, self.log.progress()
         return progress.rate(max(self.log.trace.measured_from_s() or 0, until_s - _USUAL_RATE_S), until_s)

@@ -16,7 +16,11 @@ from feedcheck.monitors.machine import describe_machine
 from feedcheck.monitors.protocol import MonitorReport
 from feedcheck.runs.environment_record import Machine
 
-_BEAT_EVERY_S, _LEAST_PATIENCE_S, _JOINING_S, _SUSPECT_S = 1.0, 5.0, 120.0, 0.5
+_BEAT_EVERY_S = 1.0
+#: How long a rank may be silent: while the ranks join, and from then on however short the timeout is.
+_JOINING_S, _LEAST_PATIENCE_S = 120.0, 5.0
+#: After a signal, a rank that has been silent for this long is taken to be its cause.
+_SUSPECT_S = 0.5
 
 
 @contextmanager

@@ -124,7 +124,7 @@ def require_one_clock(times_s: Column, source: str, clock: ClockOptions) -> None
 
 
 def time_given(text: str, option: str, clock: ClockOptions) -> Times:
-    """One that was typed as an option."""
+    """Reads a time that was typed as the value of an option."""
     column = TimeColumn(option, ClockOptions(clock.side, zone=clock.zone, date_order=clock.date_order))
     try:
         whole = f"{text} 00:00" if re.fullmatch(r"\d{4}-\d\d-\d\d", text) else text

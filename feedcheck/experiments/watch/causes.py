@@ -25,7 +25,10 @@ from feedcheck.runs.watch_record import Confidence, KnownSupply, SpentOn, WatchS
 _WORTH_NAMING = 0.35
 #: Reads have stopped when they are under this share of the demand.
 _STOPPED = 0.05
-_FEW_CORES, _RIGHT_AT_SUPPLY = 0.1, 0.95
+#: Free cores count as none while they are fewer than one, or than this share of all.
+_FEW_CORES = 0.1
+#: Reads at this share of the supply are held by it, even where it should be enough.
+_RIGHT_AT_SUPPLY = 0.95
 _TO_MEASURE = "run feedcheck run on this data when the job is over"
 
 
@@ -130,7 +133,7 @@ def _stalls(case: Case) -> Suspect:
 
 
 def _reading_unseen(case: Case) -> Suspect:
-    """With no sight of a worker that waits."""
+    """Explains time that was lost to reading where no worker was seen to wait."""
     active, advice = case.active, f"To find the cause, {_TO_MEASURE}."
     if case.explains(reads_are_slow(active)):
         slow_ms = case.while_held_up(active.nfs_round_trip_ms)

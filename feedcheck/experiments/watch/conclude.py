@@ -71,7 +71,7 @@ def concluded(summary: WatchSummary, whole: Timeline) -> WatchSummary:
 
 
 def _with_figures(summary: WatchSummary, active: Timeline, losses: Losses) -> WatchSummary:
-    """Those of the time in which the GPUs were at work."""
+    """Adds the figures of the time in which the GPUs were at work."""
     if (utilization := active.mean(active.utilization)) is None:
         return summary
     known = ~np.isnan(active.utilization)

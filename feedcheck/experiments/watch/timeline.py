@@ -15,7 +15,9 @@ Column = NDArray[np.float64]
 PASS_LEVEL = 0.9
 #: Slower reads or writes than this are those of logs and libraries.
 LEAST_MB_S = 0.5
+#: The GPUs are at work from this mean utilization on.
 _WORKING = 0.02
+#: An interval comes from the means of so many stretches of the timeline.
 _BLOCKS = 8
 
 

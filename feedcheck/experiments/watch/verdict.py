@@ -18,6 +18,7 @@ _FEWEST_ROWS = 10
 _WIND_DOWN_S = 2.0
 #: A job is starved if data and writes cost it more than the pass level allows, or this share of all that it lost.
 _MOST_OF_THE_LOSS = 0.6
+#: For a job to be fed, at most these shares of its time may lack readings, and may pass without reads.
 _MOST_GAPS, _MOST_WITHOUT_READS = 0.1, 0.2
 
 

@@ -43,7 +43,7 @@ def rate_of_stages(quantity: Quantity, measured: Measured, cores: int) -> Measur
     early, late = spans[:5], spans[-2:]
     slowed = late.max() < min(_SLOWED * early.mean(), early.min()) and "delete" not in quantity.name
     moved = stage.trace.latest(WRITTEN_BYTES) + stage.trace.latest(READ_BYTES)
-    return _with_costs(quantity, [stage], cores).changed(
+    return _without_value(quantity, [stage], cores).changed(
         value=value,
         interval=(max(0.0, min(value - margin, float(late.mean()) if slowed else value)), value + margin),
         slowed_to=float(late.mean()) if slowed else None,
@@ -80,7 +80,7 @@ def p99_of(rate: Measurement, latencies: Mapping[int, int]) -> Measurement:
 
 def time_of_stages(quantity: Quantity, stages: Sequence[BenchStage], cores: int) -> Measurement:
     """The mean of the repeats, each of which lasts until the slowest host is done. The interval holds the slowest."""
-    common, times_s = _with_costs(quantity, stages, cores), [stage.elapsed_s for stage in stages]
+    common, times_s = _without_value(quantity, stages, cores), [stage.elapsed_s for stage in stages]
     if stages[-1].given_up:
         return common.changed(gave_up_s=times_s[-1], times_s=times_s[:-1])
     mean_s = float(np.mean(times_s))
@@ -112,8 +112,8 @@ def time_of_sightings(name: str, sightings: Sequence[Sighting]) -> Measurement:
     )
 
 
-def _with_costs(quantity: Quantity, stages: Sequence[BenchStage], cores: int) -> Measurement:
-    """What rates and times share."""
+def _without_value(quantity: Quantity, stages: Sequence[BenchStage], cores: int) -> Measurement:
+    """Starts a measurement with what rates and times share: its threads, its cold share, its CPU and its NFS load."""
     last, measured_s = stages[-1].trace, sum(stage.elapsed_s for stage in stages)
     cpu_s = sum(each.trace.change(WORKER_CPU_S, each.trace.began_s, each.trace.ended_s) or 0 for each in stages)
     colds = [cold_fraction_of(stage) for stage in stages] if quantity.reads else [None]

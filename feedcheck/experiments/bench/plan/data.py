@@ -8,10 +8,10 @@ from feedcheck.experiments.bench.load.writing import Writing
 from feedcheck.experiments.bench.plan.stages import MOST_TRIED_THREADS, BenchStages, Length
 from feedcheck.experiments.bench.resolve import RANDOM_BLOCK_BYTES, SEQUENTIAL_BLOCK_BYTES
 
-#: Each writer needs a file of its own. There are as many as can have this size, but at least as many as fill them.
+#: Each writer needs a file of its own. The data is cut into files of this size, but into at least so many.
 _USUAL_FILE_BYTES, _FILLING_THREADS = 64 << 20, 16
 _MOST_TRIED_BUFFER_BYTES, _MOST_FILLING_S = 2 << 30, 60.0
-#: One for each GPU of a server.
+#: A checkpoint has a writer for each GPU of a usual server.
 _CHECKPOINT_WRITERS, _CHECKPOINT_BLOCK_BYTES = 8, 4 << 20
 
 
@@ -48,7 +48,7 @@ def measure_data(stages: BenchStages, data_bytes: int) -> None:
 
 
 def _most_readers(stages: BenchStages, files: LargeFiles, block_bytes: int) -> int:
-    """Each needs a block of its own."""
+    """Each reader needs a block of the files, and a buffer, of its own."""
     blocks = min(sum(length // block_bytes for length in files.lengths(host)) for host in range(stages.setup.hosts))
     return min(blocks, stages.setup.threads or _MOST_TRIED_BUFFER_BYTES // block_bytes)
 

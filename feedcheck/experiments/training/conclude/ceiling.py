@@ -12,10 +12,12 @@ from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.record import Point, RawTrial
 from feedcheck.runs.storage_record import MirrorShare
 
-#: More threads are tried while they gain at least this.
+#: More threads are tried while they raise the rate by over this factor.
 _RISING = 1.1
 #: A mirror is slow when it gives less than this share of the mirrors' mean.
-_EVEN, _NOISE = 0.8, 1.03
+_EVEN = 0.8
+#: Noise alone can leave a mirror's share lower than an even one by this factor.
+_NOISE = 1.03
 #: Noise leaves a late trial with more than these shares of the best trial's rate, and of a point's.
 _SLOWED, _REPEATED = 0.9, 0.92
 

@@ -8,7 +8,8 @@ from feedcheck.analysis.trace import Trace
 from feedcheck.base.units import MB
 from feedcheck.runs.host_record import HostShare
 
-#: One warm server would hardly show in the total of many. Above this, buffers can explain it.
+#: One warm server would hardly show in the total of many, so a cold share below this one stands for all servers.
+#: A smaller shortfall may be due to buffers alone.
 _WARM = 0.8
 
 

@@ -17,7 +17,10 @@ _LIMITS: dict[str | None, SearchLimit] = {
     "client": "host",
     "cpu": "host",
 }
-_MOST_POINTS, _GUESSES, _VAGUE = 14, 3, 0.2
+#: A search tries at most so many counts. After the first few it may halve the gap in place of guessing.
+_MOST_POINTS, _GUESSES = 14, 3
+#: An interval of utilization that is wider than this says next to nothing.
+_VAGUE = 0.2
 
 
 @dataclass(frozen=True)

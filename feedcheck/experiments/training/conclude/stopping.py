@@ -22,11 +22,15 @@ BRIEF = Patience(2, 3, 8)
 DEMO = Patience(3, 3, 5)
 #: For an acceptance test, and for storage that was seen to stall: the largest point, and a check's smaller ones.
 THOROUGH, CHECK = Patience(60, 60, 120), Patience(20, 20, 30)
+#: For the stage that times a real device's step, with no data to wait for.
 SYNTHETIC = Patience(3, 10, 10)
 
 #: A stage below this utilization, with too few steps to be sure, is given up after so many times its longest time.
 _CRAWLING, _CRAWLING_PATIENCE = 0.5, 4
-_TIGHT_INTERVAL, _TIGHT_STEPS, _SETTLED_SUPPLY = 0.04, 20, 0.025
+#: An interval is tight when it is no wider than this, and rests on at least so many steps.
+_TIGHT_INTERVAL, _TIGHT_STEPS = 0.04, 20
+#: The buffers have settled when the bytes read are within this share of the bytes consumed.
+_SETTLED_SUPPLY = 0.025
 
 
 def enough(rate: Rate, patience: Patience, pass_level: float, needs_cold: bool) -> bool:

@@ -24,7 +24,10 @@ from feedcheck.runs.record import Notice, Point, Setup
 #: A trial has so many times the threads that proportion says would just do, since each thread adds a little less.
 _HEADROOM = 1.5
 _TRIALS = 3
-_CLEAR_CORES, _BUSY = 0.5, 0.8
+#: Reading that would take fewer cores than this at the full rate cannot be short of CPU.
+_CLEAR_CORES = 0.5
+#: The host is busy when this share of its cores is.
+_BUSY = 0.8
 
 
 def diagnose(stages: Stages) -> None:

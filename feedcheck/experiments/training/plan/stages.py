@@ -35,8 +35,10 @@ from feedcheck.storage.proof import DeviceCount, NoProof, Proof
 #: Prefetch covers this long, so that very short steps are not starved by the scheduler alone.
 _PREFETCH_S = 0.2
 _NOMINAL_STEP_S = 1e-6
-#: What one worker reads with ease, and the time to allow for each in a meeting.
-_LIGHT_BYTES_S, _LIGHT_FILES_S, _MEETING_S = 500e6, 3000, 0.0002
+#: What one worker reads with ease in a second.
+_LIGHT_BYTES_S, _LIGHT_FILES_S = 500e6, 3000
+#: What each worker adds to the time of the meeting at every step.
+_MEETING_S = 0.0002
 
 
 class _Label(NamedTuple):
