@@ -74,9 +74,14 @@ class ResolvedRun:
         return [] if self.setup.search else [gpus * self.hosts for gpus in self.setup.gpus]
 
     @property
+    def asks_for_decoding(self) -> bool:
+        """Whether the reader is told to decode. A user's own pipeline may do so unasked: see `Setup.decodes`."""
+        return self.setup.decode != "none"
+
+    @property
     def only_fetches(self) -> bool:
         """Whether the workers do next to nothing but wait for the storage and for emulated GPUs."""
-        return self.reader.lightweight and self.setup.decode == "none" and self.choice.framework is None
+        return self.reader.lightweight and not self.asks_for_decoding and self.choice.framework is None
 
     def most_gpus(self, files: int) -> int:
         """Where a search must stop, for each host."""
@@ -241,10 +246,8 @@ def _rate(settings: RunSettings, workload: Workload, choice: DeviceChoice) -> _G
             "Give one GPU's samples/s with --gpu-rate, or choose another --gpu-model."
         )
     # A language model's tokens a second are taken to stay the same at any length of sequence.
-    published, used = (
-        load_workload(workload.model).sequence_length,
-        settings.sequence_length or workload.sequence_length,
-    )
+    published = load_workload(workload.model).sequence_length
+    used = settings.sequence_length or workload.sequence_length
     caveat = f"it is assumed, and {rate.source}" if rate.assumed else rate.caveat
     return _GpuRate(gpu.name, rate.samples_per_s * (published / used if published and used else 1), rate.source, caveat)
 

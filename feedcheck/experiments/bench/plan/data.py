@@ -8,10 +8,10 @@ from feedcheck.experiments.bench.load.writing import Writing
 from feedcheck.experiments.bench.plan.stages import MOST_TRIED_THREADS, BenchStages, Length
 from feedcheck.experiments.bench.resolve import RANDOM_BLOCK_BYTES, SEQUENTIAL_BLOCK_BYTES
 
-#: Each writer needs a file of its own. There are as many as can have this size, but at least as many as fill them.
+#: Each writer needs a file of its own. The data is cut into files of this size, but into at least so many.
 _USUAL_FILE_BYTES, _FILLING_THREADS = 64 << 20, 16
 _MOST_TRIED_BUFFER_BYTES, _MOST_FILLING_S = 2 << 30, 60.0
-#: One for each GPU of a server.
+#: A checkpoint has a writer for each GPU of a usual server.
 _CHECKPOINT_WRITERS, _CHECKPOINT_BLOCK_BYTES = 8, 4 << 20
 
 
@@ -21,7 +21,7 @@ def measure_data(stages: BenchStages, data_bytes: int) -> None:
     most = max(1, min(MOST_TRIED_THREADS, min(data_bytes, _MOST_TRIED_BUFFER_BYTES) // block_bytes))
     count = setup.threads or min(most, max(_FILLING_THREADS, data_bytes // _USUAL_FILE_BYTES))
     files = LargeFiles.holding(data_bytes, count, setup.hosts, stages.folder, "data")
-    seconds = setup.duration_s or stages.bench.usual_data_s
+    seconds = stages.bench.data_s
     # A size that is given is gone through at least once, unless the time is given too.
     whole = Length(seconds, data_bytes * setup.hosts if setup.size_bytes and not setup.duration_s else 0)
 
@@ -48,7 +48,7 @@ def measure_data(stages: BenchStages, data_bytes: int) -> None:
 
 
 def _most_readers(stages: BenchStages, files: LargeFiles, block_bytes: int) -> int:
-    """Each needs a block of its own."""
+    """Each reader needs a block of the files, and a buffer, of its own."""
     blocks = min(sum(length // block_bytes for length in files.lengths(host)) for host in range(stages.setup.hosts))
     return min(blocks, stages.setup.threads or _MOST_TRIED_BUFFER_BYTES // block_bytes)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from feedcheck.analysis.rate import STEADY_STEPS
 from feedcheck.analysis.thresholds import COLD
-from feedcheck.runs.record import Point, SearchLimit
+from feedcheck.runs.record import Point, SearchLimit, Summary
 
 _LIMITS: dict[str | None, SearchLimit] = {
     "bandwidth": "storage",
@@ -17,7 +17,10 @@ _LIMITS: dict[str | None, SearchLimit] = {
     "client": "host",
     "cpu": "host",
 }
-_MOST_POINTS, _GUESSES, _VAGUE = 14, 3, 0.2
+#: A search tries at most so many counts. After the first few it may halve the gap in place of guessing.
+_MOST_POINTS, _GUESSES = 14, 3
+#: An interval of utilization that is wider than this says next to nothing.
+_VAGUE = 0.2
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,11 @@ def bounds(points: Sequence[Point]) -> tuple[Point | None, Point | None]:
     starved = next((point for point in ordered if point.verdict == "starved"), None)
     fed = [point for point in ordered if point.verdict == "fed" and (not starved or point.gpus < starved.gpus)]
     return fed[-1] if fed else None, starved
+
+
+def gpus_found_by_search(summary: Summary) -> int | None:
+    """The most GPUs that a search showed to be fed. It is None without a search, and where not even one was fed."""
+    return summary.max_gpus if summary.settings.search and summary.max_gpus else None
 
 
 def for_one_host(points: Sequence[Point], hosts: int) -> list[Point]:

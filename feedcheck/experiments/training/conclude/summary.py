@@ -29,19 +29,13 @@ def conclude(run: ResolvedRun, evidence: RunEvidence, circumstances: Circumstanc
     tried = sorted(gpus // run.hosts for gpus in evidence.points)
     own_rates = (point.synthetic_samples_per_s / point.gpus for point in points)
     summary = Summary(
-        complete=complete,
+        **circumstances.summary_fields(),
         verdict=verdict,
         cause=starved.cause if starved else None,
         causes=starved.causes if starved else [],
-        error=circumstances.error,
         mount=survey.mount if survey else None,
-        machine=circumstances.machine,
         gpus=list(found_here.gpus),
         versions=run.versions,
-        started_at=circumstances.started_at,
-        elapsed_s=circumstances.elapsed_s,
-        folder=circumstances.folder,
-        disruptions=circumstances.disruptions,
         scope=run.scope,
         device=run.choice.device,
         reader=run.reader.name,
@@ -88,10 +82,8 @@ def _most_gpus(run: ResolvedRun, survey: Survey, points: list[Point], ceiling_mb
 
 
 def _cold_reads(run: ResolvedRun, prepared: Prepared) -> ColdReads:
-    direct, proof = (
-        not run.setup.epochs and prepared.cold_mode(run.reader, run.setup.decode != "none") == "direct",
-        prepared.survey.proof,
-    )
+    direct = not run.setup.epochs and prepared.cold_mode(run.reader, run.asks_for_decoding) == "direct"
+    proof = prepared.survey.proof
     return ColdReads(method="direct" if direct else "evict", proof=proof.name, obstacle=proof.obstacle)
 
 

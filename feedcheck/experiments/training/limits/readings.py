@@ -1,10 +1,12 @@
 """What the limits that are held against each point share."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from feedcheck.analysis.thresholds import COLD
 from feedcheck.experiments.limit import Reading
 from feedcheck.experiments.training.answer.sentences import sample_doubt
+from feedcheck.experiments.training.conclude.search import gpus_found_by_search
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.runs.record import Point, Summary
 
@@ -14,8 +16,8 @@ _WARM = "Its reads were not all proven cold."
 
 def judged_points(run: Summary) -> list[Point]:
     """After a search, the other counts were tried only to find the largest that is fed."""
-    found = run.settings.search and run.max_gpus
-    return [point for point in run.points if not found or point.gpus == run.max_gpus]
+    found = gpus_found_by_search(run)
+    return [point for point in run.points if not found or point.gpus == found]
 
 
 def reading_at(point: Point, value: float | None, interval: tuple[float, float] | None = None) -> Reading:
@@ -46,11 +48,17 @@ def unreached(run: Summary) -> str | None:
     return next(filter(None, map(_warm, points)), None)
 
 
-def least_demand(run: ResolvedRun) -> tuple[int, float] | None:
+class GpuDemand(NamedTuple):
+    gpus: int
+    samples_per_s: float
+
+
+def least_demand(run: ResolvedRun) -> GpuDemand | None:
     """The fewest GPUs that a check tries, and the samples/s that they ask for, if that is known beforehand."""
     if not run.setup.gpu_rate or not run.planned_gpus:
         return None
-    return min(run.planned_gpus), min(run.planned_gpus) * run.setup.gpu_rate
+    gpus = min(run.planned_gpus)
+    return GpuDemand(gpus, gpus * run.setup.gpu_rate)
 
 
 def rate_at(point: Point, value: float | None, proven: float | None, most: float = 1.0) -> Reading:

@@ -35,8 +35,10 @@ from feedcheck.storage.proof import DeviceCount, NoProof, Proof
 #: Prefetch covers this long, so that very short steps are not starved by the scheduler alone.
 _PREFETCH_S = 0.2
 _NOMINAL_STEP_S = 1e-6
-#: What one worker reads with ease, and the time to allow for each in a meeting.
-_LIGHT_BYTES_S, _LIGHT_FILES_S, _MEETING_S = 500e6, 3000, 0.0002
+#: What one worker reads with ease in a second.
+_LIGHT_BYTES_S, _LIGHT_FILES_S = 500e6, 3000
+#: What each worker adds to the time of the meeting at every step.
+_MEETING_S = 0.0002
 
 
 class _Label(NamedTuple):
@@ -151,10 +153,8 @@ class Stages:
             seed=secrets.randbits(32),
             may_be_in_ram=not self.provable,
         )
-        trace, all_threads = (
-            PacedTrace(self.prepared.proof, stored_share=survey.stored_share),
-            job.threads * pipelines * hosts,
-        )
+        trace = PacedTrace(self.prepared.proof, stored_share=survey.stored_share)
+        all_threads = job.threads * pipelines * hosts
         read_bytes = dataset.mean_sample_bytes if dataset.in_pieces else dataset.bytes / len(dataset.files)
         window = RawWindow(threads * hosts * min(CHUNK_BYTES, read_bytes), lead_s)
         self._run(job, trace, _Label("raw", f"Raw reads, {all_threads} threads", None), window)
@@ -184,11 +184,11 @@ class Stages:
             batch_size=setup.batch_size,
             step_s=step_s,
             prefetch_batches=min(64, max(2, math.ceil(_PREFETCH_S / step_s))),
-            mode=self.prepared.cold_mode(run.reader, setup.decode != "none"),
+            mode=self.prepared.cold_mode(run.reader, run.asks_for_decoding),
             probing=self.prepared.probing,
             # Each stage starts at other files, so that one does not warm the array's cache for the next.
             seed=secrets.randbits(32),
-            decoding=None if setup.decode == "none" else decoding,
+            decoding=decoding if run.asks_for_decoding else None,
             may_be_in_ram=not self.provable,
             cuda=run.choice.device == "cuda",
             mirrors=self.survey.mirrors,
