@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from feedcheck.acceptance.record import Acceptance, CheckedRun
 from feedcheck.base.errors import InputError
+from feedcheck.base.file_locks import try_lock
 from feedcheck.runs.base import LOG
 from feedcheck.runs.folder import ACCEPTANCE, load, read_document, replace_file, validated
 
@@ -34,18 +35,13 @@ def runs_of(acceptance: Acceptance, folder: Path) -> dict[str, CheckedRun]:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Keeps a test that is still running from being resumed. A file system without locks cannot tell."""
-    import fcntl
-
     try:
         fd = os.open(folder / LOG, os.O_WRONLY | os.O_CREAT, 0o644)
     except OSError as error:
         raise InputError(f"{folder}: cannot be written ({error.strerror}). Resume a copy of it.") from None
     try:
-        with suppress(OSError):
-            try:
-                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"{folder}: its test is still running. Wait for it, or stop it first.") from None
+        if try_lock(fd) is False:
+            raise InputError(f"{folder}: its test is still running. Wait for it, or stop it first.")
         yield
     finally:
         os.close(fd)

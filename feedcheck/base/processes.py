@@ -11,6 +11,9 @@ from pathlib import Path
 
 import psutil
 
+from feedcheck.base.process_facts import contents
+from feedcheck.base.thread_states import threads_of
+
 ONTAP_LOGIN, PROMETHEUS_TOKEN = ("ONTAP_USERNAME", "ONTAP_PASSWORD", "ONTAP_TOKEN"), "PROMETHEUS_TOKEN"
 #: Workers run users' code, and so never inherit these.
 CREDENTIALS = (*ONTAP_LOGIN, PROMETHEUS_TOKEN)
@@ -37,11 +40,7 @@ def families(pids: Iterable[int]) -> set[int]:
 def _children(pid: int) -> list[int]:
     if not os.path.exists("/proc/thread-self/children"):
         return [child.pid for child in psutil.Process(pid).children()]  # Reads every process of the host.
-    children: list[int] = []
-    for thread in os.listdir(f"/proc/{pid}/task"):
-        with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb") as file:
-            children += map(int, file.read().split())
-    return children
+    return [int(child) for thread in threads_of(pid) for child in contents(f"{thread}/children").split()]
 
 
 class ProcessGroup:

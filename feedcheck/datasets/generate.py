@@ -16,6 +16,7 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 
 from feedcheck.base.errors import Fault, InputError, from_os_error
+from feedcheck.base.file_locks import try_lock
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.threads import map_in_threads
 from feedcheck.base.units import format_bytes
@@ -133,15 +134,9 @@ def _check_space(folder: Path, needed_bytes: float) -> None:
 
 @contextmanager
 def _only_writer(folder: Path) -> Iterator[None]:
-    import fcntl  # Not on Windows, where the rest of the package must still import.
-
     with (folder / MANIFEST).open("r+") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{folder}: another feedcheck generate is writing here. Wait for it.") from None
-        except OSError:
-            pass  # Some mounts have no locks.
+        if try_lock(file.fileno()) is False:
+            raise InputError(f"{folder}: another feedcheck generate is writing here. Wait for it.")
         yield
 
 

@@ -16,6 +16,7 @@ from dataclasses import asdict, dataclass
 
 import psutil
 
+from feedcheck.base.file_locks import try_lock
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.threads import map_small_calls
 from feedcheck.storage.mounts import mount_of
@@ -68,7 +69,7 @@ def claim(folder: WorkFolder) -> int:
     """Makes the folder. It is held for as long as the descriptor that this gives stays open."""
     os.mkdir(folder.path)
     marker = os.open(folder.marker, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644)
-    shared = _lock(marker) is True and _locks_reach_server(folder.parent)
+    shared = try_lock(marker) is True and _locks_reach_server(folder.parent)
     holder = _Holder(socket.gethostname(), os.getpid(), psutil.Process().create_time(), shared)
     os.write(marker, json.dumps(asdict(holder)).encode())
     os.fsync(marker)
@@ -89,7 +90,7 @@ def is_abandoned(folder: WorkFolder) -> bool:
     """Whether the process that held it is proven to have gone."""
     try:
         with open(os.open(folder.marker, os.O_RDWR | os.O_NOFOLLOW), "r+b", buffering=0) as marker:
-            holder, locked = _Holder(**json.loads(marker.read(1000))), _lock(marker.fileno())
+            holder, locked = _Holder(**json.loads(marker.read(1000))), try_lock(marker.fileno())
     except (OSError, ValueError, TypeError):
         return False
     if holder.hostname == socket.gethostname():
@@ -102,19 +103,6 @@ def _is_running(holder: _Holder) -> bool:
         process = psutil.Process(holder.pid)
         return process.status() != psutil.STATUS_ZOMBIE and abs(process.create_time() - holder.started_at) < 2
     return False
-
-
-def _lock(fd: int) -> bool | None:
-    """False if another process has the lock, and None if the file system has no locks."""
-    import fcntl  # Not on Windows, where the rest of the package must still import.
-
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:
-        return None
-    return True
 
 
 def _locks_reach_server(path: str) -> bool:
