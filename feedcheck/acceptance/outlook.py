@@ -9,8 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from feedcheck.acceptance.judge import mount_result, worst
+from feedcheck.acceptance.keys import as_keys
 from feedcheck.acceptance.record import EXIT_STATUS, CheckOutlook, Outlook
-from feedcheck.acceptance.spec import Check, Spec, as_keys
+from feedcheck.acceptance.spec import Check, Spec
 from feedcheck.base.errors import FeedcheckError, InputError
 from feedcheck.base.progress import Listener, Progress, ignore
 from feedcheck.base.units import plural

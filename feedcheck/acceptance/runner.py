@@ -9,8 +9,9 @@ import feedcheck
 from feedcheck.acceptance.digest import file_digests, with_digest
 from feedcheck.acceptance.folder import load_checked_run
 from feedcheck.acceptance.judge import is_final, judged, judged_after_fault, mount_result, worst
+from feedcheck.acceptance.keys import as_keys
 from feedcheck.acceptance.record import EXIT_STATUS, NOT_FINISHED, Acceptance, Attempt, CheckedRun, CheckResult, Outlook
-from feedcheck.acceptance.spec import Check, Spec, as_keys
+from feedcheck.acceptance.spec import Check, Spec
 from feedcheck.base.errors import FeedcheckError, InputError
 from feedcheck.monitors.machine import describe_machine
 from feedcheck.runs.base import timestamp

@@ -1,46 +1,33 @@
 """Reads a spec, and refuses all that can be known to be wrong before anything is measured."""
 
 import os
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from feedcheck.acceptance.events import events_in
-from feedcheck.base.errors import InputError, closest, suggestion
+from feedcheck.acceptance.keys import CHECKABLE, ParsedCheck, as_keys, check_shared_keys, parse_check, subject_of
+from feedcheck.base.errors import InputError, suggestion
 from feedcheck.base.options import (
     fill,
-    flag,
     found_from,
-    key_of,
     keyed,
     option,
     paragraphs,
-    parse_value,
-    share,
     text,
-    whole,
-    within,
 )
-from feedcheck.base.parsers import parse_paths
 from feedcheck.base.paths import absolute, fixed_part
 from feedcheck.base.text_files import read_text
 from feedcheck.base.units import either
 from feedcheck.catalogs.toml_file import parse_toml
 from feedcheck.engine.drill.plan import Drill, PlannedEvent
 from feedcheck.engine.experiment import Resolved
-from feedcheck.experiments.bench.experiment import BENCH_CHECKS
 from feedcheck.experiments.limit import Checkable, Limit
-from feedcheck.experiments.training.experiment import TRAINING_CHECKS
 from feedcheck.runs.folder import load_run
 from feedcheck.runs.record import Saved
 
 MAX_CHECKS = 1000
-#: The experiments that a check can run, by their command.
-CHECKABLE = {each.command: each for each in (TRAINING_CHECKS, BENCH_CHECKS)}
-#: Options that hold for a whole spec, and so stand on the command line.
-_NOT_KEYS = ("out", "mpi")
 #: Without a duration, the load goes on for this long after the last event is due.
 _AFTER_EVENTS_S = 60.0
 
@@ -52,7 +39,7 @@ class Check:
     subject: Checkable
     #: The experiment's settings, resolved. Only the experiment looks into them.
     resolved: Resolved
-    #: Each with its promise.
+    #: Each limit, with the value that is promised.
     limits: Mapping[Limit, float]
     mount_type: str | None = None
     #: An earlier check's name, or a stored summary.
@@ -92,28 +79,6 @@ class Spec:
     checks: list[Check]
 
 
-@dataclass(frozen=True)
-class _CommonKeys:
-    """The keys that a check has, whatever its experiment."""
-
-    name: str | None = option(None, text)
-    data: tuple[str, ...] = option((), parse_paths)
-    baseline: str | None = option(None, text)
-    mount_type: str | None = option(None, text)
-    description: str | None = option(None, paragraphs)
-    servers: int | None = option(None, within(whole, 1, 100_000))
-    recovered_share: float = option(0.9, within(share, 0.1, 0.99, '0.1 to 0.99, or a percentage like "90%"'))
-
-
-class _TypedCheck(NamedTuple):
-    """A check as it was written, each value parsed."""
-
-    common: _CommonKeys
-    subject: Checkable
-    limits: Mapping[Limit, float]
-    settings: object
-
-
 def load_spec(path: Path, hosts: int = 1, stored_text: str | None = None) -> Spec:
     """With `stored_text`, the file is not read, and only gives the folder from which the spec's paths start."""
     spec_text = read_text(path) if stored_text is None else stored_text
@@ -122,7 +87,7 @@ def load_spec(path: Path, hosts: int = 1, stored_text: str | None = None) -> Spe
     heading = fill(Heading, {x.name: shared.pop(x.name, None) for x in fields(Heading)}, lambda key: f"{path}: {key}")
     if shared.keys() & {"event", "events"}:
         raise InputError(f"{path}: an event belongs to a check. Begin it with [[check.event]], below that check.")
-    _check_shared(shared, tables if isinstance(tables, list) else [], f"{path}:")
+    check_shared_keys(shared, tables if isinstance(tables, list) else [], f"{path}:")
     if not isinstance(tables, list) or not tables:
         raise InputError(f"{path}: no checks. Begin each with a line [[check]], in double brackets.")
     if len(tables) > MAX_CHECKS:
@@ -132,31 +97,17 @@ def load_spec(path: Path, hosts: int = 1, stored_text: str | None = None) -> Spe
         where = f"{path}: check {place}:"
         own = keyed(table, where)
         events = events_in(own.pop("event") if "event" in own else own.pop("events", []), where)
-        typed = _parsed(_subject_of([*shared, *own]), own, where, shared)
-        own_name = typed.common.name or f"check {place}"
+        parsed = parse_check(subject_of([*shared, *own]), own, where, shared)
+        own_name = parsed.common.name or f"check {place}"
         try:
             if own_name in checks:
                 raise InputError(f"the name {own_name!r} is taken. Give each check its own.")
-            check = _resolved(own_name, typed, events, path.parent, hosts)
-            checks[own_name] = _with_baseline(check, typed.common.baseline, path.parent, checks)
+            check = _resolved(own_name, parsed, events, path.parent, hosts)
+            checks[own_name] = _with_baseline(check, parsed.common.baseline, path.parent, checks)
         except InputError as error:
-            raise InputError(f"{where} {as_keys(str(error), typed.subject)}") from None
+            raise InputError(f"{where} {as_keys(str(error), parsed.subject)}") from None
     _keep_out_of_datasets(list(checks.values()), path)
     return Spec(path, spec_text, heading.name or path.stem, heading, hosts, list(checks.values()))
-
-
-def _subject_of(keys: Collection[str]) -> Checkable:
-    return CHECKABLE["bench" if "test" in keys else "run"]
-
-
-def _check_shared(shared: Mapping[str, Any], tables: Sequence[object], where: str) -> None:
-    """A key above the first check holds for the checks that take it. It must be sound, and some check must take it."""
-    used = {_subject_of([*shared, *map(key_of, table)]).command for table in tables if isinstance(table, Mapping)}
-    subjects, unclaimed = [CHECKABLE[command] for command in sorted(used or {"run"})], dict(shared)
-    for key in shared:
-        if subject := next((each for each in subjects if key in _keys_of(each)), None):
-            _parsed(subject, {key: unclaimed.pop(key)}, where)
-    _parsed(subjects[-1], unclaimed, where)
 
 
 def _keep_out_of_datasets(checks: Sequence[Check], path: Path) -> None:
@@ -170,77 +121,27 @@ def _keep_out_of_datasets(checks: Sequence[Check], path: Path) -> None:
                 )
 
 
-def as_keys(message: str, subject: Checkable) -> str:
-    """Rewords a message for the author of a spec, in which the experiment's flags are keys."""
-    keys = {flag(key): key for key in _keys_of(subject)}
-    return re.sub(r"(?<![\w/.-])--[a-z][a-z-]*", lambda found: keys.get(found[0], found[0]), message)
-
-
 def limit_named(name: str) -> Limit | None:
     return next((limit for subject in CHECKABLE.values() for limit in subject.limits if limit.name == name), None)
 
 
-def _keys_of(subject: Checkable) -> list[str]:
-    options = [each.name for each in fields(subject.settings) if each.name not in _NOT_KEYS]
-    return [*(each.name for each in fields(_CommonKeys)), *(limit.name for limit in subject.limits), *options]
-
-
-def _parsed(
-    subject: Checkable, own: Mapping[str, Any], where: str, shared: Mapping[str, Any] | None = None
-) -> _TypedCheck:
-    """A check's own key wins over the spec's, and over any other of the spec's that sets the same thing."""
-    keys = _keys_of(subject)
-    overruled = {key for group in subject.rivals if own.keys() & set(group) for key in group}
-    inherited = {key: value for key, value in (shared or {}).items() if key in keys and key not in overruled}
-    values = inherited | dict(own)
-    for key in values:
-        if key in ("customer", "vendor"):
-            raise InputError(f"{where} {key} holds for the whole spec. Move it above the first [[check]].")
-        if key in _NOT_KEYS:
-            raise InputError(f"{where} {key} holds for the whole spec. Give it on the command line, as --{key}.")
-        if key not in keys:
-            known = list(dict.fromkeys([*keys, "check", "test", "event", "customer", "vendor"]))
-            fix = _other_subject(key, subject) or closest(key, known) or suggestion(key, known)
-            raise InputError(f"{where} {key} is neither a limit nor an option of {subject.command}. {fix}")
-
-    def filled(group: type[Any]) -> Any:
-        return fill(group, {each.name: values.get(each.name) for each in fields(group)}, lambda key: f"{where} {key}")
-
-    common, given = filled(_CommonKeys), [limit for limit in subject.limits if limit.name in values]
-    limits = {limit: parse_value(limit.unit.parse, values[limit.name], f"{where} {limit.name}") for limit in given}
-    settings = filled(subject.settings)
-    unused = set(subject.unused(settings)) - own.keys()
-    return _TypedCheck(common, subject, limits, replace(settings, **dict.fromkeys(unused)))
-
-
-def _other_subject(key: str, subject: Checkable) -> str | None:
-    """The fix for a key that belongs to the other kind of check."""
-    if not any(key in _keys_of(other) for other in CHECKABLE.values()):
-        return None
-    return (
-        'It is for a check with a line like test = "write".'
-        if subject.command == "run"
-        else "It is for a check without a test."
-    )
-
-
-def _resolved(name: str, typed: _TypedCheck, events: tuple[PlannedEvent, ...], folder: Path, hosts: int) -> Check:
+def _resolved(name: str, parsed: ParsedCheck, events: tuple[PlannedEvent, ...], folder: Path, hosts: int) -> Check:
     """Files that a spec names are found from its own folder."""
-    subject, settings = typed.subject, found_from(folder, typed.settings)
-    if not (data := tuple(absolute(each, folder) for each in typed.common.data)):
+    subject, settings = parsed.subject, found_from(folder, parsed.settings)
+    if not (data := tuple(absolute(each, folder) for each in parsed.common.data)):
         raise InputError('data is missing. Add a line like data = "/mnt/data", above the first [[check]].')
     if events:
         settings = _long_enough_for(events, subject, settings)
-    for limit, promised in typed.limits.items():
+    for limit, promised in parsed.limits.items():
         settings = limit.adjust(settings, promised, hosts)
     resolved = subject.resolve(data, settings, hosts)
-    limits = typed.limits or subject.default_limits(resolved)
+    limits = parsed.limits or subject.default_limits(resolved)
     for limit, promised in limits.items():
         if lacking := limit.lacks(resolved, promised):
             raise InputError(f"{limit.name} needs {lacking}.")
         if limit.needs_events and not events:
             raise InputError(f"{limit.name} needs an event to recover from. Add a [[check.event]] below the check.")
-    common, drill = typed.common, None
+    common, drill = parsed.common, None
     if events or any(limit.needs_outages for limit in limits):
         # A little longer than is allowed, so that a recovery which is too slow is seen to be so.
         allowed_s = [1.25 * promised + 10 for limit, promised in limits.items() if limit.needs_events]

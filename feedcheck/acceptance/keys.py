@@ -1,0 +1,119 @@
+"""The keys that a check may have: which they are, how their values are parsed, and which it inherits from its spec."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
+
+from feedcheck.base.errors import InputError, closest, suggestion
+from feedcheck.base.options import (
+    fill,
+    flag,
+    key_of,
+    option,
+    paragraphs,
+    parse_value,
+    share,
+    text,
+    whole,
+    within,
+)
+from feedcheck.base.parsers import parse_paths
+from feedcheck.experiments.bench.experiment import BENCH_CHECKS
+from feedcheck.experiments.limit import Checkable, Limit
+from feedcheck.experiments.training.experiment import TRAINING_CHECKS
+
+#: The experiments that a check can run, by their command.
+CHECKABLE = {each.command: each for each in (TRAINING_CHECKS, BENCH_CHECKS)}
+#: Options that hold for a whole spec, and so stand on the command line.
+_NOT_KEYS = ("out", "mpi")
+
+
+@dataclass(frozen=True)
+class CommonKeys:
+    """The keys that a check has, whatever its experiment."""
+
+    name: str | None = option(None, text)
+    data: tuple[str, ...] = option((), parse_paths)
+    baseline: str | None = option(None, text)
+    mount_type: str | None = option(None, text)
+    description: str | None = option(None, paragraphs)
+    servers: int | None = option(None, within(whole, 1, 100_000))
+    recovered_share: float = option(0.9, within(share, 0.1, 0.99, '0.1 to 0.99, or a percentage like "90%"'))
+
+
+class ParsedCheck(NamedTuple):
+    """A check as it was written, each value parsed."""
+
+    common: CommonKeys
+    subject: Checkable
+    limits: Mapping[Limit, float]
+    settings: object
+
+
+def subject_of(keys: Collection[str]) -> Checkable:
+    """The experiment that a check with these keys runs."""
+    return CHECKABLE["bench" if "test" in keys else "run"]
+
+
+def check_shared_keys(shared: Mapping[str, Any], tables: Sequence[object], where: str) -> None:
+    """A key above the first check holds for the checks that take it. It must be sound, and some check must take it."""
+    used = {subject_of([*shared, *map(key_of, table)]).command for table in tables if isinstance(table, Mapping)}
+    subjects, unclaimed = [CHECKABLE[command] for command in sorted(used or {"run"})], dict(shared)
+    for key in shared:
+        if subject := next((each for each in subjects if key in _keys_of(each)), None):
+            parse_check(subject, {key: unclaimed.pop(key)}, where)
+    parse_check(subjects[-1], unclaimed, where)
+
+
+def as_keys(message: str, subject: Checkable) -> str:
+    """Rewords a message for the author of a spec, in which the experiment's flags are keys."""
+    keys = {flag(key): key for key in _keys_of(subject)}
+    return re.sub(r"(?<![\w/.-])--[a-z][a-z-]*", lambda found: keys.get(found[0], found[0]), message)
+
+
+def _keys_of(subject: Checkable) -> list[str]:
+    options = [each.name for each in fields(subject.settings) if each.name not in _NOT_KEYS]
+    return [*(each.name for each in fields(CommonKeys)), *(limit.name for limit in subject.limits), *options]
+
+
+def parse_check(
+    subject: Checkable, own: Mapping[str, Any], where: str, shared: Mapping[str, Any] | None = None
+) -> ParsedCheck:
+    """`own` holds the check's keys, and `shared` those above the first check.
+
+    An own key replaces the shared key of that name, and any other shared key that sets the same thing.
+    """
+    keys = _keys_of(subject)
+    overruled = {key for group in subject.rivals if own.keys() & set(group) for key in group}
+    inherited = {key: value for key, value in (shared or {}).items() if key in keys and key not in overruled}
+    values = inherited | dict(own)
+    for key in values:
+        if key in ("customer", "vendor"):
+            raise InputError(f"{where} {key} holds for the whole spec. Move it above the first [[check]].")
+        if key in _NOT_KEYS:
+            raise InputError(f"{where} {key} holds for the whole spec. Give it on the command line, as --{key}.")
+        if key not in keys:
+            known = list(dict.fromkeys([*keys, "check", "test", "event", "customer", "vendor"]))
+            fix = _fix_for_other_kind(key, subject) or closest(key, known) or suggestion(key, known)
+            raise InputError(f"{where} {key} is neither a limit nor an option of {subject.command}. {fix}")
+
+    def filled(group: type[Any]) -> Any:
+        return fill(group, {each.name: values.get(each.name) for each in fields(group)}, lambda key: f"{where} {key}")
+
+    common, given = filled(CommonKeys), [limit for limit in subject.limits if limit.name in values]
+    limits = {limit: parse_value(limit.unit.parse, values[limit.name], f"{where} {limit.name}") for limit in given}
+    settings = filled(subject.settings)
+    unused = set(subject.unused(settings)) - own.keys()
+    return ParsedCheck(common, subject, limits, replace(settings, **dict.fromkeys(unused)))
+
+
+def _fix_for_other_kind(key: str, subject: Checkable) -> str | None:
+    """The fix for a key that belongs to the other kind of check."""
+    if not any(key in _keys_of(other) for other in CHECKABLE.values()):
+        return None
+    return (
+        'It is for a check with a line like test = "write".'
+        if subject.command == "run"
+        else "It is for a check without a test."
+    )
