@@ -1,6 +1,5 @@
 """An acceptance test that can show, check and save itself."""
 
-import os
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pyarrow as pa
 from feedcheck.acceptance.digest import sealed, verification_of
 from feedcheck.acceptance.folder import load_acceptance, runs_of
 from feedcheck.api.base import Result
+from feedcheck.api.common import PathLike, full_path
 from feedcheck.api.result import Run
 from feedcheck.reports import acceptance_answer, html, sign_off
 from feedcheck.runs.folder import SIGN_OFF
@@ -42,9 +42,9 @@ class AcceptanceResult(Result):
         """Holds the folder against its digest. The result has the keys of `report --verify --json`."""
         return Result(verification_of(self._folder), acceptance_answer.verification_answer)
 
-    def report(self, path: str | os.PathLike[str] | None = None) -> Path:
+    def report(self, path: PathLike | None = None) -> Path:
         """Writes the sign-off page, by default into the test's folder, and returns where."""
-        target = self._folder / SIGN_OFF if path is None else Path(path).expanduser().absolute()
+        target = self._folder / SIGN_OFF if path is None else full_path(path)
         page = sign_off.page_of(self._acceptance, self._folder, runs_of(self._acceptance, self._folder), self._changed)
         html.write_page(target, sealed(page, self._acceptance.digest))
         return target

@@ -18,7 +18,7 @@ from feedcheck.acceptance.spec import Spec, load_spec
 from feedcheck.api.acceptance_result import AcceptanceResult
 from feedcheck.api.base import Result
 from feedcheck.api.calls import run_check
-from feedcheck.api.common import listening
+from feedcheck.api.common import PathLike, listening
 from feedcheck.api.keywords import keywords_from
 from feedcheck.base.errors import FeedcheckError, InputError, Interrupted
 from feedcheck.base.options import fill
@@ -31,7 +31,7 @@ from feedcheck.runs import folder as run_folder
 
 
 @keywords_from(AcceptSettings)
-def accept(spec: str | os.PathLike[str] | None = None, *, progress: bool = True, **options: Any) -> Result:
+def accept(spec: PathLike | None = None, *, progress: bool = True, **options: Any) -> Result:
     """Runs a spec's checks, and saves their runs and the sign-off page.
 
     `options` are those of `feedcheck accept`: `dry_run`, `allow_commands`, `resume`, `junit`, `out` and `mpi`. With

@@ -52,7 +52,7 @@ def run(data: PathLike | Iterable[PathLike] | None = None, *, progress: bool = T
     with leading(settings.mpi) as hosts:
         if hosts is None:
             return cast(Run, None)
-        return _reported(TRAINING, resolve(paths, settings, hosts), settings.out, listening(progress))
+        return _conducted(TRAINING, resolve(paths, settings, hosts), settings.out, listening(progress))
 
 
 @keywords_from(BenchSettings)
@@ -66,15 +66,15 @@ def bench(folder: PathLike | None = None, *, progress: bool = True, **options: A
     with leading(settings.mpi) as hosts:
         if hosts is None:
             return cast(Run, None)
-        return _reported(BENCH, resolve_bench(path, settings, hosts), settings.out, listening(progress))
+        return _conducted(BENCH, resolve_bench(path, settings, hosts), settings.out, listening(progress))
 
 
 def run_check(check: Check, out: str, progress: bool) -> Run:
-    """A page that cannot be written takes nothing from a check that was measured in full."""
+    """Measures one check of a spec. If the run is complete and only its page cannot be written, that is no error."""
     # A line that is redrawn would wipe out what an operator types.
     redraw = not any(event.prompt for event in check.events)
     try:
-        return _reported(check.subject.experiment, check.resolved, out, listening(progress, redraw), check.drill)
+        return _conducted(check.subject.experiment, check.resolved, out, listening(progress, redraw), check.drill)
     except FeedcheckError as error:
         if error.folder and (run := Run(error.folder)).complete:
             with listening(progress, redraw=False) as tell:
@@ -96,7 +96,7 @@ def watch_job(
         raise InputError(f"The command must be a list of words, like {command.split()!r}.")
     path, words, settings = paths_in([data])[0], [str(word) for word in command], fill(WatchSettings, options)
     resolved = ResolvedWatch(path, words, settings, stdout)
-    return _reported(WATCH, resolved, settings.out, listening(progress, not command))
+    return _conducted(WATCH, resolved, settings.out, listening(progress, not command))
 
 
 @keywords_from(LogSettings)
@@ -112,14 +112,14 @@ def correlate(*, progress: bool = True, **options: Any) -> Run:
     return _with_page(result)
 
 
-def _reported(
+def _conducted(
     experiment: Experiment[Any, Any, Any],
     resolved: Resolved,
     out: str | None,
     listener: AbstractContextManager[Listener],
     drill: Drill | None = None,
 ) -> Run:
-    """Writes the page for whatever the experiment saved, even if it failed."""
+    """Runs the experiment, and writes the page for whatever it saved, even if it failed."""
     try:
         with listener as tell:
             result = Run(conduct_and_save(experiment, resolved, out, tell, drill))
@@ -156,11 +156,11 @@ def generate(folder: PathLike, *, progress: bool = True, **options: Any) -> dict
     """
     settings = fill(GenerateSettings, options)
     workload, path = load_workload(settings.workload), Path(paths_in([folder])[0]).absolute()
-    format = settings.format or workload.format
+    format = format_named(settings.format or workload.format)
     shape: dict[str, Any] = {"gzip": settings.gzip, "samples_per_file": workload.samples_per_file}
-    if not (format_named(format).write_shard or format_named(format).write_sample):
-        raise InputError(f"generate cannot write {format} data. Give another --format.")
-    if settings.gzip and not format_named(format).may_be_gzipped:
+    if not (format.write_shard or format.write_sample):
+        raise InputError(f"generate cannot write {format.name} data. Give another --format.")
+    if settings.gzip and not format.may_be_gzipped:
         able = " and ".join(each.name for each in all_formats() if each.may_be_gzipped and each.write_shard)
         raise InputError(f"--gzip is for {able} shards. Drop it, or change --format.")
     if is_url(str(folder)):
@@ -169,9 +169,9 @@ def generate(folder: PathLike, *, progress: bool = True, **options: Any) -> dict
         if (workload.sample_bytes or 0) > _MOST_SAMPLE_BYTES:
             raise InputError(f"{settings.workload}: sample_bytes is over the 1 GB that generate writes. Lower it.")
         shape |= {"sample_bytes": workload.sample_bytes, "sample_sd_bytes": workload.sample_sd_bytes or 0}
-    elif usual_bytes := format_named(format).usual_sample_bytes:
-        shape["sample_bytes"] = usual_bytes
-    if codec := format_named(format).codec:
-        codec.require_for(f"--format {format}")
+    elif format.usual_sample_bytes:
+        shape["sample_bytes"] = format.usual_sample_bytes
+    if format.codec:
+        format.codec.require_for(f"--format {format.name}")
     with listening(progress) as tell:
-        return asdict(generate_dataset(path, format, settings.size, tell, **shape))
+        return asdict(generate_dataset(path, format.name, settings.size, tell, **shape))

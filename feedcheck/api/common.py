@@ -2,6 +2,7 @@
 
 import os
 from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.parsers import parse_paths
@@ -21,6 +22,10 @@ def paths_in(data: object) -> tuple[str, ...]:
             return paths
     given = data[0] if isinstance(data, list) and len(data) == 1 else data
     raise InputError(f"{given!r} is not a path, or a list of paths. Name a folder.")
+
+
+def full_path(path: PathLike) -> Path:
+    return Path(path).expanduser().absolute()
 
 
 def listening(progress: bool, redraw: bool = True) -> AbstractContextManager[Listener]:

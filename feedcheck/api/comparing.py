@@ -11,6 +11,7 @@ from feedcheck.acceptance.comparison import COMPARABLE, AcceptanceWithRuns, acce
 from feedcheck.acceptance.digest import verification_of
 from feedcheck.acceptance.folder import load_acceptance, runs_of
 from feedcheck.api.base import Result
+from feedcheck.api.common import PathLike, full_path
 from feedcheck.api.plots import exportable
 from feedcheck.api.result import Run
 from feedcheck.base.errors import InputError
@@ -28,7 +29,7 @@ _KINDS = {Summary: "a run", BenchSummary: "a bench", WatchSummary: "a watch", Ac
 class Comparison(Result):
     """Runs side by side. Every key of `compare --json` is an attribute."""
 
-    def __init__(self, *runs: str | os.PathLike[str]) -> None:
+    def __init__(self, *runs: PathLike) -> None:
         if len(runs) < 2:
             raise InputError("A comparison needs two runs or more. Name their folders, the baseline first.")
         names = [os.fspath(run) for run in runs]
@@ -55,9 +56,9 @@ class Comparison(Result):
         """
         return exportable(figures_of(self._summaries))
 
-    def report(self, path: str | os.PathLike[str]) -> Path:
+    def report(self, path: PathLike) -> Path:
         """Writes the HTML page, and returns where."""
-        target = Path(path).expanduser().absolute()
+        target = full_path(path)
         html.write_page(target, page_of(self._comparison, self._answers, self.figures()))
         return target
 
@@ -78,6 +79,6 @@ def _require_one_kind(names: Sequence[str], sides: Sequence[object]) -> None:
             )
 
 
-def compare(*runs: str | os.PathLike[str]) -> Comparison:
+def compare(*runs: PathLike) -> Comparison:
     """Takes runs or their folders, the baseline first."""
     return Comparison(*runs)

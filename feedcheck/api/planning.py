@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 import pyarrow as pa
 
 from feedcheck.api.base import Result
-from feedcheck.api.common import PathLike
+from feedcheck.api.common import PathLike, full_path
 from feedcheck.api.keywords import keywords_from
 from feedcheck.api.plots import exportable
 from feedcheck.base.errors import InputError, from_os_error, suggestion
@@ -44,7 +44,7 @@ class Plan(Result):
 
     def save(self, folder: PathLike) -> Path:
         """Writes the page, the workbook and the CSV files into a new or empty folder, and returns it."""
-        layout, out = self._record, Path(folder).expanduser().absolute()
+        layout, out = self._record, full_path(folder)
         try:
             if out.exists() and any(out.iterdir()):
                 raise InputError(f"{out}: not empty, and feedcheck overwrites nothing. Give --out a new folder.")

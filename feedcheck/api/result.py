@@ -1,12 +1,12 @@
 """A run that can show, draw and save itself."""
 
-import os
 from pathlib import Path
 
 import plotly.graph_objects as go
 import pyarrow as pa
 
 from feedcheck.api.base import Result
+from feedcheck.api.common import PathLike, full_path
 from feedcheck.api.plots import exportable
 from feedcheck.experiments.watch.conclude import with_verdict
 from feedcheck.reports import html
@@ -24,8 +24,8 @@ class Run(Result):
     `run.points[0].utilization`.
     """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder, self._summary, self._timeline = run_folder.load(Path(folder).expanduser().absolute())
+    def __init__(self, folder: PathLike) -> None:
+        self.folder, self._summary, self._timeline = run_folder.load(full_path(folder))
         summary = self._summary
         if isinstance(summary, WatchSummary) and not summary.reason:
             # It was killed, or is still going, before it could draw its conclusions.
@@ -55,8 +55,8 @@ class Run(Result):
         """
         return exportable(figures_of(self._summary, self._timeline))
 
-    def report(self, path: str | os.PathLike[str] | None = None) -> Path:
+    def report(self, path: PathLike | None = None) -> Path:
         """Writes the HTML page, by default into the run folder, and returns where."""
-        target = self.folder / run_folder.REPORT if path is None else Path(path).expanduser().absolute()
+        target = self.folder / run_folder.REPORT if path is None else full_path(path)
         html.write_page(target, page_of(self._summary, self._timeline))
         return target

@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 import pyarrow as pa
 
 from feedcheck.api.base import Result
-from feedcheck.api.common import PathLike
+from feedcheck.api.common import PathLike, full_path
 from feedcheck.api.keywords import keywords_from
 from feedcheck.api.plots import exportable
 from feedcheck.base.errors import InputError, suggestion
@@ -48,7 +48,7 @@ class Size(Result):
 
     def report(self, path: PathLike) -> Path:
         """Writes the HTML page, and returns where."""
-        target = Path(path).expanduser().absolute()
+        target = full_path(path)
         write_page(target, size_page(self._record))
         return target
 
@@ -84,7 +84,7 @@ def sweep(**options: Any) -> pa.Table:
                 f"With {', '.join(f'{key} = {x}' for key, x in swept.items()) or 'no list'}: {error}"
             ) from None
         for each in found.alternatives or [found._record]:
-            # A default, and one of several arrays, are better told by the result.
+            # Where an option was left at its default, or named several arrays, the result says what was used.
             told = {
                 key: x for key, x in swept.items() if x is not None and not (key == "storage" and found.alternatives)
             }

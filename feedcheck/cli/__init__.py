@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _interrupt(number: int, frame: object) -> None:
-    """Only the first counts: winding up takes a bounded time, and a second must not lose the measurements."""
+    """Later signals are ignored, since they would lose the measurements. Winding up takes a bounded time."""
     for each in ending_signals():
         signal.signal(each, signal.SIG_IGN)
     raise KeyboardInterrupt

@@ -3,7 +3,7 @@
 import argparse
 
 import feedcheck
-from feedcheck.cli.common import Commands, add_command, add_options, options_in, shown
+from feedcheck.cli.common import Commands, add_command, add_options, measure_and_show, options_in
 from feedcheck.experiments.bench.settings import BenchSettings
 
 
@@ -16,5 +16,5 @@ def add(commands: Commands) -> None:
 
 
 def _bench(arguments: argparse.Namespace) -> int:
-    shown(lambda: feedcheck.bench(arguments.folder, **options_in(arguments, BenchSettings)), arguments.json)
+    measure_and_show(lambda: feedcheck.bench(arguments.folder, **options_in(arguments, BenchSettings)), arguments.json)
     return 0

@@ -50,22 +50,22 @@ def options_in(arguments: argparse.Namespace, settings: Any) -> dict[str, Any]:
     return {field.name: getattr(arguments, field.name) for field in dataclasses.fields(settings)}
 
 
-def show(result: "Result", as_json: bool, *files: str, aside: bool = False) -> None:
-    """With `aside`, or beside JSON, the words go to stderr."""
+def show(result: "Result", as_json: bool, *last_lines: str, aside: bool = False) -> None:
+    """Prints the answer in words, and then `last_lines`. They go to stderr with `as_json` or `aside`."""
     from rich.console import Console
 
     from feedcheck.reports.terminal import print_answer, say
 
     console = Console(stderr=as_json or aside)
     print_answer(console, result._answer())
-    for line in files:
+    for line in last_lines:
         say(console, line)
     if as_json:
         print_json(result.to_dict())
 
 
-def shown(measure: Callable[[], "feedcheck.Run"], as_json: bool, aside: bool = False) -> "feedcheck.Run":
-    """Prints a run, or what it kept if it failed."""
+def measure_and_show(measure: Callable[[], "feedcheck.Run"], as_json: bool, aside: bool = False) -> "feedcheck.Run":
+    """If the run fails, this shows what it had measured by then, and raises the error."""
     from feedcheck.runs.folder import REPORT
 
     try:

@@ -3,7 +3,7 @@
 import argparse
 
 import feedcheck
-from feedcheck.cli.common import Commands, add_command, add_options, options_in, shown
+from feedcheck.cli.common import Commands, add_command, add_options, measure_and_show, options_in
 from feedcheck.experiments.logs.settings import LogSettings
 
 
@@ -18,5 +18,5 @@ def add(commands: Commands) -> None:
 
 
 def _correlate(arguments: argparse.Namespace) -> int:
-    shown(lambda: feedcheck.correlate(**options_in(arguments, LogSettings)), arguments.json)
+    measure_and_show(lambda: feedcheck.correlate(**options_in(arguments, LogSettings)), arguments.json)
     return 0

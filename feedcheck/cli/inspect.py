@@ -16,7 +16,7 @@ def add(commands: Commands) -> None:
 def _inspect(arguments: argparse.Namespace) -> int:
     from feedcheck.api.inspecting import inspect_data
 
-    found = inspect_data(arguments.data, options_in(arguments, InspectSettings), True)
+    found = inspect_data(arguments.data, options_in(arguments, InspectSettings), progress=True)
     show(found, arguments.json)
     if found.error:
         raise Fault(found.error)

@@ -3,7 +3,7 @@
 import argparse
 
 import feedcheck
-from feedcheck.cli.common import Commands, add_command, add_options, options_in, shown
+from feedcheck.cli.common import Commands, add_command, add_options, measure_and_show, options_in
 from feedcheck.experiments.training.settings import RunSettings
 
 
@@ -19,5 +19,7 @@ def add(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    shown(lambda: feedcheck.run(arguments.data or None, **options_in(arguments, RunSettings)), arguments.json)
+    measure_and_show(
+        lambda: feedcheck.run(arguments.data or None, **options_in(arguments, RunSettings)), arguments.json
+    )
     return 0

@@ -18,5 +18,6 @@ def _size(arguments: argparse.Namespace) -> int:
     if arguments.out:
         show(sizing, arguments.json, f"Page: {sizing.report(arguments.out)}")
     else:
-        show(sizing, arguments.json, *["For a page with a plot, add --out FILE."] * bool(sizing.alternatives))
+        hints = ["For a page with a plot, add --out FILE."] if sizing.alternatives else []
+        show(sizing, arguments.json, *hints)
     return 0

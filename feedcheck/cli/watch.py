@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from feedcheck.cli.common import Commands, add_command, add_options, options_in, shown
+from feedcheck.cli.common import Commands, add_command, add_options, measure_and_show, options_in
 from feedcheck.experiments.watch.settings import WatchSettings
 
 
@@ -17,9 +17,12 @@ def add(commands: Commands) -> None:
 def _watch(arguments: argparse.Namespace) -> int:
     from feedcheck.api.calls import watch_job
 
-    options, stdout = options_in(arguments, WatchSettings), sys.stderr.fileno() if arguments.json else None
-    # Beside a command, stdout is the command's alone.
-    run = shown(
-        lambda: watch_job(arguments.data, arguments.job, options, True, stdout), arguments.json, bool(arguments.job)
+    options = options_in(arguments, WatchSettings)
+    # stdout holds one thing only: the JSON if that is asked for, and else the watched command's own output.
+    stdout = sys.stderr.fileno() if arguments.json else None
+    run = measure_and_show(
+        lambda: watch_job(arguments.data, arguments.job, options, progress=True, stdout=stdout),
+        arguments.json,
+        aside=bool(arguments.job),
     )
     return int(run.exit_status or 0)
