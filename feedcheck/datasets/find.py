@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.paths import is_url
@@ -50,19 +51,16 @@ def find_dataset(
     }
     described = {kind: _describe(kind, known, listing, options, damaged[kind], tell) for kind in damaged}
     if not (usable := {kind: dataset for kind, dataset in described.items() if dataset}):
-        telling = (damage for suffix, damage in known.odd if not isinstance(damage, TextFile))
-        if first := next(iter([*(each for own in damaged.values() for each in own), *telling]), None):
+        unrecognized = (damage for _, damage in known.odd if not isinstance(damage, TextFile))
+        if first := next(chain(*damaged.values(), unrecognized), None):
             raise first
         raise InputError(
             f"{where}: no {options.format or 'shards, no samples and no images'} among {plural(known.files, 'file')}. "
             "Name the folder that holds them, or write data with feedcheck generate."
         )
-    kind = max(usable, key=lambda kind: _precedence(usable[kind]))
-    if options.sample_bytes and (listing.doubt or _outweighed(usable[kind], list(usable.values()))):
-        # The user has given a sample's size, which is of the bulk of the data and not of its index.
-        kind = max(usable, key=lambda kind: usable[kind].bytes)
+    kind = _likeliest(usable, listing, options)
     if format_named(kind.format).standing(len(usable[kind].files)) < Standing.DOUBTFUL:
-        # What lies beside the data does not become the data when that is damaged.
+        # If all of the real data is damaged, say so, and do not measure the plots or weights that lie beside it.
         lost = (each for other in described.keys() - usable.keys() for each in damaged[other])
         if first := next((each for each in lost if not isinstance(each, NoSamples)), None):
             raise first
@@ -118,6 +116,15 @@ def _describe(
         return None
     dataset = loose.describe(kind.format, FileList.shuffled(main), damaged, tell)
     return dataset and companions.with_companions(dataset, rules, tell)
+
+
+def _likeliest(usable: dict[Kind, Dataset], listing: Listing, options: SampleOptions) -> Kind:
+    """Which kind of file is the dataset, where there are several."""
+    best = max(usable, key=lambda kind: _precedence(usable[kind]))
+    if options.sample_bytes and (listing.doubt or _outweighed(usable[best], list(usable.values()))):
+        # The user has given a sample's size, which is of the bulk of the data and not of its index.
+        return max(usable, key=lambda kind: usable[kind].bytes)
+    return best
 
 
 def _precedence(dataset: Dataset) -> tuple[Standing, float]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from feedcheck.base.errors import Fault, InputError, from_os_error
 from feedcheck.base.file_locks import try_lock
-from feedcheck.base.progress import Listener, Progress
+from feedcheck.base.progress import Listener, Progress, ignore
 from feedcheck.base.threads import map_in_threads
 from feedcheck.base.units import format_bytes
 from feedcheck.datasets import jpeg
@@ -155,7 +155,7 @@ def _write_parts(
             spread = rng.normal(0, manifest.sample_sd_bytes, part.samples).clip(-0.9 * mean, 0.9 * mean)
             sizes = np.maximum(jpeg.LEAST_BYTES, mean + spread).astype(np.int64)
         for index, size in enumerate(sizes.tolist()):
-            label = part.label or int(rng.integers(1, 1001))
+            label = part.label or int(rng.integers(1, _CLASSES + 1))
             yield Sample(f"n{label:08d}_{number}_{index}.JPEG", label, *jpeg.noise_jpeg(size, rng))
             with counting:
                 done += 1
@@ -169,9 +169,7 @@ def _write_parts(
             unfinished.rename(folder / numbered[1].name)
 
     # Loose files wait for the server at every open. For shards, more threads only fight over the GIL.
-    map_in_threads(
-        write, todo, doing, lambda progress: None, _THREADS if format_named(manifest.format).write_sample else 2
-    )
+    map_in_threads(write, todo, doing, ignore, _THREADS if format_named(manifest.format).write_sample else 2)
 
 
 def _write_part(path: Path, manifest: _Manifest, samples: Iterator[Sample]) -> None:

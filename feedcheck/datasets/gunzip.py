@@ -8,8 +8,8 @@ from typing import Any, BinaryIO, NamedTuple
 from feedcheck.datasets.declaration import Splitter
 from feedcheck.datasets.model import Damage, SampleContents
 
-#: Either gzip or zlib, which TensorFlow also writes.
-_GZIP = 32 + zlib.MAX_WBITS
+#: This window setting accepts either header. TensorFlow writes both.
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 #: A chunk may unpack to a thousand times its size, so it is taken a piece at a time.
 _PIECE_BYTES = 4 << 20
 
@@ -21,25 +21,25 @@ class Codec(NamedTuple):
     error: type[Exception]
 
 
-GZIP = Codec("gzip", lambda: zlib.decompressobj(_GZIP), zlib.error)
+GZIP = Codec("gzip", lambda: zlib.decompressobj(_GZIP_OR_ZLIB), zlib.error)
 
 
 def head_of(head: bytes) -> bytes:
     with suppress(zlib.error):
-        return zlib.decompressobj(_GZIP).decompress(head, 1024)
+        return GZIP.decompressor().decompress(head, 1024)
     return b""
 
 
 def unpacked(file: BinaryIO) -> Iterator[bytes]:
     """The first member, in pieces."""
-    stream = zlib.decompressobj(_GZIP)
+    stream = GZIP.decompressor()
     with suppress(zlib.error):
         while not stream.eof and (packed := stream.unconsumed_tail or file.read(1 << 20)):
             yield stream.decompress(packed, _PIECE_BYTES)
 
 
 class Unpacker:
-    """Samples share the stored bytes in proportion to their own."""
+    """A splitter for a compressed shard. Each sample gets a share of the stored bytes, by its unpacked size."""
 
     def __init__(self, path: str, inner: Splitter, codec: Codec = GZIP) -> None:
         self._path, self._inner, self._codec = path, inner, codec
@@ -74,17 +74,17 @@ class Unpacker:
             rest = self._zip.unused_data if self._zip.eof else getattr(self._zip, "unconsumed_tail", b"")
             if not rest and len(piece) < _PIECE_BYTES:
                 break
-        return self._shared(sizes)
+        return self._stored_sizes(sizes)
 
     def end(self) -> list[int]:
         if not self._zip.eof:
             raise Damage(self._path, f"is cut short: its {self._codec.name} data has no end")
-        return self._shared(self._inner.end())
+        return self._stored_sizes(self._inner.end())
 
     def skip(self) -> int:
         return 0
 
-    def _shared(self, sizes: list[int]) -> list[int]:
+    def _stored_sizes(self, sizes: list[int]) -> list[int]:
         shares = []
         for size in sizes:
             shares.append(self._stored * size // max(size, self._plain))

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import islice
 
 from feedcheck.datasets import store
-from feedcheck.datasets.model import Dataset, Remark
+from feedcheck.datasets.model import Dataset
 
 _NUMBERED = re.compile(r"(.*\D)(\d+)(-of-(\d{1,6})(?!\d)[^/]*)")
 
@@ -30,4 +29,4 @@ def noting_missing(dataset: Dataset, announced: Sequence[str]) -> Dataset:
         f"The dataset should have {len(announced):,} shards, and some are not there, such as {', '.join(missing)}. "
         "Only the others count. If that is not meant, finish the copy."
     )
-    return replace(dataset, remarks=(*dataset.remarks, Remark("missing-shards", message)))
+    return dataset.with_remark("missing-shards", message)

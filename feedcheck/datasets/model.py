@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from feedcheck.base.errors import InputError
@@ -42,11 +42,11 @@ class Companion:
     #: The end of the main file's name before its suffix, and what replaces both. None keeps the whole name.
     old_ending: str | None
     new_ending: str
-    #: The same for the start of the name, as from `img_1.png` to `mask_1.png`.
+    #: The start of the main file's name, and what replaces it, as from `img_1.png` to `mask_1.png`.
     starts: tuple[str, str] = ("", "")
     #: Whether every sample is known to have it.
     always: bool = False
-    #: One that exists.
+    #: The path of one such companion that exists.
     example: str = ""
 
     def of(self, path: str) -> str:
@@ -108,8 +108,11 @@ class Dataset:
     chunk_bytes: float | None = None
     #: How far the kernel may read beyond what is asked for.
     readahead_bytes: int = 1 << 20
-    #: Where several pipelines share the files: which of so many equal parts of each file is this one's.
+    #: Where several pipelines share the files: (n, count) gives this one the nth of `count` equal parts of each.
     part: tuple[int, int] = (0, 1)
+
+    def with_remark(self, code: str, message: str) -> "Dataset":
+        return replace(self, remarks=(*self.remarks, Remark(code, message)))
 
     @property
     def mean_sample_bytes(self) -> float:

@@ -5,13 +5,13 @@ from typing import Any
 
 from feedcheck.datasets.model import Damage, SampleContents
 
-JPEG_END = b"\xff\xd9"
+_JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 
 
 def is_picture(head: bytes) -> bool:
     """JPEG, PNG, WebP and BMP: what all readers decode."""
     return (
-        head.startswith((b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"))
+        head.startswith((_JPEG_START, b"\x89PNG\r\n\x1a\n"))
         or (head[:4] == b"RIFF" and head[8:12] == b"WEBP")
         or (head[:2] == b"BM" and head[6:10] == bytes(4))
     )
@@ -19,7 +19,7 @@ def is_picture(head: bytes) -> bool:
 
 def check_whole(content: bytes | memoryview, path: str) -> None:
     """For a picture that lacks a JPEG's last two bytes. Cameras append data, so only decoding can tell."""
-    if content[:3] == b"\xff\xd8\xff":
+    if content[:3] == _JPEG_START:
         open_picture(content, path, small=True)
 
 
@@ -41,6 +41,6 @@ def open_picture(encoded: bytes | memoryview, path: str, place: str | None = Non
             image.draft(None, (1, 1))
         return image.convert("RGB")
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError):
-        cut = encoded[:3] == b"\xff\xd8\xff" and JPEG_END not in bytes(encoded[-4096:])
+        cut = encoded[:3] == _JPEG_START and JPEG_END not in bytes(encoded[-4096:])
         problem = "holds no image that can be decoded" + ": its JPEG is cut short" * cut
         raise Damage(path, f"{place} {problem}" if place else problem) from None

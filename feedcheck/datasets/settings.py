@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedcheck.base.options import option, switch, whole, within
-from feedcheck.base.parsers import parse_path, parse_sample_bytes
-from feedcheck.base.units import parse_bytes, parse_seconds
+from feedcheck.base.parsers import parse_path, parse_sample_bytes, parse_written_bytes
+from feedcheck.base.units import parse_seconds
 from feedcheck.datasets.formats import parse_format
 
 parse_sequence_length = within(whole, 1, 100_000_000)
@@ -36,7 +36,7 @@ class GenerateSettings:
     gzip: bool = option(False, switch, "compress TFRecord or WebDataset shards")
     size: int = option(
         2_000_000_000,
-        within(parse_bytes, 1e6, 1e15, "1MB to 1PB, with its unit"),
+        parse_written_bytes,
         "how much to write; ImageNet is 143GB (default: 2GB)",
         "SIZE",
     )

@@ -39,6 +39,10 @@ def _batches(path: str, sparse: bool) -> Iterator[tuple[Iterator[Any], int]]:
         raise refused_by_library(path, "Arrow", error) from None
 
 
+def _first_with_rows(batches: Iterator[Any]) -> Any:
+    return next((batch for batch in batches if batch.num_rows), None)
+
+
 def _count(path: str, size: int) -> int:
     with _batches(path, sparse=True) as (batches, _):
         return sum(batch.num_rows for batch in batches)
@@ -55,7 +59,7 @@ def _contents(path: str, size: int) -> Iterator[SampleContents]:
 
 def _first_fields(path: str, size: int) -> dict[str, bytes | memoryview]:
     with _batches(path, sparse=True) as (batches, base):
-        first = next((batch for batch in batches if batch.num_rows), None)
+        first = _first_with_rows(batches)
         # A row of a compressed batch cannot be fetched alone, and so cannot be decoded.
         return fields_of_rows(first.slice(0, 1))[0] if first and _bulk_of(first, base, size) else {}
 
@@ -68,7 +72,7 @@ def _tokens_a_row(path: str, size: int) -> float | None:
 def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
     assert dataset.shard_sizes
     with _batches(dataset.files[0], sparse=True) as (batches, base):
-        first = next((batch for batch in batches if batch.num_rows), None)
+        first = _first_with_rows(batches)
         return replace(dataset, compressed_within=bool(first and not _bulk_of(first, base, dataset.shard_sizes[0])))
 
 

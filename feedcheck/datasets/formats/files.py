@@ -13,7 +13,7 @@ from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.units import format_bytes
 from feedcheck.datasets import store
 from feedcheck.datasets.declaration import Format, Standing
-from feedcheck.datasets.model import Damage, Dataset, Remark, Sample, SampleOptions, TextFile
+from feedcheck.datasets.model import Damage, Dataset, Sample, SampleOptions, TextFile
 from feedcheck.datasets.names import ARRAY_SUFFIXES, LOOSE_SUFFIXES, suffix_of
 
 _CHUNK_BYTES = 1 << 20
@@ -96,7 +96,7 @@ def _as_zarr(dataset: Dataset, options: SampleOptions) -> Dataset:
         f"Zarr reads a whole chunk, here of about {format_bytes(chunk_bytes)}, for each shuffled sample, and so does "
         "feedcheck. If your loader goes through the chunks in order, give --access stream."
     )
-    return replace(dataset, chunk_bytes=chunk_bytes, remarks=(*dataset.remarks, Remark("whole-chunks", message)))
+    return replace(dataset, chunk_bytes=chunk_bytes).with_remark("whole-chunks", message)
 
 
 def _is_one_sample(path: str, dataset: Dataset) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from feedcheck.datasets import store
 from feedcheck.datasets.formats.tar_splitter import BLOCK, MemberKind, TarSplitter, name_in, size_in
 from feedcheck.datasets.gunzip import Unpacker
-from feedcheck.datasets.model import Damage, Dataset, Remark, SampleOptions
+from feedcheck.datasets.model import Damage, Dataset, SampleOptions
 from feedcheck.datasets.names import ROLE, STRAY_SUFFIXES
 from feedcheck.datasets.shards import STREAM_UP_TO_BYTES, walk
 
@@ -106,7 +106,6 @@ def interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
     return replace(
         dataset,
         sample_is=f"a {main.suffix} member, with its share of the others",
-        remarks=(*dataset.remarks, Remark("tar-order", message)),
         # Counted one by one, the samples of such a tar's start would cost too much or too little.
         sample_bytes=dataset.bytes // dataset.samples if dataset.uneven else None,
-    )
+    ).with_remark("tar-order", message)
