@@ -51,7 +51,7 @@ def _times_of(found: Disruptions) -> dict[str, float]:
 
 
 def _time_changes(before: CheckedRun, after: CheckedRun) -> Iterator[Change]:
-    """Each time is known to half a second, so a shorter one counts as that."""
+    """Compares outages and recoveries. They are timed to half a second, so a shorter one counts as half a second."""
     # A check that broke nothing says nothing of how well a failure is survived.
     if len({bool(run.disruptions and run.disruptions.events) for run in (before, after)}) > 1:
         return

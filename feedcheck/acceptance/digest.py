@@ -19,7 +19,7 @@ _SEAL = re.compile(rb"(.*)<!-- seal (\w{64}) -->\s*", re.DOTALL)
 
 
 def _digest_of(document: Mapping[str, Any]) -> str:
-    """Of the document as it is stored, so that keys which a later release adds change nothing."""
+    """Hashes the document as it is stored, so that keys which a later release adds change nothing."""
     rest = {key: value for key, value in document.items() if key != "digest"}
     return hashlib.sha256(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 

@@ -41,7 +41,7 @@ def events_in(tables: object, where: str) -> tuple[PlannedEvent, ...]:
 
 
 def lacking_leave(events: Iterable[PlannedEvent], allow_commands: bool, flag: str) -> str | None:
-    """Why these events may not be made, if so. `flag` is the one that allows commands."""
+    """Says why these events cannot be carried out, or gives None. `flag` is the flag that would allow commands."""
     for event in events:
         if event.command and not allow_commands:
             return f"the event {event.name!r} runs a command. Read them all with accept --dry-run, then add {flag}."

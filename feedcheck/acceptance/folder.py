@@ -28,7 +28,7 @@ def load_checked_run(folder: Path) -> CheckedRun:
 
 
 def runs_of(acceptance: Acceptance, folder: Path) -> dict[str, CheckedRun]:
-    """By the names of their checks."""
+    """Loads the run of each check that has one, by the check's name."""
     return {check.name: load_checked_run(folder / check.run) for check in acceptance.checks if check.run}
 
 

@@ -13,11 +13,16 @@ from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.record import Saved
 
 
+def _rank(outcome: Outcome) -> int:
+    """The worst outcome has the lowest rank."""
+    return list(EXIT_STATUS).index(outcome)
+
+
 def worst(outcomes: Iterable[Outcome]) -> Outcome:
-    return min(outcomes, key=list(EXIT_STATUS).index, default="inconclusive")
+    return min(outcomes, key=_rank, default="inconclusive")
 
 
-def _is_of(mount: Mount, wanted: str) -> bool:
+def _has_type(mount: Mount, wanted: str) -> bool:
     if version := re.fullmatch(r"nfsv?(\d*)", wanted):
         return mount.is_nfs and squeeze(mount.option("vers") or "").startswith(version[1])
     return squeeze(mount.type) == wanted or (wanted in ("fuse", "fuse3") and mount.type.startswith("fuse"))
@@ -25,7 +30,7 @@ def _is_of(mount: Mount, wanted: str) -> bool:
 
 def mount_result(promised: str, mounts: Iterable[Mount]) -> LimitResult:
     own = list(mounts)
-    wrong = [mount for mount in own if not _is_of(mount, squeeze(promised))]
+    wrong = [mount for mount in own if not _has_type(mount, squeeze(promised))]
     reason = f"A path lies on {wrong[0].title}. Check that the storage is mounted." if wrong else None
     outcome: Outcome = "failed" if wrong else "passed"
     return LimitResult(
@@ -41,14 +46,14 @@ def judged(run: Saved, check: Check, baseline: Saved | None) -> list[LimitResult
             results[0] = results[0].changed(outcome="inconclusive", reason="The files lie on several mounts.")
     for limit, promised in check.limits.items():
         own = [_result(limit, promised, each) for each in list(limit.read(run, promised, baseline)) or [Reading(None)]]
-        result = min(own, key=lambda each: (list(EXIT_STATUS).index(each.outcome), each.margin or 0))
+        result = min(own, key=lambda each: (_rank(each.outcome), each.margin or 0))
         doubted = doubt and not limit.has_own_evidence
         results.append(result.changed(outcome="inconclusive", reason=doubt) if doubted else result)
     return [*(_events_result(run) or _missing_failover(check, results)), *results]
 
 
 def _missing_failover(check: Check, results: list[LimitResult]) -> list[LimitResult]:
-    """A reader takes a passed "Failover" to mean that something failed over, and so a pause must show that it did."""
+    """People take a passed check named "Failover" to mean that something failed over, so a pause must show that."""
     waits = [each for each in results if each.name in ("max_outage_s", "max_stall_s")]
     paused = any(isinstance(each.measured, float) and each.measured >= LEAST_OUTAGE_S for each in waits)
     if paused or not waits or not re.search("fail.?over|take.?over|give.?back", check.name, re.IGNORECASE):
@@ -90,13 +95,13 @@ def _result(limit: Limit, promised: float, reading: Reading) -> LimitResult:
     if reading.value is None:
         return result.changed(reason=reading.no_pass or "It was not measured.")
     value = float(reading.value)
-    least, most = sorted(limit.bound * (end - promised) for end in reading.interval or (value, value))
-    result = result.changed(measured=value, interval=reading.interval, margin=limit.bound * (value - promised))
-    if least >= 0:
-        return result.changed(reason=reading.no_pass) if reading.no_pass else result.changed(outcome="passed")
-    if most < 0:
-        return result.changed(reason=reading.no_fail) if reading.no_fail else result.changed(outcome="failed")
     low, high = reading.interval or (value, value)
+    least_margin, most_margin = sorted(limit.bound * (end - promised) for end in (low, high))
+    result = result.changed(measured=value, interval=reading.interval, margin=limit.bound * (value - promised))
+    if least_margin >= 0:
+        return result.changed(reason=reading.no_pass) if reading.no_pass else result.changed(outcome="passed")
+    if most_margin < 0:
+        return result.changed(reason=reading.no_fail) if reading.no_fail else result.changed(outcome="failed")
     span = f"{limit.unit.show(low)} and {limit.unit.in_words(high)}"
     close = f"{limit.name} is between {span}, too close to the limit to call."
     return result.changed(reason=reading.no_pass or f"{close} Measure for longer.")

@@ -138,7 +138,7 @@ class Runner:
         return next(name for name in names if not (self._folder / name).exists())
 
     def record(self) -> Acceptance:
-        """As it stands now."""
+        """The test's record as it stands now, with its digest."""
         spec, checks = self._spec, list(self._results.values())
         outcome = worst(check.outcome for check in checks)
         versions = {name: version for run in self.runs.values() for name, version in run.versions.items()}

@@ -43,7 +43,7 @@ def fitting(advice: Sequence[Advice], causes: Sequence[Cause]) -> list[Advice]:
 
 
 def _faults(mount: Mount) -> dict[str, dict[str, str | None]]:
-    """By code, the options that cure each plain fault. None takes an option away."""
+    """Maps the code of each fault in the mount's options to the changes that cure it. None removes an option."""
     proto, uncached = mount.option("proto") or "tcp", mount.option("noac") is not None or mount.number("acregmax") == 0
     faults: dict[str, tuple[bool, dict[str, str | None]]] = {
         # An array that serves NFS 4.0 over RDMA may serve no other version that way.

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-#: Student's t for a two-sided 95 % interval, from one degree of freedom up. The last also serves for any more.
+#: Student's t for a two-sided 95 % interval, for 1 to 9 degrees of freedom. The last also serves for more.
 _T_95 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
 
 

@@ -60,7 +60,7 @@ def usable_link_mb_s(mounts: Sequence[Mount]) -> float | None:
 def link_fraction(changes: Totals, span_s: float, mounts: Sequence[Mount], machines: int = 1) -> float | None:
     if (speed_mb_s := usable_link_mb_s(mounts)) is None:
         return None
-    # RDMA passes the interface's counters by.
+    # RDMA traffic does not show in the interface's counters, but it does in the mount's.
     fraction = max(changes.get(LINK_BYTES, 0), changes.get(SERVER_BYTES, 0)) / span_s / MB / speed_mb_s / machines
     # A pNFS data server is listed only once it has been read from, so reads may have taken links that we do not know.
     over_tcp = not any(each.uses_rdma for each in mounts)

@@ -12,7 +12,7 @@ from feedcheck.analysis.counters import DELIVERED_BYTES, Counter, Totals
 LONG_STALL_S = 2.0
 #: A soak test of days must not keep twenty readings a second.
 _DENSE_READINGS, _THINNED_S = 6000, 1.0
-#: Details and each host's own counts are many, so theirs are kept no closer than this share of the time so far.
+#: Details and hosts' own counters are many, so their readings are kept at least this share of the time so far apart.
 _DETAIL_SHARE = 0.002
 
 

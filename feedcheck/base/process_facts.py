@@ -23,7 +23,7 @@ _CODE = re.compile(rb"\.(pyc?|so)(\.[\d.]+)?$")
 
 
 class Transfers(NamedTuple):
-    """Bytes. The first two include pipes and cache hits; the others count only disks and NFS."""
+    """Counts of bytes. `read` and `written` include pipes and cache hits; the others count only disks and NFS."""
 
     read: int = 0
     written: int = 0
@@ -39,7 +39,7 @@ class Lineage(NamedTuple):
 
 
 def contents(path: str) -> bytes:
-    """Empty if it cannot be read."""
+    """The bytes of a file in /proc, or none if it cannot be read."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.readall()

@@ -10,6 +10,7 @@ from feedcheck.base.progress import Listener, Progress
 
 T = TypeVar("T")
 R = TypeVar("R")
+#: How often `map_small_calls` looks at whether its calls have been waiting.
 _JUDGED_S = 0.02
 
 
@@ -42,7 +43,10 @@ def map_in_threads(
 
 
 def map_small_calls(function: Callable[[T], R], items: Sequence[T], doing: str, tell: Listener) -> list[R]:
-    """The same for brief calls. While they do not wait, as on cached metadata, threads only fight over the GIL."""
+    """Like `map_in_threads`, for brief calls. It starts threads only once the calls spend half of their time waiting.
+
+    While they do not wait, as on cached metadata, threads would only fight over the GIL.
+    """
     results: list[R] = []
     began_s, cpu_s = time.monotonic(), time.thread_time()
     for item in items:

@@ -1,1 +1,1 @@
-"""Finding and generating datasets. A format is one module and one line in `formats.FORMATS`."""
+"""Finding and generating datasets. A format is one module and one line in `formats.FORMAT_NAMES`."""

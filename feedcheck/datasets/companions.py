@@ -38,7 +38,7 @@ _LABEL_SUFFIXES = (".txt", ".png", ".xml", ".json", ".jpg", ".npy")
 
 
 def companions_of(own: Sequence[Chunk], everything: dict[str, list[Chunk]]) -> tuple[Companion, ...]:
-    """Takes the files of one format, and all files by their suffixes."""
+    """Finds the companions of `own`, the files of one format, among `everything`, which has all files by suffix."""
     few = _few_of(own)
     opened = {suffix: chunks for suffix, chunks in everything.items() if suffix not in _NOT_OPENED}
     if len(opened) == 1 and not any(map(ROLE.search, few)):
@@ -56,7 +56,7 @@ def companions_of(own: Sequence[Chunk], everything: dict[str, list[Chunk]]) -> t
 
 
 def companions_outside(own: Sequence[Chunk]) -> tuple[Companion, ...]:
-    """Those in a folder such as `labels`, beside an `images` that is all that the user has named."""
+    """Finds companions in a folder such as `labels`, where the user has named only the `images` beside it."""
     few, votes, examples = _few_of(own), Counter[Companion](), dict[Companion, str]()
     folders = few[0].split("/")[:-1]
     if not (depths := [at for at, name in enumerate(folders) if name in _PICTURE_FOLDERS]):
@@ -161,7 +161,7 @@ def _below_common_folder(path: str, paths: Sequence[str]) -> str:
 
 
 def without_companions(own: Sequence[Chunk], companions: Sequence[Companion]) -> list[Chunk]:
-    """Masks are images too, but no samples."""
+    """Takes the companions out of a format's files. A mask is an image too, but it is not a sample."""
     kept = []
     for folder, blob in own:
         for each in companions:
@@ -200,7 +200,7 @@ class _Paths(Sequence[str]):
 
 
 def with_companions(dataset: Dataset, companions: Sequence[Companion], tell: Listener) -> Dataset:
-    """Adds their bytes."""
+    """Gives the dataset with these companions, whose files and bytes count towards it."""
     for companion in companions:
         sizes = sizes_of(_Paths(dataset.files, companion), [], tell, COUNTING_S / len(companions))
         scale, always = len(dataset.files) / sizes.examined, len(sizes.positions) == len(dataset.files)

@@ -105,11 +105,11 @@ class Format:
     most_counted: int = 4096
     #: For files that may end in space that is not in use yet: the size of the rest.
     used_bytes: Callable[[str], int] | None = None
-    #: Both take a shard's path and size. They give its first sample's fields, where a splitter would read much for
-    #: that; and all of its samples in order, where there is no splitter.
+    #: Takes a shard's path and size, and gives its first sample's fields, where a splitter would read much for that.
     first_fields: Callable[[str, int], dict[str, bytes | memoryview]] | None = None
+    #: For a format with no splitter: takes a shard's path and size, and gives all of its samples in order.
     contents: Callable[[str, int], Iterator[SampleContents]] | None = None
-    #: Takes the same and a size, and gives a valid shard of about that size.
+    #: Takes a shard's path and size, and a smaller size. Gives its leading samples as a valid shard of about that size.
     leading: Callable[[str, int, float], bytes] | None = None
     #: How it can be read. The first is how its usual loader does.
     accesses: tuple[Access, ...] = ACCESSES

@@ -34,7 +34,7 @@ class FilesByKind:
     suffixes: dict[Kind, set[str]] = field(default_factory=lambda: defaultdict(set))
     files: int = 0
     stray_names: list[str] = field(default_factory=list)
-    #: Those of the notes and labels that `--format files` leaves out.
+    #: The suffixes of the notes and labels that `--format files` leaves out.
     stray_suffixes: set[str] = field(default_factory=set)
 
     def merge(self, kind: Kind, into: Kind) -> None:

@@ -30,7 +30,7 @@ def describe(
     scale = len(files) / len(sizes.positions)
     distinct = sizes.distinct_bytes
     if not exact and not sizes.repeats and distinct == counted:
-        # Links that a sample shows at all are many. Hard links that it does not show are known by their count.
+        # The sampled files showed no repeats. Their link counts still tell of hard links among the others.
         distinct = max(counted, round((sizes.bytes / sizes.links.clip(1)).sum() * scale))
     return Dataset(format, files, round(counted * scale), len(files), exact, distinct_bytes=distinct)
 

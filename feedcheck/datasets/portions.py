@@ -18,7 +18,7 @@ def with_files(dataset: Dataset, indexes: Sequence[int] | Any) -> Dataset:
 
 
 def portion(dataset: Dataset, number: int, count: int) -> Dataset:
-    """One of so many portions: every so-manyth file, or where files are too few, a part of each."""
+    """Portion `number` of `count`. The files are dealt out in turn, or if they are too few, each is cut into parts."""
     if count <= len(dataset.files):
         return with_files(dataset, range(number, len(dataset.files), count))
     return part_of_each(dataset, number, count)

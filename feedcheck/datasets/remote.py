@@ -23,7 +23,7 @@ class Traffic:
     bytes = retries = 0
 
 
-#: From listings, which give them for nothing.
+#: The size of each file that has been listed, which saves a request for it later.
 sizes: dict[str, int] = {}
 
 
@@ -34,7 +34,7 @@ def _root_of(url: str) -> str:
 
 @cache
 def _filesystem(root: str, thread: int | None = None) -> Any:
-    """The user's settings for fsspec hold. `thread` asks for one that no other thread has."""
+    """It follows the user's settings for fsspec. Without `thread`, it gives None for one that threads cannot share."""
     import fsspec
 
     protocol, _, host = root.partition("://")
@@ -64,7 +64,7 @@ def _filesystem(root: str, thread: int | None = None) -> Any:
     return filesystem
 
 
-def _patiently(url: str, call: Callable[[Any], T]) -> T:
+def _with_retries(url: str, call: Callable[[Any], T]) -> T:
     root, failures = _root_of(url), 0
     while True:
         try:
@@ -106,17 +106,17 @@ def find(url: str) -> list[str]:
         hosted = filesystem.unstrip_protocol
         return {_root_of(url) + name if name[0] == "/" else hosted(name): info["size"] for name, info in files}
 
-    found = _patiently(url, listed)
+    found = _with_retries(url, listed)
     sizes.update({name: size for name, size in found.items() if size is not None})
     return list(found)
 
 
 def size_of(url: str) -> int:
-    return sizes[url] if url in sizes else int(_patiently(url, lambda filesystem: filesystem.size(url)))
+    return sizes[url] if url in sizes else int(_with_retries(url, lambda filesystem: filesystem.size(url)))
 
 
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
-    content: bytes = _patiently(url, lambda filesystem: filesystem.cat_file(url, start=start, end=end))
+    content: bytes = _with_retries(url, lambda filesystem: filesystem.cat_file(url, start=start, end=end))
     if start is not None and end is not None and len(content) > end - start:
         raise InputError(f"{url}: the server ignores range requests. Serve the data from one that honours them.")
     with Traffic.lock:

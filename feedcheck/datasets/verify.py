@@ -11,7 +11,7 @@ from feedcheck.datasets.pictures import open_picture, picture_in
 
 
 def damage_in(dataset: Dataset, at: int, tell: Listener) -> Iterator[Damage]:
-    """Of the file at this position, and of its companions."""
+    """Verifies the file at position `at` of the dataset, and its companions."""
     path, format = dataset.files[at], format_named(dataset.format)
     try:
         if dataset.shard_sizes and not format.verify_file:

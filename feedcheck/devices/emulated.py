@@ -25,7 +25,7 @@ class EmulatedGpus:
         start_s = max(self._free_at_s, ready_s - self._late_s)
         if (left_s := start_s - self._clock()) > 0:
             self._sleep(left_s)
-        # A wait for data clears the account: idle time is never banked.
+        # Only a late wake-up is made up for in the next step. Time spent waiting for data never is.
         on_time = start_s == self._free_at_s
         self._late_s = min(_MOST_FORGIVEN_S, self._clock() - start_s) if on_time else 0.0
         self._free_at_s = start_s + self._step_s

@@ -30,8 +30,8 @@ class KerasTrainer:
         if training.world > 1:
             cluster = {"worker": [f"127.0.0.1:{port}" for port in training.ports]}
             os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": rank}})
-            # It connects the ranks. It cannot be resized, so each point makes a group of its own within it.
             threading.Thread(target=_confine_to_loopback, args=(training.ports[rank],), daemon=True).start()
+            # The strategy connects the ranks. It cannot be resized, so each point makes a group of its own within it.
             self._strategy = tf.distribute.MultiWorkerMirroredStrategy()
         if training.mixed:
             keras.mixed_precision.set_global_policy("mixed_float16" if training.cuda else "mixed_bfloat16")

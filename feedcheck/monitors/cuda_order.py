@@ -1,4 +1,4 @@
-"""Which GPUs CUDA shows a job, and in what order. NVML numbers them differently, and ignores the variable.
+"""Which GPUs CUDA shows a job, and in what order. NVML numbers them differently, and ignores CUDA_VISIBLE_DEVICES.
 
 Run as a script, it asks the driver. That is done in a child, since starting CUDA cannot be undone.
 """
@@ -35,7 +35,7 @@ def _ask_once(*what_it_depends_on: object) -> list[str] | None:
 def infer(
     by_bus: Sequence[str], known: Sequence[str], alike: bool, environment: Mapping[str, str] = os.environ
 ) -> list[str] | None:
-    """The same from the variable alone; None if its numbers could mean any GPU.
+    """The visible devices' UUIDs, from CUDA_VISIBLE_DEVICES alone; None if its numbers could mean any GPU.
 
     CUDA puts the fastest first, which is the order on the bus only if the GPUs are all alike.
     """

@@ -159,7 +159,7 @@ def _read_by_others(trace: Trace, start_s: float, end_s: float) -> float:
 
 
 def proof_at(mount: Mount, path: str) -> Proof:
-    """It touches the path, so only a worker may call it."""
+    """Chooses the proof for the files at this path. It touches the path, so only a worker may call it."""
     if is_url(path):
         cached = NoProof(f"{mount.type}:// may be served from this host's memory")
         return ArrivalCount() if mount.type in _UNCACHED_URLS else cached
@@ -186,7 +186,7 @@ def joint_proof(proofs: Sequence[Proof], mirrored: bool) -> Proof:
 
 
 def block_device(mount: Mount, path: str) -> Path:
-    """Its folder in /sys, which exists only if the path lies on a block device."""
+    """The folder in /sys of the device under the path, which exists only if the path lies on a block device."""
     device = os.stat(path).st_dev
     block = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}")
     if mount.source.startswith("/dev/") and not block.exists():

@@ -36,7 +36,7 @@ class WorkFolder:
 
     @classmethod
     def new_in(cls, parent: str) -> "WorkFolder":
-        """It only chooses the name."""
+        """Chooses the name of a new folder, which `claim` makes."""
         return cls(parent, secrets.token_hex(6))
 
     @property
@@ -77,7 +77,7 @@ def claim(folder: WorkFolder) -> int:
 
 
 def folders_in(parent: str, tell: Listener) -> Iterator[WorkFolder]:
-    """Those with a name like ours, and a marker that fits the name."""
+    """The work folders in `parent`: those with a name like ours, and a marker that fits the name."""
     with os.scandir(parent) as entries:
         for entry in entries:
             tell(Progress("Looking for what a killed test left"))
@@ -131,7 +131,7 @@ def empty(folder: WorkFolder, path: str, tell: Listener) -> list[str]:
 
 
 def remove(folder: WorkFolder, tell: Listener) -> str | None:
-    """Says why the folder is still there, if it is. Workers that were just killed may hold files for a moment."""
+    """Removes the folder, or says why it could not. It retries, since killed workers may hold files for a moment."""
     until_s: float | None = None
     while os.path.lexists(folder.path):
         try:

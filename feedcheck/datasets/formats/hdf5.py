@@ -28,7 +28,7 @@ _FEW_FILES, _VERIFIED_BYTES = 8, 64 << 20
 def _opened(path: str) -> Iterator[Any]:
     import h5py
 
-    with store.opened(path):  # It words a file that is gone or unreadable.
+    with store.opened(path):  # It raises `Damage` for a file that is gone or unreadable.
         pass
     try:
         # A lock would keep a writer out, and NFS may refuse it.
@@ -56,7 +56,7 @@ def _arrays_in(file: Any, most: float = _MOST_ARRAYS) -> list[Any]:
 
 
 def _row_arrays(file: Any) -> list[Any]:
-    """Those whose rows make the samples, the largest first. There are none if that is not clear."""
+    """The arrays whose rows make the samples, the largest first. There are none if that is not clear."""
     arrays = sorted(_arrays_in(file), key=lambda array: -array.nbytes)
     if not arrays or len(arrays) > _MOST_ARRAYS or arrays[0].dtype.hasobject:
         return []

@@ -49,7 +49,7 @@ def _container(file: BinaryIO, path: str) -> Iterator[Any]:
 
 
 def _clips_in(container: Any, clip_s: float) -> int:
-    """A video that is shorter than a clip still is one."""
+    """A video that is shorter than a clip counts as one clip."""
     return max(1, int((container.duration or 0) / 1e6 / clip_s + 1e-3))
 
 

@@ -37,7 +37,7 @@ class _Span:
 
 
 def _spans(readings: Iterable[VolumeTotals | None]) -> list[_Span]:
-    """Between good readings. One over which a counter was reset is left out."""
+    """The spans between good readings. One in which a counter was reset is left out."""
     known = list({reading.stamp_s: reading for reading in readings if reading}.values())
     # A count that falls and is then back where it was had not been reset, but misreported.
     triples = zip(known, known[1:], known[2:], strict=False)
