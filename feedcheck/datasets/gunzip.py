@@ -26,13 +26,13 @@ GZIP = Codec("gzip", lambda: zlib.decompressobj(_GZIP_OR_ZLIB), zlib.error)
 
 def head_of(head: bytes) -> bytes:
     with suppress(zlib.error):
-        return GZIP.decompressor().decompress(head, 1024)
+        return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(head, 1024)
     return b""
 
 
 def unpacked(file: BinaryIO) -> Iterator[bytes]:
     """The first member, in pieces."""
-    stream = GZIP.decompressor()
+    stream = zlib.decompressobj(_GZIP_OR_ZLIB)
     with suppress(zlib.error):
         while not stream.eof and (packed := stream.unconsumed_tail or file.read(1 << 20)):
             yield stream.decompress(packed, _PIECE_BYTES)
