@@ -10,6 +10,8 @@ ARRAY_CACHE_BYTES = 1e12
 HOST_BOUND = 0.8
 #: Headers take some of a full link. Well above its speed, a virtual adapter has made that speed up.
 FULL_LINK = (0.85, 1.1)
+#: With fewer reads, the slowest of them may well lie below the true 99th percentile.
+FEWEST_TIMED_READS = 300
 
 
 def link_is_full(fraction: float | None) -> bool:

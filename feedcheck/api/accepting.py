@@ -44,13 +44,19 @@ def accept(spec: PathLike | None = None, *, progress: bool = True, **options: An
             return cast(Result, None)
         try:
             return _accept(path, settings, hosts, progress)
-        except FeedcheckError as error:
-            if settings.junit and not settings.dry_run and not error.folder and os.path.exists(settings.junit):
-                # An earlier test's file must not stand as this one's.
-                with suppress(FeedcheckError):
-                    run_folder.check_ours(Path(settings.junit), junit.SIGNATURE, "--junit")
-                    run_folder.replace_file(Path(settings.junit), junit.refusal(str(error)))
+        except BaseException as error:
+            # An error that names a folder came after this test had saved a JUnit file of its own.
+            if settings.junit and not settings.dry_run and not getattr(error, "folder", None):
+                _void_earlier_junit(Path(settings.junit), str(error) or "The test was interrupted.")
             raise
+
+
+def _void_earlier_junit(path: Path, why: str) -> None:
+    """An earlier test's file must not stand as this one's."""
+    with suppress(FeedcheckError):
+        if os.path.exists(path):
+            run_folder.check_ours(path, junit.SIGNATURE, "--junit")
+            run_folder.replace_file(path, junit.refusal(why))
 
 
 def _accept(path: Path | None, settings: AcceptSettings, hosts: int, progress: bool) -> Result:

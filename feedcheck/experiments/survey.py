@@ -68,7 +68,8 @@ def sampled_sizes(worker: Worker, paths: Sequence[str]) -> dict[str, int]:
 
 def _with_proof(worker: Worker, found: Survey, witnesses: list[list[str]]) -> Survey:
     if is_url(witnesses[0][0]):
-        return replace(found, proof=proof_at(found.mount, witnesses[0][0]), direct=True)
+        of_urls = [proof_at(mount, own[0]) for mount, own in zip(found.mounts, witnesses, strict=True)]
+        return replace(found, proof=joint_proof(of_urls, bool(found.mirrors)), direct=True)
     proofs, direct, unaligned = [], True, True
     for mount, own in zip(found.mounts, witnesses, strict=True):
         worker.touching(own[0])

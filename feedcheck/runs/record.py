@@ -171,9 +171,9 @@ class Point(Record):
     #: The measured time that went to stalls in which next to nothing was read.
     stalled_s: float | None = None
     working_set_bytes: int = 0
-    #: The threads a GPU with which a trial cured `latency`. For a user's own reader, an estimate.
+    #: The threads per GPU with which a trial cured `latency`. For a user's own reader, an estimate.
     advised_threads: int | None = None
-    #: For a fed point: the fewest threads a GPU that stay fed.
+    #: For a fed point: the fewest threads per GPU that stay fed.
     min_threads: int | None = None
     epochs: list[Epoch] = []
     #: A GPU's rate here, as a share of its rate at the smallest point.

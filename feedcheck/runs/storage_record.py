@@ -28,12 +28,14 @@ class Latency(Record):
     p95_ms: float
     p99_ms: float
     max_ms: float
+    #: How many calls were timed. Null in a folder of release 0.1.0.
+    reads: int | None = None
 
     @classmethod
     def of(cls, counts: Mapping[int, int]) -> "Latency":
         """Takes the number of calls in each bucket of `base/latency.py`."""
         p50, p95, p99, most = (percentile_ms(counts, share) for share in (0.5, 0.95, 0.99, 1))
-        return cls(p50_ms=p50, p95_ms=p95, p99_ms=p99, max_ms=most)
+        return cls(p50_ms=p50, p95_ms=p95, p99_ms=p99, max_ms=most, reads=sum(counts.values()))
 
 
 class MirrorShare(Record):

@@ -91,7 +91,7 @@ class GroupSettings:
     )
     server_rate: float | None = option(None, within(number, 0.01, 1e9), "samples/s of one server", "RATE")
     sample_size: int | None = option(
-        None, parse_sample_bytes, "stored bytes a sample (default: the workload's)", "SIZE"
+        None, parse_sample_bytes, "stored bytes per sample (default: the workload's)", "SIZE"
     )
     format: str | None = option(None, parse_format, "how the data is stored (default: the workload's)", "NAME")
     demand: float | None = option(None, _parse_bandwidth, "one server's reads without a cache, like 4GB/s", "RATE")
@@ -126,7 +126,7 @@ class SizeSettings(GroupSettings):
     supply: float | None = option(None, _parse_bandwidth, "one array's read bandwidth, like 25GB/s", "RATE")
     supply_from: str | None = option(None, parse_path, "take it from a run, a bench, or fio's output", "PATH")
     reserve: float = option(
-        0.1, _parse_share_below_1, "the share of an array that is left unused (default: 10%%)", "SHARE"
+        0.1, _parse_share_below_1, "the share of bandwidth that is left unused (default: 10%%)", "SHARE"
     )
     survive: str = option(
         "none",

@@ -10,6 +10,7 @@ from feedcheck.experiments.training.experiment import TRAINING_CHECKS
 from feedcheck.experiments.training.limits import LIMITS
 from feedcheck.runs.disruption_record import Disruptions, Event, Outage
 from feedcheck.runs.folder import load_run
+from feedcheck.runs.storage_record import Latency
 from tests.support import STORED, point
 
 
@@ -38,6 +39,10 @@ def run_of(released_run):
         ([point(0.5, cause="client")], {"min_utilization": 0.9}, "inconclusive"),
         ([point(verdict="inconclusive")], {"min_read_mb_s": 1}, "inconclusive"),
         ([point()], {"max_p99_read_ms": 10}, "inconclusive"),
+        ([point(read_latency=Latency.of({-600: 50}))], {"max_p99_read_ms": 10}, "inconclusive"),
+        ([point(read_latency=Latency.of({-600: 500}))], {"max_p99_read_ms": 10}, "passed"),
+        ([point(worst_window_utilization=0.95, cold_fraction=1)], {"min_window_utilization": 0.9}, "passed"),
+        ([point(worst_window_utilization=0.95, cold_fraction=0.92)], {"min_window_utilization": 0.9}, "inconclusive"),
         ([point(longest_stall_s=3)], {"max_stall_s": 2}, "failed"),
         ([point(verdict="inconclusive", reason="Still falling.", longest_stall_s=6)], {"max_stall_s": 10}, "passed"),
         ([point(verdict="inconclusive", longest_stall_s=6, cold_fraction=0.2)], {"max_stall_s": 10}, "inconclusive"),
@@ -105,3 +110,9 @@ def test_one_request_that_hangs_while_others_are_answered_keeps_the_outage_limit
     limit = outage_limit(unreached=lambda run: None)
     (short,), (long,) = (limit.read(run, promised, None) for promised in (5, 20))
     assert "One request waited for 15.0 s" in short.no_pass and long.no_pass is None
+
+
+def test_warmer_reads_than_the_baselines_do_not_hide_a_loss(run_of):
+    baseline, check = run_of(point(1, cold_fraction=1)), check_of(max_loss=0.05)
+    outcomes = [judged(run_of(point(1, cold_fraction=cold)), check, baseline)[0].outcome for cold in (1, 0.91)]
+    assert outcomes == ["passed", "inconclusive"]

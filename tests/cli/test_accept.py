@@ -8,7 +8,9 @@ import pytest
 from junitparser import JUnitXml
 from pytest import approx
 
+import feedcheck
 from feedcheck.acceptance.record import Acceptance
+from feedcheck.reports import junit
 from feedcheck.reports.acceptance_answer import answer_of
 from tests.brief import run_briefly
 from tests.support import STORED, cli
@@ -121,3 +123,14 @@ def test_a_check_that_passes_on_a_starved_run_says_so_at_the_top():
     assert (
         answer_of(stored.changed(checks=[check])).lines[2] == "two GPUs passed its limits. Its run: STARVED at 2 GPUs."
     )
+
+
+def test_an_earlier_junit_file_does_not_outlive_a_test_that_is_interrupted_before_it_begins(monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    Path("junit.xml").write_bytes(junit.refusal("The earlier test."))
+    monkeypatch.setattr("feedcheck.api.accepting.load_spec", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        feedcheck.accept("spec.toml", junit="junit.xml")
+    assert "interrupted" in Path("junit.xml").read_text()

@@ -252,3 +252,9 @@ def test_a_site_as_windows_saves_it_gives_the_same_plan(encoding):
     clean = EXAMPLES / "wp-7267.toml"
     Path("site.toml").write_bytes(clean.read_text().upper().replace("\n", "\r\n").encode(encoding))
     assert feedcheck.plan("site.toml").to_dict() == feedcheck.plan(clean).to_dict()
+
+
+@pytest.mark.parametrize("sign", ":=")
+def test_servers_that_are_counted_by_kind_can_come_in_phases(sign):
+    plan = feedcheck.plan(server=f"dgx-h100{sign}4,dgx-b200{sign}4", phases=[4], storage="a90", rack={"power_kw": 40})
+    assert plan.to_dict()["phases"][-1]["servers"] == 8

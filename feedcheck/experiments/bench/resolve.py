@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import feedcheck
 from feedcheck.base.errors import InputError
 from feedcheck.base.options import flag
 from feedcheck.base.paths import absolute, is_url
@@ -11,6 +10,7 @@ from feedcheck.base.units import either, format_bytes
 from feedcheck.catalogs.checkpoints import CHECKPOINT_BYTES
 from feedcheck.experiments.bench.settings import DEFAULT_TESTS, TESTS, BenchSettings
 from feedcheck.experiments.launch import launch_warnings
+from feedcheck.experiments.versions import own_versions
 from feedcheck.monitors.machine import require_linux, usable_cores
 from feedcheck.runs.bench_record import BenchSetup
 from feedcheck.runs.record import Notice
@@ -93,7 +93,7 @@ def resolve(folder: str | None, settings: BenchSettings, hosts: int = 1) -> Reso
         hosts=hosts,
     )
     warnings = list(launch_warnings(settings.mpi))
-    bench = ResolvedBench(setup, usable_cores(), {"feedcheck": feedcheck.__version__}, warnings)
+    bench = ResolvedBench(setup, usable_cores(), own_versions(), warnings)
     if bench.writes and not folder:
         raise InputError("No folder is named. Name one on the storage to test, as in: feedcheck bench /mnt/scratch")
     return bench

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import feedcheck
 from feedcheck.base.errors import InputError
 from feedcheck.base.extras import versions_of
 from feedcheck.base.paths import absolute
@@ -19,6 +18,7 @@ from feedcheck.experiments.launch import launch_warnings
 from feedcheck.experiments.training.conclude.stopping import DEMO, STORAGE, SYNTHETIC, Patience
 from feedcheck.experiments.training.device_choice import DeviceChoice, choose_device
 from feedcheck.experiments.training.settings import MAX_GPUS, MAX_TOTAL_THREADS, RunSettings
+from feedcheck.experiments.versions import own_versions
 from feedcheck.monitors.machine import require_linux, usable_cores
 from feedcheck.monitors.ontap.client import OntapClient
 from feedcheck.monitors.protocol import ArrayAddress
@@ -164,7 +164,7 @@ def resolve(data: tuple[str, ...], settings: RunSettings, hosts: int = 1) -> Res
         synthetic_patience=SYNTHETIC,
         thorough=False,
         array=_array(settings),
-        versions={"feedcheck": feedcheck.__version__, **versions_of([reader.extra, choice.framework])},
+        versions=own_versions() | versions_of([reader.extra, choice.framework]),
         warnings=list(_warnings(settings, choice, rate)),
     )
 

@@ -1,5 +1,6 @@
 """Reads a site file."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -32,7 +33,7 @@ def load_site(path: Path | None, changes: Mapping[str, Any]) -> tuple[Site, Wher
         site = replace(site, **_beside({key: getattr(site, key) for key in values.keys() - changes.keys()}, path))
         groups = groups if "group" in changes else [group | _beside(group, path) for group in groups]
     # The last phase says how many servers there are, if nothing else does.
-    counted = site.servers or groups or ":" in site.server or not site.phases
+    counted = site.servers or groups or re.search("[:=]", site.server) or not site.phases
     return replace(site, group=tuple(groups), servers=site.servers if counted else site.phases[-1]), where
 
 

@@ -76,7 +76,7 @@ def test_each_limit_is_named_as_the_cause(model, utilization, causes):
 
 def test_the_advised_threads_cure_latency():
     advised = simulated(Model(latency_s=0.02))[0].points[0].advised_threads
-    # Five threads a GPU would just do.
+    # Five threads per GPU would just do.
     assert 5 < advised <= 10 and simulated(Model(latency_s=0.02), threads=advised)[0].verdict == "fed"
 
 
@@ -105,3 +105,9 @@ def test_a_fed_point_gives_the_fewest_threads_that_stay_fed(latency_s, fewest):
     run, _ = simulated(Model(latency_s=latency_s), threads=16, gpus="2,4")
     assert [point.min_threads for point in run.points] == [fewest] * 2 and run.verdict == "fed"
     assert ("One read" if fewest == 1 else f"took {fewest} reads") in answer_of(run).lines[1]
+
+
+def test_more_threads_are_not_said_to_add_nothing_where_the_most_that_were_tried_still_did():
+    runs = simulated(Model(latency_s=2))[0], simulated(limited(40))[0]
+    capped, level = ({each.cause: each.evidence for each in run.points[0].findings}["bandwidth"] for run in runs)
+    assert "still rising" in capped and "add nothing" in level

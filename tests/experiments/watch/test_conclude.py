@@ -3,10 +3,11 @@ import pytest
 from pytest import approx
 
 from feedcheck.experiments.watch.conclude import concluded
+from feedcheck.experiments.watch.rows import RowMaker
 from feedcheck.experiments.watch.timeline import Timeline
-from feedcheck.runs.gpu_record import Gpu
+from feedcheck.runs.gpu_record import Gpu, GpuReading
 from feedcheck.runs.watch_record import KnownSupply, WatchSummary
-from tests.fake_session import MACHINE
+from tests.fake_session import MACHINE, MOUNT
 
 WATCH = WatchSummary.model_construct(
     complete=True,
@@ -146,3 +147,17 @@ def test_no_workers_are_advised_for_a_host_without_a_free_core():
 
 def test_a_supply_above_the_demand_is_not_the_cause():
     assert watched(86, 0.88, supply=100, **workers(2, waiting=1)).cause == "latency"
+
+
+def test_a_gpu_that_falls_silent_leaves_the_others_no_say():
+    maker = RowMaker("server", MOUNT)
+
+    def least_busy(time_s):
+        second = 0.3 if time_s < 4 else None
+        readings = [
+            GpuReading(time_s=time_s, gpu=0, utilization=1),
+            GpuReading(time_s=time_s, gpu=1, utilization=second),
+        ]
+        return maker.row(time_s, 1, {}, readings, None).utilization
+
+    assert watched(100, [least_busy(time_s) for time_s in range(100)]).verdict == "inconclusive"

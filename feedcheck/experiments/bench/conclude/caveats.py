@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 
 from feedcheck.analysis.network import usable_link_mb_s
-from feedcheck.analysis.thresholds import ARRAY_CACHE_BYTES, COLD, HOST_BOUND, link_is_full
+from feedcheck.analysis.thresholds import ARRAY_CACHE_BYTES, COLD, FEWEST_TIMED_READS, HOST_BOUND, link_is_full
 from feedcheck.base.units import MB, format_bytes, percent
 from feedcheck.experiments.bench.evidence import READ_BYTES, WRITTEN_BYTES, BenchEvidence, Measured
 from feedcheck.experiments.bench.quantities import QUANTITIES, Quantity
@@ -14,8 +14,6 @@ from feedcheck.runs.bench_record import Measurement
 from feedcheck.runs.record import Notice
 from feedcheck.storage.proof import NoProof, ServerCount
 
-#: With fewer reads, the slowest of them may well lie below the true 99th percentile.
-_FEWEST_TIMED_READS = 300
 #: A server stands out when it is this many times slower than the median one.
 _STRAGGLING = 1.3
 #: A rate that ends below this share of its best trial has lost what made that trial fast.
@@ -70,7 +68,7 @@ class Caveats:
         if shared and self._share_a_cache(locations):
             message = "Some ranks share one machine's mount, and so its cache. Run one rank on each server."
             return Notice(code="client-cache", message=message)
-        if found.latency and sum(measured.stages[-1].trace.latencies.values()) < _FEWEST_TIMED_READS:
+        if found.latency and (found.latency.reads or 0) < FEWEST_TIMED_READS:
             return Notice(code="few-reads", message="Too few reads were timed. Give a longer --duration.")
         return None
 

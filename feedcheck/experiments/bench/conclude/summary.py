@@ -80,7 +80,8 @@ def _derived(found: dict[str, Measurement]) -> Iterator[Measurement]:
     if ways := [found[name] for name in ("read_load_s", "mapped_load_s") if name in found]:
         yield min(ways, key=_seconds).changed(name="model_load_s")
     if changes := [found[name] for name in ("new_file_visible_s", "new_size_visible_s") if name in found]:
-        yield max(changes, key=_seconds).changed(name="visible_s")
+        slower, highs_s = max(changes, key=_seconds), [each.interval[1] for each in changes if each.interval]
+        yield slower.changed(name="visible_s", interval=slower.interval and (slower.interval[0], max(highs_s)))
 
 
 def _faster_way(read: Measurement | None, mapped: Measurement | None) -> Literal["read", "mapped", "either"] | None:

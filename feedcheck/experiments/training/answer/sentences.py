@@ -99,8 +99,8 @@ def _evidence(summary: Summary, point: Point) -> str:
 
 def _threads_needed(point: Point) -> str:
     if not point.min_threads or point.min_threads == 1:
-        return " One read in flight a GPU is enough." if point.min_threads else ""
-    return f" It took {point.min_threads} reads in flight a GPU to stay fed, so give a job at least so many workers."
+        return " One read in flight per GPU is enough." if point.min_threads else ""
+    return f" It took {point.min_threads} reads in flight per GPU to stay fed, so give a job at least so many workers."
 
 
 def _reach(summary: Summary) -> str:

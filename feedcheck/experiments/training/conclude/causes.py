@@ -23,14 +23,16 @@ class Clues:
 
     ceiling_mb_s: float | None = None
     raw: RawTrial | None = None
+    #: Whether the raw rate was still rising at the most threads that were tried.
+    raw_still_rose: bool = False
     cached_utilization: float | None = None
     #: The share of the usable cores that were busy in the cached stage.
     cached_cpu_fraction: float | None = None
     trial_threads: int | None = None
     trial_utilization: float | None = None
-    #: For a user's own reader that RAM can feed, which has no trial: the threads a GPU that were waiting or computing.
+    #: For a user's own reader that RAM can feed, which has no trial: the threads per GPU that waited or computed.
     busy_threads: float | None = None
-    #: For a fed point, the fewest threads a GPU that were found to stay fed.
+    #: For a fed point, the fewest threads per GPU that were found to stay fed.
     min_threads: int | None = None
     array_cache: ArrayCache | None = None
     uneven: Uneven | None = None
@@ -184,6 +186,13 @@ def _ceiling(point: Point, clues: Clues) -> Finding:
             evidence=f"They need {need}; {slow.path} gives {format_mb_s(slow.read_mb_s)}, which holds all to {got}.",
             advice=f"Check the path and the controller behind {slow.path}, or leave that mirror out.",
         )
+    if clues.raw and clues.raw_still_rose:
+        return Finding(
+            cause="bandwidth",
+            evidence=f"They need {need}; the storage gives {got} to {clues.raw.threads:,} threads, the most that were "
+            "tried. The rate was still rising, so it may give more.",
+            advice="Shorten the time that each read takes, or put fewer GPUs on this host.",
+        )
     return Finding(
         cause="bandwidth",
         evidence=f"They need {need}; the storage gives {got}, and more threads add nothing.",
@@ -203,7 +212,7 @@ def _stalls(point: Point) -> Finding:
 def _latency(point: Point, clues: Clues, setup: Setup) -> Finding:
     return Finding(
         cause="latency",
-        evidence=f"They reach {percent(point.utilization or 0)} with {plural(setup.threads, 'thread')} a GPU, "
+        evidence=f"They reach {percent(point.utilization or 0)} with {plural(setup.threads, 'thread')} per GPU, "
         f"and {percent(clues.trial_utilization or 0)} with {clues.trial_threads}.",
         advice=f"Keep more requests in flight: --threads {clues.trial_threads}.",
     )
@@ -214,7 +223,7 @@ def _own_latency(point: Point, clues: Clues) -> Finding:
     advice = f"Keep {more} reads in flight."
     if threads := advised_threads(point, clues):
         advice = (
-            f"Keep about {threads} reads in flight a GPU: in PyTorch, DataLoader(num_workers={threads}). "
+            f"Keep about {threads} reads in flight per GPU: in PyTorch, DataLoader(num_workers={threads}). "
             f"If the reader has so many workers already, give it {more}."
         )
     not_cpu = "mostly waits" if clues.cached_utilization is None else "does better from RAM"
@@ -234,6 +243,6 @@ def _unknown(point: Point, clues: Clues, setup: Setup) -> Finding:
     if clues.cached_utilization is not None:
         seen.append(f"reach {percent(clues.cached_utilization)} from RAM")
     if clues.trial_utilization is not None:
-        seen.append(f"reach {percent(clues.trial_utilization)} with {clues.trial_threads} threads a GPU")
+        seen.append(f"reach {percent(clues.trial_utilization)} with {clues.trial_threads} threads per GPU")
     advice = "Look for stalls or other load on the storage with a longer --duration, and compare readers."
     return Finding(cause="unknown", evidence="; ".join(seen) + ".", advice=advice)

@@ -42,6 +42,12 @@ def still_rising(trials: Sequence[RawTrial]) -> bool:
     return len(trials) < 2 or trials[-1].read_mb_s > _RISING * max(trial.read_mb_s for trial in trials[:-1])
 
 
+def ended_rising(trials: Sequence[RawTrial]) -> bool:
+    """Whether the trials ran out of threads before the rate levelled. A count that was tried again counts once."""
+    firsts = sorted({trial.threads: trial for trial in reversed(trials)}.values(), key=lambda trial: trial.threads)
+    return len(firsts) > 1 and still_rising(firsts)
+
+
 def best_trial(trials: Sequence[RawTrial]) -> RawTrial | None:
     cold = [trial for trial in trials if (trial.cold_fraction or 0) >= COLD]
     return max(cold, key=lambda trial: trial.read_mb_s, default=None)

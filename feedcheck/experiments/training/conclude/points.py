@@ -11,7 +11,7 @@ from feedcheck.analysis.timeline import correlation_of, nvml_utilization
 from feedcheck.analysis.trace import PacedTrace
 from feedcheck.base.units import MB
 from feedcheck.experiments.training.conclude.causes import Clues, advised_threads, findings_of
-from feedcheck.experiments.training.conclude.ceiling import best_trial, ceiling_of
+from feedcheck.experiments.training.conclude.ceiling import best_trial, ceiling_of, ended_rising
 from feedcheck.experiments.training.conclude.checkpoints import checkpoints_of
 from feedcheck.experiments.training.conclude.habits import epoch_limit, held_to
 from feedcheck.experiments.training.conclude.hosts import cold_on_all, host_shares, straggler_of
@@ -63,7 +63,10 @@ def points_and_ceiling(run: ResolvedRun, evidence: RunEvidence) -> tuple[list[Po
 def clues_for(point: PointEvidence, evidence: RunEvidence, ceiling_mb_s: float | None) -> Clues:
     """The point's own, and those that the whole run has."""
     raw, cache, uneven = best_trial(evidence.raw), evidence.array_cache, evidence.uneven
-    return replace(point.clues, ceiling_mb_s=ceiling_mb_s, raw=raw, array_cache=cache, uneven=uneven)
+    rose = ended_rising(evidence.raw)
+    return replace(
+        point.clues, ceiling_mb_s=ceiling_mb_s, raw=raw, raw_still_rose=rose, array_cache=cache, uneven=uneven
+    )
 
 
 def point_of(

@@ -18,8 +18,10 @@ def _read(run: Summary, promised: float, baseline: Summary | None) -> Iterator[R
             yield Reading(None, point.gpus, no_pass="Its baseline is missing or inconclusive.")
         else:
             before = next((each for each in baseline.points if each.gpus == point.gpus), None)
-            if change := before and change_in("samples_per_s", before, point, between_runs=0):
-                yield reading_at(point, -change.change, (-change.interval[1], -change.interval[0]))
+            if before and (change := change_in("samples_per_s", before, point, between_runs=0)):
+                # Reads that were warmer than the baseline's may hide a loss.
+                as_cold = min(1.0, (point.cold_fraction or 0) / (before.cold_fraction or 1))
+                yield reading_at(point, -change.change, (-change.interval[1], 1 - (1 + change.interval[0]) * as_cold))
             else:
                 yield reading_at(point, None)
 

@@ -1,8 +1,10 @@
 """The time within which 99 in 100 of the reader's calls ended, at each point."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from feedcheck.base.units import either
+from feedcheck.analysis.thresholds import FEWEST_TIMED_READS
+from feedcheck.base.units import either, plural
 from feedcheck.experiments.limit import MILLISECONDS, Bound, Limit, Reading
 from feedcheck.experiments.training.limits.readings import judged_points, reading_at
 from feedcheck.experiments.training.resolve import ResolvedRun
@@ -12,7 +14,12 @@ from feedcheck.runs.record import Summary
 
 def _read(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
     for point in judged_points(run):
-        yield reading_at(point, point.read_latency.p99_ms if point.read_latency else None)
+        latency = point.read_latency
+        reading = reading_at(point, latency.p99_ms if latency else None)
+        if latency and latency.reads is not None and latency.reads < FEWEST_TIMED_READS and not reading.no_pass:
+            too_few = f"Only {plural(latency.reads, 'read')} could be timed, too few to tell. Give a longer duration."
+            reading = replace(reading, no_pass=too_few)
+        yield reading
 
 
 def _lacks(run: ResolvedRun, promised: float) -> str | None:

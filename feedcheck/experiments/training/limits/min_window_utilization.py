@@ -11,9 +11,12 @@ from feedcheck.runs.record import Summary
 
 def _read(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
     for point in judged_points(run):
-        worst = point.worst_window_utilization
-        # An epoch's worst stretch is no better than its mean.
-        yield reading_at(point, worst and min(worst, point.utilization or 0))
+        if (worst := point.worst_window_utilization) is None:
+            yield reading_at(point, None)
+            continue
+        # An epoch's worst stretch is no better than its mean, and only its cold share is sure.
+        worst = min(worst, point.utilization or 0)
+        yield reading_at(point, worst, (worst * (point.cold_fraction or 0), worst))
 
 
 def _lacks(run: ResolvedRun, promised: float) -> str | None:

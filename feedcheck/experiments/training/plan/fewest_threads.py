@@ -1,4 +1,4 @@
-"""Finds the fewest threads a GPU with which a fed point stays fed."""
+"""Finds the fewest threads per GPU with which a fed point stays fed."""
 
 import math
 from dataclasses import replace
