@@ -6,8 +6,12 @@ Each prints rows of Markdown. The exit status is 1 if any target is missed.
 import os
 import sys
 import tempfile
+import time
+import traceback
 from importlib import import_module
 from pathlib import Path
+
+import psutil
 
 NAMES = (
     "fio",
@@ -40,11 +44,24 @@ def main(names: list[str]) -> int:
     met = []
     for name in names or NAMES:
         print(f"\n## {name}\n", flush=True)
-        # /tmp may be RAM.
-        with tempfile.TemporaryDirectory(prefix="feedcheck-bench-", dir="/var/tmp") as work:
-            os.chmod(work, 0o777)
-            met += list(import_module(f"benchmarks.{name}").run(Path(work)))
+        began_s = time.monotonic()
+        psutil.cpu_times_percent()
+        met.append(targets_are_met(name))
+        took_s, stolen = time.monotonic() - began_s, psutil.cpu_times_percent().steal
+        print(f"\nIt took {took_s:.0f} s, and the hypervisor withheld {stolen:.0f} % of the cores' time.", flush=True)
     return int(not all(met))
+
+
+def targets_are_met(name: str) -> bool:
+    """A benchmark that breaks is reported, and does not cost the hours of those after it."""
+    # /tmp may be RAM.
+    with tempfile.TemporaryDirectory(prefix="feedcheck-bench-", dir="/var/tmp") as work:
+        os.chmod(work, 0o777)
+        try:
+            return all(list(import_module(f"benchmarks.{name}").run(Path(work))))
+        except (Exception, SystemExit):
+            traceback.print_exc()
+            return False
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pathlib import Path
 import feedcheck
 from benchmarks.support import alternating, cost_of, ratio_row
 
-ROUNDS, SECONDS, SIZE_BYTES = 7, 3, 2 << 30
+ROUNDS, SECONDS, SIZE_BYTES = 5, 2, 2 << 30
 _numbers = count()
 
 

@@ -1,6 +1,7 @@
 """The native reader's raw stage against fio, with the same files, block size and number of readers."""
 
 import json
+import random
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -9,12 +10,13 @@ from pathlib import Path
 from benchmarks.support import alternating, cost_of, generated, ratio_row, row, spread, stages_on
 from feedcheck.monitors.machine import usable_cores
 
-READERS, ROUNDS = 16, 5
+READERS, ROUNDS = 16, 7
 
 
 def fio_mb_s(data: Path, direct: bool, work: Path) -> float:
-    """Each job has files of its own, and opens each anew every time that it reads it."""
+    """Each job has files of its own, and opens each anew every time that it reads it. Like ours, they are shuffled."""
     files = sorted(path for path in data.rglob("*") if path.is_file() and path.name[0] != ".")
+    random.Random(0).shuffle(files)
     lines = ["[global]", "rw=read", "thread", "group_reporting", "time_based", "runtime=2", "ramp_time=400ms"]
     lines += [f"direct={int(direct)}", "invalidate=0", "file_service_type=sequential", "openfiles=1"]
     lines.append(f"bs={min(1 << 20, files[0].stat().st_size // 4096 * 4096)}")

@@ -14,7 +14,7 @@ from feedcheck.readers import load_reader, reader_named
 from feedcheck.readers.protocol import Decoding, Share
 from feedcheck.storage.cache import CacheControl
 
-BATCH, THREADS, SECONDS, ROUNDS = 32, 4, 4, 9
+BATCH, THREADS, SECONDS, ROUNDS = 32, 4, 3, 12
 
 
 def inside(stages: Any) -> float:

@@ -1,7 +1,7 @@
 """Seeded mixes of the rig's habits, formats and readers, each against a truth that follows from the rig's settings.
 
 A quick look cannot see stalls that come every 40 s, or 2 GB of burst credits, so those mixes go through `accept`.
-The others go through `run`. Two mixes run at a time, each on a mount of its own, at rates that leave the cores idle.
+The others go through `run`. Four mixes run at a time, each on a mount of its own, at rates that leave the cores idle.
 """
 
 import json
@@ -23,7 +23,7 @@ from feedcheck.base.answer import number
 from feedcheck.base.options import flag
 from tests.rigs import slow_storage as rig
 
-MIXES, AT_ONCE, PASS_LEVEL = 40, 2, 0.9
+MIXES, AT_ONCE, PASS_LEVEL = 40, 4, 0.9
 GPUS, GPU_RATE, BATCH, THREADS, DATA_MB = 2, 200, 16, 4, 400
 #: Each reader, with the formats that it is tried on.
 READERS = {

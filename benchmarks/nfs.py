@@ -23,7 +23,16 @@ def run(work: Path) -> Iterator[bool]:
         raise SystemExit(f"The NFS rig needs {nfs.missing()}.")
     generated(work / "data", "300MB")
     runs = nfs.play(work / "data", [f"cold {options} {reader} {DURATION_S}" for options, reader in ROWS], 3600)
-    row("Mount", "Reader", "Read MB/s", "Against the server", "Against the limit", "Cold")
+    row(
+        "Mount",
+        "Reader",
+        "Read MB/s",
+        "Against the server",
+        "Against the limit",
+        "Cold",
+        "Guest CPU",
+        "READs in flight",
+    )
     for (options, reader), found in zip(ROWS, runs.values(), strict=True):
         if found["error"]:
             raise SystemExit(found["error"])
@@ -32,5 +41,7 @@ def run(work: Path) -> Iterator[bool]:
         yield row(
             *(f"`{options}`", reader, f"{point['read_mb_s']:.2f}", *(f"{error * 100:+.1f} %" for error in errors)),
             f"{point['cold_fraction']:.2f}",
+            f"{point['cpu_fraction']:.0%}",
+            f"{point['nfs']['operations_per_s']['READ'] * point['nfs']['round_trip_ms'] / 1000:.1f}",
             met=max(map(abs, errors)) <= 0.05 and point["cold_fraction"] >= 0.9,
         )

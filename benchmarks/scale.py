@@ -1,41 +1,73 @@
-"""ImageNet's number of files, and FILES_TIMES as many if that is set: `inspect` against `du`, and a run's memory."""
+"""ImageNet's number of files: `inspect` against `du`, and a run's memory. Then a run's memory on ten times as many."""
 
 import io
 import os
+import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.support import FEEDCHECK, alternating, cost_of, peak_mb, ratio_row, row
+from benchmarks.support import FEEDCHECK, alternating, cost_of, peak_mb, ratio_row, row, side_by_side
 
 FOLDERS, FILES_A_FOLDER = 1000, 1281
 
 
-def grow(data: Path, folders: range) -> None:
+def fill(folder: Path, linked_to: Path | None = None) -> None:
+    """Fills a class folder with tiny pictures, or with hard links to those of another."""
     Image.new("L", (8, 8)).save(picture := io.BytesIO(), "JPEG")
-    for folder in folders:
-        (own := data / f"n{folder:08}").mkdir(parents=True)
-        for number in range(FILES_A_FOLDER):
-            (own / f"{own.name}_{number}.JPEG").write_bytes(picture.getvalue())
+    folder.mkdir(parents=True)
+    for number in range(FILES_A_FOLDER):
+        path = f"{folder}/{folder.name}_{number}.JPEG"
+        if linked_to:
+            os.link(f"{linked_to}/{linked_to.name}_{number}.JPEG", path)
+        else:
+            Path(path).write_bytes(picture.getvalue())
+
+
+def class_folders(data: Path, count: int) -> list[Path]:
+    return [data / f"n{number:08}" for number in range(count)]
+
+
+def seconds_of(command: list[object], cold: bool) -> float:
+    if cold:
+        os.sync()
+        Path("/proc/sys/vm/drop_caches").write_text("3")
+    return cost_of(command)[0]
+
+
+def memory_row(data: Path, folders: int, most_mb: int, work: Path) -> bool:
+    memory = peak_mb([*FEEDCHECK, "run", data, "--gpus", 8, "--gpu-rate", 312.5, "--duration", 2], work)
+    what = f"`run` on {folders * FILES_A_FOLDER / 1e6:.3g} million files: MB"
+    return row(what, f"{memory:,.0f}", f"under {most_mb:,}", met=memory < most_mb)
+
+
+def on_disk(work: Path) -> Iterator[bool]:
+    folders = class_folders(data := work / "data", FOLDERS)
+    list(side_by_side(fill, folders))
+    for cold in (False, True):
+        commands = [*FEEDCHECK, "inspect", data], ["du", "-s", data]
+        figures = alternating(3, *(partial(seconds_of, command, cold) for command in commands))
+        what = f"`inspect` on 1.28 million files, {'cold' if cold else 'cached'}: s against `du`"
+        yield ratio_row(what, *figures, most=2)
+    yield memory_row(data, FOLDERS, 500, work)
+    list(side_by_side(shutil.rmtree, folders))
+
+
+def ten_times_as_many(work: Path) -> bool:
+    """So many real files would take 50 GB and an hour to make and delete. These are hard links on a tmpfs."""
+    (data := work / "many").mkdir()
+    cost_of(["mount", "-t", "tmpfs", "-o", "nr_inodes=0", "feedcheck-bench", data])
+    try:
+        first, *others = class_folders(data, 10 * FOLDERS)
+        fill(first)
+        list(side_by_side(partial(fill, linked_to=first), others))
+        return memory_row(data, 10 * FOLDERS, 1000, work)
+    finally:
+        cost_of(["umount", data])
 
 
 def run(work: Path) -> Iterator[bool]:
-    data, made = work / "data", 0
-
-    def timed(command: list[object], cold: bool) -> float:
-        if cold:
-            os.sync()
-            Path("/proc/sys/vm/drop_caches").write_text("3")
-        return cost_of(command)[0]
-
-    for times in sorted({1, int(os.environ.get("FILES_TIMES", 1))}):
-        grow(data, range(made, made := FOLDERS * times))
-        files = f"{made * FILES_A_FOLDER / 1e6:.3g} million files"
-        for cold in (False, True) if times == 1 and not os.geteuid() else (False,):
-            sides = [*FEEDCHECK, "inspect", data], ["du", "-s", data]
-            figures = alternating(3, *(lambda command=command, cold=cold: timed(command, cold) for command in sides))
-            yield ratio_row(f"`inspect` on {files}, {'cold' if cold else 'cached'}: s against `du`", *figures, most=2)
-        most_mb = 500 if times == 1 else 1000
-        memory = peak_mb([*FEEDCHECK, "run", data, "--gpus", 8, "--gpu-rate", 312.5, "--duration", 2], work)
-        yield row(f"`run` on {files}: MB", f"{memory:,.0f}", f"under {most_mb:,}", met=memory < most_mb)
+    yield from on_disk(work)
+    yield ten_times_as_many(work)

@@ -1,19 +1,23 @@
 """What the benchmarks share. Each has a `run(work)`, which prints its rows and yields whether each met its target."""
 
+import math
+import multiprocessing
 import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 import psutil
 
 import feedcheck
+from feedcheck.analysis.intervals import margin_of_mean
 from feedcheck.analysis.rate import Rate, rate_of
 from feedcheck.base.options import fill
 from feedcheck.base.progress import ignore
@@ -48,6 +52,12 @@ def alternating(rounds: int, *sides: Callable[[], float]) -> list[list[float]]:
     return figures
 
 
+def side_by_side(function: Callable[[Any], Any], items: Iterable[Any], at_once: int = 2) -> Iterator[Any]:
+    """For making data, and for cases that mostly wait on a rig of their own. Never use it to compare speeds."""
+    with ProcessPoolExecutor(at_once, multiprocessing.get_context("spawn")) as pool:
+        yield from pool.map(function, items)
+
+
 def spread(figures: list[float]) -> str:
     digits = 0 if median(figures) >= 100 else 2
     low, middle, high = (f"{each:,.{digits}f}" for each in (min(figures), median(figures), max(figures)))
@@ -60,8 +70,11 @@ def row(*cells: object, met: bool = True) -> bool:
 
 
 def ratio_row(what: str, ours: list[float], theirs: list[float], least: float = 0, most: float = float("inf")) -> bool:
+    """The ratio is that of the medians. In brackets is the 95 % interval of the rounds' own ratios."""
     ratio, target = median(ours) / median(theirs), f"at least {least:g}" if least else f"at most {most:.3g}"
-    return row(what, spread(ours), spread(theirs), f"{ratio:.3g}", target, met=least <= ratio <= most)
+    rounds = [math.log(one / other) for one, other in zip(ours, theirs, strict=True)]
+    interval = " to ".join(f"{math.exp(mean(rounds) + side * margin_of_mean(rounds)):.2g}" for side in (-1, 1))
+    return row(what, spread(ours), spread(theirs), f"{ratio:.3g} ({interval})", target, met=least <= ratio <= most)
 
 
 def cost_of(command: list[Any], **keywords: Any) -> tuple[float, float, str]:
