@@ -24,6 +24,7 @@ NAMES = (
     "logs",
     "plans",
     "scale",
+    "nfs",
     "accuracy",
     "bench_accuracy",
     "outages",
@@ -32,7 +33,6 @@ NAMES = (
     "loaders",
     "interval",
     "limit",
-    "nfs",
     "slow_tests",
 )
 
@@ -54,14 +54,14 @@ def main(names: list[str]) -> int:
 
 def targets_are_met(name: str) -> bool:
     """A benchmark that breaks is reported, and does not cost the hours of those after it."""
-    # /tmp may be RAM.
-    with tempfile.TemporaryDirectory(prefix="feedcheck-bench-", dir="/var/tmp") as work:
-        os.chmod(work, 0o777)
-        try:
+    try:
+        # /tmp may be RAM.
+        with tempfile.TemporaryDirectory(prefix="feedcheck-bench-", dir="/var/tmp") as work:
+            os.chmod(work, 0o777)
             return all(list(import_module(f"benchmarks.{name}").run(Path(work))))
-        except (Exception, SystemExit):
-            traceback.print_exc()
-            return False
+    except (Exception, SystemExit):
+        traceback.print_exc()
+        return False
 
 
 if __name__ == "__main__":

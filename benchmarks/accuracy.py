@@ -55,8 +55,8 @@ def run(work: Path) -> Iterator[bool]:
     need_rig()
     formats = {cell[0] for cell in CELLS}
     sample_bytes = {x: generated(work / x, "500MB", format=x.split()[0], gzip="gzip" in x) for x in formats}
-    # Unpacking keeps a core busy, and a step of a few milliseconds needs an idle one. The rest mostly wait.
-    alone = [cell for cell in CELLS if "gzip" in cell[0] or cell[4] < 8]
+    # Frameworks and unpacking keep a core busy, and a step of a few milliseconds needs an idle one. The rest wait.
+    alone = [cell for cell in CELLS if cell[1] != "native" or "gzip" in cell[0] or cell[4] < 8]
     paired, measure = [cell for cell in CELLS if cell not in alone], partial(measured, work=work)
     row("Format", "Reader", "GPUs", "Step ms", "Truth", "Utilization", "Interval", "Read error", "Verdict", "Run s")
     for cell, result in zip(paired + alone, chain(side_by_side(measure, paired), map(measure, alone)), strict=True):

@@ -1,7 +1,8 @@
 """Seeded mixes of the rig's habits, formats and readers, each against a truth that follows from the rig's settings.
 
 A quick look cannot see stalls that come every 40 s, or 2 GB of burst credits, so those mixes go through `accept`.
-The others go through `run`. Four mixes run at a time, each on a mount of its own, at rates that leave the cores idle.
+The others go through `run`. Three mixes run at a time, each on a mount of its own. Busy cores could hide a false
+`fed`, so each row says how busy they were.
 """
 
 import json
@@ -23,7 +24,7 @@ from feedcheck.base.answer import number
 from feedcheck.base.options import flag
 from tests.rigs import slow_storage as rig
 
-MIXES, AT_ONCE, PASS_LEVEL = 40, 4, 0.9
+MIXES, AT_ONCE, PASS_LEVEL = 40, 3, 0.9
 GPUS, GPU_RATE, BATCH, THREADS, DATA_MB = 2, 200, 16, 4, 400
 #: Each reader, with the formats that it is tried on.
 READERS = {
@@ -117,9 +118,11 @@ def run(work: Path) -> Iterator[bool]:
     sample_bytes = {format: generated(work / format, f"{DATA_MB}MB", format=format) for format in READERS["native"]}
     for format in sample_bytes:
         rig.warm(work / format)  # So that only the rig sets limits, and not the disk beneath it.
+    with rig.slow_storage(work / "tfrecord"):  # The first mount compiles the rig, which threads must not do at once.
+        pass
     seeds = map(int, os.environ["SEEDS"].split(",")) if "SEEDS" in os.environ else range(MIXES)
     mixes = [drawn(seed, work, sample_bytes) for seed in seeds]
-    row("Seed", "Reader", "Format", "The rig's settings", "Truth", "Utilization", "Verdict", "Run s")
+    row("Seed", "Reader", "Format", "The rig's settings", "Truth", "Utilization", "Verdict", "Host CPU", "Run s")
     false_fed = false_starved = clear = unsure = 0
     with ThreadPoolExecutor(AT_ONCE) as pool:
         for mix, (found, passed, took_s) in zip(mixes, pool.map(partial(measured, work=work), mixes), strict=True):
@@ -140,6 +143,7 @@ def run(work: Path) -> Iterator[bool]:
                 truth,
                 number(utilization, 2),
                 verdict,
+                number(found.points[0].cpu_fraction if found.points else None, 2),
                 f"{took_s:.0f}",
                 met=not wrong,
             )

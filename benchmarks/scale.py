@@ -9,6 +9,7 @@ from pathlib import Path
 
 from PIL import Image
 
+import feedcheck
 from benchmarks.support import FEEDCHECK, alternating, cost_of, peak_mb, ratio_row, row, side_by_side
 
 FOLDERS, FILES_A_FOLDER = 1000, 1281
@@ -38,9 +39,11 @@ def seconds_of(command: list[object], cold: bool) -> float:
 
 
 def memory_row(data: Path, folders: int, most_mb: int, work: Path) -> bool:
-    memory = peak_mb([*FEEDCHECK, "run", data, "--gpus", 8, "--gpu-rate", 312.5, "--duration", 2], work)
-    what = f"`run` on {folders * FILES_A_FOLDER / 1e6:.3g} million files: MB"
-    return row(what, f"{memory:,.0f}", f"under {most_mb:,}", met=memory < most_mb)
+    """The row counts the files that the run kept, since it leaves out the repeated links that it notices."""
+    options = "--gpus", 8, "--gpu-rate", 312.5, "--duration", 2, "--out", (out := work / f"run-{folders}")
+    memory, files = peak_mb([*FEEDCHECK, "run", data, *options], work), feedcheck.load(out).dataset.files
+    met = memory < most_mb and files >= 0.9 * folders * FILES_A_FOLDER
+    return row(f"`run` on {files / 1e6:.3g} million files: MB", f"{memory:,.0f}", f"under {most_mb:,}", met=met)
 
 
 def on_disk(work: Path) -> Iterator[bool]:

@@ -70,10 +70,10 @@ def row(*cells: object, met: bool = True) -> bool:
 
 
 def ratio_row(what: str, ours: list[float], theirs: list[float], least: float = 0, most: float = float("inf")) -> bool:
-    """The ratio is that of the medians. In brackets is the 95 % interval of the rounds' own ratios."""
+    """The ratio is that of the medians. In brackets is the 95 % interval of the mean of the rounds' ratios."""
     ratio, target = median(ours) / median(theirs), f"at least {least:g}" if least else f"at most {most:.3g}"
     rounds = [math.log(one / other) for one, other in zip(ours, theirs, strict=True)]
-    interval = " to ".join(f"{math.exp(mean(rounds) + side * margin_of_mean(rounds)):.2g}" for side in (-1, 1))
+    interval = " to ".join(f"{math.exp(mean(rounds) + side * margin_of_mean(rounds)):.3g}" for side in (-1, 1))
     return row(what, spread(ours), spread(theirs), f"{ratio:.3g} ({interval})", target, met=least <= ratio <= most)
 
 
