@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sysconfig
 import tempfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ class CompileLoops(BuildHookInterface):
         # An editable install runs from the source tree, so its library goes there.
         built = Path(self.root, LIBRARY) if version == "editable" else Path(self._work.name, "libloops.so")
         compiler = shlex.split(os.environ.get("CC") or "cc")
-        options = "-O2", "-shared", "-fPIC", "-Werror=implicit-function-declaration"
+        crc = zlib.crc32(Path(self.root, SOURCE).read_bytes())
+        options = "-O2", "-shared", "-fPIC", "-Werror=implicit-function-declaration", f"-DSOURCE_CRC={crc}u"
         try:
             subprocess.run([*compiler, *options, "-o", built, Path(self.root, SOURCE)], check=True)
         except (OSError, subprocess.CalledProcessError) as error:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from feedcheck.api.sizing import Size, size, sweep
     from feedcheck.base.errors import Fault, FeedcheckError, InputError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Fault",
     "FeedcheckError",

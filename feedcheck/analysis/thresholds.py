@@ -4,6 +4,8 @@ import math
 
 #: Reads count as cold when at least this share of them is proven to be.
 COLD = 0.9
+#: The buffers have settled when the bytes read are within this share of the bytes consumed.
+SETTLED_SUPPLY = 0.025
 #: Our assumption of the most that an array's controllers keep in memory.
 ARRAY_CACHE_BYTES = 1e12
 #: The test host is the limit when feedcheck takes this share of its cores.

@@ -42,21 +42,22 @@ def accept(spec: PathLike | None = None, *, progress: bool = True, **options: An
     with leading(settings.mpi) as hosts:
         if hosts is None:
             return cast(Result, None)
+        _void_earlier_junit(settings, "The test was interrupted before its first check.")
         try:
             return _accept(path, settings, hosts, progress)
-        except BaseException as error:
+        except FeedcheckError as error:
             # An error that names a folder came after this test had saved a JUnit file of its own.
-            if settings.junit and not settings.dry_run and not getattr(error, "folder", None):
-                _void_earlier_junit(Path(settings.junit), str(error) or "The test was interrupted.")
+            if not error.folder:
+                _void_earlier_junit(settings, str(error))
             raise
 
 
-def _void_earlier_junit(path: Path, why: str) -> None:
+def _void_earlier_junit(settings: AcceptSettings, why: str) -> None:
     """An earlier test's file must not stand as this one's."""
-    with suppress(FeedcheckError):
-        if os.path.exists(path):
-            run_folder.check_ours(path, junit.SIGNATURE, "--junit")
-            run_folder.replace_file(path, junit.refusal(why))
+    if settings.junit and not settings.dry_run and os.path.exists(settings.junit):
+        with suppress(FeedcheckError):
+            run_folder.check_ours(Path(settings.junit), junit.SIGNATURE, "--junit")
+            run_folder.replace_file(Path(settings.junit), junit.refusal(why))
 
 
 def _accept(path: Path | None, settings: AcceptSettings, hosts: int, progress: bool) -> Result:

@@ -3,9 +3,9 @@
 import feedcheck
 from feedcheck.storage import loops
 
+LOOPS = "feedcheck-loops"
+
 
 def own_versions() -> dict[str, str]:
     """The compiled loops are named too, since a host without them reads small files more slowly."""
-    return dict.fromkeys(
-        ["feedcheck", "feedcheck-loops"] if loops.are_built() else ["feedcheck"], feedcheck.__version__
-    )
+    return dict.fromkeys(["feedcheck", LOOPS] if loops.are_built() else ["feedcheck"], feedcheck.__version__)

@@ -31,6 +31,7 @@ class _RunningFigures:
         means = {
             name: getattr(reading, name) for name in ("utilization", "sm_activity", "power_w", "pcie_receive_mb_s")
         }
+        means["silent_fraction"] = reading.utilization is None
         if busy:
             means["busy_sm_clock_mhz"] = reading.sm_clock_mhz
         if reading.slowdowns is not None:

@@ -90,7 +90,7 @@ def _run_facts(summary: Summary) -> dict[str, dict[str, str]]:
         "GPU": sentences.device_title(summary)
         + (f", {setup.precision} precision" if setup.gpu_model or rate != setup.gpu_rate else ""),
         "Rate of one GPU": f"{rate:,.1f} samples/s ({setup.gpu_rate_source})" if rate else NOT_MEASURED,
-        "Reader": f"{sentences.reader_title(summary)}, {setup.threads} threads and a batch of {setup.batch_size} a GPU",
+        "Reader": f"{sentences.reader_title(summary)}, {setup.threads} threads per GPU, batches of {setup.batch_size}",
         "Decoding": setup.decode + (", with distortions" if setup.distort else ""),
         "Pass level": percent(setup.pass_level),
         "Length": f"{setup.epochs} epochs" if setup.epochs else length,

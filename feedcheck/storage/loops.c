@@ -16,6 +16,9 @@
 #include <time.h>
 #include <unistd.h>
 
+/* hatch_build.py sets it, and loops.py compares it with this file's, so that a stale library is never called. */
+const uint32_t source_crc = SOURCE_CRC;
+
 enum { BLOCK_BYTES = 4096, JPEG_TAIL_BYTES = 4096 };
 /* Problems other than the system's errors, which are positive. `FileProblem` in loops.py has the same numbers. */
 enum { EMPTY = -1, SHRANK = -2, NO_JPEG_END = -3 };

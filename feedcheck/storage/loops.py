@@ -6,6 +6,7 @@ calls one by one from Python.
 
 import ctypes
 import os
+import zlib
 from array import array
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_char_p, c_double, c_int, c_int64, c_void_p
@@ -71,7 +72,12 @@ class BlocksRead(NamedTuple):
 
 @cache
 def are_built() -> bool:
-    return _LIBRARY.exists()
+    """False too if the library was built for another system, or from another version of the source."""
+    try:
+        built_from = ctypes.c_uint32.in_dll(_library(), "source_crc").value
+        return built_from == zlib.crc32(_LIBRARY.with_name("loops.c").read_bytes())
+    except (OSError, AttributeError, ValueError):
+        return False
 
 
 @cache

@@ -178,7 +178,7 @@ def proof_at(mount: Mount, path: str) -> Proof:
 def joint_proof(proofs: Sequence[Proof], mirrored: bool) -> Proof:
     """The proof for files on several mounts. The first is that of the mount with the most files."""
     first = proofs[0]
-    # A server's count leaves out all other mounts. Any other proof would take in their warm reads as well.
+    # A server's count leaves out all other mounts. Any other proof may count their warm reads as cold.
     if not isinstance(first, ServerCount) and (unprovable := next((each for each in proofs if each.obstacle), None)):
         return unprovable
     if len({proof.name for proof in proofs}) > 1 and (mirrored or first.probed):

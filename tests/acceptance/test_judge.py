@@ -42,7 +42,7 @@ def run_of(released_run):
         ([point(read_latency=Latency.of({-600: 50}))], {"max_p99_read_ms": 10}, "inconclusive"),
         ([point(read_latency=Latency.of({-600: 500}))], {"max_p99_read_ms": 10}, "passed"),
         ([point(worst_window_utilization=0.95, cold_fraction=1)], {"min_window_utilization": 0.9}, "passed"),
-        ([point(worst_window_utilization=0.95, cold_fraction=0.92)], {"min_window_utilization": 0.9}, "inconclusive"),
+        ([point(worst_window_utilization=0.95, cold_fraction=0.91)], {"min_window_utilization": 0.9}, "inconclusive"),
         ([point(longest_stall_s=3)], {"max_stall_s": 2}, "failed"),
         ([point(verdict="inconclusive", reason="Still falling.", longest_stall_s=6)], {"max_stall_s": 10}, "passed"),
         ([point(verdict="inconclusive", longest_stall_s=6, cold_fraction=0.2)], {"max_stall_s": 10}, "inconclusive"),
@@ -114,5 +114,5 @@ def test_one_request_that_hangs_while_others_are_answered_keeps_the_outage_limit
 
 def test_warmer_reads_than_the_baselines_do_not_hide_a_loss(run_of):
     baseline, check = run_of(point(1, cold_fraction=1)), check_of(max_loss=0.05)
-    outcomes = [judged(run_of(point(1, cold_fraction=cold)), check, baseline)[0].outcome for cold in (1, 0.91)]
+    outcomes = [judged(run_of(point(1, cold_fraction=cold)), check, baseline)[0].outcome for cold in (0.98, 0.91)]
     assert outcomes == ["passed", "inconclusive"]

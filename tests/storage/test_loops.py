@@ -3,7 +3,9 @@
 import errno
 import os
 import random
+import runpy
 import shutil
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -119,3 +121,11 @@ def test_every_name_is_visited_once_and_a_missing_one_raises(tmp_path, monkeypat
     with pytest.raises(FileNotFoundError):
         list(loops.visit_names(operation, folder, iter([*names, "gone"])))
     os.close(folder)
+
+
+@pytest.mark.parametrize("spoilt", ["loops.c", "libloops.so"])
+def test_a_library_that_is_stale_or_will_not_load_is_left_alone(tmp_path, spoilt):
+    for name in ("loops.py", "loops.c", "libloops.so"):
+        shutil.copy(Path(loops.__file__).with_name(name), tmp_path)
+    (tmp_path / spoilt).write_text("Something else.")
+    assert not runpy.run_path(str(tmp_path / "loops.py"))["are_built"]()

@@ -35,7 +35,6 @@ class RowMaker:
     def __init__(self, source: ReadSource, mount: Mount) -> None:
         self._source, self._mount = source, mount
         self._paged_in_lead = 0.0
-        self._reporting_gpus: set[int] = set()
 
     def row(
         self, time_s: float, span_s: float, changes: Totals, readings: Sequence[GpuReading], activity: Activity | None
@@ -44,16 +43,13 @@ class RowMaker:
             return None if count is None else min(most, count / span_s / unit)
 
         busy = [reading.utilization for reading in readings if reading.utilization is not None]
-        self._reporting_gpus |= {reading.gpu for reading in readings if reading.utilization is not None}
-        # A GPU that has fallen silent may be the one that starves.
-        least_busy = min(busy) if busy and len(busy) == len(self._reporting_gpus) else None
         return Moment(
             time_s=time_s,
             span_s=span_s,
             stage="watch",
             gpus=len(readings),
             measured=True,
-            utilization=least_busy,
+            utilization=min(busy, default=None),
             nvml_utilization=sum(busy) / len(busy) if busy else None,
             read_mb_s=rate(self._read_bytes(changes)),
             delivered_mb_s=rate(_delivered_bytes(changes)),

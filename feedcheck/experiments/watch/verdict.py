@@ -103,7 +103,8 @@ def _of_idle_gpus(case: Case, busy: str) -> Judgement:
 
 def _doubt_of_busy_gpus(summary: WatchSummary, whole: Timeline, active: Timeline) -> str | None:
     """Why their being busy does not show that the storage fed them."""
-    gaps = np.isnan(whole.utilization).mean() > _MOST_GAPS
+    silent = max(gpu.silent_fraction or 0 for gpu in summary.gpus)
+    gaps = max(silent, np.isnan(whole.utilization).mean()) > _MOST_GAPS
     if gaps or not summary.complete or any(gpu.lost or gpu.utilization is None for gpu in summary.gpus):
         return "not every GPU has readings for all of the time"
     idle_s = whole.time_s[-1] - active.time_s[-1]

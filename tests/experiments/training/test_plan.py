@@ -4,6 +4,7 @@ import pytest
 from pytest import approx
 
 from feedcheck.experiments.training.answer.sentences import answer_of
+from feedcheck.experiments.training.conclude.notices import notices_of
 from feedcheck.experiments.training.conclude.stopping import STORAGE
 from tests.fake_session import Model, simulated
 
@@ -111,3 +112,12 @@ def test_more_threads_are_not_said_to_add_nothing_where_the_most_that_were_tried
     runs = simulated(Model(latency_s=2))[0], simulated(limited(40))[0]
     capped, level = ({each.cause: each.evidence for each in run.points[0].findings}["bandwidth"] for run in runs)
     assert "still rising" in capped and "add nothing" in level
+
+
+@pytest.mark.parametrize("built", [False, True])
+def test_a_host_that_is_the_limit_on_loose_files_is_told_if_it_lacks_the_compiled_loops(monkeypatch, built):
+    monkeypatch.setattr("feedcheck.storage.loops.are_built", lambda: built)
+    run, _ = simulated(limited(50, raw_cpu_fraction=0.95))
+    loose = run.changed(dataset=run.dataset.changed(files=run.dataset.samples))
+    codes = [{notice.code for notice in notices_of(each)} for each in (run, loose)]
+    assert ["no-compiled-loops" in each for each in codes] == [False, not built]

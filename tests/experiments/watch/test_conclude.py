@@ -3,11 +3,11 @@ import pytest
 from pytest import approx
 
 from feedcheck.experiments.watch.conclude import concluded
-from feedcheck.experiments.watch.rows import RowMaker
 from feedcheck.experiments.watch.timeline import Timeline
+from feedcheck.monitors.gpus import _RunningFigures
 from feedcheck.runs.gpu_record import Gpu, GpuReading
 from feedcheck.runs.watch_record import KnownSupply, WatchSummary
-from tests.fake_session import MACHINE, MOUNT
+from tests.fake_session import MACHINE
 
 WATCH = WatchSummary.model_construct(
     complete=True,
@@ -22,13 +22,13 @@ BURSTS = ([100] * 8 + [5] * 5 + [100] * 13 + [5] * 3) * 4
 TRAINING = np.array(([1] * 7 + [0] * 5 + [1] * 8) * 3, float)
 
 
-def watched(reads, busy, supply=None, **more):
+def watched(reads, busy, supply=None, gpus=WATCH.gpus, **more):
     """Each column is a list, or one value for all of a minute."""
     known = {"read_mb_s": reads, "utilization": busy, "nvml_utilization": busy, "span_s": 1, "cpu_fraction": 0.2} | more
     rows = max(np.size(column) for column in known.values())
     rows = 60 if rows == 1 else rows
     columns = {name: np.broadcast_to(np.array(column, float), rows) for name, column in known.items()}
-    summary = WATCH.changed(supply=supply and KnownSupply(mb_s=supply))
+    summary = WATCH.changed(gpus=gpus, supply=supply and KnownSupply(mb_s=supply))
     return concluded(summary, Timeline.of(columns | {"time_s": np.arange(1.0, rows + 1)}))
 
 
@@ -149,15 +149,12 @@ def test_a_supply_above_the_demand_is_not_the_cause():
     assert watched(86, 0.88, supply=100, **workers(2, waiting=1)).cause == "latency"
 
 
-def test_a_gpu_that_falls_silent_leaves_the_others_no_say():
-    maker = RowMaker("server", MOUNT)
-
-    def least_busy(time_s):
-        second = 0.3 if time_s < 4 else None
-        readings = [
-            GpuReading(time_s=time_s, gpu=0, utilization=1),
-            GpuReading(time_s=time_s, gpu=1, utilization=second),
-        ]
-        return maker.row(time_s, 1, {}, readings, None).utilization
-
-    assert watched(100, [least_busy(time_s) for time_s in range(100)]).verdict == "inconclusive"
+@pytest.mark.parametrize(
+    ("silent", "verdict"), [(range(0), "fed"), (range(50), "inconclusive"), (range(3, 60), "inconclusive")]
+)
+def test_a_gpu_that_is_silent_for_long_may_be_the_one_that_starves(silent, verdict):
+    figures = _RunningFigures()
+    for time_s in range(60):
+        figures.add(GpuReading(time_s=time_s, gpu=1, utilization=None if time_s in silent else 1))
+    gpus = [*WATCH.gpus, Gpu(uuid="b", name="GPU", **figures.as_fields())]
+    assert watched(100, 1, gpus=gpus).verdict == verdict

@@ -9,6 +9,7 @@ from feedcheck.analysis.thresholds import ARRAY_CACHE_BYTES
 from feedcheck.analysis.trace import LONG_STALL_S
 from feedcheck.base.units import format_bytes, format_mb_s, percent, plural
 from feedcheck.experiments.training.conclude.ceiling import best_trial, slow_mirror
+from feedcheck.experiments.versions import LOOPS
 from feedcheck.runs.record import Notice, Point, Summary
 
 #: Constituents are uneven when the busiest serves over this many times their mean.
@@ -43,6 +44,13 @@ def notices_of(summary: Summary) -> Iterator[Notice]:
             code="probed-cold",
             message=f"A {summary.mount.type} mount has no byte count, so cold reads were checked by probing the "
             "page cache. A cache that the file system keeps for itself would go unseen.",
+        )
+    one_sample_a_file = dataset and dataset.files == dataset.samples
+    if one_sample_a_file and LOOPS not in summary.versions and any(point.cause == "client" for point in summary.points):
+        yield Notice(
+            code="no-compiled-loops",
+            message="feedcheck was installed without its compiled loops, so it takes more CPU time for small files. "
+            "Install a C compiler, and then install feedcheck again.",
         )
     if dataset and dataset.access == "stream" and dataset.files < (gpus := max(setup.gpus) * setup.hosts):
         yield Notice(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from feedcheck.analysis.rate import STEADY_STEPS, Rate
+from feedcheck.analysis.thresholds import SETTLED_SUPPLY
 from feedcheck.experiments.training.conclude.verdict import clears
 
 
@@ -29,8 +30,6 @@ SYNTHETIC = Patience(3, 10, 10)
 _CRAWLING, _CRAWLING_PATIENCE = 0.5, 4
 #: An interval is tight when it is no wider than this, and rests on at least so many steps.
 _TIGHT_INTERVAL, _TIGHT_STEPS = 0.04, 20
-#: The buffers have settled when the bytes read are within this share of the bytes consumed.
-_SETTLED_SUPPLY = 0.025
 
 
 def enough(rate: Rate, patience: Patience, pass_level: float, needs_cold: bool) -> bool:
@@ -50,7 +49,7 @@ def enough(rate: Rate, patience: Patience, pass_level: float, needs_cold: bool) 
     if not decided or rate.falling:
         return False
     # A reader that delivers in bursts is measured until its buffers stand where they stood at the start.
-    settled = hopeless or not needs_cold or abs((rate.supply or 0) - 1) <= _SETTLED_SUPPLY
+    settled = hopeless or not needs_cold or abs((rate.supply or 0) - 1) <= SETTLED_SUPPLY
     tight = high - low <= _TIGHT_INTERVAL and rate.steps >= _TIGHT_STEPS
     return settled and (tight or rate.measured_s >= patience.tight_s)
 

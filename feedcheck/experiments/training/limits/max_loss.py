@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from feedcheck.base.options import share, within
 from feedcheck.experiments.limit import SHARE, Bound, Limit, Reading, Unit
 from feedcheck.experiments.training.conclude.comparison import change_in
-from feedcheck.experiments.training.limits.readings import judged_points, reading_at
+from feedcheck.experiments.training.limits.readings import judged_points, reading_at, share_not_warm
 from feedcheck.runs.record import Summary
 
 
@@ -20,7 +20,7 @@ def _read(run: Summary, promised: float, baseline: Summary | None) -> Iterator[R
             before = next((each for each in baseline.points if each.gpus == point.gpus), None)
             if before and (change := change_in("samples_per_s", before, point, between_runs=0)):
                 # Reads that were warmer than the baseline's may hide a loss.
-                as_cold = min(1.0, (point.cold_fraction or 0) / (before.cold_fraction or 1))
+                as_cold = min(1.0, share_not_warm(point) / (before.cold_fraction or 1))
                 yield reading_at(point, -change.change, (-change.interval[1], 1 - (1 + change.interval[0]) * as_cold))
             else:
                 yield reading_at(point, None)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from feedcheck.analysis.rate import WORST_WINDOW_S
 from feedcheck.experiments.limit import SHARE, Bound, Limit, Reading
-from feedcheck.experiments.training.limits.readings import judged_points, reading_at
+from feedcheck.experiments.training.limits.readings import judged_points, reading_at, share_not_warm
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.runs.record import Summary
 
@@ -16,7 +16,7 @@ def _read(run: Summary, promised: float, baseline: Summary | None) -> Iterator[R
             continue
         # An epoch's worst stretch is no better than its mean, and only its cold share is sure.
         worst = min(worst, point.utilization or 0)
-        yield reading_at(point, worst, (worst * (point.cold_fraction or 0), worst))
+        yield reading_at(point, worst, (worst * share_not_warm(point), worst))
 
 
 def _lacks(run: ResolvedRun, promised: float) -> str | None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from feedcheck.analysis.thresholds import COLD
+from feedcheck.analysis.thresholds import COLD, SETTLED_SUPPLY
 from feedcheck.experiments.limit import Reading
 from feedcheck.experiments.training.answer.sentences import sample_doubt
 from feedcheck.experiments.training.conclude.search import gpus_found_by_search
@@ -35,6 +35,11 @@ def reading_at(point: Point, value: float | None, interval: tuple[float, float] 
 def time_at(point: Point, value: float | None) -> Reading:
     """A time that was measured at a point. It needs cold reads, but not a steady rate."""
     return replace(reading_at(point, value), no_pass=_warm(point))
+
+
+def share_not_warm(point: Point) -> float:
+    """The cold share, with the benefit of the doubt that buffers leave even where every read is cold."""
+    return min(1.0, (point.cold_fraction or 0) + SETTLED_SUPPLY)
 
 
 def _warm(point: Point) -> str | None:
