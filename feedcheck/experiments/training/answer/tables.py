@@ -5,6 +5,7 @@ from feedcheck.base.units import format_bytes, format_mb_s, percent, plural
 from feedcheck.experiments.facts import nfs_table
 from feedcheck.experiments.training.conclude.ceiling import best_trial
 from feedcheck.runs.record import Point, Summary
+from feedcheck.runs.storage_record import Latency
 
 
 def array_facts(summary: Summary) -> dict[str, str]:
@@ -79,6 +80,12 @@ def epochs_table(summary: Summary) -> Table:
     )
 
 
+def _latency_cells(latency: Latency | None) -> list[str]:
+    if latency is None:
+        return [NOT_MEASURED] * 4
+    return [number(ms) for ms in (latency.p50_ms, latency.p95_ms, latency.p99_ms, latency.max_ms)]
+
+
 def latency_table(summary: Summary) -> Table:
     headers = [
         "GPUs",
@@ -87,7 +94,7 @@ def latency_table(summary: Summary) -> Table:
         "p99 ms",
         "Longest ms",
         "Bytes fetched per byte used",
-        "RPCs a sample",
+        "RPCs per sample",
         "Link load",
     ]
     return Table(
@@ -95,7 +102,7 @@ def latency_table(summary: Summary) -> Table:
         [
             [
                 str(point.gpus),
-                *([number(ms) for _, ms in point.read_latency] if point.read_latency else [NOT_MEASURED] * 4),
+                *_latency_cells(point.read_latency),
                 number(point.read_amplification, 2),
                 number(point.nfs.rpcs_per_sample if point.nfs else None, 2),
                 share(point.link_fraction),
