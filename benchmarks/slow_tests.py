@@ -10,6 +10,6 @@ from benchmarks.support import row
 
 
 def run(work: Path) -> Iterator[bool]:
-    command = [sys.executable, "-m", "pytest", "-q", "-n", "3", "--dist", "loadgroup", "-m", "bench"]
+    command = [sys.executable, "-m", "pytest", "-v", "-n", "3", "--dist", "loadgroup", "-m", "bench"]
     done = subprocess.run(command, cwd=Path(__file__).parent.parent, env=os.environ | {"FEEDCHECK_REQUIRE_RIG": "1"})
     yield row("The tests marked `bench`", "failed" if done.returncode else "passed", met=not done.returncode)
