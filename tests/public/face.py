@@ -1,12 +1,40 @@
-"""Describes what programs can rely on, in the form in which `face-0.1.0.json` holds it for that release."""
+"""Describes what programs can rely on, in the form in which `face-VERSION.json` holds it for a release."""
 
 import contextlib
+import dataclasses
 import inspect
 import io
 import re
 
 import feedcheck
+from feedcheck.acceptance.events import _EventKeys
+from feedcheck.acceptance.keys import CHECKABLE, _keys_of
+from feedcheck.acceptance.record import Acceptance
+from feedcheck.acceptance.spec import Heading
+from feedcheck.catalogs.hardware import KINDS
+from feedcheck.catalogs.workloads import Workload
 from feedcheck.cli import main
+from feedcheck.experiments.comparison import ComparisonRecord
+from feedcheck.runs.bench_record import BenchSummary
+from feedcheck.runs.gpu_record import GpuReading
+from feedcheck.runs.inspect_record import Inspection
+from feedcheck.runs.record import Moment, Summary
+from feedcheck.runs.watch_record import WatchSummary
+from feedcheck.sizing.record import RackPlan, Sizing
+from feedcheck.sizing.settings import GroupSettings, RackLimits, Site
+
+RECORDS = {
+    "run": Summary,
+    "bench": BenchSummary,
+    "watch": WatchSummary,
+    "inspect": Inspection,
+    "accept": Acceptance,
+    "compare": ComparisonRecord,
+    "size": Sizing,
+    "plan": RackPlan,
+    "timeline": Moment,
+    "gpus": GpuReading,
+}
 
 
 def _help_of(*command):
@@ -62,3 +90,15 @@ def python_names():
                 if not key.startswith("_") or key in ("__fspath__", "_repr_html_"):
                     names[f"{name}.{key}"] = parameters_of(method)
     return names
+
+
+def file_keys():
+    """The keys of each kind of table in users' files."""
+
+    def options_of(table):
+        return [field.name for field in dataclasses.fields(table) if "parse" in field.metadata]
+
+    checks = (key for subject in CHECKABLE.values() for key in _keys_of(subject))
+    tables = {"event": _EventKeys, "site": Site, "group": GroupSettings, "rack": RackLimits, "workload": Workload}
+    keys = {kind: options_of(table) for kind, table in (tables | KINDS).items()}
+    return {"spec": sorted({*options_of(Heading), *checks}), **keys}

@@ -1,4 +1,4 @@
-"""A program written against a release works in every later one. Never edit `face-0.1.0.json`: add one for a release."""
+"""A program written against a release works in every later one. Never edit a `face-*.json`: add one for a release."""
 
 import json
 import signal
@@ -7,34 +7,32 @@ from pathlib import Path
 import pytest
 
 import feedcheck
-from feedcheck.acceptance.record import EXIT_STATUS, Acceptance
+from feedcheck.acceptance.record import EXIT_STATUS
 from feedcheck.cli import main
-from feedcheck.experiments.comparison import ComparisonRecord
-from feedcheck.runs.gpu_record import GpuReading
-from feedcheck.runs.inspect_record import Inspection
-from feedcheck.runs.record import Moment, Summary
-from feedcheck.runs.watch_record import WatchSummary
-from feedcheck.sizing.record import RackPlan, Sizing
 from tests.public import face
 from tests.support import STORED
 
-RELEASED = json.loads(Path(__file__).with_name("face-0.1.0.json").read_text())
-RECORDS = {
-    "run": Summary,
-    "watch": WatchSummary,
-    "inspect": Inspection,
-    "accept": Acceptance,
-    "compare": ComparisonRecord,
-    "size": Sizing,
-    "plan": RackPlan,
-    "timeline": Moment,
-    "gpus": GpuReading,
-}
+RELEASES = {path.stem[5:]: json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("face-*.json"))}
 
 
-@pytest.mark.parametrize("command", RELEASED["flags"])
-def test_every_flag_is_still_there(command):
-    assert RELEASED["flags"][command].items() <= face.flags_of(command).items()
+def for_each(part):
+    """Runs a test on each entry of that part of each release's face."""
+    cases = [
+        pytest.param(name, released, id=f"{version}-{name}")
+        for version, release in RELEASES.items()
+        for name, released in release[part].items()
+    ]
+    return pytest.mark.parametrize(("name", "released"), cases)
+
+
+@for_each("flags")
+def test_every_flag_is_still_there(name, released):
+    assert released.items() <= face.flags_of(name).items()
+
+
+@for_each("files")
+def test_every_key_of_users_files_is_still_there(name, released):
+    assert set(released) <= set(face.file_keys()[name])
 
 
 @pytest.mark.parametrize(
@@ -54,16 +52,14 @@ def test_every_named_value_of_an_option_is_still_taken(option, values):
             feedcheck.run(**{option: value, "threads": 0})
 
 
-@pytest.mark.parametrize("document", RELEASED["json"])
-def test_every_json_key_is_still_there_with_its_types_and_values(document):
-    today = face.keys_of(RECORDS[document])
-    released = RELEASED["json"][document]
+@for_each("json")
+def test_every_json_key_is_still_there_with_its_types_and_values(name, released):
+    today = face.keys_of(face.RECORDS[name])
     assert [key for key in released if not set(released[key].split()) <= set(today.get(key, "").split())] == []
 
 
-@pytest.mark.parametrize("name", RELEASED["python"])
-def test_every_python_name_is_still_there_with_its_parameters(name):
-    released = RELEASED["python"][name]
+@for_each("python")
+def test_every_python_name_is_still_there_with_its_parameters(name, released):
     # A parameter may gain a default.
     today = (each if each in released else each.partition("=")[0] for each in face.python_names()[name])
     assert [each for each in today if each in released] == released
@@ -93,14 +89,14 @@ def test_the_documents_that_are_not_records_keep_their_keys(capsys):
     }
     assert printed(capsys, "report", STORED / "run", "--out", "page.html").keys() >= {"report"}
     catalog = printed(capsys, "catalog")
-    assert catalog["workloads"][0].keys() >= set(RELEASED["files"]["workload"])
+    assert catalog["workloads"][0].keys() >= set(RELEASES["0.2.0"]["files"]["workload"])
     assert catalog["gpus"][0].keys() >= {"key", "name", "maker", "sources", "assumed", "rates"}
     assert catalog["gpus"][0]["rates"][0].keys() >= {"model", "precision", "samples_per_s", "source", "caveat"}
 
 
-def test_every_name_in_the_catalog_is_still_there(capsys):
-    for names in RELEASED["names"].values():
-        assert all(any(printed(capsys, "catalog", name).values()) for name in names)
+@for_each("names")
+def test_every_name_in_the_catalog_is_still_there(capsys, name, released):
+    assert all(printed(capsys, "catalog", key)[name] for key in released)
 
 
 def test_results_keep_their_tables_and_figures():

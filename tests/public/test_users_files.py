@@ -12,7 +12,7 @@ import feedcheck
 from feedcheck.acceptance.spec import load_spec
 from feedcheck.catalogs.toml_file import read_toml
 from feedcheck.catalogs.workloads import load_workload
-from tests.public.test_face import RELEASED
+from tests.public.test_face import RELEASES
 from tests.support import cli
 
 FILES = Path(__file__).with_name("files")
@@ -31,7 +31,7 @@ def test_these_files_use_every_released_key():
         "workload": [read("workload.toml")],
         **{kind: entries.values() for kind, entries in catalog.items()},
     }
-    for kind, keys in RELEASED["files"].items():
+    for kind, keys in RELEASES["0.1.0"]["files"].items():
         assert set(keys) <= {key for table in tables[kind] for key in table}
 
 
