@@ -12,7 +12,7 @@ from feedcheck.readers import load_reader, reader_named
 from feedcheck.runs.record import Point, Setup
 from feedcheck.storage.proof import DeviceCount
 
-#: Folders as release 0.1.0 wrote them.
+#: Folders as release 0.1.0 wrote them. Those of a later release are in a folder of its number.
 STORED = Path(__file__).parent / "public" / "stored"
 FEEDCHECK = [sys.executable, "-m", "feedcheck"]
 READERS = ["native", "dali", "tfdata", "torch"]

@@ -9,6 +9,7 @@ import pyarrow.parquet
 import pytest
 
 import feedcheck
+from feedcheck.acceptance.digest import verification_of
 from feedcheck.acceptance.record import Acceptance
 from tests.support import STORED
 
@@ -37,6 +38,10 @@ def stored_series(folder, name):
         ("mpi", "STARVED at 4 GPUs on 2 servers"),
         ("watch", "STARVED"),
         ("acceptance/check-01", "FED at 2 GPUs"),
+        ("0.2.0/run", "FED at 2 GPUs"),
+        ("0.2.0/bench", "MEASURED"),
+        ("0.2.0/correlate", "STARVED"),
+        ("0.2.0/acceptance/check-01", "MEASURED"),
     ],
 )
 def test_a_stored_folder_opens_whole_and_gives_its_page(name, first_line):
@@ -53,9 +58,14 @@ def test_a_killed_watch_opens_with_all_of_its_readings():
     assert kept(stored_series(STORED / "killed-watch", "gpus"), run.gpu_timeline().to_pydict())
 
 
-def test_a_stored_acceptance_test_opens_whole():
-    stored = json.loads((STORED / "acceptance" / "acceptance.json").read_text())
+@pytest.mark.parametrize("name", ["acceptance", "0.2.0/acceptance"])
+def test_a_stored_acceptance_test_opens_whole(name):
+    stored = json.loads((STORED / name / "acceptance.json").read_text())
     assert kept(stored, Acceptance.model_validate(stored).model_dump(mode="json"))
+
+
+def test_a_signed_acceptance_test_still_matches_its_digest():
+    assert verification_of(STORED / "0.2.0" / "acceptance").unchanged
 
 
 @pytest.mark.parametrize(

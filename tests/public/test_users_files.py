@@ -1,4 +1,7 @@
-"""Users' files keep opening. Never edit those in `files/`: together they use every key of release 0.1.0."""
+"""Users' files keep opening. Never edit those in `files/`.
+
+Together they use every key of release 0.1.0. Those in `files/0.2.0` are the examples that users copy from that release.
+"""
 
 import json
 import shutil
@@ -87,3 +90,15 @@ def test_a_spec_means_what_it_meant(monkeypatch):
         "max_checkpoint_s": 10,
         "max_loss": 0.05,
     }
+
+
+def test_sites_with_phases_prices_and_groups_mean_what_they_meant():
+    hall, mixed = (feedcheck.plan(FILES / "0.2.0" / name) for name in ("hall.toml", "mixed.toml"))
+    assert ([phase.servers for phase in hall.phases], hall.currency) == ([24, 48], "USD")
+    assert [group.servers for group in mixed.sizing.groups] == [24, 24]
+
+
+def test_a_contract_with_storage_tests_and_events_means_what_it_meant():
+    reads, *_, failover = load_spec(FILES / "0.2.0" / "contract.toml").checks
+    assert {limit.name: promised for limit, promised in reads.limits.items()} == {"min_read_mb_s": 8000}
+    assert [(event.name, event.at_s) for event in failover.events] == [("Takeover", 120), ("Giveback", 720)]
