@@ -145,8 +145,8 @@ def check_shelves(study: Study, stored: Stored, drives: Drives, arrays: int, add
     if (full := stored.total_tb / drives.usable_tb(arrays, added)) > _NEARLY_FULL:
         study.figures.warn(
             "nearly-full",
-            f"The storage will be {percent(full)} full. The reserve is of its bandwidth, and not of its space.",
-            f"To leave room, raise {bare(study.where, 'dataset_size')}.",
+            f"The storage will be {percent(full)} full. The reserve holds back bandwidth only, and no space.",
+            f"For spare space, give a larger {bare(study.where, 'dataset_size')}.",
         )
     if drives.cluster_shelves or not added:
         return

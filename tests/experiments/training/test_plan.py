@@ -119,5 +119,7 @@ def test_a_host_that_is_the_limit_on_loose_files_is_told_if_it_lacks_the_compile
     monkeypatch.setattr("feedcheck.storage.loops.are_built", lambda: built)
     run, _ = simulated(limited(50, raw_cpu_fraction=0.95))
     loose = run.changed(dataset=run.dataset.changed(files=run.dataset.samples))
-    codes = [{notice.code for notice in notices_of(each)} for each in (run, loose)]
-    assert ["no-compiled-loops" in each for each in codes] == [False, not built]
+    from_ram = loose.changed(points=[loose.points[0].changed(cause="cpu")])
+    decoding = from_ram.changed(settings=run.settings.changed(decode="cpu"))
+    codes = [{notice.code for notice in notices_of(each)} for each in (run, loose, from_ram, decoding)]
+    assert ["no-compiled-loops" in each for each in codes] == [False, not built, not built, False]

@@ -10,6 +10,7 @@ from feedcheck.analysis.trace import LONG_STALL_S
 from feedcheck.base.units import format_bytes, format_mb_s, percent, plural
 from feedcheck.experiments.training.conclude.ceiling import best_trial, slow_mirror
 from feedcheck.experiments.versions import LOOPS
+from feedcheck.readers import reader_named
 from feedcheck.runs.record import Notice, Point, Summary
 
 #: Constituents are uneven when the busiest serves over this many times their mean.
@@ -30,6 +31,14 @@ def zeros_caveat(summary: Summary) -> str:
     return f". The data is {percent(zeros)} zeros, which an array may serve faster" if zeros >= _MANY_ZEROS else ""
 
 
+def _loops_would_help(summary: Summary) -> bool:
+    """Whether the host was the limit while feedcheck's own code read loose files."""
+    loose = summary.dataset is not None and summary.dataset.files == summary.dataset.samples
+    causes = {point.cause for point in summary.points}
+    only_reads = reader_named(summary.reader).uses_sources and summary.settings.decode == "none"
+    return loose and ("client" in causes or ("cpu" in causes and only_reads))
+
+
 def notices_of(summary: Summary) -> Iterator[Notice]:
     setup, dataset, cold = summary.settings, summary.dataset, summary.cold_reads
     if fits_array_cache(summary) and cold and cold.provable:
@@ -45,8 +54,7 @@ def notices_of(summary: Summary) -> Iterator[Notice]:
             message=f"A {summary.mount.type} mount has no byte count, so cold reads were checked by probing the "
             "page cache. A cache that the file system keeps for itself would go unseen.",
         )
-    one_sample_a_file = dataset and dataset.files == dataset.samples
-    if one_sample_a_file and LOOPS not in summary.versions and any(point.cause == "client" for point in summary.points):
+    if LOOPS not in summary.versions and _loops_would_help(summary):
         yield Notice(
             code="no-compiled-loops",
             message="feedcheck was installed without its compiled loops, so it takes more CPU time for small files. "
