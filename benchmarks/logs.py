@@ -1,6 +1,5 @@
 """`feedcheck correlate` on a week of one-second logs from eight GPUs."""
 
-import os
 import subprocess
 import sys
 import time
@@ -8,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import feedcheck
-from benchmarks.support import row
+from benchmarks.support import high_water_mb, row
 
 GPUS, WEEK_S, START_S = 8, 7 * 86_400, 1_773_478_800
 MOST_S, MOST_MB = 30, 1000
@@ -45,7 +44,7 @@ def run(work: Path) -> Iterator[bool]:
         words = ["correlate", "--gpu-log", "gpus.csv", "--read-log", name, *options, "--out", f"{name}.out"]
         began_s = time.monotonic()
         process = subprocess.Popen([sys.executable, "-m", "feedcheck", *words], cwd=work, stdout=subprocess.DEVNULL)
-        peak_mb = os.wait4(process.pid, 0)[2].ru_maxrss * 1024 / 1e6
+        peak_mb = high_water_mb(process)
         took_s, stalls = time.monotonic() - began_s, feedcheck.load(work / f"{name}.out").stall_count
         met = took_s < MOST_S and peak_mb < MOST_MB and stalls == WEEK_S // 20 - 1
         yield row(f"a week, with {name}", f"{took_s:.0f} s", f"{peak_mb:.0f} MB", f"{stalls:,} stalls", met=met)

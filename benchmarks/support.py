@@ -2,6 +2,7 @@
 
 import math
 import multiprocessing
+import re
 import resource
 import subprocess
 import sys
@@ -103,6 +104,16 @@ def peak_mb(command: list[Any], work: Path) -> float:
     if job.returncode:
         raise SystemExit(f"{command} ended with status {job.returncode}.")
     return peak / 1e6
+
+
+def high_water_mb(process: subprocess.Popen[bytes]) -> float:
+    """Waits for one process, and gives the most that it held. Its `ru_maxrss` would be at least this process's own."""
+    peak_kib = 0
+    while process.poll() is None:
+        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+            peak_kib = int(found[1])
+        time.sleep(0.05)
+    return peak_kib * 1024 / 1e6
 
 
 @contextmanager

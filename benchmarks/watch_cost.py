@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 import psutil
 
-from benchmarks.support import row
+from benchmarks.support import high_water_mb, row
 from tests.rigs import fake_nvidia
 
 GPUS, LIVE_S, DAY_READINGS = 8, 30, 2 * 86_400
@@ -57,6 +57,6 @@ def run(work: Path) -> Iterator[bool]:
     lengthen(work / "day" / "gpus.csv", GPUS)
     began_s = time.monotonic()
     day.resume()
-    _, status, usage = os.wait4(process.pid, 0)
-    ending = f"{time.monotonic() - began_s:.0f} s, {usage.ru_maxrss * 1024 / 1e6:.0f} MB"
-    yield row("`watch`: ending a day's journals", ending, met=status == 0)
+    peak_mb = high_water_mb(process)
+    ending = f"{time.monotonic() - began_s:.0f} s, {peak_mb:.0f} MB"
+    yield row("`watch`: ending a day's journals", ending, met=process.returncode == 0)

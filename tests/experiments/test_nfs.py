@@ -11,16 +11,17 @@ from tests.rigs.nfs_scenes import RATE_MB_S
 # The guest's CPUs are emulated, so even one scene takes minutes of a core.
 pytestmark = [pytest.mark.xdist_group("nfs"), pytest.mark.bench]
 SOFT = "vers=3,soft,timeo=10,retrans=1"
-#: One boot of the guest plays them all.
+#: One boot of the guest plays them all. A mount whose server was stopped may linger, and lend its one connection to the
+#: next of version 4.1. So the scenes that count connections come first.
 SCENES = [
+    "cold vers=4.1,nconnect=4",
+    "trunked",
     "link",
     "epochs",
-    "stop vers=4.1",
-    "cold vers=4.1,nconnect=4",
     "bench vers=3",
     "bench vers=4.1",
     "mirrors",
-    "trunked",
+    "stop vers=4.1",
     "uncounted",
     "trial",
     "pause",
