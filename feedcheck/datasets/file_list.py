@@ -93,6 +93,13 @@ def take(files: Sequence[str], indexes: Any) -> Sequence[str]:
     return replace(files, order=files.order[indexes]) if isinstance(files, FileList) else [files[at] for at in indexes]
 
 
+def take_with_rest(files: Sequence[str], indexes: Any, rest_from: int) -> Sequence[str]:
+    """These of the first files, and then all the rest, without making an index for each of those millions."""
+    if isinstance(files, FileList):
+        return replace(files, order=np.concatenate([files.order[indexes], files.order[rest_from:]]))
+    return [*take(files, indexes), *files[rest_from:]]
+
+
 def packed_paths(files: Sequence[str], places: range) -> PackedPaths:
     """The paths at these places, as the compiled loop takes them."""
     if not isinstance(files, FileList):

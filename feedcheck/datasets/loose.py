@@ -10,7 +10,7 @@ from feedcheck.base.errors import InputError
 from feedcheck.base.progress import Listener
 from feedcheck.base.threads import map_small_calls
 from feedcheck.datasets import store
-from feedcheck.datasets.file_list import take
+from feedcheck.datasets.file_list import take_with_rest
 from feedcheck.datasets.model import Damage, Dataset
 from feedcheck.datasets.pictures import JPEG_END, check_whole
 from feedcheck.datasets.sizes import COUNTING_S, sizes_of
@@ -26,7 +26,7 @@ def describe(
         return None
     exact, counted = sizes.examined == len(files), int(sizes.bytes.sum())
     if len(sizes.positions) < sizes.examined:
-        files = take(files, np.concatenate([sizes.positions, np.arange(sizes.examined, len(files))]))
+        files = take_with_rest(files, sizes.positions, sizes.examined)
     scale = len(files) / len(sizes.positions)
     distinct = sizes.distinct_bytes
     if not exact and not sizes.repeats and distinct == counted:
@@ -56,9 +56,9 @@ def without_cut_images(dataset: Dataset, damaged: list[Damage], tell: Listener, 
             f"{cut[0]} So are {len(cut) - 1} more of {len(found)} checked: run feedcheck inspect --verify."
         )
     damaged += cut
-    kept = np.concatenate([np.flatnonzero([each is None for each in found]), np.arange(len(found), len(dataset.files))])
+    kept = take_with_rest(dataset.files, np.flatnonzero([each is None for each in found]), len(found))
     lost = int(sizes_of([damage.path for damage in cut], [], tell).bytes.sum())
-    return replace(dataset, files=take(dataset.files, kept), bytes=dataset.bytes - lost, samples=len(kept))
+    return replace(dataset, files=kept, bytes=dataset.bytes - lost, samples=len(kept))
 
 
 def ram_sample(dataset: Dataset, limit_bytes: int, tell: Listener) -> list[bytes]:
