@@ -13,9 +13,7 @@ from pathlib import Path
 
 import psutil
 
-#: The tests come first, so that a fault shows before the hours of measuring.
 NAMES = (
-    "slow_tests",
     "fio",
     "bench_fio",
     "bench_ops",
@@ -35,6 +33,7 @@ NAMES = (
     "loaders",
     "interval",
     "limit",
+    "slow_tests",
 )
 
 

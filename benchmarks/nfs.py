@@ -7,13 +7,17 @@ from benchmarks.support import generated, row
 from tests.rigs import nfs
 from tests.rigs.nfs_scenes import RATE_MB_S
 
+#: Mount options, reader and a GPU's samples/s. GPUs that are ten times as fast show whether a reader stops
+#: reading while they work through what it has read.
 ROWS = [
-    ("vers=3", "native"),
-    ("vers=4.1", "native"),
-    ("vers=3,nconnect=4", "native"),
-    ("vers=3", "dali"),
-    ("vers=4.1,nconnect=4", "tfdata"),
-    ("vers=4.1", "torch"),
+    ("vers=3", "native", 73),
+    ("vers=4.1", "native", 73),
+    ("vers=3,nconnect=4", "native", 73),
+    ("vers=3", "dali", 73),
+    ("vers=3", "dali", 730),
+    ("vers=4.1,nconnect=4", "tfdata", 73),
+    ("vers=4.1,nconnect=4", "tfdata", 730),
+    ("vers=4.1", "torch", 73),
 ]
 DURATION_S = 25
 
@@ -22,10 +26,12 @@ def run(work: Path) -> Iterator[bool]:
     if nfs.missing():
         raise SystemExit(f"The NFS rig needs {nfs.missing()}.")
     generated(work / "data", "300MB")
-    runs = nfs.play(work / "data", [f"cold {options} {reader} {DURATION_S}" for options, reader in ROWS], 3600)
+    scenes = [f"cold {options} {reader} {DURATION_S} {gpu_rate}" for options, reader, gpu_rate in ROWS]
+    runs = nfs.play(work / "data", scenes, 3600)
     row(
         "Mount",
         "Reader",
+        "GPU samples/s",
         "Read MB/s",
         "Against the server",
         "Against the limit",
@@ -33,13 +39,14 @@ def run(work: Path) -> Iterator[bool]:
         "Guest CPU",
         "READs in flight",
     )
-    for (options, reader), found in zip(ROWS, runs.values(), strict=True):
+    for (options, reader, gpu_rate), found in zip(ROWS, runs.values(), strict=True):
         if found["error"]:
             raise SystemExit(found["error"])
         point = found["points"][0]
         errors = [point["read_mb_s"] / truth - 1 for truth in (found["server_mb_s"], RATE_MB_S)]
         yield row(
-            *(f"`{options}`", reader, f"{point['read_mb_s']:.2f}", *(f"{error * 100:+.1f} %" for error in errors)),
+            *(f"`{options}`", reader, gpu_rate, f"{point['read_mb_s']:.2f}"),
+            *(f"{error * 100:+.1f} %" for error in errors),
             f"{point['cold_fraction']:.2f}",
             f"{point['cpu_fraction']:.0%}",
             f"{point['nfs']['operations_per_s']['READ'] * point['nfs']['round_trip_ms'] / 1000:.1f}",

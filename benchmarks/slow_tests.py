@@ -8,9 +8,18 @@ from pathlib import Path
 
 from benchmarks.support import row
 
+#: The NFS guest and the frameworks fall short of their rigs' rates on shared cores, so these run one at a time.
+ALONE = ("tests/experiments/test_nfs.py", "tests/experiments/training/test_truth.py")
+
+
+def passes(*arguments: str) -> bool:
+    command = [sys.executable, "-m", "pytest", "-v", "-m", "bench", *arguments]
+    environment = os.environ | {"FEEDCHECK_REQUIRE_RIG": "1"}
+    return subprocess.run(command, cwd=Path(__file__).parent.parent, env=environment).returncode == 0
+
 
 def run(work: Path) -> Iterator[bool]:
-    # One at a time, since the NFS guest and the frameworks fall short of their rigs' rates on shared cores.
-    command = [sys.executable, "-m", "pytest", "-v", "-m", "bench"]
-    done = subprocess.run(command, cwd=Path(__file__).parent.parent, env=os.environ | {"FEEDCHECK_REQUIRE_RIG": "1"})
-    yield row("The tests marked `bench`", "failed" if done.returncode else "passed", met=not done.returncode)
+    alone_passed = passes(*ALONE)
+    others_passed = passes("-n", "3", "--dist", "loadgroup", *(f"--ignore={path}" for path in ALONE))
+    passed = alone_passed and others_passed
+    yield row("The tests marked `bench`", "passed" if passed else "failed", met=passed)

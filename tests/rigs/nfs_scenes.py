@@ -99,9 +99,9 @@ def points_and_one_raw_trial(session, run, evidence):
         evidence.raw, evidence.raw_finished = [stages.raw(4)], True
 
 
-def cold(options, reader="native", duration=5):
+def cold(options, reader="native", duration=5, gpu_rate=LOAD["gpu_rate"]):
     with mounted(options) as path:
-        return measure(path, reader=reader, duration=duration)
+        return measure(path, reader=reader, duration=duration, gpu_rate=gpu_rate)
 
 
 def link():
