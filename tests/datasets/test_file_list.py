@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from feedcheck.base.progress import ignore
-from feedcheck.datasets.file_list import FileList, take
+from feedcheck.datasets.file_list import FileList, take, take_with_rest
 from feedcheck.datasets.shared_list import for_other_hosts, shared
 from feedcheck.datasets.sizes import sizes_of
 
@@ -26,6 +26,12 @@ def test_a_shared_list_reaches_another_process_whole_without_being_sent(part):
     assert said.decode().strip() == ascii([len(part(plain)), part(plain)[0], part(plain)[-1]])
     assert len(pickle.dumps(shared(plain))) < 1000
     assert list(pickle.loads(pickle.dumps(for_other_hosts(part(shared(plain)))))) == list(part(plain))
+
+
+@pytest.mark.parametrize("held", [lambda files: files, shared, list])
+def test_leaving_out_some_of_the_first_files_keeps_all_the_later_ones_in_order(held):
+    files = listed(["/a", "/b"], 30_000)
+    assert list(take_with_rest(held(files), [0, 2], 4)) == [files[0], files[2], *files[4:]]
 
 
 def test_sizes_counted_folder_by_folder_are_those_counted_one_by_one():
