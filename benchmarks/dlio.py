@@ -1,25 +1,42 @@
 """CPU seconds a GB, against DLIO 2.0.0 on MLPerf Storage's ResNet-50 and an emulated H100.
 
-Start-up is taken out by subtracting a short job from a long one. DLIO is installed from PyPI into the work folder,
-and needs Open MPI.
+Start-up is taken out by subtracting a short job from a long one. That cannot be done for feedcheck's run, whose other
+stages vary by more than this one costs, so its stage from storage is measured alone. DLIO is installed from PyPI into
+the work folder, and needs Open MPI.
 """
 
-import json
 import os
 import shutil
 import sys
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 
+import psutil
+
 import feedcheck
-from benchmarks.support import FEEDCHECK, alternating, cost_of, ratio_row, row
+from benchmarks.support import FEEDCHECK, alternating, cost_of, ratio_row, row, stages_on
+from feedcheck.experiments.training.evidence import PointEvidence
+from feedcheck.experiments.training.plan.stages import Stages
 from feedcheck.storage.cache import evict
 
 #: Its own list of requirements does not resolve. The frameworks and numpy are this environment's.
 PACKAGES = ["dlio-benchmark==2.0.0", "h5py", "pydftracer==1.0.2"]
-FILE_GB, FILES, ROUNDS = 1251 * 114_660 / 1e9, 24, 3
+FILE_GB, FILES, ROUNDS, STAGE_S = 1251 * 114_660 / 1e9, 24, 3, 20
 LOOPBACK = {"OMPI_MCA_btl": "self,vader", "OMPI_MCA_oob_tcp_if_include": "lo", "OMPI_MCA_ess_singleton_isolated": "1"}
+
+
+def stage_cpu_s_a_gb(stages: Stages) -> float:
+    """The CPU time of the coordinator and its workers in one stage from storage, for each GB that the GPU consumed."""
+    processes = [coordinator := psutil.Process(), *coordinator.children(recursive=True)]
+
+    def cpu_s() -> float:
+        return sum(each.cpu_times().user + each.cpu_times().system for each in processes)
+
+    before_s = cpu_s()
+    stages.storage(1, point := PointEvidence())
+    return (cpu_s() - before_s) / (point.traces[0].bytes[-1] / 1e9)
 
 
 def run(work: Path) -> Iterator[bool]:
@@ -68,26 +85,10 @@ def run(work: Path) -> Iterator[bool]:
                 evict(file.fileno())
         return dlio_cpu_s(data, files, "++workload.train.epochs=1")
 
-    def we_read(seconds: int) -> tuple[float, float]:
-        """A whole run's CPU time, and its point's GB. The other stages cancel out, give or take."""
-        command = [
-            *FEEDCHECK,
-            "run",
-            data,
-            "--workload",
-            "mlperf-resnet50",
-            "--gpus",
-            1,
-            "--duration",
-            seconds,
-            "--json",
-        ]
-        _, cpu_s, out = cost_of(command, cwd=work)
-        return cpu_s, json.loads(out)["points"][0]["read_mb_s"] * seconds / 1e3
-
-    def ours() -> float:
-        (short_s, short_gb), (long_s, long_gb) = we_read(2), we_read(30)
-        return (long_s - short_s) / (long_gb - short_gb)
-
-    figures = alternating(ROUNDS, ours, lambda: (dlio_reads(FILES) - dlio_reads(2)) / (FILES - 2) / FILE_GB)
+    with stages_on(data, work, workload="mlperf-resnet50", gpus=1, duration=STAGE_S) as stages:
+        figures = alternating(
+            ROUNDS,
+            partial(stage_cpu_s_a_gb, stages),
+            lambda: (dlio_reads(FILES) - dlio_reads(2)) / (FILES - 2) / FILE_GB,
+        )
     yield ratio_row("An emulated run, cold: CPU s a GB against DLIO", *figures, most=1 / 20)
