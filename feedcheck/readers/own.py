@@ -16,6 +16,7 @@ from feedcheck.base.errors import FeedcheckError, InputError, suggestion
 from feedcheck.base.progress import Progress
 from feedcheck.devices import Batch
 from feedcheck.readers.ahead import Preparer
+from feedcheck.readers.own_reads import ReadLedger
 from feedcheck.readers.protocol import Share, Stream
 from feedcheck.storage.opens import OpenWatch
 
@@ -84,7 +85,7 @@ class _OwnStream:
         self._opens = OpenWatch(share.whole.files, share.tell) if watching else None
         self._batches = self._pass()
         self._whole_batches = 0
-        self._largest_file_bytes = max(share.whole.shard_sizes or [0]) or share.whole.mean_sample_bytes
+        self._ledger = ReadLedger(share)
 
     def next_batch(self) -> Batch | None:
         share = self._share
@@ -126,12 +127,8 @@ class _OwnStream:
         if not share.cache.probing:
             opens.close()
             self._opens = None
-        elif (files := opens.files_read()) is None:
-            # So much happened in the folders that the kernel lost count. That vouches for this step alone.
-            share.cache.vouch_for(share.ranks_on_mount * share.batch_size * share.whole.mean_sample_bytes)
         else:
-            # The kernel does not say how much of a file was read, so it may have been all.
-            share.cache.vouch_for(files * self._largest_file_bytes)
+            self._ledger.note_step(opens.files_read())
 
     def _pass(self) -> Iterator[Any]:
         share = self._share
@@ -167,6 +164,7 @@ class _OwnStream:
             share.cache.give_up("the pipeline went round the dataset faster than it could be evicted. Use a larger one")
             return
         self._evicted_at = self._taken
+        self._ledger.note_eviction()
         self._evicting = threading.Thread(
             target=deque, args=(self._preparer.prepared(share.whole.files), 0), daemon=True
         )

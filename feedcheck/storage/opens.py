@@ -41,10 +41,10 @@ class OpenWatch:
         seen = {(event.wd, event.name) for event in self._events()}
         return any((self._watches.get(folder), name) in seen for folder, name in map(os.path.split, self._files))
 
-    def files_read(self) -> int | None:
-        """How many files in the folders were read since it was last asked anything, or None if events were lost.
+    def files_read(self) -> set[int] | None:
+        """A number for each file in the folders that was read since it was last asked anything.
 
-        Reads through a mapping do not show.
+        It is None if events were lost. Reads through a mapping do not show.
         """
         from inotify_simple import flags
 
@@ -52,7 +52,7 @@ class OpenWatch:
         if any(event.mask & flags.Q_OVERFLOW for event in events):
             return None
         reads = (event for event in events if event.mask & flags.ACCESS and not event.mask & flags.ISDIR)
-        return len({(event.wd, event.name) for event in reads})
+        return {hash((event.wd, event.name)) for event in reads}
 
     def _events(self) -> list[Any]:
         return list(self._inotify.read(timeout=0)) if self._inotify else []

@@ -15,7 +15,7 @@ from feedcheck.storage.opens import OpenWatch
 from tests.brief import run_briefly
 from tests.readers.test_streams import one_pass, share_of
 from tests.rigs.slow_storage import warm
-from tests.support import files_in
+from tests.support import SAMPLE_BYTES, files_in
 
 BYTES = """
 def batches(files, *, rank, ranks, batch_size):
@@ -69,6 +69,31 @@ def test_an_own_pipeline_gets_only_the_bandwidth_that_there_is(slow_storage, ima
         run = run_briefly(storage.path, reader="mine.py:batches", gpus=2, gpu_rate=200, batch_size=10, duration=3)
     assert run.verdict in verdicts and (run.scope, run.cold_reads.proof) == ("pipeline", "probe")
     assert mine == "files" or run.points[0].utilization == pytest.approx(25 / 43.8, abs=0.12)
+
+
+def test_a_rank_that_follows_another_through_the_same_files_is_never_fed(slow_storage, images):
+    """The second rank is three batches behind, so it finds all its files in the page cache."""
+    Path("mine.py").write_text(BYTES.format(mine="files[30:] if rank == 0 else files"))
+    with slow_storage(images, 30) as storage:
+        run = run_briefly(storage.path, reader="mine.py:batches", gpus=2, gpu_rate=200, batch_size=10, duration=2)
+    assert run.verdict != "fed" and run.points[0].cold_fraction < 0.7
+
+
+SHARDS = """
+def batches(files, *, rank, ranks, batch_size):
+    for path in {mine}:
+        with open(path, "rb") as shard:
+            while len(data := shard.read(batch_size * {sample_bytes})) == batch_size * {sample_bytes}:
+                yield [data] * batch_size
+"""
+
+
+@pytest.mark.parametrize(("mine", "limit_mb_s", "fed"), [("files", 30, False), ("files[rank::ranks]", 100, True)])
+def test_ranks_are_fed_from_shards_only_if_each_reads_its_own(slow_storage, shards, mine, limit_mb_s, fed):
+    Path("mine.py").write_text(SHARDS.format(mine=mine, sample_bytes=SAMPLE_BYTES))
+    with slow_storage(shards, limit_mb_s) as storage:
+        run = run_briefly(storage.path, reader="mine.py:batches", gpus=2, gpu_rate=200, batch_size=10, duration=2)
+    assert (run.verdict == "fed", bool(run.points[0].cold_fraction)) == (fed, fed)
 
 
 def test_an_own_pipeline_that_waits_for_each_file_in_turn_is_told_how_many_workers_it_needs(
