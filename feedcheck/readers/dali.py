@@ -24,6 +24,7 @@ from feedcheck.readers.protocol import MEAN, STD, Decoding, Share, Stream
 # DALI fetches the record at the end of each chunk twice. At its default of 2 MiB that is 3 to 5 %
 # more bytes, enough for a false "starved".
 _CHUNK_BYTES = int(os.environ.setdefault("DALI_ODIRECT_CHUNK_SIZE", str(8 << 20)))
+_MOST_READER_BATCHES = 64
 _NO_DIRECT = (
     "without O_DIRECT, DALI reopens files before they can be evicted. "
     "Use a dataset that outlasts the run, or --epochs 1"
@@ -40,7 +41,12 @@ class DaliStream:
         self._record_bytes: float | None = None
         depth = share.prefetch_batches or 1
         sharded = share.dataset.sharded
-        self.buffered_batches = depth + 1 + (1 + share.batches_in(_CHUNK_BYTES) if sharded else 0)
+        chunk_batches = share.batches_in(_CHUNK_BYTES)
+        # DALI fetches a chunk only when it needs a record of it. Unless a whole chunk fits in its reader's queue,
+        # the storage stands idle while the GPUs work through the last one.
+        in_chunks = share.cache.direct and share.dataset.format == "tfrecord"
+        self._reader_batches = min(chunk_batches, _MOST_READER_BATCHES) if in_chunks else 1
+        self.buffered_batches = depth + 1 + (self._reader_batches + chunk_batches if sharded else 0)
         self._pipeline: Any = Pipeline(
             batch_size=share.batch_size, num_threads=share.threads, device_id=share.gpu, prefetch_queue_depth=depth
         )
@@ -117,6 +123,7 @@ class DaliStream:
             # DALI maps files by default, and mapped pages survive eviction.
             dont_use_mmap=True,
             use_o_direct=share.cache.direct,
+            prefetch_queue_depth=self._reader_batches,
         )[feature]
 
     def _recordio(self, indexes: list[Index], index_path: Path) -> Any:
