@@ -11,7 +11,7 @@ from benchmarks.support import alternating, generated, ratio_row, stages_on, sto
 from feedcheck.base.progress import ignore
 from feedcheck.datasets.find import find_dataset
 from feedcheck.readers import load_reader, reader_named
-from feedcheck.readers.protocol import Decoding, Share
+from feedcheck.readers.protocol import Decoding, Partition
 from feedcheck.storage.cache import CacheControl
 
 BATCH, THREADS, SECONDS, ROUNDS = 32, 4, 3, 12
@@ -23,8 +23,10 @@ def inside(stages: Any) -> float:
 
 def bare(reader: str, data: str) -> float:
     dataset = find_dataset([data], ignore).dataset
-    share = Share(dataset, BATCH, THREADS, 13, Decoding(224, True), CacheControl("keep", False), ignore, dataset)
-    stream = load_reader(reader_named(reader)).open_stream(share)
+    partition = Partition(
+        dataset, BATCH, THREADS, 13, Decoding(224, True), CacheControl("keep", False), ignore, dataset
+    )
+    stream = load_reader(reader_named(reader)).open_stream(partition)
     for _ in range(30):
         stream.next_batch()
     began_s, samples = time.monotonic(), 0

@@ -55,17 +55,19 @@ def _time_changes(before: Saved, after: Saved) -> Iterator[Change]:
     first, second = (_times_of(run.disruptions) if run.disruptions else {} for run in (before, after))
     for metric in (metric for metric in second if metric in first and (first[metric] or second[metric])):
         earlier_s, later_s = (max(times[metric], LEAST_OUTAGE_S) for times in (first, second))
-        doubt = LEAST_OUTAGE_S / max(earlier_s, later_s)
-        yield change_between(metric, None, earlier_s, later_s, doubt, doubt)
+        margin = LEAST_OUTAGE_S / max(earlier_s, later_s)
+        yield change_between(metric, None, earlier_s, later_s, margin, margin)
 
 
-def _doubt(test: AcceptanceWithRuns, metrics: Collection[str]) -> str | None:
+def _reservation(test: AcceptanceWithRuns, metrics: Collection[str]) -> str | None:
     if test.changed:
         return "has been changed since it was saved"
     if not test.record.complete:
         return "is incomplete"
-    doubts = ((name, kind_of(run).comparable.doubt(run, metrics)) for name, run in test.runs.items())
-    return next((f"has a check, {name!r}, that {doubt}" for name, doubt in doubts if doubt), None)
+    reservations = ((name, kind_of(run).comparable.reservation(run, metrics)) for name, run in test.runs.items())
+    return next(
+        (f"has a check, {name!r}, that {reservation}" for name, reservation in reservations if reservation), None
+    )
 
 
 def _facts(test: AcceptanceWithRuns) -> Facts:
@@ -84,7 +86,7 @@ def _facts(test: AcceptanceWithRuns) -> Facts:
     return facts
 
 
-_TESTS = Comparable(_changes, _doubt, _facts, "check", rough=(*RUNS.rough, "longest_outage_s", "recovery_s"))
+_TESTS = Comparable(_changes, _reservation, _facts, "check", rough=(*RUNS.rough, "longest_outage_s", "recovery_s"))
 
 
 def acceptance_comparison(names: Sequence[str], tests: Sequence[AcceptanceWithRuns]) -> ComparisonRecord:

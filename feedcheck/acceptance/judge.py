@@ -38,18 +38,18 @@ def mount_result(promised: str, mounts: Iterable[Mount]) -> LimitResult:
 
 
 def judged(run: Saved, check: Check, baseline: Saved | None) -> list[LimitResult]:
-    results, doubt, why_overstated = [], check.subject.doubt(run), check.subject.why_overstated(run)
+    results, reservation, why_overstated = [], check.subject.reservation(run), check.subject.why_overstated(run)
     if check.mount_type:
         results.append(mount_result(check.mount_type, check.subject.mounts(run)))
-        if results[0].outcome == "passed" and (unlisted := check.subject.mounts_doubt(run)):
+        if results[0].outcome == "passed" and (unlisted := check.subject.mounts_reservation(run)):
             results[0] = results[0].changed(outcome="inconclusive", reason=unlisted)
     for limit, promised in check.limits.items():
         own = [_result(limit, promised, each) for each in list(limit.read(run, promised, baseline)) or [Reading(None)]]
         result = min(own, key=lambda each: (_rank(each.outcome), each.margin or 0))
         if why_overstated and limit.cache_helps and result.outcome == "passed":
             result = result.changed(outcome="inconclusive", reason=why_overstated)
-        doubted = doubt and not limit.has_own_evidence
-        results.append(result.changed(outcome="inconclusive", reason=doubt) if doubted else result)
+        is_untrusted = reservation and not limit.has_own_evidence
+        results.append(result.changed(outcome="inconclusive", reason=reservation) if is_untrusted else result)
     return [*(_events_result(run) or _missing_failover(check)), *results]
 
 

@@ -9,11 +9,11 @@ from feedcheck.base.errors import InputError, closest, suggestion
 from feedcheck.base.options import (
     fill,
     flag,
+    fraction,
     key_of,
     option,
     paragraphs,
     parse_value,
-    share,
     switch,
     text,
     whole,
@@ -39,7 +39,7 @@ class CommonKeys:
     description: str | None = option(None, paragraphs)
     servers: int | None = option(None, within(whole, 1, 100_000))
     soak: bool = option(False, switch)
-    recovered_share: float = option(0.9, within(share, 0.1, 0.99, '0.1 to 0.99, or a percentage like "90%"'))
+    recovered_share: float = option(0.9, within(fraction, 0.1, 0.99, '0.1 to 0.99, or a percentage like "90%"'))
 
 
 class ParsedCheck(NamedTuple):

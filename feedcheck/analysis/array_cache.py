@@ -33,7 +33,7 @@ def unknown_cache(stated: StatedCache | None, mount: Mount | None, data_bytes: f
     )
 
 
-def cache_doubt(stated: StatedCache | None, mount: Mount | None, data_bytes: float) -> str | None:
+def cache_reservation(stated: StatedCache | None, mount: Mount | None, data_bytes: float) -> str | None:
     """The same for the user's own data, which a test cannot make larger, and which may fit into a stated cache."""
     if not fits(stated, data_bytes):
         return unknown_cache(stated, mount, data_bytes)

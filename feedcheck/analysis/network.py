@@ -20,7 +20,7 @@ from feedcheck.analysis.counters import (
 )
 from feedcheck.base.units import MB
 from feedcheck.runs.environment_record import Mount
-from feedcheck.runs.storage_record import MirrorShare, NfsStats
+from feedcheck.runs.storage_record import MirrorRate, NfsStats
 
 
 def per_read(changes: Totals, counter: Counter) -> float | None:
@@ -68,11 +68,11 @@ def link_fraction(changes: Totals, span_s: float, mounts: Sequence[Mount], machi
     return None if (elsewhere or fraction > 1) and any(each.pnfs for each in mounts) else fraction
 
 
-def mirror_shares(changes: Totals, span_s: float) -> list[MirrorShare]:
+def mirror_rates(changes: Totals, span_s: float) -> list[MirrorRate]:
     """By the servers' bytes where each mirror has its own count, and else by what its GPUs took."""
     taken, served = MIRROR_BYTES.by_label(changes), list(MOUNT_SERVER_BYTES.by_label(changes).values())
     counts = served if len(served) == len(taken) else list(taken.values())
     return [
-        MirrorShare(path=path, read_mb_s=count / span_s / MB, share=count / (sum(counts) or 1))
+        MirrorRate(path=path, read_mb_s=count / span_s / MB, share=count / (sum(counts) or 1))
         for path, count in zip(taken, counts, strict=True)
     ]

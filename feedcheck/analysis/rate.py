@@ -18,12 +18,12 @@ _BLOCKS = 10
 _STEPS_AT_ONCE = 10_000
 #: Reads can speak for the steps when the bytes read and the bytes consumed differ by no more than this.
 _BALANCED = 0.05
-#: No rate of a few seconds is surer than this share, however even: its samples are not quite of the mean size.
-_LEAST_DOUBT = 0.008
-_CYCLE_DOUBT = 0.03
+#: No rate of a few seconds is surer than this fraction, however even: its samples are not quite of the mean size.
+_LEAST_MARGIN = 0.008
+_CYCLE_MARGIN = 0.03
 #: A step is a stall when it takes this many times as long as the usual one, and waits for at least so long.
 _STALL_TIMES, _LEAST_STALL_S = 5, 0.25
-#: Reads have stopped when they fall below this share of their mean.
+#: Reads have stopped when they fall below this fraction of their mean.
 _SILENT = 0.25
 
 
@@ -108,8 +108,8 @@ def _interval(edges_s: NDArray[np.float64], step_s: float, step_error: float) ->
     spread_s = margin_of_mean(periods_s)
     # Even perfectly regular steps leave in doubt how full the buffers were at either end.
     buffers_s = 0.25 * period_s / steps
-    # GPUs that never waited do not show the storage's rate, nor its doubt.
-    rate_s = min(_LEAST_DOUBT * period_s, max(0.0, period_s - step_s))
+    # GPUs that never waited do not show the storage's rate, nor its margin.
+    rate_s = min(_LEAST_MARGIN * period_s, max(0.0, period_s - step_s))
     margin_s = math.hypot(spread_s, buffers_s, rate_s, step_error * period_s)
     return min(1.0, float(step_s / (period_s + margin_s))), float(step_s / max(step_s, period_s - margin_s))
 
@@ -123,7 +123,7 @@ def _interval_by_reads(trace: PacedTrace, edges_s: NDArray[np.float64], consumed
     read = np.array([trace.storage_bytes(start_s, end_s) or 0 for start_s, end_s in pairwise(cuts_s)])
     supply = float(read.sum()) / consumed
     spread = margin_of_mean(read) * _BLOCKS / consumed
-    margin = math.hypot(spread, _LEAST_DOUBT, trace.step_error)
+    margin = math.hypot(spread, _LEAST_MARGIN, trace.step_error)
     utilization = _utilization(edges_s, trace.step_s)
     return max(0.0, utilization * (min(1, supply) - margin)), min(1.0, utilization * (max(1, supply) + margin))
 
@@ -152,7 +152,7 @@ def _most_despite_stalls(edges_s: NDArray[np.float64], step_s: float) -> float:
     if len(stalls := _long_steps(edges_s, step_s)) < 2:
         return 1.0
     cycles = _utilization(edges_s[stalls[0] + 1 : stalls[-1] + 2], step_s)
-    return max(cycles, _utilization(edges_s, step_s)) + _CYCLE_DOUBT
+    return max(cycles, _utilization(edges_s, step_s)) + _CYCLE_MARGIN
 
 
 def _falling(edges_s: NDArray[np.float64], step_s: float) -> bool:

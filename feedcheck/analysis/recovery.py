@@ -9,7 +9,7 @@ from feedcheck.analysis.trace import Series
 
 #: The rate is back once its mean over this long is, so that one good moment does not end a dip.
 BACK_FOR_S = 5.0
-#: Noise makes shallow dips. One shows an event only if its mean is below this share of the usual rate, for so long.
+#: Noise makes shallow dips. One shows an event only if its mean is below this fraction of the usual rate, for so long.
 CLEAR_FALL, CLEAR_FALL_S = 0.75, 2.0
 _CELL_S = 0.25
 

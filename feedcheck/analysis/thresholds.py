@@ -2,11 +2,11 @@
 
 import math
 
-#: Reads count as cold when at least this share of them is proven to be.
+#: Reads count as cold when at least this fraction of them is proven to be.
 COLD = 0.9
-#: The buffers have settled when the bytes read are within this share of the bytes consumed.
+#: The buffers have settled when the bytes read are within this fraction of the bytes consumed.
 SETTLED_SUPPLY = 0.025
-#: The test host is the limit when feedcheck takes this share of its cores.
+#: The test host is the limit when feedcheck takes this fraction of its cores.
 HOST_BOUND = 0.8
 #: Headers take some of a full link. Well above its speed, a virtual adapter has made that speed up.
 FULL_LINK = (0.85, 1.1)

@@ -15,7 +15,7 @@ _SPAN_S = 0.5
 #: A long stage has longer spans, so that its timeline stays small. A stall still gets a span of its own.
 _MOST_SPANS = 4000
 _FEWEST_SPANS = 6
-#: Below these deviations, in utilization and as a share of the mean read rate, a curve hardly varies.
+#: Below these deviations, in utilization and as a fraction of the mean read rate, a curve hardly varies.
 _FLAT_UTILIZATION, _FLAT_READS = 0.05, 0.1
 
 

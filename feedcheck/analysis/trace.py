@@ -12,8 +12,8 @@ from feedcheck.analysis.counters import DELIVERED_BYTES, Counter, Totals
 LONG_STALL_S = 2.0
 #: A soak test of days must not keep twenty readings a second.
 _DENSE_READINGS, _THINNED_S = 6000, 1.0
-#: Details and hosts' own counters are many, so their readings are kept at least this share of the time so far apart.
-_DETAIL_SHARE = 0.002
+#: Details and hosts' own counters are many, so their readings are kept at least this fraction of the time so far apart.
+_DETAIL_FRACTION = 0.002
 
 
 def _column() -> "array[float]":
@@ -73,8 +73,8 @@ class Trace:
     direct: bool = False
     #: Why the load could not keep its reads cold.
     obstacle: str | None = None
-    #: The share of the data that the storage holds. The rest is holes in sparse files, which it need not read.
-    stored_share: float = 1.0
+    #: The fraction of the data that the storage holds. The rest is holes in sparse files, which it need not read.
+    stored_fraction: float = 1.0
     began_s: float = 0.0
     ended_s: float = 0.0
     #: When the load was told to stop, if it was.
@@ -97,7 +97,7 @@ class Trace:
             series = self.counters[counter]
             if counter.detail or counter.host is not None:
                 so_far_s = time_s - series.times_s[0] if series.times_s else 0
-                series.add(time_s, total, max(_THINNED_S, _DETAIL_SHARE * so_far_s))
+                series.add(time_s, total, max(_THINNED_S, _DETAIL_FRACTION * so_far_s))
             else:
                 series.add(time_s, total, _THINNED_S if len(series.times_s) > _DENSE_READINGS else 0)
 
@@ -123,9 +123,9 @@ class Trace:
     def storage_bytes(self, start_s: float, end_s: float) -> float | None:
         """The bytes proven to have come from storage, or None if there is no proof."""
         proven = self.proof.proven_bytes(self, start_s, end_s)
-        if proven is None or self.stored_share == 1:
+        if proven is None or self.stored_fraction == 1:
             return proven
-        return min(proven, self.stored_share * self.counted(DELIVERED_BYTES, start_s, end_s))
+        return min(proven, self.stored_fraction * self.counted(DELIVERED_BYTES, start_s, end_s))
 
     def read_bytes(self, start_s: float, end_s: float) -> float:
         """The bytes from storage, or without proof all that was read."""
@@ -148,7 +148,7 @@ class PacedTrace(Trace):
 
     #: A step's time when nothing waits for data.
     step_s: float = 0.0
-    #: The relative doubt about that time, if it was measured.
+    #: The relative margin of error of that time, if it was measured.
     step_error: float = 0.0
     #: When each paced step started, and the samples and bytes taken by all GPUs before it.
     starts_s: "array[float]" = field(default_factory=_column)

@@ -53,7 +53,7 @@ def number(value: float | None, digits: int = 0) -> str:
     return NOT_MEASURED if value is None else f"{value:,.{1 if 0 < abs(value) < 10 and not digits else digits}f}"
 
 
-def share(value: float | None) -> str:
+def format_fraction(value: float | None) -> str:
     return NOT_MEASURED if value is None else percent(value)
 
 

@@ -11,8 +11,8 @@ def bucket_of(seconds: float) -> int:
     return math.ceil(math.log2(seconds + 1e-9) * BUCKETS_A_DOUBLING)
 
 
-def percentile_ms(counts: Mapping[int, int], share: float) -> float:
-    left = share * sum(counts.values())
+def percentile_ms(counts: Mapping[int, int], fraction: float) -> float:
+    left = fraction * sum(counts.values())
     for bucket in sorted(counts):
         if (left := left - counts[bucket]) <= 0:
             break

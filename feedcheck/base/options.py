@@ -155,7 +155,7 @@ def number(value: object) -> float:
     return parse_quantity(value, {"": 1}, "312.5")
 
 
-def share(value: object) -> float:
+def fraction(value: object) -> float:
     return parse_quantity(value, {"": 1, "%": 0.01}, '0.9 or "90%"')
 
 

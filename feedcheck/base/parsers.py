@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from feedcheck.base.options import always, choice, number, option, share, switch, whole, within
+from feedcheck.base.options import always, choice, fraction, number, option, switch, whole, within
 from feedcheck.base.secrets import shareable
 from feedcheck.base.units import parse_bytes, parse_seconds
 
@@ -17,7 +17,7 @@ OwnCatalog = str | Mapping[str, Any]
 parse_threads = within(whole, 1, MAX_THREADS)
 parse_batch_size = within(whole, 1, 65_536)
 parse_gpu_rate = within(number, 0.01, 10_000_000)
-parse_pass_level = within(share, 0.1, 1.0, '0.1 to 1, or a percentage like "90%"')
+parse_pass_level = within(fraction, 0.1, 1.0, '0.1 to 1, or a percentage like "90%"')
 parse_written_bytes = within(parse_bytes, 1e6, 1e15, "1MB to 1PB, with its unit")
 parse_span = within(parse_seconds, 0.1, 7 * 86_400, "0.1 s to 7 days")
 

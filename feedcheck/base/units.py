@@ -144,8 +144,8 @@ def format_time(timestamp: str) -> str:
     return f"{parts[1]} {parts[2]} UTC{parts[3].removesuffix('+00:00')}" if parts else timestamp
 
 
-def percent(share: float) -> str:
-    return f"{share * 100:.0f} %"
+def percent(fraction: float) -> str:
+    return f"{fraction * 100:.0f} %"
 
 
 def plural(count: int, noun: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from feedcheck.base.options import choice, number, option, share, switch, text, whole, whole_of, within
+from feedcheck.base.options import choice, fraction, number, option, switch, text, whole, whole_of, within
 from feedcheck.base.units import parse_gb, parse_gb_s, parse_gbit_s, parse_kg, parse_tb, parse_units, parse_w
 
 
@@ -33,7 +33,7 @@ class PublishedRate:
 
     @property
     def least_fraction(self) -> float:
-        """The least that the true rate may be, as a share of this one. With no slower GPU to go by, it is a half."""
+        """The least that the true rate may be, as a fraction of this one. With no slower GPU to go by, it is a half."""
         if not self.assumed:
             return 1
         return min(1, self.slower_gpu_per_s / self.samples_per_s) if self.slower_gpu_per_s else 0.5
@@ -108,7 +108,7 @@ class Storage(Racked):
     #: Raw, as the array is first bought.
     capacity_tb: float | None = _figure(parse_tb, 0, 1e6)
     max_capacity_tb: float | None = _figure(parse_tb, 0.001, 1e6)
-    usable_share: float | None = _figure(share, 0.01, 1)
+    usable_share: float | None = _figure(fraction, 0.01, 1)
     cluster_arrays: int | None = _figure(whole, 1, 10_000)
     volume_tb: float | None = _figure(parse_tb, 0.001, 1e9)
     volume_files: float | None = _figure(number, 1, 1e18)

@@ -21,7 +21,7 @@ from feedcheck.datasets.names import ROLE, suffix_of
 from feedcheck.datasets.sizes import COUNTING_S, sizes_of
 
 _LOOKED_UP, _MOST_COMPANIONS = 24, 8
-#: Photos with nothing in them have no label file, so a rule need hold for only this share.
+#: Photos with nothing in them have no label file, so a rule need hold for only this fraction.
 _ENOUGH = 1 / 3
 #: Checksums and indexes are named after each file too, but no loader opens them.
 _NOT_OPENED = frozenset(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from feedcheck.datasets.model import Doubt
+from feedcheck.datasets.model import UnknownSample
 from feedcheck.datasets.names import IMAGE_SUFFIXES, LIST_SUFFIXES, LOOSE_SUFFIXES, STRAY_SUFFIXES, suffix_of
 
 _TRAIN, _HELD_OUT = "train|training", "val|valid|validation|test|testing|eval|dev"
@@ -63,15 +63,15 @@ def held_out_among(folder: str, names: Sequence[str]) -> set[str]:
     return {name for name in held_out if suffix_of(name) in suffixes} if suffixes <= STRAY_SUFFIXES else held_out
 
 
-def doubt_about(folder: str, names: Sequence[str]) -> Doubt | None:
+def unknown_sample_in(folder: str, names: Sequence[str]) -> UnknownSample | None:
     """Why the files below this folder do not show what a sample is."""
     if "_delta_log" in names:
-        return Doubt(
+        return UnknownSample(
             f"{folder} is a Delta table, and its files may include versions that were overwritten. "
             "A list of its current files would do as DATA"
         )
     if "meta" in names and "data" in names and "videos" in names:
-        return Doubt(
+        return UnknownSample(
             f"{folder} is laid out as LeRobot data, whose sample is a frame of each of several videos and a row"
         )
     return None

@@ -37,7 +37,7 @@ class Standing(IntEnum):
     #: They are the data only if there is nothing better.
     UNLIKELY = auto()
     #: They give way to likely files, unless they have far more bytes.
-    DOUBTFUL = auto()
+    POSSIBLE = auto()
     LIKELY = auto()
 
 
@@ -86,7 +86,7 @@ class Format:
     #: The library without which its samples cannot be told apart, and whether that is possible at a URL.
     extra: Extra | None = None
     local_only: bool = False
-    #: Once the samples are counted, it may change what a sample is, or doubt it.
+    #: Once the samples are counted, it may change what a sample is, or find that unknown.
     interpret: Callable[[Dataset, SampleOptions], Dataset] = lambda dataset, options: dataset
 
     # For one sample a file.

@@ -16,13 +16,13 @@ from feedcheck.datasets.kinds import SNIFFED_FILES, UNKNOWN, FilesByKind, Kind, 
 from feedcheck.datasets.listing import Listing, list_files
 from feedcheck.datasets.loose_samples import with_layout_understood
 from feedcheck.datasets.missing import noting_missing
-from feedcheck.datasets.model import Damage, Dataset, Doubt, NoSamples, SampleOptions, TextFile
+from feedcheck.datasets.model import Damage, Dataset, NoSamples, SampleOptions, TextFile, UnknownSample
 from feedcheck.datasets.names import family_of, suffix_of
-from feedcheck.datasets.parallel_shards import other_format_doubt, with_parallel_sets_joined
+from feedcheck.datasets.parallel_shards import unknown_beside_other_format, with_parallel_sets_joined
 from feedcheck.datasets.sampling import settle_sample
 
 _NAMED = 3
-#: Doubtful files are the data, beside likely ones, only with this many times their bytes.
+#: Files of a possible format are the data, beside likely ones, only with this many times their bytes.
 _DECISIVE_TIMES = 10
 
 
@@ -55,7 +55,7 @@ class _Choice:
     kind: Kind | None
     damaged: dict[Kind, list[Damage]]
     #: Why files of a known format count as unknown ones here.
-    unreadable: Doubt | None
+    unreadable: UnknownSample | None
 
     @property
     def dataset(self) -> Dataset | None:
@@ -98,11 +98,13 @@ def _is_sharded(format: Format, options: SampleOptions) -> bool:
 def dataset_among(listed: ListedFiles, tell: Listener, options: SampleOptions, tolerant: bool) -> Discovery:
     """Chooses the dataset, and reads as much of it as it takes to count its samples."""
     choice = _choose(listed, tell, options)
-    named, doubt = path_tables.follow(choice.dataset, list(choice.usable.values()), listed.listing, options, tell)
+    named, unknown_sample = path_tables.follow(
+        choice.dataset, list(choice.usable.values()), listed.listing, options, tell
+    )
     if named:
         found = _discovery_of_rows(named, listed, tell, options, tolerant)
     else:
-        found = _discovery_of(choice, listed, tell, options, tolerant, doubt)
+        found = _discovery_of(choice, listed, tell, options, tolerant, unknown_sample)
     return replace(found, dataset=replace(found.dataset, signed_urls=listed.listing.signed_urls))
 
 
@@ -134,7 +136,7 @@ def _discovery_of(
     tell: Listener,
     options: SampleOptions,
     tolerant: bool,
-    doubt: Doubt | None = None,
+    unknown_sample: UnknownSample | None = None,
 ) -> Discovery:
     listing, known, usable, damaged = listed.listing, listed.known, choice.usable, choice.damaged
     if (kind := choice.kind) is None:
@@ -146,18 +148,20 @@ def _discovery_of(
             f"{plural(known.files, 'file')}. Name the folder that holds them, give --format files if each file is a "
             "sample, or write data with feedcheck generate."
         )
-    if format_named(kind.format).standing(len(usable[kind].files)) < Standing.DOUBTFUL:
+    if format_named(kind.format).standing(len(usable[kind].files)) < Standing.POSSIBLE:
         # If all of the real data is damaged, say so, and do not measure the plots or weights that lie beside it.
         lost = (each for other in damaged.keys() - usable.keys() for each in damaged[other])
         if first := next((each for each in lost if not isinstance(each, NoSamples)), None):
             raise first
     dataset, broken = usable[kind], [each for each in damaged[kind] if not isinstance(each, NoSamples)]
     empty = len(damaged[kind]) - len(broken)
-    doubt = listing.doubt or doubt or dataset.doubt
-    doubt = doubt or (choice.unreadable if kind == UNKNOWN else _outweighed(dataset, list(usable.values())))
-    if not (doubt or options.fixes_sample or options.sequence_length):
-        doubt = other_format_doubt(dataset, list(usable.values()))
-    dataset = replace(dataset, doubt=doubt)
+    unknown_sample = listing.unknown_sample or unknown_sample or dataset.unknown_sample
+    unknown_sample = unknown_sample or (
+        choice.unreadable if kind == UNKNOWN else _outweighed(dataset, list(usable.values()))
+    )
+    if not (unknown_sample or options.fixes_sample or options.sequence_length):
+        unknown_sample = unknown_beside_other_format(dataset, list(usable.values()))
+    dataset = replace(dataset, unknown_sample=unknown_sample)
     if not dataset.sharded:
         dataset = with_layout_understood(dataset, known.chunks[kind], listing.by_suffix.get(".npy", []), options, tell)
     if format_named(dataset.format).is_picture:
@@ -170,7 +174,7 @@ def _discovery_of(
     dataset = settle_sample(dataset, options)
     if dataset.sharded:
         dataset = noting_missing(dataset, format_named(dataset.format).announced(dataset.files[0]))
-        if not (options.fixes_sample or dataset.doubt or dataset.clip_s):
+        if not (options.fixes_sample or dataset.unknown_sample or dataset.clip_s):
             dataset = with_parallel_sets_joined(dataset, options, tell)
     strays = max(0, known.files - len(dataset.files) - dataset.companion_files - len(broken) - empty)
     return Discovery(
@@ -178,7 +182,7 @@ def _discovery_of(
     )
 
 
-def _set_aside_unreadable(known: FilesByKind, options: SampleOptions) -> Doubt | None:
+def _set_aside_unreadable(known: FilesByKind, options: SampleOptions) -> UnknownSample | None:
     """Makes unknown files of those whose samples cannot be told apart here, and says why."""
     why = None
     for kind, chunks in list(known.chunks.items()):
@@ -192,7 +196,7 @@ def _set_aside_unreadable(known: FilesByKind, options: SampleOptions) -> Doubt |
         if options.format == format.name:
             raise InputError(f"{why}.")
         known.merge(kind, UNKNOWN)
-    return Doubt(why) if why else None
+    return UnknownSample(why) if why else None
 
 
 def _describe(
@@ -216,7 +220,7 @@ def _describe(
 def _likeliest(usable: dict[Kind, Dataset], listing: Listing, options: SampleOptions) -> Kind:
     """Which kind of file is the dataset, where there are several."""
     best = max(usable, key=lambda kind: _precedence(usable[kind]))
-    if options.sample_bytes and (listing.doubt or _outweighed(usable[best], list(usable.values()))):
+    if options.sample_bytes and (listing.unknown_sample or _outweighed(usable[best], list(usable.values()))):
         # The user has given a sample's size, which is of the bulk of the data and not of its index.
         return max(usable, key=lambda kind: usable[kind].bytes)
     return best
@@ -225,17 +229,17 @@ def _likeliest(usable: dict[Kind, Dataset], listing: Listing, options: SampleOpt
 def _precedence(dataset: Dataset) -> tuple[Standing, float]:
     """The better standing wins, and among equals the most bytes."""
     standing = format_named(dataset.format).standing(len(dataset.files))
-    if standing is Standing.DOUBTFUL:
+    if standing is Standing.POSSIBLE:
         return Standing.LIKELY, dataset.bytes / _DECISIVE_TIMES
     return standing, dataset.bytes
 
 
-def _outweighed(dataset: Dataset, others: Sequence[Dataset]) -> Doubt | None:
+def _outweighed(dataset: Dataset, others: Sequence[Dataset]) -> UnknownSample | None:
     """A small table beside a few huge files may be only their index."""
     largest = max(others, key=lambda other: other.bytes)
     if not dataset.sharded or largest.bytes < _DECISIVE_TIMES * dataset.bytes:
         return None
-    return Doubt(
+    return UnknownSample(
         f"The {dataset.format} files have {format_bytes(dataset.bytes)}, but others such as {largest.files[0]} have "
         f"{format_bytes(largest.bytes)}. If the first are the data, give --format {dataset.format}"
     )

@@ -9,7 +9,7 @@ from feedcheck.base.threads import map_in_threads
 from feedcheck.datasets import store
 from feedcheck.datasets.companions import below_common_folder
 from feedcheck.datasets.likeness import PicturePairs
-from feedcheck.datasets.model import Dataset, Doubt
+from feedcheck.datasets.model import Dataset, UnknownSample
 from feedcheck.datasets.names import CLASS_NAME, PICTURE_SUFFIXES, VIDEO_WORD, suffix_of
 
 _LOOKED_AT = 12
@@ -22,7 +22,7 @@ _NUMBERED = re.compile(r"(.*?)(\d{1,18})(\D*)", re.DOTALL)
 _EXTRACTED_NAME = re.compile(r"(img|image)_\d{5}\.jpg")
 
 
-def frames_doubt(dataset: Dataset, tell: Listener) -> Doubt | None:
+def unknown_if_frames(dataset: Dataset, tell: Listener) -> UnknownSample | None:
     """Asks what a sample is, if the files are numbered in series and their names or their pictures are a video's."""
     few = list(dataset.files[:_LOOKED_AT])
     if suffix_of(few[0]) not in PICTURE_SUFFIXES | {".npy", ".dcm"}:
@@ -45,8 +45,8 @@ def frames_doubt(dataset: Dataset, tell: Listener) -> Doubt | None:
     return clip_question(f"{pairs[0][0]} and its neighbours")
 
 
-def clip_question(files: str) -> Doubt:
-    return Doubt(
+def clip_question(files: str) -> UnknownSample:
+    return UnknownSample(
         f"{files} look like the frames of a video, or the slices of a scan",
         "If a sample is a clip or a volume, give --sample-files with its number of frames. If it is one frame, give "
         "--sample-files 1. Or give --sample-size with the stored bytes of one sample",

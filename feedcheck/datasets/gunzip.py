@@ -85,8 +85,8 @@ class Unpacker:
         return 0
 
     def _stored_sizes(self, sizes: list[int]) -> list[int]:
-        shares = []
+        parts = []
         for size in sizes:
-            shares.append(self._stored * size // max(size, self._plain))
-            self._stored, self._plain = self._stored - shares[-1], self._plain - size
-        return shares
+            parts.append(self._stored * size // max(size, self._plain))
+            self._stored, self._plain = self._stored - parts[-1], self._plain - size
+        return parts

@@ -18,7 +18,7 @@ _PERCENTILES = (0, 5, 25, 50, 75, 85, 90, 95, 97, 99, 99.8, 100)
 _KILOBYTES = (2, 16, 57, 107, 146, 166, 182, 212, 252, 374, 480, 724)
 MEAN_BYTES, LEAST_BYTES = 109_600, 2000
 _MOST_SEGMENT_BYTES = 65_000
-_GREY_SHARE = 0.023
+_GREY_FRACTION = 0.023
 _USUAL_SHAPES = ((500, 375), (500, 333))
 
 #: A DC byte, then 21 AC bytes that each skip two zeros, fill a block's 64 coefficients.
@@ -40,7 +40,7 @@ def sizes(count: int, rng: np.random.Generator) -> NDArray[np.int64]:
 def noise_jpeg(size_bytes: int, rng: np.random.Generator) -> tuple[bytes, int, int]:
     """A JPEG of exactly this size, with its width and height."""
     # Colour is 4:2:0: a unit of 16 x 16 pixels is four luma blocks and two of chroma.
-    side, blocks = (8, 1) if rng.random() < _GREY_SHARE else (16, 6)
+    side, blocks = (8, 1) if rng.random() < _GREY_FRACTION else (16, 6)
     width, height = _shape((size_bytes - _HEADER_ROOM) // (blocks * _BLOCK_BYTES), side)
     scan_bytes = _units(width, height, side) * blocks * _BLOCK_BYTES
     noise = rng.bit_generator.random_raw(size_bytes // 8 + 1).view(np.uint8)

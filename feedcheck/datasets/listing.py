@@ -17,7 +17,7 @@ from feedcheck.base.text_files import read_text
 from feedcheck.base.threads import map_small_calls
 from feedcheck.datasets import conventions
 from feedcheck.datasets.file_list import Chunk
-from feedcheck.datasets.model import Doubt
+from feedcheck.datasets.model import UnknownSample
 from feedcheck.datasets.names import LIST_SUFFIXES, LOOSE_SUFFIXES, suffix_of
 from feedcheck.io import remote
 
@@ -33,7 +33,7 @@ class Listing:
     #: Validation and test data beside the training data.
     held_out: list[str] = field(default_factory=list)
     #: Why the layout leaves open what a sample is.
-    doubt: Doubt | None = None
+    unknown_sample: UnknownSample | None = None
     #: See `Dataset.signed_urls`.
     signed_urls: dict[str, str] = field(default_factory=dict, repr=False)
 
@@ -46,7 +46,7 @@ class Listing:
 
     def sifted(self, folder: str, names: list[str]) -> list[str]:
         """The names in a folder that may be training data."""
-        self.doubt = self.doubt or conventions.doubt_about(folder, names)
+        self.unknown_sample = self.unknown_sample or conventions.unknown_sample_in(folder, names)
         held_out = conventions.held_out_among(folder, names := conventions.without_bookkeeping(names))
         self.held_out += [f"{folder}/{name}" for name in held_out]
         return [name for name in names if name not in held_out]

@@ -8,7 +8,7 @@ from feedcheck.datasets import companions, loose
 from feedcheck.datasets.cached_copies import cached_copy_among
 from feedcheck.datasets.file_list import Chunk, FileList
 from feedcheck.datasets.formats import OPAQUE
-from feedcheck.datasets.frames import frames_doubt
+from feedcheck.datasets.frames import unknown_if_frames
 from feedcheck.datasets.model import Companion, Dataset, SampleOptions
 from feedcheck.datasets.paired_files import pairing_of
 from feedcheck.datasets.sampling import in_groups
@@ -26,8 +26,8 @@ def with_layout_understood(
         return companions.with_companions(photos, [rule for rule in dataset.companions if rule != copy], tell)
     if options.fixes_sample or options.format == OPAQUE:
         return dataset
-    if not options.whole_files and (doubt := frames_doubt(dataset, tell)):
-        return replace(dataset, doubt=dataset.doubt or doubt)
+    if not options.whole_files and (unknown_sample := unknown_if_frames(dataset, tell)):
+        return replace(dataset, unknown_sample=dataset.unknown_sample or unknown_sample)
     main = companions.without_companions(own, dataset.companions)
     if (pairing := pairing_of(main, tell)) is None:
         return dataset
@@ -44,8 +44,10 @@ def with_layout_understood(
     elif paired := loose.describe(dataset.format, FileList.shuffled(firsts), [], tell):
         # A rule that leads from a pair's second file to their mask would lead from the first to itself.
         rules = [rule for rule in dataset.companions if rule.of(paired.files[0]) != paired.files[0]]
-        dataset = companions.with_companions(replace(paired, doubt=dataset.doubt), [*pairing.rules, *rules], tell)
-    return dataset.with_remark(Code.PAIRED_FILES, message)
+        dataset = companions.with_companions(
+            replace(paired, unknown_sample=dataset.unknown_sample), [*pairing.rules, *rules], tell
+        )
+    return dataset.with_notice(Code.PAIRED_FILES, message)
 
 
 def _of_cached_copies(
@@ -60,4 +62,4 @@ def _of_cached_copies(
         "copies count, and the photos do not. If your loader reads the photos, give --format images."
     )
     labels = [rule for rule in photos.companions if rule != copy and rule.old_ending is not None]
-    return companions.with_companions(copies, labels, tell).with_remark(Code.CACHED_COPIES, message)
+    return companions.with_companions(copies, labels, tell).with_notice(Code.CACHED_COPIES, message)

@@ -30,4 +30,4 @@ def noting_missing(dataset: Dataset, announced: Sequence[str]) -> Dataset:
         f"The dataset should have {len(announced):,} shards, and some are not there, such as {', '.join(missing)}. "
         "Only the others count. If that is not meant, finish the copy."
     )
-    return dataset.with_remark(Code.MISSING_SHARDS, message)
+    return dataset.with_notice(Code.MISSING_SHARDS, message)

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.paths import is_url
 from feedcheck.datasets.names import COMPRESSED_SUFFIXES
 from feedcheck.runs.codes import Code
+from feedcheck.runs.record import Notice
 
 #: No record or member may be larger. Protocol buffers hold no more.
 MAX_RECORD_BYTES = 2**31
@@ -66,15 +67,8 @@ class Companion:
         return (before + (found and self.folders[1]) + after + name)[1:]
 
 
-class Remark(NamedTuple):
-    """A warning about how the data was understood."""
-
-    code: Code
-    message: str
-
-
 @dataclass(frozen=True)
-class Doubt:
+class UnknownSample:
     """Why it is not known what a sample is, and what the user can do. Neither text has its final full stop."""
 
     reason: str
@@ -107,8 +101,9 @@ class Dataset:
     #: What a sample is, in words, where the format's name does not say so.
     sample_is: str | None = None
     #: Nothing is measured if this is set.
-    doubt: Doubt | None = None
-    remarks: tuple[Remark, ...] = ()
+    unknown_sample: UnknownSample | None = None
+    #: Warnings about how the data was understood.
+    notices: tuple[Notice, ...] = ()
     #: Set if a sample is so many stored bytes, whatever the format's own records are.
     sample_bytes: int | None = None
     #: Their bytes are part of `bytes`, but they are not among `files`.
@@ -133,8 +128,8 @@ class Dataset:
     #: Where several pipelines share the files: (n, count) gives this one the nth of `count` equal parts of each.
     part: tuple[int, int] = (0, 1)
 
-    def with_remark(self, code: Code, message: str) -> "Dataset":
-        return replace(self, remarks=(*self.remarks, Remark(code, message)))
+    def with_notice(self, code: Code, message: str) -> "Dataset":
+        return replace(self, notices=(*self.notices, Notice(code=code, message=message)))
 
     @property
     def mean_sample_bytes(self) -> float:

@@ -17,7 +17,7 @@ from feedcheck.datasets import shards
 from feedcheck.datasets.companions import below_common_folder
 from feedcheck.datasets.declaration import Outline
 from feedcheck.datasets.formats import format_named
-from feedcheck.datasets.model import Damage, Dataset, Doubt, SampleOptions
+from feedcheck.datasets.model import Damage, Dataset, SampleOptions, UnknownSample
 from feedcheck.datasets.names import ROLE, family_of, names_suggest_one_sample
 from feedcheck.datasets.sampling import in_groups
 from feedcheck.runs.codes import Code
@@ -88,18 +88,18 @@ def with_parallel_sets_joined(dataset: Dataset, options: SampleOptions, tell: Li
         "record is a whole sample, give --sample-files 1."
     )
     sample_is = f"a record from each of {len(firsts)} sets of shards, like {names}"
-    return in_groups(dataset, records / samples, sample_is).with_remark(Code.PARALLEL_SHARDS, message)
+    return in_groups(dataset, records / samples, sample_is).with_notice(Code.PARALLEL_SHARDS, message)
 
 
-def other_format_doubt(dataset: Dataset, others: Sequence[Dataset]) -> Doubt | None:
-    """Doubts shards if another format has just as many records, unless those are small or a converted copy."""
+def unknown_beside_other_format(dataset: Dataset, others: Sequence[Dataset]) -> UnknownSample | None:
+    """The sample is unknown if another format has just as many records, unless those are small or a converted copy."""
     for other in others:
         is_as_long = dataset.sharded and other.sharded and other.samples == dataset.samples > len(dataset.files)
         is_copy = (dataset.image_feature and other.image_feature) or abs(
             other.bytes / dataset.bytes - 1
         ) < _ESTIMATE_GAP
         if is_as_long and other.format != dataset.format and other.bytes > dataset.bytes / 10 and not is_copy:
-            return Doubt(
+            return UnknownSample(
                 f"{dataset.files[0]} and {other.files[0]} belong to sets of {other.samples:,} records each, which may "
                 f"be parts of the same samples. If only the first is read, give --format {dataset.format}"
             )

@@ -28,7 +28,7 @@ from feedcheck.datasets.file_list import FileList, count_of
 from feedcheck.datasets.formats import OPAQUE, format_named
 from feedcheck.datasets.kinds import SNIFFED_FILES
 from feedcheck.datasets.listing import MOST_LIST_BYTES, Listing
-from feedcheck.datasets.model import Damage, Dataset, Doubt, SampleOptions
+from feedcheck.datasets.model import Damage, Dataset, SampleOptions, UnknownSample
 from feedcheck.datasets.names import LOOSE_SUFFIXES, family_of
 from feedcheck.datasets.path_columns import (
     LARGE_ROW_BYTES,
@@ -118,8 +118,8 @@ class NamedFiles:
 
 def follow(
     chosen: Dataset | None, candidates: Sequence[Dataset], listing: Listing, options: SampleOptions, tell: Listener
-) -> tuple[NamedFiles | None, Doubt | None]:
-    """Gives the files that take the place of the chosen data, or else why its rows leave the sample in doubt.
+) -> tuple[NamedFiles | None, UnknownSample | None]:
+    """Gives the files that take the place of the chosen data, or else why its rows leave the sample unknown.
 
     `candidates` has a dataset for each kind of listed file, and `chosen` is the likeliest of them.
     """
@@ -130,10 +130,12 @@ def follow(
     return _follow_tables_beside(chosen, candidates, listing, tell), None
 
 
-def _follow_shards(chosen: Dataset, options: SampleOptions, tell: Listener) -> tuple[NamedFiles | None, Doubt | None]:
+def _follow_shards(
+    chosen: Dataset, options: SampleOptions, tell: Listener
+) -> tuple[NamedFiles | None, UnknownSample | None]:
     if not (tables := _tables_of(chosen)):
         is_opaque = chosen.format in ("webdataset", OPAQUE) or format_named(chosen.format).holds_tokens
-        return None, None if is_opaque else _records_doubt(chosen)
+        return None, None if is_opaque else _unknown_if_records_name_media(chosen)
     few = spread(tables, _SHARDS if tables[0].row_bytes < LARGE_ROW_BYTES else 2)
     bases: dict[str, Base] = {}
     for table in few:
@@ -142,7 +144,7 @@ def _follow_shards(chosen: Dataset, options: SampleOptions, tell: Listener) -> t
             columns = table.columns(_PLACES // len(few))
             # `--format jsonl` says that the lines themselves are the data.
             if columns.lost and options.format != "jsonl":
-                return None, _unfollowed_doubt(table.path, columns.lost)
+                return None, _unfollowed_paths(table.path, columns.lost)
             bases = columns.bases | bases
             tell(Progress("Looking for paths"))
     return (_files_named_by(tables, bases, tell) if bases else None), None
@@ -152,7 +154,7 @@ def _follow_tables_beside(
     chosen: Dataset | None, candidates: Sequence[Dataset], listing: Listing, tell: Listener
 ) -> NamedFiles | None:
     """Beside loose files, a table adds something only if it says that a sample has several of them."""
-    stands_alone = chosen is None or format_named(chosen.format).standing(len(chosen.files)) < Standing.DOUBTFUL
+    stands_alone = chosen is None or format_named(chosen.format).standing(len(chosen.files)) < Standing.POSSIBLE
     for tables in _tables_among(candidates, listing, MOST_LIST_BYTES if stands_alone else _MOST_SIDE_TABLE_BYTES):
         try:
             columns = tables[0].columns()
@@ -277,7 +279,7 @@ def with_rows_as_samples(dataset: Dataset, named: NamedFiles, options: SampleOpt
         message += f" In their paths, {named.moved.old_start} was replaced by {named.moved.folder}/."
     if named.paths >= MOST_PATHS:
         message += f" Only its first {named.paths:,} paths were followed."
-    return dataset.with_remark(
+    return dataset.with_notice(
         Code.TABLE_OF_PATHS, f"{message} If your loader reads only the rows, give --sample-files 1."
     )
 
@@ -286,8 +288,8 @@ def _shown(path: str) -> str:
     return (shareable_url(path) if is_url(path) else path)[:200]
 
 
-def _unfollowed_doubt(table: str, path: str) -> Doubt:
-    return Doubt(
+def _unfollowed_paths(table: str, path: str) -> UnknownSample:
+    return UnknownSample(
         f"The rows of {table} name other files, such as {_shown(path)}, which feedcheck cannot find or cannot take as "
         "samples",
         "Name the folder that holds those, or give --sample-files 1 if only the rows are read. Or give --sample-size "
@@ -295,8 +297,8 @@ def _unfollowed_doubt(table: str, path: str) -> Doubt:
     )
 
 
-def _records_doubt(dataset: Dataset) -> Doubt | None:
-    """For formats whose records cannot be taken as rows: doubts small records that each have a media file's name."""
+def _unknown_if_records_name_media(dataset: Dataset) -> UnknownSample | None:
+    """Where records cannot be taken as rows, the sample is unknown if they are small and each names a media file."""
     assert dataset.shard_sizes
     if dataset.image_feature or dataset.mean_sample_bytes >= SMALL_ROW_BYTES:
         return None
@@ -306,4 +308,4 @@ def _records_doubt(dataset: Dataset) -> Doubt | None:
     if len(ends) < max(3, len(content) / dataset.mean_sample_bytes / 4):
         return None
     name = re.split(rb"[^\w./-]", content[max(0, ends[0] - 200) : ends[0]])[-1]
-    return _unfollowed_doubt(path, name.decode())
+    return _unfollowed_paths(path, name.decode())

@@ -18,17 +18,17 @@ def settle_sample(dataset: Dataset, options: SampleOptions) -> Dataset:
         raise InputError(f"{dataset.files[0]}: is not a video, so it has no clips. Drop --clip-seconds.")
     if options.sample_bytes and options.sample_files:
         raise InputError("--sample-size and --sample-files each say how large a sample is. Give one of them.")
-    doubt = dataset.doubt
+    unknown_sample = dataset.unknown_sample
     dataset = format_named(dataset.format).interpret(dataset, options)
-    doubt = doubt or dataset.doubt
+    unknown_sample = unknown_sample or dataset.unknown_sample
     if options.sample_bytes:
         dataset = cut_into(dataset, options.sample_bytes, f"{format_bytes(options.sample_bytes)}, as given")
-    elif options.sequence_length and dataset.sharded and not dataset.sample_bytes and not doubt:
+    elif options.sequence_length and dataset.sharded and not dataset.sample_bytes and not unknown_sample:
         dataset = _packed(dataset, options.sequence_length)
     if (files := options.sample_files or 1) > 1:
         dataset = in_groups(dataset, files, f"{files:,} {'records' if dataset.sharded else 'files'}, as given")
     told = options.sample_bytes or options.format == OPAQUE
-    return replace(dataset, doubt=None if told else doubt, access=_access(dataset, options.access))
+    return replace(dataset, unknown_sample=None if told else unknown_sample, access=_access(dataset, options.access))
 
 
 def cut_into(dataset: Dataset, sample_bytes: int, sample_is: str) -> Dataset:
@@ -60,7 +60,7 @@ def in_groups(dataset: Dataset, count: float, sample_is: str) -> Dataset:
 
 def _has_records(dataset: Dataset) -> bool:
     """Whether a loader fetches the format's own records, however many of them make a sample."""
-    return format_named(dataset.format).sharded and not dataset.sample_bytes and not dataset.doubt
+    return format_named(dataset.format).sharded and not dataset.sample_bytes and not dataset.unknown_sample
 
 
 def _packed(dataset: Dataset, sequence_length: int) -> Dataset:
@@ -80,7 +80,7 @@ def _packed(dataset: Dataset, sequence_length: int) -> Dataset:
         f"them, at {_TOKEN_BYTES} bytes of text a token. Give --sample-size if yours differs."
     )
     dataset = cut_into(dataset, size, f"{sequence}, taken to be {format_bytes(size)} of records")
-    return dataset.with_remark(Code.PACKED_RECORDS, message)
+    return dataset.with_notice(Code.PACKED_RECORDS, message)
 
 
 def _access(dataset: Dataset, asked: Access | None) -> Access:

@@ -21,7 +21,7 @@ _NOTABLE = 0.1
 
 @dataclass(frozen=True)
 class Zeros:
-    """Shares of the sampled bytes. Holes read as zeros, and so count in both."""
+    """Fractions of the sampled bytes. Holes read as zeros, and so count in both."""
 
     zero_fraction: float = 0.0
     hole_fraction: float = 0.0

@@ -25,7 +25,7 @@ class Change(Record):
     gpus: int | None
     before: float
     after: float
-    #: As shares of `before`.
+    #: As fractions of `before`.
     change: float
     interval: tuple[float, float]
     finding: ChangeFinding
@@ -73,7 +73,7 @@ class Comparable(Generic[T]):
     changes: Callable[[T, T], list[Change]]
     #: Takes a summary and the metrics that are compared. It says why those may not be the storage's, if so, in words
     #: that follow the summary's name.
-    doubt: Callable[[T, Collection[str]], str | None]
+    reservation: Callable[[T, Collection[str]], str | None]
     facts: Callable[[T], Facts]
     #: What two of them must have in common to give a change.
     common: str
@@ -82,7 +82,7 @@ class Comparable(Generic[T]):
 
 
 def change_between(metric: str, gpus: int | None, before: float, after: float, down: float, up: float) -> Change:
-    """The true ratio of the two may be lower by the share `down`, or higher by `up`."""
+    """The true ratio of the two may be lower by the fraction `down`, or higher by `up`."""
     ratio = after / before
     low, high = max(0.0, ratio * (1 - down)) - 1, ratio * (1 + up) - 1
     finding: ChangeFinding = (
@@ -97,9 +97,9 @@ def comparison_of(kind: Comparable[T], names: Sequence[str], runs: Sequence[T]) 
     pairs = [_pair(kind, name, runs[0], run) for name, run in zip(names[1:], runs[1:], strict=True)]
     metrics = {change.metric for pair in pairs for change in pair.changes}
     warnings = [
-        Notice(code=Code.DOUBTFUL_RUN, message=f"{name} {doubt}, so its figures may not be the storage's.")
+        Notice(code=Code.DOUBTFUL_RUN, message=f"{name} {reservation}, so its figures may not be the storage's.")
         for name, run in zip(names, runs, strict=True)
-        if (doubt := kind.doubt(run, metrics))
+        if (reservation := kind.reservation(run, metrics))
     ]
     warnings += [
         Notice(code=Code.NO_COMMON_POINTS, message=f"{pair.run} and {names[0]} have no {kind.common} in common.")
@@ -112,7 +112,7 @@ def comparison_of(kind: Comparable[T], names: Sequence[str], runs: Sequence[T]) 
 def _pair(kind: Comparable[T], name: str, before: T, after: T) -> Pair:
     changes = kind.changes(before, after)
     metrics = {change.metric for change in changes}
-    shown = metrics - set(kind.rough) and not kind.doubt(before, metrics) and not kind.doubt(after, metrics)
+    shown = metrics - set(kind.rough) and not kind.reservation(before, metrics) and not kind.reservation(after, metrics)
     findings = {x.finding for x in changes if x.metric not in kind.rough or x.finding != "unclear"}
     verdict: PairVerdict = (
         "different" if findings & {"higher", "lower"} else "alike" if shown and findings == {"noise"} else "unclear"

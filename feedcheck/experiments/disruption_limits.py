@@ -11,7 +11,7 @@ from feedcheck.runs.disruption_record import LEAST_OUTAGE_S, Disruptions
 
 _SECONDS = replace(SECONDS, parse=within(parse_seconds, LEAST_OUTAGE_S, 86_400, "0.5 s to a day"), example="60")
 #: How far the edges of an outage, and those of a dip in the rate, may be from where they were seen.
-_OUTAGE_DOUBT_S, _RECOVERY_DOUBT_S = 0.25, 0.5
+_OUTAGE_MARGIN_S, _RECOVERY_MARGIN_S = 0.25, 0.5
 
 
 def events_missed(found: Disruptions) -> str | None:
@@ -35,7 +35,7 @@ def outage_limit(
         if found := run.disruptions:
             longest_s = found.longest_outage_s
             most_s = max([found.longest_quiet_s, *(each.at_most_s for each in found.outages)])
-            interval = (max(0, longest_s - _OUTAGE_DOUBT_S), max(longest_s + _OUTAGE_DOUBT_S, LEAST_OUTAGE_S))
+            interval = (max(0, longest_s - _OUTAGE_MARGIN_S), max(longest_s + _OUTAGE_MARGIN_S, LEAST_OUTAGE_S))
             idle = most_s > promised and (
                 f"The load got no answer for {most_s:.1f} s, and was not seen to wait for one in all of that time. "
                 'If its GPUs ask too seldom, use more of them, or test = "read".'
@@ -68,14 +68,16 @@ def recovery_limit(
     """`slowed_itself` takes a summary, and says why the load lowered its own rate, if it did."""
 
     def read(run: SummaryT, promised: float, baseline: object) -> Iterator[Reading]:
-        doubt = (unreached(run) or events_missed(run.disruptions)) if run.disruptions else None
+        reservation = (unreached(run) or events_missed(run.disruptions)) if run.disruptions else None
         for event in run.disruptions.events if run.disruptions else ():
             if event.recovery_s is None:
-                yield Reading(None, no_pass=doubt or "There was no rate before the first event. Give it a later time.")
+                yield Reading(
+                    None, no_pass=reservation or "There was no rate before the first event. Give it a later time."
+                )
                 continue
-            interval = (max(0, event.recovery_s - _RECOVERY_DOUBT_S), event.recovery_s + _RECOVERY_DOUBT_S)
+            interval = (max(0, event.recovery_s - _RECOVERY_MARGIN_S), event.recovery_s + _RECOVERY_MARGIN_S)
             down = None if event.recovered else "The rate was not yet back when the load ended. Give a longer duration."
-            yield Reading(event.recovery_s, None, interval, no_pass=doubt or down, no_fail=slowed_itself(run))
+            yield Reading(event.recovery_s, None, interval, no_pass=reservation or down, no_fail=slowed_itself(run))
 
     words = "After each event, the rate is back within {}"
     return Limit(

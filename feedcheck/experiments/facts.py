@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from feedcheck.base.answer import Table, number, share
+from feedcheck.base.answer import Table, format_fraction, number
 from feedcheck.base.units import GB, format_bytes, plural
 from feedcheck.runs.environment_record import Link, Mount
 from feedcheck.runs.record import ColdReads, DatasetSummary, Saved
@@ -89,8 +89,10 @@ def nfs_table(stats: Sequence[tuple[int, NfsStats | None]]) -> Table:
     )
 
 
-def _connections(shares: Sequence[float]) -> str:
-    return str(len(shares)) + (f" ({min(shares) * 100:.0f}-{share(max(shares))} each)" if len(shares) > 1 else "")
+def _connections(fractions: Sequence[float]) -> str:
+    return str(len(fractions)) + (
+        f" ({min(fractions) * 100:.0f}-{format_fraction(max(fractions))} each)" if len(fractions) > 1 else ""
+    )
 
 
 def gpus_table(summary: Saved) -> Table:
@@ -100,8 +102,8 @@ def gpus_table(summary: Saved) -> Table:
             [
                 gpu.label or str(index),
                 gpu.name or "not logged",
-                share(gpu.utilization),
-                share(gpu.sm_activity),
+                format_fraction(gpu.utilization),
+                format_fraction(gpu.sm_activity),
                 number(gpu.peak_memory_bytes and gpu.peak_memory_bytes / GB),
                 number(gpu.power_w),
                 number(gpu.peak_temperature_c),

@@ -103,13 +103,13 @@ class Checkable(ABC, Generic[SettingsT, ResolvedT, SummaryT]):
         """How long it will run."""
 
     def undecidable(self, resolved: ResolvedT, /) -> str | None:
-        """Why `doubt` is sure to arise, if it is."""
+        """Why `reservation` is sure to arise, if it is."""
         return None
 
     # Judging its summary.
 
     @abstractmethod
-    def doubt(self, summary: SummaryT, /) -> str | None:
+    def reservation(self, summary: SummaryT, /) -> str | None:
         """Why its rates cannot be trusted, if so."""
 
     def why_overstated(self, summary: SummaryT, /) -> str | None:
@@ -120,7 +120,7 @@ class Checkable(ABC, Generic[SettingsT, ResolvedT, SummaryT]):
     def mounts(self, summary: SummaryT, /) -> Sequence[Mount]:
         """The mounts that `mount_type` is held against."""
 
-    def mounts_doubt(self, summary: SummaryT, /) -> str | None:
+    def mounts_reservation(self, summary: SummaryT, /) -> str | None:
         """Why those may not be all the mounts that it measured, if so."""
         return None
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, Generic, TypeVar
 
-from feedcheck.base.options import Parser, share, within
+from feedcheck.base.options import Parser, fraction, within
 from feedcheck.base.units import MB, measured_in, parse_seconds, rate_in
 from feedcheck.experiments.readiness import Readiness
 from feedcheck.runs.record import Saved
@@ -48,7 +48,7 @@ class Unit:
         return f"{exact} {self.symbol}".strip()
 
 
-SHARE = Unit(within(share, 0.1, 0.99, '0.1 to 0.99, or a percentage like "90%"'), lambda x: f"{x * 100:.1f} %")
+FRACTION = Unit(within(fraction, 0.1, 0.99, '0.1 to 0.99, or a percentage like "90%"'), lambda x: f"{x * 100:.1f} %")
 MB_S = Unit(within(rate_in(MB, refuses_lower_case=True), 0.001, 1e8), symbol="MB/s")
 SECONDS = Unit(within(parse_seconds, 0.001, 1e6), symbol="s")
 MILLISECONDS = Unit(within(measured_in("ms", {"ms": 1, "s": 1e3}, "20ms"), 0.001, 1e7), symbol="ms")
@@ -86,7 +86,7 @@ class Limit(Generic[SettingsT, ResolvedT, SummaryT]):
     words: str | None = None
     #: Takes the resolved settings, the promise and the `Readiness`, and says why no storage could meet it, if so.
     out_of_reach: Callable[[ResolvedT, float, Readiness], str | None] = lambda resolved, promised, found: None
-    #: If so, the experiment's `doubt` does not apply, and its readings say by themselves what they rest on.
+    #: If so, the experiment's `reservation` does not apply, and its readings say by themselves what they rest on.
     has_own_evidence: bool = False
     #: Whether it is easier to meet if the array's cache serves the reads.
     cache_helps: bool = True

@@ -23,7 +23,7 @@ class Readiness:
     needed_bytes: int = 0
     free_bytes: int | None = None
     #: Why the array's cache may serve its reads, with the fix.
-    cache_doubt: str | None = None
+    cache_reservation: str | None = None
     #: What it will write or read only in order to get behind that cache.
     cache_work_bytes: int = 0
 

@@ -150,7 +150,7 @@ def describe(
     result = Survey(
         dataset, notices, mounts_in_full, damaged, zeros=zeros, listing_s=listing_s, several_mounts=len(mounts) > 1
     )
-    notices += [Notice(code=code, message=message) for code, message in dataset.remarks]
+    notices += dataset.notices
     notices += content_notices(result.dataset_summary, bool(zeros and zeros.notable))
     return result, list(by_mount.values())
 

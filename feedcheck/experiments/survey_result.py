@@ -28,7 +28,7 @@ class Survey:
     several_mounts: bool = False
 
     @property
-    def stored_share(self) -> float:
+    def stored_fraction(self) -> float:
         return 1 - self.zeros.hole_fraction if self.zeros else 1.0
 
     @property
@@ -43,13 +43,13 @@ class Survey:
             files=len(dataset.files) + dataset.companion_files,
             bytes=dataset.bytes,
             samples=dataset.samples,
-            samples_exact=(dataset.exact or not dataset.sharded) and not dataset.doubt,
+            samples_exact=(dataset.exact or not dataset.sharded) and not dataset.unknown_sample,
             mean_sample_bytes=max(1, round(dataset.mean_sample_bytes)),
             bytes_exact=dataset.exact or dataset.sharded,
             distinct_bytes=dataset.distinct_bytes,
             gzip=dataset.gzip,
             sample_is=dataset.sample_is,
-            sample_doubt=dataset.doubt.message if dataset.doubt else None,
+            sample_doubt=dataset.unknown_sample.message if dataset.unknown_sample else None,
             access=dataset.access,
             reads_per_sample=round(dataset.reads_a_sample, 4),
             listing_s=self.listing_s,

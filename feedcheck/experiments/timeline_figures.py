@@ -37,12 +37,12 @@ _CURVES = {
     "array_latency_ms": ("array latency", SERIES[5], 3),
 }
 _ALWAYS_DRAWN = ("read_mb_s", "utilization")
-_SHARES = {"tickformat": ".0%", "range": [0, 1.06]}
+_FRACTION_AXIS = {"tickformat": ".0%", "range": [0, 1.06]}
 _PANELS: dict[int, dict[str, Any]] = {
     1: {"title": "read MB/s"},
-    2: {"title": "utilization", **_SHARES},
+    2: {"title": "utilization", **_FRACTION_AXIS},
     3: {"title": "ms a read"},
-    4: {"title": "workers", **_SHARES},
+    4: {"title": "workers", **_FRACTION_AXIS},
 }
 
 

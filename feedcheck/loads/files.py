@@ -44,7 +44,7 @@ class Stretch(NamedTuple):
 def stretches_for(part: int, parts: int, lengths: Sequence[int], turn: float = 0.0) -> list[Stretch]:
     """Lays rows of these lengths end to end in a ring, cuts that into equal parts, and gives one of the parts.
 
-    The first part starts the share `turn` of the way round. With more parts than items, some parts are empty.
+    The first part starts the fraction `turn` of the way round. With more parts than items, some parts are empty.
     """
     total = sum(lengths)
     start, end = (total * each // parts + int(total * turn) for each in (part, part + 1))

@@ -118,7 +118,7 @@ class NvmlGpu:
         }
 
     def _sm_activity(self) -> float | None:
-        """Hopper and later: the share of SMs that were busy since the last reading."""
+        """Hopper and later: the fraction of SMs that were busy since the last reading."""
         if not self._gpm or None in self._gpm:
             return None
         self._gpm.reverse()

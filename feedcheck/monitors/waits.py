@@ -8,8 +8,8 @@ from feedcheck.base.thread_states import Doing, doing_of, surely_waits_for_stora
 from feedcheck.monitors.protocol import Monitor, Target
 
 _LOOK_EVERY_S = 0.1
-#: With very many threads it looks less often, so as to take no more than this share of a core.
-_MOST_CPU_SHARE = 0.05
+#: With very many threads it looks less often, so as to take no more than this fraction of a core.
+_MOST_CPU_FRACTION = 0.05
 
 
 class WatchWaits:
@@ -50,7 +50,7 @@ class WaitMonitor(Monitor):
         self._longest_s = max(
             (now_s - began_s for thread, began_s in old if surely_waits_for_storage(thread)), default=0
         )
-        self._next_look_s = now_s + max(_LOOK_EVERY_S, (time.thread_time() - cpu_s) / _MOST_CPU_SHARE)
+        self._next_look_s = now_s + max(_LOOK_EVERY_S, (time.thread_time() - cpu_s) / _MOST_CPU_FRACTION)
 
 
 def open_monitor(target: Target, processes: ProcessGroup) -> Monitor:

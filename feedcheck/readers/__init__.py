@@ -1,4 +1,4 @@
-"""Input pipelines. A reader is a module of this package with `open_stream(share)`, and one entry in the table.
+"""Input pipelines. A reader is a module of this package with `open_stream(partition)`, and one entry in the table.
 
 The table tells the coordinator what each reader can do. Only workers import the modules, and so the frameworks.
 """

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
-from feedcheck.readers.protocol import Share
+from feedcheck.readers.protocol import Partition
 
 
 class Preparer:
     """Preparing costs an open of its own, so it has its own threads and adds nothing to the reader's wait."""
 
-    def __init__(self, share: Share) -> None:
-        self._cache, self._companions = share.cache, share.dataset.companions
-        threads = min(256, max(16, 2 * share.threads))
+    def __init__(self, partition: Partition) -> None:
+        self._cache, self._companions = partition.cache, partition.dataset.companions
+        threads = min(256, max(16, 2 * partition.threads))
         self._pool = ThreadPoolExecutor(threads)
         self.lead_files = 2 * threads
 

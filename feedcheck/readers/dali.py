@@ -19,7 +19,7 @@ from feedcheck.datasets.store import damage_of
 from feedcheck.devices import Batch
 from feedcheck.readers.ahead import Preparer
 from feedcheck.readers.dali_index import Index, indexes_for
-from feedcheck.readers.protocol import MEAN, STD, Decoding, Share, Stream
+from feedcheck.readers.protocol import MEAN, STD, Decoding, Partition, Stream
 
 # DALI fetches the record at the end of each chunk twice. At its default of 2 MiB that is 3 to 5 %
 # more bytes, enough for a false "starved".
@@ -32,58 +32,63 @@ _NO_DIRECT = (
 
 
 class DaliStream:
-    def __init__(self, share: Share) -> None:
-        self._share = share
-        self._preparer = Preparer(share)
+    def __init__(self, partition: Partition) -> None:
+        self._partition = partition
+        self._preparer = Preparer(partition)
         self._handles: list[int] = []
-        self._pass_samples, self._taken = len(share.dataset.files), 0
+        self._pass_samples, self._taken = len(partition.dataset.files), 0
         #: DALI does not hand out a record's size, so shards go by their indexes' mean.
         self._record_bytes: float | None = None
-        depth = share.prefetch_batches or 1
-        sharded = share.dataset.sharded
-        chunk_batches = share.batches_in(_CHUNK_BYTES)
+        depth = partition.prefetch_batches or 1
+        sharded = partition.dataset.sharded
+        chunk_batches = partition.batches_in(_CHUNK_BYTES)
         # DALI fetches a chunk only when it needs a record of it. Unless a whole chunk fits in its reader's queue,
         # the storage stands idle while the GPUs work through the last one.
-        in_chunks = share.cache.direct and share.dataset.format == "tfrecord"
+        in_chunks = partition.cache.direct and partition.dataset.format == "tfrecord"
         self._reader_batches = min(chunk_batches, _MOST_READER_BATCHES) if in_chunks else 1
         self.buffered_batches = depth + 1 + (self._reader_batches + chunk_batches if sharded else 0)
         self._pipeline: Any = Pipeline(
-            batch_size=share.batch_size, num_threads=share.threads, device_id=share.gpu, prefetch_queue_depth=depth
+            batch_size=partition.batch_size,
+            num_threads=partition.threads,
+            device_id=partition.gpu,
+            prefetch_queue_depth=depth,
         )
         with tempfile.TemporaryDirectory(prefix="feedcheck-index-") as index_folder:
             with self._pipeline:
                 encoded, *others = [self._records(Path(index_folder))] if sharded else self._files()
-                pictures = [_picture(encoded, share.decoding, share.gpu is not None)] if share.decoding else []
+                pictures = (
+                    [_picture(encoded, partition.decoding, partition.gpu is not None)] if partition.decoding else []
+                )
                 self._pipeline.set_outputs(encoded, *others, *pictures)
             try:
                 self._pipeline.build()
             except RuntimeError as error:
-                raise _explain(error, share) from None
+                raise _explain(error, partition) from None
 
     def next_batch(self) -> Batch | None:
-        share, samples = self._share, self._share.batch_size
-        if share.once:
+        partition, samples = self._partition, self._partition.batch_size
+        if partition.once:
             samples = min(samples, self._pass_samples - self._taken)
             if not samples:
                 return None
-        elif self._record_bytes and not share.cache.direct:
-            ahead = self.buffered_batches * share.batch_size + share.shuffle_samples
+        elif self._record_bytes and not partition.cache.direct:
+            ahead = self.buffered_batches * partition.batch_size + partition.shuffle_samples
             if self._taken + ahead > self._pass_samples:
-                share.cache.give_up(_NO_DIRECT)
+                partition.cache.give_up(_NO_DIRECT)
         try:
             outputs = self._pipeline.run()
         except OSError as error:
             raise damage_of(error, str(error.filename)) from None
         except RuntimeError as error:
-            raise _explain(error, share) from None
+            raise _explain(error, partition) from None
         self._taken += samples
-        pictures = outputs[-1] if share.decoding else None
-        for undecoded in outputs if share.upload else ():
+        pictures = outputs[-1] if partition.decoding else None
+        for undecoded in outputs if partition.upload else ():
             for number in range(samples):
-                share.upload_if_asked(undecoded.at(number).reshape(-1).data)
+                partition.upload_if_asked(undecoded.at(number).reshape(-1).data)
         if self._record_bytes:
             return Batch(samples, round(samples * self._record_bytes), pictures)
-        files = outputs[: 1 + len(share.dataset.companions)]
+        files = outputs[: 1 + len(partition.dataset.companions)]
         return Batch(samples, sum(math.prod(shape) for each in files for shape in each.shape()[:samples]), pictures)
 
     def close(self) -> None:
@@ -100,13 +105,13 @@ class DaliStream:
         return f"/proc/self/fd/{self._handles[-1]}"
 
     def _records(self, index_folder: Path) -> Any:
-        share = self._share
-        indexes = indexes_for(share)
+        partition = self._partition
+        indexes = indexes_for(partition)
         self._pass_samples = sum(index.records for index in indexes)
         self._record_bytes = sum(index.bytes for index in indexes) / self._pass_samples
-        if not share.cache.direct:
+        if not partition.cache.direct:
             list(self._preparer.prepared(index.path for index in indexes))
-        if share.dataset.format == "recordio":
+        if partition.dataset.format == "recordio":
             return self._recordio(indexes, index_folder / "all.idx")
         if len(indexes) == 1:
             # DALI keeps its last chunk until the file changes, so a lone small shard would be read once.
@@ -114,18 +119,18 @@ class DaliStream:
         index_paths = [index_folder / f"{number}.idx" for number in range(len(indexes))]
         for path, index in zip(index_paths, indexes, strict=True):
             path.write_text(index.text)
-        if share.dataset.format == "webdataset":
+        if partition.dataset.format == "webdataset":
             return self._members(indexes, index_paths)
-        feature = share.dataset.image_feature or "image/encoded"
+        feature = partition.dataset.image_feature or "image/encoded"
         return fn.readers.tfrecord(
             path=[self._utf8_name(index.path) for index in indexes],
             index_path=list(map(str, index_paths)),
             features={feature: tfrecord.FixedLenFeature((), tfrecord.string, "")},
             random_shuffle=True,
-            initial_fill=share.shuffle_samples,
+            initial_fill=partition.shuffle_samples,
             # DALI maps files by default, and mapped pages survive eviction.
             dont_use_mmap=True,
-            use_o_direct=share.cache.direct,
+            use_o_direct=partition.cache.direct,
             prefetch_queue_depth=self._reader_batches,
         )[feature]
 
@@ -140,45 +145,47 @@ class DaliStream:
             path=[self._utf8_name(index.path) for index in indexes],
             index_path=[str(index_path)],
             random_shuffle=True,
-            initial_fill=self._share.shuffle_samples,
+            initial_fill=self._partition.shuffle_samples,
             dont_use_mmap=True,
         )[0]
 
     def _members(self, indexes: list[Index], index_paths: list[Path]) -> Any:
         """DALI reads only the members that are asked for, so all are."""
-        share = self._share
+        partition = self._partition
         known = sorted({extension for index in indexes for extension in index.extensions})
         pictures = [each for each in known if f".{each.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES]
-        main = [each for each in pictures if "." not in each or each.lower() == share.dataset.image_feature]
+        main = [each for each in pictures if "." not in each or each.lower() == partition.dataset.image_feature]
         outputs = fn.readers.webdataset(
             paths=[self._utf8_name(index.path) for index in indexes],
             index_paths=list(map(str, index_paths)),
             ext=[*filter(None, [";".join(main)]), *(each for each in known if each not in main)],
             random_shuffle=True,
-            initial_fill=share.shuffle_samples,
+            initial_fill=partition.shuffle_samples,
             dont_use_mmap=True,
         )
         return outputs[0] if isinstance(outputs, list | tuple) else outputs
 
     def _files(self) -> list[Any]:
         """`readers.file` opens one file at a time. `io.file.read` uses every thread, as a network needs."""
-        share = self._share
-        paths: Iterator[str] = _endless(share.dataset.files)
-        if not share.cache.direct:
-            if share.once:
-                paths = _then_again(self._preparer.prepared(share.dataset.files), share)
+        partition = self._partition
+        paths: Iterator[str] = _endless(partition.dataset.files)
+        if not partition.cache.direct:
+            if partition.once:
+                paths = _then_again(self._preparer.prepared(partition.dataset.files), partition)
             else:
                 paths = self._preparer.prepared(paths)
-                if self._pass_samples <= self._preparer.lead_files + self.buffered_batches * share.batch_size:
-                    share.cache.give_up(_NO_DIRECT)
+                if self._pass_samples <= self._preparer.lead_files + self.buffered_batches * partition.batch_size:
+                    partition.cache.give_up(_NO_DIRECT)
 
         def names() -> list[list[Any]]:
             """For each of a sample's files, the whole batch's paths."""
-            samples = (existing_paths(path, share.dataset.companions) for path in islice(paths, share.batch_size))
+            samples = (
+                existing_paths(path, partition.dataset.companions) for path in islice(paths, partition.batch_size)
+            )
             return [[np.frombuffer(os.fsencode(path), np.uint8) for path in own] for own in zip(*samples, strict=True)]
 
-        sources = fn.external_source(names, 1 + len(share.dataset.companions), dtype=types.UINT8)
-        return [fn.io.file.read(each, dont_use_mmap=True, use_o_direct=share.cache.direct) for each in sources]
+        sources = fn.external_source(names, 1 + len(partition.dataset.companions), dtype=types.UINT8)
+        return [fn.io.file.read(each, dont_use_mmap=True, use_o_direct=partition.cache.direct) for each in sources]
 
 
 def _endless(files: Sequence[str]) -> Iterator[str]:
@@ -186,10 +193,10 @@ def _endless(files: Sequence[str]) -> Iterator[str]:
     return chain.from_iterable(repeat(files))
 
 
-def _then_again(first_pass: Iterator[str], share: Share) -> Iterator[str]:
+def _then_again(first_pass: Iterator[str], partition: Partition) -> Iterator[str]:
     """Pads the last batches of a single pass with files that are left in the cache."""
     yield from first_pass
-    yield from _endless(share.dataset.files)
+    yield from _endless(partition.dataset.files)
 
 
 def _picture(encoded: Any, decoding: Decoding, for_gpu: bool) -> Any:
@@ -208,19 +215,19 @@ def _picture(encoded: Any, decoding: Decoding, for_gpu: bool) -> Any:
     return fn.crop_mirror_normalize(image, mean=MEAN, std=STD, mirror=mirror, dtype=types.FLOAT)
 
 
-def _explain(error: RuntimeError, share: Share) -> FeedcheckError:
+def _explain(error: RuntimeError, partition: Partition) -> FeedcheckError:
     said = str(error).partition("encountered:")[2] or str(error)
     said = " ".join(re.split(r"C\+\+ context|Current pipeline object|Stacktrace", said)[0].split()).rstrip(".")
-    if limit := share.out_of_files(said):
+    if limit := partition.out_of_files(said):
         return limit
     if re.search(r"out of memory|can't allocate|bad_?alloc|MemoryAllocation", said, re.IGNORECASE):
-        return InputError(f"DALI ran out of memory ({said}). Try --batch-size {max(1, share.batch_size // 2)}.")
+        return InputError(f"DALI ran out of memory ({said}). Try --batch-size {max(1, partition.batch_size // 2)}.")
     if re.search(r"CUDA|nvjpeg", said):
         return Fault(f"DALI failed on the GPU: {said}. Check the driver, or try --decode cpu.")
     if re.search(r"decode|pars|No such file|not open|Permission", str(error), re.IGNORECASE):
-        return share.failure(f"DALI met a damaged sample ({said})")
+        return partition.failure(f"DALI met a damaged sample ({said})")
     return Fault(f"DALI could not read: {said}. Check the storage and the kernel log (dmesg).")
 
 
-def open_stream(share: Share) -> Stream:
-    return DaliStream(share)
+def open_stream(partition: Partition) -> Stream:
+    return DaliStream(partition)

@@ -22,17 +22,17 @@ class Reader:
     opens_companions: bool = False
     #: Whether it reads through `native_sources.source_of`, and so can fetch pieces, cut samples by size, and more.
     uses_sources: bool = False
-    #: Whether it reads with O_DIRECT when `share.cache.direct` is set. If not, that is never set.
+    #: Whether it reads with O_DIRECT when `partition.cache.direct` is set. If not, that is never set.
     direct: bool = False
     #: Formats of which its direct reads are not aligned. NFS and FUSE allow that; a disk does not.
     unaligned: tuple[str, ...] = ()
     #: Formats that it reads without O_DIRECT all the same.
     buffered: tuple[str, ...] = ()
-    #: Whether it counts its calls in `share.latencies`.
+    #: Whether it counts its calls in `partition.latencies`.
     times_reads: bool = False
     #: Whether it reads in child processes, whose reads must then be counted too.
     forks: bool = False
-    #: Whether it may hold `share.shuffle_samples` back, beyond its `buffered_batches`.
+    #: Whether it may hold `partition.shuffle_samples` back, beyond its `buffered_batches`.
     shuffles: bool = True
     #: Whether it only fetches bytes, on a fraction of a core, and is no training pipeline even when it decodes.
     lightweight: bool = False

@@ -10,7 +10,7 @@ from feedcheck.datasets import store
 from feedcheck.datasets.formats import format_named, is_read_like_pillow
 from feedcheck.datasets.model import Damage
 from feedcheck.io import remote
-from feedcheck.readers.protocol import Share
+from feedcheck.readers.protocol import Partition
 
 BLOCK_BYTES = 4096
 #: Pillow takes a picture in reads of this size, after a first one that fills Python's buffer.
@@ -30,12 +30,12 @@ class OpenFile:
 class FileQueue:
     """Gives each file to one thread at a time, so that two reads never share one fetch."""
 
-    def __init__(self, share: Share) -> None:
-        self._share, self._files, self._count = share, share.dataset.files, len(share.dataset.files)
-        self._remote = share.dataset.is_remote
-        self._like_pillow = is_read_like_pillow(share.dataset) and not share.cache.direct
-        self._has_spare_room = bool(format_named(share.dataset.format).used_bytes)
-        self.flags = os.O_RDONLY | (os.O_DIRECT if share.cache.direct else 0)
+    def __init__(self, partition: Partition) -> None:
+        self._partition, self._files, self._count = partition, partition.dataset.files, len(partition.dataset.files)
+        self._remote = partition.dataset.is_remote
+        self._like_pillow = is_read_like_pillow(partition.dataset) and not partition.cache.direct
+        self._has_spare_room = bool(format_named(partition.dataset.format).used_bytes)
+        self.flags = os.O_RDONLY | (os.O_DIRECT if partition.cache.direct else 0)
         self._lock, self._turns = threading.Lock(), 0
         self._in_use: set[int] = set()
         self._dropped: set[int] = set()
@@ -43,13 +43,13 @@ class FileQueue:
     def open_next(self) -> OpenFile | None:
         """None when the pass is over, or when other threads have all that is left."""
         while (at := self._next()) is not None:
-            path, fd, sizes = self._files[at], -1, self._share.dataset.shard_sizes
+            path, fd, sizes = self._files[at], -1, self._partition.dataset.shard_sizes
             if self._remote:
                 return OpenFile(at, path, fd, sizes[at] if sizes else -1)
             try:
                 fd = os.open(path, self.flags)
-                if not self._share.cache.direct:
-                    self._share.cache.prepare(fd)
+                if not self._partition.cache.direct:
+                    self._partition.cache.prepare(fd)
                 size = os.fstat(fd).st_size
                 return OpenFile(at, path, fd, min(size, sizes[at]) if sizes and self._has_spare_room else size)
             except OSError as error:
@@ -60,7 +60,7 @@ class FileQueue:
 
     def _next(self) -> int | None:
         with self._lock:
-            while len(self._in_use) < self._count and not (self._share.once and self._turns >= self._count):
+            while len(self._in_use) < self._count and not (self._partition.once and self._turns >= self._count):
                 at, self._turns = self._turns % self._count, self._turns + 1
                 if at not in self._in_use:
                     self._in_use.add(at)
@@ -72,7 +72,7 @@ class FileQueue:
         with self._lock:
             first = self._turns % self._count
             places = range(first, min(first + most, self._count))
-            if not (self._share.once and self._turns >= self._count) and self._in_use.isdisjoint(places):
+            if not (self._partition.once and self._turns >= self._count) and self._in_use.isdisjoint(places):
                 self._turns += len(places)
                 self._in_use.update(places)
                 return places
@@ -95,16 +95,16 @@ class FileQueue:
         self._dropped.add(open_file.at)
         if len(self._dropped) == self._count:
             raise damage
-        self._share.damage.add(damage)
+        self._partition.damage.add(damage)
 
     def read(self, open_file: OpenFile, offset: int, buffer: memoryview) -> memoryview:
-        return self._share.upload_if_asked(self._read(open_file, offset, buffer))
+        return self._partition.upload_if_asked(self._read(open_file, offset, buffer))
 
     def _read(self, open_file: OpenFile, offset: int, buffer: memoryview) -> memoryview:
         wanted, got = min(len(buffer), open_file.size - offset), 0
         try:
             if self._remote:
-                self._share.tell(_READING)
+                self._partition.tell(_READING)
                 if len(content := remote.read(open_file.path, offset, offset + wanted)) == wanted:
                     return memoryview(content)
             else:
@@ -121,7 +121,7 @@ class FileQueue:
     def read_companion(self, path: str, buffer: memoryview) -> int:
         """Gives its size. A sample may lack it, as a photo with nothing in it lacks a label file."""
         if self._remote:
-            return len(self._share.upload_if_asked(memoryview(store.contents(path)))) if store.exists(path) else 0
+            return len(self._partition.upload_if_asked(memoryview(store.contents(path)))) if store.exists(path) else 0
         try:
             fd = os.open(path, self.flags)
         except FileNotFoundError:
@@ -129,16 +129,16 @@ class FileQueue:
         except OSError as error:
             raise store.damage_of(error, path) from None
         try:
-            if not self._share.cache.direct:
-                self._share.cache.prepare(fd)
+            if not self._partition.cache.direct:
+                self._partition.cache.prepare(fd)
             return sum(map(len, self.chunks(OpenFile(-1, path, fd, os.fstat(fd).st_size), buffer)))
         finally:
             os.close(fd)
 
     def chunks(self, open_file: OpenFile, buffer: memoryview) -> Iterator[memoryview]:
         if self._remote:
-            self._share.tell(_READING)
-            yield self._share.upload_if_asked(memoryview(store.contents(open_file.path)))
+            self._partition.tell(_READING)
+            yield self._partition.upload_if_asked(memoryview(store.contents(open_file.path)))
         if self._like_pillow:
             # The kernel's readahead grows only step by step, so each of these may cost a round trip.
             first = min(len(buffer), os.fstat(open_file.fd).st_blksize)

@@ -13,7 +13,7 @@ from feedcheck.io import loops
 from feedcheck.io.loops import FileEnd
 from feedcheck.readers.file_queue import FileQueue
 from feedcheck.readers.pillow_decode import resized
-from feedcheck.readers.protocol import CHUNK_BYTES, Share
+from feedcheck.readers.protocol import CHUNK_BYTES, Partition
 from feedcheck.readers.source import SampleCutter, Samples
 
 _JPEG_START = b"\xff\xd8"
@@ -21,37 +21,41 @@ _JPEG_START = b"\xff\xd8"
 _LEAST_RUN, _LONGEST_RUN = 2, 512
 
 
-def longest_run(share: Share) -> int:
+def longest_run(partition: Partition) -> int:
     """The most files that a thread takes at once. With GPUs to feed, all threads together hold at most a batch."""
-    dataset = share.dataset
+    dataset = partition.dataset
     is_plain = not (
-        dataset.sharded or dataset.is_remote or dataset.companions or dataset.sample_bytes or share.decoding
+        dataset.sharded or dataset.is_remote or dataset.companions or dataset.sample_bytes or partition.decoding
     )
     # The compiled loop can evict a file, but cannot probe the page cache.
-    must_probe = share.cache.probing and not share.cache.direct
+    must_probe = partition.cache.probing and not partition.cache.direct
     # It reads each file over the one before, which leaves nothing to upload.
     if (
         not (is_plain and loops.are_built())
         or must_probe
-        or share.upload
+        or partition.upload
         or dataset.mean_sample_bytes > CHUNK_BYTES / 2
     ):
         return 1
-    most = _LONGEST_RUN if share.prefetch_batches is None else share.batch_size // share.threads
+    most = _LONGEST_RUN if partition.prefetch_batches is None else partition.batch_size // partition.threads
     # Some files must be left for every other thread.
-    return max(1, min(_LONGEST_RUN, most, len(dataset.files) // (2 * share.threads)))
+    return max(1, min(_LONGEST_RUN, most, len(dataset.files) // (2 * partition.threads)))
 
 
 class LooseFiles:
     """One sample a file, with any companions. The thread that reads a file reads those after it, as a loader does."""
 
-    def __init__(self, share: Share) -> None:
-        self.threads, self.closing = min(share.threads, len(share.dataset.files)), False
-        self._file_queue, self._decoding, self._latencies = FileQueue(share), share.decoding, share.latencies
-        format, self._companions = format_named(share.dataset.format), share.dataset.companions
+    def __init__(self, partition: Partition) -> None:
+        self.threads, self.closing = min(partition.threads, len(partition.dataset.files)), False
+        self._file_queue, self._decoding, self._latencies = (
+            FileQueue(partition),
+            partition.decoding,
+            partition.latencies,
+        )
+        format, self._companions = format_named(partition.dataset.format), partition.dataset.companions
         self._images, self._open, self._whole = format.is_picture, format.decode_file or open_picture, set[int]()
-        self._cutter = SampleCutter(size) if (size := share.dataset.sample_bytes) else None
-        self._files, self._cache, self._longest_run = share.dataset.files, share.cache, longest_run(share)
+        self._cutter = SampleCutter(size) if (size := partition.dataset.sample_bytes) else None
+        self._files, self._cache, self._longest_run = partition.dataset.files, partition.cache, longest_run(partition)
         #: The compiled loop stops at a file that begins like a JPEG and does not end like one.
         self._marks = _JPEG_START + JPEG_END if self._images else None
         #: How many files lately took one time slice.

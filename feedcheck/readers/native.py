@@ -18,17 +18,17 @@ from feedcheck.readers.buffers import put_back, take_buffer
 from feedcheck.readers.loose_files import longest_run
 from feedcheck.readers.native_sources import source_of
 from feedcheck.readers.pillow_decode import Picture
-from feedcheck.readers.protocol import Share, Stream
+from feedcheck.readers.protocol import Partition, Stream
 from feedcheck.readers.source import Samples
 
-#: Reads wait if a stream is short of samples for this long, while the process uses less than this share of a core.
-_LOOK_S, _BUSY_SHARE = 0.05, 0.3
+#: Reads wait if a stream is short of samples for this long, while the process uses less than this fraction of a core.
+_LOOK_S, _BUSY_FRACTION = 0.05, 0.3
 
 
 class NativeStream:
-    def __init__(self, share: Share) -> None:
-        self._share = share
-        self._source = source_of(share)
+    def __init__(self, partition: Partition) -> None:
+        self._partition = partition
+        self._source = source_of(partition)
         # Without decoding, a sample is only its size: the bytes stay in the buffer that is reused.
         self._sizes: list[int] = []
         self._pictures: deque[Picture] = deque()
@@ -38,17 +38,19 @@ class NativeStream:
         self._error: BaseException | None = None
         self._running = 0
         in_flight = (
-            0 if share.dataset.in_pieces else min(share.chunk_bytes, share.dataset.bytes / len(share.dataset.files))
+            0
+            if partition.dataset.in_pieces
+            else min(partition.chunk_bytes, partition.dataset.bytes / len(partition.dataset.files))
         )
-        in_flight = max(in_flight, share.dataset.mean_sample_bytes)
-        self._samples_a_read = in_flight / share.dataset.mean_sample_bytes
-        in_flight *= self._source.threads * longest_run(share)
+        in_flight = max(in_flight, partition.dataset.mean_sample_bytes)
+        self._samples_a_read = in_flight / partition.dataset.mean_sample_bytes
+        in_flight *= self._source.threads * longest_run(partition)
         self._waiting = 0
-        self.buffered_batches = (share.prefetch_batches or 0) + share.batches_in(in_flight)
+        self.buffered_batches = (partition.prefetch_batches or 0) + partition.batches_in(in_flight)
         self._threads: list[threading.Thread] = []
         self._looked = time.monotonic(), time.process_time()
-        own_cores = math.ceil(len(os.sched_getaffinity(0)) / share.ranks_on_mount)
-        may_be_in_ram = share.reads_wait and not share.decoding and not share.dataset.is_compressed
+        own_cores = math.ceil(len(os.sched_getaffinity(0)) / partition.ranks_on_mount)
+        may_be_in_ram = partition.reads_wait and not partition.decoding and not partition.dataset.is_compressed
         self._start_threads(own_cores if may_be_in_ram else self._source.threads)
 
     def _start_threads(self, count: int) -> None:
@@ -61,7 +63,7 @@ class NativeStream:
 
     def _add_threads_if_reads_wait(self, reads_wait: threading.Event) -> None:
         """Returns once a batch is ready or all threads are started. A stream that reads flat out is looked at once."""
-        flat_out, wanted = self._share.prefetch_batches is None, self._share.batch_size
+        flat_out, wanted = self._partition.prefetch_batches is None, self._partition.batch_size
         while not reads_wait.is_set():
             if not flat_out:
                 with self._lock:
@@ -71,7 +73,7 @@ class NativeStream:
             wall_s, cpu_s = time.monotonic() - self._looked[0], time.process_time() - self._looked[1]
             if wall_s >= _LOOK_S:
                 self._looked = time.monotonic(), time.process_time()
-                if cpu_s < _BUSY_SHARE * wall_s:
+                if cpu_s < _BUSY_FRACTION * wall_s:
                     reads_wait.set()
             if flat_out and not reads_wait.is_set():
                 return
@@ -82,10 +84,10 @@ class NativeStream:
         return len(self._sizes) >= samples or bool(self._error) or not self._running
 
     def next_batch(self) -> Batch | None:
-        if self._share.reads_wait and len(self._threads) < self._source.threads:
-            self._add_threads_if_reads_wait(self._share.reads_wait)
+        if self._partition.reads_wait and len(self._threads) < self._source.threads:
+            self._add_threads_if_reads_wait(self._partition.reads_wait)
         with self._lock:
-            wanted = len(self._sizes) if self._share.prefetch_batches is None else self._share.batch_size
+            wanted = len(self._sizes) if self._partition.prefetch_batches is None else self._partition.batch_size
             self._filled.wait_for(lambda: self._has(wanted))
             if self._error:
                 raise self._error
@@ -123,7 +125,7 @@ class NativeStream:
 
     def _offer(self, sizes: Iterable[int], pictures: Iterable[Picture]) -> bool:
         """Queues samples, waits for room for more, and says whether to go on."""
-        batch_size, depth = self._share.batch_size, self._share.prefetch_batches
+        batch_size, depth = self._partition.batch_size, self._partition.prefetch_batches
         with self._lock:
             self._sizes.extend(sizes)
             self._pictures.extend(pictures)
@@ -142,5 +144,5 @@ class NativeStream:
             return not self._closed
 
 
-def open_stream(share: Share) -> Stream:
-    return NativeStream(share)
+def open_stream(partition: Partition) -> Stream:
+    return NativeStream(partition)

@@ -14,15 +14,15 @@ from feedcheck.readers.file_queue import FileQueue, OpenFile
 from feedcheck.readers.loose_files import LooseFiles
 from feedcheck.readers.pieces import Pieces
 from feedcheck.readers.pillow_decode import decode
-from feedcheck.readers.protocol import Share
+from feedcheck.readers.protocol import Partition
 from feedcheck.readers.source import SampleCutter, Samples, Source
 
 
 class _ShardThread:
     """One shard after another. Threads read its chunks at once, and split them into samples in turn."""
 
-    def __init__(self, file_queue: FileQueue, share: Share) -> None:
-        self._file_queue, self._share = file_queue, share
+    def __init__(self, file_queue: FileQueue, partition: Partition) -> None:
+        self._file_queue, self._partition = file_queue, partition
         self._lock = threading.Lock()
         self._turn = threading.Condition(self._lock)
         self._open_file: OpenFile | None = None
@@ -56,7 +56,7 @@ class _ShardThread:
         chunk: memoryview | Damage
         try:
             chunk = self._file_queue.read(open_file, offset, buffer)
-            self._share.latencies[bucket_of(time.monotonic() - began_s)] += 1
+            self._partition.latencies[bucket_of(time.monotonic() - began_s)] += 1
         except Damage as damage:
             chunk = damage
         with self._lock:
@@ -72,7 +72,7 @@ class _ShardThread:
         if self._splitter is None or self._damage:
             return [], []
         collected: list[SampleContents] = []
-        self._splitter.collected, sizes = collected if self._share.decoding else None, []
+        self._splitter.collected, sizes = collected if self._partition.decoding else None, []
         try:
             if isinstance(chunk, Damage):
                 raise chunk
@@ -90,7 +90,7 @@ class _ShardThread:
             self._open_file = None
             self._file_queue.drop(open_file, self._damage or NoSamples(open_file.path))
         elif self._damage:
-            self._share.damage.add(self._damage)
+            self._partition.damage.add(self._damage)
         self.close()
         self._open_file, self._damage, self._gave_samples = self._file_queue.open_next(), None, False
         self._size = self._claimed = self._split = 0
@@ -100,7 +100,7 @@ class _ShardThread:
             return
         try:
             self._splitter, self._size = (
-                splitter_of(self._share.dataset, open_file.path, open_file.size),
+                splitter_of(self._partition.dataset, open_file.path, open_file.size),
                 open_file.size,
             )
         except Damage as damage:
@@ -115,13 +115,13 @@ class _ShardThread:
 class Shards:
     """With fewer shards than threads, several threads serve each lane."""
 
-    def __init__(self, share: Share) -> None:
-        self.threads, self.closing, self._share = share.threads, False, share
-        file_queue = FileQueue(share)
+    def __init__(self, partition: Partition) -> None:
+        self.threads, self.closing, self._partition = partition.threads, False, partition
+        file_queue = FileQueue(partition)
         self._shard_threads = [
-            _ShardThread(file_queue, share) for _ in range(min(share.threads, len(share.dataset.files)))
+            _ShardThread(file_queue, partition) for _ in range(min(partition.threads, len(partition.dataset.files)))
         ]
-        dataset, self._chunk_bytes = share.dataset, share.chunk_bytes
+        dataset, self._chunk_bytes = partition.dataset, partition.chunk_bytes
         by_size = dataset.sample_bytes or not format_named(dataset.format).splitter
         self._cutter = SampleCutter(dataset.mean_sample_bytes) if by_size else None
         #: The bytes read since the last good picture, lest wholly damaged shards be read for ever.
@@ -133,25 +133,25 @@ class Shards:
             if result := self._shard_threads[(thread + step) % len(self._shard_threads)].read(
                 buffer[: self._chunk_bytes]
             ):
-                if self._share.decoding:
+                if self._partition.decoding:
                     return self._decoded(*result)
                 return self._cutter.sizes(size := sum(result[1]), size) if self._cutter else result[1], []
         return None
 
     def _decoded(self, path: str, sizes: list[int], collected: list[SampleContents]) -> Samples:
-        share = self._share
+        partition = self._partition
         good: Samples = ([], [])
-        assert share.decoding
+        assert partition.decoding
         for size, sample in zip(sizes, collected, strict=True):
             try:
-                encoded = picture_in(sample, share.dataset.image_feature, path)
-                good[1].append(decode(encoded, share.decoding, path, sample.place))
+                encoded = picture_in(sample, partition.dataset.image_feature, path)
+                good[1].append(decode(encoded, partition.decoding, path, sample.place))
                 good[0].append(size)
                 self._bytes_since_good_picture = 0
             except Damage as damage:
-                share.damage.add(damage)
+                partition.damage.add(damage)
                 self._bytes_since_good_picture += size
-                if self._bytes_since_good_picture > 2 * share.dataset.bytes:
+                if self._bytes_since_good_picture > 2 * partition.dataset.bytes:
                     raise
         return good
 
@@ -160,10 +160,10 @@ class Shards:
             lane.close()
 
 
-def source_of(share: Share) -> Source:
-    dataset = share.dataset
+def source_of(partition: Partition) -> Source:
+    dataset = partition.dataset
     if dataset.clip_s:
-        return Clips(share)
-    if is_fetched_in_pieces(dataset, share.decoding is not None):
-        return Pieces(share)
-    return Shards(share) if dataset.sharded else LooseFiles(share)
+        return Clips(partition)
+    if is_fetched_in_pieces(dataset, partition.decoding is not None):
+        return Pieces(partition)
+    return Shards(partition) if dataset.sharded else LooseFiles(partition)

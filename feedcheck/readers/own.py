@@ -19,7 +19,7 @@ from feedcheck.base.progress import Progress
 from feedcheck.devices import Batch
 from feedcheck.readers.ahead import Preparer
 from feedcheck.readers.own_reads import ReadLedger
-from feedcheck.readers.protocol import Share, Stream
+from feedcheck.readers.protocol import Partition, Stream
 from feedcheck.storage.opens import OpenWatch
 
 #: Its buffers cannot be seen. Any beyond these show as bytes consumed but not read, and so never as fed.
@@ -67,52 +67,53 @@ class OwnReader:
             fix = "It must be a function(files, *, rank, ranks, batch_size) that gives batches."
             raise InputError(f"{self.name}: {kind}: {text}. {fix}", private=text) from None
 
-    def open_stream(self, share: Share) -> Stream:
-        return _OwnStream(self, share)
+    def open_stream(self, partition: Partition) -> Stream:
+        return _OwnStream(self, partition)
 
 
 class _OwnStream:
     buffered_batches = _ASSUMED_BUFFER_BATCHES
 
-    def __init__(self, reader: OwnReader, share: Share) -> None:
-        self._reader, self._share = reader, share
-        if share.gpu is not None:
-            _confine_tensorflow(share.gpu)
-        self._preparer = Preparer(share)
+    def __init__(self, reader: OwnReader, partition: Partition) -> None:
+        self._reader, self._partition = reader, partition
+        if partition.gpu is not None:
+            _confine_tensorflow(partition.gpu)
+        self._preparer = Preparer(partition)
         self._evicting: threading.Thread | None = None
         self._taken = self._evicted_at = 0
-        if share.first_on_mount:
-            for _ in self._preparer.prepared(share.whole.files):
-                share.tell(Progress("Evicting the dataset from the cache"))
+        if partition.first_on_mount:
+            for _ in self._preparer.prepared(partition.whole.files):
+                partition.tell(Progress("Evicting the dataset from the cache"))
         # Our own evictions open the files too, so the watch begins after the first of them.
-        watching = share.first_on_mount and share.cache.evicting
-        self._opens = OpenWatch(share.whole.files, share.tell) if watching else None
+        watching = partition.first_on_mount and partition.cache.evicting
+        self._opens = OpenWatch(partition.whole.files, partition.tell) if watching else None
         self._batches = self._pass()
         self._whole_batches = 0
-        self._ledger = ReadLedger(share)
+        self._ledger = ReadLedger(partition)
 
     def next_batch(self) -> Batch | None:
-        share = self._share
-        if share.once and self._taken * share.ranks >= share.whole.samples:
+        partition = self._partition
+        if partition.once and self._taken * partition.ranks >= partition.whole.samples:
             return None
         with self._reader.blamed():
             while (data := self._next_full()) is None:
-                if share.once:
+                if partition.once:
                     return None
                 if not self._whole_batches:
                     raise InputError(
-                        f"{self._reader.name}: gave rank {share.rank} of {share.ranks} no batch of {share.batch_size} "
-                        "samples. Batch by its batch_size argument, or give a smaller --batch-size."
+                        f"{self._reader.name}: gave rank {partition.rank} of {partition.ranks} no batch of "
+                        f"{partition.batch_size} samples. Batch by its batch_size argument, "
+                        "or give a smaller --batch-size."
                     )
                 self._batches, self._whole_batches = self._pass(), 0
-        self._taken += share.batch_size
+        self._taken += partition.batch_size
         self._whole_batches += 1
         self._check_that_it_read_the_dataset()
         self._evict_when_due()
-        size = round(share.batch_size * share.whole.mean_sample_bytes)
-        if share.upload:
-            _upload(data, size, share)
-        return Batch(share.batch_size, size, data if share.decoding else None)
+        size = round(partition.batch_size * partition.whole.mean_sample_bytes)
+        if partition.upload:
+            _upload(data, size, partition)
+        return Batch(partition.batch_size, size, data if partition.decoding else None)
 
     def close(self) -> None:
         self._batches = iter(())
@@ -125,23 +126,23 @@ class _OwnStream:
 
     def _check_that_it_read_the_dataset(self) -> None:
         """Its first batch must come from the dataset's files. Where no count of bytes shows it, so must the others."""
-        share, opens = self._share, self._opens
+        partition, opens = self._partition, self._opens
         if opens is None:
             return
-        first = self._taken == share.batch_size
-        if (first and not opens.saw_any()) or (share.cache.probing and not opens.whole):
-            share.cache.disprove(_OTHER_DATA if opens.whole else _NOT_WATCHED)
-        if not share.cache.probing:
+        first = self._taken == partition.batch_size
+        if (first and not opens.saw_any()) or (partition.cache.probing and not opens.whole):
+            partition.cache.disprove(_OTHER_DATA if opens.whole else _NOT_WATCHED)
+        if not partition.cache.probing:
             opens.close()
             self._opens = None
         else:
             self._ledger.note_step(opens.files_read())
 
     def _pass(self) -> Iterator[Any]:
-        share = self._share
+        partition = self._partition
         with self._reader.blamed():
             made = self._reader.function(
-                list(share.whole.files), rank=share.rank, ranks=share.ranks, batch_size=share.batch_size
+                list(partition.whole.files), rank=partition.rank, ranks=partition.ranks, batch_size=partition.batch_size
             )
             if hasattr(made, "build") and hasattr(made, "run"):
                 made.build()
@@ -151,24 +152,26 @@ class _OwnStream:
     def _next_full(self) -> Any:
         """A short batch, as at the end of a pass, is dropped: a step on it would count as a whole one."""
         for batch in self._batches:
-            data = _first_field(batch, self._share.batch_size)
-            if len(data) == self._share.batch_size:
+            data = _first_field(batch, self._partition.batch_size)
+            if len(data) == self._partition.batch_size:
                 return data
-            if len(data) > self._share.batch_size:
+            if len(data) > self._partition.batch_size:
                 raise InputError(
-                    f"{self._reader.name}: gave a batch of {len(data):,} where {self._share.batch_size} was asked "
+                    f"{self._reader.name}: gave a batch of {len(data):,} where {self._partition.batch_size} was asked "
                     "for. Batch by its batch_size argument."
                 )
         return None
 
     def _evict_when_due(self) -> None:
         """Which file it reads next is not known, so one rank evicts them all, twice a pass."""
-        share = self._share
-        due = (self._taken - self._evicted_at) * share.ranks >= share.whole.samples / 2
-        if not due or not share.first_on_mount or share.once:
+        partition = self._partition
+        due = (self._taken - self._evicted_at) * partition.ranks >= partition.whole.samples / 2
+        if not due or not partition.first_on_mount or partition.once:
             return
         if self._evicting and self._evicting.is_alive():
-            share.cache.give_up("the pipeline went round the dataset faster than it could be evicted. Use a larger one")
+            partition.cache.give_up(
+                "the pipeline went round the dataset faster than it could be evicted. Use a larger one"
+            )
             return
         self._evicted_at = self._taken
         self._evicting = threading.Thread(
@@ -178,7 +181,7 @@ class _OwnStream:
 
     def _evict(self, check_reads: Callable[[], None]) -> None:
         check_reads()
-        deque(self._preparer.prepared(self._share.whole.files), 0)
+        deque(self._preparer.prepared(self._partition.whole.files), 0)
 
 
 def _confine_tensorflow(gpu: int) -> None:
@@ -194,17 +197,17 @@ def _module_name(path: str) -> str:
     return stem if stem.isidentifier() and not importlib.util.find_spec(stem) else "feedcheck_own_reader"
 
 
-def _upload(data: Any, stored_bytes: int, share: Share) -> None:
+def _upload(data: Any, stored_bytes: int, partition: Partition) -> None:
     """A batch of other objects than bytes and arrays has no bytes to take, so as many as it has in storage go."""
     uploaded = False
     for part in _parts_of(data):
         if re.search("cuda|gpu", f"{type(part).__name__} {getattr(part, 'device', '')}", re.IGNORECASE):
             uploaded = True
         elif (content := _bytes_of(part)) is not None:
-            share.upload_if_asked(content)
+            partition.upload_if_asked(content)
             uploaded = True
     if not uploaded:
-        share.upload_if_asked(memoryview(bytes(stored_bytes)))
+        partition.upload_if_asked(memoryview(bytes(stored_bytes)))
 
 
 def _parts_of(data: Any) -> Iterator[Any]:

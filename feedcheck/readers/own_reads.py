@@ -10,7 +10,7 @@ import psutil
 
 from feedcheck.base.cgroups import memory_limit_bytes
 from feedcheck.base.threads import map_in_threads
-from feedcheck.readers.protocol import Share
+from feedcheck.readers.protocol import Partition
 from feedcheck.storage.cache import page_is_cold
 from feedcheck.storage.opens import OpenWatch
 
@@ -26,7 +26,7 @@ _REREAD = (
 )
 #: Probes of the page cache are spaced for so many to hit, and say too little if fewer than the second figure would.
 _EXPECTED_HITS, _FEWEST_HITS, _MOST_PROBES = 100, 10, 4000
-#: The cache must hold this share of what was consumed, as far as that fits into this share of the free memory.
+#: The cache must hold this fraction of what was consumed, as far as that fits into this fraction of the free memory.
 _LEAST_CACHED, _MOST_OF_RAM = 0.6, 0.25
 _LEAST_CHECKED_BYTES = 4e6
 
@@ -34,10 +34,10 @@ _LEAST_CHECKED_BYTES = 4e6
 class ReadLedger:
     """A file comes from storage at most once between two evictions, however many ranks read it."""
 
-    def __init__(self, share: Share) -> None:
-        self._share = share
-        self._step_bytes = share.ranks_on_mount * share.batch_size * share.whole.mean_sample_bytes
-        self._largest_shard_bytes = max(share.whole.shard_sizes or [0])
+    def __init__(self, partition: Partition) -> None:
+        self._partition = partition
+        self._step_bytes = partition.ranks_on_mount * partition.batch_size * partition.whole.mean_sample_bytes
+        self._largest_shard_bytes = max(partition.whole.shard_sizes or [0])
         self._read_since_eviction: set[int] = set()
         self._consumed_bytes = 0.0
         self._unconsumed_bytes = _STEPS_APART * self._step_bytes
@@ -51,7 +51,7 @@ class ReadLedger:
 
     def _require_cached(self, shards: dict[int, str], consumed_bytes: float) -> None:
         """What was read since the last eviction is in the page cache now. If little is, the same bytes were reread."""
-        share, sizes = self._share, self._share.whole.shard_sizes or []
+        partition, sizes = self._partition, self._partition.whole.shard_sizes or []
         ram_bytes = min(psutil.virtual_memory().available, memory_limit_bytes() or math.inf)
         expected_bytes = min(consumed_bytes, _MOST_OF_RAM * ram_bytes)
         total_bytes = sum(sizes[at] for at in shards)
@@ -65,13 +65,15 @@ class ReadLedger:
             for at, path in shards.items()
             for offset in range(random.randrange(round(step_bytes)), sizes[at], round(step_bytes))
         ]
-        cached = map_in_threads(lambda probe: _is_cached(*probe), probes, "Checking the pipeline's reads", share.tell)
+        cached = map_in_threads(
+            lambda probe: _is_cached(*probe), probes, "Checking the pipeline's reads", partition.tell
+        )
         if sum(cached) * step_bytes < _LEAST_CACHED * expected_bytes:
-            share.cache.disprove(_REREAD)
+            partition.cache.disprove(_REREAD)
 
     def note_step(self, files: set[int] | None) -> None:
         """Takes the files that all ranks read during one step, as `OpenWatch.files_read` gives them."""
-        cache = self._share.cache
+        cache = self._partition.cache
         self._consumed_bytes += self._step_bytes
         if files is None:
             # So much happened in the folders that the kernel lost count. That vouches for this step alone.
@@ -81,7 +83,7 @@ class ReadLedger:
         new_files = files - self._read_since_eviction
         self._read_since_eviction |= new_files
         if not self._largest_shard_bytes:
-            cache.vouch_for(len(new_files) * self._share.whole.mean_sample_bytes)
+            cache.vouch_for(len(new_files) * self._partition.whole.mean_sample_bytes)
             return
         # A shard lasts many steps, and the kernel does not say how much of it was read, so it may have been all.
         cache.vouch_for(len(files) * self._largest_shard_bytes)

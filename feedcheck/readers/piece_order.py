@@ -14,7 +14,7 @@ from feedcheck.datasets import store
 from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.layout import Layout, WholeFileLayout
 from feedcheck.datasets.model import Damage
-from feedcheck.readers.protocol import Share
+from feedcheck.readers.protocol import Partition
 from feedcheck.storage.cache import settle
 from feedcheck.storage.ranges import evict_range
 
@@ -25,12 +25,12 @@ _LEAST_OPEN_FILES, _MOST_OPEN_FILES = 16, 128
 class OpenShard:
     """A file and its layout. It is closed when no thread holds it any more."""
 
-    def __init__(self, share: Share, at: int) -> None:
-        dataset = share.dataset
+    def __init__(self, partition: Partition, at: int) -> None:
+        dataset = partition.dataset
         assert dataset.shard_sizes
         self.path, size = dataset.files[at], dataset.shard_sizes[at]
         if own := format_named(dataset.format).layout:
-            self.layout = own(self.path, size, dataset.image_feature if share.decoding else None)
+            self.layout = own(self.path, size, dataset.image_feature if partition.decoding else None)
         else:
             evenly = WholeFileLayout if dataset.chunk_bytes else Layout
             self.layout = evenly(size, max(1, int(size / dataset.mean_piece_bytes)))
@@ -38,11 +38,11 @@ class OpenShard:
         self.pieces = range(self.layout.pieces * number // count, self.layout.pieces * (number + 1) // count)
         self.fd = opened(self.path)
         weakref.finalize(self, os.close, self.fd)
-        if share.cache.evicting:
+        if partition.cache.evicting:
             settle(self.fd)
             evict_range(self.fd, size * number // count, size * (number + 1) // count)
             if not dataset.in_pieces:
-                share.cache.prepare(self.fd)
+                partition.cache.prepare(self.fd)
 
 
 def opened(path: str) -> int:
@@ -59,12 +59,12 @@ class PieceOrder:
     that no thread is served by another's readahead, however small the files are.
     """
 
-    def __init__(self, share: Share) -> None:
-        self._share, self._lock = share, threading.Lock()
-        threads_a_file = share.dataset.most_threads / len(share.dataset.files)
-        self._open_files = min(_MOST_OPEN_FILES, max(_LEAST_OPEN_FILES, math.ceil(share.threads / threads_a_file)))
+    def __init__(self, partition: Partition) -> None:
+        self._partition, self._lock = partition, threading.Lock()
+        threads_a_file = partition.dataset.most_threads / len(partition.dataset.files)
+        self._open_files = min(_MOST_OPEN_FILES, max(_LEAST_OPEN_FILES, math.ceil(partition.threads / threads_a_file)))
         #: More threads than this would share fetches among the files that are open.
-        self.most_threads = max(1, min(share.dataset.most_threads, round(threads_a_file * self._open_files)))
+        self.most_threads = max(1, min(partition.dataset.most_threads, round(threads_a_file * self._open_files)))
         self._shards: list[OpenShard] = []
         self._firsts = [0]
         self._next_file = self._left = self._position = self._stride = 0
@@ -82,21 +82,21 @@ class PieceOrder:
             return self._shards[at], self._shards[at].pieces[self._position - self._firsts[at]]
 
     def _next_files(self) -> bool:
-        share, files = self._share, len(self._share.dataset.files)
+        partition, files = self._partition, len(self._partition.dataset.files)
         if again := self._next_file >= files:
             if not self._gave_any and self._damage:
                 raise self._damage
-            if share.once or not self._gave_any:
+            if partition.once or not self._gave_any:
                 return False
             self._next_file, self._gave_any = 0, False
         group = range(self._next_file, min(files, self._next_file + self._open_files))
         # A stream is evicted only as its files are opened.
-        if not again or files > self._open_files or not share.dataset.in_pieces:
-            self._shards = list(filter(None, map_in_threads(self._open, group, "Opening files", share.tell)))
+        if not again or files > self._open_files or not partition.dataset.in_pieces:
+            self._shards = list(filter(None, map_in_threads(self._open, group, "Opening files", partition.tell)))
         self._next_file, self._firsts = group.stop, [0, *accumulate(len(shard.pieces) for shard in self._shards)]
         self._left = count = self._firsts[-1]
         self._position, self._stride = -1, 1
-        if count and share.dataset.in_pieces:
+        if count and partition.dataset.in_pieces:
             self._position, self._stride = random.randrange(count), round(count * GOLDEN)
             while math.gcd(self._stride, count) > 1:
                 self._stride += 1
@@ -104,8 +104,8 @@ class PieceOrder:
 
     def _open(self, at: int) -> OpenShard | None:
         try:
-            return OpenShard(self._share, at)
+            return OpenShard(self._partition, at)
         except Damage as damage:
             self._damage = damage
-            self._share.damage.add(damage)
+            self._partition.damage.add(damage)
             return None

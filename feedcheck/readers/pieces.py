@@ -17,7 +17,7 @@ from feedcheck.datasets.model import Damage, SampleContents
 from feedcheck.datasets.pictures import picture_in
 from feedcheck.readers.piece_order import OpenShard, PieceOrder, opened
 from feedcheck.readers.pillow_decode import decode
-from feedcheck.readers.protocol import Share
+from feedcheck.readers.protocol import Partition
 from feedcheck.readers.source import SampleCutter, Samples
 from feedcheck.storage.cache import page_is_cold
 from feedcheck.storage.ranges import MappedReads, cached_around, evict_range, read_range
@@ -28,12 +28,12 @@ _GAUGED_PIECES, _READAHEAD_ENDS_S = 24, 0.3
 
 
 class Pieces:
-    def __init__(self, share: Share) -> None:
-        dataset = share.dataset
+    def __init__(self, partition: Partition) -> None:
+        dataset = partition.dataset
         # Reading in order, or for whole epochs, leaves the pieces in the cache, as a real job does.
-        self._evicting = share.cache.evicting and dataset.in_pieces and not share.once
-        self.closing, self._share, self._order = False, share, PieceOrder(share)
-        self.threads = min(share.threads, self._order.most_threads) if self._evicting else share.threads
+        self._evicting = partition.cache.evicting and dataset.in_pieces and not partition.once
+        self.closing, self._partition, self._order = False, partition, PieceOrder(partition)
+        self.threads = min(partition.threads, self._order.most_threads) if self._evicting else partition.threads
         self._cutter = SampleCutter(dataset.sample_bytes) if dataset.sample_bytes else None
         self._mappers = [MappedReads() for _ in range(self.threads)] if dataset.access == "mmap" else []
         self._reach_bytes, self._reads, self._damaged_in_a_row = 2 * dataset.readahead_bytes, count(), 0
@@ -41,21 +41,21 @@ class Pieces:
     def read(self, thread: int, buffer: memoryview) -> Samples | None:
         if (taken := self._order.take()) is None:
             return None
-        share, (shard, piece) = self._share, taken
+        partition, (shard, piece) = self._partition, taken
         try:
             contents, pictures = self._fetch(thread, shard, piece)[1], []
-            if share.decoding:
+            if partition.decoding:
                 sample = SampleContents(f"sample {piece + 1:,}", shard.layout.fields(contents))
-                encoded = picture_in(sample, share.dataset.image_feature, shard.path)
-                pictures = [decode(encoded, share.decoding, shard.path, sample.place)]
+                encoded = picture_in(sample, partition.dataset.image_feature, shard.path)
+                pictures = [decode(encoded, partition.decoding, shard.path, sample.place)]
         except Damage as damage:
-            share.damage.add(damage)
+            partition.damage.add(damage)
             self._damaged_in_a_row += 1
-            if self._damaged_in_a_row > 2 * share.dataset.samples:
+            if self._damaged_in_a_row > 2 * partition.dataset.samples:
                 raise
             return [], []
-        for content in contents if share.upload else ():
-            share.upload_if_asked(memoryview(content))
+        for content in contents if partition.upload else ():
+            partition.upload_if_asked(memoryview(content))
         self._damaged_in_a_row, size = 0, sum(map(len, contents))
         return self._cutter.sizes(shard.layout.size / shard.layout.pieces, size) if self._cutter else [size], pictures
 
@@ -65,12 +65,12 @@ class Pieces:
 
     def fetched_per_byte_read(self) -> float:
         """For a mount that counts nothing: reads a few pieces, and looks how much of the file each brought along."""
-        most = min(_GAUGED_PIECES, max(1, self._share.dataset.most_threads // 4))
+        most = min(_GAUGED_PIECES, max(1, self._partition.dataset.most_threads // 4))
         taken = filter(None, (self._order.take() for _ in range(most)))
         read = [(shard, self._fetch(0, shard, piece)[0]) for shard, piece in taken]
         time.sleep(_READAHEAD_ENDS_S)
         fetched = sum(
-            map_in_threads(lambda each: self._cached_bytes(*each), read, "Gauging readahead", self._share.tell)
+            map_in_threads(lambda each: self._cached_bytes(*each), read, "Gauging readahead", self._partition.tell)
         )
         return max(1.0, fetched / max(1, sum(extent.length for _, extents in read for extent in extents)))
 
@@ -95,7 +95,7 @@ class Pieces:
                 os.close(fd)
         if sum(map(len, contents)) < sum(extent.length for extent in extents):
             raise Damage(shard.path, "shrank while it was read")
-        self._share.latencies[bucket_of(time.monotonic() - began_s)] += 1
+        self._partition.latencies[bucket_of(time.monotonic() - began_s)] += 1
         return extents, contents or [b""]
 
     def _evict(self, fd: int, extents: Sequence[Extent]) -> None:
@@ -104,12 +104,12 @@ class Pieces:
 
     def _mapped(self, thread: int, fd: int, extents: Sequence[Extent]) -> list[bytes]:
         read = [self._mappers[thread].read(fd, *extent) for extent in extents]
-        self._share.cache.note_probe(any(fetched for _, fetched in read))
+        self._partition.cache.note_probe(any(fetched for _, fetched in read))
         return [content for content, _ in read]
 
     def _plain(self, fd: int, extents: Sequence[Extent]) -> list[bytes]:
-        if extents and self._share.dataset.in_pieces and not next(self._reads) % _PROBE_EVERY:
+        if extents and self._partition.dataset.in_pieces and not next(self._reads) % _PROBE_EVERY:
             # The page in the middle is the least likely to be shared with another sample.
-            self._share.cache.note_probe(page_is_cold(fd, extents[0].offset + extents[0].length // 2))
+            self._partition.cache.note_probe(page_is_cold(fd, extents[0].offset + extents[0].length // 2))
             self._evict(fd, extents)
         return [read_range(fd, *extent) for extent in extents]

@@ -81,7 +81,7 @@ class Decoding:
 
 
 @dataclass(frozen=True)
-class Share:
+class Partition:
     """One pipeline's work. No other pipeline reads its files."""
 
     #: With only this pipeline's files, in the order in which to read them.
@@ -169,4 +169,4 @@ class Stream(Protocol):
 class StreamOpener(Protocol):
     """A reader's module."""
 
-    def open_stream(self, share: Share) -> Stream: ...
+    def open_stream(self, partition: Partition) -> Stream: ...

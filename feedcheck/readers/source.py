@@ -28,7 +28,7 @@ class SampleCutter:
         self._stored = self._read = 0.0
 
     def sizes(self, stored_bytes: float, read_bytes: int) -> list[int]:
-        """A sample's size is what was read for it, which may be more or less than its share of the file."""
+        """A sample's size is what was read for it, which may be more or less than its fraction of the file."""
         with self._lock:
             self._stored, self._read = self._stored + stored_bytes, self._read + read_bytes
             # Rounding must not lose a pass's last sample.

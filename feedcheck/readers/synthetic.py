@@ -1,14 +1,14 @@
 """No input at all: the device reuses one batch of its own."""
 
 from feedcheck.devices import Batch
-from feedcheck.readers.protocol import Share, Stream
+from feedcheck.readers.protocol import Partition, Stream
 
 
 class _Endless:
     buffered_batches = 0
 
-    def __init__(self, share: Share) -> None:
-        self._batch = Batch(share.batch_size, 0)
+    def __init__(self, partition: Partition) -> None:
+        self._batch = Batch(partition.batch_size, 0)
 
     def next_batch(self) -> Batch:
         return self._batch
@@ -17,5 +17,5 @@ class _Endless:
         pass
 
 
-def open_stream(share: Share) -> Stream:
-    return _Endless(share)
+def open_stream(partition: Partition) -> Stream:
+    return _Endless(partition)

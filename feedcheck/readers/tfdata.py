@@ -15,7 +15,7 @@ from feedcheck.datasets.companions import existing_paths
 from feedcheck.datasets.formats.tfrecord_framing import FRAME_BYTES
 from feedcheck.devices import Batch
 from feedcheck.readers.ahead import Preparer
-from feedcheck.readers.protocol import MEAN, STD, Decoding, Share, Stream
+from feedcheck.readers.protocol import MEAN, STD, Decoding, Partition, Stream
 
 _READ_BYTES = 1 << 20
 _PATHS_A_CALL = 16
@@ -24,35 +24,35 @@ _BLOCK_RECORDS = 4
 
 
 class TfDataStream:
-    def __init__(self, share: Share) -> None:
-        self._share = share
+    def __init__(self, partition: Partition) -> None:
+        self._partition = partition
         self._error: OSError | None = None
-        self._preparer = Preparer(share)
-        sharded = share.dataset.sharded
-        self._shard_threads = min(share.threads, len(share.dataset.files))
+        self._preparer = Preparer(partition)
+        sharded = partition.dataset.sharded
+        self._shard_threads = min(partition.threads, len(partition.dataset.files))
         # Repeating last means that a pass has ended before any file is evicted and opened again.
-        samples = (self._records() if sharded else self._files()).repeat(1 if share.once else None)
-        samples = samples.shuffle(share.shuffle_samples)
-        if share.decoding:
-            samples = samples.map(self._decode, num_parallel_calls=share.threads, deterministic=False)
-        batches = samples.batch(share.batch_size)
-        if not share.decoding:
+        samples = (self._records() if sharded else self._files()).repeat(1 if partition.once else None)
+        samples = samples.shuffle(partition.shuffle_samples)
+        if partition.decoding:
+            samples = samples.map(self._decode, num_parallel_calls=partition.threads, deterministic=False)
+        batches = samples.batch(partition.batch_size)
+        if not partition.decoding:
             batches = batches.map(lambda raw, *others: (_bytes_in(raw, *others), (raw, *others)))
         self._framing_bytes = FRAME_BYTES if sharded else 0
         options = tf.data.Options()
         # AUTOTUNE would size every rank's threads and buffers as if it had the host to itself.
         options.autotune.enabled = False
         options.experimental_optimization.inject_prefetch = False
-        options.threading.private_threadpool_size = share.threads * (2 if share.decoding else 1) + 1
+        options.threading.private_threadpool_size = partition.threads * (2 if partition.decoding else 1) + 1
         options.threading.max_intra_op_parallelism = 1
-        batches = batches.prefetch(share.prefetch_batches).with_options(options)
-        to_gpu = share.gpu is not None and share.decoding is not None
+        batches = batches.prefetch(partition.prefetch_batches).with_options(options)
+        to_gpu = partition.gpu is not None and partition.decoding is not None
         # The one GPU that this process sees.
         self._batches: Any = with_data_on("/GPU:0", batches) if to_gpu else iter(batches)
-        mean = share.dataset.mean_sample_bytes
+        mean = partition.dataset.mean_sample_bytes
         held = 3 * self._shard_threads * (_READ_BYTES + 2 * _BLOCK_RECORDS * mean) if sharded else 0
         self.buffered_batches = (
-            (share.prefetch_batches or 0) + to_gpu + share.batches_in(held + 2 * share.threads * mean)
+            (partition.prefetch_batches or 0) + to_gpu + partition.batches_in(held + 2 * partition.threads * mean)
         )
 
     def next_batch(self) -> Batch | None:
@@ -63,33 +63,35 @@ class TfDataStream:
         except tf.errors.OpError as error:
             raise self._explain(error) from None
         sizes = np.asarray(sizes)
-        for undecoded in data if self._share.upload else ():
+        for undecoded in data if self._partition.upload else ():
             for content in undecoded.numpy():
-                self._share.upload_if_asked(memoryview(content))
-        dataset = self._share.dataset
+                self._partition.upload_if_asked(memoryview(content))
+        dataset = self._partition.dataset
         stored = (
             len(sizes) * dataset.mean_sample_bytes if dataset.gzip else sizes.sum() + len(sizes) * self._framing_bytes
         )
-        return Batch(len(sizes), round(stored), data if self._share.decoding else None)
+        return Batch(len(sizes), round(stored), data if self._partition.decoding else None)
 
     def close(self) -> None:
         self._batches = None
         self._preparer.close()
 
     def _paths(self, per_call: int) -> Any:
-        share = self._share
+        partition = self._partition
 
         def shards() -> Iterator[str]:
-            for path in share.dataset.files:
-                share.cache.prepare(path)
+            for path in partition.dataset.files:
+                partition.cache.prepare(path)
                 yield path
 
         def chunks() -> Iterator[list[bytes]]:
-            paths = shards() if per_call == 1 else self._preparer.prepared(share.dataset.files)
+            paths = shards() if per_call == 1 else self._preparer.prepared(partition.dataset.files)
             try:
                 while chunk := list(islice(paths, per_call)):
                     yield [
-                        os.fsencode(each) for path in chunk for each in existing_paths(path, share.dataset.companions)
+                        os.fsencode(each)
+                        for path in chunk
+                        for each in existing_paths(path, partition.dataset.companions)
                     ]
             except OSError as error:
                 self._error = error
@@ -99,8 +101,8 @@ class TfDataStream:
 
     def _records(self) -> Any:
         compression = ""
-        if self._share.dataset.gzip:
-            with open(self._share.dataset.files[0], "rb", buffering=0) as file:
+        if self._partition.dataset.gzip:
+            with open(self._partition.dataset.files[0], "rb", buffering=0) as file:
                 compression = "GZIP" if file.read(2) == b"\x1f\x8b" else "ZLIB"
         return self._paths(1).interleave(
             lambda path: tf.data.TFRecordDataset(path, compression, _READ_BYTES),
@@ -113,27 +115,27 @@ class TfDataStream:
     def _files(self) -> Any:
         paths = self._paths(_PATHS_A_CALL).prefetch(_PATHS_A_CALL)
         read = tf.io.read_file
-        if count := len(self._share.dataset.companions):
+        if count := len(self._partition.dataset.companions):
             paths = paths.batch(1 + count, drop_remainder=True)
             read = _read_each
-        return paths.map(read, num_parallel_calls=self._share.threads, deterministic=False)
+        return paths.map(read, num_parallel_calls=self._partition.threads, deterministic=False)
 
     def _decode(self, raw: Any, *others: Any) -> Any:
-        encoded, feature = raw, self._share.dataset.image_feature
+        encoded, feature = raw, self._partition.dataset.image_feature
         if feature:
             encoded = tf.io.parse_single_example(raw, {feature: tf.io.FixedLenFeature([], tf.string)})[feature]
-        assert self._share.decoding
-        return _bytes_in(raw, *others), _picture(encoded, self._share.decoding)
+        assert self._partition.decoding
+        return _bytes_in(raw, *others), _picture(encoded, self._partition.decoding)
 
     def _explain(self, error: Any) -> FeedcheckError:
         if self._error:
             return from_os_error(self._error)
         chatter = r"\[\[.*?\]\]|\{\{.*?\}\}|\[Op:.*|Error in user-defined function.*?iterator: \S+"
         said = " ".join(re.sub(chatter, " ", error.message, flags=re.DOTALL).split()).rstrip(".")
-        if limit := self._share.out_of_files(said):
+        if limit := self._partition.out_of_files(said):
             return limit
         if isinstance(error, tf.errors.DataLossError | tf.errors.InvalidArgumentError | tf.errors.NotFoundError):
-            return self._share.failure(f"tf.data met a damaged sample ({said})")
+            return self._partition.failure(f"tf.data met a damaged sample ({said})")
         return Fault(f"tf.data could not read: {said}. Check the storage and the kernel log (dmesg).")
 
 
@@ -191,5 +193,5 @@ def _random_box(shape: Any) -> Any:
     )[:2]
 
 
-def open_stream(share: Share) -> Stream:
-    return TfDataStream(share)
+def open_stream(partition: Partition) -> Stream:
+    return TfDataStream(partition)

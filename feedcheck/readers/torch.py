@@ -16,12 +16,12 @@ from feedcheck.datasets.portions import portion
 from feedcheck.devices import Batch
 from feedcheck.readers.buffers import take_buffer
 from feedcheck.readers.native_sources import source_of
-from feedcheck.readers.protocol import Share, Stream
+from feedcheck.readers.protocol import Partition, Stream
 
 
 class _Batches(IterableDataset):  # type: ignore[misc]
-    def __init__(self, share: Share) -> None:
-        self._share = share
+    def __init__(self, partition: Partition) -> None:
+        self._partition = partition
 
     def __iter__(self) -> Iterator[Any]:
         # DataLoader would wrap an error in its traceback.
@@ -35,19 +35,19 @@ class _Batches(IterableDataset):  # type: ignore[misc]
             yield from_os_error(error)
 
     def _batches(self) -> Iterator[Any]:
-        share, worker, cache = self._share, get_worker_info(), self._share.cache
-        dataset = portion(share.dataset, worker.id, worker.num_workers)
+        partition, worker, cache = self._partition, get_worker_info(), self._partition.cache
+        dataset = portion(partition.dataset, worker.id, worker.num_workers)
         # A forked process cannot use the GPU, so what is to be uploaded goes to the parent, with the next batch.
         undecoded = bytearray()
-        own = replace(share, dataset=dataset, threads=1, upload=undecoded.extend if share.upload else None)
+        own = replace(partition, dataset=dataset, threads=1, upload=undecoded.extend if partition.upload else None)
         source, buffer = source_of(own), take_buffer()
         damaged: list[Damage] = []
-        share.damage.report = damaged.append
+        partition.damage.report = damaged.append
         sizes: list[int] = []
         pictures: list[Any] = []
-        ended, count = False, share.batch_size
+        ended, count = False, partition.batch_size
         cache.probes = cache.cold_probes = 0
-        share.latencies.clear()
+        partition.latencies.clear()
         while sizes or not ended:
             while len(sizes) < count and not ended:
                 ended = (read := source.read(0, buffer)) is None
@@ -61,28 +61,28 @@ class _Batches(IterableDataset):  # type: ignore[misc]
                 if undecoded:
                     data = torch.frombuffer(undecoded, dtype=torch.uint8).clone()
                     undecoded.clear()
-                counts = cache.probes, cache.cold_probes, dict(share.latencies)
+                counts = cache.probes, cache.cold_probes, dict(partition.latencies)
                 yield len(sizes[:count]), sum(sizes[:count]), data, *counts
-                share.latencies.clear()
+                partition.latencies.clear()
                 cache.probes = cache.cold_probes = 0
                 del sizes[:count], pictures[:count]
 
 
 class TorchStream:
-    def __init__(self, share: Share) -> None:
-        self._cache, self._latencies = share.cache, share.latencies
-        self._share, self._gave_samples = share, False
+    def __init__(self, partition: Partition) -> None:
+        self._cache, self._latencies = partition.cache, partition.latencies
+        self._partition, self._gave_samples = partition, False
         self._damage: Damage | None = None
-        processes = min(share.threads, share.dataset.most_threads)
-        in_flight = share.dataset.mean_sample_bytes if share.dataset.in_pieces else share.chunk_bytes
-        depth = -(-(share.prefetch_batches or 1) // processes)
-        self.buffered_batches = processes * depth + share.batches_in(processes * in_flight)
+        processes = min(partition.threads, partition.dataset.most_threads)
+        in_flight = partition.dataset.mean_sample_bytes if partition.dataset.in_pieces else partition.chunk_bytes
+        depth = -(-(partition.prefetch_batches or 1) // processes)
+        self.buffered_batches = processes * depth + partition.batches_in(processes * in_flight)
         loader = DataLoader(
-            _Batches(share),
+            _Batches(partition),
             batch_size=None,
             num_workers=processes,
             prefetch_factor=depth,
-            pin_memory=share.gpu is not None and share.decoding is not None,
+            pin_memory=partition.gpu is not None and partition.decoding is not None,
             multiprocessing_context="fork",
             worker_init_fn=lambda number: die_with_parent(),
         )
@@ -95,10 +95,10 @@ class TorchStream:
 
     def next_batch(self) -> Batch | None:
         while isinstance(item := next(self._batches, None), Damage):
-            self._share.damage.add(item)
+            self._partition.damage.add(item)
             self._damage = item
         if item is None:
-            if self._damage and not (self._share.once and self._gave_samples):
+            if self._damage and not (self._partition.once and self._gave_samples):
                 raise self._damage
             return None
         self._gave_samples = True
@@ -108,13 +108,13 @@ class TorchStream:
         self._latencies.update(latencies)
         self._cache.probes += probes
         self._cache.cold_probes += cold_probes
-        if self._share.upload and data is not None:
-            self._share.upload(data.numpy().data)
-        return Batch(samples, bytes, data if self._share.decoding else None)
+        if self._partition.upload and data is not None:
+            self._partition.upload(data.numpy().data)
+        return Batch(samples, bytes, data if self._partition.decoding else None)
 
     def close(self) -> None:
         self._batches = None
 
 
-def open_stream(share: Share) -> Stream:
-    return TorchStream(share)
+def open_stream(partition: Partition) -> Stream:
+    return TorchStream(partition)

@@ -44,14 +44,14 @@ def check_lines(check: CheckResult) -> list[str]:
         f"measured {in_its_unit(each, each.measured)}: {each.outcome}"
         for each in check.limits
     ]
-    return [*lines, *_remarks(check), *attempt_lines(check)]
+    return [*lines, *_notes(check), *attempt_lines(check)]
 
 
 def reasons_of(check: CheckResult) -> list[str]:
     return list(dict.fromkeys(filter(None, [check.reason, *(limit.reason for limit in check.limits)])))
 
 
-def _remarks(check: CheckResult) -> list[str]:
+def _notes(check: CheckResult) -> list[str]:
     outages = outages_line(check.disruptions) if check.disruptions else None
     return list(filter(None, [*reasons_of(check), outages, _run_line(check), check.scope]))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
-from feedcheck.base.answer import NOT_MEASURED, Answer, Table, TonedCell, number, share
+from feedcheck.base.answer import NOT_MEASURED, Answer, Table, TonedCell, format_fraction, number
 from feedcheck.base.units import plural
 from feedcheck.experiments.bench.quantities import QUANTITIES, format_figure
 from feedcheck.experiments.comparison import Change, ComparisonRecord, Pair
@@ -38,7 +38,7 @@ def _is_of_bench(change: Change) -> bool:
 def _value(change: Change, value: float) -> str:
     if _is_of_bench(change):
         return format_figure(value)
-    return share(value) if change.metric == "utilization" else number(value)
+    return format_fraction(value) if change.metric == "utilization" else number(value)
 
 
 def _finding(change: Change) -> str:
@@ -63,7 +63,7 @@ def _line(place: int, pair: Pair) -> str:
     at = f" at {plural(most.gpus, 'GPU')}" if most.gpus else ""
     at += f" in {most.check}" if most.check else ""
     return (
-        f"DIFFERENT: in run {place}, {_name(most)}{at} is {share(abs(most.change))} {_finding(most)}, "
+        f"DIFFERENT: in run {place}, {_name(most)}{at} is {format_fraction(abs(most.change))} {_finding(most)}, "
         f"from {_value(most, most.before)} to {_value(most, most.after)}"
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from feedcheck.base.answer import NOT_MEASURED, Answer, Table, count, number, share
+from feedcheck.base.answer import NOT_MEASURED, Answer, Table, count, format_fraction, number
 from feedcheck.base.units import format_seconds, plural
 from feedcheck.reports.sizing_phrases import (
     amount_of,
@@ -24,7 +24,7 @@ from feedcheck.runs.codes import Code
 from feedcheck.sizing.checkpoints import TIME_LOST
 from feedcheck.sizing.planning.materials import unpriced_lines
 from feedcheck.sizing.planning.record import Phase, RackPlan
-from feedcheck.sizing.record import Caveat
+from feedcheck.sizing.record import SizingNotice
 from feedcheck.sizing.study import all_of
 from feedcheck.sizing.tiers import REFERENCE_ARCHITECTURE
 
@@ -64,7 +64,7 @@ def plan_answer(plan: RackPlan) -> Answer:
         *space_line(plan),
         *cost_line(plan),
     ]
-    doubts, notes = urgent_and_other(
+    cautions, notes = urgent_and_other(
         [*(x for x in plan.warnings if x.code not in ABOUT_THE_COST), *_warnings_of_other_arrays(plan)]
     )
     tables = [
@@ -72,15 +72,18 @@ def plan_answer(plan: RackPlan) -> Answer:
         shortened(_racks_table(plan)),
         phases_table(plan) if len(plan.phases) > 1 else shortened(growth_table(plan)),
     ]
-    return Answer([*lines, *doubts], tables, notes=notes)
+    return Answer([*lines, *cautions], tables, notes=notes)
 
 
-def urgent_and_other(warnings: list[Caveat], with_advice: bool = True) -> tuple[list[str], list[str]]:
-    doubts, notes = cautions_and_notes([each for each in warnings if each.code not in _URGENT], with_advice)
-    return [*(each.message if with_advice else each.fact for each in warnings if each.code in _URGENT), *doubts], notes
+def urgent_and_other(warnings: list[SizingNotice], with_advice: bool = True) -> tuple[list[str], list[str]]:
+    cautions, notes = cautions_and_notes([each for each in warnings if each.code not in _URGENT], with_advice)
+    return [
+        *(each.message if with_advice else each.fact for each in warnings if each.code in _URGENT),
+        *cautions,
+    ], notes
 
 
-def own_warnings(plan: RackPlan, among: list[RackPlan]) -> list[Caveat]:
+def own_warnings(plan: RackPlan, among: list[RackPlan]) -> list[SizingNotice]:
     """What bears on the choice of this array, and does not hold for all the others too."""
     return [
         each
@@ -89,7 +92,7 @@ def own_warnings(plan: RackPlan, among: list[RackPlan]) -> list[Caveat]:
     ]
 
 
-def _warnings_of_other_arrays(plan: RackPlan) -> list[Caveat]:
+def _warnings_of_other_arrays(plan: RackPlan) -> list[SizingNotice]:
     """Each names its array. The figures that were assumed for devices are left to the page."""
     return [
         each.changed(message=f"{other.sizing.storage}: {each.message}")
@@ -210,7 +213,7 @@ def _racks_table(plan: RackPlan) -> Table:
 
 
 def _full(phase: Phase) -> str:
-    return share(phase.stored_tb / phase.usable_tb if phase.stored_tb and phase.usable_tb else None)
+    return format_fraction(phase.stored_tb / phase.usable_tb if phase.stored_tb and phase.usable_tb else None)
 
 
 def phases_table(plan: RackPlan) -> Table:

@@ -33,8 +33,8 @@ def _promise_row(result: LimitResult, check: CheckResult, run: Saved | None) -> 
         return [f"{promise} under load", f"{measured:g} of {promised:g}"]
     said = acceptance_answer.in_its_unit(result, measured)
     promise = limit.promise_in_words(promised) if limit else f"{result.name} = {promised:g}"
-    if limit and limit.needs_events and check.disruptions and (share := check.disruptions.recovered_share):
-        promise += f", to {percent(share)} of what it was"
+    if limit and limit.needs_events and check.disruptions and (fraction := check.disruptions.recovered_share):
+        promise += f", to {percent(fraction)} of what it was"
     if not result.gpus or not isinstance(run, Summary):
         return [promise, said]
     if run.device == "emulated":

@@ -29,7 +29,7 @@ from feedcheck.reports.sizing_phrases import (
 )
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.build import CAPACITY, SMALLEST_SYSTEM
-from feedcheck.sizing.record import Caveat, Sizing, SizingLimit
+from feedcheck.sizing.record import Sizing, SizingLimit, SizingNotice
 
 _MOST_COLUMNS = 11
 
@@ -141,7 +141,7 @@ def _all_sources(sizing: Sizing) -> list[tuple[str, str]]:
     return list({row: None for each in sizing.alternatives or [sizing] for row in source_rows(each)})
 
 
-def _all_warnings(sizing: Sizing) -> list[Caveat]:
+def _all_warnings(sizing: Sizing) -> list[SizingNotice]:
     if not sizing.alternatives:
         return sizing.warnings
     # The table says how full each is.
@@ -151,7 +151,7 @@ def _all_warnings(sizing: Sizing) -> list[Caveat]:
     return [*(x for x in sizing.warnings if x.code == Code.NOT_SIZED), *dict.fromkeys(named)]
 
 
-def _named(warning: Caveat, own: Sizing, whole: Sizing) -> Caveat:
+def _named(warning: SizingNotice, own: Sizing, whole: Sizing) -> SizingNotice:
     """A warning that holds for only some of the arrays says which."""
     if own.storage in warning.message or all(warning in each.warnings for each in whole.alternatives):
         return warning

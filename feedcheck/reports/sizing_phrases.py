@@ -7,7 +7,7 @@ from feedcheck.runs.codes import Code
 from feedcheck.sizing.checkpoints import CHECKPOINT_WRITES
 from feedcheck.sizing.demand import GIVEN_DEMAND
 from feedcheck.sizing.limits import READ_BANDWIDTH
-from feedcheck.sizing.record import Caveat, JobCheckpoints, Sizing
+from feedcheck.sizing.record import JobCheckpoints, Sizing, SizingNotice
 from feedcheck.sizing.stated_limits import LARGE_SYSTEM
 from feedcheck.sizing.study import all_of
 from feedcheck.sizing.tiers import REFERENCE_ARCHITECTURE
@@ -37,11 +37,11 @@ _CAUTIONS = {
 }
 
 
-def is_caution(warning: Caveat) -> bool:
+def is_caution(warning: SizingNotice) -> bool:
     return warning.code in _CAUTIONS
 
 
-def cautions_and_notes(warnings: Sequence[Caveat], with_advice: bool = True) -> tuple[list[str], list[str]]:
+def cautions_and_notes(warnings: Sequence[SizingNotice], with_advice: bool = True) -> tuple[list[str], list[str]]:
     said = [(is_caution(each), each.message if with_advice else each.fact) for each in warnings]
     return [text for caution, text in said if caution], [text for caution, text in said if not caution]
 
@@ -113,8 +113,8 @@ def local_cache_lines(sizing: Sizing) -> list[str]:
     """Says what the servers' caches serve, and what it costs while they are empty."""
     if not (first := sizing.first_epoch):
         return []
-    shares = {f"{fine_percent(x.cache_share)} of a {x.server}'s reads": None for x in sizing.groups if x.cache_share}
-    serve = f"The servers' own caches serve {all_of(list(shares))}."
+    fractions = {f"{fine_percent(x.cache_share)} of a {x.server}'s reads": None for x in sizing.groups if x.cache_share}
+    serve = f"The servers' own caches serve {all_of(list(fractions))}."
     if first.gpu_time_lost < 0.005:
         return [f"{serve} The storage also keeps up while they are empty."]
     cost = (

@@ -72,5 +72,5 @@ class Disruptions(Record):
     #: In the order of their times. Of over a thousand, the longest.
     outages: list[Outage] = []
     events: list[Event] = []
-    #: The share of the rate before the first event that counts as recovered.
+    #: The fraction of the rate before the first event that counts as recovered.
     recovered_share: float | None = None

@@ -32,7 +32,7 @@ class Gpu(Record):
     new_ecc_corrected: int | None = None
     ecc_uncorrected: int | None = None
     other_pids: list[int] = []
-    #: The share of its readings that had no utilization.
+    #: The fraction of its readings that had no utilization.
     silent_fraction: float | None = None
     lost: bool = False
     #: What NVML said, if it ever refused to give the utilization.

@@ -12,12 +12,12 @@ class Host(Record):
     gpus: list[Gpu] = []
 
 
-class HostShare(Record):
+class HostReads(Record):
     """One server at one point. All step together, so they have the same samples/s."""
 
     rank: int
     read_mb_s: float
     cold_fraction: float | None
     cpu_fraction: float | None
-    #: The share of the time in which its own next batch was not yet there.
+    #: The fraction of the time in which its own next batch was not yet there.
     wait_fraction: float | None

@@ -11,13 +11,13 @@ from feedcheck.runs.codes import Code
 from feedcheck.runs.disruption_record import Disruptions
 from feedcheck.runs.environment_record import Machine, Mount
 from feedcheck.runs.gpu_record import Gpu
-from feedcheck.runs.host_record import Host, HostShare
+from feedcheck.runs.host_record import Host, HostReads
 from feedcheck.runs.storage_record import (
     Array,
     ArrayCache,
     Checkpoints,
     Latency,
-    MirrorShare,
+    MirrorRate,
     NfsStats,
     StatedCache,
     Uneven,
@@ -29,7 +29,7 @@ MOST_DAMAGED = 1000
 Verdict = Literal["fed", "starved", "inconclusive"]
 Cause = Literal["cpu", "bandwidth", "uneven", "link", "client", "latency", "stalls", "writes", "unknown"]
 ProofName = Literal["server", "device", "probe", "remote", "none"]
-CheckpointDoubt = Literal["warm", "elsewhere"]
+CheckpointReservation = Literal["warm", "elsewhere"]
 Scope = Literal["storage", "pipeline"]
 SearchLimit = Literal["storage", "link", "host", "search", "unknown"]
 
@@ -45,7 +45,7 @@ class DatasetSummary(Record):
     #: The bytes that are surely distinct, if some files may be only further links to others.
     distinct_bytes: int | None = None
     gzip: bool = False
-    #: The shares of a sample of the bytes that were all zeros, and that were holes in sparse files.
+    #: The fractions of a sample of the bytes that were all zeros, and that were holes in sparse files.
     zero_fraction: float | None = None
     hole_fraction: float | None = None
     #: How long it took to find the files, their format and their sizes.
@@ -200,16 +200,16 @@ class Point(Record):
     #: For a fed point: the fewest threads per GPU that stay fed.
     min_threads: int | None = None
     epochs: list[Epoch] = []
-    #: A GPU's rate here, as a share of its rate at the smallest point.
+    #: A GPU's rate here, as a fraction of its rate at the smallest point.
     scaling_efficiency: float | None = None
     nvml_utilization: float | None = None
     weights: Weights | None = None
     read_latency: Latency | None = None
     nfs: NfsStats | None = None
-    #: The share of the network link's speed that was in use.
+    #: The fraction of the network link's speed that was in use.
     link_fraction: float | None = None
-    mirrors: list[MirrorShare] = []
-    hosts: list[HostShare] = []
+    mirrors: list[MirrorRate] = []
+    hosts: list[HostReads] = []
     #: The rank for which the others waited, if one stood out.
     straggler: int | None = None
     checkpoints: Checkpoints | None = None
@@ -219,10 +219,10 @@ class RawTrial(Record):
     threads: int
     read_mb_s: float
     cold_fraction: float | None
-    #: The share of the usable cores that feedcheck itself took.
+    #: The fraction of the usable cores that feedcheck itself took.
     cpu_fraction: float
     link_fraction: float | None = None
-    mirrors: list[MirrorShare] = []
+    mirrors: list[MirrorRate] = []
 
 
 class Notice(Record):
@@ -301,7 +301,7 @@ class Summary(SavedVerdict):
     max_gpus_limit: SearchLimit | None = None
     #: In any stage. A point's own figure covers only its measured time.
     longest_stall_s: float | None = None
-    #: The share of the run's time in which the storage answered no read.
+    #: The fraction of the run's time in which the storage answered no read.
     paused_fraction: float | None = None
     advice: list[Advice] = []
     #: With `--mirrors`, the mount under each path.
@@ -312,7 +312,7 @@ class Summary(SavedVerdict):
     several_mounts: bool = False
     checkpoint_mount: Mount | None = None
     #: Why the checkpoints' times are not those of the data's storage, if so.
-    checkpoint_doubt: CheckpointDoubt | None = None
+    checkpoint_doubt: CheckpointReservation | None = None
     #: The damage that was met, and the first thousand of it.
     damaged_count: int = 0
     damaged: list[Damaged] = []
@@ -330,8 +330,10 @@ class Summary(SavedVerdict):
         if "several_mounts" in self.model_fields_set:
             return self
         codes = {warning.code for warning in self.warnings}
-        doubt = "warm" if Code.CHECKPOINT_WARM in codes else "elsewhere" if Code.CHECKPOINT_ELSEWHERE in codes else None
-        return self.changed(several_mounts=Code.SEVERAL_MOUNTS in codes, checkpoint_doubt=doubt)
+        reservation = (
+            "warm" if Code.CHECKPOINT_WARM in codes else "elsewhere" if Code.CHECKPOINT_ELSEWHERE in codes else None
+        )
+        return self.changed(several_mounts=Code.SEVERAL_MOUNTS in codes, checkpoint_doubt=reservation)
 
     @property
     def decodes(self) -> bool:
@@ -371,7 +373,7 @@ class Moment(Record):
     workers: float | None = None
     workers_waiting: float | None = None
     workers_computing: float | None = None
-    #: The share of the time in which the job was writing to a file.
+    #: The fraction of the time in which the job was writing to a file.
     writing_fraction: float | None = None
     #: The job's threads that were on a core or waiting for one.
     running_threads: float | None = None

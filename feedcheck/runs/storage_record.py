@@ -18,7 +18,7 @@ class NfsStats(Record):
     queue_ms: float | None = None
     retransmissions: int = 0
     timeouts: int = 0
-    #: Each connection's share of the requests.
+    #: Each connection's fraction of the requests.
     connection_shares: list[float] = []
 
 
@@ -35,11 +35,11 @@ class Latency(Record):
     @classmethod
     def of(cls, counts: Mapping[int, int]) -> "Latency":
         """Takes the number of calls in each bucket of `base/latency.py`."""
-        p50, p95, p99, most = (percentile_ms(counts, share) for share in (0.5, 0.95, 0.99, 1))
+        p50, p95, p99, most = (percentile_ms(counts, fraction) for fraction in (0.5, 0.95, 0.99, 1))
         return cls(p50_ms=p50, p95_ms=p95, p99_ms=p99, max_ms=most, reads=sum(counts.values()))
 
 
-class MirrorShare(Record):
+class MirrorRate(Record):
     path: Text
     read_mb_s: float
     share: float
@@ -94,7 +94,7 @@ class ArrayCache(Record):
 class Uneven(Record):
     """Some files are much slower than the rest, and an epoch must read them all."""
 
-    #: Their share of the bytes, and what they give together, against what the others give.
+    #: Their fraction of the bytes, and what they give together, against what the others give.
     slow_fraction: float
     slow_mb_s: float
     fast_mb_s: float

@@ -34,7 +34,7 @@ class WatchedRank(Record):
     of_ranks: int | None
     pid: int
     workers: int
-    #: The shares of their time, over the whole watch.
+    #: The fractions of their time, over the whole watch.
     workers_waiting: float
     workers_computing: float
     #: The files for which they were most often seen to wait, if the job has several ranks.
@@ -108,7 +108,7 @@ class WatchSummary(SavedVerdict):
     delivered_mb_s: float | None = None
     #: What the storage would have to give for the GPUs to be busy all the time.
     demand_mb_s: float | None = None
-    #: The share of the time that the GPUs lost, by what the job did meanwhile.
+    #: The fraction of the time that the GPUs lost, by what the job did meanwhile.
     lost_fractions: dict[SpentOn, float] = {}
     #: The part of that which went to writing.
     checkpoint_fraction: float | None = None

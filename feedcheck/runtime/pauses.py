@@ -15,7 +15,7 @@ from feedcheck.base.units import MB
 
 #: A pause of half a second is seen to last at least this long. Shorter waits are not kept.
 LEAST_PAUSE_S = 0.4
-_LOOK_EVERY_S, _MOST_CPU_SHARE = 0.1, 0.05
+_LOOK_EVERY_S, _MOST_CPU_FRACTION = 0.1, 0.05
 
 
 class Pause(NamedTuple):
@@ -56,7 +56,7 @@ class PauseFinder:
             for thread, doing in doings.items()
             if doing is Doing.WAITING_FOR_STORAGE and system_call_of(thread) not in ("write", "close")
         }
-        self._next_look_s = now_s + max(_LOOK_EVERY_S, (time.thread_time() - cpu_s) / _MOST_CPU_SHARE)
+        self._next_look_s = now_s + max(_LOOK_EVERY_S, (time.thread_time() - cpu_s) / _MOST_CPU_FRACTION)
         if not self._waiting.items() <= waiting.items():
             return self._ended(now_s)
         if waiting and not self._waiting:

@@ -10,7 +10,7 @@ from feedcheck.sizing.study import Study
 
 #: What Ethernet, TCP and RPC headers leave of a link.
 PAYLOAD = 0.95
-#: Where an array's write rate is not published, it is taken as this share of its read rate. The AFX 1K's is 0.29.
+#: Where an array's write rate is not published, it is taken as this fraction of its read rate. The AFX 1K's is 0.29.
 _WRITE_FRACTION = 1 / 3
 
 
@@ -43,7 +43,7 @@ def failure_of(study: Study) -> str | None:
 
 
 def fraction_left(study: Study, *failures: str) -> float:
-    """The share of an array that can be used, after the reserve and after any of these failures that counts."""
+    """The fraction of an array that can be used, after the reserve and after any of these failures that counts."""
     return (1 - study.settings.reserve) / (2 if _halving(study, failures) else 1)
 
 

@@ -8,7 +8,7 @@ from feedcheck.runs.codes import Code
 from feedcheck.sizing.groups import bare
 from feedcheck.sizing.study import Study
 
-#: No source gives the share of raw capacity that is usable, so this one is assumed, and said to be.
+#: No source gives the fraction of raw capacity that is usable, so this one is assumed, and said to be.
 _USABLE_FRACTION = 0.7
 #: An array with more shelves than this gets a warning, and so does a build that is fuller than this.
 _MOST_DIRECT_SHELVES, NEARLY_FULL = 4, 0.9

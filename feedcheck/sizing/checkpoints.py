@@ -30,9 +30,10 @@ CHECKPOINT_WRITES, CHECKPOINT_TIME, RESTORE_TIME = "checkpoint writes", "checkpo
 TIME_LOST = "time lost"
 #: How fast one GPU's state is copied to its server's RAM. It is below what PCIe 4 carries, to allow for the copying.
 _COPY_GB_S = 10
-#: The share of a job's GPU time that its checkpoints may cost, unless the user sets another.
+#: The fraction of a job's GPU time that its checkpoints may cost, unless the user sets another.
 DEFAULT_TIME_LOST = 0.05
-#: A restore takes this long to start, and then reads at this share of the bandwidth. With these figures, no restore in
+#: A restore takes this long to start, and then reads at this fraction of the bandwidth. With these figures,
+#: no restore in
 #: docs/sizing-checks.md comes out shorter than it was measured.
 _RESTORE_START_S, _RESTORE_FRACTION = 2.0, 0.95
 

@@ -26,8 +26,8 @@ class ServerLoad:
     """One workload on one server, before any cache."""
 
     name: str
-    #: The share of the group's servers that run it.
-    share: float
+    #: The fraction of the group's servers that run it.
+    fraction: float
     samples_per_s: float
     sample_bytes: float
     #: 0 for shards that are streamed, in large reads.
@@ -56,7 +56,7 @@ def published_loads(
 ) -> list[ServerLoad]:
     """One for each workload, at the rate that was given or else at the catalog's."""
     loads = []
-    for name, share in (settings.workload or {"resnet50": 1.0}).items():
+    for name, fraction in (settings.workload or {"resnet50": 1.0}).items():
         workload = load_workload(name, where("workload"))
         if not (sample_bytes := settings.sample_size or workload.sample_bytes):
             raise InputError(f'{name}: does not say how large a sample is. Add a line like sample_bytes = "110 kB".')
@@ -88,7 +88,9 @@ def published_loads(
         named = settings.workload or not given
         label = workload.name if named else GIVEN_DEMAND
         loads.append(
-            ServerLoad(label, share, rate, sample_bytes, operations, source, workload, not settings.demand, rate_range)
+            ServerLoad(
+                label, fraction, rate, sample_bytes, operations, source, workload, not settings.demand, rate_range
+            )
         )
     return loads
 

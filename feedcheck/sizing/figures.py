@@ -5,7 +5,7 @@ from typing import Any
 from feedcheck.base.errors import InputError
 from feedcheck.catalogs.hardware import Entry
 from feedcheck.runs.codes import Code
-from feedcheck.sizing.record import Caveat
+from feedcheck.sizing.record import SizingNotice
 
 #: How a customer is told of a figure that is assumed.
 _WORDS = {
@@ -35,7 +35,7 @@ class Figures:
     """Collects a study's warnings. Figures are read through it, so that each assumed one that is used gets one."""
 
     def __init__(self) -> None:
-        self._warnings: dict[Caveat, None] = {}
+        self._warnings: dict[SizingNotice, None] = {}
         self._assumed: dict[str, dict[str, str]] = {}
 
     def get(self, entry: Entry | None, name: str) -> Any:
@@ -54,21 +54,21 @@ class Figures:
 
     def warn(self, code: Code, fact: str, advice: str = "") -> None:
         """`advice` tells the study's author what to do, and is left out of what a customer gets."""
-        self._warnings[Caveat(code=code, message=f"{fact} {advice}".rstrip(), fact=fact)] = None
+        self._warnings[SizingNotice(code=code, message=f"{fact} {advice}".rstrip(), fact=fact)] = None
 
     def assume(self, what: str, advice: str = "", code: Code = Code.ASSUMED, device: str | None = None) -> None:
         self._warnings[assumption(what, advice, code, device)] = None
 
     @property
-    def notices(self) -> list[Caveat]:
+    def notices(self) -> list[SizingNotice]:
         assumed = (assumption(", ".join(own.values()), device=name) for name, own in self._assumed.items())
         return [*self._warnings, *assumed]
 
 
-def assumption(what: str, advice: str = "", code: Code = Code.ASSUMED, device: str | None = None) -> Caveat:
+def assumption(what: str, advice: str = "", code: Code = Code.ASSUMED, device: str | None = None) -> SizingNotice:
     """`what` follows "Assumed:", and has no full stop."""
     fact = f"Assumed{f' for the {device}' if device else ''}: {what}."
-    return Caveat(code=code, message=f"{fact} {advice}".rstrip(), fact=fact, assumption=what, device=device)
+    return SizingNotice(code=code, message=f"{fact} {advice}".rstrip(), fact=fact, assumption=what, device=device)
 
 
 def missing(entry: Entry, names: list[str], or_else: str = "") -> InputError:

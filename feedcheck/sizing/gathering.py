@@ -12,7 +12,7 @@ from feedcheck.runs.codes import Code
 from feedcheck.sizing.demand import published_loads
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import Where, bare, groups_of
-from feedcheck.sizing.local_cache import with_cached_shares
+from feedcheck.sizing.local_cache import with_cached_fractions
 from feedcheck.sizing.measured_demand import measured_load
 from feedcheck.sizing.measured_supply import Supply, interval_of, measured_supply
 from feedcheck.sizing.settings import ClusterSettings, GroupTable
@@ -69,7 +69,7 @@ def study_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> Study
     study = Study(
         settings, catalog, groups, counted, storage, shelf, switch, *supply, measured, at_best, figures, where
     )
-    return with_cached_shares(study, places)
+    return with_cached_fractions(study, places)
 
 
 def _of_one_node(
@@ -131,7 +131,7 @@ def _group(settings: GroupTable, catalog: Catalog, figures: Figures, where: Wher
 
 def _usual_servers(group: Group, figures: Figures, where: Where) -> int:
     """A checkpoint that the servers share gives no ratio until their number is known."""
-    gpus = [x.workload.job_gpus / x.share for x in group.loads if x.workload and x.workload.job_gpus]
+    gpus = [x.workload.job_gpus / x.fraction for x in group.loads if x.workload and x.workload.job_gpus]
     if not gpus:
         raise InputError(
             f"{where('servers')} is missing. The job's servers share its checkpoint, so give their number."

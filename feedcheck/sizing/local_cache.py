@@ -1,7 +1,7 @@
 """What the servers' own SSDs take off the arrays, and what it costs while they are still empty.
 
-Each server is taken to cache for itself. A loader that shuffles sends any sample to any server, so the share of reads
-that a server finds on its SSDs is the share of the dataset that fits on them, however many servers there are.
+Each server is taken to cache for itself. A loader that shuffles sends any sample to any server, so the fraction of
+reads that a server finds on its SSDs is the fraction of the dataset that fits on them, however many servers there are.
 """
 
 from dataclasses import replace
@@ -20,10 +20,10 @@ from feedcheck.sizing.study import Group, Study
 _USABLE_FRACTION = 0.9
 
 
-def with_cached_shares(study: Study, places: list[Where]) -> Study:
-    """Works out the cached share of each group that asks for that. `places` name the groups' keys."""
+def with_cached_fractions(study: Study, places: list[Where]) -> Study:
+    """Works out the cached fraction of each group that asks for that. `places` name the groups' keys."""
     groups = [
-        replace(group, cache_share=_cached_share(study, group, where))
+        replace(group, cache_share=_cached_fraction(study, group, where))
         if group.settings.cache_share == "auto"
         else group
         for group, where in zip(study.groups, places, strict=True)
@@ -31,7 +31,7 @@ def with_cached_shares(study: Study, places: list[Where]) -> Study:
     return replace(study, groups=groups)
 
 
-def _cached_share(study: Study, group: Group, where: Where) -> float:
+def _cached_fraction(study: Study, group: Group, where: Where) -> float:
     if not (dataset_bytes := stored_by(study).dataset_bytes):
         raise InputError(
             f"{where('cache_share')} is auto, which needs the dataset's size. Give {bare(study.where, 'dataset_size')}."
@@ -73,7 +73,7 @@ def _through_links(study: Study, group: Group) -> float:
 
 
 def check_caches(study: Study) -> None:
-    """Warns of what a cached share that was given leaves out."""
+    """Warns of what a cached fraction that was given leaves out."""
     dataset_bytes = stored_by(study).dataset_bytes
     for group in study.groups:
         server = group.server

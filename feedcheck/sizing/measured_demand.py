@@ -9,7 +9,7 @@ from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import Server
 from feedcheck.catalogs.workloads import built_in_named, load_workload
 from feedcheck.datasets.formats import FORMAT_NAMES, format_named
-from feedcheck.experiments.watch.peers import peer_doubt
+from feedcheck.experiments.watch.peers import peer_reservation
 from feedcheck.experiments.watch.timeline import LEAST_MB_S, PASS_LEVEL
 from feedcheck.runs.codes import Code
 from feedcheck.runs.folder import load_run, load_summary
@@ -98,8 +98,8 @@ def _full_rate_mb_s(path: str, watch: WatchSummary) -> float:
             f"{path}: its GPUs were only {percent(watch.utilization)} busy, so it shows what the job got and not "
             "what it needs. Cure that and watch it again, or give --demand."
         )
-    if doubt := peer_doubt(watch):
-        raise InputError(f"{path}: does not show what the job needs, since {doubt}. Or give --demand.")
+    if reservation := peer_reservation(watch):
+        raise InputError(f"{path}: does not show what the job needs, since {reservation}. Or give --demand.")
     if watch.cached_at_s is not None and watch.delivered_mb_s is None:
         raise InputError(f"{path}: the job's data came to lie in RAM, which hid its reads. {again} its first epoch.")
     if (read_mb_s := max(watch.active_read_mb_s, watch.delivered_mb_s or 0)) <= 0.01:

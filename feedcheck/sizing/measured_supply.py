@@ -7,7 +7,7 @@ from pathlib import Path
 from feedcheck.base.errors import InputError
 from feedcheck.base.text_files import read_text
 from feedcheck.base.units import GB, MB, percent
-from feedcheck.experiments.bench.conclude.caveats import array_cache_doubt
+from feedcheck.experiments.bench.conclude.notices import array_cache_reservation
 from feedcheck.experiments.training.conclude.causes import host_bound, link_bound
 from feedcheck.experiments.training.conclude.ceiling import best_trial
 from feedcheck.experiments.training.conclude.overstated_rates import may_be_cached
@@ -71,9 +71,9 @@ def _bench_supply(bench: BenchSummary, path: str, figures: Figures) -> Supply:
     def trusted(name: str) -> Measurement | None:
         if not (found := bench.measurement(name)):
             return None
-        # A bench of an earlier release did not count the array's cache among its doubts.
-        if doubt := found.doubt or array_cache_doubt(bench.settings, bench.mount, found):
-            raise InputError(f"{path}: its {name} gives no supply, so measure it again. {doubt}")
+        # A bench of an earlier release did not count the array's cache among its reservations.
+        if reservation := found.doubt or array_cache_reservation(bench.settings, bench.mount, found):
+            raise InputError(f"{path}: its {name} gives no supply, so measure it again. {reservation}")
         if found.host_limit:
             figures.warn(Code.CLIENT_LIMIT, f"The storage may do better than the {name} of {path}. {found.host_limit}")
         if found.slowed_to:
@@ -104,8 +104,8 @@ def _run_supply(path: str, figures: Figures) -> float:
         figures.warn(Code.LOCAL_DISK, f"{path} measured the local disk, not an array.")
     if host_bound(raw) or link_bound(raw):
         figures.warn(Code.CLIENT_LIMIT, f"In {path} the test host or its link set the ceiling, not the storage.")
-    if doubt := may_be_cached(run):
-        raise InputError(f"{path}: its ceiling gives no supply, so measure it again. {doubt}")
+    if reservation := may_be_cached(run):
+        raise InputError(f"{path}: its ceiling gives no supply, so measure it again. {reservation}")
     _warn_of_cached_reads(run.settings.array_cache, path, figures)
     for point in run.points:
         # More bandwidth does not cure these.

@@ -8,7 +8,7 @@ from feedcheck.runs.base import Record, Text
 from feedcheck.runs.record import Notice
 
 
-class Caveat(Notice):
+class SizingNotice(Notice):
     #: The message without its advice to the study's author. It is not part of the JSON.
     fact: Text = Field(default="", exclude=True)
     #: For an assumption: what is assumed, without the message's opening words, and the device that it is about.
@@ -87,7 +87,7 @@ class FirstEpoch(Record):
     epoch_s: float
     later_epoch_s: float
     gpu_time_lost: float
-    #: For a cached share that was worked out: the least time in which every server fills its SSDs with its own copy.
+    #: For a cached fraction that was worked out: the least time in which every server fills its SSDs with its own copy.
     fill_s: float | None
 
 
@@ -147,7 +147,7 @@ class Sizing(Record):
     demand_drop_to_gain: float | None = None
     #: The same for these `arrays` and `servers`, which may have room to spare.
     build_headroom: float | None = None
-    #: The times are the slowest job's. The share is of all the servers' time.
+    #: The times are the slowest job's. The fraction is of all the servers' time.
     checkpoint_s: float | None = None
     restore_s: float | None = None
     gpu_time_lost: float | None = None
@@ -164,6 +164,6 @@ class Sizing(Record):
     checkpoints: list[JobCheckpoints] = []
     limits: list[SizingLimit]
     inputs: dict[str, Any] = {}
-    warnings: list[Caveat]
+    warnings: list[SizingNotice]
     #: If several arrays were named: a whole result for each, this one first.
     alternatives: list["Sizing"] = []

@@ -23,7 +23,7 @@ from feedcheck.sizing.inputs import inputs_of
 from feedcheck.sizing.limits import SWITCH_PORTS
 from feedcheck.sizing.local_cache import check_caches, first_epoch
 from feedcheck.sizing.ranges import range_of
-from feedcheck.sizing.record import Caveat, ServerGroup, Sizing
+from feedcheck.sizing.record import ServerGroup, Sizing, SizingNotice
 from feedcheck.sizing.scaling import scaling_of
 from feedcheck.sizing.settings import ClusterSettings
 from feedcheck.sizing.stated_limits import other_limits, speed_limits
@@ -50,9 +50,9 @@ def side_by_side(settings: ClusterSettings, catalog: Catalog, where: Where) -> S
     return sizings[0].changed(alternatives=sizings, inputs=inputs_of(settings, catalog), warnings=warnings)
 
 
-def _left_out(storage: Storage, error: InputError) -> Caveat:
+def _left_out(storage: Storage, error: InputError) -> SizingNotice:
     fact = f"The {storage.name} could not be sized, and is left out."
-    return Caveat(code=Code.NOT_SIZED, message=f"{fact} {error}", fact=fact)
+    return SizingNotice(code=Code.NOT_SIZED, message=f"{fact} {error}", fact=fact)
 
 
 def sizing_of(study: Study, one_switch_pair: bool = False) -> Sizing:
@@ -206,7 +206,7 @@ def _precision_applies(group: Group) -> bool:
 
 
 def _group(study: Study, group: Group) -> ServerGroup:
-    cold = " + ".join(f"{f'{load.share:.3g} x ' * (load.share < 1)}{_reads_of(load)}" for load in group.loads)
+    cold = " + ".join(f"{f'{load.fraction:.3g} x ' * (load.fraction < 1)}{_reads_of(load)}" for load in group.loads)
     if group.cache_share:
         cold = f"({cold}) x {group.uncached:.3g} not cached"
     # Bytes a second that were given or watched are the demand itself, and take no arithmetic.
@@ -218,7 +218,7 @@ def _group(study: Study, group: Group) -> ServerGroup:
         owned=group.settings.owned,
         server=group.server.name,
         servers=group.count,
-        workload=" + ".join(f"{percent(x.share)} {x.name}" if x.share < 1 else x.name for x in group.loads),
+        workload=" + ".join(f"{percent(x.fraction)} {x.name}" if x.fraction < 1 else x.name for x in group.loads),
         precision=group.settings.precision,
         cache_share=group.cache_share,
         has_tier=has_tier(study, group.server),

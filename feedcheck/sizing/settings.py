@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from feedcheck.base.options import choice, number, option, share, switch, text, whole, within
+from feedcheck.base.options import choice, fraction, number, option, switch, text, whole, within
 from feedcheck.base.parsers import OwnCatalog, catalog_option, parse_path, parse_precision, parse_sample_bytes
 from feedcheck.base.units import parse_bytes, parse_gb_s, parse_seconds
 from feedcheck.catalogs.checkpoints import parse_checkpoint
 from feedcheck.datasets.formats import parse_format
 
-#: Workloads, each with its share of the servers.
+#: Workloads, each with its fraction of the servers.
 Mix = Mapping[str, float]
 MOST_SERVERS = 1_000_000
 #: Even a dataset that fits in the caches is read from the storage now and then.
@@ -22,12 +22,12 @@ _MOST_GROUPS = 20
 parse_servers = within(whole, 1, MOST_SERVERS)
 _parse_bandwidth = within(parse_gb_s, 1e-6, 2000, "1 kB/s to 2 TB/s; a bare number is GB/s")
 _parse_amount = within(parse_bytes, 1e6, 1e19, "1 MB to 10,000 PB, with its unit")
-_parse_share_below_1 = within(share, 0, 0.99, '0 to 0.99, or a percentage like "10%"')
+_parse_fraction_below_1 = within(fraction, 0, 0.99, '0 to 0.99, or a percentage like "10%"')
 _parse_time = within(parse_seconds, 0.1, 1e7, "0.1 s to 115 days")
 
 
 def _parse_growth(value: object) -> float:
-    growth: float = within(share, 0, 5, '0 to 1, or a percentage up to "500%"')(value)
+    growth: float = within(fraction, 0, 5, '0 to 1, or a percentage up to "500%"')(value)
     if growth > 1 and "%" not in str(value):
         raise ValueError(f'may mean {growth:g} % or {100 * growth:g} %. Write it like "{growth:g}%"')
     return growth
@@ -45,7 +45,7 @@ def _parse_mix(value: object) -> Mix:
         pairs = [(part[1], part[2]) for part in parts if part]
     else:
         pairs = list(value.items())
-    mix = [(parse_path(name), share(part)) for name, part in pairs]
+    mix = [(parse_path(name), fraction(part)) for name, part in pairs]
     total = sum(part for _, part in mix)
     if not mix or min(part for _, part in mix) < 0 or not any(math.isclose(total, n, rel_tol=0.011) for n in (1, 100)):
         raise ValueError("has shares that do not add up to 100 %. Write it like resnet50:70%,alexnet:30%")
@@ -56,7 +56,7 @@ def _parse_cache_share(value: object) -> float | str:
     if str(value).strip().lower() == "auto":
         return "auto"
     try:
-        return float(within(share, 0, MOST_CACHED)(value))
+        return float(within(fraction, 0, MOST_CACHED)(value))
     except ValueError:
         raise ValueError(f'is not a cached share. Give 0 to {MOST_CACHED}, a percentage like "50%", or auto') from None
 
@@ -119,7 +119,7 @@ class GroupSettings:
     checkpoint_time: float | None = option(None, _parse_time, "the longest that a checkpoint may pause the GPUs", "S")
     max_time_lost: float | None = option(
         None,
-        within(share, 0.0001, 1, '0.0001 to 1, or a percentage like "5%"'),
+        within(fraction, 0.0001, 1, '0.0001 to 1, or a percentage like "5%"'),
         "the largest share of GPU time that checkpoints may cost (default: 5%%)",
         "SHARE",
     )
@@ -158,7 +158,7 @@ class SizeSettings(GroupSettings):
         "NAME",
     )
     reserve: float = option(
-        0.1, _parse_share_below_1, "the share of bandwidth that is left unused (default: 10%%)", "SHARE"
+        0.1, _parse_fraction_below_1, "the share of bandwidth that is left unused (default: 10%%)", "SHARE"
     )
     survive: str = option(
         "none",

@@ -29,7 +29,7 @@ class Group:
     cache_share: float = 0
 
     def mean(self, of: Callable[[ServerLoad], float]) -> float:
-        return sum(load.share * of(load) for load in self.loads)
+        return sum(load.fraction * of(load) for load in self.loads)
 
     @property
     def uncached(self) -> float:
@@ -175,7 +175,7 @@ def jobs_of(group: Group) -> Iterator[TrainingJob]:
         return
     for load in group.loads:
         if load.workload and load.workload.checkpoint_bytes:
-            servers = group.count * load.share
+            servers = group.count * load.fraction
             part = JobPart(group, max(1, servers), servers * load.gb_s * group.uncached)
             # A measured load is named as its run was, and must still join a job that trains the same model.
             yield TrainingJob(load.workload.name, (part,), load.workload.checkpoint_bytes / GB)

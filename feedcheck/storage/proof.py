@@ -109,7 +109,7 @@ class ServerCount(Proof):
 
 
 class CacheProbes(Proof):
-    """The mount counts nothing, so the share of probed pages that were cold stands for all that was read."""
+    """The mount counts nothing, so the fraction of probed pages that were cold stands for all that was read."""
 
     name = "probe"
     probed = True

@@ -36,7 +36,7 @@ def find(place=DATA, **options):
 
 
 def codes(dataset):
-    return [remark.code for remark in dataset.remarks]
+    return [notice.code for notice in dataset.notices]
 
 
 def bytes_in(folder):
@@ -65,7 +65,7 @@ def tiles(count):
 def test_litdata_chunks_of_16_bit_pixels_have_the_samples_that_their_index_lists():
     layouts.litdata_chunks(DATA, [struct.pack("<I", tile.nbytes) + tile.tobytes() for tile in tiles(20)], ["numpy"])
     dataset = find()
-    assert (dataset.format, dataset.samples, dataset.doubt) == ("litdata", 20, None)
+    assert (dataset.format, dataset.samples, dataset.unknown_sample) == ("litdata", 20, None)
     assert dataset.mean_sample_bytes == pytest.approx(2 * 8 * 64 * 64, rel=0.001)
     (DATA / "index.json").unlink()
     with pytest.raises(InputError, match=r"index\.json: is gone"):
@@ -109,15 +109,15 @@ NO_TOKENS = {
 def test_numbers_are_tokens_only_if_they_look_like_text_or_the_user_says_so(kind):
     for name, content in NO_TOKENS[kind].items():
         put(DATA / name, content)
-    assert find().format == "files" and "--format tokens" in find().doubt.message
-    assert (find(format="tokens").format, find(format="tokens").doubt) == ("tokens", None)
+    assert find().format == "files" and "--format tokens" in find().unknown_sample.message
+    assert (find(format="tokens").format, find(format="tokens").unknown_sample) == ("tokens", None)
 
 
 @pytest.mark.parametrize("token", [r"[\s\S]", r"\w+|\S"])
 def test_real_text_is_tokens_even_with_a_small_vocabulary(token):
     words = re.findall(token, " ".join(pydoc_data.topics.topics.values()))
     put(DATA / "train.bin", np.tile(np.unique(words, return_inverse=True)[1], 2).astype(np.uint16).tobytes())
-    assert (find().format, find().doubt) == ("tokens", None)
+    assert (find().format, find().unknown_sample) == ("tokens", None)
 
 
 def shard_sets(members_by_set, key="utt{part}-{number}"):
@@ -163,7 +163,7 @@ def test_tables_with_as_many_rows_are_parts_of_the_same_samples_if_their_columns
 def test_as_many_records_in_another_format_may_be_parts_of_the_same_samples():
     shard_sets({"sound.{}.tar": (["wav"], 30_000)})
     put(DATA / "faces.parquet", parquet(layouts.photo_table(SAMPLES)))
-    assert "--format parquet" in find().doubt.message and find(format="parquet").doubt is None
+    assert "--format parquet" in find().unknown_sample.message and find(format="parquet").unknown_sample is None
 
 
 def test_rows_and_their_labels_in_two_hdf5_files_are_one_sample():
@@ -219,7 +219,7 @@ def test_a_row_of_paths_costs_the_files_that_it_names(name, start, columns):
     put(DATA / "tables" / name, TABLES[name](rows))
     for place in [DATA / "tables", DATA] if columns > 1 else [DATA / "tables"]:
         dataset = find(place)
-        assert (dataset.format, dataset.doubt, codes(dataset)) == ("images", None, ["table-of-paths"])
+        assert (dataset.format, dataset.unknown_sample, codes(dataset)) == ("images", None, ["table-of-paths"])
         assert dataset.mean_sample_bytes == pytest.approx(bytes_in(DATA / "photos") / len(rows), abs=1)
 
 
@@ -242,13 +242,13 @@ def test_a_table_that_was_moved_with_its_files_is_followed_past_a_bad_row():
     put(DATA / "tables/train.csv", as_csv([{"file": f"/old/home/photos/{name}"} for name in names]))
     found = find_dataset([str(DATA / "tables")], ignore)
     assert (found.dataset.samples, len(found.damaged)) == (20, 1)
-    assert "/old/home/ was replaced by" in found.dataset.remarks[0].message
+    assert "/old/home/ was replaced by" in found.dataset.notices[0].message
 
 
 def test_lost_files_are_not_taken_for_their_namesakes_in_another_folder():
     noise_photos(["thumbnails/{}.jpg"])
     put(DATA / "tables/0.jsonl", as_lines([{"file": f"/elsewhere/img/{number + 1}.jpg"} for number in range(20)]))
-    assert "/elsewhere/img/" in find(DATA / "tables").doubt.message
+    assert "/elsewhere/img/" in find(DATA / "tables").unknown_sample.message
 
 
 def test_the_rows_alone_count_only_if_the_user_says_so():
@@ -269,7 +269,7 @@ def test_paths_that_cannot_be_followed_leave_the_sample_in_doubt(name, path):
     for number in range(SAMPLES):
         Path(f"v/{number}").mkdir(parents=True)
     put(DATA / name, TABLES[name]([{"file": path.format(number)} for number in range(SAMPLES)]))
-    assert "--sample-files 1" in find().doubt.message and find(sample_files=1).doubt is None
+    assert "--sample-files 1" in find().unknown_sample.message and find(sample_files=1).unknown_sample is None
 
 
 def noise_bytes(number, size):
@@ -288,7 +288,7 @@ def noise_bytes(number, size):
 def test_a_checksum_an_embedding_or_a_preview_is_not_the_file_that_its_row_names(path, cell):
     rows = [{"file": path.format(number), "other": cell(number)} for number in range(SAMPLES)]
     put(DATA / "0.parquet", parquet(pa.Table.from_pylist(rows)))
-    assert "name other files" in find().doubt.message
+    assert "name other files" in find().unknown_sample.message
 
 
 @pytest.mark.parametrize(
@@ -307,7 +307,7 @@ def test_a_checksum_an_embedding_or_a_preview_is_not_the_file_that_its_row_names
 def test_a_documents_origin_is_no_file_to_fetch_but_a_captions_is(row, is_doubted):
     rows = [{key: text.replace("{}", str(number)) for key, text in row.items()} for number in range(SAMPLES)]
     put(DATA / "0.jsonl", as_lines(rows))
-    assert bool(find().doubt) == is_doubted
+    assert bool(find().unknown_sample) == is_doubted
 
 
 LONG_TABLES = {
@@ -329,13 +329,13 @@ def test_paths_are_found_in_the_last_of_many_shards():
     for part in range(20):
         rows = [{"image": f"/gone/{number}.jpg"} if part == 19 else {"text": "Hello"} for number in range(SAMPLES)]
         put(DATA / f"{part:02}.jsonl", as_lines(rows))
-    assert "19.jsonl name other files" in find().doubt.message
+    assert "19.jsonl name other files" in find().unknown_sample.message
 
 
 def test_small_records_that_name_photos_are_doubted_in_any_format():
     paths = [b"/photos/%04d.jpg" % number for number in range(SAMPLES)]
     layouts.litdata_chunks(DATA, [struct.pack("<I", len(path)) + path for path in paths], ["str"])
-    assert "/photos/00" in find().doubt.message
+    assert "/photos/00" in find().unknown_sample.message
 
 
 @pytest.mark.parametrize("origin", ["data/{}.jpg", "/gone/{}.jpg"])
@@ -344,7 +344,7 @@ def test_a_row_that_holds_its_photo_is_not_followed_to_its_origin(origin):
     names = [origin.format(number + 1) for number in range(20)]
     rows = [{"image": {"bytes": photo(at), "path": name}, "file": name} for at, name in enumerate(names)]
     put("table/0.parquet", parquet(pa.Table.from_pylist(rows)))
-    assert (find("table").format, find("table").doubt) == ("parquet", None)
+    assert (find("table").format, find("table").unknown_sample) == ("parquet", None)
 
 
 def test_a_table_of_a_few_pairs_does_not_replace_the_photos_beside_it():
@@ -357,7 +357,7 @@ def test_a_very_long_table_is_followed_only_so_far_and_says_so(monkeypatch):
     monkeypatch.setattr(path_tables, "MOST_PATHS", 15)
     noise_photos(["{}.jpg"])
     put("train.csv", as_csv([{"file": path} for path in files_in(DATA)]))
-    assert "first 15 paths" in find("train.csv").remarks[0].message
+    assert "first 15 paths" in find("train.csv").notices[0].message
 
 
 @pytest.mark.parametrize(
@@ -388,7 +388,7 @@ def test_a_very_long_table_is_followed_only_so_far_and_says_so(monkeypatch):
 def test_files_that_are_named_alike_are_one_sample_unless_the_user_says_otherwise(patterns):
     noise_photos(patterns)
     dataset = find()
-    assert (dataset.samples, dataset.doubt, codes(dataset)) == (20, None, ["paired-files"])
+    assert (dataset.samples, dataset.unknown_sample, codes(dataset)) == (20, None, ["paired-files"])
     assert dataset.mean_sample_bytes == pytest.approx(bytes_in(DATA) / 20, abs=1)
     assert find(sample_files=1).samples == 20 * len(patterns)
 
@@ -485,7 +485,7 @@ def test_pictures_of_the_same_scene_are_one_sample_whatever_their_folders_are_ca
 def test_class_folders_need_no_flag_even_with_numbered_photos(patterns):
     noise_photos(patterns)
     dataset = find()
-    assert (dataset.samples, dataset.doubt, codes(dataset)) == (20 * len(patterns), None, [])
+    assert (dataset.samples, dataset.unknown_sample, codes(dataset)) == (20 * len(patterns), None, [])
 
 
 def test_two_classes_of_any_name_are_told_from_pairs_by_the_shapes_of_their_photos():
@@ -493,7 +493,7 @@ def test_two_classes_of_any_name_are_told_from_pairs_by_the_shapes_of_their_phot
     for at, folder in enumerate(["hotdog", "other"]):
         for number in range(20):
             put(DATA / f"{folder}/{number}.jpg", scene([at, number], size=tuple(random.integers(50, 150, 2).tolist())))
-    assert (find().samples, find().doubt) == (40, None)
+    assert (find().samples, find().unknown_sample) == (40, None)
 
 
 @pytest.mark.parametrize(
@@ -510,26 +510,26 @@ def test_two_classes_of_any_name_are_told_from_pairs_by_the_shapes_of_their_phot
 )
 def test_the_frames_of_videos_are_no_samples_until_the_user_says_how_many_make_one(pattern):
     noise_photos([pattern.format(video=video, odd=video % 2) for video in range(4)], 16)
-    assert "--sample-files with its number of frames" in find().doubt.message
+    assert "--sample-files with its number of frames" in find().unknown_sample.message
     clips, frames = find(sample_files=8), find(sample_files=1)
-    assert (clips.doubt, clips.samples, frames.doubt, frames.samples) == (None, 8, None, 64)
+    assert (clips.unknown_sample, clips.samples, frames.unknown_sample, frames.samples) == (None, 8, None, 64)
 
 
 def test_frames_are_known_by_their_likeness_whatever_their_names():
     for at, folder in enumerate(["alley", "bamboo", "cave", "market", "temple"]):
         for number in range(16):
             put(DATA / f"{folder}/{5 * number:05}.jpg", scene(at, shift=number))
-    assert "frames of a video" in find().doubt.message
+    assert "frames of a video" in find().unknown_sample.message
 
 
 def test_frames_in_a_tar_are_doubted_too():
     put(DATA / "0.tar", tar((f"vid{video}/{number:04}.jpg", photo()) for video in range(4) for number in range(16)))
-    assert "frames of a video" in find().doubt.message and find(sample_files=16).samples == 4
+    assert "frames of a video" in find().unknown_sample.message and find(sample_files=16).samples == 4
 
 
 def test_one_folder_of_labelled_frames_is_a_dataset_for_detection():
     layouts.with_companions(DATA, "images/frame_{}.jpg", ["labels/frame_{}.txt"])
-    assert (find().samples, find().doubt) == (SAMPLES, None)
+    assert (find().samples, find().unknown_sample) == (SAMPLES, None)
 
 
 @pytest.mark.parametrize(("array", "is_copy"), [(np.ones((96, 128, 3), np.uint8), True), (np.ones((96, 128)), False)])
@@ -541,7 +541,7 @@ def test_a_photos_cached_copy_is_read_in_its_place_but_a_depth_map_with_it(array
     arrays = SAMPLES * len(npy(array))
     for place in (DATA, DATA / "images"):
         dataset = find(place)
-        assert (dataset.samples, dataset.doubt) == (SAMPLES, None)
+        assert (dataset.samples, dataset.unknown_sample) == (SAMPLES, None)
         assert dataset.bytes == arrays + labels + photos * (not is_copy)
     assert find(format="images").bytes == photos + labels + arrays * (not is_copy)
 

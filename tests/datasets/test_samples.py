@@ -40,9 +40,9 @@ def test_each_format_is_counted_and_verified_and_left_as_it_was(kind):
     SHARDED[kind](DATA)
     before, format = {path: path.read_bytes() for path in files_in(DATA)}, kind.split()[0]
     dataset = find().dataset
-    assert (dataset.format, dataset.samples, dataset.exact, dataset.doubt) == (format, SAMPLES, True, None)
+    assert (dataset.format, dataset.samples, dataset.exact, dataset.unknown_sample) == (format, SAMPLES, True, None)
     assert dataset.access == USUAL_ACCESS.get(format, "mmap")
-    assert all_damage() == [] and dataset.remarks == ()
+    assert all_damage() == [] and dataset.notices == ()
     assert {path: path.read_bytes() for path in files_in(DATA)} == before
 
 
@@ -74,7 +74,7 @@ def test_a_megatron_sequence_takes_a_read_for_each_document_that_it_touches():
 def test_short_documents_are_packed_into_a_language_models_sequences():
     layouts.jsonl(DATA)
     dataset = find(sequence_length=2048).dataset
-    assert (dataset.mean_sample_bytes, [each.code for each in dataset.remarks]) == (8192, ["packed-records"])
+    assert (dataset.mean_sample_bytes, [each.code for each in dataset.notices]) == (8192, ["packed-records"])
 
 
 def test_long_documents_are_cut_into_a_language_models_sequences():
@@ -117,8 +117,8 @@ def test_compressed_text_has_as_many_sequences_as_plain_text(kind):
 def test_a_shard_that_should_be_there_is_named(kind, name):
     SHARDED[kind](DATA)
     (DATA / name).unlink()
-    (remark,) = find().dataset.remarks
-    assert remark.code == "missing-shards" and name in remark.message
+    (notice,) = find().dataset.notices
+    assert notice.code == "missing-shards" and name in notice.message
 
 
 def test_rows_that_share_a_chunk_leave_room_for_few_threads():
@@ -137,9 +137,9 @@ def test_hdf5_files_of_one_volume_each_are_doubted_unless_the_workload_says_so()
     for number in range(10):
         with pytest.importorskip("h5py").File(DATA / f"{number}.h5", "w") as file:
             file["volume"] = np.ones((4, 16, 16, 16))
-    assert "may be one sample or 4" in find().dataset.doubt.message
+    assert "may be one sample or 4" in find().dataset.unknown_sample.message
     dataset = find(whole_files=True).dataset
-    assert (dataset.samples, dataset.doubt, dataset.access) == (10, None, "stream")
+    assert (dataset.samples, dataset.unknown_sample, dataset.access) == (10, None, "stream")
 
 
 def test_a_video_is_one_sample_or_its_clips():
@@ -196,7 +196,7 @@ def test_a_tar_that_webdataset_would_misread_is_counted_by_its_photos_with_a_war
     random.Random(0).shuffle(members)
     put(DATA / "0.tar", tar(members))
     dataset = find().dataset
-    assert (dataset.samples, [each.code for each in dataset.remarks]) == (SAMPLES, ["tar-order"])
+    assert (dataset.samples, [each.code for each in dataset.notices]) == (SAMPLES, ["tar-order"])
 
 
 @pytest.mark.parametrize("count", [SAMPLES, 900])
@@ -211,7 +211,7 @@ def test_a_tars_members_may_come_in_any_order(names, order, count):
         random.Random(0).shuffle(members)
     put(DATA / "0.tar", tar(members[::-1] if order == "labels first" else members))
     dataset = find().dataset
-    assert (dataset.samples, [each.code for each in dataset.remarks]) == (count, ["tar-order"])
+    assert (dataset.samples, [each.code for each in dataset.notices]) == (count, ["tar-order"])
     assert bool(dataset.sample_bytes) == (count > SAMPLES and order != "shuffled")
 
 
@@ -221,7 +221,7 @@ def test_a_tars_members_may_come_in_any_order(names, order, count):
 def test_a_tar_in_order_is_left_to_webdatasets_rule(names):
     put(DATA / "0.tar", tar((name.format(n), b"1") for n in range(700) for name in names))
     dataset = find().dataset
-    assert (dataset.samples, dataset.remarks) == (700 if len(names) == 3 else 1400, ())
+    assert (dataset.samples, dataset.notices) == (700 if len(names) == 3 else 1400, ())
 
 
 @pytest.mark.parametrize("places", [["data/images/train"], ["images", "labels"]])
@@ -293,11 +293,11 @@ UNCLEAR = {
 def test_what_cannot_be_told_is_doubted_until_the_user_says(kind):
     for name, content in UNCLEAR[kind].items():
         put(DATA / name, content)
-    assert "--sample-size" in find().dataset.doubt.message
+    assert "--sample-size" in find().dataset.unknown_sample.message
     told = find(sample_bytes=10_000).dataset
-    assert (told.doubt, told.samples) == (None, told.bytes // 10_000)
+    assert (told.unknown_sample, told.samples) == (None, told.bytes // 10_000)
     assert told.bytes >= max(map(len, UNCLEAR[kind].values()))
-    assert find(format="files").dataset.doubt is None
+    assert find(format="files").dataset.unknown_sample is None
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".flac", ".wav", ".nii.gz"])
@@ -305,7 +305,7 @@ def test_files_that_are_plainly_one_sample_each_are_not_doubted(suffix):
     for number in range(8):
         put(DATA / f"{number}{suffix}", NOISE)
     dataset = find().dataset
-    assert (dataset.format, dataset.samples, dataset.doubt) == ("files", 8, None)
+    assert (dataset.format, dataset.samples, dataset.unknown_sample) == ("files", 8, None)
 
 
 @pytest.mark.parametrize(

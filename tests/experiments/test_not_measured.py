@@ -12,7 +12,7 @@ from feedcheck.experiments.training.conclude.points import discounted
 from feedcheck.experiments.training.conclude.verdict import verdict_of
 from feedcheck.runs.folder import load_run
 from feedcheck.runs.gpu_record import Gpu
-from feedcheck.runs.host_record import HostShare
+from feedcheck.runs.host_record import HostReads
 from tests.acceptance.test_judge import check_of
 from tests.experiments.watch.test_conclude import TRAINING, watched, workers
 from tests.support import SETUP, point
@@ -21,7 +21,7 @@ from tests.support import SETUP, point
 def servers(**figures):
     ((name, values),) = figures.items()
     usual = {"read_mb_s": 1, "cold_fraction": 1, "cpu_fraction": 0.1, "wait_fraction": 0}
-    return [HostShare(rank=rank, **usual | {name: value}) for rank, value in enumerate(values)]
+    return [HostReads(rank=rank, **usual | {name: value}) for rank, value in enumerate(values)]
 
 
 def test_a_stall_that_was_not_timed_passes_no_limit(released_run):

@@ -13,7 +13,7 @@ from feedcheck.base.progress import ignore
 from feedcheck.datasets.model import Dataset
 from feedcheck.io import loops
 from feedcheck.readers.native import NativeStream
-from feedcheck.readers.protocol import DamageLog, Share
+from feedcheck.readers.protocol import DamageLog, Partition
 from feedcheck.storage.cache import CacheControl
 
 SIZES = [1000, 4096, 8192, 2**20, 2**20 + 1, 3 * 2**20, *range(5000, 5300)]
@@ -29,7 +29,7 @@ def share_of(folder, mode, found=None):
         Path(path).write_bytes(jpeg(size))
     dataset = Dataset("images", files[::-1], sum(SIZES), len(SIZES), True)
     damage = DamageLog(report=lambda each: found.append((Path(each.path).name, each.problem)))
-    return Share(dataset, 64, 2, 2, None, CacheControl(mode, False), ignore, dataset, once=True, damage=damage)
+    return Partition(dataset, 64, 2, 2, None, CacheControl(mode, False), ignore, dataset, once=True, damage=damage)
 
 
 def bytes_of_a_pass(stream):
@@ -44,7 +44,7 @@ def test_a_run_counts_every_byte_and_finds_the_same_damage(disk, monkeypatch, mo
     monkeypatch.setattr(loops, "TIME_SLICE_S", 100)
     monkeypatch.setattr(loops, "are_built", lambda: compiled)
     (folder := disk / f"runs-{mode}-{compiled}").mkdir()
-    share = share_of(folder, mode, found := [])
+    partition = share_of(folder, mode, found := [])
     (folder / "10.jpg").unlink()
     (folder / "11.jpg").write_bytes(b"")
     Image.effect_noise((200, 200), 64).save(folder / "12.jpg")
@@ -52,19 +52,19 @@ def test_a_run_counts_every_byte_and_finds_the_same_damage(disk, monkeypatch, mo
     # This one is whole, but what follows its end looks like a cut until the picture is decoded.
     Image.new("L", (8, 8)).save(folder / "13.jpg")
     os.truncate(folder / "13.jpg", SIZES[13])
-    assert bytes_of_a_pass(NativeStream(share)) == (len(SIZES) - 3, sum(SIZES) - sum(SIZES[10:13]))
+    assert bytes_of_a_pass(NativeStream(partition)) == (len(SIZES) - 3, sum(SIZES) - sum(SIZES[10:13]))
     assert [(name, problem.split(",")[0].split()[-1]) for name, problem in sorted(found)] == [
         ("10.jpg", "gone"),
         ("11.jpg", "empty"),
         ("12.jpg", "short"),
     ]
-    assert sum(share.latencies.values()) == len(SIZES) - 2
+    assert sum(partition.latencies.values()) == len(SIZES) - 2
 
 
 def test_data_that_was_thought_to_be_in_ram_gets_all_its_threads_once_reads_wait(tmp_path):
-    share = replace(share_of(tmp_path, "keep"), threads=32, reads_wait=threading.Event(), ranks_on_mount=1000)
+    partition = replace(share_of(tmp_path, "keep"), threads=32, reads_wait=threading.Event(), ranks_on_mount=1000)
     readers = set()
-    share.cache.probing = True  # So every file is prepared from Python, which is where this test makes it wait.
-    share.cache.prepare = lambda fd: (readers.add(threading.get_ident()), time.sleep(0.02))
-    assert bytes_of_a_pass(NativeStream(share)) == (len(SIZES), sum(SIZES))
-    assert share.reads_wait.is_set() and len(readers) == 32
+    partition.cache.probing = True  # So every file is prepared from Python, which is where this test makes it wait.
+    partition.cache.prepare = lambda fd: (readers.add(threading.get_ident()), time.sleep(0.02))
+    assert bytes_of_a_pass(NativeStream(partition)) == (len(SIZES), sum(SIZES))
+    assert partition.reads_wait.is_set() and len(readers) == 32

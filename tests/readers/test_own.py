@@ -34,8 +34,8 @@ def batches(files, *, rank, ranks, batch_size):
     ],
 )
 def test_each_example_gives_a_pass_of_pictures_that_a_model_can_take(example, data, request):
-    share = share_of(request.getfixturevalue(data), decoding=Decoding(224, False))
-    shapes = one_pass(f"{shipped('pipelines')}/examples/{example}", share, lambda batch: as_array(batch.data).shape)
+    partition = share_of(request.getfixturevalue(data), decoding=Decoding(224, False))
+    shapes = one_pass(f"{shipped('pipelines')}/examples/{example}", partition, lambda batch: as_array(batch.data).shape)
     assert len(shapes) in (12, 13) and set(shapes) == {(8, 224, 224, 3)}
 
 
@@ -176,8 +176,8 @@ def test_a_pipeline_that_goes_over_to_local_copies_is_never_fed(slow_storage, fe
 )
 def test_a_pipelines_batches_are_uploaded_as_it_gives_them(example, data, request):
     uploaded = []
-    share = share_of(request.getfixturevalue(data), upload=lambda content: uploaded.append(content.nbytes))
-    batches = one_pass(f"{shipped('pipelines')}/examples/{example}", share)
+    partition = share_of(request.getfixturevalue(data), upload=lambda content: uploaded.append(content.nbytes))
+    batches = one_pass(f"{shipped('pipelines')}/examples/{example}", partition)
     assert sum(uploaded) / len(batches) / (8 * 224 * 224 * 3) in (1, 4)  # As bytes, or as 32-bit floats.
 
 
@@ -196,5 +196,7 @@ def test_a_pipeline_that_imports_tensorflow_sees_only_its_own_gpu(few_images, mo
 def test_a_batch_with_no_bytes_to_take_loads_the_bus_with_its_stored_size(few_images, sample):
     uploaded = []
     Path("odd.py").write_text("import torch" + BYTES.format(mine="files").replace('open(path, "rb").read()', sample))
-    share = share_of(few_images, upload=lambda content: uploaded.append(content.nbytes))
-    assert sum(batch.bytes for batch in one_pass(f"{os.path.abspath('odd.py')}:batches", share)) == sum(uploaded) > 1e7
+    partition = share_of(few_images, upload=lambda content: uploaded.append(content.nbytes))
+    assert (
+        sum(batch.bytes for batch in one_pass(f"{os.path.abspath('odd.py')}:batches", partition)) == sum(uploaded) > 1e7
+    )

@@ -11,7 +11,7 @@ from feedcheck.base.progress import ignore
 from feedcheck.datasets.find import find_dataset
 from feedcheck.datasets.jpeg import noise_jpeg
 from feedcheck.readers import check_pairing, reader_named
-from feedcheck.readers.protocol import DamageLog, Decoding, Share
+from feedcheck.readers.protocol import DamageLog, Decoding, Partition
 from feedcheck.storage.cache import CacheControl, direct_reads_work
 from tests.support import READERS, files_in, one_pass
 
@@ -22,7 +22,7 @@ def share_of(*paths, mode="evict", decoding=None, **more):
     dataset = find_dataset(list(map(str, paths)), ignore).dataset
     if mode == "direct" and not direct_reads_work(dataset.files[0]):
         pytest.skip("this disk has no O_DIRECT")
-    return Share(dataset, 8, 3, 2, decoding, CacheControl(mode, probing=False), ignore, dataset, once=True, **more)
+    return Partition(dataset, 8, 3, 2, decoding, CacheControl(mode, probing=False), ignore, dataset, once=True, **more)
 
 
 @pytest.mark.parametrize("mode", ["evict", "direct"])
@@ -75,10 +75,10 @@ def test_an_image_that_cannot_be_decoded_is_bad_input(reader):
 
 def test_a_shard_cut_short_after_it_was_listed_is_named(reader, few_shards):
     shard = shutil.copy(files_in(few_shards)[0], Path("shard").absolute())
-    share = share_of(shard, damage=DamageLog(report=(met := []).append))
+    partition = share_of(shard, damage=DamageLog(report=(met := []).append))
     os.truncate(shard, os.path.getsize(shard) - 9)
     try:
-        one_pass(reader, share)
+        one_pass(reader, partition)
     except InputError as error:
         met.append(error)
     assert met and all(f"{shard}: record" in str(each) for each in met)
@@ -86,25 +86,25 @@ def test_a_shard_cut_short_after_it_was_listed_is_named(reader, few_shards):
 
 @pytest.mark.parametrize("kind", ["tfrecord gzip", "webdataset", "webdataset gzip", "parquet", "files"])
 def test_each_other_format_is_read_whole_or_names_a_reader_that_can(reader, kind, small):
-    share = share_of(small(kind), decoding=None if kind == "files" else Decoding(32, False))
+    partition = share_of(small(kind), decoding=None if kind == "files" else Decoding(32, False))
     try:
-        check_pairing(reader_named(reader), share.dataset)
+        check_pairing(reader_named(reader), partition.dataset)
     except InputError as error:
         assert reader in ("dali", "tfdata") and "--reader native" in str(error)
         return
-    batches = one_pass(reader, share)
-    assert sum(batch.samples for batch in batches) == share.dataset.samples
-    assert sum(batch.bytes for batch in batches) == pytest.approx(share.dataset.bytes, abs=20)
+    batches = one_pass(reader, partition)
+    assert sum(batch.samples for batch in batches) == partition.dataset.samples
+    assert sum(batch.bytes for batch in batches) == pytest.approx(partition.dataset.bytes, abs=20)
 
 
 @pytest.mark.parametrize("harm", [os.unlink, lambda path: path.write_bytes(path.read_bytes()[:20])])
 def test_one_bad_file_among_many_is_skipped_or_at_least_named(reader, few_images, harm):
-    share = share_of(
+    partition = share_of(
         shutil.copytree(few_images, "data"), decoding=Decoding(32, False), damage=DamageLog(report=(met := []).append)
     )
     harm(bad := files_in("data")[7])
     try:
-        assert sum(batch.samples for batch in one_pass(reader, share)) == 99
+        assert sum(batch.samples for batch in one_pass(reader, partition)) == 99
     except InputError as error:
         assert reader in ("dali", "tfdata")
         met.append(error)
@@ -116,9 +116,11 @@ def test_a_large_jpeg_that_is_cut_short_is_damage_even_undecoded(reader):
         pytest.skip("only these look at the end of a picture")
     for number in range(2):
         Path(f"{number}.jpg").write_bytes(noise_jpeg(2_500_000, np.random.default_rng(number))[0])
-    share = share_of(".", damage=DamageLog(report=(met := []).append))
+    partition = share_of(".", damage=DamageLog(report=(met := []).append))
     os.truncate("1.jpg", 1_500_000)
-    assert sum(batch.samples for batch in one_pass(reader, share)) == 1 and [each.path for each in met] == ["./1.jpg"]
+    assert sum(batch.samples for batch in one_pass(reader, partition)) == 1 and [each.path for each in met] == [
+        "./1.jpg"
+    ]
 
 
 @pytest.mark.parametrize("data", ["few_shards", "few_images"])

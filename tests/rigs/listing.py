@@ -84,7 +84,7 @@ class ListingChecks(Checkable):
     def estimate(self, resolved):
         return Estimate(1)
 
-    def doubt(self, summary):
+    def reservation(self, summary):
         return None if summary.complete else "It was cut short."
 
     def mounts(self, summary):

@@ -150,8 +150,8 @@ class _ArrowLayout(Layout):
             start, end = batch.picture_edges[row : row + 2].tolist()
             picture = [Extent(start, end - start)]
             bulk = [each for each in bulk if not each.offset <= start <= each.offset + each.length]
-        shares = (Extent(at + length * row // batch.rows, max(1, length // batch.rows)) for at, length in bulk)
-        return [*picture, *shares]
+        parts = (Extent(at + length * row // batch.rows, max(1, length // batch.rows)) for at, length in bulk)
+        return [*picture, *parts]
 
     def fields(self, contents: Sequence[bytes]) -> dict[str, bytes | memoryview]:
         return {self._feature or "": contents[0]}

@@ -13,7 +13,7 @@ from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.units import format_bytes
 from feedcheck.datasets import store
 from feedcheck.datasets.declaration import Format, Standing
-from feedcheck.datasets.model import Damage, Dataset, Doubt, Sample, SampleOptions, TextFile
+from feedcheck.datasets.model import Damage, Dataset, Sample, SampleOptions, TextFile, UnknownSample
 from feedcheck.datasets.names import ARRAY_SUFFIXES, LOOSE_SUFFIXES, suffix_of
 from feedcheck.runs.codes import Code
 
@@ -59,7 +59,7 @@ def _verify(path: str, tell: Listener) -> None:
 
 def _standing(files: int) -> Standing:
     """Unknown files may be anything, and a few of them are likely a model's weights."""
-    return Standing.UNLIKELY if files <= _FEW_FILES else Standing.DOUBTFUL
+    return Standing.UNLIKELY if files <= _FEW_FILES else Standing.POSSIBLE
 
 
 def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
@@ -70,12 +70,12 @@ def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
     if options.whole_files or len(unclear) <= len(few) // 10:
         said = "a whole file; if one holds several, give --sample-size" if suffix_of(few[0]) in ARRAY_SUFFIXES else None
         return replace(dataset, sample_is=dataset.sample_is or said)
-    doubt = f"{unclear[0]} is in no format that feedcheck knows, and may hold any number of samples"
+    reason = f"{unclear[0]} is in no format that feedcheck knows, and may hold any number of samples"
     if ".mds." in unclear[0]:
-        doubt = f"{unclear[0]} is a compressed MDS shard, and the unpacked shards would do as DATA"
+        reason = f"{unclear[0]} is a compressed MDS shard, and the unpacked shards would do as DATA"
     elif suffix_of(unclear[0]) in (".npy", ".bin"):
-        doubt += ". If it holds tokens, give --format tokens"
-    return replace(dataset, doubt=Doubt(doubt))
+        reason += ". If it holds tokens, give --format tokens"
+    return replace(dataset, unknown_sample=UnknownSample(reason))
 
 
 def _is_zarr_chunk(path: str) -> bool:
@@ -88,7 +88,10 @@ def _is_zarr_chunk(path: str) -> bool:
 
 def _as_zarr(dataset: Dataset, options: SampleOptions) -> Dataset:
     dataset = replace(
-        dataset, doubt=Doubt(f"{dataset.files[0]} is a chunk of a Zarr array, which may hold any number of samples")
+        dataset,
+        unknown_sample=UnknownSample(
+            f"{dataset.files[0]} is a chunk of a Zarr array, which may hold any number of samples"
+        ),
     )
     chunk_bytes = dataset.bytes / len(dataset.files)
     if not options.sample_bytes or options.access == "stream" or chunk_bytes < 2 * options.sample_bytes:
@@ -97,7 +100,7 @@ def _as_zarr(dataset: Dataset, options: SampleOptions) -> Dataset:
         f"Zarr reads a whole chunk, here of about {format_bytes(chunk_bytes)}, for each shuffled sample, and so does "
         "feedcheck. If your loader goes through the chunks in order, give --access stream."
     )
-    return replace(dataset, chunk_bytes=chunk_bytes).with_remark(Code.WHOLE_CHUNKS, message)
+    return replace(dataset, chunk_bytes=chunk_bytes).with_notice(Code.WHOLE_CHUNKS, message)
 
 
 def _is_one_sample(path: str, dataset: Dataset) -> bool:

@@ -14,12 +14,12 @@ from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets import store
 from feedcheck.datasets.declaration import Format, Outline, Standing
 from feedcheck.datasets.layout import BULK_ROW_BYTES, Extent, Layout
-from feedcheck.datasets.model import Dataset, Doubt, SampleOptions, refused_by_library
+from feedcheck.datasets.model import Dataset, SampleOptions, UnknownSample, refused_by_library
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 #: A file with more arrays than this has one for each sample, or each episode, and which it is cannot be told.
 _MOST_ARRAYS = 256
-#: The rows must make up this share of the file's arrays.
+#: The rows must make up this fraction of the file's arrays.
 _MOST_OF_IT = 0.5
 _FEW_FILES, _VERIFIED_BYTES = 8, 64 << 20
 
@@ -88,10 +88,15 @@ def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
         if options.whole_files:
             return replace(dataset, samples=len(dataset.files), shard_sizes=None, exact=True, sample_is="a whole file")
         if not arrays:
-            return replace(dataset, doubt=Doubt(f"No arrays of {path} have rows that make up most of it"))
+            return replace(
+                dataset, unknown_sample=UnknownSample(f"No arrays of {path} have rows that make up most of it")
+            )
         name, shape = arrays[0].name, arrays[0].shape
         return replace(
-            dataset, doubt=Doubt(f"{name} in {path} has the shape {shape}, which may be one sample or {shape[0]:,}")
+            dataset,
+            unknown_sample=UnknownSample(
+                f"{name} in {path} has the shape {shape}, which may be one sample or {shape[0]:,}"
+            ),
         )
 
 
@@ -168,7 +173,7 @@ FORMAT = Format(
     lambda head: _MAGIC in (head[:8], head[512:520]),
     frozenset({".h5", ".hdf5"}),
     # One file may be a model's weights.
-    standing=lambda files: Standing.DOUBTFUL if files == 1 else Standing.LIKELY,
+    standing=lambda files: Standing.POSSIBLE if files == 1 else Standing.LIKELY,
     extra=HDF5,
     local_only=True,
     interpret=_interpret,

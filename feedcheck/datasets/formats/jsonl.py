@@ -187,7 +187,7 @@ FORMAT = Format(
     claims=_claims,
     shared_suffixes=frozenset({".json", *COMPRESSED_SUFFIXES}),
     # It may be only the list of the samples beside it.
-    standing=lambda files: Standing.DOUBTFUL,
+    standing=lambda files: Standing.POSSIBLE,
     rows=_rows,
     spread_rows=_spread_rows,
     expansion=_expansion,

@@ -10,7 +10,7 @@ from feedcheck.base.extras import LMDB
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets import store
 from feedcheck.datasets.declaration import Format, Outline
-from feedcheck.datasets.model import Damage, Dataset, Doubt, SampleOptions
+from feedcheck.datasets.model import Damage, Dataset, SampleOptions, UnknownSample
 
 #: It follows the first page's header.
 _MAGIC, _MAGIC_AT = (0xBEEFC0DE).to_bytes(4, "little"), 16
@@ -69,7 +69,10 @@ def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
     pages = stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"]
     if used > _LEAST_JUDGED_BYTES and pages * stat["psize"] < used / 10:
         return replace(
-            dataset, doubt=Doubt(f"Most of {dataset.files[0]} is named databases or free pages, not its own entries")
+            dataset,
+            unknown_sample=UnknownSample(
+                f"Most of {dataset.files[0]} is named databases or free pages, not its own entries"
+            ),
         )
     return dataset
 

@@ -11,7 +11,7 @@ from feedcheck.datasets.declaration import Outline
 from feedcheck.datasets.formats.tar_splitter import BLOCK, MemberKind, TarSplitter, name_in, size_in
 from feedcheck.datasets.frames import clip_question
 from feedcheck.datasets.gunzip import Unpacker
-from feedcheck.datasets.model import Damage, Dataset, Doubt, SampleOptions
+from feedcheck.datasets.model import Damage, Dataset, SampleOptions, UnknownSample
 from feedcheck.datasets.names import PICTURE_SUFFIXES, ROLE, STRAY_SUFFIXES, VIDEO_WORD
 from feedcheck.datasets.shards import STREAM_UP_TO_BYTES, walk
 from feedcheck.runs.codes import Code
@@ -21,7 +21,7 @@ _STUDIED_MEMBERS, _STUDIED_READS = 600, 32
 _LOOKED_AT_BYTES = 1 << 20
 #: More members of one type than this, under one stem, are no views of one sample.
 _MOST_VIEWS = 24
-#: A tar in order may have this share of samples that look like loose parts of others.
+#: A tar in order may have this fraction of samples that look like loose parts of others.
 _FEW = 0.1
 _ARCHIVES = (".tar", ".tgz", ".zip")
 _LABELS = STRAY_SUFFIXES | {".cls"}
@@ -41,7 +41,7 @@ def examine(dataset: Dataset, options: SampleOptions) -> Dataset:
         groups = _groups_in(dataset, path, size, whole=True)
     main = _main_kind(groups)
     if not options.fixes_sample and _are_frames(groups, main):
-        dataset = replace(dataset, doubt=clip_question(f"The members of {path}"))
+        dataset = replace(dataset, unknown_sample=clip_question(f"The members of {path}"))
     if main.suffix not in _ARCHIVES and not _is_unordered(groups, main):
         return dataset
     tenth = len(groups) // 10
@@ -119,7 +119,10 @@ def interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
     if (main := dataset.reading.get("main")) is None:
         return dataset
     if main.suffix in _ARCHIVES:
-        return replace(dataset, doubt=Doubt(f"{dataset.files[0]} holds other archives. Unpack it, and name the folder"))
+        return replace(
+            dataset,
+            unknown_sample=UnknownSample(f"{dataset.files[0]} holds other archives. Unpack it, and name the folder"),
+        )
     message = (
         f"WebDataset would misread {dataset.files[0]}, since it takes neighbouring members with one name up to the "
         f"first dot as a sample. Here a sample is a {main.suffix} member with its label, mask or second view. For "
@@ -130,4 +133,4 @@ def interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
         sample_is=f"a {main.suffix} member, with its share of the others",
         # Counted one by one, the samples of such a tar's start would cost too much or too little.
         sample_bytes=dataset.bytes // dataset.samples if dataset.uneven else None,
-    ).with_remark(Code.TAR_ORDER, message)
+    ).with_notice(Code.TAR_ORDER, message)

@@ -14,7 +14,7 @@ from feedcheck.datasets import store
 from feedcheck.datasets.declaration import Format, Standing
 from feedcheck.datasets.formats import OPAQUE
 from feedcheck.datasets.formats.shard_index import index_beside
-from feedcheck.datasets.model import Dataset, Doubt, Sample, SampleOptions
+from feedcheck.datasets.model import Dataset, Sample, SampleOptions, UnknownSample
 from feedcheck.datasets.names import suffix_of
 from feedcheck.datasets.sampling import cut_into
 
@@ -24,7 +24,7 @@ _SUFFIXES = (".bin", ".npy", ".ds", ".tokens")
 _MOST_IDS = {8: 1 << 19, 4: 1 << 19, 2: 65_100}
 _LEAST_VOCABULARY = 1000
 #: Common words have low numbers. Of weights in 16 bits, only about one in a hundred would read as so low a number.
-_LOW_ID, _LEAST_LOW_SHARE = 4096, 0.03
+_LOW_ID, _LEAST_LOW_FRACTION = 4096, 0.03
 #: llm.c and NumPy put a header first, which is no longer than this.
 _HEADER_BYTES = 1024
 #: A smaller file of such numbers may be one tokenized sample.
@@ -63,7 +63,7 @@ def _widest_fit(head: bytes) -> int:
 
 def _is_text(ids: Any) -> bool:
     """Only in 16 bits can other numbers pass for tokens."""
-    return bool(ids.itemsize > 2 or np.mean((ids > 0) & (ids < _LOW_ID)) >= _LEAST_LOW_SHARE)
+    return bool(ids.itemsize > 2 or np.mean((ids > 0) & (ids < _LOW_ID)) >= _LEAST_LOW_FRACTION)
 
 
 def _claims(path: str, head: bytes) -> bool:
@@ -85,8 +85,8 @@ def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
         b"".join(store.read_at(path, eighth * part, 4096) for part in range(8))
     )
     if options.format != dataset.format and not _holds_tokens(dataset, width):
-        doubt = f"{path} holds whole numbers, but they do not look like text. If they are tokens, give --format tokens"
-        return replace(dataset, format=OPAQUE, doubt=Doubt(doubt))
+        reason = f"{path} holds whole numbers, but they do not look like text. If they are tokens, give --format tokens"
+        return replace(dataset, format=OPAQUE, unknown_sample=UnknownSample(reason))
     return replace(as_sequences(dataset, width, options), piece_bytes=None)
 
 
@@ -142,7 +142,7 @@ FORMAT = Format(
     holds_tokens=True,
     takes_any=True,
     # Label arrays look like tokens too.
-    standing=lambda files: Standing.DOUBTFUL,
+    standing=lambda files: Standing.POSSIBLE,
     interpret=_interpret,
     count=lambda path, size: 1,
     accesses=("mmap", "random", "stream"),

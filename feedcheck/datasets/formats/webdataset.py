@@ -25,7 +25,7 @@ def _recognizes(head: bytes) -> bool:
 
 def _standing(files: int) -> Standing:
     """One or two tars are likely the download from which the other files came."""
-    return Standing.DOUBTFUL if files <= 2 else Standing.LIKELY
+    return Standing.POSSIBLE if files <= 2 else Standing.LIKELY
 
 
 def _is_empty(path: str, head: bytes) -> bool:

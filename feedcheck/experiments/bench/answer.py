@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from feedcheck.analysis import array_cache
-from feedcheck.base.answer import NOT_MEASURED, Answer, NextStep, Table, share
+from feedcheck.base.answer import NOT_MEASURED, Answer, NextStep, Table, format_fraction
 from feedcheck.base.measured import known
 from feedcheck.base.units import format_bytes, plural
 from feedcheck.experiments.bench.quantities import QUANTITIES, format_figure
@@ -107,7 +107,7 @@ def _claim(found: Measurement) -> str:
     return said if found.slowed_to is None else f"{said} (slowing to {format_figure(found.slowed_to)})"
 
 
-def _remarks(found: Measurement) -> Iterator[str]:
+def _notes(found: Measurement) -> Iterator[str]:
     if found.doubt:
         yield "may be cached" if found.may_be_cached else "may be too good"
     elif found.host_limit:
@@ -126,15 +126,15 @@ def _in_flight(found: Measurement) -> str:
 
 def results_table(bench: BenchSummary) -> Table:
     return Table(
-        ["Result", "Measured", "95 % interval", "Threads", "Cold", "Caveat"],
+        ["Result", "Measured", "95 % interval", "Threads", "Cold", "SizingNotice"],
         [
             [
                 each.name,
                 _value(each),
                 " to ".join(map(format_figure, each.interval)) if each.interval else NOT_MEASURED,
                 _in_flight(each),
-                share(each.cold_fraction),
-                "; ".join(_remarks(each)),
+                format_fraction(each.cold_fraction),
+                "; ".join(_notes(each)),
             ]
             for each in bench.measurements
         ],
@@ -151,8 +151,8 @@ def details_table(bench: BenchSummary) -> Table:
                 f"{each.block_bytes // 1024:,} KiB" if each.block_bytes else NOT_MEASURED,
                 format_bytes(each.working_set_bytes) if each.working_set_bytes else NOT_MEASURED,
                 format_figure(each.measured_s),
-                share(each.cpu_fraction),
-                share(each.link_fraction),
+                format_fraction(each.cpu_fraction),
+                format_fraction(each.link_fraction),
                 ", ".join(map(format_figure, each.times_s[:10])) or NOT_MEASURED,
             ]
             for each in bench.measurements
@@ -161,12 +161,12 @@ def details_table(bench: BenchSummary) -> Table:
 
 
 def servers_table(bench: BenchSummary) -> Table:
-    """Each server's own figure for the main results, and for a rate its share of all servers'."""
+    """Each server's own figure for the main results, and for a rate its fraction of all servers'."""
     shown = [each for each in bench.measurements if each.name in _HEADLINES and each.servers]
 
     def cell(found: Measurement, rank: int) -> str:
         value, total = found.servers[rank].value, sum(each.value for each in found.servers)
-        return format_figure(value) + (f" ({share(value / total)})" if QUANTITIES[found.name].is_rate else "")
+        return format_figure(value) + (f" ({format_fraction(value / total)})" if QUANTITIES[found.name].is_rate else "")
 
     return Table(
         ["Rank", "Host", *(each.name for each in shown)],

@@ -37,9 +37,9 @@ class BenchStage:
     #: On each host.
     concurrency: Concurrency
     trace: Trace
-    #: The cold share of its reads, where that was shown before it began and not by counting.
+    #: The cold fraction of its reads, where that was shown before it began and not by counting.
     vouched_cold: float | None = None
-    #: Whether the kernel's count of what it fetched must bear that share out. It leaves out holes in sparse files.
+    #: Whether the kernel's count of what it fetched must bear that fraction out. It leaves out holes in sparse files.
     counts_fetches: bool = False
     #: By rank, how long each host took.
     took_s: dict[int, float] = field(default_factory=dict)

@@ -64,7 +64,7 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
         once = bench.setup.repeats == 1 and {"checkpoint", "model-load"} >= set(bench.setup.tests)
         return "one repeat does not show how much the time varies. Give repeats = 3" if once else None
 
-    def doubt(self, bench: BenchSummary) -> str | None:
+    def reservation(self, bench: BenchSummary) -> str | None:
         return bench.model_doubt
 
     def mounts(self, bench: BenchSummary) -> list[Mount]:

@@ -57,8 +57,10 @@ def _limit_on(quantity: Quantity) -> BenchLimit:
 
 def _unreached(bench: BenchSummary) -> str | None:
     """One result that is the storage's own shows that the load reached it."""
-    doubts = [None if each.may_be_cached else each.doubt for each in bench.measurements] or ["Nothing was measured."]
-    return doubts[0] if all(doubts) else None
+    reservations = [None if each.may_be_cached else each.doubt for each in bench.measurements] or [
+        "Nothing was measured."
+    ]
+    return reservations[0] if all(reservations) else None
 
 
 def _slowed_by_checks(bench: BenchSummary) -> str | None:

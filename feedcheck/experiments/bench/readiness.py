@@ -1,6 +1,6 @@
 """What can be found out about a check with a test before it runs."""
 
-from feedcheck.analysis.array_cache import cache_doubt, unknown_cache
+from feedcheck.analysis.array_cache import cache_reservation, unknown_cache
 from feedcheck.base.units import either
 from feedcheck.experiments.bench.load.folder import check_writable
 from feedcheck.experiments.bench.load.model import find_model
@@ -26,9 +26,9 @@ def look(bench: ResolvedBench, ask: Ask) -> Readiness:
     if setup.model:
         [(model, _)] = ask(Call(find_model, setup.model), here_only=True)
         model_mount = ask(Call(locate_folder, setup.model))[0].mount
-        model_doubt = cache_doubt(setup.array_cache, model_mount, sum(each.size_bytes for each in model))
+        model_doubt = cache_reservation(setup.array_cache, model_mount, sum(each.size_bytes for each in model))
     if not bench.writes or not setup.data:
-        return Readiness(cache_doubt=model_doubt)
+        return Readiness(cache_reservation=model_doubt)
     ask(Call(check_writable, setup.data))
     (room,) = ask(Call(room_in, setup.data), here_only=True)
     allowance = allowance_of(bench, room)
@@ -41,7 +41,7 @@ def look(bench: ResolvedBench, ask: Ask) -> Readiness:
         obstacle=obstacle and f"No figure could be trusted: {obstacle}.",
         needed_bytes=allowance.peak_bytes,
         free_bytes=room.bytes,
-        cache_doubt=model_doubt or unknown_cache(setup.array_cache, locations[0].mount, allowance.peak_bytes),
+        cache_reservation=model_doubt or unknown_cache(setup.array_cache, locations[0].mount, allowance.peak_bytes),
         cache_work_bytes=bytes_to_get_behind_cache(setup, allowance),
     )
 

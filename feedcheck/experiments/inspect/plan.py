@@ -19,7 +19,7 @@ from feedcheck.storage.mounts import mount_of
 from feedcheck.storage.mountstats import read_mountstats
 
 #: A mount that is months old has resent a few requests, whatever its network is like.
-_WORRYING_SHARE = 1e-4
+_WORRYING_FRACTION = 1e-4
 _MOST_WORKERS = 16
 
 
@@ -64,4 +64,4 @@ def _retransmissions(mount: Mount | None) -> int:
     if not mount or not mount.is_nfs or not (stats := read_mountstats([mount.path]).get(mount.path)):
         return 0
     resent = totals_of(mount.path, stats)[NFS_RETRANSMISSIONS]
-    return resent if resent > _WORRYING_SHARE * sum(each.count for each in stats.operations.values()) else 0
+    return resent if resent > _WORRYING_FRACTION * sum(each.count for each in stats.operations.values()) else 0

@@ -183,14 +183,14 @@ class _GpuTable:
         return GpuSeries(label, cells.get("host", named.host), cells.get("model", named.model))
 
     def gpu_log(self, count: int | None, host: str | None) -> GpuLog:
-        name, remarks = self._log.name, self._log.remarks(len(self._key_numbers))
+        name, warnings = self._log.name, self._log.warnings(len(self._key_numbers))
         if len(self._values) * len(self._keys) > _MOST_SERIES:
             raise self._too_many()
         every = {(place, n): self._series_of(place, key) for place in self._values for key, n in self._keys.items()}
         found = _of_one_host(every, host, name)
         is_labelled = any(series.label for series in found.values())
-        if not is_labelled and remarks and (count or 1) > 1:
-            raise InputError(f"{remarks[0]} But rows without an index are told apart by their order. Correct it.")
+        if not is_labelled and warnings and (count or 1) > 1:
+            raise InputError(f"{warnings[0]} But rows without an index are told apart by their order. Correct it.")
         gpus = self._by_label(found) if is_labelled else self._by_turn(found, count or 1)
         known = (np.count_nonzero(~np.isnan(part.values)) for parts in gpus.values() for part in parts)
         require_utilization(name, int(max(known)))
@@ -204,7 +204,7 @@ class _GpuTable:
             _refuse_fractions([each.values for each in utilization.values()], name)
         models = {label: parts[0].model for label, parts in gpus.items()}
         return GpuLog(
-            source=name, zone_assumed=times.zone_assumed, remarks=remarks, utilization=utilization, names=models
+            source=name, zone_assumed=times.zone_assumed, warnings=warnings, utilization=utilization, names=models
         )
 
     def _by_label(self, found: _FoundSeries) -> dict[str, list[_SeriesRows]]:

@@ -161,7 +161,7 @@ def _read_log(
     """`starts` has the number of the first report after each start of iostat."""
     if not figures.count and any("kB/s" in line and "rkB/s" not in line for line in log.head):
         raise InputError(f"{log.name}: adds reads and writes together, as iostat -xs does. Run iostat without -s.")
-    log.remarks(figures.count)
+    log.warnings(figures.count)
     name, columns = _device(figures, reports, wanted, log.name)
     if 0 < (timed := len(stamps.reports)) < reports:
         raise InputError(

@@ -45,18 +45,18 @@ class LogFile:
         if self._odd_lines > self._most_odd_lines:
             raise self._misread()
 
-    def remarks(self, readings: int) -> list[str]:
+    def warnings(self, readings: int) -> list[str]:
         """Once all is read, says what was skipped. It raises InputError if that was more than a little.
 
-        A remark is saved with the result, so it quotes nothing: a stray line may be a command with a password.
+        A warning is saved with the result, so it quotes nothing: a stray line may be a command with a password.
         """
         if self._odd_lines > max(min(_FEW_ODD_LINES, readings), _ODD_FRACTION * readings):
             raise self._misread()
         if not readings:
             raise InputError(f"{self.name}: has no readings. Give a log that covers the job.")
         others = f", and so were {self._odd_lines - 1:,} more" if self._odd_lines > 1 else ""
-        remark = f"{self.name}: line {self._first_odd[0]:,} cannot be read. It was skipped{others}."
-        return [remark] if self._odd_lines else []
+        warning = f"{self.name}: line {self._first_odd[0]:,} cannot be read. It was skipped{others}."
+        return [warning] if self._odd_lines else []
 
     def _misread(self) -> InputError:
         fix = ", and more lines cannot be read. Correct or remove them" if self._odd_lines > 1 else ". Correct it"

@@ -33,7 +33,7 @@ def is_nfsiostat(line: str) -> bool:
 
 def read_nfsiostat(log: LogFile, wanted: str | None, clock: ClockOptions) -> ReadLog:
     figures, stamps, reports = _parsed(log)
-    log.remarks(figures.count)
+    log.warnings(figures.count)
     name = picked(figures.names, wanted, log.name)
     columns = figures.columns_of(name, reports, math.nan)
     # A mount that was made later, or again, also starts with its mean since mounting.

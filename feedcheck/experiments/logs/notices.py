@@ -24,7 +24,7 @@ def notices_of(gpus: GpuLog, reads: ReadLog, rows: Aligned, wanted: Span) -> Ite
     yield Notice(code=Code.LOGS_ONLY, message=f"{message} feedcheck watch and feedcheck run can tell more.")
     if unused := ", ".join(rows.unused_gpus):
         yield Notice(code=Code.UNUSED_GPUS, message=f"Left out, as they show no work in this time: GPU {unused}.")
-    yield from (Notice(code=Code.SKIPPED_LINES, message=remark) for remark in (*gpus.remarks, *reads.remarks))
+    yield from (Notice(code=Code.SKIPPED_LINES, message=warning) for warning in (*gpus.warnings, *reads.warnings))
     if reads.busier:
         message = f"{reads.name} shows no reads at all, but {reads.busier} does. If that holds the data, give --mount."
         yield Notice(code=Code.NO_READS, message=message)
@@ -52,11 +52,11 @@ def _of_the_clocks(gpus: GpuLog, reads: ReadLog, rows: Aligned, wanted: Span) ->
             "differed. If so, the result is wrong: give --gpu-zone or --read-zone."
         )
         yield Notice(code=Code.SHIFTED_LOGS, message=message)
-    if (share := short_overlap(gpus, rows, wanted)) is not None:
+    if (fraction := short_overlap(gpus, rows, wanted)) is not None:
         whole = "the GPUs' log" if _whole_span(gpus, wanted) == gpu_span else "the time that was asked for"
         message = (
-            f"Both logs together cover only {percent(share)} of {whole}, so the result is of {described(used)} alone. "
-            "If that is the whole job, say so with --start and --end."
+            f"Both logs together cover only {percent(fraction)} of {whole}, so the result is of {described(used)} "
+            "alone. If that is the whole job, say so with --start and --end."
         )
         yield Notice(code=Code.SHORT_OVERLAP, message=message)
 

@@ -74,7 +74,7 @@ class ReportStamps:
         good = column.add(pa.array(self._texts, pa.string()))
         for place in np.flatnonzero(~good):
             self._log.skip(self._line_numbers[place], self._texts[place], time_problem(self._texts[place]))
-        self._log.remarks(int(good.sum()))
+        self._log.warnings(int(good.sum()))
         times, seconds = column.times(), np.full(reports, np.nan)
         seconds[np.array(self.reports)[good]] = times.seconds
         return replace(times, seconds=seconds)
@@ -115,7 +115,7 @@ def reported_reads(
 ) -> ReadLog:
     timed = ~np.isnan(times.seconds)
     readings = {column: LoggedValues.of(times.seconds[timed], values[timed]) for column, values in columns.items()}
-    reads = read_log_of(log.name, name, readings, times.zone_assumed, log.remarks(figures.count))
+    reads = read_log_of(log.name, name, readings, times.zone_assumed, log.warnings(figures.count))
     if reads.columns["read_mb_s"].values.any() or (busiest := figures.busiest()) == name:
         return reads
     return replace(reads, busier=busiest)

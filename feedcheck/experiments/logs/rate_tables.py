@@ -47,7 +47,7 @@ def read_rate_table(log: LogFile, settings: LogSettings, clock: ClockOptions) ->
         if series:
             cells = chunk.good_cells(*series)
             label_numbers.append(each_distinct(cells, lambda cell: labels.setdefault(cell, len(labels))))
-    remarks, times = log.remarks(len(rates["read_mb_s"])), stamps.times()
+    warnings, times = log.warnings(len(rates["read_mb_s"])), stamps.times()
     label = picked(list(labels), settings.mount, log.name) if series else ""
     own = np.concatenate(label_numbers) == labels[label] if series else np.ones(len(times.seconds), bool)
     require_one_clock(times.seconds[own], log.name, clock)
@@ -66,7 +66,7 @@ def read_rate_table(log: LogFile, settings: LogSettings, clock: ClockOptions) ->
     refuse_counter(columns["read_mb_s"], f"{label} {heading}", log.name)
     if settings.mount and not label and _PATH.search(heading):
         picked([heading], settings.mount, log.name)
-    return read_log_of(log.name, label or settings.mount or heading, columns, times.zone_assumed, remarks)
+    return read_log_of(log.name, label or settings.mount or heading, columns, times.zone_assumed, warnings)
 
 
 def _layout(log: LogFile, names: Sequence[str] | None) -> TableLayout:

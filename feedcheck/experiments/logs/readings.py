@@ -73,7 +73,7 @@ class Imported:
     #: Its times did not say their zone, and no option did.
     zone_assumed: bool = False
     #: What the user should know about how it was read.
-    remarks: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +108,11 @@ class ReadLog(Imported):
 
 
 def read_log_of(
-    source: str, name: str, columns: Mapping[str, LoggedValues], zone_assumed: bool = False, remarks: Sequence[str] = ()
+    source: str,
+    name: str,
+    columns: Mapping[str, LoggedValues],
+    zone_assumed: bool = False,
+    warnings: Sequence[str] = (),
 ) -> ReadLog:
     """Checks what an importer found, and leaves out the readings at which a counter overflowed."""
     reads, too_few = (
@@ -128,14 +132,14 @@ def read_log_of(
         kept = {column: ~np.isin(each.times_s, overflows_s) for column, each in columns.items()}
         columns = {key: LoggedValues(x.times_s[kept[key]], x.values[kept[key]]) for key, x in columns.items()}
         first = datetime.fromtimestamp(overflows_s[0], timezone.utc)
-        remark = (
+        warning = (
             f"{source}: {name} has {plural(len(overflows_s), 'reading')} of an impossible rate, as when a counter "
             f"overflows, first at {first:%Y-%m-%d %H:%M:%S} UTC. Such readings were skipped."
         )
-        remarks = [*remarks, remark]
+        warnings = [*warnings, warning]
     if len(columns["read_mb_s"]) < 2:
         raise InputError(too_few)
-    return ReadLog(source=source, zone_assumed=zone_assumed, remarks=remarks, name=name, columns=columns)
+    return ReadLog(source=source, zone_assumed=zone_assumed, warnings=warnings, name=name, columns=columns)
 
 
 def _is_overflow(mb_s: Column) -> np.ndarray:

@@ -17,9 +17,9 @@ Span = tuple[float, float]
 #: Of longer logs, each row covers several readings.
 MOST_ROWS = 700_000
 _READINGS_AT_ONCE = 1_000_000
-#: A GPU was never used if it showed work for less than this long, and for less than this share of the busiest one's.
-_BLIP_S, _BLIP_SHARE = 30.0, 0.02
-#: That can be said only of a GPU that has this share of the readings that the others have.
+#: A GPU was never used if it showed work for less than this long, and for less than this fraction of the busiest one's.
+_BLIP_S, _BLIP_FRACTION = 30.0, 0.02
+#: That can be said only of a GPU that has this fraction of the readings that the others have.
 _FOLLOWED = 0.9
 
 
@@ -98,7 +98,7 @@ def _unused(each: Mapping[str, Column], spans_s: Column) -> list[str]:
     """A GPU that works just a little may be the starved one, and one whose figures end may have failed."""
     worked_s = {label: float((values > 0) @ spans_s) for label, values in each.items()}
     known_s = {label: float(~np.isnan(values) @ spans_s) for label, values in each.items()}
-    most_s, least_known_s = min(_BLIP_S, _BLIP_SHARE * max(worked_s.values())), _FOLLOWED * max(known_s.values())
+    most_s, least_known_s = min(_BLIP_S, _BLIP_FRACTION * max(worked_s.values())), _FOLLOWED * max(known_s.values())
     return [label for label in each if worked_s[label] < most_s and known_s[label] >= least_known_s]
 
 

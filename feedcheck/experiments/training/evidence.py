@@ -8,7 +8,7 @@ from feedcheck.experiments.survey_result import Survey
 from feedcheck.experiments.training.conclude.causes import Clues
 from feedcheck.readers.declaration import Reader
 from feedcheck.runs.environment_record import Mount
-from feedcheck.runs.record import CheckpointDoubt, Damaged, Moment, Notice, RawTrial, Setup, Weights
+from feedcheck.runs.record import CheckpointReservation, Damaged, Moment, Notice, RawTrial, Setup, Weights
 from feedcheck.runs.storage_record import ArrayCache, Uneven
 from feedcheck.runtime.pauses import Pause
 from feedcheck.storage.cache import CacheMode
@@ -21,7 +21,7 @@ class CheckpointTarget:
     #: Why the checkpoints' times would not be those of storage.
     obstacle: str | None
 
-    def doubt(self, data: Mount, setup: Setup) -> CheckpointDoubt | None:
+    def reservation(self, data: Mount, setup: Setup) -> CheckpointReservation | None:
         """Why their times would not be those of the storage that has the data, if so."""
         if self.obstacle:
             return "warm"

@@ -69,14 +69,16 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
     def logs_in_to(self, run: ResolvedRun) -> str | None:
         return run.array.url if run.array else None
 
-    def doubt(self, run: Summary) -> str | None:
+    def reservation(self, run: Summary) -> str | None:
         """A point that is only too close to the pass level to call has sound figures."""
         flawed = [point for point in run.points if point.verdict == "inconclusive" and not point.too_close]
         sound = run.verdict != "inconclusive" or (run.complete and run.points and not flawed)
         if sound or gpus_found_by_search(run):
             return None
         return (
-            next((point.reason for point in flawed), None) or sentences.sample_doubt(run) or "The run is inconclusive."
+            next((point.reason for point in flawed), None)
+            or sentences.why_sample_unknown(run)
+            or "The run is inconclusive."
         )
 
     def why_overstated(self, run: Summary) -> str | None:
@@ -86,7 +88,7 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
         checkpoints = None if run.settings.checkpoint_elsewhere else run.checkpoint_mount
         return list(filter(None, [run.mount, checkpoints, *run.mirrors, *(host.mount for host in run.hosts)]))
 
-    def mounts_doubt(self, run: Summary) -> str | None:
+    def mounts_reservation(self, run: Summary) -> str | None:
         return "The files lie on several mounts." if run.several_mounts else None
 
     def array_cache(self, run: Summary) -> StatedCache | None:

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from feedcheck.analysis.rate import WORST_WINDOW_S
 from feedcheck.analysis.thresholds import FEWEST_TIMED_READS
-from feedcheck.base.options import number, share, whole, within
+from feedcheck.base.options import fraction, number, whole, within
 from feedcheck.base.paths import is_url
 from feedcheck.base.units import MB, either, format_bytes, format_mb_s, parse_bytes, plural
 from feedcheck.experiments.disruption_limits import outage_limit, recovery_limit
 from feedcheck.experiments.limit import (
+    FRACTION,
     MB_S,
     MILLISECONDS,
     SECONDS,
-    SHARE,
     Bound,
     Limit,
     Reading,
@@ -29,11 +29,11 @@ from feedcheck.experiments.training.conclude.search import bounds
 from feedcheck.experiments.training.readings import (
     HOST_SET_THE_LIMIT,
     capped_by_demand,
+    fraction_not_warm,
     judged_points,
     least_demand,
     rate_at,
     reading_at,
-    share_not_warm,
     time_at,
     unreached,
 )
@@ -44,7 +44,7 @@ from feedcheck.runs.record import Summary
 
 #: The mean size of a sample is itself estimated.
 _MEAN_SIZE_MARGIN = 1.02
-_CHECKPOINT_DOUBTS = {
+_CHECKPOINT_RESERVATIONS = {
     "warm": "The checkpoints' folder is not on storage whose writes can be trusted.",
     "elsewhere": "The checkpoints did not go to the data's storage. If that is meant, add checkpoint_elsewhere = true.",
 }
@@ -54,7 +54,7 @@ _SIZE_MARGIN, _UNTIMED_S = 1.1, 30
 
 
 def _utilization(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
-    """The share of the time in which the GPUs had data, at each point."""
+    """The fraction of the time in which the GPUs had data, at each point."""
     for point in judged_points(run):
         yield rate_at(point, point.utilization, point.cold_fraction)
 
@@ -70,9 +70,9 @@ def _window_utilization(run: Summary, promised: float, baseline: Summary | None)
         if (worst := point.worst_window_utilization) is None:
             yield reading_at(point, None)
             continue
-        # An epoch's worst stretch is no better than its mean, and only its cold share is sure.
+        # An epoch's worst stretch is no better than its mean, and only its cold fraction is sure.
         worst = min(worst, point.utilization or 0)
-        yield reading_at(point, worst, (worst * share_not_warm(point), worst))
+        yield reading_at(point, worst, (worst * fraction_not_warm(point), worst))
 
 
 def _window_utilization_lacks(run: ResolvedRun, promised: float) -> str | None:
@@ -156,7 +156,7 @@ def _p99_read_ms_lacks(run: ResolvedRun, promised: float) -> str | None:
 
 
 def _scaling_efficiency(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
-    """A GPU's rate at each larger point, as a share of its rate at the smallest."""
+    """A GPU's rate at each larger point, as a fraction of its rate at the smallest."""
     for point in judged_points(run)[1:]:
         # The smallest point's own rate may be lower than was measured.
         first = run.points[0]
@@ -212,10 +212,10 @@ def _working_set_show(count: float) -> str:
 
 def _checkpoint_s(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
     """The longest checkpoint at each point."""
-    doubt = run.checkpoint_doubt and _CHECKPOINT_DOUBTS[run.checkpoint_doubt]
+    reservation = run.checkpoint_doubt and _CHECKPOINT_RESERVATIONS[run.checkpoint_doubt]
     for point in judged_points(run):
         reading = time_at(point, point.checkpoints.write_s if point.checkpoints else None)
-        yield replace(reading, no_pass=doubt, no_fail=doubt) if doubt else reading
+        yield replace(reading, no_pass=reservation, no_fail=reservation) if reservation else reading
 
 
 def _checkpoint_s_lacks(run: ResolvedRun, promised: float) -> str | None:
@@ -223,7 +223,7 @@ def _checkpoint_s_lacks(run: ResolvedRun, promised: float) -> str | None:
 
 
 def _loss(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
-    """The share of a baseline's samples/s that is lost, at each point."""
+    """The fraction of a baseline's samples/s that is lost, at each point."""
     for point in judged_points(run):
         if baseline and _load_of(baseline) != _load_of(run):
             unlike = "Its baseline ran another workload or GPU rate, so their samples/s do not compare."
@@ -234,7 +234,7 @@ def _loss(run: Summary, promised: float, baseline: Summary | None) -> Iterator[R
             before = next((each for each in baseline.points if each.gpus == point.gpus), None)
             if before and (change := change_in("samples_per_s", before, point, between_runs=0)):
                 # Reads that were warmer than the baseline's may hide a loss.
-                as_cold = min(1.0, share_not_warm(point) / (before.cold_fraction or 1))
+                as_cold = min(1.0, fraction_not_warm(point) / (before.cold_fraction or 1))
                 yield reading_at(point, -change.change, (-change.interval[1], 1 - (1 + change.interval[0]) * as_cold))
             else:
                 yield reading_at(point, None)
@@ -249,7 +249,7 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
     Limit(
         "min_utilization",
         Bound.AT_LEAST,
-        SHARE,
+        FRACTION,
         _utilization,
         _utilization_adjust,
         words="The GPUs are busy at least {} of the time",
@@ -257,7 +257,7 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
     Limit(
         "min_window_utilization",
         Bound.AT_LEAST,
-        SHARE,
+        FRACTION,
         _window_utilization,
         lacks=_window_utilization_lacks,
         words="The GPUs are busy at least {} of any 10 s",
@@ -308,7 +308,7 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
     Limit(
         "min_scaling_efficiency",
         Bound.AT_LEAST,
-        SHARE,
+        FRACTION,
         _scaling_efficiency,
         lacks=_scaling_efficiency_lacks,
         words="With more GPUs, each keeps at least {} of its rate",
@@ -345,7 +345,7 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
     Limit(
         "max_loss",
         Bound.AT_MOST,
-        Unit(within(share, 0.001, 0.99, '0.001 to 0.99, or a percentage like "5%"'), SHARE.show, '"5%"'),
+        Unit(within(fraction, 0.001, 0.99, '0.001 to 0.99, or a percentage like "5%"'), FRACTION.show, '"5%"'),
         _loss,
         words="At most {} of the baseline's samples/s is lost",
         needs_baseline=True,

@@ -24,7 +24,7 @@ _SEARCHED_POINTS = 6
 def look(run: ResolvedRun, ask: Ask) -> Readiness:
     setup, needed_bytes, free_bytes = run.setup, 0, None
     (found,) = ask(Call(survey, run.paths, None, setup.mirrors, run.sample_options), here_only=True)
-    if not found.dataset.doubt:
+    if not found.dataset.unknown_sample:
         check_dataset(found.dataset, run, run.paths[0])
     if setup.checkpoint_dir and setup.checkpoint_bytes:
         ask(Call(check_folder, setup.checkpoint_dir, setup.checkpoint_bytes, setup.data))
@@ -36,7 +36,7 @@ def look(run: ResolvedRun, ask: Ask) -> Readiness:
         dataset=found.dataset_summary,
         needed_bytes=needed_bytes,
         free_bytes=free_bytes,
-        cache_doubt=why_overstated(setup, found.mount, found.dataset_summary),
+        cache_reservation=why_overstated(setup, found.mount, found.dataset_summary),
         cache_work_bytes=bytes_to_flush(setup, found.dataset),
     )
 

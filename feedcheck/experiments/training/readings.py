@@ -6,7 +6,7 @@ from typing import NamedTuple
 from feedcheck.analysis.thresholds import COLD, SETTLED_SUPPLY
 from feedcheck.base.measured import reaches
 from feedcheck.experiments.limit import Reading
-from feedcheck.experiments.training.answer.sentences import sample_doubt
+from feedcheck.experiments.training.answer.sentences import why_sample_unknown
 from feedcheck.experiments.training.conclude.search import gpus_found_by_search
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.runs.record import Point, Summary
@@ -38,8 +38,8 @@ def time_at(point: Point, value: float | None) -> Reading:
     return replace(reading_at(point, value), no_pass=_warm(point))
 
 
-def share_not_warm(point: Point) -> float:
-    """The cold share, with the benefit of the doubt that buffers leave even where every read is cold."""
+def fraction_not_warm(point: Point) -> float:
+    """The cold fraction, with the benefit of the doubt that buffers leave even where every read is cold."""
     return min(1.0, (point.cold_fraction or 0) + SETTLED_SUPPLY)
 
 
@@ -50,7 +50,7 @@ def _warm(point: Point) -> str | None:
 def unreached(run: Summary) -> str | None:
     """Why the reads may not have come from the storage, if so."""
     if not (points := judged_points(run)):
-        return sample_doubt(run) or "No GPU count was measured."
+        return why_sample_unknown(run) or "No GPU count was measured."
     return next(filter(None, map(_warm, points)), None)
 
 
@@ -68,9 +68,9 @@ def least_demand(run: ResolvedRun) -> GpuDemand | None:
 
 
 def rate_at(point: Point, value: float | None, proven: float | None, most: float = 1.0) -> Reading:
-    """A figure that rises and falls with the steps, and so shares their doubt.
+    """A figure that rises and falls with the steps, and so shares their margin.
 
-    Only the share `proven` of it is sure, and it may be up to `most` times higher still.
+    Only the fraction `proven` of it is sure, and it may be up to `most` times higher still.
     """
     if value is None or not point.utilization or not point.utilization_interval:
         return reading_at(point, None)

@@ -1,6 +1,6 @@
 """The sentences and tables of a watch."""
 
-from feedcheck.base.answer import NOT_MEASURED, Answer, NextStep, Table, number, share
+from feedcheck.base.answer import NOT_MEASURED, Answer, NextStep, Table, format_fraction, number
 from feedcheck.base.measured import known, reaches
 from feedcheck.base.units import format_duration, format_mb_s, percent, plural
 from feedcheck.experiments.facts import CAUSES, gpus_table
@@ -21,7 +21,7 @@ _SPENT_ON: dict[SpentOn, str] = {
     "nothing": "nothing to do with data",
     "unknown": "not known",
 }
-#: A smaller share of the GPUs' time is not mentioned.
+#: A smaller fraction of the GPUs' time is not mentioned.
 _LEAST_LOSS = 0.01
 
 
@@ -79,7 +79,7 @@ def _next_steps(summary: WatchSummary) -> list[NextStep]:
 
 def losses_table(summary: WatchSummary) -> Table:
     lost = sorted(summary.lost_fractions.items(), key=lambda item: -item[1])
-    rows = [[_SPENT_ON[kind], share(fraction)] for kind, fraction in lost if fraction >= _LEAST_LOSS]
+    rows = [[_SPENT_ON[kind], format_fraction(fraction)] for kind, fraction in lost if fraction >= _LEAST_LOSS]
     return Table(["While the GPUs were idle", "Share of all time"], rows if summary.verdict != "fed" else [])
 
 
@@ -90,11 +90,11 @@ def stalls_table(summary: WatchSummary, most: int = 10) -> Table:
     columns = {
         "Stall at s": [number(stall.start_s, 1) for stall in stalls],
         "Lasted s": [number(stall.duration_s, 1) for stall in stalls],
-        "Utilization": [share(stall.utilization) for stall in stalls],
+        "Utilization": [format_fraction(stall.utilization) for stall in stalls],
         "Read MB/s": [number(stall.read_mb_s) for stall in stalls],
         "Write MB/s": [number(stall.write_mb_s) for stall in stalls],
-        "CPU": [share(stall.cpu_fraction) for stall in stalls],
-        "I/O wait": [share(stall.io_wait_fraction) for stall in stalls],
+        "CPU": [format_fraction(stall.cpu_fraction) for stall in stalls],
+        "I/O wait": [format_fraction(stall.io_wait_fraction) for stall in stalls],
         "Spent on": [NOT_MEASURED if x.spent_on == "unknown" else _SPENT_ON[x.spent_on] for x in stalls],
     }
     known = {name: cells for name, cells in columns.items() if set(cells) != {NOT_MEASURED}}

@@ -22,13 +22,13 @@ from feedcheck.experiments.watch.timeline import PASS_LEVEL, Column, Timeline
 from feedcheck.runs.record import Finding
 from feedcheck.runs.watch_record import Confidence, KnownSupply, SpentOn, WatchSummary
 
-#: A kind of loss is named if it is at least this share of the largest.
+#: A kind of loss is named if it is at least this fraction of the largest.
 _WORTH_NAMING = 0.35
-#: Reads have stopped when they are under this share of the demand.
+#: Reads have stopped when they are under this fraction of the demand.
 _STOPPED = 0.05
-#: Free cores count as none while they are fewer than one, or than this share of all.
+#: Free cores count as none while they are fewer than one, or than this fraction of all.
 _FEW_CORES = 0.1
-#: Reads at this share of the supply are held by it, even where it should be enough.
+#: Reads at this fraction of the supply are held by it, even where it should be enough.
 _RIGHT_AT_SUPPLY = 0.95
 _TO_MEASURE = "run feedcheck run on this data when the job is over"
 

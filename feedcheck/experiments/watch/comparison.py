@@ -15,12 +15,12 @@ def _changes(before: WatchSummary, after: WatchSummary) -> list[Change]:
     for metric, interval in _METRICS.items():
         sides = [(getattr(watch, metric), getattr(watch, interval)) for watch in (before, after)]
         if all(value and ends for value, ends in sides):
-            doubt = math.hypot(*(1 - ends[0] / value for value, ends in sides), BETWEEN_RUNS)
-            changes.append(change_between(metric, None, sides[0][0], sides[1][0], doubt, doubt))
+            margin = math.hypot(*(1 - ends[0] / value for value, ends in sides), BETWEEN_RUNS)
+            changes.append(change_between(metric, None, sides[0][0], sides[1][0], margin, margin))
     return changes
 
 
-def _doubt(watch: WatchSummary, metrics: Collection[str]) -> str | None:
+def _reservation(watch: WatchSummary, metrics: Collection[str]) -> str | None:
     if not watch.complete:
         return "is incomplete"
     return None if watch.cached_at_s is None else "had its data in RAM for part of the time"
@@ -32,4 +32,4 @@ def _facts(watch: WatchSummary) -> Facts:
     return {"job": job, **({} if watch.logs else common_facts(watch))}
 
 
-WATCHES = Comparable(_changes, _doubt, _facts, common="measured figure")
+WATCHES = Comparable(_changes, _reservation, _facts, common="measured figure")

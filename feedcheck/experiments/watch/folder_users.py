@@ -7,8 +7,8 @@ from feedcheck.base.process_facts import caught_reading, is_python, is_spawned, 
 from feedcheck.base.thread_states import file_system_awaited_by, threads_of
 
 _SEARCH_EVERY_S, _UNTIL_FOUND_S = 5.0, 1.0
-#: On a host with many processes it searches less often, so as to take no more than this share of a core.
-_MOST_CPU_SHARE, _MOST_REST_S = 0.004, 30.0
+#: On a host with many processes it searches less often, so as to take no more than this fraction of a core.
+_MOST_CPU_FRACTION, _MOST_REST_S = 0.004, 30.0
 _FOLLOW_S = 0.1
 
 
@@ -24,7 +24,7 @@ class FolderUsers:
         if time.monotonic() >= self._next_search_s:
             began_s = time.thread_time()
             self._search()
-            rest_s = min(_MOST_REST_S, (time.thread_time() - began_s) / _MOST_CPU_SHARE)
+            rest_s = min(_MOST_REST_S, (time.thread_time() - began_s) / _MOST_CPU_FRACTION)
             self._next_search_s = time.monotonic() + max(_SEARCH_EVERY_S if self._roots else _UNTIL_FOUND_S, rest_s)
         return self._roots
 

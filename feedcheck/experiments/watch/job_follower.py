@@ -11,9 +11,9 @@ from feedcheck.experiments.watch.job_threads import JobLook, JobThreads
 from feedcheck.experiments.watch.ranks import Activity, RankLog, activity_of
 
 _LOOK_EVERY_S, _WITHOUT_A_JOB_S = 0.05, 0.5
-#: At a large job it looks less often, so as to take no more than this share of a core.
-_MOST_CPU_SHARE = 0.02
-#: It may save up its share of so many seconds, so that one costly look leaves no gap.
+#: At a large job it looks less often, so as to take no more than this fraction of a core.
+_MOST_CPU_FRACTION = 0.02
+#: It may save up its fraction of so many seconds, so that one costly look leaves no gap.
 _SAVED_UP_S = 10.0
 
 
@@ -25,7 +25,7 @@ class JobFollower:
         self._latest: JobLook | None = None
         self.rank_log = RankLog(location.path)
         self._next_look_s = 0.0
-        #: The time by which its share of a core has paid for the looks so far.
+        #: The time by which its fraction of a core has paid for the looks so far.
         self._paid_s = float("-inf")
 
     @property
@@ -42,7 +42,7 @@ class JobFollower:
                 self._looks.append(self._latest)
                 self.rank_log.note(self._latest)
             least_s = _LOOK_EVERY_S if self._latest else _WITHOUT_A_JOB_S
-            self._paid_s = max(self._paid_s, now_s - _SAVED_UP_S) + (time.thread_time() - cpu_s) / _MOST_CPU_SHARE
+            self._paid_s = max(self._paid_s, now_s - _SAVED_UP_S) + (time.thread_time() - cpu_s) / _MOST_CPU_FRACTION
             # At even intervals, the looks could keep time with the job's steps.
             self._next_look_s = now_s + max(least_s, self._paid_s - now_s) * random.uniform(0.5, 1.5)
             self._reads.confirm_folder()

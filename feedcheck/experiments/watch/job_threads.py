@@ -22,7 +22,7 @@ class Loader(NamedTuple):
 
     #: It is 0 where that process reads by itself.
     workers: int
-    #: Shares of those who read.
+    #: Fractions of those who read.
     waiting: float
     computing: float
     waiting_pids: set[int]

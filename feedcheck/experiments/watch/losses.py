@@ -11,23 +11,23 @@ from feedcheck.experiments.watch.timeline import LEAST_MB_S, PASS_LEVEL, Column,
 from feedcheck.runs.watch_record import KnownSupply, SpentOn
 
 Rows = NDArray[np.bool_]
-#: For each kind, the share of each row's time that was lost to it.
+#: For each kind, the fraction of each row's time that was lost to it.
 Losses = dict[SpentOn, Column]
 
 #: Workers that are busy for less of the time than this have batches ready, and so hold nothing up.
 _SATURATED = 0.75
 _WINDOW_S = 1.0
-#: A job that spends this share of a row's time writing has paused to write.
+#: A job that spends this fraction of a row's time writing has paused to write.
 _WRITING = 0.25
-#: The shares of the host's time at which its CPUs count as full, and it counts as waiting for a disk.
+#: The fractions of the host's time at which its CPUs count as full, and it counts as waiting for a disk.
 _CPU_FULL, _IO_WAITING = 0.9, 0.2
-#: Reads sit at a ceiling between these shares of it. Well above it, the ceiling is out of date.
+#: Reads sit at a ceiling between these fractions of it. Well above it, the ceiling is out of date.
 AT_SUPPLY = (0.85, 1.25)
 #: Without sight of the job, a figure in a stall must be so many times that in busy times to count.
 _MORE_READS, _MORE_WRITES, _SLOWER_READS = 2, 5, 3
 #: A read is never slow under the first of these times. From the second on, it counts even if it is a stray one.
 _SLOW_READ_MS, _STUCK_READ_MS = 2.0, 100.0
-#: Reads are few when they are under this share of those in busy times.
+#: Reads are few when they are under this fraction of those in busy times.
 _FEW_READS = 0.25
 #: GPUs that are less busy than this are stalled.
 STALLED = 0.5

@@ -9,9 +9,9 @@ from feedcheck.experiments.watch.losses import STALLED, Losses, Rows
 from feedcheck.experiments.watch.timeline import LEAST_MB_S, Column, Timeline
 from feedcheck.runs.watch_record import Stall
 
-_LONG_GAP_S, _LONG_GAP_SHARE = 5.0, 0.1
+_LONG_GAP_S, _LONG_GAP_FRACTION = 5.0, 0.1
 _MOST_STALLS, _MOST_LAG_S = 1000, 10.0
-#: Reads have stopped when they stay under this share of their earlier rate for this long.
+#: Reads have stopped when they stay under this fraction of their earlier rate for this long.
 _STOPPED, _STOPPED_S = 0.05, 3.0
 
 
@@ -29,11 +29,11 @@ def _stretches(active: Timeline, rows: Rows) -> tuple[np.ndarray, Column]:
     return edges, elapsed_s[edges[:, 1]] - elapsed_s[edges[:, 0]]
 
 
-def share_without_reads(active: Timeline) -> float:
-    """The share of the time that lies in long gaps between reads. A job that reads in bursts has short ones."""
+def fraction_without_reads(active: Timeline) -> float:
+    """The fraction of the time that lies in long gaps between reads. A job that reads in bursts has short ones."""
     _, gaps_s = _stretches(active, ~(active.read_mb_s > _STOPPED * (active.mean(active.read_mb_s) or 0)))
     whole_s = float(active.span_s.sum())
-    return float(gaps_s[gaps_s > max(_LONG_GAP_S, _LONG_GAP_SHARE * whole_s)].sum() / whole_s)
+    return float(gaps_s[gaps_s > max(_LONG_GAP_S, _LONG_GAP_FRACTION * whole_s)].sum() / whole_s)
 
 
 def stalls_of(active: Timeline, losses: Losses) -> Stalls:
@@ -77,7 +77,7 @@ def cached_at(timeline: Timeline) -> float | None:
     if len(reading) < 2:
         return None
     usual_mb_s = float(np.average(reading, weights=reading))
-    # Stray reads, of a log or a library, are a small share of all the bytes.
+    # Stray reads, of a log or a library, are a small fraction of all the bytes.
     later_mb = np.cumsum((reads * spans_s)[::-1])[::-1]
     end = int(np.flatnonzero(later_mb > 0.01 * later_mb[0])[-1]) + 1
     after = timeline[end:]

@@ -4,7 +4,7 @@ from feedcheck.base.units import percent, plural
 from feedcheck.experiments.watch.timeline import PASS_LEVEL
 from feedcheck.runs.watch_record import WatchedRank, WatchSummary
 
-#: A rank stands out if its loader is busy for this share of the time, and this many times as much as the median's.
+#: A rank stands out if its loader is busy for this fraction of the time, and this many times as much as the median's.
 _BUSY, _STANDS_OUT = 0.4, 1.5
 
 
@@ -24,7 +24,7 @@ def rank_in_words(rank: WatchedRank) -> str:
     return f"{who} waited on the mount {percent(rank.workers_waiting)} of the time{files}."
 
 
-def peer_doubt(summary: WatchSummary) -> str | None:
+def peer_reservation(summary: WatchSummary) -> str | None:
     """Why the GPUs that were busy may only have been waiting for others, if so."""
     ranks = max([len({each.rank for each in summary.ranks}), *(each.of_ranks or 0 for each in summary.ranks)])
     if ranks > len(summary.gpus):

@@ -10,7 +10,7 @@ from feedcheck.experiments.watch.job_threads import JobLook
 from feedcheck.runs.watch_record import WatchedRank
 
 _NAMED_FILES, _MOST_KEPT_FILES = 3, 1000
-#: A process is a rank if it read in this share of the looks of the one that did so the most. Helpers come and go.
+#: A process is a rank if it read in this fraction of the looks of the one that did so the most. Helpers come and go.
 _LEAST_LOOKS = 0.5
 
 

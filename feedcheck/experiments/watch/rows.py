@@ -30,7 +30,8 @@ from feedcheck.runs.gpu_record import GpuReading
 from feedcheck.runs.record import Moment
 from feedcheck.runs.watch_record import ReadSource
 
-#: Readahead brings a page into the cache a little before the job touches it. This share of the lead is kept each row.
+#: Readahead brings a page into the cache a little before the job touches it. This fraction of the lead is
+#: kept each row.
 _LEAD_KEPT = 0.5
 
 

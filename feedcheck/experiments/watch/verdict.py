@@ -10,17 +10,17 @@ from feedcheck.base.measured import reaches
 from feedcheck.base.units import percent, plural
 from feedcheck.experiments.watch.causes import Case, Suspect, suspects_of
 from feedcheck.experiments.watch.losses import Losses, is_reading
-from feedcheck.experiments.watch.patterns import share_without_reads
-from feedcheck.experiments.watch.peers import peer_doubt, rank_in_words, slowest_rank
+from feedcheck.experiments.watch.patterns import fraction_without_reads
+from feedcheck.experiments.watch.peers import peer_reservation, rank_in_words, slowest_rank
 from feedcheck.experiments.watch.timeline import LEAST_MB_S, PASS_LEVEL, Timeline
 from feedcheck.runs.record import Verdict
 from feedcheck.runs.watch_record import Confidence, WatchSummary
 
 _FEWEST_ROWS = 10
 _WIND_DOWN_S = 2.0
-#: A job is starved if data and writes cost it more than the pass level allows, or this share of all that it lost.
+#: A job is starved if data and writes cost it more than the pass level allows, or this fraction of all that it lost.
 _MOST_OF_THE_LOSS = 0.6
-#: For a job to be fed, at most these shares of its time may lack readings, and may pass without reads.
+#: For a job to be fed, at most these fractions of its time may lack readings, and may pass without reads.
 _MOST_GAPS, _MOST_WITHOUT_READS = 0.1, 0.2
 
 
@@ -55,14 +55,14 @@ def judgement_of(summary: WatchSummary, whole: Timeline, active: Timeline, losse
         return _unsure(f"{busy}, but the logs may be out of step.")
     if summary.utilization < PASS_LEVEL:
         return _of_idle_gpus(Case(summary, active, losses), busy)
-    if doubt := peer_doubt(summary):
+    if reservation := peer_reservation(summary):
         slowest = slowest_rank(summary)
-        return _unsure(f"{busy}, but {doubt}." + (f" {rank_in_words(slowest)}" if slowest else ""))
-    if doubt := _doubt_of_busy_gpus(summary, whole, active):
+        return _unsure(f"{busy}, but {reservation}." + (f" {rank_in_words(slowest)}" if slowest else ""))
+    if reservation := _reservation_about_busy_gpus(summary, whole, active):
         return _unsure(
-            f"{busy}, so it was not held up. But {doubt}."
+            f"{busy}, so it was not held up. But {reservation}."
             if summary.read_source == "delivered"
-            else f"{busy}, but {doubt}."
+            else f"{busy}, but {reservation}."
         )
     sure: Confidence = "medium" if len(summary.gpus) == 1 and summary.command else "low"
     return Judgement("fed", sure, f"{busy} while this mount was read.")
@@ -106,7 +106,7 @@ def _of_idle_gpus(case: Case, busy: str) -> Judgement:
     )
 
 
-def _doubt_of_busy_gpus(summary: WatchSummary, whole: Timeline, active: Timeline) -> str | None:
+def _reservation_about_busy_gpus(summary: WatchSummary, whole: Timeline, active: Timeline) -> str | None:
     """Why their being busy does not show that the storage fed them."""
     silent = max(gpu.silent_fraction or 0 for gpu in summary.gpus)
     gaps = max(silent, np.isnan(whole.utilization).mean()) > _MOST_GAPS
@@ -125,6 +125,8 @@ def _doubt_of_busy_gpus(summary: WatchSummary, whole: Timeline, active: Timeline
     least_mb_s = max(LEAST_MB_S, 0.8 * (summary.delivered_mb_s or 0))
     if summary.cached_at_s is not None or not reaches(summary.active_read_mb_s, least_mb_s):
         return "much of its data came from RAM or from elsewhere, so the storage was not tested throughout"
-    if (share := share_without_reads(active)) > _MOST_WITHOUT_READS:
-        return f"for {percent(share)} of that time next to nothing was read, so the storage was not tested throughout"
+    if (fraction := fraction_without_reads(active)) > _MOST_WITHOUT_READS:
+        return (
+            f"for {percent(fraction)} of that time next to nothing was read, so the storage was not tested throughout"
+        )
     return None

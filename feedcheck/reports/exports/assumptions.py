@@ -6,7 +6,7 @@ from feedcheck.base.answer import Table
 from feedcheck.reports.sizing_phrases import source_rows
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.planning.record import RackPlan
-from feedcheck.sizing.record import Caveat
+from feedcheck.sizing.record import SizingNotice
 
 #: Warnings that qualify an input, by the subject under which the table has them.
 _SUBJECTS = {
@@ -17,7 +17,7 @@ _SUBJECTS = {
 _FIGURES = {"units": "height", "power_w": "power", "weight_kg": "weight"}
 
 
-def is_assumption(warning: Caveat) -> bool:
+def is_assumption(warning: SizingNotice) -> bool:
     return warning.code.startswith("assumed") or warning.code in _SUBJECTS
 
 
@@ -40,7 +40,7 @@ def assumptions_table(plan: RackPlan) -> Table:
     return Table(["Subject", "Basis", "Detail"], rows, prose_columns=(0, 1, 2))
 
 
-def _subject_and_sentence(warning: Caveat) -> tuple[str, str]:
+def _subject_and_sentence(warning: SizingNotice) -> tuple[str, str]:
     """The table's headings take the place of an opening like "Assumed for the AFF A90:"."""
     said = f"{warning.assumption}." if warning.assumption else warning.fact
     return warning.device or _SUBJECTS.get(warning.code, "General"), said[0].upper() + said[1:]

@@ -70,7 +70,7 @@ def files_of(plan: RackPlan) -> dict[str, bytes]:
         limits=limits_table(plan.sizing),
         performance=[*demand_lines(plan.sizing), *_checkpoints(plan)],
         alternatives=_alternatives(plan),
-        caveats_of_arrays=list(_caveats_of_arrays(plan)),
+        notices_of_arrays=list(_notices_of_arrays(plan)),
         basis_of_arrays=list(_basis_of_arrays(plan)),
         left_out=[each.fact for each in plan.warnings if each.code == Code.NO_PLAN],
         assumed_feeds=any(rack.owned and not plan.kind_of(rack).feeds for rack in plan.racks),
@@ -196,7 +196,7 @@ def _alternatives(plan: RackPlan) -> list[Table]:
     return [words.alternatives_table(plans[at : at + each]) for at in range(0, len(plans), each)]
 
 
-def _caveats_of_arrays(plan: RackPlan) -> Iterator[tuple[str, str]]:
+def _notices_of_arrays(plan: RackPlan) -> Iterator[tuple[str, str]]:
     for each in plan.alternatives:
         if facts := [x.fact for x in words.own_warnings(each, plan.alternatives) if not is_assumption(x)]:
             yield each.sizing.storage, " ".join(facts)

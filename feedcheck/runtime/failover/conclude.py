@@ -86,7 +86,8 @@ def _events(driver: EventDriver, clock: Clock) -> Iterator[Event]:
         )
         dips = [_with_its_outages(dip, outages) for dip in dips]
         clear = [dip for dip in dips if _is_clear(dip, log, usual)]
-        # A rate that stays above a low share is not down, but its fall still shows that the event reached the storage.
+        # A rate that stays above a low fraction is not down, but its fall still shows that the event reached
+        # the storage.
         falls = dips_in(log.progress(), begun[0].start_s, log.progress_until_s(), CLEAR_FALL * usual)
         falls = [dip for dip in falls if _is_clear(dip, log, usual)]
         for event, next_s in zip(begun, [*(each.start_s for each in begun[1:]), math.inf], strict=True):

@@ -32,7 +32,7 @@ class FailoverPlan:
     events: tuple[PlannedEvent, ...] = ()
     #: Where the commands run.
     folder: Path = Path()
-    #: The rate is back once it reaches this share of that before the first event.
+    #: The rate is back once it reaches this fraction of that before the first event.
     recovered_share: float = 0.9
     #: After the last event, the load goes on for at most this long while the rate has not fallen, or is not back.
     patience_s: float = 60.0

@@ -17,17 +17,17 @@ from feedcheck.sizing.groups import Where
 from feedcheck.sizing.inputs import inputs_of
 from feedcheck.sizing.planning.assembling import AssembledSite, assembled
 from feedcheck.sizing.planning.cabling import cables_of
-from feedcheck.sizing.planning.caveats import caveats_of
 from feedcheck.sizing.planning.feeds import feeds_needed, power_cords_of, usual_psus_needed
 from feedcheck.sizing.planning.growth import phases_of, steps_of
 from feedcheck.sizing.planning.materials import cost_of, materials_of
 from feedcheck.sizing.planning.missing_figures import MissingFiguresError, require_figures
+from feedcheck.sizing.planning.notices import notices_of
 from feedcheck.sizing.planning.parts import SitePart
 from feedcheck.sizing.planning.placing import Placing
 from feedcheck.sizing.planning.racks import racks_of
 from feedcheck.sizing.planning.record import Fabric, RackedDevice, RackKind, RackPlan
 from feedcheck.sizing.planning.settings import RackLimits, Site
-from feedcheck.sizing.record import Caveat
+from feedcheck.sizing.record import SizingNotice
 from feedcheck.sizing.result import sizing_of
 from feedcheck.sizing.study import Group, Study
 
@@ -58,10 +58,10 @@ def layout_of(site: Site, where: Where) -> RackPlan:
     return plans[0].changed(alternatives=plans, inputs=_inputs(site, catalog), warnings=[*left_out, *plans[0].warnings])
 
 
-def _left_out(storage: Storage, error: InputError) -> Caveat:
+def _left_out(storage: Storage, error: InputError) -> SizingNotice:
     why = ", since some of its figures are not known" if isinstance(error, MissingFiguresError) else " for this site"
     fact = f"The {storage.name} could not be planned{why}."
-    return Caveat(code=Code.NO_PLAN, message=f"{fact} {error}", fact=fact)
+    return SizingNotice(code=Code.NO_PLAN, message=f"{fact} {error}", fact=fact)
 
 
 def _plan_of(site: Site, catalog: Catalog, where: Where) -> RackPlan:
@@ -83,7 +83,7 @@ def _plan_of(site: Site, catalog: Catalog, where: Where) -> RackPlan:
         f"{plan.arrays:,} arrays with fewer shelves would also do. That storage costs less, but the site would cost "
         "more, with its switches, racks and cables."
     )
-    return fewer.changed(warnings=[*fewer.warnings, Caveat(code=Code.FEWER_ARRAYS, message=fact, fact=fact)])
+    return fewer.changed(warnings=[*fewer.warnings, SizingNotice(code=Code.FEWER_ARRAYS, message=fact, fact=fact)])
 
 
 def _checked_plan(study: Study, site: Site, where: Where) -> RackPlan:
@@ -157,7 +157,7 @@ def _plan(study: Study, site: Site, phase_ends: list[int]) -> RackPlan:
         power_cords=cords,
         sources=_sources(built),
         inputs=_inputs(site, study.catalog),
-        warnings=caveats_of(built, sizing, racks, kinds, materials, phases),
+        warnings=notices_of(built, sizing, racks, kinds, materials, phases),
     )
 
 

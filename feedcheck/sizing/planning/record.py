@@ -4,7 +4,7 @@ import math
 from typing import Any, Literal, get_args
 
 from feedcheck.runs.base import Record, Text
-from feedcheck.sizing.record import Caveat, Sizing
+from feedcheck.sizing.record import Sizing, SizingNotice
 
 Role = Literal["server", "storage", "shelf", "switch", "cluster-switch", "management"]
 #: Devices are racked, and listed in the bill of materials, in this order.
@@ -199,7 +199,7 @@ class RackPlan(Record):
     #: By the name of each model: the sources of its `units`, `power_w` and `weight_kg`, where they are not assumed.
     sources: dict[Text, dict[str, Text]]
     inputs: dict[str, Any]
-    warnings: list[Caveat]
+    warnings: list[SizingNotice]
     #: If several arrays were named: a whole plan for each, this one first.
     alternatives: list["RackPlan"] = []
 

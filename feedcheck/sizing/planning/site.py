@@ -115,6 +115,7 @@ def _beside(settings: dict[str, Any], path: Path) -> dict[str, Any]:
     found: dict[str, Any] = {key: str(path.parent / x) for key in _PATHS if isinstance(x := settings.get(key), str)}
     if mix := settings.get("workload"):
         found["workload"] = {
-            str(path.parent / name) if name.lower().endswith(".toml") else name: share for name, share in mix.items()
+            str(path.parent / name) if name.lower().endswith(".toml") else name: fraction
+            for name, fraction in mix.items()
         }
     return found

@@ -106,5 +106,5 @@ def test_a_small_fall_after_a_burst_lowers_the_ceiling_without_a_warning():
 
 def test_a_short_check_between_two_stalls_is_in_doubt():
     run = checked(Model(healthy, stall_s=12), duration=12)
-    assert run.verdict == "inconclusive" and "s outside the 12 s that were measured" in TRAINING_CHECKS.doubt(run)
-    assert TRAINING_CHECKS.doubt(checked(Model(healthy), duration=10)) is None
+    assert run.verdict == "inconclusive" and "s outside the 12 s that were measured" in TRAINING_CHECKS.reservation(run)
+    assert TRAINING_CHECKS.reservation(checked(Model(healthy), duration=10)) is None

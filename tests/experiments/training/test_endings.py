@@ -23,11 +23,13 @@ class Lacking:
 
 
 @pytest.mark.parametrize(
-    ("warm_share", "sent_before", "cold", "span_s"),
+    ("warm_fraction", "sent_before", "cold", "span_s"),
     [(0, 0, True, 2.5), (0, 3e6, True, 3.75), (0.15, 0, False, 3.35), (0.5, 0, False, 2.5)],
 )
-def test_a_raw_stage_goes_on_only_while_reads_in_flight_could_explain_its_warmth(warm_share, sent_before, cold, span_s):
-    trace, window = PacedTrace(Lacking(warm_share, sent_before)), RawWindow(IN_FLIGHT)
+def test_a_raw_stage_goes_on_only_while_reads_in_flight_could_explain_its_warmth(
+    warm_fraction, sent_before, cold, span_s
+):
+    trace, window = PacedTrace(Lacking(warm_fraction, sent_before)), RawWindow(IN_FLIGHT)
     for now_s in count(0, 0.05):
         trace.note(now_s, {TAKEN_SAMPLES: 1, DELIVERED_BYTES: RATE * now_s})
         if window(trace, now_s):

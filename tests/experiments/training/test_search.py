@@ -6,12 +6,12 @@ from feedcheck.experiments.training.conclude.search import next_count, search_re
 from tests.support import point
 
 
-def search(utilization_at, first, cause="bandwidth", doubt=0.002, **changes):
+def search(utilization_at, first, cause="bandwidth", margin=0.002, **changes):
     points = []
     while gpus := next_count(points, first, 512, 0.9):
         assert gpus not in [tried.gpus for tried in points]
         utilization = min(1, utilization_at(gpus))
-        verdict = "inconclusive" if abs(utilization - 0.9) < doubt else "fed" if utilization > 0.9 else "starved"
+        verdict = "inconclusive" if abs(utilization - 0.9) < margin else "fed" if utilization > 0.9 else "starved"
         points.append(point(utilization, gpus, **{"verdict": verdict, "cause": cause} | changes))
     return search_result(points, 512), points
 

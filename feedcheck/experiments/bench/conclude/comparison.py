@@ -28,11 +28,11 @@ def _changes(before: BenchSummary, after: BenchSummary) -> list[Change]:
     return changes
 
 
-def _doubt(bench: BenchSummary, metrics: Collection[str]) -> str | None:
+def _reservation(bench: BenchSummary, metrics: Collection[str]) -> str | None:
     if not bench.complete:
         return "is incomplete"
-    doubted = [each.name for each in bench.measurements if each.doubt and each.name in metrics]
-    return f"has results that may be too good ({', '.join(doubted)})" if doubted else None
+    untrusted = [each.name for each in bench.measurements if each.doubt and each.name in metrics]
+    return f"has results that may be too good ({', '.join(untrusted)})" if untrusted else None
 
 
 def _facts(bench: BenchSummary) -> Facts:
@@ -43,7 +43,7 @@ def _facts(bench: BenchSummary) -> Facts:
 
 BENCHES = Comparable(
     changes=_changes,
-    doubt=_doubt,
+    reservation=_reservation,
     facts=_facts,
     common="result",
 )

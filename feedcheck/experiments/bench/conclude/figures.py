@@ -28,12 +28,12 @@ from feedcheck.runs.bench_record import Measurement, ServerFigure, Trial
 from feedcheck.runs.storage_record import Latency
 
 _SPANS = 10
-#: What even a perfectly steady stage leaves in doubt: a share of its figure, and the time to start and to end it.
-_LEAST_DOUBT, _EDGES_S = 0.005, 0.01
-#: A rate has slowed when its last fifth is below this share of its first half, and noise does not explain that.
+#: The margin of even a perfectly steady stage: a fraction of its figure, and the time to start and to end it.
+_LEAST_MARGIN, _EDGES_S = 0.005, 0.01
+#: A rate has slowed when its last fifth is below this fraction of its first half, and noise does not explain that.
 _SLOWED = 0.85
 #: The histogram's buckets may put a percentile this much too high.
-_BUCKET_DOUBT = 0.011
+_BUCKET_MARGIN = 0.011
 
 
 def rate_of_stages(quantity: Quantity, measured: Measured, cores: int) -> Measurement:
@@ -41,7 +41,7 @@ def rate_of_stages(quantity: Quantity, measured: Measured, cores: int) -> Measur
     stage, in_bytes = measured.stages[-1], quantity.unit == "MB/s"
     counter, unit = (READ_BYTES if quantity.reads else WRITTEN_BYTES, MB) if in_bytes else (DONE_OPERATIONS, 1)
     value, spans = stage.rate(counter) / unit, _rates_by_span(stage, counter) / unit
-    margin = math.hypot(margin_of_mean(spans), value * _LEAST_DOUBT, value * _EDGES_S / stage.elapsed_s)
+    margin = math.hypot(margin_of_mean(spans), value * _LEAST_MARGIN, value * _EDGES_S / stage.elapsed_s)
     # The last span alone shows nothing, since the threads end one by one in it. Deletes run out of files that way.
     early, late = spans[:5], spans[-2:]
     slowed = late.max() < min(_SLOWED * early.mean(), early.min()) and "delete" not in quantity.name
@@ -75,7 +75,7 @@ def p99_of(rate: Measurement, latencies: Mapping[int, int]) -> Measurement:
     return rate.changed(
         name="p99_read_ms",
         value=latency.p99_ms,
-        interval=(low * (1 - _BUCKET_DOUBT), high),
+        interval=(low * (1 - _BUCKET_MARGIN), high),
         latency=latency,
         slowed_to=None,
         trials=[],
@@ -89,7 +89,7 @@ def time_of_stages(quantity: Quantity, stages: Sequence[BenchStage], cores: int)
     if stages[-1].given_up:
         return common.changed(gave_up_s=times_s[-1], times_s=times_s[:-1])
     mean_s = float(np.mean(times_s))
-    margin_s = math.hypot(margin_of_mean(times_s) if len(times_s) > 1 else 0, mean_s * _LEAST_DOUBT, _EDGES_S)
+    margin_s = math.hypot(margin_of_mean(times_s) if len(times_s) > 1 else 0, mean_s * _LEAST_MARGIN, _EDGES_S)
     return common.changed(
         value=mean_s,
         # Three repeats can give a margin that reaches below zero, though none of them came near that.
@@ -118,7 +118,7 @@ def time_of_sightings(name: str, sightings: Sequence[Sighting]) -> Measurement:
 
 
 def _without_value(quantity: Quantity, stages: Sequence[BenchStage], cores: int) -> Measurement:
-    """Starts a measurement with what rates and times share: its threads, its cold share, its CPU and its NFS load."""
+    """Starts a measurement with what rates and times share: its threads, cold fraction, CPU and NFS load."""
     last, measured_s = stages[-1].trace, sum(stage.elapsed_s for stage in stages)
     cpu_s = sum(map(_cpu_s, stages))
     # In the mixed test, either half of the threads may have been the busy one.
@@ -146,7 +146,7 @@ def _cpu_s(stage: BenchStage) -> float:
 
 
 def cold_fraction_of(stage: BenchStage) -> float | None:
-    """The share of the bytes read that is shown to have come from the storage."""
+    """The fraction of the bytes read that is shown to have come from the storage."""
     trace = stage.trace
     if trace.proof.obstacle:
         return None

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from feedcheck.analysis.counters import READ_BYTES, WRITTEN_BYTES
-from feedcheck.experiments.bench.conclude.caveats import Caveats
 from feedcheck.experiments.bench.conclude.figures import p99_of, rate_of_stages, time_of_sightings, time_of_stages
 from feedcheck.experiments.bench.conclude.gpus import gpu_direct_of, gpu_paths_of
+from feedcheck.experiments.bench.conclude.notices import BenchNotices
 from feedcheck.experiments.bench.evidence import BenchEvidence, Measured
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.bench.resolve import ResolvedBench
@@ -23,13 +23,13 @@ _CLEARLY_SLOWER, _LEAST_GAIN_S = 1.15, 0.1
 
 def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circumstances) -> BenchSummary:
     hostnames = [host.machine.hostname for host in circumstances.hosts]
-    caveats, direct = Caveats(bench, evidence, hostnames), gpu_direct_of(evidence, hostnames)
+    notices, direct = BenchNotices(bench, evidence, hostnames), gpu_direct_of(evidence, hostnames)
     measured = dict(evidence.measured)
     if not direct or direct.state != "proven":
         measured.pop("gpu_direct_mb_s", None)
-    found = {each.name: each for each in _measurements(bench, measured, caveats, circumstances.complete)}
+    found = {each.name: each for each in _measurements(bench, measured, notices, circumstances.complete)}
     for name, sightings in evidence.sightings.items():
-        found[name] = caveats.added_to(time_of_sightings(name, sightings), Measured())
+        found[name] = notices.added_to(time_of_sightings(name, sightings), Measured())
     if (reads := found.get("mixed_read_mb_s")) and reads.doubt:
         # Where a cache served the reads, the writes had the disks to themselves.
         found["mixed_write_mb_s"] = found["mixed_write_mb_s"].changed(
@@ -44,7 +44,7 @@ def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circu
         warnings=[
             *bench.warnings,
             *evidence.warnings,
-            *caveats.notices(measurements),
+            *notices.notices(measurements),
             *_model_elsewhere(evidence),
             *circumstances.warnings,
         ],
@@ -71,7 +71,7 @@ def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circu
 
 
 def _measurements(
-    bench: ResolvedBench, by_name: Mapping[str, Measured], caveats: Caveats, complete: bool
+    bench: ResolvedBench, by_name: Mapping[str, Measured], notices: BenchNotices, complete: bool
 ) -> Iterator[Measurement]:
     """A stage that was cut short gives no figure: its last writes were never synced, or its last reads checked."""
     for name, measured in by_name.items():
@@ -80,11 +80,11 @@ def _measurements(
         quantity = QUANTITIES[name]
         if not quantity.is_rate:
             if complete or len(finished) == bench.setup.repeats or finished[-1].given_up:
-                yield caveats.added_to(time_of_stages(quantity, finished, bench.cores), measured)
+                yield notices.added_to(time_of_stages(quantity, finished, bench.cores), measured)
             continue
-        yield caveats.added_to(rate := rate_of_stages(quantity, measured, bench.cores), measured)
+        yield notices.added_to(rate := rate_of_stages(quantity, measured, bench.cores), measured)
         if name == "read_ops_s":
-            yield caveats.added_to(p99_of(rate, finished[-1].trace.latencies), measured)
+            yield notices.added_to(p99_of(rate, finished[-1].trace.latencies), measured)
 
 
 def _seconds(measurement: Measurement) -> float:

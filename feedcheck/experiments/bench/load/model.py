@@ -63,7 +63,7 @@ def add_headers(worker: Worker, files: LargeFiles) -> None:
 
 
 def evict_model(worker: Worker, models: Sequence[Sequence[ModelFile]]) -> float:
-    """Takes each host's model. It gives the share of some pages that were cold afterwards.
+    """Takes each host's model. It gives the fraction of some pages that were cold afterwards.
 
     Pages that another program has mapped, as a running model server does, cannot be evicted.
     """

@@ -10,8 +10,8 @@ from feedcheck.loads.metadata import Creating, ListingFolders, Visiting, is_answ
 from feedcheck.loads.threads import Task
 from feedcheck.runtime.messages import Call
 
-#: A trial may create this share of the files that are allowed, so that all trials together leave over half.
-_TRIAL_FILES_SHARE = 0.05
+#: A trial may create this fraction of the files that are allowed, so that all trials together leave over half.
+_TRIAL_FILES_FRACTION = 0.05
 
 
 def measure_metadata(stages: BenchStages, most_files: int) -> None:
@@ -23,7 +23,7 @@ def measure_metadata(stages: BenchStages, most_files: int) -> None:
 
 def _measure_in(stages: BenchStages, files: SmallFiles, most_files: int) -> None:
     seconds, created = stages.bench.metadata_s, files.created
-    name, trial_files = metadata_name("create", files.one_folder), int(most_files * _TRIAL_FILES_SHARE)
+    name, trial_files = metadata_name("create", files.one_folder), int(most_files * _TRIAL_FILES_FRACTION)
     most = stages.setup.threads or trial_files
     creators = stages.choose_threads(name, Creating(files, trial_files), seconds, most, created)
     creating = Creating(files, most_files - int(created.sum(axis=1).max()))

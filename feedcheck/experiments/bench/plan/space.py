@@ -9,10 +9,10 @@ from feedcheck.experiments.bench.resolve import DEFAULT_BYTES, READ_TESTS, Resol
 from feedcheck.experiments.location import Room
 from feedcheck.runs.bench_record import BenchSetup
 
-#: Where no size is given, a test keeps to this share of the free space.
-_UNASKED_SHARE = 0.1
-#: A size that is given must leave this share of it, for the file system's own records.
-_SPARE_SHARE = 0.02
+#: Where no size is given, a test keeps to this fraction of the free space.
+_UNASKED_FRACTION = 0.1
+#: A size that is given must leave this fraction of it, for the file system's own records.
+_SPARE_FRACTION = 0.02
 _LEAST_DATA_BYTES, _MOST_DATA_BYTES = 4 << 20, 256 * 10**9
 #: The most that a host keeps of what it writes during events, where the free space is vast or not known.
 _MOST_KEPT_BYTES = 10**14
@@ -34,7 +34,7 @@ def allowance_of(bench: ResolvedBench, room: Room) -> Allowance:
     """Refuses a bench that would not fit."""
     setup = bench.setup
     free_bytes, free_files = (float("inf") if free is None else free for free in (room.bytes, room.files))
-    own_bytes, own_files = (free * _UNASKED_SHARE / setup.hosts for free in (free_bytes, free_files))
+    own_bytes, own_files = (free * _UNASKED_FRACTION / setup.hosts for free in (free_bytes, free_files))
     data_bytes = _data_bytes(bench, own_bytes / 2 if "mixed" in setup.tests else own_bytes)
     wanted_files = min(max(_USUAL_FILES, _FILES_A_SECOND * bench.metadata_s), _MOST_FILES)
     files = int(max(_LEAST_FILES, setup.threads or 0, min(wanted_files, own_bytes / _SMALL_FILE_BYTES, own_files)))
@@ -47,7 +47,7 @@ def allowance_of(bench: ResolvedBench, room: Room) -> Allowance:
         "model-load": 0 if setup.model else _with_copies(setup, setup.size_bytes or DEFAULT_BYTES, 2 * setup.repeats),
     }
     for test in setup.tests:
-        if (need := needs.get(test, 0) * setup.hosts / (1 - _SPARE_SHARE)) > free_bytes:
+        if (need := needs.get(test, 0) * setup.hosts / (1 - _SPARE_FRACTION)) > free_bytes:
             raise InputError(
                 f"{setup.data}: the {test} test needs {format_bytes(need)}, and {format_bytes(free_bytes)} is free. "
                 f"Make room{_other_fix(setup, test)}."

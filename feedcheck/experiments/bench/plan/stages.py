@@ -36,7 +36,7 @@ _RAMP, _QUEUE_RAMP = Ramp(factor=2, gain=1.05, patience=2), Ramp(factor=2, gain=
 #: So many threads write files that are not timed.
 FILLING_THREADS = 16
 _ONE_THREAD = Concurrency(1)
-_LEAST_TRIAL_S, _MOST_TRIAL_S, _TRIAL_TIME_SHARE = 0.3, 1.0, 0.15
+_LEAST_TRIAL_S, _MOST_TRIAL_S, _TRIAL_TIME_FRACTION = 0.3, 1.0, 0.15
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class MostAtOnce(NamedTuple):
 
 
 def trial_seconds(measured_s: float) -> float:
-    return min(max(measured_s * _TRIAL_TIME_SHARE, _LEAST_TRIAL_S), _MOST_TRIAL_S)
+    return min(max(measured_s * _TRIAL_TIME_FRACTION, _LEAST_TRIAL_S), _MOST_TRIAL_S)
 
 
 class BenchStages:

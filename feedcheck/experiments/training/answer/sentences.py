@@ -59,7 +59,7 @@ def headline(summary: Summary) -> list[str]:
             *([f"What was measured until then is kept: {basis_of(summary)}."] if point else []),
         ]
     if point is None:
-        return [first, *filter(None, [sample_doubt(summary)])]
+        return [first, *filter(None, [why_sample_unknown(summary)])]
     cached = ", perhaps only from the array's cache" if may_be_cached(summary) else ""
     if gpus := gpus_found_by_search(summary):
         answer, evidence = _most_fed(summary, gpus)
@@ -71,7 +71,7 @@ def headline(summary: Summary) -> list[str]:
     return [first, _evidence(summary, point), _reach(summary)]
 
 
-def sample_doubt(summary: Summary) -> str | None:
+def why_sample_unknown(summary: Summary) -> str | None:
     return summary.dataset.sample_doubt if summary.dataset else None
 
 
@@ -178,7 +178,7 @@ def answer_of(summary: Summary) -> Answer:
         next_steps=next_steps(summary),
         notes=[
             *array_facts(summary).values(),
-            *(each.message for each in summary.warnings if each.message != sample_doubt(summary)),
+            *(each.message for each in summary.warnings if each.message != why_sample_unknown(summary)),
         ],
         tone="fed" if gpus_found_by_search(summary) else summary.verdict,
     )

@@ -1,7 +1,7 @@
 """A run's tables."""
 
 from feedcheck.analysis.array_cache import stated_bytes, unknown_cache
-from feedcheck.base.answer import NOT_MEASURED, Table, TonedCell, number, share
+from feedcheck.base.answer import NOT_MEASURED, Table, TonedCell, format_fraction, number
 from feedcheck.base.units import format_bytes, format_mb_s, percent, plural
 from feedcheck.experiments.facts import nfs_table
 from feedcheck.experiments.training.conclude.ceiling import best_trial
@@ -37,7 +37,7 @@ def points_table(summary: Summary) -> Table:
                 number(point.samples_per_s),
                 number(point.read_mb_s),
                 number(point.demand_mb_s),
-                share(point.cold_fraction),
+                format_fraction(point.cold_fraction),
                 *[number(point.gpu_copy_mb_s)] * uploads,
             ]
             for point in summary.points
@@ -54,10 +54,10 @@ def steadiness_table(summary: Summary) -> Table:
                 number(point.startup_s, 1),
                 number(point.measured_s, 1),
                 number(point.steps),
-                share(point.worst_window_utilization),
+                format_fraction(point.worst_window_utilization),
                 number(point.longest_stall_s, 2),
                 number(point.correlation, 2),
-                share(point.scaling_efficiency),
+                format_fraction(point.scaling_efficiency),
             ]
             for point in summary.points
         ],
@@ -72,10 +72,10 @@ def epochs_table(summary: Summary) -> Table:
                 str(point.gpus),
                 str(epoch.epoch),
                 number(epoch.seconds, 1),
-                share(epoch.utilization),
+                format_fraction(epoch.utilization),
                 number(epoch.samples_per_s),
                 number(epoch.read_mb_s),
-                share(epoch.cold_fraction),
+                format_fraction(epoch.cold_fraction),
             ]
             for point in summary.points
             for epoch in point.epochs
@@ -108,7 +108,7 @@ def latency_table(summary: Summary) -> Table:
                 *_latency_cells(point.read_latency),
                 number(point.read_amplification, 2),
                 number(point.nfs.rpcs_per_sample if point.nfs else None, 2),
-                share(point.link_fraction),
+                format_fraction(point.link_fraction),
             ]
             for point in summary.points
             if point.read_latency or point.nfs
@@ -127,7 +127,7 @@ def mirrors_table(summary: Summary) -> Table:
     return Table(
         ["Stage", "Mirror", "Read MB/s", "Share"],
         [
-            [stage, mirror.path, number(mirror.read_mb_s), share(mirror.share)]
+            [stage, mirror.path, number(mirror.read_mb_s), format_fraction(mirror.share)]
             for stage, mirrors in stages
             for mirror in mirrors
         ],
@@ -144,7 +144,7 @@ def hosts_table(summary: Summary) -> Table:
                 str(host.rank),
                 names.get(host.rank, NOT_MEASURED) + (", the straggler" if host.rank == point.straggler else ""),
                 number(host.read_mb_s),
-                *map(share, (host.cold_fraction, host.cpu_fraction, host.wait_fraction)),
+                *map(format_fraction, (host.cold_fraction, host.cpu_fraction, host.wait_fraction)),
             ]
             for point in summary.points
             for host in point.hosts
@@ -173,8 +173,8 @@ def checkpoints_table(summary: Summary) -> Table:
                 number(own.write_s, 2),
                 number(own.write_mb_s),
                 number(own.restore_s, 2),
-                share(own.utilization_during),
-                share(own.utilization_between),
+                format_fraction(own.utilization_during),
+                format_fraction(own.utilization_between),
             ]
             for point in summary.points
             if (own := point.checkpoints)
@@ -186,7 +186,7 @@ def constituents_table(summary: Summary) -> Table:
     parts = summary.array.constituents if summary.array else []
     return Table(
         ["Constituent", "Read MB/s", "Share"],
-        [[part.name, number(part.read_mb_s), share(part.share)] for part in parts],
+        [[part.name, number(part.read_mb_s), format_fraction(part.share)] for part in parts],
     )
 
 

@@ -15,20 +15,20 @@ from feedcheck.runs.storage_record import ArrayCache, Uneven
 
 #: Re-reads that are this many times as fast as first reads came from a cache.
 _CACHE_GAP = 1.15
-#: In a queue for the disks every piece waits about as long. One that took under this share of that time skipped it.
+#: In a queue for the disks every piece waits about as long. One that took under this fraction of that time skipped it.
 _HIT = 0.25
 #: A file is suspected of being slow when its pieces take this many times as long as the quickest quarter's.
 _SLOW_TIMES = 4.0
-#: A rate is taken until this share of the pieces is finished, so that one straggler does not set it.
+#: A rate is taken until this fraction of the pieces is finished, so that one straggler does not set it.
 _FINISHED = 0.98
-#: The doubt about a rate that was measured for a second or so.
-_RATE_DOUBT = 0.04
+#: The margin of error of a rate that was measured for a second or so.
+_RATE_MARGIN = 0.04
 _MOST_NAMED = 1000
 
 
 @dataclass(frozen=True)
 class EpochLimit:
-    """The most that a job can get which reads every sample once an epoch, and the bounds of the doubt about it."""
+    """The most that a job can get which reads every sample once an epoch, and the interval around that."""
 
     mb_s: float
     low_mb_s: float
@@ -54,7 +54,7 @@ def cache_gap(first: Sequence[Piece], again: Sequence[Piece]) -> ArrayCache | No
 
 
 def _longest_hit_s(first_s: Sequence[float], again_s: Sequence[float]) -> float:
-    """A busy host delays hits, so the line lies well above them, at a share of what the later misses took.
+    """A busy host delays hits, so the line lies well above them, at a fraction of what the later misses took.
 
     If most pieces were hits, only the mean shows the misses. Slow files swell that, but they swell the re-reads' too.
     """
@@ -96,13 +96,13 @@ def uneven_of(
     # The standard error of a ratio, in a sample that is drawn without replacement.
     squares = sum((size * ((file in suspects) - fraction)) ** 2 for file, size in sizes.items())
     error = math.sqrt(squares * (1 - len(sizes) / len(files))) / total / fraction
-    doubt, epoch_mb_s = math.hypot(2 * error, _RATE_DOUBT), slow_mb_s / fraction
+    margin, epoch_mb_s = math.hypot(2 * error, _RATE_MARGIN), slow_mb_s / fraction
     return Uneven(
         slow_fraction=fraction,
         slow_mb_s=slow_mb_s,
         fast_mb_s=fast_mb_s,
         epoch_mb_s=epoch_mb_s,
-        epoch_interval=(epoch_mb_s / (1 + doubt), min(fast_mb_s, epoch_mb_s / max(1e-3, 1 - doubt))),
+        epoch_interval=(epoch_mb_s / (1 + margin), min(fast_mb_s, epoch_mb_s / max(1e-3, 1 - margin))),
         tried_count=len(sizes),
         slow_count=len(suspects),
         slow_files=sorted(files[file] for file in suspects)[:_MOST_NAMED],
@@ -114,7 +114,7 @@ def epoch_limit(cache: ArrayCache | None, uneven: Uneven | None) -> EpochLimit |
     limits = [EpochLimit(uneven.epoch_mb_s, *uneven.epoch_interval)] if uneven else []
     if cache:
         # A cache that holds a part of the data may go on helping that much, or not at all.
-        low, high = cache.uncached_mb_s * (1 - _RATE_DOUBT), cache.first_read_mb_s * (1 + _RATE_DOUBT)
+        low, high = cache.uncached_mb_s * (1 - _RATE_MARGIN), cache.first_read_mb_s * (1 + _RATE_MARGIN)
         limits.append(EpochLimit(cache.uncached_mb_s, low, high))
     if not limits:
         return None

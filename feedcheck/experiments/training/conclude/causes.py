@@ -10,7 +10,7 @@ from feedcheck.experiments.training.conclude.ceiling import slow_mirror
 from feedcheck.runs.record import Finding, Point, RawTrial, Setup
 from feedcheck.runs.storage_record import ArrayCache, Uneven
 
-#: A limit explains a point whose utilization reaches this share of what the limit allows.
+#: A limit explains a point whose utilization reaches this fraction of what the limit allows.
 _EXPLAINS = 0.85
 #: The rate of uncached data is known less well, since some of the sweep's first reads may have been cached.
 _UNCACHED_EXPLAINS = 0.7
@@ -27,7 +27,7 @@ class Clues:
     #: Whether the raw rate was still rising at the most threads that were tried.
     raw_still_rose: bool = False
     cached_utilization: float | None = None
-    #: The share of the usable cores that were busy in the cached stage.
+    #: The fraction of the usable cores that were busy in the cached stage.
     cached_cpu_fraction: float | None = None
     trial_threads: int | None = None
     trial_utilization: float | None = None
@@ -63,8 +63,8 @@ def explained(point: Point, clues: Clues, pass_level: float) -> bool:
         return True
     if _held_by_slow_files(point, clues):
         return True
-    ceiling, share = clues.ceiling_mb_s, _UNCACHED_EXPLAINS if clues.array_cache else _EXPLAINS
-    return ceiling is not None and ceiling < point.demand_mb_s and best >= share * ceiling / point.demand_mb_s
+    ceiling, fraction = clues.ceiling_mb_s, _UNCACHED_EXPLAINS if clues.array_cache else _EXPLAINS
+    return ceiling is not None and ceiling < point.demand_mb_s and best >= fraction * ceiling / point.demand_mb_s
 
 
 def _held_by_slow_files(point: Point, clues: Clues) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from feedcheck.analysis.counters import DELIVERED_BYTES, WORKER_CPU_S
-from feedcheck.analysis.network import link_fraction, mirror_shares
+from feedcheck.analysis.network import link_fraction, mirror_rates
 from feedcheck.analysis.thresholds import COLD
 from feedcheck.analysis.trace import Trace
 from feedcheck.base.measured import known, reaches
@@ -12,16 +12,16 @@ from feedcheck.base.units import MB
 from feedcheck.loads.ramp import Ramp
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.record import Point, RawTrial
-from feedcheck.runs.storage_record import MirrorShare
+from feedcheck.runs.storage_record import MirrorRate
 
 #: More threads are tried while they raise the rate by over this factor.
 #: It is coarser than a bench's, since a run must be quick.
 RAW_RAMP = Ramp(factor=4, gain=1.1, patience=1)
-#: A mirror is slow when it gives less than this share of the mirrors' mean.
+#: A mirror is slow when it gives less than this fraction of the mirrors' mean.
 _EVEN = 0.8
-#: Noise alone can leave a mirror's share lower than an even one by this factor.
+#: Noise alone can leave a mirror's fraction lower than an even one by this factor.
 _NOISE = 1.03
-#: Noise leaves a late trial with more than these shares of the best trial's rate, and of a point's.
+#: Noise leaves a late trial with more than these fractions of the best trial's rate, and of a point's.
 _SLOWED, _REPEATED = 0.9, 0.92
 
 
@@ -37,7 +37,7 @@ def raw_trial_of(
         cold_fraction=None if proven is None else min(1.0, proven / delivered),
         cpu_fraction=changes.get(WORKER_CPU_S, 0) / span_s / cores,
         link_fraction=link_fraction(changes, span_s, mounts, trace.machines),
-        mirrors=mirror_shares(changes, span_s),
+        mirrors=mirror_rates(changes, span_s),
     )
 
 
@@ -65,7 +65,7 @@ def outran(point: Point, late: RawTrial, pass_level: float) -> bool:
     return late.read_mb_s < max(needed_mb_s, _REPEATED * point.read_mb_s)
 
 
-def slow_mirror(trial: RawTrial | None) -> MirrorShare | None:
+def slow_mirror(trial: RawTrial | None) -> MirrorRate | None:
     mirrors = trial.mirrors if trial else []
     slowest = min(mirrors, key=lambda mirror: mirror.share, default=None)
     return slowest if slowest and slowest.share * len(mirrors) < _EVEN else None

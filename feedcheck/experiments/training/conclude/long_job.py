@@ -5,7 +5,7 @@ These corrections come last, and can only lower a verdict. The search uses the o
 
 from collections.abc import Sequence
 
-from feedcheck.analysis.array_cache import cache_doubt, fits, stated_bytes
+from feedcheck.analysis.array_cache import cache_reservation, fits, stated_bytes
 from feedcheck.analysis.gpu_health import held_back
 from feedcheck.analysis.rate import WORST_WINDOW_S
 from feedcheck.base.units import percent
@@ -54,7 +54,7 @@ def _not_behind_cache(setup: Setup, evidence: RunEvidence, survey: Survey) -> st
     if evidence.array_cache or not stated_bytes(setup.array_cache):
         return None
     if fits(setup.array_cache, data_bytes):
-        return cache_doubt(setup.array_cache, survey.mount, data_bytes)
+        return cache_reservation(setup.array_cache, survey.mount, data_bytes)
     if evidence.swept_undisturbed:
         return None
     return "No read from behind the array's cache could be timed, as when the storage pauses. Run it again."

@@ -19,9 +19,9 @@ from feedcheck.runs.record import Notice, Point, Summary
 _UNEVEN = 2.0
 #: The bytes fetched for each byte used that are worth a warning.
 _AMPLIFIED = 2.0
-#: A ceiling that falls below this share of the earlier one is worth a warning.
+#: A ceiling that falls below this fraction of the earlier one is worth a warning.
 _BURST_SPENT = 0.8
-#: So is storage that stands still for this share of the time.
+#: So is storage that stands still for this fraction of the time.
 _OFTEN_PAUSED = 0.02
 
 
@@ -35,9 +35,9 @@ def _loops_would_help(summary: Summary) -> bool:
 
 def notices_of(summary: Summary) -> Iterator[Notice]:
     setup, dataset = summary.settings, summary.dataset
-    doubt = may_be_cached(summary)
-    if doubt and summary.max_gpus != 0 and all(point.reason != doubt for point in summary.points):
-        yield Notice(code=Code.SMALL_DATASET, message=doubt)
+    reservation = may_be_cached(summary)
+    if reservation and summary.max_gpus != 0 and all(point.reason != reservation for point in summary.points):
+        yield Notice(code=Code.SMALL_DATASET, message=reservation)
     if LOOPS not in summary.versions and _loops_would_help(summary):
         yield Notice(
             code=Code.NO_COMPILED_LOOPS,

@@ -12,7 +12,7 @@ from feedcheck.analysis.counters import (
     UPLOADED_BYTES,
     WORKER_CPU_S,
 )
-from feedcheck.analysis.network import link_fraction, mirror_shares, nfs_stats
+from feedcheck.analysis.network import link_fraction, mirror_rates, nfs_stats
 from feedcheck.analysis.rate import rate_of
 from feedcheck.analysis.timeline import correlation_of, nvml_utilization
 from feedcheck.analysis.trace import PacedTrace
@@ -21,7 +21,7 @@ from feedcheck.experiments.training.conclude.cache_and_slow_files import epoch_l
 from feedcheck.experiments.training.conclude.causes import Clues, advised_threads, findings_of
 from feedcheck.experiments.training.conclude.ceiling import best_trial, ceiling_of, ended_rising
 from feedcheck.experiments.training.conclude.checkpoints import checkpoints_of
-from feedcheck.experiments.training.conclude.hosts import cold_on_all, host_shares, straggler_of
+from feedcheck.experiments.training.conclude.hosts import cold_on_all, reads_by_host, straggler_of
 from feedcheck.experiments.training.conclude.verdict import (
     UNFAIR_SAMPLES,
     flaw_of,
@@ -60,7 +60,7 @@ def points_and_ceiling(run: ResolvedRun, evidence: RunEvidence) -> tuple[list[Po
             run.setup,
             run.cores,
             own.traces[0].proof.obstacle or own.traces[0].obstacle,
-            survey.stored_share,
+            survey.stored_fraction,
         )
         for point, own in zip(scaled(points), measured.values(), strict=True)
     ]
@@ -109,7 +109,7 @@ def point_of(
     end_s, samples = start_s + rate.measured_s, rate.samples_per_s * rate.measured_s
     changes = cold.changes(start_s, end_s)
     busy_s = changes.get(HOST_BUSY_S)
-    hosts = host_shares(cold, start_s, end_s, rate.sample_bytes * samples)
+    hosts = reads_by_host(cold, start_s, end_s, rate.sample_bytes * samples)
     amplification = rate.supply and max(1.0, rate.supply)
     if (fetched := cold.proof.fetched_bytes(cold, start_s, end_s)) and changes.get(DELIVERED_BYTES):
         # Pieces are drawn at random, and so are fair. The storage must give all that they bring along.
@@ -141,7 +141,7 @@ def point_of(
         read_latency=Latency.of(cold.latencies) if cold.latencies else None,
         nfs=nfs_stats(changes, rate.measured_s, samples),
         link_fraction=link_fraction(changes, rate.measured_s, mounts, cold.machines),
-        mirrors=mirror_shares(changes, rate.measured_s),
+        mirrors=mirror_rates(changes, rate.measured_s),
     )
 
 
@@ -168,8 +168,8 @@ def scaled(points: Sequence[Point]) -> list[Point]:
     if len(points) < 2 or not points[0].samples_per_s:
         return list(points)
     first = points[0].samples_per_s / points[0].gpus
-    shares = (point.samples_per_s and point.samples_per_s / point.gpus / first for point in points)
-    return [point.changed(scaling_efficiency=share) for point, share in zip(points, shares, strict=True)]
+    fractions = (point.samples_per_s and point.samples_per_s / point.gpus / first for point in points)
+    return [point.changed(scaling_efficiency=fraction) for point, fraction in zip(points, fractions, strict=True)]
 
 
 def discounted(point: Point, ceiling_mb_s: float | None) -> Point:
@@ -181,7 +181,7 @@ def discounted(point: Point, ceiling_mb_s: float | None) -> Point:
 
 
 def judged(
-    point: Point, clues: Clues, setup: Setup, cores: int, obstacle: str | None, stored_share: float = 1.0
+    point: Point, clues: Clues, setup: Setup, cores: int, obstacle: str | None, stored_fraction: float = 1.0
 ) -> Point:
     verdict = verdict_of(point, setup.pass_level)
     findings = findings_of(point, clues, setup, cores) if verdict == "starved" else []
@@ -192,8 +192,8 @@ def judged(
         cause=causes[0] if causes else None,
         causes=causes,
         findings=findings,
-        reason=reason_of(point, setup, obstacle, stored_share) if verdict == "inconclusive" else None,
-        too_close=verdict == "inconclusive" and not flaw_of(point, setup, obstacle, stored_share),
+        reason=reason_of(point, setup, obstacle, stored_fraction) if verdict == "inconclusive" else None,
+        too_close=verdict == "inconclusive" and not flaw_of(point, setup, obstacle, stored_fraction),
         cached_samples_per_s=None if cached is None else cached * point.synthetic_samples_per_s,
         advised_threads=advised_threads(point, clues) if "latency" in causes else None,
         min_threads=clues.min_threads if verdict == "fed" else None,

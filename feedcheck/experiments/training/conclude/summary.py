@@ -69,7 +69,7 @@ def conclude(run: ResolvedRun, evidence: RunEvidence, circumstances: Circumstanc
         hosts=_hosts(prepared, circumstances) if run.hosts > 1 else [],
         several_mounts=bool(survey and survey.several_mounts),
         checkpoint_mount=target.mount if target else None,
-        checkpoint_doubt=target.doubt(survey.mount, setup) if target and survey else None,
+        checkpoint_doubt=target.reservation(survey.mount, setup) if target and survey else None,
         damaged_count=len(damaged),
         damaged=damaged[:MOST_DAMAGED],
         retries=evidence.retries if survey and survey.dataset.is_remote else None,

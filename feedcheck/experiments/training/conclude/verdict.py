@@ -27,9 +27,9 @@ def verdict_of(point: Point, pass_level: float) -> Verdict:
     return "inconclusive"
 
 
-def reason_of(point: Point, setup: Setup, obstacle: str | None, stored_share: float = 1.0) -> str:
+def reason_of(point: Point, setup: Setup, obstacle: str | None, stored_fraction: float = 1.0) -> str:
     """Why a point is inconclusive, and what to try."""
-    if flaw := flaw_of(point, setup, obstacle, stored_share):
+    if flaw := flaw_of(point, setup, obstacle, stored_fraction):
         return flaw
     low, high = point.utilization_interval or (0, 1)
     return (
@@ -44,16 +44,16 @@ def _how_to_measure_longer(setup: Setup) -> str:
     return "Give a longer --duration."
 
 
-def flaw_of(point: Point, setup: Setup, obstacle: str | None, stored_share: float = 1.0) -> str | None:
+def flaw_of(point: Point, setup: Setup, obstacle: str | None, stored_fraction: float = 1.0) -> str | None:
     """What keeps a point's figures from being trusted, if anything, and what to try."""
     longer = _how_to_measure_longer(setup)
     if not point.complete:
         return "The run ended before this point was measured in full."
     if obstacle and not point.cold_fraction:
         return f"Cold reads cannot be proven: {obstacle}."
-    if stored_share < setup.pass_level:
+    if stored_fraction < setup.pass_level:
         return (
-            f"{percent(1 - stored_share)} of the data is holes in sparse files, which the storage need not read. "
+            f"{percent(1 - stored_fraction)} of the data is holes in sparse files, which the storage need not read. "
             "Test with real data, or with that of feedcheck generate."
         )
     if point.epochs and point.steps < STEADY_STEPS:

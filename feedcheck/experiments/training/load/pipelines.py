@@ -24,11 +24,11 @@ from feedcheck.analysis.counters import (
 )
 from feedcheck.devices import Batch
 from feedcheck.experiments.training.load.job import Disproof, Job, Tally
-from feedcheck.experiments.training.load.shares import deal, gpus_per_pipeline, on_mirror
+from feedcheck.experiments.training.load.partitions import deal, gpus_per_pipeline, on_mirror
 from feedcheck.experiments.training.load.state import TrainingState
 from feedcheck.io.remote import Traffic
 from feedcheck.readers import load_reader
-from feedcheck.readers.protocol import DamageLog, Share, Stream
+from feedcheck.readers.protocol import DamageLog, Partition, Stream
 from feedcheck.runs.record import Damaged
 from feedcheck.runtime.lockstep import HostMeetings, sum_over_workers
 from feedcheck.runtime.worker import Worker
@@ -58,8 +58,8 @@ class Pipelines:
         )
         damage = DamageLog(state.dataset.samples, lambda x: worker.send(Damaged(path=x.path, problem=x.problem)))
         reads_wait = threading.Event() if job.may_be_in_ram or job.mode == "keep" else None
-        self._shares = [
-            Share(
+        self._partitions = [
+            Partition(
                 dataset=on_mirror(hand, mirrors, first + number),
                 batch_size=job.batch_size * gpus[number],
                 threads=job.threads * gpus[number],
@@ -82,7 +82,7 @@ class Pipelines:
             )
             for number, hand in zip(numbers, hands, strict=True)
         ]
-        self._streams: list[Stream] = [load_reader(job.reader).open_stream(share) for share in self._shares]
+        self._streams: list[Stream] = [load_reader(job.reader).open_stream(partition) for partition in self._partitions]
         self._bytes = [0] * len(self._streams)
         self._samples, self._waited_s = 0, 0.0
         lag = int(_MEETING_S / job.step_s) if job.step_s and not job.once and not state.trainer else 0
@@ -96,7 +96,7 @@ class Pipelines:
                 batches.append(batch)
                 self._samples += batch.samples
                 self._bytes[number] += batch.bytes
-                full += batch.samples == self._shares[number].batch_size
+                full += batch.samples == self._partitions[number].batch_size
         if self._uploader:
             self._uploader.wait()
         with self._pausing:
@@ -129,7 +129,7 @@ class Pipelines:
     def _counts(self) -> Totals:
         counts: dict[Counter, float] = {
             TAKEN_SAMPLES: self._samples,
-            DISTINCT_BYTES: sum(map(min, self._bytes, (share.dataset.bytes for share in self._shares))),
+            DISTINCT_BYTES: sum(map(min, self._bytes, (partition.dataset.bytes for partition in self._partitions))),
             PROBES: self._cache.probes,
             COLD_PROBES: self._cache.cold_probes,
         }
@@ -139,8 +139,10 @@ class Pipelines:
             counts[UPLOADED_BYTES] = self._uploader.sent_bytes - self._uploaded_before
         mirrors = self._job.mirrors
         for mirror, path in enumerate(mirrors):
-            taken = zip(self._shares, self._bytes, strict=True)
-            counts[MIRROR_BYTES.of(path)] = sum(count for share, count in taken if share.rank % len(mirrors) == mirror)
+            taken = zip(self._partitions, self._bytes, strict=True)
+            counts[MIRROR_BYTES.of(path)] = sum(
+                count for partition, count in taken if partition.rank % len(mirrors) == mirror
+            )
         if self._remote:
             # No monitor can count what comes from a URL.
             arrived = Traffic.bytes - self._traffic_before[0]

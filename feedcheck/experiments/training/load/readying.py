@@ -18,7 +18,7 @@ from feedcheck.io import remote
 from feedcheck.readers import load_reader
 from feedcheck.readers.declaration import Reader
 from feedcheck.readers.pieces import Pieces
-from feedcheck.readers.protocol import Share
+from feedcheck.readers.protocol import Partition
 from feedcheck.runtime.worker import Worker
 from feedcheck.storage.cache import CacheControl, CacheMode
 
@@ -52,12 +52,12 @@ def gauge_readahead(worker: Worker) -> float:
     """Gives the bytes that are fetched for each byte of a piece."""
     dataset = worker.state(TrainingState).dataset
     assert dataset
-    with closing(Pieces(_lone_share(worker, dataset, "evict", once=False))) as pieces:
+    with closing(Pieces(_lone_partition(worker, dataset, "evict", once=False))) as pieces:
         return pieces.fetched_per_byte_read()
 
 
-def _lone_share(worker: Worker, dataset: Dataset, mode: CacheMode, once: bool) -> Share:
-    return Share(dataset, 1, 1, None, None, CacheControl(mode, probing=False), worker.tell, dataset, once=once)
+def _lone_partition(worker: Worker, dataset: Dataset, mode: CacheMode, once: bool) -> Partition:
+    return Partition(dataset, 1, 1, None, None, CacheControl(mode, probing=False), worker.tell, dataset, once=once)
 
 
 def _cached_part(worker: Worker, dataset: Dataset) -> Dataset:
@@ -72,7 +72,7 @@ def _cached_part(worker: Worker, dataset: Dataset) -> Dataset:
         first, 0, max(1, min(first.samples, math.ceil(max(first.bytes / _RAM_SAMPLE_BYTES, pieces / _CACHED_PIECES))))
     )
     # In order, readahead does most of the work.
-    with closing(Pieces(_lone_share(worker, replace(part, access="stream"), "keep", once=True))) as source:
+    with closing(Pieces(_lone_partition(worker, replace(part, access="stream"), "keep", once=True))) as source:
         while source.read(0, memoryview(b"")):
             worker.tell(Progress("Copying samples to RAM"))
     return part if part.in_pieces else replace(part, access="random")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from feedcheck.base.paths import is_url
 from feedcheck.datasets.model import Damage, Dataset
 from feedcheck.datasets.store import damage_of
-from feedcheck.experiments.training.load.shares import on_mirror
+from feedcheck.experiments.training.load.partitions import on_mirror
 from feedcheck.experiments.training.load.state import TrainingState
 from feedcheck.io import remote
 from feedcheck.io.blocking import read_into

@@ -19,7 +19,7 @@ from feedcheck.runtime.messages import Call
 from feedcheck.runtime.session import Session
 
 _MOST_FILES = 16
-#: However long a checkpoint pauses them, the GPUs get this share of a period before the next, to be measured in.
+#: However long a checkpoint pauses them, the GPUs get this fraction of a period before the next, to be measured in.
 _LEAST_TRAINING = 0.25
 
 

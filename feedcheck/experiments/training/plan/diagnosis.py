@@ -31,7 +31,7 @@ _HEADROOM = 1.5
 _TRIALS = 3
 #: Reading that would take fewer cores than this at the full rate cannot be short of CPU.
 _CLEAR_CORES = 0.5
-#: The host is busy when this share of its cores is.
+#: The host is busy when this fraction of its cores is.
 _BUSY = 0.8
 
 

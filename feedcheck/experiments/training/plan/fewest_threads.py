@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 _MOST_TRIALS, _GUESSED_TRIALS = 6, 3
 #: No trial is made where its steps alone would take longer than this.
 _LONGEST_TRIAL_S = 30.0
-#: One thread plainly does the work of several that were, all together, busy for less than this share of the time.
+#: One thread plainly does the work of several that were, all together, busy for less than this fraction of the time.
 _EASY = 0.6
 
 

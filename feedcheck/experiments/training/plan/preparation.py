@@ -60,7 +60,7 @@ def prepare(
     (found,) = session.call(Call(survey, *asked), here_only=True)
     took = "" if found.listing_s is None else f" in {found.listing_s:.1f} s"
     session.tell(Progress(f"Listed {plural(len(found.dataset.files), 'file')}{took}", final=True))
-    if found.dataset.doubt:
+    if found.dataset.unknown_sample:
         return Prepared(found, [found.mounts] * session.hosts)
     check_dataset(found.dataset, run, paths[0])
     target = _joint_target(targets, found.mount) if targets else None
@@ -143,7 +143,7 @@ def _checkpoint_notices(target: CheckpointTarget | None, data: Mount, setup: Set
         yield Notice(
             code=Code.CHECKPOINT_WARM, message=f"The checkpoints' times are not the storage's: {target.obstacle}."
         )
-    elif target and target.doubt(data, setup) == "elsewhere":
+    elif target and target.reservation(data, setup) == "elsewhere":
         message = f"The checkpoints went to {target.mount.title}, not to the data's storage."
         yield Notice(code=Code.CHECKPOINT_ELSEWHERE, message=message)
 

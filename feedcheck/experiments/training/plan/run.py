@@ -40,7 +40,7 @@ _SPENDING_S, THOROUGH_SPENDING_S = 1.5, 15.0
 
 def measure(session: Session, run: ResolvedRun, evidence: RunEvidence) -> None:
     with started(session, run, evidence, first_look_for(session, run, evidence)) as stages:
-        if stages.survey.dataset.doubt:
+        if stages.survey.dataset.unknown_sample:
             return  # Without a sample there is no demand, and a batch of huge files might never arrive.
         if stages.provable and not run.setup.generated:
             sweep(stages)

@@ -153,7 +153,7 @@ class Stages:
             seed=secrets.randbits(32),
             may_be_in_ram=not self.provable,
         )
-        trace = PacedTrace(self.prepared.proof, stored_share=survey.stored_share)
+        trace = PacedTrace(self.prepared.proof, stored_fraction=survey.stored_fraction)
         all_threads = job.threads * pipelines * hosts
         read_bytes = dataset.mean_sample_bytes if dataset.in_pieces else dataset.bytes / len(dataset.files)
         window = RawWindow(threads * hosts * min(CHUNK_BYTES, read_bytes), lead_s)
@@ -168,7 +168,10 @@ class Stages:
     def _new_trace(self, gpus: int, proof: Proof | None = None) -> PacedTrace:
         step_s, step_error = self.step(gpus)
         return PacedTrace(
-            proof or self.prepared.proof, stored_share=self.survey.stored_share, step_s=step_s, step_error=step_error
+            proof or self.prepared.proof,
+            stored_fraction=self.survey.stored_fraction,
+            step_s=step_s,
+            step_error=step_error,
         )
 
     def _until_clear(self, patience: Patience, needs_cold: bool = True) -> Ending:

@@ -49,7 +49,7 @@ _IN_FLIGHT_S = 0.02
 _REAL_GPU_BYTES_S, _SEARCH_GPUS = 500e6, 32
 _LOOK_S, _WIDE_LOOK_S, _ALONE_S = 0.7, 3.0, 1.0
 #: A look leaves most of the data unread, for the next look and for the points.
-_MOST_SHARE, _LEAST_SPOTS, _MOST_SPOTS = 0.1, 64, 20_000
+_MOST_FRACTION, _LEAST_SPOTS, _MOST_SPOTS = 0.1, 64, 20_000
 #: So many spots are drawn for each that is needed, since some have been read already.
 _CANDIDATES = 3
 _RISING = 1.1
@@ -246,7 +246,7 @@ class _Sweeper:
         first_file, flushed_part = self._first_unflushed
         files = len(self._dataset.files) - first_file
         pieces = max(files, self._dataset.bytes * files // len(self._dataset.files) // sweep.piece_bytes)
-        count = min(pieces, _MOST_SPOTS, max(_LEAST_SPOTS, count or round(_MOST_SHARE * pieces)))
+        count = min(pieces, _MOST_SPOTS, max(_LEAST_SPOTS, count or round(_MOST_FRACTION * pieces)))
         chosen = (first_file + self._random.choice(files, min(files, count), replace=False)).tolist()
         starts = self._random.random(len(chosen)).tolist()
         turns = (divmod(number, len(chosen)) for number in range(min(pieces, _CANDIDATES * count)))

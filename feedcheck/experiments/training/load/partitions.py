@@ -20,7 +20,7 @@ def gpus_per_pipeline(gpus: int, files: int) -> list[int]:
 
 
 def deal(dataset: Dataset, count: int, seed: int, wanted: Sequence[int] | None = None) -> list[Dataset]:
-    """Shares of about equal bytes, each in a random order. Every worker gets the same answer.
+    """Partitions of about equal bytes, each in a random order. Every worker gets the same answer.
 
     It gives only the `wanted` ones, if those are named by their numbers.
     """

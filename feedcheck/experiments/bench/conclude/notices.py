@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from feedcheck.analysis.array_cache import cache_doubt, stated_bytes, unknown_cache
+from feedcheck.analysis.array_cache import cache_reservation, stated_bytes, unknown_cache
 from feedcheck.analysis.counters import DONE_OPERATIONS, READ_BYTES, WRITTEN_BYTES
 from feedcheck.analysis.network import usable_link_mb_s
 from feedcheck.analysis.thresholds import COLD, FEWEST_TIMED_READS, HOST_BOUND, link_is_full
@@ -23,7 +23,7 @@ from feedcheck.storage.proof import NoProof, ServerCount
 
 #: A server stands out when it is this many times slower than the median one.
 _STRAGGLING = 1.3
-#: A rate that ends below this share of its best trial has lost what made that trial fast.
+#: A rate that ends below this fraction of its best trial has lost what made that trial fast.
 _BURST_SPENT = 0.7
 #: The packets' headers leave about 0.8 to 0.9 of a PCIe link for data.
 _PCIE_FULL = 0.75
@@ -33,8 +33,8 @@ _MANY_READS_S = 5000
 _ASKING = ("GETATTR", "LOOKUP", "OPEN", "OPEN_NOATTR")
 
 
-class Caveats:
-    """Adds its doubts to each measurement, and keeps them for the warnings."""
+class BenchNotices:
+    """Adds to each measurement why it may be too good, and keeps that for the warnings."""
 
     def __init__(self, bench: ResolvedBench, evidence: BenchEvidence, hostnames: Sequence[str]) -> None:
         self._bench, self._evidence, self._hostnames = bench, evidence, hostnames
@@ -45,26 +45,28 @@ class Caveats:
         given = quantity.test == "model-load" and self._evidence.model_locations
         locations = given or self._evidence.locations
         found = found.changed(link_fraction=_link_fraction(measured, locations, self._hostnames))
-        doubt = self._doubt(quantity, found, measured, locations)
+        reservation = self._reservation(quantity, found, measured, locations)
         found = found.changed(read_back_meanwhile=self._wrote_over_checked_data(quantity, measured))
         limit = _host_limit(found, measured)
-        cached = None if doubt else array_cache_doubt(self._bench.setup, locations[0].mount, found)
+        cached = None if reservation else array_cache_reservation(self._bench.setup, locations[0].mount, found)
         for notice in filter(
             None,
             [
-                doubt,
+                reservation,
                 Notice(code=Code.SMALL_DATASET, message=cached) if cached else None,
-                None if doubt else limit,
-                *self._remarks(quantity, found),
+                None if reservation else limit,
+                *self._other_notices(quantity, found),
             ],
         ):
             self._names[notice].append(found.name)
-        if found.interval and found.cold_fraction and not doubt:
-            # Only the cold share is sure to be the storage's work.
+        if found.interval and found.cold_fraction and not reservation:
+            # Only the cold fraction is sure to be the storage's work.
             (low, high), cold = found.interval, found.cold_fraction
             found = found.changed(interval=(low * cold, high) if quantity.is_rate else (low, high / cold))
         return found.changed(
-            doubt=doubt.message if doubt else cached, may_be_cached=bool(cached), host_limit=limit and limit.message
+            doubt=reservation.message if reservation else cached,
+            may_be_cached=bool(cached),
+            host_limit=limit and limit.message,
         )
 
     def _wrote_over_checked_data(self, quantity: Quantity, measured: Measured) -> bool:
@@ -76,7 +78,7 @@ class Caveats:
             every = len(names) == len([each for each in measurements if not QUANTITIES[each.name].derived]) > 1
             yield notice.changed(message=f"{'All results' if every else ', '.join(names)}: {notice.message}")
 
-    def _doubt(
+    def _reservation(
         self, quantity: Quantity, found: Measurement, measured: Measured, locations: Sequence[Location]
     ) -> Notice | None:
         for proof in (each.proof for each in locations):
@@ -103,7 +105,7 @@ class Caveats:
         caches = {(name, each.mount.device) for name, each in zip(self._hostnames, locations, strict=True)}
         return len(caches) < len(locations)
 
-    def _remarks(self, quantity: Quantity, found: Measurement) -> Iterator[Notice]:
+    def _other_notices(self, quantity: Quantity, found: Measurement) -> Iterator[Notice]:
         # Only the measurement itself is kept from a stated cache, and not its trials.
         trials = [] if quantity.reads and stated_bytes(self._bench.setup.array_cache) else found.trials
         best_trial = max((trial.value for trial in trials), default=0)
@@ -176,11 +178,11 @@ def _gpu_limit(stage: BenchStage) -> Notice | None:
     return None
 
 
-def array_cache_doubt(setup: BenchSetup, mount: Mount | None, found: Measurement) -> str | None:
+def array_cache_reservation(setup: BenchSetup, mount: Mount | None, found: Measurement) -> str | None:
     """A bench gets behind a stated cache with data of its own. It cannot do that with a given model."""
     if not QUANTITIES[found.name].reads:
         return None
     # A load that was given up has no working set, and passes no limit.
     if found.test == "model-load" and setup.model and found.gave_up_s is None:
-        return cache_doubt(setup.array_cache, mount, known(found.working_set_bytes) / setup.hosts)
+        return cache_reservation(setup.array_cache, mount, known(found.working_set_bytes) / setup.hosts)
     return unknown_cache(setup.array_cache, mount, found.working_set_bytes or 0)

@@ -13,20 +13,20 @@ from feedcheck.sizing.planning.assembling import AssembledSite
 from feedcheck.sizing.planning.feeds import pdu_kw_of, usual_psus_needed
 from feedcheck.sizing.planning.materials import unpriced_lines
 from feedcheck.sizing.planning.record import ROLES, Material, Phase, Rack, RackKind
-from feedcheck.sizing.record import Caveat, Sizing
+from feedcheck.sizing.record import Sizing, SizingNotice
 from feedcheck.sizing.study import all_of
 
 _SMALL_PARTS = {"rack": "racks", "power": "PDUs", "power cord": "power cords", "cable": "cables"}
 
 
-def caveats_of(
+def notices_of(
     site: AssembledSite,
     sizing: Sizing,
     racks: list[Rack],
     kinds: list[RackKind],
     materials: list[Material],
     phases: list[Phase],
-) -> list[Caveat]:
+) -> list[SizingNotice]:
     """Those of the sizing and of all steps so far, and those that only the finished plan shows."""
     figures = site.study.figures
     if len(racks) == 1:
@@ -48,7 +48,7 @@ def caveats_of(
     ]
 
 
-def _nearly_full(phases: list[Phase]) -> list[Caveat]:
+def _nearly_full(phases: list[Phase]) -> list[SizingNotice]:
     figures = Figures()
     fractions = {x.number: x.stored_tb / x.usable_tb for x in phases if x.stored_tb and x.usable_tb}
     said = []
