@@ -50,7 +50,7 @@ class BlockingEngine(IoEngine):
         began_s, kept, done = time.monotonic(), 0, 0
         until_s = began_s + loops.TIME_SLICE_S
         while done < len(self.waiting) and kept < self.slots and (not done or began_s < until_s):
-            file, offset, length, writes, slot, tag, _, _, keep_after_s, _ = self.waiting[done].item()
+            file, offset, length, writes, slot, tag, _, _, keep_after_s, due_s, _ = self.waiting[done].item()
             slot = slot if writes else kept
             try:
                 result = (self.write if writes else self.read)(file, offset, length, slot)
@@ -59,12 +59,24 @@ class BlockingEngine(IoEngine):
                 raise
             if self.evicts:
                 evict_range(file, offset, offset + length)
-            seconds, first_word = time.monotonic() - began_s, self.view_of(slot, 8).cast("Q")[0]
+            seconds, first_word = time.monotonic() - (due_s or began_s), self.view_of(slot, 8).cast("Q")[0]
             if not writes and self.keeps(slot, length, seconds >= keep_after_s):
                 kept += 1
             else:
                 slot = -1
-            self.waiting[done] = file, offset, length, writes, slot, tag, result, first_word, keep_after_s, seconds
+            self.waiting[done] = (
+                file,
+                offset,
+                length,
+                writes,
+                slot,
+                tag,
+                result,
+                first_word,
+                keep_after_s,
+                due_s,
+                seconds,
+            )
             began_s, done = time.monotonic(), done + 1
         return done, self.waiting[:done]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from feedcheck.base.errors import Fault, InputError
 from feedcheck.base.progress import Listener, Progress
-from feedcheck.io.remote import s3_connection_settings, with_retries
+from feedcheck.io.remote import Traffic, s3_connection_settings, with_retries
 
 #: S3 takes no part under 5 MiB, and no more than 10,000 of them.
 PART_BYTES, MOST_PARTS = 8 << 20, 10_000
@@ -19,7 +19,14 @@ def _store() -> Any:
     """For writes. A part cannot be sent again from here, so this connection makes its own retries."""
     import fsspec
 
-    return fsspec.filesystem("s3", config_kwargs=s3_connection_settings(), use_listings_cache=False)
+    store = fsspec.filesystem("s3", config_kwargs=s3_connection_settings(), use_listings_cache=False)
+    store.s3.meta.events.register("after-call.s3", _count_retries)
+    return store
+
+
+def _count_retries(parsed: dict[str, Any], **others: Any) -> None:
+    with Traffic.lock:
+        Traffic.retries += parsed.get("ResponseMetadata", {}).get("RetryAttempts", 0)
 
 
 @contextmanager
@@ -57,8 +64,9 @@ def remove_below(prefix: str, ending: str, tell: Listener, unfinished: bool = Fa
 
     With `unfinished`, it also aborts such uploads. Listing those takes a right of its own.
     """
-    store, (bucket, _, key) = _store(), prefix.partition("://")[2].partition("/")
+    bucket, _, key = prefix.partition("://")[2].partition("/")
     with writing_to(prefix):
+        store = _store()
         names = store.find(prefix)
         # Some servers list an empty folder too.
         ours = [name for name in names if name.rstrip("/").endswith(ending)]

@@ -30,6 +30,8 @@ REQUEST = np.dtype(
         ("first_word", np.uint64),
         # What was read is kept if the read took at least this long. Keeping less lets an engine do more at a time.
         ("keep_after_s", np.float64),
+        # By the monotonic clock. If it is not 0, `seconds` counts from then. See loads/pacer.py.
+        ("due_s", np.float64),
         ("seconds", np.float64),
     ]
 )
@@ -84,9 +86,13 @@ class IoEngine:
         self.paths[fd] = name
         return fd
 
-    def sync(self, file: int, metadata: bool = True) -> None:
+    def flush(self, file: int) -> None:
+        """Writes out what this host's page cache holds of a file, to which more will be written."""
+        os.fdatasync(file)
+
+    def sync(self, file: int) -> None:
         """Returns once the storage has confirmed the file's writes that have been reaped."""
-        (os.fsync if metadata else os.fdatasync)(file)
+        os.fsync(file)
 
     def close_file(self, file: int) -> None:
         del self.paths[file]

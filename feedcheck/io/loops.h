@@ -7,7 +7,7 @@
 struct request {
     int64_t file, offset, length, writes, slot, tag, result;
     uint64_t first_word;
-    double keep_after_s, seconds;
+    double keep_after_s, due_s, seconds;
 };
 
 /* Carries out requests one after another, in place, and gives how many. It stops once every slot holds a block. */

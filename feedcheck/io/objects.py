@@ -30,7 +30,10 @@ class ObjectEngine(BlockingEngine):
         with buckets.writing_to(self.paths[file]):
             return int(self._uploads[file].write(self.view_of(slot, length)))
 
-    def sync(self, file: int, metadata: bool = True) -> None:
+    def flush(self, file: int) -> None:
+        """An upload passes no page cache."""
+
+    def sync(self, file: int) -> None:
         with buckets.writing_to(self.paths[file]):
             self._uploads.pop(file).close()
 

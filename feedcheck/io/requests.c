@@ -44,11 +44,11 @@ static void evict_block(const struct request *request) {
 }
 
 /* Says whether the request keeps its slot. */
-static int finish(struct request *request, const char *data, int64_t result, double seconds) {
+static int finish(struct request *request, const char *data, int64_t result, double began_s, double ended_s) {
     request->result = result;
-    request->seconds = seconds;
+    request->seconds = ended_s - (request->due_s ? request->due_s : began_s);
     memcpy(&request->first_word, data, sizeof request->first_word);
-    if (request->writes || seconds < request->keep_after_s) request->slot = -1;
+    if (request->writes || request->seconds < request->keep_after_s) request->slot = -1;
     return request->slot >= 0;
 }
 
@@ -63,7 +63,7 @@ int64_t transfer_in_turn(struct request *requests, int64_t count, char *memory, 
         int64_t result = transfer_rest(request, data, 0);
         if (evict) evict_block(request);
         double ended_s = now_s();
-        kept += finish(request, data, result, ended_s - began_s);
+        kept += finish(request, data, result, began_s, ended_s);
         began_s = ended_s;
     }
     return done;
@@ -229,7 +229,7 @@ static struct request collect(struct queue *queue, const struct io_event *event,
         result = transfer_rest(&slot->request, data, result > 0 ? result : 0);
         time_s = now_s();
     }
-    if (finish(&slot->request, data, result, time_s - slot->began_s)) queue->kept[queue->kept_count++] = event->data;
+    if (finish(&slot->request, data, result, slot->began_s, time_s)) queue->kept[queue->kept_count++] = event->data;
     else queue->free[queue->free_count++] = event->data;
     queue->in_flight--;
     return slot->request;

@@ -14,6 +14,7 @@ import numpy as np
 
 from feedcheck.analysis.latencies import histogram_of
 from feedcheck.io.engine import IoEngine, Requests, new_requests
+from feedcheck.loads.pacer import Pacer
 from feedcheck.storage.pattern import PAGE_BYTES, PatternBuffer, first_words_of, wrong_data
 
 CHECKPOINT_BLOCK_BYTES = 4 << 20
@@ -29,21 +30,25 @@ class Tally:
     operations: int = 0
     read_bytes: int = 0
     written_bytes: int = 0
-    #: By `latency.bucket_of` their time, for the loads that time their reads.
+    #: By `latency.bucket_of` their time, for the loads that time their requests.
     latencies: Counter[int] = field(default_factory=Counter)
 
 
 class BlockIo:
     """One thread's engine, with the pattern laid over its memory. Each request's `tag` is its first page's number."""
 
-    def __init__(self, engine: IoEngine, tally: Tally, should_stop: Callable[[], bool]) -> None:
-        self.engine, self._tally, self._should_stop = engine, tally, should_stop
+    def __init__(
+        self, engine: IoEngine, tally: Tally, should_stop: Callable[[], bool], pacer: Pacer | None = None
+    ) -> None:
+        self.engine, self._tally, self._should_stop, self._pacer = engine, tally, should_stop, pacer
         self._pattern = PatternBuffer(engine.slots * engine.block_bytes, engine.memory)
         self._unsynced_bytes, self._allowed_bytes = 0, _FIRST_SYNC_BYTES
 
     def read(self, batches: Iterator[Requests], timed: bool = False) -> None:
         """Reads and checks the batches, until they end or it should stop. It finishes the reads that are in flight."""
         engine, tally, is_over = self.engine, self._tally, False
+        if self._pacer:
+            batches = self._paced(self._pacer, batches)
         while engine.unreaped or not is_over:
             # A blocking engine takes its next batch only once it is idle, so that a probe comes just before its read.
             while not is_over and len(engine.waiting) < engine.queue_depth:
@@ -54,11 +59,12 @@ class BlockIo:
             if len(ended := engine.reap()):
                 tally.read_bytes += self._checked_bytes(ended)
                 tally.operations += len(ended)
-                if timed:
+                if timed or self._pacer:
                     tally.latencies.update(histogram_of(ended["seconds"]))
             if self._should_stop():
                 is_over = True
                 engine.cancel()
+        self.count_backlog()
 
     def write(
         self,
@@ -67,6 +73,7 @@ class BlockIo:
         span: range,
         direct: bool,
         before_each: Callable[[int, int], None] | None = None,
+        timed: bool = False,
     ) -> int:
         """Writes these bytes of a file and syncs it. It gives the offset that it reached before it should stop.
 
@@ -80,11 +87,16 @@ class BlockIo:
                     before_each(offset, length)
                 slot = engine.take_slot()
                 self._pattern.fill(first_page + offset // PAGE_BYTES, length, slot * engine.block_bytes)
-                engine.submit(new_requests(1, file=file, offset=offset, length=length, writes=True, slot=slot))
+                request = new_requests(1, file=file, offset=offset, length=length, writes=True, slot=slot)
+                if self._pacer and not list(self._pacer.release(request)):
+                    break
+                engine.submit(request)
                 offset += length
             ended = engine.reap()
             tally.written_bytes += (written_bytes := self._whole_bytes(ended))
             tally.operations += len(ended)
+            if timed:
+                tally.latencies.update(histogram_of(ended["seconds"]))
             if not direct:
                 self._sync_if_due(file, written_bytes)
             if self._should_stop():
@@ -97,12 +109,24 @@ class BlockIo:
         self.engine.submit(new_requests(1, file=file, offset=offset, length=length, tag=page))
         self._checked_bytes(self.engine.reap())
 
+    def _paced(self, pacer: Pacer, batches: Iterator[Requests]) -> Iterator[Requests]:
+        for batch in batches:
+            yield from pacer.release(batch)
+            if self._should_stop():
+                return
+
+    def count_backlog(self) -> None:
+        """At the end of a timed load: counts the requests that fell due and were never made, each with its wait."""
+        if self._pacer:
+            moved_bytes = self._tally.read_bytes + self._tally.written_bytes
+            self._tally.latencies.update(self._pacer.backlog(moved_bytes, self.engine.block_bytes))
+
     def _sync_if_due(self, file: int, written_bytes: int) -> None:
         """Keeps buffered writes from running far ahead of the storage. One sync of them all could look like a hang."""
         self._unsynced_bytes += written_bytes
         if self._unsynced_bytes >= self._allowed_bytes:
             began_s = time.monotonic()
-            self.engine.sync(file, metadata=False)
+            self.engine.flush(file)
             wanted = self._allowed_bytes * 2 if time.monotonic() - began_s < _SYNC_TAKES_S else self._allowed_bytes // 2
             self._unsynced_bytes, self._allowed_bytes = 0, min(max(wanted, _LEAST_SYNC_BYTES), _MOST_SYNC_BYTES)
 

@@ -1,8 +1,9 @@
-"""Creates, stats, opens, lists and deletes small files."""
+"""Creates, stats, opens, lists and deletes small files; and watches for another host's change to a file."""
 
 import os
 import secrets
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import cycle
@@ -12,13 +13,14 @@ from feedcheck.analysis.counters import DONE_OPERATIONS, Counter
 from feedcheck.io import loops
 from feedcheck.io.blocking import write_all
 from feedcheck.loads.files import FILES_A_FOLDER, SMALL_FILE_BYTES, SmallFiles, Stretch, stretches_for
-from feedcheck.loads.threads import LoadThread
+from feedcheck.loads.threads import LoadThread, fault_of
 from feedcheck.runtime.messages import Alive
 from feedcheck.runtime.worker import Worker
 from feedcheck.storage.cache import context_switches, evict, uncached_stat
 from feedcheck.storage.pattern import PAGE_BYTES, PatternBuffer
 
 _PROBED_CALLS, _FILLED_AT_ONCE = 10, 16
+_LOOK_EVERY_S = 0.005
 
 
 @contextmanager
@@ -188,3 +190,30 @@ def is_answered_locally(worker: Worker, files: SmallFiles, operation: str) -> bo
             waits += _listing_waits(path) if operation == "list" else _waits(_CALLS[operation], folder, name)
             worker.tell(Alive())
     return waits < _PROBED_CALLS / 2
+
+
+def append_page(worker: Worker, paths: Sequence[str]) -> None:
+    """Takes each host's path."""
+    try:
+        with open(paths[worker.host], "ab") as file:
+            file.write(os.urandom(PAGE_BYTES))
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise fault_of(error, paths[worker.host]) from None
+
+
+def look_for(worker: Worker, paths: Sequence[str], pages: int, most_s: float) -> tuple[bool, float]:
+    """Takes each host's path. It says whether the file came to have so many pages, and how long it looked."""
+    began_s = time.monotonic()
+    while not (seen := _size_of(paths[worker.host]) >= pages * PAGE_BYTES) and time.monotonic() - began_s < most_s:
+        worker.tell(Alive())
+        time.sleep(_LOOK_EVERY_S)
+    return seen, time.monotonic() - began_s
+
+
+def _size_of(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except FileNotFoundError:
+        return 0

@@ -1,5 +1,6 @@
 """Raises the requests in flight until the throughput stops rising."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -20,12 +21,19 @@ class Ramp:
         last = patience or self.patience
         return len(rates) > last and max(rates[-last:]) <= self.gain * max(rates[:-last])
 
-    def climb(self, rate_at: Callable[[int], float], first: int, most: int, to_beat: float = 0.0) -> dict[int, float]:
-        """Gives each trial's rate by its requests in flight. `to_beat` stands for the trials before the first."""
+    def climb(
+        self, rate_at: Callable[[int], float], first: int, most: int, to_beat: float = 0.0, enough: float = math.inf
+    ) -> dict[int, float]:
+        """Gives each trial's rate by its requests in flight. `to_beat` stands for the trials before the first.
+
+        It ends early at a rate that is `enough`.
+        """
         rates: dict[int, float] = {}
         in_flight, earlier = min(first, most), [to_beat] if to_beat else []
         while in_flight not in rates and not self.has_levelled([*earlier, *rates.values()]):
             rates[in_flight] = rate_at(in_flight)
+            if rates[in_flight] >= enough:
+                break
             in_flight = min(self.factor * in_flight, most)
         return rates
 

@@ -16,6 +16,7 @@ from feedcheck.base.units import GOLDEN
 from feedcheck.io.engine import IoEngine, Requests, new_requests
 from feedcheck.loads.blocks import BlockIo
 from feedcheck.loads.files import LargeFiles, Stretch, stretches_for
+from feedcheck.loads.pacer import pacer_at
 from feedcheck.loads.threads import LoadThread
 from feedcheck.storage.cache import CacheMode, page_is_cold
 from feedcheck.storage.ranges import evict_range
@@ -34,6 +35,12 @@ class _ReadingBack:
     mode: CacheMode
     #: A host reads the files of the host so many ranks on.
     shift: int
+    #: The rate that each host's threads together hold. Without one, they go flat out.
+    offered_bytes_s: float | None = None
+
+    def _blocks(self, thread: LoadThread, engine: IoEngine, part: int, parts: int) -> BlockIo:
+        pacer = pacer_at(self.offered_bytes_s, thread.stop, self.block_bytes, part, parts)
+        return BlockIo(engine, thread, thread.stop.is_set, pacer)
 
     def _writer(self, thread: LoadThread) -> int:
         return (thread.host + self.shift) % len(self.files.written)
@@ -58,7 +65,7 @@ class SequentialReading(_ReadingBack):
 
     def read_part(self, thread: LoadThread, part: int, parts: int) -> None:
         with self.engine_for(thread) as engine:
-            BlockIo(engine, thread, thread.stop.is_set).read(self._batches(thread, engine, part, parts))
+            self._blocks(thread, engine, part, parts).read(self._batches(thread, engine, part, parts))
 
     def engine_for(self, thread: LoadThread) -> AbstractContextManager[IoEngine]:
         return thread.new_engine(self.block_bytes)
@@ -106,7 +113,8 @@ class RandomReading(_ReadingBack):
         if stretches := stretches_for(thread.number, thread.concurrency.threads, blocks):
             with thread.new_engine(self.block_bytes) as engine:
                 engine.evicts = self.mode == "evict"
-                BlockIo(engine, thread, thread.stop.is_set).read(self._batches(thread, engine, stretches), timed=True)
+                block_io = self._blocks(thread, engine, thread.number, thread.concurrency.threads)
+                block_io.read(self._batches(thread, engine, stretches), timed=True)
 
     def _batches(self, thread: LoadThread, engine: IoEngine, stretches: list[Stretch]) -> Iterator[Requests]:
         files = np.array([self._open_stretch(thread, engine, stretch) for stretch in stretches])

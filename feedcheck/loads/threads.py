@@ -20,6 +20,7 @@ from feedcheck.analysis.counters import (
     DONE_OPERATIONS,
     PROBES,
     READ_BYTES,
+    RETRIES,
     WRITTEN_BYTES,
     Counter,
     Totals,
@@ -28,6 +29,7 @@ from feedcheck.analysis.counters import (
 from feedcheck.base.errors import Fault, FeedcheckError, from_os_error
 from feedcheck.io import THREADS, EngineKind
 from feedcheck.io.engine import EngineUnavailable, IoEngine
+from feedcheck.io.remote import Traffic
 from feedcheck.loads.blocks import Tally
 from feedcheck.runtime.load import Meter
 from feedcheck.runtime.lockstep import sum_over_workers
@@ -100,7 +102,7 @@ class HostFinished:
 
 @dataclass(frozen=True)
 class _Status:
-    totals: Totals
+    totals: dict[Counter, float]
     running: int
     reached: dict[int, int]
     began_s: float
@@ -129,7 +131,7 @@ class OnThreads:
     def run(self, worker: Worker, meter: Meter) -> None:
         numbers = range(worker.number, self.concurrency.threads, self.workers)
         threads = [LoadThread(worker=worker, number=n, concurrency=self.concurrency, turn=self.turn) for n in numbers]
-        reporter = _Reporter(worker.host, meter)
+        reporter, retries_before = _Reporter(worker.host, meter), Traffic.retries
         if worker.number == 0:
             reporter.report(_status_of([], running=1))
         # The pool is never waited for after an error: other threads may hang, and the worker is about to be ended.
@@ -139,7 +141,10 @@ class OnThreads:
             done, running = wait(running, _REPORT_EVERY_S, FIRST_EXCEPTION)
             for future in done:
                 future.result()
-            if not sum_over_workers(worker, self.workers, _status_of(threads, len(running)), reporter.report).running:
+            status = _status_of(threads, len(running))
+            # Retries are told only at the end, since a count that changes says that the storage still answers.
+            status.totals[RETRIES] = 0 if running else Traffic.retries - retries_before
+            if not sum_over_workers(worker, self.workers, status, reporter.report).running:
                 break
         pool.shutdown()
         for thread in threads:
@@ -164,7 +169,7 @@ class _Reporter:
 
 def _status_of(threads: Sequence[LoadThread], running: int) -> _Status:
     read_bytes = sum(thread.read_bytes for thread in threads)
-    totals = {
+    totals: dict[Counter, float] = {
         DONE_OPERATIONS: sum(thread.operations for thread in threads),
         READ_BYTES: read_bytes,
         # The kernel's own count of what a process has read leaves out queued and mapped reads.

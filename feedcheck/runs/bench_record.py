@@ -33,6 +33,7 @@ class BenchSetup(Record):
     array_cache: StatedCache | None = None
     engine: str | None = None
     queue_depth: int | None = None
+    rate_mb_s: float | None = None
 
 
 class BenchResults(Record):
@@ -100,6 +101,8 @@ class Measurement(Record):
     value: float | None
     interval: tuple[float, float] | None = None
     gave_up_s: float | None = None
+    #: The rate that `--rate` offered, in the unit of the test's rate. The figure is then not the storage's ceiling.
+    offered: float | None = None
     #: Why the storage may be worse than this, so that it passes no limit.
     doubt: Text | None = None
     #: The only doubt is that the array's own cache may have served it.

@@ -107,6 +107,7 @@ class Code(str, Enum):
     MODEL_ELSEWHERE = "model-elsewhere"
     OTHER_BENCH = "other-bench"
     OUT_OF_ROOM = "out-of-room"
+    PACED = "paced"
     SLOWED = "slowed"
     STILL_RISING = "still-rising"
 

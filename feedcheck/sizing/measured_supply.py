@@ -71,6 +71,10 @@ def _bench_supply(bench: BenchSummary, path: str, figures: Figures) -> Supply:
     def trusted(name: str) -> Measurement | None:
         if not (found := bench.measurement(name)):
             return None
+        if found.offered:
+            raise InputError(
+                f"{path}: its {name} was paced, so it is not the storage's ceiling. Run it without --rate."
+            )
         # A bench of an earlier release did not count the array's cache among its reservations.
         if reservation := found.doubt or array_cache_reservation(bench.settings, bench.mount, found):
             raise InputError(f"{path}: its {name} gives no supply, so measure it again. {reservation}")

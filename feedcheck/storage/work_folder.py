@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from typing import TypeVar
 
 import psutil
 
@@ -27,6 +28,7 @@ _NAME = re.compile(f"{_PREFIX}([0-9a-f]{{12}})")
 _STILL_OPEN = (".nfs", ".fuse_hidden")
 _RETRY_S, _RETRY_EVERY_S = 5.0, 0.1
 _DOING = "Removing the test's files"
+_Folder = TypeVar("_Folder", bound="WorkFolder")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class WorkFolder:
     token: str
 
     @classmethod
-    def new_in(cls, parent: str) -> "WorkFolder":
+    def new_in(cls: type[_Folder], parent: str) -> _Folder:
         """Chooses the name of a new folder, which `claim` makes."""
         return cls(parent, secrets.token_hex(6))
 

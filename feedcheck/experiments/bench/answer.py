@@ -104,6 +104,9 @@ def _claim(found: Measurement) -> str:
     """A figure that may be too good is only a bound, and one that fell is not the rate to count on."""
     bound = "at most " if QUANTITIES[found.name].is_rate else "no less than "
     said = bound * bool(found.doubt and found.value is not None) + _value(found)
+    if found.offered:
+        latency = f", 99 % within {format_figure(found.latency.p99_ms)} ms" if found.latency else ""
+        said += f" (paced at {format_figure(found.offered)}{latency})"
     return said if found.slowed_to is None else f"{said} (slowing to {format_figure(found.slowed_to)})"
 
 
@@ -112,6 +115,8 @@ def _notes(found: Measurement) -> Iterator[str]:
         yield "may be cached" if found.may_be_cached else "may be too good"
     elif found.host_limit:
         yield "the storage may do better"
+    if found.offered and QUANTITIES[found.name].is_rate:
+        yield f"paced at {format_figure(found.offered)}"
     if found.slowed_to is not None:
         yield f"slowed to {format_figure(found.slowed_to)}"
     if found.gave_up_s:
@@ -126,7 +131,7 @@ def _in_flight(found: Measurement) -> str:
 
 def results_table(bench: BenchSummary) -> Table:
     return Table(
-        ["Result", "Measured", "95 % interval", "Threads", "Cold", "SizingNotice"],
+        ["Result", "Measured", "95 % interval", "Threads", "Cold", "Caveat"],
         [
             [
                 each.name,

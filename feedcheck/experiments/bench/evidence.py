@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from feedcheck.analysis.counters import Counter
 from feedcheck.analysis.trace import Trace
+from feedcheck.experiments.bench.load.folder import BenchFolder
 from feedcheck.experiments.every_host import weakest_proof
 from feedcheck.experiments.location import Location
 from feedcheck.io import EngineKind
@@ -15,7 +16,6 @@ from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.gpu_record import GpuDirect, GpuPath
 from feedcheck.runs.record import Notice
 from feedcheck.storage.proof import Proof
-from feedcheck.storage.work_folder import WorkFolder
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class BenchEvidence:
     #: The mount of the folder that was named, even if only a given model is loaded.
     named_mount: Mount | None = None
     #: It is set before the folder is made, so that it is removed however the bench ends.
-    work_folder: WorkFolder | None = None
+    work_folder: BenchFolder | None = None
     #: Whether O_DIRECT bypasses the page cache on every host.
     direct: bool = False
     #: The engines with queues that every host can run on this mount.

@@ -10,8 +10,7 @@ from feedcheck.experiments.bench.conclude.summary import conclude
 from feedcheck.experiments.bench.conclude.timeline import timeline_of
 from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.limits import LIMITS
-from feedcheck.experiments.bench.plan.run import measure
-from feedcheck.experiments.bench.plan.tidy import tidy
+from feedcheck.experiments.bench.plan.run import measure, tidy
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.bench.resolve import TESTS_OF_OPTION, ResolvedBench, resolve
 from feedcheck.experiments.bench.settings import BenchSettings

@@ -5,7 +5,7 @@ from functools import partial
 
 from feedcheck.base.options import within
 from feedcheck.base.units import measured_in
-from feedcheck.experiments.bench.quantities import QUANTITIES, Quantity
+from feedcheck.experiments.bench.quantities import QUANTITIES, Quantity, format_figure
 from feedcheck.experiments.bench.resolve import ResolvedBench
 from feedcheck.experiments.bench.settings import BenchSettings
 from feedcheck.experiments.disruption_limits import outage_limit, recovery_limit
@@ -37,7 +37,9 @@ def _read(quantity: Quantity, bench: BenchSummary, promised: float, baseline: ob
 def _lacks(quantity: Quantity, bench: ResolvedBench, promised: float) -> str | None:
     if quantity.test not in bench.setup.tests:
         return f'test = "{quantity.test}"'
-    if quantity.unit == "ms" and not bench.setup.threads:
+    if quantity.is_rate and (offered := bench.offered(quantity.test)) and promised >= offered:
+        return f"a higher rate, or none, since this one offers only {format_figure(offered)} {quantity.unit}"
+    if quantity.unit == "ms" and not (bench.setup.threads or bench.setup.rate_mb_s):
         return "a line like threads = 8, since latency grows with the reads in flight"
     return None
 

@@ -2,7 +2,7 @@
 
 from feedcheck.analysis.array_cache import cache_reservation, unknown_cache
 from feedcheck.base.units import either
-from feedcheck.experiments.bench.load.folder import check_writable
+from feedcheck.experiments.bench.load.folder import folder_type
 from feedcheck.experiments.bench.load.model import find_model
 from feedcheck.experiments.bench.plan.space import allowance_of, bytes_to_get_behind_cache
 from feedcheck.experiments.bench.plan.stages import trial_seconds
@@ -29,7 +29,7 @@ def look(bench: ResolvedBench, ask: Ask) -> Readiness:
         model_doubt = cache_reservation(setup.array_cache, model_mount, sum(each.size_bytes for each in model))
     if not bench.writes or not setup.data:
         return Readiness(cache_reservation=model_doubt)
-    ask(Call(check_writable, setup.data))
+    ask(Call(folder_type(setup.data).new_in(setup.data).check_writable))
     (room,) = ask(Call(room_in, setup.data), here_only=True)
     allowance = allowance_of(bench, room)
     reads = all(quantity.reads for quantity in QUANTITIES.values() if quantity.test in setup.tests)

@@ -8,12 +8,13 @@ from feedcheck.base.errors import InputError
 from feedcheck.base.extras import CUDA, versions_of
 from feedcheck.base.options import flag
 from feedcheck.base.paths import absolute, is_url
-from feedcheck.base.units import either, format_bytes, plural
+from feedcheck.base.units import MB, either, format_bytes, plural
 from feedcheck.catalogs.checkpoints import CHECKPOINT_BYTES
+from feedcheck.experiments.bench.load.folder import folder_type
 from feedcheck.experiments.bench.settings import DEFAULT_TESTS, TESTS, BenchSettings
 from feedcheck.experiments.launch import launch_warnings
 from feedcheck.experiments.versions import own_versions
-from feedcheck.io import ENGINES, THREADS, EngineKind
+from feedcheck.io import ENGINES
 from feedcheck.io.buckets import PART_BYTES
 from feedcheck.monitors.machine import require_linux, usable_cores
 from feedcheck.monitors.nvml import NvmlGpu, visible_gpus
@@ -33,6 +34,7 @@ TESTS_OF_OPTION = {
     "block_size": DATA_TESTS,
     "engine": ENGINE_TESTS,
     "queue_depth": ENGINE_TESTS,
+    "rate": ENGINE_TESTS,
     "checkpoint": ("checkpoint",),
     "model": ("model-load",),
 }
@@ -43,6 +45,8 @@ SEQUENTIAL_BLOCK_BYTES = USUAL_BLOCK_BYTES["write"]
 GPU_BUFFERS_A_THREAD = 3
 #: For an engine with queues that is asked for without a depth.
 _USUAL_QUEUE_DEPTH = 32
+#: Longer gaps between requests would look like outages, and leave too few to time.
+_FEWEST_PACED_BLOCKS_S = 5
 _MOST_WORKERS, _MOST_BUFFER_BYTES = 64, 8 << 30
 #: cuFile must not put its log into the user's folder. In release 1.15, this variable can also allow its fallback.
 _CUFILE_VARIABLES = {"CUFILE_ALLOW_COMPAT_MODE": "false", "CUFILE_LOGFILE_PATH": "/dev/stderr"}
@@ -85,17 +89,22 @@ class ResolvedBench:
         return max(self.gpus, min(self.cores, _MOST_WORKERS, self.setup.threads or _MOST_WORKERS))
 
     @property
-    def on_bucket(self) -> bool:
-        return is_url(self.setup.data or "")
-
-    @property
-    def plain_engine(self) -> EngineKind:
-        """For the stages whose engine is not chosen."""
-        return ENGINES["fsspec"] if self.on_bucket else THREADS
-
-    @property
     def large_block_bytes(self) -> int:
-        return self.setup.block_bytes or (PART_BYTES if self.on_bucket else SEQUENTIAL_BLOCK_BYTES)
+        return self.setup.block_bytes or folder_type(self.setup.data).block_bytes
+
+    def block_bytes_of(self, test: str) -> int:
+        """For one of the `ENGINE_TESTS`."""
+        small_bytes = self.setup.block_bytes or USUAL_BLOCK_BYTES["random-read"]
+        return small_bytes if test == "random-read" else self.large_block_bytes
+
+    def offered(self, test: str) -> float | None:
+        """What all hosts offer, in the unit of the test's rate. Each side of the mixed test offers half."""
+        if not self.setup.rate_mb_s or test not in ENGINE_TESTS:
+            return None
+        mb_s = self.setup.rate_mb_s * self.hosts
+        if test == "random-read":
+            return mb_s * MB / self.block_bytes_of(test)
+        return mb_s / 2 if test == "mixed" else mb_s
 
     @property
     def writes(self) -> bool:
@@ -139,12 +148,27 @@ def resolve(folder: str | None, settings: BenchSettings, hosts: int = 1) -> Reso
         array_cache=settings.array_cache,
         engine="fsspec" if on_bucket else settings.engine,
         queue_depth=queue_depth,
+        rate_mb_s=settings.rate,
     )
     warnings = list(launch_warnings(settings.mpi))
     bench = ResolvedBench(setup, usable_cores(), own_versions() | versions_of([CUDA] if gpus else []), warnings, gpus)
     if bench.writes and not folder:
         raise InputError("No folder is named. Name one on the storage to test, as in: feedcheck bench /mnt/scratch")
+    if settings.rate:
+        _check_rate(bench, settings.rate)
     return bench
+
+
+def _check_rate(bench: ResolvedBench, rate_mb_s: float) -> None:
+    setup = bench.setup
+    if (setup.queue_depth or 1) > 1 or (setup.engine and ENGINES[setup.engine].queues):
+        raise InputError("--rate paces threads that make one request at a time. Drop --engine and --queue-depth.")
+    block_bytes = max(bench.block_bytes_of(test) for test in setup.tests if test in ENGINE_TESTS)
+    if rate_mb_s * MB < (least := _FEWEST_PACED_BLOCKS_S * block_bytes):
+        raise InputError(
+            f"--rate must make {_FEWEST_PACED_BLOCKS_S} requests a second. Give {format_bytes(least * 1.01)}/s "
+            "or more, or a smaller --block-size."
+        )
 
 
 def _for_bucket(url: str, settings: BenchSettings) -> BenchSettings:

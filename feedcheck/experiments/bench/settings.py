@@ -15,7 +15,7 @@ from feedcheck.base.parsers import (
     parse_written_bytes,
     timeout_option,
 )
-from feedcheck.base.units import parse_bytes
+from feedcheck.base.units import MB, parse_bytes, rate_in
 from feedcheck.catalogs.checkpoints import CHECKPOINT_BYTES, parse_checkpoint
 from feedcheck.io import ENGINES
 
@@ -63,6 +63,12 @@ class BenchSettings:
     )
     queue_depth: int | None = option(
         None, within(whole, 1, 1024), "the requests that each thread keeps in flight, with aio or io_uring", "N"
+    )
+    rate: float | None = option(
+        None,
+        within(rate_in(MB, refuses_lower_case=True), 0.001, 1e6, "0.001 MB/s to 1,000 GB/s"),
+        "the load that each server holds, like 200MB/s, to measure the latency at it (default: flat out)",
+        "RATE",
     )
     duration: float | None = option(
         None, parse_span, "the time measured for each rate, like 30 or 10min (default: 10 s, or 2 s for metadata)", "S"

@@ -28,7 +28,7 @@ def given_supply(mb_s: float | None, run: str | None) -> KnownSupply | None:
         return supply
     raise InputError(
         f"{run}: has no ceiling of the storage's for one host. Name a complete run, or a bench with the read test, "
-        "that was made without --mpi and was not limited by its host's CPUs."
+        "that was made without --mpi or --rate and was not limited by its host's CPUs."
     )
 
 
@@ -53,7 +53,7 @@ def _supply_in(run: Saved, name: str) -> KnownSupply | None:
         return None
     if isinstance(run, BenchSummary):
         read = run.measurement("read_mb_s")
-        if read is None or not read.value or read.doubt or reaches(read.cpu_fraction, HOST_BOUND):
+        if read is None or not read.value or read.offered or read.doubt or reaches(read.cpu_fraction, HOST_BOUND):
             return None
         return KnownSupply(mb_s=read.value, run=name, is_link=link_is_full(read.link_fraction))
     best = best_trial(run.raw)

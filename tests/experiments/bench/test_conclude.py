@@ -23,6 +23,7 @@ from feedcheck.analysis.counters import (
 )
 from feedcheck.analysis.trace import Trace
 from feedcheck.base.options import fill
+from feedcheck.experiments.bench.answer import headline
 from feedcheck.experiments.bench.conclude.summary import conclude
 from feedcheck.experiments.bench.conclude.timeline import timeline_of
 from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage, Sighting
@@ -30,11 +31,13 @@ from feedcheck.experiments.bench.plan.space import allowance_of
 from feedcheck.experiments.bench.resolve import resolve
 from feedcheck.experiments.bench.settings import BenchSettings
 from feedcheck.experiments.location import Location, Room
+from feedcheck.experiments.watch.supply import given_supply
 from feedcheck.loads.threads import Concurrency
 from feedcheck.monitors.machine import describe_machine
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.folder import save_summary, save_timeline
 from feedcheck.runtime.circumstances import Circumstances, HostReport
+from feedcheck.sizing.measured_supply import measured_supply
 from feedcheck.storage.proof import DeviceCount, NoProof
 
 MOUNT = Mount(path="/mnt", type="xfs", source="/dev/sda", options="rw")
@@ -48,14 +51,14 @@ def stage_of(mb_each_second, counter=READ_BYTES, cold=1.0, cores=0.0, proof=None
     return BenchStage(Concurrency(4), trace)
 
 
-def summary_of(stages, proof=None, sightings=None, hostnames=("a",), folder=None):
+def summary_of(stages, proof=None, sightings=None, hostnames=("a",), folder=None, **settings):
     evidence = BenchEvidence(locations=[Location("/mnt", MOUNT, proof or DeviceCount(), None)] * len(hostnames))
     for name, own in stages.items():
         evidence.measured[name].stages = own
     evidence.sightings |= sightings or {}
     hosts = [HostReport(n, describe_machine().changed(hostname=name)) for n, name in enumerate(hostnames)]
     circumstances = Circumstances("out", "2026-01-01T00:00:00+00:00", 60, hosts, complete=True)
-    summary = conclude(resolve("/mnt", BenchSettings(), len(hosts)), evidence, circumstances)
+    summary = conclude(resolve("/mnt", BenchSettings(**settings), len(hosts)), evidence, circumstances)
     if folder:
         Path(folder).mkdir()
         save_summary(Path(folder), summary)
@@ -212,3 +215,17 @@ def test_mixed_writes_pass_nothing_if_a_cache_served_the_reads_beside_them():
             "mixed_write_mb_s": [stage_of([100] * 10, WRITTEN_BYTES)],
         }
         assert outcome(summary_of(stages), "mixed", "min_mixed_write_mb_s = 50") == expected
+
+
+def test_a_paced_rate_is_never_taken_for_the_storages_ceiling():
+    paced = summary_of({"read_mb_s": [stage_of([100] * 10)]}, folder="paced", rate=100)
+    summary_of({"read_mb_s": [stage_of([900] * 10)]}, folder="flat")
+    assert "reads 100 MB/s (paced at 100, 99 % within" in headline(paced)
+    assert feedcheck.compare("flat", "paced").comparisons[0].changes == []
+    with pytest.raises(feedcheck.InputError, match="was paced"):
+        measured_supply("paced", None)
+    with pytest.raises(feedcheck.InputError, match="has no ceiling"):
+        given_supply(None, "paced")
+    assert outcome(paced, "read", 'rate = "50 MB/s"\nmin_read_mb_s = 90') == "passed"
+    with pytest.raises(feedcheck.InputError, match="offers only 100 MB/s"):
+        outcome(paced, "read", 'rate = "50 MB/s"\nmin_read_mb_s = 101')

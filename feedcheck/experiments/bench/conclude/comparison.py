@@ -12,8 +12,12 @@ from feedcheck.runs.bench_record import BenchSummary, Measurement
 def _change_in(before: Measurement, after: Measurement) -> Change | None:
     if not (before.value and after.value and before.interval and after.interval):
         return None
-    if QUANTITIES[after.name].unit == "ms" and before.in_flight != after.in_flight:
-        return None  # Latency grows with the reads in flight.
+    if QUANTITIES[after.name].is_rate and (before.offered or after.offered):
+        return None  # A paced rate says what was offered, and not what the storage can do.
+    if QUANTITIES[after.name].unit == "ms" and (before.offered or before.in_flight) != (
+        after.offered or after.in_flight
+    ):
+        return None  # Latency grows with the load.
     (before_low, before_high), (after_low, after_high) = before.interval, after.interval
     down = math.hypot(1 - after_low / after.value, before_high / before.value - 1, BETWEEN_RUNS)
     up = math.hypot(after_high / after.value - 1, 1 - before_low / before.value, BETWEEN_RUNS)

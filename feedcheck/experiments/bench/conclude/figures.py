@@ -36,7 +36,7 @@ _SLOWED = 0.85
 _BUCKET_MARGIN = 0.011
 
 
-def rate_of_stages(quantity: Quantity, measured: Measured, cores: int) -> Measurement:
+def rate_of_stages(quantity: Quantity, measured: Measured, cores: int, offered: float | None) -> Measurement:
     """The rate is all that the stage did, over all of its time. The interval comes from ten spans of that time."""
     stage, in_bytes = measured.stages[-1], quantity.unit == "MB/s"
     counter, unit = (READ_BYTES if quantity.reads else WRITTEN_BYTES, MB) if in_bytes else (DONE_OPERATIONS, 1)
@@ -47,8 +47,12 @@ def rate_of_stages(quantity: Quantity, measured: Measured, cores: int) -> Measur
     slowed = late.max() < min(_SLOWED * early.mean(), early.min()) and "delete" not in quantity.name
     moved = stage.trace.latest(WRITTEN_BYTES) + stage.trace.latest(READ_BYTES)
     own_bytes = stage.trace.latest(counter) if in_bytes else moved
+    # The mixed test times only its reads, and random reads have a result of their own for it.
+    is_timed = offered and in_bytes and stage.trace.latencies and quantity.name != "mixed_write_mb_s"
     return _without_value(quantity, [stage], cores).changed(
         value=value,
+        offered=offered,
+        latency=Latency.of(stage.trace.latencies) if is_timed else None,
         interval=(max(0.0, min(value - margin, float(late.mean()) if slowed else value)), value + margin),
         slowed_to=float(late.mean()) if slowed else None,
         block_bytes=measured.block_bytes,

@@ -25,6 +25,8 @@ from feedcheck.storage.proof import NoProof, ServerCount
 _STRAGGLING = 1.3
 #: A rate that ends below this fraction of its best trial has lost what made that trial fast.
 _BURST_SPENT = 0.7
+#: A paced test has held its rate if it reached this fraction of it.
+_HELD = 0.95
 #: The packets' headers leave about 0.8 to 0.9 of a PCIe link for data.
 _PCIE_FULL = 0.75
 #: Python runs one thread at a time, which can hold back a busy process only if it makes very many reads.
@@ -97,7 +99,7 @@ class BenchNotices:
         if shared and self._share_a_cache(locations):
             message = "Some ranks share one machine's mount, and so its cache. Run one rank on each server."
             return Notice(code=Code.CLIENT_CACHE, message=message)
-        if found.latency and not reaches(found.latency.reads, FEWEST_TIMED_READS):
+        if quantity.unit == "ms" and found.latency and not reaches(found.latency.reads, FEWEST_TIMED_READS):
             return Notice(code=Code.FEW_READS, message="Too few reads were timed. Give a longer --duration.")
         return None
 
@@ -155,6 +157,8 @@ def _host_limit(found: Measurement, measured: Measured) -> Notice | None:
     if reaches(found.cpu_fraction, HOST_BOUND):
         message = "The test host's CPUs set the limit, not the storage. Add cores, threads, or servers (--mpi)."
         return Notice(code=Code.CLIENT_LIMIT, message=message)
+    if QUANTITIES[found.name].is_rate and found.offered and reaches(found.value, _HELD * found.offered):
+        return Notice(code=Code.PACED, message="--rate set the limit, not the storage. Drop it to find the ceiling.")
     if measured.still_rising and QUANTITIES[found.name].is_rate:
         message = "The rate was still rising at the most requests that were tried. Give more --threads."
         return Notice(code=Code.STILL_RISING, message=message)

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
-from feedcheck.analysis.counters import READ_BYTES, WRITTEN_BYTES
+from feedcheck.analysis.counters import READ_BYTES, RETRIES, WRITTEN_BYTES
+from feedcheck.base.units import plural
 from feedcheck.experiments.bench.conclude.figures import p99_of, rate_of_stages, time_of_sightings, time_of_stages
 from feedcheck.experiments.bench.conclude.gpus import gpu_direct_of, gpu_paths_of
 from feedcheck.experiments.bench.conclude.notices import BenchNotices
@@ -46,6 +47,7 @@ def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circu
             *evidence.warnings,
             *notices.notices(measurements),
             *_model_elsewhere(evidence),
+            *_retried(round(sum(trace.latest(RETRIES) for trace in traces))),
             *circumstances.warnings,
         ],
         mount=mount,
@@ -82,7 +84,9 @@ def _measurements(
             if complete or len(finished) == bench.setup.repeats or finished[-1].given_up:
                 yield notices.added_to(time_of_stages(quantity, finished, bench.cores), measured)
             continue
-        yield notices.added_to(rate := rate_of_stages(quantity, measured, bench.cores), measured)
+        yield notices.added_to(
+            rate := rate_of_stages(quantity, measured, bench.cores, bench.offered(quantity.test)), measured
+        )
         if name == "read_ops_s":
             yield notices.added_to(p99_of(rate, finished[-1].trace.latencies), measured)
 
@@ -114,6 +118,12 @@ def _clearly_slower(slow: Measurement, fast: Measurement) -> bool:
     if _seconds(slow) <= _CLEARLY_SLOWER * _seconds(fast):
         return False
     return (slow.gave_up_s or min(slow.times_s)) > max(fast.times_s)
+
+
+def _retried(requests: int) -> Iterator[Notice]:
+    if requests:
+        message = f"{plural(requests, 'request')} failed, and had to be made again. That time counts in the results."
+        yield Notice(code=Code.RETRIES, message=message)
 
 
 def _model_elsewhere(evidence: BenchEvidence) -> Iterator[Notice]:

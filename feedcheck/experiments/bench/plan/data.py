@@ -1,13 +1,11 @@
 """The tests on large files: write, read, random-read, mixed and gpu-read, which share their files; and checkpoint."""
 
-from feedcheck.experiments.bench.load.folder import empty_server_folder
+from feedcheck.base.units import MB
 from feedcheck.experiments.bench.load.gpu_reading import ReadingIntoGpus
-from feedcheck.experiments.bench.plan.array_cache import filler_bytes, needs_copies
 from feedcheck.experiments.bench.plan.gpu_read import measure_gpu_read
+from feedcheck.experiments.bench.plan.space import filler_bytes, needs_copies
 from feedcheck.experiments.bench.plan.stages import FILLING_THREADS, MOST_TRIED_THREADS, BenchStages, Length, MostAtOnce
 from feedcheck.experiments.bench.resolve import READ_TESTS, SEQUENTIAL_BLOCK_BYTES, USUAL_BLOCK_BYTES
-from feedcheck.io.buckets import PART_BYTES
-from feedcheck.loads.blocks import CHECKPOINT_BLOCK_BYTES
 from feedcheck.loads.files import LargeFiles
 from feedcheck.loads.reading import RandomReading, SequentialReading
 from feedcheck.loads.writing import ReadingAndWriting, Writing
@@ -15,8 +13,6 @@ from feedcheck.runtime.messages import Call
 
 #: Each writer needs a file of its own. The data is cut into files of this size, unless those would be few.
 _USUAL_FILE_BYTES = 64 << 20
-#: An object that is begun is finished, so it must not take long.
-_OBJECT_BYTES = 32 << 20
 _MOST_TRIED_BUFFER_BYTES, _MOST_FILLING_S = 2 << 30, 60.0
 #: A checkpoint has a writer for each GPU of a usual server.
 _CHECKPOINT_WRITERS = 8
@@ -27,15 +23,22 @@ def measure_data(stages: BenchStages, data_bytes: int) -> None:
     block_bytes = stages.bench.large_block_bytes
     most = max(1, min(MOST_TRIED_THREADS, min(data_bytes, _MOST_TRIED_BUFFER_BYTES) // block_bytes))
     count = setup.threads or min(most, max(FILLING_THREADS, data_bytes // _USUAL_FILE_BYTES))
-    if stages.bench.on_bucket:
-        count = max(count, data_bytes // max(_OBJECT_BYTES, block_bytes))
+    count = max(count, int(data_bytes // max(stages.folder.most_timed_file_bytes, block_bytes)))
     files = LargeFiles.holding(data_bytes, count, setup.hosts, stages.folder, "data")
     seconds, has_events = stages.bench.data_s, stages.bench.has_events
+    offered = setup.rate_mb_s and setup.rate_mb_s * MB
     # A size that is given is gone through at least once, unless the time is given too.
     whole = Length(seconds, setup.size_bytes * setup.hosts if setup.size_bytes and not setup.duration_s else 0)
 
     if "write" in setup.tests:
-        writing = Writing(files, block_bytes, evidence.direct, checks_old_data=has_events)
+        writing = Writing(
+            files,
+            block_bytes,
+            evidence.direct,
+            checks_old_data=has_events,
+            offered_bytes_s=offered,
+            timed=bool(offered),
+        )
         stages.measure_data_rate("write_mb_s", writing, _most_writers(files, block_bytes), whole, files.written)
     if set(READ_TESTS) & set(setup.tests):
         if setup.size_bytes or filler_bytes(setup):
@@ -43,11 +46,13 @@ def measure_data(stages: BenchStages, data_bytes: int) -> None:
         elif "write" not in setup.tests:
             stages.fill(files, "Writing the files to read", Length(min(seconds, _MOST_FILLING_S)))
     if "read" in setup.tests:
-        reading = SequentialReading(files, block_bytes, stages.cold_mode, evidence.shift)
+        reading = SequentialReading(files, block_bytes, stages.cold_mode, evidence.shift, offered)
         stages.measure_data_rate("read_mb_s", reading, _most_readers(stages, files, block_bytes), whole)
     if "random-read" in setup.tests:
-        small_bytes = setup.block_bytes or USUAL_BLOCK_BYTES["random-read"]
-        seeking = RandomReading(files, small_bytes, stages.cold_mode, evidence.shift, evenly=bool(filler_bytes(setup)))
+        small_bytes = stages.bench.block_bytes_of("random-read")
+        seeking = RandomReading(
+            files, small_bytes, stages.cold_mode, evidence.shift, offered, evenly=bool(filler_bytes(setup))
+        )
         stages.measure_data_rate("read_ops_s", seeking, _most_readers(stages, files, small_bytes), Length(seconds))
     if "mixed" in setup.tests:
         _measure_mixed(stages, files, block_bytes, whole)
@@ -60,15 +65,16 @@ def measure_data(stages: BenchStages, data_bytes: int) -> None:
         stages.run(
             evidence.read_backs, checking, stages.plain(FILLING_THREADS), "Reading back all that was written", Length()
         )
-    stages.session.call(Call(empty_server_folder, stages.folder))
+    stages.session.call(Call(stages.folder.empty))
 
 
 def _measure_mixed(stages: BenchStages, files: LargeFiles, block_bytes: int, length: Length) -> None:
     """The writes go to files of their own, so that the reads never meet data that was just written."""
     setup, evidence = stages.setup, stages.evidence
     others = LargeFiles.holding(files.file_bytes * files.count, files.count, setup.hosts, stages.folder, "mixed")
-    writing = Writing(others, block_bytes, evidence.direct)
-    mixed = ReadingAndWriting(files, block_bytes, stages.cold_mode, evidence.shift, writing=writing)
+    half = setup.rate_mb_s and setup.rate_mb_s * MB / 2
+    writing = Writing(others, block_bytes, evidence.direct, offered_bytes_s=half)
+    mixed = ReadingAndWriting(files, block_bytes, stages.cold_mode, evidence.shift, half, writing=writing)
     evidence.measured["mixed_write_mb_s"] = evidence.measured["mixed_read_mb_s"]
     # Each side gets half, so the side with less room decides.
     sides = _most_readers(stages, files, block_bytes), _most_writers(others, block_bytes)
@@ -95,14 +101,13 @@ def measure_checkpoint(stages: BenchStages) -> None:
     setup, evidence, threads = stages.setup, stages.evidence, stages.setup.threads or _CHECKPOINT_WRITERS
     assert setup.checkpoint_bytes
     keeps_all, written = needs_copies(setup, setup.checkpoint_bytes), []
-    count, on_bucket = stages.file_count(setup.checkpoint_bytes, threads), stages.bench.on_bucket
+    count = stages.file_count(setup.checkpoint_bytes, threads)
     for repeat in range(setup.repeats):
         if not keeps_all:
-            stages.session.call(Call(empty_server_folder, stages.folder))
+            stages.session.call(Call(stages.folder.empty))
         files = LargeFiles.holding(setup.checkpoint_bytes, count, setup.hosts, stages.folder, f"checkpoint{repeat}")
-        block_bytes = min(PART_BYTES if on_bucket else CHECKPOINT_BLOCK_BYTES, files.file_bytes)
-        # An upload passes no page cache, and so needs no syncs as it goes.
-        writing = Writing(files, block_bytes, direct=on_bucket, until_full=True)
+        block_bytes = min(stages.folder.checkpoint_block_bytes, files.file_bytes)
+        writing = Writing(files, block_bytes, direct=False, until_full=True)
         stages.measure("checkpoint_s", writing, stages.plain(threads), Length(), files.written)
         written.append(files)
     if keeps_all:
@@ -110,4 +115,4 @@ def measure_checkpoint(stages: BenchStages) -> None:
     for each in written if keeps_all else [files] * setup.repeats:
         restoring = SequentialReading(each, block_bytes, stages.cold_mode, evidence.shift, once=True)
         stages.measure("restore_s", restoring, stages.plain(threads), Length())
-    stages.session.call(Call(empty_server_folder, stages.folder))
+    stages.session.call(Call(stages.folder.empty))

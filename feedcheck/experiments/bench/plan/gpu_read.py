@@ -11,7 +11,7 @@ from feedcheck.experiments.bench.load.gpu_reading import (
     open_gpu,
     try_direct,
 )
-from feedcheck.experiments.bench.plan.stages import MOST_TRIED_THREADS, BenchStages, DataTask, Length, MostAtOnce
+from feedcheck.experiments.bench.plan.stages import MOST_TRIED_THREADS, BenchStages, Length
 from feedcheck.loads.files import Counts
 from feedcheck.loads.threads import Concurrency, Task
 from feedcheck.runtime.messages import Call
@@ -21,12 +21,14 @@ from feedcheck.runtime.session import STARTUP_S, Observer
 class _GpuStages(BenchStages):
     """Each GPU has one worker, with as many threads as the others. Engines open and close outside the timed stage."""
 
+    def __init__(self, usual: BenchStages, reading: ReadingIntoGpus) -> None:
+        super().__init__(usual.session, usual.bench, usual.evidence)
+        self._reading = reading
+        self.also_suspect = "cuFile" if reading.through_cufile else None
+
     @property
     def workers(self) -> int:
         return self.bench.gpus
-
-    def choose_concurrency(self, name: str, task: DataTask, most: MostAtOnce, counts: Counts | None) -> Concurrency:
-        return self.choose_threads(name, task, self.bench.data_s, most.threads, fewest=self.bench.gpus)
 
     def run(
         self,
@@ -38,29 +40,34 @@ class _GpuStages(BenchStages):
         counts: Counts | None = None,
         events: Observer | None = None,
     ) -> BenchStage:
-        if not isinstance(task, ReadingIntoGpus):
-            return super().run(stages, task, concurrency, doing, length, counts, events)
         session, gpus = self.session, self.workers
         with session.blaming(None):
-            session.call(Call(open_engines, task, concurrency.threads, gpus), gpus, also_suspect=self.also_suspect)
+            session.call(
+                Call(open_engines, self._reading, concurrency.threads, gpus), gpus, also_suspect=self.also_suspect
+            )
         stage = super().run(stages, task, concurrency, doing, length, counts, events)
         with session.blaming(None):
-            stage.gpus = session.call(Call(close_engines, task), gpus)
+            stage.gpus = session.call(Call(close_engines, self._reading), gpus)
         return stage
 
 
 def measure_gpu_read(usual: BenchStages, copying: ReadingIntoGpus, most_threads: int, length: Length) -> None:
     session, evidence, gpus = usual.session, usual.evidence, usual.bench.gpus
-    stages = _GpuStages(session, usual.bench, evidence)
     most_threads = min(most_threads, usual.setup.threads or MOST_TRIED_THREADS) // gpus * gpus
     session.tell(Progress("Opening the GPUs"))
     with session.blaming(None):
         session.call(Call(open_gpu, evidence.locations), gpus, STARTUP_S)
-    stages.measure_data_rate("gpu_copy_mb_s", copying, MostAtOnce(most_threads, most_threads), length)
+    _measure(usual, "gpu_copy_mb_s", copying, most_threads, length)
     direct = replace(copying, through_cufile=True)
     session.tell(Progress("Trying GPUDirect Storage"))
-    stages.also_suspect = "cuFile"
     with session.blaming(None):
-        evidence.direct_trials = session.call(Call(try_direct, direct), gpus, also_suspect=stages.also_suspect)
+        evidence.direct_trials = session.call(Call(try_direct, direct), gpus, also_suspect="cuFile")
     if all(each.state == "proven" for each in evidence.direct_trials):
-        stages.measure_data_rate("gpu_direct_mb_s", direct, MostAtOnce(most_threads, most_threads), length)
+        _measure(usual, "gpu_direct_mb_s", direct, most_threads, length)
+
+
+def _measure(usual: BenchStages, name: str, reading: ReadingIntoGpus, most_threads: int, length: Length) -> None:
+    stages = _GpuStages(usual, reading)
+    tried, task = usual.for_trials_and_measuring(name, reading)
+    threads = stages.choose_threads(name, tried, usual.bench.data_s, most_threads, fewest=usual.bench.gpus)
+    stages.measure(name, task, threads, length)

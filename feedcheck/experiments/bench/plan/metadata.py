@@ -1,24 +1,27 @@
-"""The metadata test: the five operations in many folders, and then in one that all servers share."""
+"""The metadata test, in many folders and then in one that all servers share; and the visibility test."""
 
 import numpy as np
 
-from feedcheck.experiments.bench.load.folder import empty_server_folder
+from feedcheck.base.progress import Progress
+from feedcheck.experiments.bench.evidence import Sighting
 from feedcheck.experiments.bench.plan.stages import MOST_TRIED_THREADS, BenchStages, Length
-from feedcheck.experiments.bench.quantities import metadata_name
-from feedcheck.loads.files import FILES_A_FOLDER, SmallFiles
-from feedcheck.loads.metadata import Creating, ListingFolders, Visiting, is_answered_locally
+from feedcheck.experiments.bench.quantities import QUANTITIES, metadata_name
+from feedcheck.loads.files import FILES_A_FOLDER, SmallFiles, server_folder
+from feedcheck.loads.metadata import Creating, ListingFolders, Visiting, append_page, is_answered_locally, look_for
 from feedcheck.loads.threads import Task
 from feedcheck.runtime.messages import Call
 
 #: A trial may create this fraction of the files that are allowed, so that all trials together leave over half.
 _TRIAL_FILES_FRACTION = 0.05
+#: Twice the longest that Linux's NFS client trusts what it has cached, by default.
+_PATIENCE_S = 120.0
 
 
 def measure_metadata(stages: BenchStages, most_files: int) -> None:
     for one_folder in (False, True):
         created = np.zeros((stages.setup.hosts, stages.setup.threads or MOST_TRIED_THREADS), np.int64)
         _measure_in(stages, SmallFiles(stages.folder, one_folder, created), most_files)
-        stages.session.call(Call(empty_server_folder, stages.folder))
+        stages.session.call(Call(stages.folder.empty))
 
 
 def _measure_in(stages: BenchStages, files: SmallFiles, most_files: int) -> None:
@@ -45,3 +48,24 @@ def _measure_in(stages: BenchStages, files: SmallFiles, most_files: int) -> None
         stages.measure(name, task, threads, Length(seconds))
     # Trials would use up the files, so deleting takes the threads that suited creating.
     stages.measure(metadata_name("delete", files.one_folder), Visiting(files, "delete"), creators, Length())
+
+
+def measure_visibility(stages: BenchStages) -> None:
+    """Every host changes a file of its own while it watches another's, so no clocks are compared."""
+    session, setup, evidence = stages.session, stages.setup, stages.evidence
+    for repeat in range(setup.repeats):
+        own = [stages.folder.inside(server_folder(host), f"watched-{repeat}") for host in range(setup.hosts)]
+        watched = own[evidence.shift :] + own[: evidence.shift]
+        # A program that waits for a file has looked for it before, and its host remembers that it was not there.
+        session.call(Call(look_for, watched, 1, 0.0))
+        for pages, name in enumerate(("new_file_visible_s", "new_size_visible_s"), start=1):
+            session.tell(Progress(QUANTITIES[name].title))
+            began_s = session.now_s()
+            session.call(Call(append_page, own))
+            changed_s = session.now_s()
+            looks = session.call(Call(look_for, watched, pages, setup.duration_s or _PATIENCE_S))
+            now_s, seen = session.now_s(), all(seen for seen, _ in looks)
+            evidence.sightings[name].append(Sighting(now_s - changed_s, now_s - began_s, [s for _, s in looks], seen))
+            if not seen:
+                return
+        session.save()

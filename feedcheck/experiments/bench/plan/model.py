@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle
 
 from feedcheck.experiments.bench.evidence import BenchEvidence
-from feedcheck.experiments.bench.load.folder import empty_server_folder
 from feedcheck.experiments.bench.load.model import LoadingModel, add_headers, evict_model
-from feedcheck.experiments.bench.plan.array_cache import needs_copies
+from feedcheck.experiments.bench.plan.space import needs_copies
 from feedcheck.experiments.bench.plan.stages import BenchStages, Length
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.bench.resolve import DEFAULT_BYTES
@@ -50,7 +49,7 @@ def measure_model_load(stages: BenchStages, given: Sequence[ModelFile]) -> None:
                 del ways[name]
             session.save()
     if not given:
-        session.call(Call(empty_server_folder, stages.folder))
+        session.call(Call(stages.folder.empty))
 
 
 def _on_monitored_mount(evidence: BenchEvidence) -> bool:

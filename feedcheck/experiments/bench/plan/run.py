@@ -1,21 +1,23 @@
-"""A bench from start to end: readies the workers and the folder, and runs each test."""
+"""A bench from start to end: readies the workers and the folder, runs each test, and removes the folder."""
 
 import logging
+import os
+import select
+import subprocess
 from collections.abc import Sequence
 from functools import partial
 
 from feedcheck.base.errors import InputError
-from feedcheck.base.progress import Progress
+from feedcheck.base.processes import python_running
+from feedcheck.base.progress import Listener, Progress
 from feedcheck.experiments.bench.evidence import BenchEvidence
-from feedcheck.experiments.bench.load.folder import claim_folder, clear_leftovers, join_folder
+from feedcheck.experiments.bench.load.folder import folder_type
 from feedcheck.experiments.bench.load.model import find_model
-from feedcheck.experiments.bench.load.visibility import look_for
 from feedcheck.experiments.bench.plan.data import measure_checkpoint, measure_data
-from feedcheck.experiments.bench.plan.metadata import measure_metadata
+from feedcheck.experiments.bench.plan.metadata import measure_metadata, measure_visibility
 from feedcheck.experiments.bench.plan.model import measure_model_load
 from feedcheck.experiments.bench.plan.space import Allowance, allowance_of
 from feedcheck.experiments.bench.plan.stages import MOST_TRIED_DEPTH, BenchStages
-from feedcheck.experiments.bench.plan.visibility import measure_visibility
 from feedcheck.experiments.bench.resolve import DATA_TESTS, ENGINE_TESTS, ResolvedBench, worker_environment
 from feedcheck.experiments.every_host import require_one_kind_of_mount
 from feedcheck.experiments.location import Location, locate_folder, room_in
@@ -26,13 +28,17 @@ from feedcheck.loads.threads import Concurrency, engine_problem
 from feedcheck.monitors import open_for_workers
 from feedcheck.monitors.protocol import Target
 from feedcheck.runs.bench_record import BenchSetup
+from feedcheck.runs.codes import Code
+from feedcheck.runs.record import Notice
 from feedcheck.runtime.messages import Call
 from feedcheck.runtime.session import Session
-from feedcheck.storage.work_folder import WorkFolder
 
 _log = logging.getLogger(__name__)
 
-_MODULES = [each.__module__ for each in (claim_folder, Creating, find_model, look_for, locate_folder)]
+_MODULES = [each.__module__ for each in (folder_type, Creating, find_model, locate_folder)]
+_REMOVER = f"from {folder_type.__module__} import remove_and_report; remove_and_report(*sys.argv[1:])"
+#: After a fault the mount may be dead, and the user has already waited for it once.
+_PATIENCE_AFTER_FAULT_S, _STARTING_S = 5.0, 2.0
 
 
 def measure(session: Session, bench: ResolvedBench, evidence: BenchEvidence) -> None:
@@ -86,22 +92,19 @@ def _shift_between(hostnames: Sequence[str]) -> int:
 
 
 def _ready_folder(session: Session, bench: ResolvedBench, evidence: BenchEvidence) -> Allowance:
-    parent = bench.setup.data
-    assert parent
-    evidence.warnings += session.call(Call(clear_leftovers, parent), here_only=True)[0]
-    (room,) = session.call(Call(room_in, parent), here_only=True)
+    assert bench.setup.data
+    folder = folder_type(bench.setup.data).new_in(bench.setup.data)
+    if session.times_outages and folder.engine.takes_urls:
+        raise InputError(
+            "An outage is timed on a mounted file system. Drop this check's events, and its limits on them."
+        )
+    evidence.warnings += session.call(Call(folder.clear_leftovers), here_only=True)[0]
+    (room,) = session.call(Call(room_in, folder.parent), here_only=True)
     allowance = allowance_of(bench, room)
-    evidence.work_folder = WorkFolder.new_in(parent)
-    if bench.on_bucket:
-        if session.times_outages:
-            raise InputError(
-                "An outage is timed on a mounted file system. Drop this check's events, and its limits on them."
-            )
-        evidence.direct = True  # No page cache lies between.
-        return allowance
-    session.call(Call(claim_folder, evidence.work_folder), here_only=True)
+    evidence.work_folder = folder
+    session.call(Call(folder.claim), here_only=True)
     maps = bench.setup.engine is not None and ENGINES[bench.setup.engine].maps
-    evidence.direct = all(session.call(Call(join_folder, evidence.work_folder))) and not maps
+    evidence.direct = all(session.call(Call(folder.join))) and not maps
     if set(ENGINE_TESTS) & set(bench.setup.tests):
         evidence.queued_engines = _queued_engines(session, bench.setup, evidence.direct)
     return allowance
@@ -125,3 +128,36 @@ def _queued_engines(session: Session, setup: BenchSetup, direct: bool) -> list[E
     if wanted and not working and (setup.engine or (setup.queue_depth or 1) > 1):
         raise InputError(f"{wanted[0].name} cannot be used: {problems[wanted[0]]}. Or drop --engine and --queue-depth.")
     return working
+
+
+def tidy(bench: ResolvedBench, evidence: BenchEvidence, tell: Listener) -> None:
+    """Removes the bench's folder, however the bench ended.
+
+    A process of its own does that, since the workers must be gone first. It is in a session of its own, so it finishes
+    even where a launcher kills this process a second after its signal, or where the mount answers only later.
+    """
+    if not (folder := evidence.work_folder):
+        return
+    remover = subprocess.Popen(
+        [*python_running(_REMOVER), folder.parent, folder.token],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    patience_s = bench.timeout_s if evidence.finished else min(bench.timeout_s, _PATIENCE_AFTER_FAULT_S)
+    if why := _why_left(remover, patience_s + _STARTING_S, tell):
+        evidence.warnings.append(Notice(code=Code.LEFT_BEHIND, message=f"{folder.path} is left: {why}."))
+
+
+def _why_left(remover: "subprocess.Popen[bytes]", patience_s: float, tell: Listener) -> str | None:
+    assert remover.stdout
+    said = b""
+    with remover.stdout as output:
+        while select.select([output], [], [], patience_s)[0]:
+            if not (more := os.read(output.fileno(), 4096)):
+                failed = remover.wait() and "it could not be removed. The next bench in this folder tries again"
+                return os.fsdecode(said).strip() or failed or None
+            said = said.lstrip() + more
+            tell(Progress("Removing the test's files"))
+    return f"the storage does not answer. Process {remover.pid} removes it as soon as it does"

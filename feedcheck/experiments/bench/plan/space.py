@@ -1,10 +1,17 @@
-"""How much each test may write, given the free space. Each test's files are removed before the next test."""
+"""How much each test may write, given the free space. Each test's files are removed before the next test.
 
+Reads must come from behind an array's cache of a stated size, and what was just written is in that cache. So before a
+test reads, filler is written that pushes everything else out. The test then must not come back to a block until the
+cache has dropped it: it goes round enough data, or has a new copy of its data for each repeat. All of this takes the
+cache to drop first what it has used least recently.
+"""
+
+import math
 from dataclasses import dataclass
 
+from feedcheck.analysis.array_cache import stated_bytes
 from feedcheck.base.errors import InputError
 from feedcheck.base.units import format_bytes
-from feedcheck.experiments.bench.plan.array_cache import filler_bytes, least_data_bytes, needs_copies
 from feedcheck.experiments.bench.resolve import DEFAULT_BYTES, READ_TESTS, ResolvedBench
 from feedcheck.experiments.location import Room
 from feedcheck.runs.bench_record import BenchSetup
@@ -19,6 +26,30 @@ _MOST_KEPT_BYTES = 10**14
 #: What a small file takes, with its name and its inode.
 _SMALL_FILE_BYTES = 8192
 _LEAST_FILES, _USUAL_FILES, _FILES_A_SECOND, _MOST_FILES = 1000, 200_000, 100_000, 5_000_000
+#: The filler, and the data that a test goes round in order, are so many times the cache's size.
+_TIMES = 2
+#: Random reads that step by the golden ratio come back to a place after 1/√5 of the data at the soonest.
+_RANDOM_TIMES = 3
+#: One in so many of the large files is kept for the trials, which must not bring the others into the cache.
+TRIAL_FILES_ONE_IN = 8
+_LEAST_FILLER_BYTES = 16 << 20
+
+
+def filler_bytes(setup: BenchSetup) -> int:
+    """For each host. It is 0 where there is no cache to get behind."""
+    cache_bytes = stated_bytes(setup.array_cache)
+    return cache_bytes and max(_LEAST_FILLER_BYTES, math.ceil(_TIMES * cache_bytes / setup.hosts))
+
+
+def _least_data_bytes(setup: BenchSetup) -> int:
+    """What each host's large files must hold for the tests that read them."""
+    times = _RANDOM_TIMES / _TIMES if "random-read" in setup.tests else 1
+    return math.ceil(filler_bytes(setup) * times * TRIAL_FILES_ONE_IN / (TRIAL_FILES_ONE_IN - 1))
+
+
+def needs_copies(setup: BenchSetup, size_bytes: int) -> bool:
+    """Whether each host's checkpoint or model is so small that the cache would serve a second load of it."""
+    return size_bytes < filler_bytes(setup)
 
 
 @dataclass(frozen=True)
@@ -82,7 +113,7 @@ def _data_bytes(bench: ResolvedBench, unasked_bytes: float) -> int:
         (setup.threads or 2) * (setup.queue_depth or 1) * bench.large_block_bytes,
     )
     if filler_bytes(setup) and set(setup.tests) & set(READ_TESTS):
-        return max(least_bytes, setup.size_bytes or 0, least_data_bytes(setup))
+        return max(least_bytes, setup.size_bytes or 0, _least_data_bytes(setup))
     if bench.has_events and "write" in setup.tests:
         # Writing over data would hide its loss, so the files get all the room that they may have.
         return int(max(least_bytes, setup.size_bytes or 0, min(unasked_bytes, _MOST_KEPT_BYTES)))

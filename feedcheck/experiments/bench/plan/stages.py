@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 from feedcheck.analysis.counters import DONE_OPERATIONS, READ_BYTES, WRITTEN_BYTES
 from feedcheck.analysis.trace import Trace
+from feedcheck.base.measured import known
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.units import GOLDEN, MB, format_mb_s, plural
 from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage
-from feedcheck.experiments.bench.plan.array_cache import TRIAL_FILES_ONE_IN, filler_bytes
+from feedcheck.experiments.bench.load.folder import BenchFolder
+from feedcheck.experiments.bench.plan.space import TRIAL_FILES_ONE_IN, filler_bytes
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.bench.resolve import SEQUENTIAL_BLOCK_BYTES, ResolvedBench
 from feedcheck.io import ENGINES, THREADS
-from feedcheck.io.buckets import MOST_PARTS, PART_BYTES
 from feedcheck.loads.files import Counts, LargeFiles
 from feedcheck.loads.ramp import Ramp, fewest_near_best
 from feedcheck.loads.reading import RandomReading, SequentialReading
@@ -24,7 +25,6 @@ from feedcheck.loads.threads import Concurrency, HostFinished, OnThreads, Task
 from feedcheck.loads.writing import ReadingAndWriting, Writing
 from feedcheck.runtime.session import Observer, Session
 from feedcheck.storage.cache import CacheMode
-from feedcheck.storage.work_folder import WorkFolder
 
 _log = logging.getLogger(__name__)
 
@@ -33,6 +33,8 @@ DataTask = Writing | SequentialReading | RandomReading
 MOST_TRIED_THREADS = 256
 MOST_TRIED_DEPTH = 256
 _RAMP, _QUEUE_RAMP = Ramp(factor=2, gain=1.05, patience=2), Ramp(factor=2, gain=1.05, patience=1)
+#: A paced test takes so many times the threads that nearly held its rate, so that a request seldom waits for a thread.
+_SPARE_THREADS_FACTOR, _NEARLY_HELD = 4, 0.9
 #: So many threads write files that are not timed.
 FILLING_THREADS = 16
 _ONE_THREAD = Concurrency(1)
@@ -66,7 +68,7 @@ class BenchStages:
         self.also_suspect: str | None = None
 
     @property
-    def folder(self) -> WorkFolder:
+    def folder(self) -> BenchFolder:
         assert self.evidence.work_folder
         return self.evidence.work_folder
 
@@ -81,12 +83,11 @@ class BenchStages:
 
     def plain(self, threads: int) -> Concurrency:
         """So many threads, which each make one request at a time."""
-        return Concurrency(threads, 1, self.bench.plain_engine)
+        return Concurrency(threads, 1, self.folder.engine)
 
     def file_count(self, size_bytes: int, threads: int) -> int:
-        """A file for each thread; or for a bucket, as many more as keep each object within its limit on parts."""
-        rounds = math.ceil(size_bytes / threads / (PART_BYTES * MOST_PARTS)) if self.bench.on_bucket else 1
-        return threads * rounds
+        """A file for each thread; or as many more as keep each within the folder's limit."""
+        return threads * max(1, math.ceil(size_bytes / threads / self.folder.most_file_bytes))
 
     def run(
         self,
@@ -132,12 +133,14 @@ class BenchStages:
         )
         return usual._replace(threads=self._chosen(name, rates, most))
 
-    def choose_concurrency(self, name: str, task: DataTask, most: MostAtOnce, counts: Counts | None) -> Concurrency:
+    def _choose_concurrency(self, name: str, task: DataTask, most: MostAtOnce, counts: Counts | None) -> Concurrency:
         """Raises the threads, and then sees whether a queue does better. What is given is not tried."""
         setup, seconds, queued = self.setup, self.bench.data_s, self.evidence.queued_engines
         fewest, depth = 2 if isinstance(task, ReadingAndWriting) else 1, setup.queue_depth or 1
         given = Concurrency(1, depth, ENGINES[setup.engine] if setup.engine else queued[0] if depth > 1 else THREADS)
         most_threads = most.threads if setup.threads else min(most.threads, most.in_flight // depth)
+        if setup.rate_mb_s and not setup.threads:
+            return self._threads_for_rate(name, task, given._replace(threads=fewest), most_threads, counts)
         best = self.choose_threads(name, task, seconds, most_threads, counts, fewest, given)
         if setup.threads or setup.queue_depth:
             return best
@@ -145,6 +148,22 @@ class BenchStages:
             one_each = Concurrency(max(fewest, min(self.workers, most.threads)), 1, engine)
             best = self._better_queue(name, task, one_each, most.in_flight, best, counts) or best
         return best
+
+    def _threads_for_rate(
+        self, name: str, task: DataTask, first: Concurrency, most: int, counts: Counts | None
+    ) -> Concurrency:
+        """Doubles the threads only until they hold the offered rate, or until more of them do not help."""
+        enough = _NEARLY_HELD * known(self.setup.rate_mb_s) * MB * self.setup.hosts / task.block_bytes
+        most = max(first.threads, min(most, MOST_TRIED_THREADS))
+        rates = _RAMP.climb(
+            lambda threads: self._trial(name, task, first._replace(threads=threads), self.bench.data_s, counts),
+            first.threads,
+            most,
+            enough=enough,
+        )
+        if max(rates.values()) < enough:
+            return first._replace(threads=self._chosen(name, rates, most))
+        return first._replace(threads=min(most, _SPARE_THREADS_FACTOR * max(rates)))
 
     def _better_queue(
         self,
@@ -198,6 +217,11 @@ class BenchStages:
         self, name: str, task: DataTask, most: MostAtOnce, length: Length, counts: Counts | None = None
     ) -> None:
         """Measures a task on the large files, with the threads and queues that suit it best."""
+        tried, task = self.for_trials_and_measuring(name, task)
+        self.measure(name, task, self._choose_concurrency(name, tried, most, counts), length, counts)
+
+    def for_trials_and_measuring(self, name: str, task: DataTask) -> tuple[DataTask, DataTask]:
+        """Gets the files behind the array's cache, if it is stated. The trials then have files of their own."""
         measured, tried = self.evidence.measured[name], task
         if filler_bytes(self.setup) and not isinstance(task, Writing):
             self.flush_array_cache()
@@ -205,7 +229,7 @@ class BenchStages:
                 tried = replace(task, files=task.files.only(range(kept)))
                 task = replace(task, files=task.files.only(range(kept, task.files.count)))
         measured.block_bytes, measured.files = task.block_bytes, task.files
-        self.measure(name, task, self.choose_concurrency(name, tried, most, counts), length, counts)
+        return tried, task
 
     def fill(self, files: LargeFiles, doing: str, length: Length | None = None) -> None:
         """Writes files that are not timed, until they are full or `length` is over."""

@@ -1,0 +1,62 @@
+"""The pacer, on a made-up clock."""
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from feedcheck.base.latency import percentile_ms
+from feedcheck.io.blocking import BlockingEngine
+from feedcheck.io.engine import new_requests
+from feedcheck.loads.blocks import BlockIo, Tally
+from feedcheck.loads.pacer import Pacer, RatePacer
+
+
+class Clock:
+    """It stands in for the stop event too, whose waits move it on."""
+
+    now_s, stop_s = 100.0, 110.0
+
+    def is_set(self):
+        return self.now_s >= self.stop_s
+
+    def wait(self, seconds):
+        self.now_s = min(self.now_s + max(0, seconds), max(self.now_s, self.stop_s))
+        return self.is_set()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr("time.monotonic", lambda: clock.now_s)
+    return clock
+
+
+def release_times(clock, pacer, requests):
+    return [clock.now_s - 100 for due in pacer.release(requests) for _ in due]
+
+
+def test_requests_are_released_at_their_timestamps_until_the_stop(clock):
+    assert release_times(clock, Pacer(clock), new_requests(5, due_s=[0, 0.5, 0.5, 3, 11])) == [0, 0.5, 0.5, 3]
+
+
+def test_threads_that_share_a_rate_take_turns_and_a_short_block_takes_less_time(clock):
+    second_of_two = RatePacer(clock, bytes_s=1000, block_bytes=500, part=1, parts=2)
+    assert release_times(clock, second_of_two, new_requests(3, length=[500, 250, 500])) == [0.5, 1.5, 2]
+
+
+@pytest.mark.parametrize("stall_at", [200, 800])
+def test_a_stall_shows_in_the_latency_of_all_that_fell_due_meanwhile_even_at_the_end(clock, stall_at):
+    """Of 1,000 reads in 10 s, the 100 that fall due in the stall's first second wait for over a second."""
+
+    class Stalling(BlockingEngine):
+        sees_first_words = False
+
+        def read(self, file, offset, length, slot):
+            clock.now_s += 2 if offset == stall_at else 0
+            return length
+
+    pacer, tally = RatePacer(clock, 100 * 4096, 4096, 0, 1), Tally()
+    requests = new_requests(2000, offset=np.arange(2000), length=4096, keep_after_s=np.inf)
+    BlockIo(Stalling(4096), tally, clock.is_set, pacer).read(iter([requests]))
+    assert tally.latencies.total() == approx(1000, abs=2)
+    assert percentile_ms(tally.latencies, 0.9) == approx(1000, rel=0.05)
