@@ -18,7 +18,7 @@ def build_loops(sources: Path, target: Path) -> list[Path]:
     """Writes the library, and cffi's module of its declarations. Neither needs Python's headers."""
     library, declarations = target / "libloops.so", target / "_declarations.py"
     compiler = shlex.split(os.environ.get("CC") or "cc")
-    options = "-O2", "-shared", "-fPIC", "-Werror=implicit-function-declaration"
+    options = "-O3", "-shared", "-fPIC", "-Werror=implicit-function-declaration"
     subprocess.run([*compiler, *options, "-o", library, *sorted(sources.glob("*.c"))], check=True)
     ffi = FFI()
     ffi.cdef((sources / "loops.h").read_text())

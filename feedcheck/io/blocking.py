@@ -4,11 +4,13 @@ import mmap
 import os
 import time
 
+import numpy as np
+
 from feedcheck.base.memory_files import new_memory_file
 from feedcheck.io import loops
 from feedcheck.io.engine import IoEngine, Requests
-from feedcheck.storage.pattern import PAGE_BYTES
-from feedcheck.storage.ranges import copy_mapped, evict_range
+from feedcheck.storage.pattern import PAGE_BYTES, Words, checksums_of
+from feedcheck.storage.ranges import copy_mapped, evict_range, map_and_copy
 
 
 def read_into(target: memoryview, fd: int, offset: int) -> int:
@@ -31,54 +33,44 @@ def write_all(fd: int, content: memoryview, offset: int) -> None:
 class BlockingEngine(IoEngine):
     """The base of an engine that is written in Python. It needs only its own `read`, and perhaps `write`."""
 
-    def read(self, file: int, offset: int, length: int, slot: int) -> int:
-        """Gives the bytes that it put into the slot."""
-        return read_into(self.view_of(slot, length), file, offset)
+    def read(self, file: int, offset: int, length: int) -> int:
+        """Gives the bytes that it put into its memory."""
+        return read_into(self.view_of(length), file, offset)
 
-    def write(self, file: int, offset: int, length: int, slot: int) -> int:
-        write_all(file, self.view_of(slot, length), offset)
+    def write(self, file: int, offset: int, length: int) -> int:
+        write_all(file, self.view_of(length), offset)
         return length
 
-    def keeps(self, slot: int, length: int, is_wanted: bool) -> bool:
-        """Whether the block that was just read is in the slot, and stays there."""
+    def offers_for_check(self, length: int, is_wanted: bool) -> bool:
+        """Whether the block that was just read is to be checked. If so, it is in the engine's memory."""
         return is_wanted
 
-    def view_of(self, slot: int, length: int) -> memoryview:
-        return memoryview(self.memory)[slot * self.block_bytes :][:length]
+    def view_of(self, length: int) -> memoryview:
+        return memoryview(self.memory)[:length]
 
     def advance(self) -> tuple[int, Requests]:
-        began_s, kept, done = time.monotonic(), 0, 0
-        until_s = began_s + loops.TIME_SLICE_S
-        while done < len(self.waiting) and kept < self.slots and (not done or began_s < until_s):
-            file, offset, length, writes, slot, tag, _, _, keep_after_s, due_s, _ = self.waiting[done].item()
-            slot = slot if writes else kept
-            try:
-                result = (self.write if writes else self.read)(file, offset, length, slot)
-            except OSError as error:
-                error.filename = self.paths[file]
-                raise
-            if self.evicts:
-                evict_range(file, offset, offset + length)
-            seconds, first_word = time.monotonic() - (due_s or began_s), self.view_of(slot, 8).cast("Q")[0]
-            if not writes and self.keeps(slot, length, seconds >= keep_after_s):
-                kept += 1
-            else:
-                slot = -1
-            self.waiting[done] = (
-                file,
-                offset,
-                length,
-                writes,
-                slot,
-                tag,
-                result,
-                first_word,
-                keep_after_s,
-                due_s,
-                seconds,
-            )
-            began_s, done = time.monotonic(), done + 1
-        return done, self.waiting[:done]
+        until_s = time.monotonic() + loops.TIME_SLICE_S
+        for done, request in enumerate(self.waiting[: len(self.checksums)], start=1):
+            self._carry_out(request, self.checksums[done - 1])
+            if time.monotonic() >= until_s:
+                return done, self.waiting[:done]
+        return len(ended := self.waiting[: len(self.checksums)]), ended
+
+    def _carry_out(self, request: np.void, checksums: Words) -> None:
+        file, offset, length, writes, *_ = request.item()
+        began_s = request["due_s"] or time.monotonic()
+        try:
+            request["result"] = (self.write if writes else self.read)(file, offset, length)
+        except OSError as error:
+            error.filename = self.paths[file]
+            raise
+        if self.evicts:
+            evict_range(file, offset, offset + length)
+        request["seconds"] = seconds = time.monotonic() - began_s
+        request["first_word"] = self.view_of(8).cast("Q")[0]
+        if not writes and self.offers_for_check(length, seconds >= request["check_after_s"]):
+            request["has_checksums"] = True
+            checksums[: length // PAGE_BYTES] = checksums_of(self.view_of(length))
 
 
 class ThreadEngine(BlockingEngine):
@@ -89,40 +81,45 @@ class ThreadEngine(BlockingEngine):
             return super().advance()
         ffi, library = loops.compiled()
         requests, memory = ffi.from_buffer("struct request[]", self.waiting), ffi.from_buffer(self.memory)
+        count, checksums = min(len(self.waiting), len(self.checksums)), ffi.from_buffer("uint64_t[]", self.checksums)
         done = library.transfer_in_turn(
-            requests, len(self.waiting), memory, self.block_bytes, self.slots, self.evicts, loops.TIME_SLICE_S
+            requests, count, memory, self.block_bytes, checksums, self.evicts, loops.TIME_SLICE_S
         )
         return done, self.waiting[:done]
 
 
 class MappingEngine(BlockingEngine):
-    """Reads through a mapping of each block.
-
-    Its memory is a file in RAM, into which the kernel copies the mapping. A page fault in Python would hold the GIL,
-    and an I/O error would kill the process.
-    """
+    """Reads through a mapping of each block. Its memory is a file in RAM, as `copy_mapped` needs."""
 
     def new_memory(self, size_bytes: int) -> mmap.mmap:
         self._copy = new_memory_file()
         os.ftruncate(self._copy, size_bytes)
         return mmap.mmap(self._copy, size_bytes)
 
-    def read(self, file: int, offset: int, length: int, slot: int) -> int:
-        lead, copied = offset % mmap.ALLOCATIONGRANULARITY, 0
-        try:
-            mapping = mmap.mmap(file, lead + length, mmap.MAP_SHARED, mmap.PROT_READ, offset=offset - lead)
-        except ValueError:  # The file ends before the block does.
-            return 0
-        with mapping, memoryview(mapping) as mapped:
-            if self.evicts:
-                # A page fault would also fetch the blocks around it, and leave them cached for later reads.
-                mapping.madvise(mmap.MADV_RANDOM)
-                mapping.madvise(mmap.MADV_WILLNEED)
-            while copied < length:
-                with mapped[lead + copied :] as rest:
-                    copied += copy_mapped(rest, self._copy, slot * self.block_bytes + copied)
-        return copied
+    def read(self, file: int, offset: int, length: int) -> int:
+        return map_and_copy(file, offset, length, self._copy, alone=self.evicts)
 
     def close(self) -> None:
         super().close()
         os.close(self._copy)
+
+
+class WholeMappingEngine(MappingEngine):
+    """Maps a whole file once, as a model server does."""
+
+    def __init__(self, block_bytes: int) -> None:
+        super().__init__(block_bytes)
+        self._mappings: dict[int, mmap.mmap] = {}
+
+    def open(self, path: str, direct: bool, writing: bool = False) -> int:
+        file = super().open(path, direct, writing)
+        self._mappings[file] = mmap.mmap(file, 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
+        return file
+
+    def read(self, file: int, offset: int, length: int) -> int:
+        return copy_mapped(self._mappings[file], offset, offset + length, self._copy)
+
+    def close_file(self, file: int) -> None:
+        if mapping := self._mappings.pop(file, None):
+            mapping.close()
+        super().close_file(file)

@@ -1,7 +1,8 @@
 """The interface of an I/O engine. A load submits requests in batches, and reaps them as they end.
 
-An engine belongs to one thread. Its memory is cut into slots of one block each. A write's slot is filled before the
-write is submitted. A read gets its slot from the engine, and what it read stays there until the next `reap`.
+An engine belongs to one thread. Its memory has a slot of one block for each request in flight. A write's slot is filled
+before the write is submitted. What was read is not kept. The engine gives a checksum of each page instead, which it
+takes while the processor's cache still holds the data, and which the load judges.
 """
 
 import mmap
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedcheck.storage.pages import pages_for
+from feedcheck.storage.pattern import PAGE_BYTES
 
 #: `struct request` in loops.h has the same fields.
 REQUEST = np.dtype(
@@ -20,16 +22,17 @@ REQUEST = np.dtype(
         ("offset", np.int64),
         ("length", np.int64),
         ("writes", np.int64),
-        # Once it has ended: the slot that holds what was read, or -1 if that was not kept.
+        # The slot that holds what is to be written.
         ("slot", np.int64),
         # The load's own. It comes back unchanged.
         ("tag", np.int64),
         # The bytes that were moved, which are fewer only where a file ends; or minus the errno.
         ("result", np.int64),
-        # Of what was read, whether or not that was kept.
+        # Of what was read.
         ("first_word", np.uint64),
-        # What was read is kept if the read took at least this long. Keeping less lets an engine do more at a time.
-        ("keep_after_s", np.float64),
+        # A read gets checksums if it took at least this long.
+        ("check_after_s", np.float64),
+        ("has_checksums", np.int64),
         # By the monotonic clock. If it is not 0, `seconds` counts from then. See loads/pacer.py.
         ("due_s", np.float64),
         ("seconds", np.float64),
@@ -37,8 +40,8 @@ REQUEST = np.dtype(
 )
 Requests = NDArray[np.void]
 
-#: Small blocks are checked so many bytes at a time, which the processor's cache still holds.
-_BATCH_BYTES = 1 << 20
+#: One `reap` gives about so many pages at most.
+_REAPED_PAGES = 16384
 
 
 def new_requests(count: int, **fields: Any) -> Requests:
@@ -63,8 +66,10 @@ class IoEngine:
 
     def __init__(self, block_bytes: int, queue_depth: int = 1) -> None:
         self.block_bytes, self.queue_depth = block_bytes, queue_depth
-        self.slots = queue_depth + max(1, _BATCH_BYTES // block_bytes) - (queue_depth == 1)
-        self.memory = self.new_memory(self.slots * block_bytes)
+        self.memory = self.new_memory(queue_depth * block_bytes)
+        pages = block_bytes // PAGE_BYTES
+        #: A row for each request that the last `reap` gave, and a column for each of its pages.
+        self.checksums = np.empty((queue_depth + max(1, _REAPED_PAGES // pages), pages), np.uint64)
         #: Whether each block is evicted from the page cache once it has been read.
         self.evicts = False
         #: The open files' paths, by the numbers that requests give as `file`.
@@ -85,6 +90,9 @@ class IoEngine:
         """Takes over a file that is open already. `name` is for messages."""
         self.paths[fd] = name
         return fd
+
+    def size_of(self, file: int) -> int:
+        return os.fstat(file).st_size
 
     def flush(self, file: int) -> None:
         """Writes out what this host's page cache holds of a file, to which more will be written."""

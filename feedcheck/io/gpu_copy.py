@@ -17,10 +17,10 @@ class GpuEngine(BlockingEngine):
         """Fills `target` from the block that was read last."""
         raise NotImplementedError
 
-    def keeps(self, slot: int, length: int, is_wanted: bool) -> bool:
+    def offers_for_check(self, length: int, is_wanted: bool) -> bool:
         is_due, self._reads = self._reads % _COPY_BACK_EVERY_READS == 0, self._reads + 1
         if is_due:
-            self.copy_back(self.view_of(slot, length))
+            self.copy_back(self.view_of(length))
         return is_due
 
 
@@ -31,7 +31,7 @@ class GpuCopyEngine(GpuEngine):
         super().__init__(block_bytes)
         self._latest, self._other = PinnedSlot(gpu, block_bytes), PinnedSlot(gpu, block_bytes)
 
-    def read(self, file: int, offset: int, length: int, slot: int) -> int:
+    def read(self, file: int, offset: int, length: int) -> int:
         self._latest, self._other = self._other, self._latest
         self._latest.wait()
         filled = read_into(self._latest.host[:length], file, offset)

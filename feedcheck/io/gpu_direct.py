@@ -94,7 +94,7 @@ class GpuDirectEngine(GpuEngine):
             cufile.handle_deregister(self._handles.pop(file))
         super().close_file(file)
 
-    def read(self, file: int, offset: int, length: int, slot: int) -> int:
+    def read(self, file: int, offset: int, length: int) -> int:
         try:
             with _refusals():
                 filled: int = cufile.read(self._handles[file], self._buffer.address, length, offset, 0)

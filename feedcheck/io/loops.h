@@ -7,22 +7,24 @@
 struct request {
     int64_t file, offset, length, writes, slot, tag, result;
     uint64_t first_word;
-    double keep_after_s, due_s, seconds;
+    double check_after_s;
+    int64_t has_checksums;
+    double due_s, seconds;
 };
 
-/* Carries out requests one after another, in place, and gives how many. It stops once every slot holds a block. */
-int64_t transfer_in_turn(struct request *requests, int64_t count, char *memory, int64_t slot_bytes, int64_t slots,
+/* Carries out requests one after another, in place, and gives how many. Each has a row of `checksums`. */
+int64_t transfer_in_turn(struct request *requests, int64_t count, char *memory, int64_t slot_bytes, uint64_t *checksums,
                          int evict, double most_s);
 
 /* Keeps up to `depth` requests in flight. Opening gives NULL, and sets errno, if the kernel refuses. */
 struct queue;
-struct queue *queue_open(int uring, int64_t depth, char *memory, int64_t slot_bytes, int64_t slots);
+struct queue *queue_open(int uring, int64_t depth, char *memory, int64_t slot_bytes);
 void queue_close(struct queue *queue);
 /* Gives a slot to fill for a write. */
 int64_t queue_take_slot(struct queue *queue);
 /* Starts waiting requests, sets `*started` to how many, and gives how many it put into `done`, or minus the errno. */
 int64_t queue_reap(struct queue *queue, const struct request *waiting, int64_t count, int64_t *started,
-                   struct request *done, int64_t most_done, double most_s);
+                   struct request *done, uint64_t *checksums, int64_t most_done, double most_s);
 
 /* Why `read_files` stopped at a file, other than for an error of the system's, which is positive. */
 enum { ENDED_EARLY = -1, ENDED_UNUSUALLY = -2 };

@@ -10,7 +10,7 @@ from feedcheck.io.blocking import BlockingEngine
 class ObjectEngine(BlockingEngine):
     """An object cannot be changed or continued, so a load must write each from its start to its end."""
 
-    def __init__(self, block_bytes: int, queue_depth: int) -> None:
+    def __init__(self, block_bytes: int, queue_depth: int = 1) -> None:
         super().__init__(block_bytes, queue_depth)
         self._numbers = count()
         self._uploads: dict[int, Any] = {}
@@ -21,14 +21,17 @@ class ObjectEngine(BlockingEngine):
             self._uploads[file] = buckets.new_upload(path, max(buckets.PART_BYTES, self.block_bytes))
         return file
 
-    def read(self, file: int, offset: int, length: int, slot: int) -> int:
+    def size_of(self, file: int) -> int:
+        return remote.size_of(self.paths[file])
+
+    def read(self, file: int, offset: int, length: int) -> int:
         content = remote.read(self.paths[file], offset, offset + length)
-        self.view_of(slot, len(content))[:] = content
+        self.view_of(len(content))[:] = content
         return len(content)
 
-    def write(self, file: int, offset: int, length: int, slot: int) -> int:
+    def write(self, file: int, offset: int, length: int) -> int:
         with buckets.writing_to(self.paths[file]):
-            return int(self._uploads[file].write(self.view_of(slot, length)))
+            return int(self._uploads[file].write(self.view_of(length)))
 
     def flush(self, file: int) -> None:
         """An upload passes no page cache."""

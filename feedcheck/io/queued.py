@@ -21,8 +21,9 @@ class _QueuedEngine(IoEngine):
         super().__init__(block_bytes, queue_depth)
         self._ffi, self._library = ffi, library = loops.compiled()
         self._memory, self._started = ffi.from_buffer(self.memory), ffi.new("int64_t *")
-        self._ended = new_requests(_MOST_REAPED + queue_depth)
-        self._queue = library.queue_open(self.uses_uring, queue_depth, self._memory, block_bytes, self.slots)
+        self._ended = new_requests(min(len(self.checksums), _MOST_REAPED + queue_depth))
+        self._checksums = ffi.from_buffer("uint64_t[]", self.checksums)
+        self._queue = library.queue_open(self.uses_uring, queue_depth, self._memory, block_bytes)
         if not self._queue:
             raise EngineUnavailable(f"the kernel refuses it ({os.strerror(ffi.errno)}). {self.usual_refusal}")
 
@@ -32,7 +33,14 @@ class _QueuedEngine(IoEngine):
     def advance(self) -> tuple[int, Requests]:
         waiting, ended = (self._ffi.from_buffer("struct request[]", each) for each in (self.waiting, self._ended))
         count = self._library.queue_reap(
-            self._queue, waiting, len(self.waiting), self._started, ended, len(self._ended), loops.TIME_SLICE_S
+            self._queue,
+            waiting,
+            len(self.waiting),
+            self._started,
+            ended,
+            self._checksums,
+            len(self._ended),
+            loops.TIME_SLICE_S,
         )
         if count < 0:
             self._has_failed = True

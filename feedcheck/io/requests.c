@@ -1,6 +1,6 @@
 /* Carries out batches of reads and writes: one after another, or from a queue of Linux AIO or io_uring.
  *
- * Each request in flight has a slot of the caller's memory. A read that is kept holds its slot until the next call.
+ * Each request in flight has a slot of the caller's memory.
  * The system calls are made directly, so that neither libaio nor liburing is needed to install feedcheck.
  */
 #include "common.h"
@@ -43,27 +43,36 @@ static void evict_block(const struct request *request) {
     posix_fadvise(request->file, request->offset / page * page, request->length + 2 * page, POSIX_FADV_DONTNEED);
 }
 
-/* Says whether the request keeps its slot. */
-static int finish(struct request *request, const char *data, int64_t result, double began_s, double ended_s) {
+/* It does what `checksums_of` in pattern.py does. */
+#if defined __x86_64__ && defined __GLIBC__ && __has_attribute(target_clones)
+__attribute__((target_clones("avx2", "default")))
+#endif
+static void take_checksums(const uint64_t *words, int64_t pages, uint64_t *checksums) {
+    for (int64_t page = 0; page < pages; page++, words += PAGE_BYTES / sizeof *words) {
+        uint64_t sum = 2 * words[0];
+        for (size_t at = 0; at < PAGE_BYTES / sizeof *words; at++) sum += words[at];
+        checksums[page] = sum;
+    }
+}
+
+static void finish(struct request *request, const void *data, int64_t result, double began_s, double ended_s,
+                   uint64_t *checksums) {
     request->result = result;
     request->seconds = ended_s - (request->due_s ? request->due_s : began_s);
     memcpy(&request->first_word, data, sizeof request->first_word);
-    if (request->writes || request->seconds < request->keep_after_s) request->slot = -1;
-    return request->slot >= 0;
+    request->has_checksums = !request->writes && request->seconds >= request->check_after_s;
+    if (request->has_checksums) take_checksums(data, request->length / PAGE_BYTES, checksums);
 }
 
-int64_t transfer_in_turn(struct request *requests, int64_t count, char *memory, int64_t slot_bytes, int64_t slots,
+int64_t transfer_in_turn(struct request *requests, int64_t count, char *memory, int64_t slot_bytes, uint64_t *checksums,
                          int evict, double most_s) {
     double began_s = now_s(), until_s = began_s + most_s;
     int64_t done = 0;
-    for (int64_t kept = 0; done < count && kept < slots && (!done || began_s < until_s);) {
-        struct request *request = &requests[done++];
-        if (!request->writes) request->slot = kept;
-        char *data = memory + request->slot * slot_bytes;
-        int64_t result = transfer_rest(request, data, 0);
-        if (evict) evict_block(request);
+    for (; done < count && (!done || began_s < until_s); done++) {
+        int64_t result = transfer_rest(&requests[done], memory, 0);
+        if (evict) evict_block(&requests[done]);
         double ended_s = now_s();
-        kept += finish(request, data, result, began_s, ended_s);
+        finish(&requests[done], memory, result, began_s, ended_s, checksums + done * slot_bytes / PAGE_BYTES);
         began_s = ended_s;
     }
     return done;
@@ -77,11 +86,11 @@ struct slot {
 };
 
 struct queue {
-    int64_t depth, slot_bytes, in_flight, unsent, free_count, kept_count;
+    int64_t depth, slot_bytes, in_flight, unsent, free_count;
     char *memory;
     struct slot *slots;
-    /* Stacks of slots' numbers. */
-    int64_t *free, *kept;
+    /* A stack of the free slots' numbers. */
+    int64_t *free;
     /* What has ended, in AIO's form for both kinds of queue: `data` is the slot, and `res` the result. */
     struct io_event *events;
     /* Linux AIO. */
@@ -167,15 +176,14 @@ static void prepare_in_ring(struct queue *queue, struct slot *slot, char *data) 
 static int64_t exchange_by_ring(struct queue *queue, int waiting) { return errno = ENOSYS, -1; }
 #endif
 
-struct queue *queue_open(int uring, int64_t depth, char *memory, int64_t slot_bytes, int64_t slots) {
+struct queue *queue_open(int uring, int64_t depth, char *memory, int64_t slot_bytes) {
     struct queue *queue = calloc(1, sizeof *queue);
     if (!queue) return NULL;
     *queue = (struct queue){.depth = depth, .slot_bytes = slot_bytes, .memory = memory, .ring = -1};
-    if ((queue->slots = calloc(slots, sizeof *queue->slots)) && (queue->free = calloc(slots, sizeof *queue->free)) &&
-        (queue->kept = calloc(slots, sizeof *queue->kept)) && (queue->events = calloc(depth, sizeof *queue->events)) &&
-        (queue->blocks = calloc(depth, sizeof *queue->blocks)) &&
+    if ((queue->slots = calloc(depth, sizeof *queue->slots)) && (queue->free = calloc(depth, sizeof *queue->free)) &&
+        (queue->events = calloc(depth, sizeof *queue->events)) && (queue->blocks = calloc(depth, sizeof *queue->blocks)) &&
         (uring ? open_ring(queue) : !syscall(__NR_io_setup, depth, &queue->context))) {
-        while (slots) queue->free[queue->free_count++] = --slots;
+        while (depth) queue->free[queue->free_count++] = --depth;
         return queue;
     }
     int error = errno;
@@ -186,7 +194,7 @@ struct queue *queue_open(int uring, int64_t depth, char *memory, int64_t slot_by
 void queue_close(struct queue *queue) {
     if (queue->context) syscall(__NR_io_destroy, queue->context);
     if (queue->ring >= 0) close_ring(queue);
-    free(queue->slots), free(queue->free), free(queue->kept), free(queue->events), free(queue->blocks), free(queue);
+    free(queue->slots), free(queue->free), free(queue->events), free(queue->blocks), free(queue);
 }
 
 int64_t queue_take_slot(struct queue *queue) { return queue->free[--queue->free_count]; }
@@ -220,7 +228,7 @@ static int64_t exchange_by_aio(struct queue *queue, int waiting) {
     return TEMP_FAILURE_RETRY(syscall(__NR_io_getevents, queue->context, 1, queue->depth, queue->events, NULL));
 }
 
-static struct request collect(struct queue *queue, const struct io_event *event, double time_s) {
+static struct request collect(struct queue *queue, const struct io_event *event, double time_s, uint64_t *checksums) {
     struct slot *slot = &queue->slots[event->data];
     char *data = queue->memory + event->data * queue->slot_bytes;
     /* A queue may leave a request unfinished, where a plain call would have gone on. */
@@ -229,20 +237,18 @@ static struct request collect(struct queue *queue, const struct io_event *event,
         result = transfer_rest(&slot->request, data, result > 0 ? result : 0);
         time_s = now_s();
     }
-    if (finish(&slot->request, data, result, slot->began_s, time_s)) queue->kept[queue->kept_count++] = event->data;
-    else queue->free[queue->free_count++] = event->data;
+    finish(&slot->request, data, result, slot->began_s, time_s, checksums);
+    queue->free[queue->free_count++] = event->data;
     queue->in_flight--;
     return slot->request;
 }
 
 int64_t queue_reap(struct queue *queue, const struct request *waiting, int64_t count, int64_t *started,
-                   struct request *done, int64_t most_done, double most_s) {
-    while (queue->kept_count) queue->free[queue->free_count++] = queue->kept[--queue->kept_count];
+                   struct request *done, uint64_t *checksums, int64_t most_done, double most_s) {
     double time_s = now_s(), until_s = time_s + most_s;
     int64_t done_count = *started = 0;
     for (;;) {
-        while (*started < count && queue->in_flight < queue->depth && (waiting[*started].writes || queue->free_count))
-            prepare(queue, &waiting[(*started)++], time_s);
+        while (*started < count && queue->in_flight < queue->depth) prepare(queue, &waiting[(*started)++], time_s);
         /* It leaves the queue as full as it can, so that the storage goes on while Python checks what came. */
         int returning = done_count ? queue->in_flight < queue->depth || time_s >= until_s ||
                                          done_count + queue->depth > most_done
@@ -251,6 +257,7 @@ int64_t queue_reap(struct queue *queue, const struct request *waiting, int64_t c
         if (ended < 0) return -errno;
         if (returning) return done_count;
         time_s = now_s();
-        for (int64_t at = 0; at < ended; at++) done[done_count++] = collect(queue, &queue->events[at], time_s);
+        for (int64_t at = 0; at < ended; at++, checksums += queue->slot_bytes / PAGE_BYTES)
+            done[done_count++] = collect(queue, &queue->events[at], time_s, checksums);
     }
 }

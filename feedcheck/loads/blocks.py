@@ -1,6 +1,6 @@
 """Reads and writes blocks of the test pattern through an engine.
 
-Each block that is read is checked: whole if the engine kept it, and otherwise by its first word.
+Each block that is read is checked: whole if the engine took its checksums, and otherwise by its first word.
 """
 
 import errno
@@ -15,11 +15,11 @@ import numpy as np
 from feedcheck.analysis.latencies import histogram_of
 from feedcheck.io.engine import IoEngine, Requests, new_requests
 from feedcheck.loads.pacer import Pacer
-from feedcheck.storage.pattern import PAGE_BYTES, PatternBuffer, first_words_of, wrong_data
+from feedcheck.storage.pattern import PAGE_BYTES, PatternBuffer, expected_checksums, first_words_of, wrong_data
 
 CHECKPOINT_BLOCK_BYTES = 4 << 20
-#: From this size on, each block is checked by itself. Smaller ones are checked all at once.
-_LARGE_BLOCK_BYTES = 64 << 10
+#: The tag of a read of other data than the pattern. It must ask for no checksums.
+NOT_PATTERN = -1
 _SYNC_TAKES_S, _LEAST_SYNC_BYTES, _FIRST_SYNC_BYTES, _MOST_SYNC_BYTES = 0.25, 1 << 20, 4 << 20, 1 << 30
 
 
@@ -41,7 +41,7 @@ class BlockIo:
         self, engine: IoEngine, tally: Tally, should_stop: Callable[[], bool], pacer: Pacer | None = None
     ) -> None:
         self.engine, self._tally, self._should_stop, self._pacer = engine, tally, should_stop, pacer
-        self._pattern = PatternBuffer(engine.slots * engine.block_bytes, engine.memory)
+        self._pattern = PatternBuffer(engine.queue_depth * engine.block_bytes, engine.memory)
         self._unsynced_bytes, self._allowed_bytes = 0, _FIRST_SYNC_BYTES
 
     def read(self, batches: Iterator[Requests], timed: bool = False) -> None:
@@ -143,27 +143,20 @@ class BlockIo:
         return int(results.sum())
 
     def _checked_bytes(self, ended: Requests) -> int:
-        """Checks every page of the blocks that were kept, and the first word of the others."""
-        read_bytes, is_kept = self._whole_bytes(ended), ended["slot"] >= 0
-        if not is_kept.all():
-            if self.engine.sees_first_words and (wrong := ended["first_word"] != first_words_of(ended["tag"])).any():
+        """Checks every page of the blocks that have checksums, and the first word of the others."""
+        read_bytes, checksums = self._whole_bytes(ended), self.engine.checksums[: len(ended)]
+        if not (summed := ended["has_checksums"] > 0).all():
+            wrong = (ended["first_word"] != first_words_of(ended["tag"])) & (ended["tag"] != NOT_PATTERN)
+            if self.engine.sees_first_words and wrong.any():
                 raise self._wrong(ended[wrong.argmax()], 0)
-            ended = ended[is_kept]
-        if self.engine.block_bytes < _LARGE_BLOCK_BYTES and len(ended):
-            self._check_pages(ended)
-        else:
-            for at in range(len(ended)):
-                self._check_pages(ended[at : at + 1])
-        return read_bytes
-
-    def _check_pages(self, kept: Requests) -> None:
-        steps = np.arange(self.engine.block_bytes // PAGE_BYTES)
-        places, numbers = kept["slot"][:, None] * len(steps) + steps, kept["tag"][:, None] + steps
+            ended, checksums = ended[summed], checksums[summed]
+        pages = np.arange(checksums.shape[1])
+        wrong = checksums != expected_checksums(ended["tag"][:, None] + pages)
         # The last block of a file may be short.
-        wrong = self._pattern.wrong_pages(places, numbers) & (steps * PAGE_BYTES < kept["length"][:, None])
-        if wrong.any():
-            block, page = divmod(int(wrong.argmax()), len(steps))
-            raise self._wrong(kept[block], page * PAGE_BYTES)
+        if wrong.any() and (wrong := wrong & (pages < ended["length"][:, None] // PAGE_BYTES)).any():
+            block, page = divmod(int(wrong.argmax()), len(pages))
+            raise self._wrong(ended[block], page * PAGE_BYTES)
+        return read_bytes
 
     def _wrong(self, request: np.void, into_bytes: int) -> Exception:
         return wrong_data(self.engine.paths[request["file"]], int(request["offset"]) + into_bytes)

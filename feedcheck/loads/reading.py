@@ -21,7 +21,7 @@ from feedcheck.loads.threads import LoadThread
 from feedcheck.storage.cache import CacheMode, page_is_cold
 from feedcheck.storage.ranges import evict_range
 
-#: A whole check takes about a tenth of this. It would hold up a quicker read.
+#: A whole check takes up to a tenth of this. It would hold up a quicker read.
 _SLOW_S_A_BYTE = 1e-9
 _BATCH_BLOCKS = 4096
 #: Where reads go through the page cache, it is probed before each batch, and batches are of this size.
@@ -96,7 +96,7 @@ class SequentialReading(_ReadingBack):
                         offset=offsets,
                         length=np.minimum(block_bytes, end - offsets),
                         tag=self.files.pages_at(writer, np.array(number), offsets),
-                        keep_after_s=block_bytes * _SLOW_S_A_BYTE if lap else 0,
+                        check_after_s=block_bytes * _SLOW_S_A_BYTE if lap else 0,
                     )
 
 

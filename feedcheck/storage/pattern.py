@@ -18,7 +18,6 @@ Words = NDArray[np.uint64]
 
 _WORDS_A_PAGE = PAGE_BYTES // 8
 _NOISE: Words = np.random.PCG64(0).random_raw(_WORDS_A_PAGE)
-_NOISE_SUM = _NOISE.sum()
 #: An odd multiplier gives every page number a key of its own.
 _ODD, _MASK = 0x9E3779B97F4A7C15, 2**64 - 1
 
@@ -33,6 +32,23 @@ def wrong_data(path: str, offset: int) -> Fault:
 def first_words_of(numbers: NDArray[np.integer]) -> Words:
     """The word with which each of these pages begins."""
     return numbers.astype(np.uint64) * np.uint64(_ODD) + _NOISE[:1]
+
+
+def checksums_of(content: memoryview) -> Words:
+    """For each whole page: the sum of its words, with the first taken three times.
+
+    The plain sum shows whether a page is whole, but is the same for pages whose numbers differ only in the top bits.
+    """
+    pages = np.frombuffer(content, np.uint64, len(content) // PAGE_BYTES * _WORDS_A_PAGE).reshape(-1, _WORDS_A_PAGE)
+    return np.asarray(pages.sum(axis=1) + 2 * pages[:, 0])
+
+
+_NOISE_CHECKSUM = checksums_of(memoryview(_NOISE.tobytes()))
+
+
+def expected_checksums(numbers: NDArray[np.integer]) -> Words:
+    """Those of the stream's pages with these numbers."""
+    return numbers.astype(np.uint64) * np.uint64((_WORDS_A_PAGE + 2) * _ODD & _MASK) + _NOISE_CHECKSUM
 
 
 class PatternBuffer:
@@ -51,14 +67,3 @@ class PatternBuffer:
         pages = self._pages[at // PAGE_BYTES :][: -(-size_bytes // PAGE_BYTES)]
         np.add(_NOISE + np.uint64(first_page * _ODD & _MASK), self._key_steps[: len(pages)], out=pages)
         return self.bytes[at : at + size_bytes]
-
-    def wrong_pages(self, places: NDArray[np.integer], numbers: NDArray[np.integer]) -> NDArray[np.bool_]:
-        """Says for each of these pages of the buffer whether it differs from the stream's page with that number.
-
-        A page's first word shows whether it is the right page, and the sum of its words whether it is whole.
-        """
-        first, keys = places.min(), numbers.astype(np.uint64) * np.uint64(_ODD)
-        # Adding up the pages in between too is quicker than gathering those that are wanted.
-        sums = self._pages[first : places.max() + 1].sum(axis=1)[places - first]
-        is_another = self._pages[places, 0] != keys + _NOISE[0]
-        return np.asarray(is_another | (sums != keys * np.uint64(_WORDS_A_PAGE) + _NOISE_SUM))

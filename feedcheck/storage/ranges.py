@@ -22,20 +22,40 @@ def read_range(fd: int, offset: int, length: int) -> bytes:
     return content
 
 
-def copy_mapped(mapped: memoryview, fd: int, offset: int) -> int:
-    """Gives how much it copied. The kernel reports a page that cannot be read as a bad address."""
+def copy_mapped(mapping: mmap.mmap, start: int, end: int, copy: int) -> int:
+    """Has the kernel copy these bytes to the start of `copy`, a file in RAM, and gives how many there were.
+
+    A page fault in Python would hold the GIL, so that all threads waited for each, and an I/O error would kill the
+    process. The kernel reports a page that cannot be read as a bad address.
+    """
+    copied, length = 0, min(end, len(mapping)) - start
     try:
-        return os.pwrite(fd, mapped, offset)
+        while copied < length:
+            with memoryview(mapping)[start + copied : end] as rest:
+                copied += os.pwrite(copy, rest, copied)
     except OSError as error:
         raise OSError(errno.EIO, os.strerror(errno.EIO)) if error.errno == errno.EFAULT else error from None
+    return copied
+
+
+def map_and_copy(fd: int, offset: int, length: int, copy: int, alone: bool = False) -> int:
+    """It gives 0 if the file ends too soon. With `alone`, the pages around those that are wanted are not fetched."""
+    lead = offset % mmap.ALLOCATIONGRANULARITY
+    try:
+        mapping = mmap.mmap(fd, lead + length, mmap.MAP_SHARED, mmap.PROT_READ, offset=offset - lead)
+    except ValueError:
+        return 0
+    with mapping:
+        if alone:
+            mapping.madvise(mmap.MADV_RANDOM)
+            mapping.madvise(mmap.MADV_WILLNEED)
+        return copy_mapped(mapping, lead, lead + length, copy)
 
 
 class MappedReads:
     """One thread's reads through a mapping.
 
-    The kernel does the touching, by copying the mapping into a file in RAM. A page fault in Python would hold the GIL,
-    so that all threads waited for each, and an I/O error would kill the process. Reading the copy back also makes the
-    bytes show in the process's count of what it has read, which leaves mapped pages out.
+    Reading the copy back puts the bytes into the process's count of what it has read, which leaves mapped pages out.
     """
 
     def __init__(self) -> None:
@@ -43,18 +63,9 @@ class MappedReads:
 
     def read(self, fd: int, offset: int, length: int) -> tuple[bytes, bool]:
         """Gives the bytes, and whether any had to be fetched. It gives fewer if the file ends before them."""
-        lead = offset % mmap.ALLOCATIONGRANULARITY
         before = major_faults()
-        try:
-            mapping = mmap.mmap(fd, lead + length, mmap.MAP_SHARED, mmap.PROT_READ, offset=offset - lead)
-        except ValueError:
-            return b"", False
-        with mapping, memoryview(mapping)[lead:] as wanted:
-            copied = 0
-            while copied < length:
-                with wanted[copied:] as rest:
-                    copied += copy_mapped(rest, self._copy, copied)
-        return os.pread(self._copy, length, 0), major_faults() > before
+        copied = map_and_copy(fd, offset, length, self._copy)
+        return os.pread(self._copy, copied, 0), major_faults() > before
 
     def close(self) -> None:
         os.close(self._copy)

@@ -44,12 +44,12 @@ def path(store):
     path.unlink()
 
 
-def read_all(engine, path, kind, should_stop=lambda: False, keep_after_s=0):
+def read_all(engine, path, kind, should_stop=lambda: False, check_after_s=0):
     file = engine.open(str(path), direct=not kind.maps)
     offsets = np.random.default_rng(0).permutation(np.arange(0, SIZE_BYTES, engine.block_bytes))
     fields = {"offset": offsets, "length": np.minimum(engine.block_bytes, SIZE_BYTES - offsets)}
     requests = new_requests(
-        len(offsets), file=file, tag=FIRST_PAGE + offsets // PAGE_BYTES, keep_after_s=keep_after_s, **fields
+        len(offsets), file=file, tag=FIRST_PAGE + offsets // PAGE_BYTES, check_after_s=check_after_s, **fields
     )
     BlockIo(engine, tally := Tally(), should_stop).read(iter(np.array_split(requests, 3)), timed=True)
     return tally
@@ -81,19 +81,19 @@ def test_a_write_that_is_stopped_leaves_no_hole(engine, kind, path):
     assert reached and path.read_bytes() == expected[:reached]
 
 
-@pytest.mark.parametrize("keep_after_s", [0, 100])
-def test_every_block_is_read_once_and_the_kernel_agrees(engine, kind, path, keep_after_s):
+@pytest.mark.parametrize("check_after_s", [0, 100])
+def test_every_block_is_read_once_and_the_kernel_agrees(engine, kind, path, check_after_s):
     before = psutil.Process().io_counters().read_bytes
-    tally = read_all(engine, path, kind, keep_after_s=keep_after_s)
+    tally = read_all(engine, path, kind, check_after_s=check_after_s)
     assert tally.read_bytes == SIZE_BYTES and sum(tally.latencies.values()) == -(-SIZE_BYTES // engine.block_bytes)
     assert kind.maps or psutil.Process().io_counters().read_bytes - before >= SIZE_BYTES
 
 
-@pytest.mark.parametrize(("offset", "keep_after_s"), [(1_500_000, 0), (SIZE_BYTES - 1, 0), (2 << 20, 100)])
-def test_one_flipped_bit_is_named(engine, kind, path, offset, keep_after_s):
+@pytest.mark.parametrize(("offset", "check_after_s"), [(1_500_000, 0), (SIZE_BYTES - 1, 0), (2 << 20, 100)])
+def test_one_flipped_bit_is_named(engine, kind, path, offset, check_after_s):
     spoil(path, offset)
     with pytest.raises(Fault, match=f"file: what was read at byte {offset - offset % PAGE_BYTES:,} "):
-        read_all(engine, path, kind, keep_after_s=keep_after_s)
+        read_all(engine, path, kind, check_after_s=check_after_s)
 
 
 def test_a_file_that_has_shrunk_is_a_fault(engine, kind, path):

@@ -51,12 +51,12 @@ def test_a_stall_shows_in_the_latency_of_all_that_fell_due_meanwhile_even_at_the
     class Stalling(BlockingEngine):
         sees_first_words = False
 
-        def read(self, file, offset, length, slot):
+        def read(self, file, offset, length):
             clock.now_s += 2 if offset == stall_at else 0
             return length
 
     pacer, tally = RatePacer(clock, 100 * 4096, 4096, 0, 1), Tally()
-    requests = new_requests(2000, offset=np.arange(2000), length=4096, keep_after_s=np.inf)
+    requests = new_requests(2000, offset=np.arange(2000), length=4096, check_after_s=np.inf)
     BlockIo(Stalling(4096), tally, clock.is_set, pacer).read(iter([requests]))
     assert tally.latencies.total() == approx(1000, abs=2)
     assert percentile_ms(tally.latencies, 0.9) == approx(1000, rel=0.05)

@@ -3,7 +3,7 @@ import lzma
 import numpy as np
 import pytest
 
-from feedcheck.storage.pattern import PAGE_BYTES, PatternBuffer
+from feedcheck.storage.pattern import PAGE_BYTES, PatternBuffer, checksums_of, expected_checksums
 
 
 def test_the_data_cannot_be_compressed_and_no_part_of_it_comes_twice():
@@ -18,12 +18,12 @@ def test_one_flipped_bit_is_found_on_its_page(offset):
     buffer = PatternBuffer(8 * PAGE_BYTES)
     content = buffer.fill(77, 8 * PAGE_BYTES)
     places = np.arange(8)
-    assert not buffer.wrong_pages(places, 77 + places).any()
+    assert not (checksums_of(content) != expected_checksums(77 + places)).any()
     content[offset] ^= 0x80
-    assert np.flatnonzero(buffer.wrong_pages(places, 77 + places)).tolist() == [offset // PAGE_BYTES]
+    assert np.flatnonzero(checksums_of(content) != expected_checksums(77 + places)).tolist() == [offset // PAGE_BYTES]
 
 
 def test_whole_pages_from_another_place_are_found():
     buffer = PatternBuffer(PAGE_BYTES)
-    buffer.fill(77 + 2**55, PAGE_BYTES)
-    assert buffer.wrong_pages(np.array([0]), np.array([77])).all()
+    content = buffer.fill(77 + 2**55, PAGE_BYTES)
+    assert checksums_of(content) != expected_checksums(np.array([77]))

@@ -108,7 +108,7 @@ def try_direct(worker: Worker, task: ReadingIntoGpus) -> GpuDirect:
         open_cufile(state.gpu)
         with closing(_new_engine(state.gpu, task.block_bytes, True)) as engine:
             length = min(task.block_bytes, task.files.lengths(worker.host)[0])
-            state.direct_bytes += engine.read(engine.open(path, direct=True), 0, length, slot=0)
+            state.direct_bytes += engine.read(engine.open(path, direct=True), 0, length)
     except DirectRefused as refusal:
         state.refusal = refusal
     except OSError as error:

@@ -1,9 +1,9 @@
 """Loads a model in the two ways that model servers do. Both copy each byte once, and keep none."""
 
-import mmap
 import os
 import random
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -11,9 +11,10 @@ import numpy as np
 
 from feedcheck.analysis.counters import READ_BYTES, Counter
 from feedcheck.base.errors import InputError
-from feedcheck.base.memory_files import new_memory_file
 from feedcheck.experiments.bench.load.safetensors import files_of_model, header_page, tensors_in
-from feedcheck.io.blocking import write_all
+from feedcheck.io.blocking import ThreadEngine, WholeMappingEngine, write_all
+from feedcheck.io.engine import Requests, new_requests
+from feedcheck.loads.blocks import NOT_PATTERN, BlockIo
 from feedcheck.loads.files import LargeFiles, ModelFile
 from feedcheck.loads.threads import LoadThread, fault_of
 from feedcheck.runs.codes import Code
@@ -22,8 +23,7 @@ from feedcheck.runtime.messages import Alive
 from feedcheck.runtime.worker import Worker
 from feedcheck.storage.cache import evict, page_is_cold, settle
 from feedcheck.storage.mounts import mount_of
-from feedcheck.storage.pattern import PAGE_BYTES, PatternBuffer, wrong_data
-from feedcheck.storage.ranges import copy_mapped
+from feedcheck.storage.pattern import PAGE_BYTES
 
 _PIECE_BYTES, _PROBES = 1 << 20, 32
 
@@ -91,48 +91,25 @@ class LoadingModel:
     mapped: bool
 
     def work(self, thread: LoadThread) -> None:
-        # The kernel copies a mapping into this file. A page fault in Python would hold the GIL, and an I/O error
-        # would kill the process.
-        with open(new_memory_file(), "r+b", buffering=0) as copy:
-            copy.truncate(_PIECE_BYTES)
-            buffer = PatternBuffer(_PIECE_BYTES, mmap.mmap(copy.fileno(), _PIECE_BYTES))
+        with closing((WholeMappingEngine if self.mapped else ThreadEngine)(_PIECE_BYTES)) as engine:
+            blocks = BlockIo(engine, thread, thread.stop.is_set)
             for each in self.models[thread.host][thread.number :: thread.concurrency.threads]:
                 thread.path = each.path
-                with open(each.path, "rb", buffering=0) as file:
-                    if self.mapped:
-                        _load_mapped(thread, each, file.fileno(), copy.fileno(), buffer)
-                    else:
-                        _load_whole(thread, each, file.fileno(), buffer)
+                file = engine.open(each.path, direct=False)
+                # The header of a generated file is no part of the pattern, so it is read by itself.
+                whole = [(0, min(PAGE_BYTES, each.size_bytes)), (PAGE_BYTES, each.size_bytes)]
+                spans = tensors_in(each.path, file, each.size_bytes) if self.mapped else whole
+                blocks.read(_requests(file, each, start, end) for start, end in spans if start < end)
+                engine.close_file(file)
                 if thread.stop.is_set():
                     return
 
 
-def _load_whole(thread: LoadThread, file: ModelFile, fd: int, buffer: PatternBuffer) -> None:
-    offset = 0
-    while offset < file.size_bytes:
-        # The header of a generated file is no part of the pattern, so it is read by itself.
-        if not (size := os.preadv(fd, [buffer.bytes if offset else buffer.bytes[:PAGE_BYTES]], offset)):
-            raise wrong_data(file.path, offset)
-        _count_and_check(thread, file, offset, size, buffer)
-        offset += size
-
-
-def _load_mapped(thread: LoadThread, file: ModelFile, fd: int, copy: int, buffer: PatternBuffer) -> None:
-    tensors = tensors_in(file.path, fd, file.size_bytes)
-    with mmap.mmap(fd, 0, mmap.MAP_PRIVATE, mmap.PROT_READ) as mapping, memoryview(mapping) as content:
-        for start, end in tensors:
-            offset = start
-            while offset < end and not thread.stop.is_set():
-                with content[offset : min(end, offset + _PIECE_BYTES)] as piece:
-                    size = copy_mapped(piece, copy, 0)
-                _count_and_check(thread, file, offset, size, buffer)
-                offset += size
-
-
-def _count_and_check(thread: LoadThread, file: ModelFile, offset: int, size: int, buffer: PatternBuffer) -> None:
-    thread.operations += 1
-    thread.read_bytes += size
-    if file.first_page is not None and offset and len(places := np.arange(size // PAGE_BYTES)):
-        wrong = buffer.wrong_pages(places, file.first_page + offset // PAGE_BYTES + places)
-        if wrong.any():
-            raise wrong_data(file.path, offset + int(wrong.argmax()) * PAGE_BYTES)
+def _requests(file: int, model: ModelFile, start: int, end: int) -> Requests:
+    offsets = np.arange(start, end, _PIECE_BYTES)
+    requests = new_requests(len(offsets), file=file, offset=offsets, length=np.minimum(_PIECE_BYTES, end - offsets))
+    if model.first_page is None or not start:
+        requests["tag"], requests["check_after_s"] = NOT_PATTERN, np.inf
+    else:
+        requests["tag"] = model.first_page + offsets // PAGE_BYTES
+    return requests
