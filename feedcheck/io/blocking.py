@@ -3,13 +3,14 @@
 import mmap
 import os
 import time
+from functools import cached_property
 
 import numpy as np
 
 from feedcheck.base.memory_files import new_memory_file
 from feedcheck.io import loops
 from feedcheck.io.engine import IoEngine, Requests
-from feedcheck.storage.pattern import PAGE_BYTES, Words, checksums_of
+from feedcheck.storage.pattern import PAGE_BYTES, PatternBuffer, Words, checksums_of
 from feedcheck.storage.ranges import copy_mapped, evict_range, map_and_copy
 
 
@@ -45,6 +46,10 @@ class BlockingEngine(IoEngine):
         """Whether the block that was just read is to be checked. If so, it is in the engine's memory."""
         return is_wanted
 
+    @cached_property
+    def _pattern(self) -> PatternBuffer:
+        return PatternBuffer(self.block_bytes, self.memory)
+
     def view_of(self, length: int) -> memoryview:
         return memoryview(self.memory)[:length]
 
@@ -57,7 +62,9 @@ class BlockingEngine(IoEngine):
         return len(ended := self.waiting[: len(self.checksums)]), ended
 
     def _carry_out(self, request: np.void, checksums: Words) -> None:
-        file, offset, length, writes, *_ = request.item()
+        file, offset, length, writes, page, *_ = request.item()
+        if writes:
+            self._pattern.fill(page, length)
         began_s = request["due_s"] or time.monotonic()
         try:
             request["result"] = (self.write if writes else self.read)(file, offset, length)
@@ -83,7 +90,7 @@ class ThreadEngine(BlockingEngine):
         requests, memory = ffi.from_buffer("struct request[]", self.waiting), ffi.from_buffer(self.memory)
         count, checksums = min(len(self.waiting), len(self.checksums)), ffi.from_buffer("uint64_t[]", self.checksums)
         done = library.transfer_in_turn(
-            requests, count, memory, self.block_bytes, checksums, self.evicts, loops.TIME_SLICE_S
+            requests, count, memory, self.block_bytes, checksums, loops.noise(), self.evicts, loops.TIME_SLICE_S
         )
         return done, self.waiting[:done]
 

@@ -1,8 +1,8 @@
 """The interface of an I/O engine. A load submits requests in batches, and reaps them as they end.
 
-An engine belongs to one thread. Its memory has a slot of one block for each request in flight. A write's slot is filled
-before the write is submitted. What was read is not kept. The engine gives a checksum of each page instead, which it
-takes while the processor's cache still holds the data, and which the load judges.
+An engine belongs to one thread, and has memory for one block for each request in flight. No data passes between it and
+the load. It fills a write with the test pattern just before it starts it. Of a read it gives each page's checksum, which
+it takes while the processor's cache still holds the data, and which the load judges.
 """
 
 import mmap
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedcheck.storage.cache import evict
 from feedcheck.storage.pages import pages_for
 from feedcheck.storage.pattern import PAGE_BYTES
 
@@ -22,10 +23,8 @@ REQUEST = np.dtype(
         ("offset", np.int64),
         ("length", np.int64),
         ("writes", np.int64),
-        # The slot that holds what is to be written.
-        ("slot", np.int64),
-        # The load's own. It comes back unchanged.
-        ("tag", np.int64),
+        # The number of the pattern's page with which the block begins.
+        ("page", np.int64),
         # The bytes that were moved, which are fewer only where a file ends; or minus the errno.
         ("result", np.int64),
         # Of what was read.
@@ -94,6 +93,11 @@ class IoEngine:
     def size_of(self, file: int) -> int:
         return os.fstat(file).st_size
 
+    def evict(self, file: int) -> None:
+        """Drops a file from this host's page cache, and keeps its later reads from fetching more than they ask for."""
+        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
+        evict(file)
+
     def flush(self, file: int) -> None:
         """Writes out what this host's page cache holds of a file, to which more will be written."""
         os.fdatasync(file)
@@ -105,10 +109,6 @@ class IoEngine:
     def close_file(self, file: int) -> None:
         del self.paths[file]
         os.close(file)
-
-    def take_slot(self) -> int:
-        """Gives the slot for a write. It may be asked while fewer than `queue_depth` requests are unreaped."""
-        return 0
 
     def submit(self, requests: Requests) -> None:
         self.waiting = np.concatenate([self.waiting, requests]) if len(self.waiting) else requests

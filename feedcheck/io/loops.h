@@ -5,23 +5,22 @@
 
 /* One read or write. REQUEST in engine.py has the same fields, and explains them. */
 struct request {
-    int64_t file, offset, length, writes, slot, tag, result;
+    int64_t file, offset, length, writes, page, result;
     uint64_t first_word;
     double check_after_s;
     int64_t has_checksums;
     double due_s, seconds;
 };
 
-/* Carries out requests one after another, in place, and gives how many. Each has a row of `checksums`. */
+/* Carries out requests one after another, in place, and gives how many. Each has a row of `checksums`.
+ * `noise` is NOISE in pattern.py. */
 int64_t transfer_in_turn(struct request *requests, int64_t count, char *memory, int64_t slot_bytes, uint64_t *checksums,
-                         int evict, double most_s);
+                         const uint64_t *noise, int evict, double most_s);
 
 /* Keeps up to `depth` requests in flight. Opening gives NULL, and sets errno, if the kernel refuses. */
 struct queue;
-struct queue *queue_open(int uring, int64_t depth, char *memory, int64_t slot_bytes);
+struct queue *queue_open(int uring, int64_t depth, char *memory, int64_t slot_bytes, const uint64_t *noise);
 void queue_close(struct queue *queue);
-/* Gives a slot to fill for a write. */
-int64_t queue_take_slot(struct queue *queue);
 /* Starts waiting requests, sets `*started` to how many, and gives how many it put into `done`, or minus the errno. */
 int64_t queue_reap(struct queue *queue, const struct request *waiting, int64_t count, int64_t *started,
                    struct request *done, uint64_t *checksums, int64_t most_done, double most_s);

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedcheck.io.engine import REQUEST
+from feedcheck.storage.pattern import NOISE
 
 #: A loop returns after this long, so that its counts are reported and a request to stop is seen.
 TIME_SLICE_S = 0.01
@@ -47,6 +48,12 @@ def are_built() -> bool:
     except (ImportError, OSError):
         return False
     return tuple(name for name, _ in fields) == REQUEST.names
+
+
+@cache
+def noise() -> Any:
+    """The test pattern's page of noise, as the loops take it."""
+    return compiled().ffi.from_buffer("uint64_t[]", NOISE)
 
 
 class PackedPaths(NamedTuple):

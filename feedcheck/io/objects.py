@@ -33,6 +33,9 @@ class ObjectEngine(BlockingEngine):
         with buckets.writing_to(self.paths[file]):
             return int(self._uploads[file].write(self.view_of(length)))
 
+    def evict(self, file: int) -> None:
+        """A read passes no page cache."""
+
     def flush(self, file: int) -> None:
         """An upload passes no page cache."""
 

@@ -23,12 +23,9 @@ class _QueuedEngine(IoEngine):
         self._memory, self._started = ffi.from_buffer(self.memory), ffi.new("int64_t *")
         self._ended = new_requests(min(len(self.checksums), _MOST_REAPED + queue_depth))
         self._checksums = ffi.from_buffer("uint64_t[]", self.checksums)
-        self._queue = library.queue_open(self.uses_uring, queue_depth, self._memory, block_bytes)
+        self._queue = library.queue_open(self.uses_uring, queue_depth, self._memory, block_bytes, loops.noise())
         if not self._queue:
             raise EngineUnavailable(f"the kernel refuses it ({os.strerror(ffi.errno)}). {self.usual_refusal}")
-
-    def take_slot(self) -> int:
-        return int(self._library.queue_take_slot(self._queue))
 
     def advance(self) -> tuple[int, Requests]:
         waiting, ended = (self._ffi.from_buffer("struct request[]", each) for each in (self.waiting, self._ended))

@@ -43,11 +43,22 @@ static void evict_block(const struct request *request) {
     posix_fadvise(request->file, request->offset / page * page, request->length + 2 * page, POSIX_FADV_DONTNEED);
 }
 
-/* It does what `checksums_of` in pattern.py does. */
 #if defined __x86_64__ && defined __GLIBC__ && __has_attribute(target_clones)
-__attribute__((target_clones("avx2", "default")))
+#define VECTORIZED __attribute__((target_clones("avx2", "default")))
+#else
+#define VECTORIZED
 #endif
-static void take_checksums(const uint64_t *words, int64_t pages, uint64_t *checksums) {
+
+/* It does what `PatternBuffer.fill` in pattern.py does. */
+VECTORIZED static void fill(uint64_t *restrict words, const struct request *request, const uint64_t *restrict noise) {
+    for (int64_t page = 0; page * PAGE_BYTES < request->length; page++, words += PAGE_BYTES / sizeof *words) {
+        uint64_t key = (request->page + page) * UINT64_C(0x9E3779B97F4A7C15);
+        for (size_t at = 0; at < PAGE_BYTES / sizeof *words; at++) words[at] = noise[at] + key;
+    }
+}
+
+/* It does what `checksums_of` in pattern.py does. */
+VECTORIZED static void take_checksums(const uint64_t *words, int64_t pages, uint64_t *checksums) {
     for (int64_t page = 0; page < pages; page++, words += PAGE_BYTES / sizeof *words) {
         uint64_t sum = 2 * words[0];
         for (size_t at = 0; at < PAGE_BYTES / sizeof *words; at++) sum += words[at];
@@ -65,10 +76,11 @@ static void finish(struct request *request, const void *data, int64_t result, do
 }
 
 int64_t transfer_in_turn(struct request *requests, int64_t count, char *memory, int64_t slot_bytes, uint64_t *checksums,
-                         int evict, double most_s) {
+                         const uint64_t *noise, int evict, double most_s) {
     double began_s = now_s(), until_s = began_s + most_s;
     int64_t done = 0;
     for (; done < count && (!done || began_s < until_s); done++) {
+        if (requests[done].writes) fill((uint64_t *)memory, &requests[done], noise);
         int64_t result = transfer_rest(&requests[done], memory, 0);
         if (evict) evict_block(&requests[done]);
         double ended_s = now_s();
@@ -88,6 +100,7 @@ struct slot {
 struct queue {
     int64_t depth, slot_bytes, in_flight, unsent, free_count;
     char *memory;
+    const uint64_t *noise;
     struct slot *slots;
     /* A stack of the free slots' numbers. */
     int64_t *free;
@@ -146,7 +159,7 @@ static void prepare_in_ring(struct queue *queue, struct slot *slot, char *data) 
     slot->vector = (struct iovec){data, request->length};
     queue->entries[at] = (struct io_uring_sqe){
         .opcode = request->writes ? IORING_OP_WRITEV : IORING_OP_READV, .fd = request->file,
-        .off = request->offset, .addr = (uintptr_t)&slot->vector, .len = 1, .user_data = request->slot};
+        .off = request->offset, .addr = (uintptr_t)&slot->vector, .len = 1, .user_data = slot - queue->slots};
     ring_word(queue, queue->layout.sq_off.array)[at] = at;
     __atomic_store_n(tail, *tail + 1, __ATOMIC_RELEASE);
 }
@@ -176,10 +189,10 @@ static void prepare_in_ring(struct queue *queue, struct slot *slot, char *data) 
 static int64_t exchange_by_ring(struct queue *queue, int waiting) { return errno = ENOSYS, -1; }
 #endif
 
-struct queue *queue_open(int uring, int64_t depth, char *memory, int64_t slot_bytes) {
+struct queue *queue_open(int uring, int64_t depth, char *memory, int64_t slot_bytes, const uint64_t *noise) {
     struct queue *queue = calloc(1, sizeof *queue);
     if (!queue) return NULL;
-    *queue = (struct queue){.depth = depth, .slot_bytes = slot_bytes, .memory = memory, .ring = -1};
+    *queue = (struct queue){.depth = depth, .slot_bytes = slot_bytes, .memory = memory, .noise = noise, .ring = -1};
     if ((queue->slots = calloc(depth, sizeof *queue->slots)) && (queue->free = calloc(depth, sizeof *queue->free)) &&
         (queue->events = calloc(depth, sizeof *queue->events)) && (queue->blocks = calloc(depth, sizeof *queue->blocks)) &&
         (uring ? open_ring(queue) : !syscall(__NR_io_setup, depth, &queue->context))) {
@@ -197,14 +210,13 @@ void queue_close(struct queue *queue) {
     free(queue->slots), free(queue->free), free(queue->events), free(queue->blocks), free(queue);
 }
 
-int64_t queue_take_slot(struct queue *queue) { return queue->free[--queue->free_count]; }
-
 /* Readies a request, which the next `exchange` sends. */
 static void prepare(struct queue *queue, const struct request *request, double time_s) {
-    int64_t number = request->writes ? request->slot : queue_take_slot(queue);
+    int64_t number = queue->free[--queue->free_count];
     struct slot *slot = &queue->slots[number];
     char *data = queue->memory + number * queue->slot_bytes;
-    slot->request = *request, slot->request.slot = number, slot->began_s = time_s;
+    slot->request = *request, slot->began_s = time_s;
+    if (request->writes) fill((uint64_t *)data, request, queue->noise);
     if (queue->ring < 0) {
         slot->block = (struct iocb){
             .aio_data = number, .aio_lio_opcode = request->writes ? IOCB_CMD_PWRITE : IOCB_CMD_PREAD,

@@ -15,10 +15,11 @@ import numpy as np
 from feedcheck.analysis.latencies import histogram_of
 from feedcheck.io.engine import IoEngine, Requests, new_requests
 from feedcheck.loads.pacer import Pacer
-from feedcheck.storage.pattern import PAGE_BYTES, PatternBuffer, expected_checksums, first_words_of, wrong_data
+from feedcheck.storage.pattern import PAGE_BYTES, expected_checksums, first_words_of, wrong_data
 
 CHECKPOINT_BLOCK_BYTES = 4 << 20
-#: The tag of a read of other data than the pattern. It must ask for no checksums.
+BATCH_BLOCKS = 4096
+#: The `page` of a read of other data than the pattern. It must ask for no checksums.
 NOT_PATTERN = -1
 _SYNC_TAKES_S, _LEAST_SYNC_BYTES, _FIRST_SYNC_BYTES, _MOST_SYNC_BYTES = 0.25, 1 << 20, 4 << 20, 1 << 30
 
@@ -34,36 +35,27 @@ class Tally:
     latencies: Counter[int] = field(default_factory=Counter)
 
 
+def blocks_between(file: int, start: int, end: int, block_bytes: int, first_page: int) -> Requests:
+    """Reads of these bytes of a file, in order. `first_page` is the pattern's page for the file's first byte."""
+    offsets = np.arange(start, end, block_bytes)
+    lengths, pages = np.minimum(block_bytes, end - offsets), first_page + offsets // PAGE_BYTES
+    return new_requests(len(offsets), file=file, offset=offsets, length=lengths, page=pages)
+
+
 class BlockIo:
-    """One thread's engine, with the pattern laid over its memory. Each request's `tag` is its first page's number."""
+    """One thread's engine, with the counts and the checks of what it does."""
 
     def __init__(
         self, engine: IoEngine, tally: Tally, should_stop: Callable[[], bool], pacer: Pacer | None = None
     ) -> None:
         self.engine, self._tally, self._should_stop, self._pacer = engine, tally, should_stop, pacer
-        self._pattern = PatternBuffer(engine.queue_depth * engine.block_bytes, engine.memory)
         self._unsynced_bytes, self._allowed_bytes = 0, _FIRST_SYNC_BYTES
 
     def read(self, batches: Iterator[Requests], timed: bool = False) -> None:
-        """Reads and checks the batches, until they end or it should stop. It finishes the reads that are in flight."""
-        engine, tally, is_over = self.engine, self._tally, False
-        if self._pacer:
-            batches = self._paced(self._pacer, batches)
-        while engine.unreaped or not is_over:
-            # A blocking engine takes its next batch only once it is idle, so that a probe comes just before its read.
-            while not is_over and len(engine.waiting) < engine.queue_depth:
-                if (batch := next(batches, None)) is None:
-                    is_over = True
-                else:
-                    engine.submit(batch)
-            if len(ended := engine.reap()):
-                tally.read_bytes += self._checked_bytes(ended)
-                tally.operations += len(ended)
-                if timed or self._pacer:
-                    tally.latencies.update(histogram_of(ended["seconds"]))
-            if self._should_stop():
-                is_over = True
-                engine.cancel()
+        """Reads and checks the batches, until they end or it should stop."""
+        timed = timed or self._pacer is not None
+        for ended in self._carry_out(batches, timed):
+            self._tally.read_bytes += self._checked_bytes(ended)
         self.count_backlog()
 
     def write(
@@ -79,34 +71,52 @@ class BlockIo:
 
         `first_page` is the pattern's page for the file's first byte. `before_each` gets each block's offset and length.
         """
-        engine, tally, offset, end = self.engine, self._tally, span.start, span.stop
-        while offset < end or engine.unreaped:
-            while offset < end and engine.unreaped < engine.queue_depth:
-                length = min(engine.block_bytes, end - offset)
+        # Buffered writes go one at a time, since the page cache would take a whole batch before a sync could be due.
+        batch_bytes = self.engine.block_bytes * (BATCH_BLOCKS if direct and not before_each else 1)
+
+        def batches() -> Iterator[Requests]:
+            for start in span[::batch_bytes]:
+                end = min(start + batch_bytes, span.stop)
                 if before_each:
-                    before_each(offset, length)
-                slot = engine.take_slot()
-                self._pattern.fill(first_page + offset // PAGE_BYTES, length, slot * engine.block_bytes)
-                request = new_requests(1, file=file, offset=offset, length=length, writes=True, slot=slot)
-                if self._pacer and not list(self._pacer.release(request)):
-                    break
-                engine.submit(request)
-                offset += length
-            ended = engine.reap()
-            tally.written_bytes += (written_bytes := self._whole_bytes(ended))
-            tally.operations += len(ended)
-            if timed:
-                tally.latencies.update(histogram_of(ended["seconds"]))
+                    before_each(start, end - start)
+                batch = blocks_between(file, start, end, self.engine.block_bytes, first_page)
+                batch["writes"] = True
+                yield batch
+
+        reached = span.start
+        for ended in self._carry_out(batches(), timed):
+            written_bytes = self._whole_bytes(ended)
+            self._tally.written_bytes += written_bytes
+            reached += written_bytes
             if not direct:
                 self._sync_if_due(file, written_bytes)
+        self.engine.sync(file)
+        return reached
+
+    def _carry_out(self, batches: Iterator[Requests], timed: bool) -> Iterator[Requests]:
+        """Yields requests as they end. It starts them in order, and after a stop finishes those that are in flight."""
+        engine, is_over = self.engine, False
+        if self._pacer:
+            batches = self._paced(self._pacer, batches)
+        while engine.unreaped or not is_over:
+            # A blocking engine takes its next batch only once it is idle, so that a probe comes just before its read.
+            while not is_over and len(engine.waiting) < engine.queue_depth:
+                if (batch := next(batches, None)) is None:
+                    is_over = True
+                else:
+                    engine.submit(batch)
+            if len(ended := engine.reap()):
+                yield ended
+                self._tally.operations += len(ended)
+                if timed:
+                    self._tally.latencies.update(histogram_of(ended["seconds"]))
             if self._should_stop():
-                end = offset
-        engine.sync(file)
-        return offset
+                is_over = True
+                engine.cancel()
 
     def check(self, file: int, offset: int, length: int, page: int) -> None:
         """Reads one block that does not count as work, on an idle engine."""
-        self.engine.submit(new_requests(1, file=file, offset=offset, length=length, tag=page))
+        self.engine.submit(new_requests(1, file=file, offset=offset, length=length, page=page))
         self._checked_bytes(self.engine.reap())
 
     def _paced(self, pacer: Pacer, batches: Iterator[Requests]) -> Iterator[Requests]:
@@ -146,12 +156,12 @@ class BlockIo:
         """Checks every page of the blocks that have checksums, and the first word of the others."""
         read_bytes, checksums = self._whole_bytes(ended), self.engine.checksums[: len(ended)]
         if not (summed := ended["has_checksums"] > 0).all():
-            wrong = (ended["first_word"] != first_words_of(ended["tag"])) & (ended["tag"] != NOT_PATTERN)
+            wrong = (ended["first_word"] != first_words_of(ended["page"])) & (ended["page"] != NOT_PATTERN)
             if self.engine.sees_first_words and wrong.any():
                 raise self._wrong(ended[wrong.argmax()], 0)
             ended, checksums = ended[summed], checksums[summed]
         pages = np.arange(checksums.shape[1])
-        wrong = checksums != expected_checksums(ended["tag"][:, None] + pages)
+        wrong = checksums != expected_checksums(ended["page"][:, None] + pages)
         # The last block of a file may be short.
         if wrong.any() and (wrong := wrong & (pages < ended["length"][:, None] // PAGE_BYTES)).any():
             block, page = divmod(int(wrong.argmax()), len(pages))

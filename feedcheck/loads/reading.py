@@ -14,7 +14,7 @@ import numpy as np
 from feedcheck.analysis.counters import DONE_OPERATIONS, READ_BYTES, Counter
 from feedcheck.base.units import GOLDEN
 from feedcheck.io.engine import IoEngine, Requests, new_requests
-from feedcheck.loads.blocks import BlockIo
+from feedcheck.loads.blocks import BATCH_BLOCKS, BlockIo
 from feedcheck.loads.files import LargeFiles, Stretch, stretches_for
 from feedcheck.loads.pacer import pacer_at
 from feedcheck.loads.threads import LoadThread
@@ -23,7 +23,6 @@ from feedcheck.storage.ranges import evict_range
 
 #: A whole check takes up to a tenth of this. It would hold up a quicker read.
 _SLOW_S_A_BYTE = 1e-9
-_BATCH_BLOCKS = 4096
 #: Where reads go through the page cache, it is probed before each batch, and batches are of this size.
 _PROBE_EVERY_BYTES, _PROBE_EVERY_READS = 64 << 20, 64
 
@@ -75,7 +74,7 @@ class SequentialReading(_ReadingBack):
         lengths, opened = self.files.lengths(writer), cache(partial(self._open, thread, engine))
         blocks = [-(-length // block_bytes) for length in lengths]
         stretches = stretches_for(part, parts, blocks, 0 if self.once else thread.turn)
-        batch_bytes = _PROBE_EVERY_BYTES if evicting else _BATCH_BLOCKS * block_bytes
+        batch_bytes = _PROBE_EVERY_BYTES if evicting else BATCH_BLOCKS * block_bytes
         for lap in range(1) if self.once or not stretches else count():
             for number, first_block, end_block in stretches:
                 file, start, end = (
@@ -95,7 +94,7 @@ class SequentialReading(_ReadingBack):
                         file=file,
                         offset=offsets,
                         length=np.minimum(block_bytes, end - offsets),
-                        tag=self.files.pages_at(writer, np.array(number), offsets),
+                        page=self.files.pages_at(writer, np.array(number), offsets),
                         check_after_s=block_bytes * _SLOW_S_A_BYTE if lap else 0,
                     )
 
@@ -120,7 +119,7 @@ class RandomReading(_ReadingBack):
         files = np.array([self._open_stretch(thread, engine, stretch) for stretch in stretches])
         numbers, starts, ends = np.array(stretches).T
         passed, generator = np.cumsum(ends - starts), np.random.default_rng()
-        batch = _PROBE_EVERY_READS if engine.evicts else _BATCH_BLOCKS
+        batch = _PROBE_EVERY_READS if engine.evicts else BATCH_BLOCKS
         for drawn_before in count(0, batch):
             if self.evenly:
                 drawn = ((drawn_before + np.arange(batch)) * GOLDEN % 1 * passed[-1]).astype(np.int64)
@@ -132,7 +131,7 @@ class RandomReading(_ReadingBack):
                 # The probe fetches the first page of the first read, and so takes the place of that part of it.
                 _probe(thread, int(files[places[0]]), int(offsets[0]))
             pages = self.files.pages_at(self._writer(thread), numbers[places], offsets)
-            yield new_requests(batch, file=files[places], offset=offsets, length=self.block_bytes, tag=pages)
+            yield new_requests(batch, file=files[places], offset=offsets, length=self.block_bytes, page=pages)
 
     def _open_stretch(self, thread: LoadThread, engine: IoEngine, stretch: Stretch) -> int:
         file = self._open(thread, engine, stretch.row)

@@ -17,8 +17,8 @@ PAGE_BYTES = 4096
 Words = NDArray[np.uint64]
 
 _WORDS_A_PAGE = PAGE_BYTES // 8
-_NOISE: Words = np.random.PCG64(0).random_raw(_WORDS_A_PAGE)
-#: An odd multiplier gives every page number a key of its own.
+NOISE: Words = np.random.PCG64(0).random_raw(_WORDS_A_PAGE)
+#: An odd multiplier gives every page number a key of its own. requests.c has it too.
 _ODD, _MASK = 0x9E3779B97F4A7C15, 2**64 - 1
 
 
@@ -31,7 +31,7 @@ def wrong_data(path: str, offset: int) -> Fault:
 
 def first_words_of(numbers: NDArray[np.integer]) -> Words:
     """The word with which each of these pages begins."""
-    return numbers.astype(np.uint64) * np.uint64(_ODD) + _NOISE[:1]
+    return numbers.astype(np.uint64) * np.uint64(_ODD) + NOISE[:1]
 
 
 def checksums_of(content: memoryview) -> Words:
@@ -43,12 +43,12 @@ def checksums_of(content: memoryview) -> Words:
     return np.asarray(pages.sum(axis=1) + 2 * pages[:, 0])
 
 
-_NOISE_CHECKSUM = checksums_of(memoryview(_NOISE.tobytes()))
+_FIRST_CHECKSUM = checksums_of(memoryview(NOISE.tobytes()))
 
 
 def expected_checksums(numbers: NDArray[np.integer]) -> Words:
     """Those of the stream's pages with these numbers."""
-    return numbers.astype(np.uint64) * np.uint64((_WORDS_A_PAGE + 2) * _ODD & _MASK) + _NOISE_CHECKSUM
+    return numbers.astype(np.uint64) * np.uint64((_WORDS_A_PAGE + 2) * _ODD & _MASK) + _FIRST_CHECKSUM
 
 
 class PatternBuffer:
@@ -62,8 +62,8 @@ class PatternBuffer:
         self._pages: Words = np.frombuffer(self.bytes, np.uint64).reshape(-1, _WORDS_A_PAGE)
         self._key_steps = np.arange(len(self._pages), dtype=np.uint64)[:, None] * np.uint64(_ODD)
 
-    def fill(self, first_page: int, size_bytes: int, at: int = 0) -> memoryview:
-        """Puts so many bytes of the stream, from the start of that page, at the byte `at`, and gives them."""
-        pages = self._pages[at // PAGE_BYTES :][: -(-size_bytes // PAGE_BYTES)]
-        np.add(_NOISE + np.uint64(first_page * _ODD & _MASK), self._key_steps[: len(pages)], out=pages)
-        return self.bytes[at : at + size_bytes]
+    def fill(self, first_page: int, size_bytes: int) -> memoryview:
+        """Puts so many bytes of the stream, from the start of that page, into the buffer, and gives them."""
+        pages = self._pages[: -(-size_bytes // PAGE_BYTES)]
+        np.add(NOISE + np.uint64(first_page * _ODD & _MASK), self._key_steps[: len(pages)], out=pages)
+        return self.bytes[:size_bytes]

@@ -49,7 +49,7 @@ def read_all(engine, path, kind, should_stop=lambda: False, check_after_s=0):
     offsets = np.random.default_rng(0).permutation(np.arange(0, SIZE_BYTES, engine.block_bytes))
     fields = {"offset": offsets, "length": np.minimum(engine.block_bytes, SIZE_BYTES - offsets)}
     requests = new_requests(
-        len(offsets), file=file, tag=FIRST_PAGE + offsets // PAGE_BYTES, check_after_s=check_after_s, **fields
+        len(offsets), file=file, page=FIRST_PAGE + offsets // PAGE_BYTES, check_after_s=check_after_s, **fields
     )
     BlockIo(engine, tally := Tally(), should_stop).read(iter(np.array_split(requests, 3)), timed=True)
     return tally

@@ -13,8 +13,8 @@ from feedcheck.analysis.counters import READ_BYTES, Counter
 from feedcheck.base.errors import InputError
 from feedcheck.experiments.bench.load.safetensors import files_of_model, header_page, tensors_in
 from feedcheck.io.blocking import ThreadEngine, WholeMappingEngine, write_all
-from feedcheck.io.engine import Requests, new_requests
-from feedcheck.loads.blocks import NOT_PATTERN, BlockIo
+from feedcheck.io.engine import Requests
+from feedcheck.loads.blocks import NOT_PATTERN, BlockIo, blocks_between
 from feedcheck.loads.files import LargeFiles, ModelFile
 from feedcheck.loads.threads import LoadThread, fault_of
 from feedcheck.runs.codes import Code
@@ -106,10 +106,7 @@ class LoadingModel:
 
 
 def _requests(file: int, model: ModelFile, start: int, end: int) -> Requests:
-    offsets = np.arange(start, end, _PIECE_BYTES)
-    requests = new_requests(len(offsets), file=file, offset=offsets, length=np.minimum(_PIECE_BYTES, end - offsets))
+    requests = blocks_between(file, start, end, _PIECE_BYTES, model.first_page or 0)
     if model.first_page is None or not start:
-        requests["tag"], requests["check_after_s"] = NOT_PATTERN, np.inf
-    else:
-        requests["tag"] = model.first_page + offsets // PAGE_BYTES
+        requests["page"], requests["check_after_s"] = NOT_PATTERN, np.inf
     return requests

@@ -14,8 +14,6 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from feedcheck.base.errors import Fault, InputError
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import format_bytes
@@ -23,13 +21,11 @@ from feedcheck.experiments.location import resolve_links
 from feedcheck.experiments.training.evidence import CheckpointTarget
 from feedcheck.experiments.training.load.state import CheckpointFile, TrainingState
 from feedcheck.io import THREADS
-from feedcheck.io.engine import new_requests
-from feedcheck.loads.blocks import CHECKPOINT_BLOCK_BYTES, BlockIo, Tally
+from feedcheck.loads.blocks import CHECKPOINT_BLOCK_BYTES, BlockIo, Tally, blocks_between
 from feedcheck.loads.files import bytes_of_each_file
 from feedcheck.runtime.worker import Worker
 from feedcheck.storage.cache import evict, page_is_cold
 from feedcheck.storage.mounts import mount_of
-from feedcheck.storage.pattern import PAGE_BYTES
 from feedcheck.storage.proof import proof_at
 from feedcheck.storage.scratch import nameless_file
 
@@ -92,11 +88,8 @@ def restore_checkpoint(worker: Worker, folder: str) -> None:
     def read(file: CheckpointFile) -> None:
         with suppress(OSError):
             fcntl.fcntl(file.fd, fcntl.F_SETFL, fcntl.fcntl(file.fd, fcntl.F_GETFL) | os.O_DIRECT)
-        offsets = np.arange(0, file.size_bytes, CHECKPOINT_BLOCK_BYTES)
-        lengths = np.minimum(CHECKPOINT_BLOCK_BYTES, file.size_bytes - offsets)
-        pages = file.first_page + offsets // PAGE_BYTES
         with _blocks_of(worker, file, folder) as (blocks, number):
-            blocks.read(iter([new_requests(len(offsets), file=number, offset=offsets, length=lengths, tag=pages)]))
+            blocks.read(iter([blocks_between(number, 0, file.size_bytes, CHECKPOINT_BLOCK_BYTES, file.first_page)]))
 
     with _explained(folder, Fault):
         _on_each(read, _files_of(worker))

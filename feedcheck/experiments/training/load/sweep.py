@@ -1,11 +1,9 @@
 """In a worker: reads pieces from all over the dataset, and times each."""
 
-import mmap
-import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
@@ -15,13 +13,11 @@ from feedcheck.datasets.model import Damage, Dataset
 from feedcheck.datasets.store import damage_of
 from feedcheck.experiments.training.load.partitions import on_mirror
 from feedcheck.experiments.training.load.state import TrainingState
-from feedcheck.io import remote
-from feedcheck.io.blocking import read_into
+from feedcheck.io.blocking import BlockingEngine
+from feedcheck.io.objects import ObjectEngine
 from feedcheck.runtime.messages import Alive
 from feedcheck.runtime.worker import Worker
-from feedcheck.storage.cache import evict
-
-_BLOCK_BYTES = 4096
+from feedcheck.storage.pattern import PAGE_BYTES
 
 
 @dataclass(frozen=True)
@@ -67,14 +63,15 @@ def read_pieces(worker: Worker, sweep: Sweep) -> list[Piece]:
     spots, turns = iter(sweep.spots[own]), count(own.start)
     copies = [on_mirror(dataset, sweep.mirrors, number) for number in range(len(sweep.mirrors) or 1)]
     threads = max(1, sweep.threads // sweep.workers)
+    engine_type = ObjectEngine if is_url(dataset.files[0]) else BlockingEngine
     pieces: list[Piece] = []
     began_s = time.monotonic()
 
     def read_until_done(number: int) -> None:
-        with mmap.mmap(-1, sweep.piece_bytes, flags=mmap.MAP_PRIVATE) as buffer:
+        with closing(engine_type(sweep.piece_bytes)) as engine:
             while (start_s := time.monotonic() - began_s) < sweep.most_s and (spot := next(spots, None)):
                 with suppress(Damage):
-                    file_bytes, got = _read(copies[next(turns) % len(copies)], spot, buffer, sweep)
+                    file_bytes, got = _read(copies[next(turns) % len(copies)], spot, engine, sweep)
                     pieces.append(Piece(spot, file_bytes, got, start_s, time.monotonic() - began_s - start_s))
                 worker.tell(Alive())
 
@@ -83,27 +80,18 @@ def read_pieces(worker: Worker, sweep: Sweep) -> list[Piece]:
     return [piece for piece in pieces if piece.bytes]
 
 
-def _read(dataset: Dataset, spot: tuple[int, float], buffer: mmap.mmap, sweep: Sweep) -> tuple[int, int]:
+def _read(dataset: Dataset, spot: tuple[int, float], engine: BlockingEngine, sweep: Sweep) -> tuple[int, int]:
     """Gives the file's size, and the bytes that were read."""
     at, how_far = spot
-    path, direct = dataset.files[at], sweep.direct
     try:
-        if is_url(path):
-            size = dataset.shard_sizes[at] if dataset.shard_sizes else remote.size_of(path)
-            offset, length = sweep.span_of(how_far, size)
-            return size, len(remote.read(path, offset, offset + length))
-        with open(os.open(path, os.O_RDONLY | (os.O_DIRECT if direct else 0)), "rb", buffering=0) as file:
-            offset, length = sweep.span_of(how_far, size := _used_bytes(dataset, at, fd := file.fileno()))
-            if not direct:
-                os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
-                evict(fd)
-            with memoryview(buffer)[: length + -length % _BLOCK_BYTES] as target:
-                return size, read_into(target, fd, offset)
+        file = engine.open(dataset.files[at], sweep.direct)
+        # A database's file may end in space that holds nothing yet.
+        size = dataset.shard_sizes[at] if dataset.shard_sizes else engine.size_of(file)
+        offset, length = sweep.span_of(how_far, size)
+        if not sweep.direct:
+            engine.evict(file)
+        return size, length and engine.read(file, offset, length + -length % PAGE_BYTES)
     except OSError as error:
-        raise damage_of(error, path) from None
-
-
-def _used_bytes(dataset: Dataset, at: int, fd: int) -> int:
-    """A database's file may end in space that holds nothing yet."""
-    size = os.fstat(fd).st_size
-    return min(size, dataset.shard_sizes[at]) if dataset.shard_sizes else size
+        raise damage_of(error, dataset.files[at]) from None
+    finally:
+        engine.finish()
