@@ -29,6 +29,14 @@ CELLS: list[Cell] = [
     *(("tfrecord", "native", 100, gpus, batch) for gpus, batch in ((1, 4), (1, 750), (32, 1), (32, 23))),
     *(("tfrecord", reader, 100, gpus, batch) for reader, gpus, batch in (("dali", 1, 4), ("tfdata", 32, 23))),
 ]
+#: Each format and each reader once, both verdicts, and the shortest step and the most GPUs.
+USUAL_CELLS: list[Cell] = [
+    *(("tfrecord", "native", limit, 4, 64) for limit in (50, 200)),
+    *(("images", "native", limit, 4, 64) for limit in (100, 200)),
+    *((format, "native", 100, 4, 64) for format in ("webdataset", "parquet", "files")),
+    *(("tfrecord", reader, 100, 4, 64) for reader in ("dali", "tfdata", "torch")),
+    *(("tfrecord", "native", 100, gpus, batch) for gpus, batch in ((1, 4), (32, 23))),
+]
 
 
 def measured(cell: Cell, work: Path) -> tuple[float, dict[str, Any]]:
@@ -51,13 +59,14 @@ def measured(cell: Cell, work: Path) -> tuple[float, dict[str, Any]]:
     return took_s, json.loads(out)
 
 
-def run(work: Path) -> Iterator[bool]:
+def run(work: Path, full: bool = False) -> Iterator[bool]:
     need_rig()
-    formats = {cell[0] for cell in CELLS}
+    cells = CELLS if full else USUAL_CELLS
+    formats = {cell[0] for cell in cells}
     sample_bytes = {x: generated(work / x, "500MB", format=x.split()[0], gzip="gzip" in x) for x in formats}
     # Frameworks and unpacking keep a core busy, and a step of a few milliseconds needs an idle one. The rest wait.
-    alone = [cell for cell in CELLS if cell[1] != "native" or "gzip" in cell[0] or cell[4] < 8]
-    paired, measure = [cell for cell in CELLS if cell not in alone], partial(measured, work=work)
+    alone = [cell for cell in cells if cell[1] != "native" or "gzip" in cell[0] or cell[4] < 8]
+    paired, measure = [cell for cell in cells if cell not in alone], partial(measured, work=work)
     row("Format", "Reader", "GPUs", "Step ms", "Truth", "Utilization", "Interval", "Read error", "Verdict", "Run s")
     for cell, result in zip(paired + alone, chain(side_by_side(measure, paired), map(measure, alone)), strict=True):
         yield judged(cell, DEMAND_SAMPLES_S * sample_bytes[cell[0]] / 1e6, *result)

@@ -1,70 +1,78 @@
-"""The writes, reads and random reads of `bench` with its defaults, against the best of several tuned runs of fio.
+"""The writes, reads and random reads of `bench` with its defaults, against a tuned fio.
 
-fio gets aligned buffers in huge pages, as feedcheck has. It repeats its buffers, and checks nothing.
+A short trial of each setup finds fio's best for each row. As it is usually run, fio repeats its buffers, checks
+nothing, and syncs only at its end, so a disk's cache absorbs its passes. The row of equal work has it do as `bench`
+does: grow its files as it writes, write new data, and sync each pass before it writes over it.
 """
 
-import json
-import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import feedcheck
-from benchmarks.support import alternating, ratio_row
+from benchmarks.support import FioSetup, alternating, ratio_row, tuned_fio
 
-ROUNDS, SECONDS, SIZE_BYTES = 3, 2, 2 << 30
-#: Each result, with fio's pattern and block size for it.
-PATTERNS = {"write_mb_s": ("write", "1M"), "read_mb_s": ("read", "1M"), "read_ops_s": ("randread", "4k")}
-#: fio's engine, jobs and queue depth. On tmpfs a queue only adds work.
-ON_DISK, IN_RAM = [("io_uring", 2, 64), ("libaio", 2, 32), ("psync", 16, 1)], [("psync", 2, 1)]
-TARGETS = {
-    "local disk": {"write_mb_s": 0.95, "read_mb_s": 0.95, "read_ops_s": 1.0},
-    "RAM": {"write_mb_s": 0.95, "read_mb_s": 1.0, "read_ops_s": 0.95},
-}
+ROUNDS, SECONDS, TRIAL_S, SIZE_BYTES = 3, 2, 1, 2 << 30
+#: On tmpfs a queue only adds work.
+ON_DISK = [FioSetup("io_uring", 2, 64), FioSetup("libaio", 2, 32), FioSetup("psync", 16)]
+IN_RAM = [FioSetup("psync", 2)]
 _numbers = count()
 
 
-def fio_rate(folder: Path, name: str, engine: str, jobs: int, depth: int) -> float:
-    pattern, block = PATTERNS[name]
+class Row(NamedTuple):
+    result: str
+    pattern: str
+    block: str
+    least_on_disk: float
+    least_in_ram: float
+    equal_work: bool = False
+
+
+ROWS = [
+    Row("write_mb_s", "write", "1M", 0.95, 0.95),
+    Row("write_mb_s", "write", "1M", 0.95, 0.95, equal_work=True),
+    Row("read_mb_s", "read", "1M", 0.95, 1.0),
+    Row("read_ops_s", "randread", "4k", 1.0, 0.95),
+]
+
+
+def fio_rate(folder: Path, row: Row, seconds: int, setup: FioSetup) -> float:
+    """Writes start without files, as those of `bench` do. fio fills the files to read before it starts its clock."""
+    side, job_bytes = "write" if row.pattern == "write" else "read", SIZE_BYTES // setup.jobs
+    (own := folder / f"fio-{side}-{setup.jobs}").mkdir(exist_ok=True)
     options = (
-        f"--name=peer --output-format=json --group_reporting --direct=1 --end_fsync=1 --iomem_align=4096 --time_based "
-        f"--runtime={SECONDS} --rw={pattern} --bs={block} --ioengine={engine} --numjobs={jobs} --iodepth={depth} "
-        f"--size={SIZE_BYTES // jobs} --norandommap"
+        f"--name=peer --direct=1 --end_fsync=1 --time_based --runtime={seconds} --rw={row.pattern} --bs={row.block} "
+        f"--ioengine={setup.engine} --numjobs={setup.jobs} --iodepth={setup.depth} --size={job_bytes} --norandommap"
     )
-    environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-    printed = subprocess.check_output(["fio", *options.split(), f"--directory={folder}"], env=environment, text=True)
-    job = json.loads(printed[printed.index("{") :])["jobs"][0]["write" if pattern == "write" else "read"]
-    return job["iops"] if name == "read_ops_s" else job["bw_bytes"] / 1e6
-
-
-def fio_round(folder: Path, setups: list[tuple[str, int, int]]) -> dict[str, float]:
-    """Each setup starts without files, as `bench` does. Its files are filled before they are read."""
-    best = dict.fromkeys(PATTERNS, 0.0)
-    for engine, jobs, depth in setups:
-        (own := folder / "fio").mkdir()
-        for name in PATTERNS:
-            best[name] = max(best[name], fio_rate(own, name, engine, jobs, depth))
-            if name == "write_mb_s":
-                fill = f"--name=peer --rw=write --bs=1M --direct=1 --numjobs={jobs} --size={SIZE_BYTES // jobs}"
-                subprocess.check_output(["fio", *fill.split(), f"--directory={own}"])
+    if row.equal_work:
+        options += f" --fallocate=none --refill_buffers --fsync={job_bytes >> 20}"
+    totals = tuned_fio(*options.split(), f"--directory={own}")[side]
+    if side == "write":
         shutil.rmtree(own)
-    return best
+    return totals["iops"] if row.result == "read_ops_s" else totals["bw_bytes"] / 1e6
 
 
-def own_round(folder: Path, work: Path) -> dict[str, float]:
+def fio_round(folder: Path, setups: dict[Row, FioSetup]) -> dict[Row, float]:
+    return {row: fio_rate(folder, row, SECONDS, setup) for row, setup in setups.items()}
+
+
+def own_round(folder: Path, work: Path) -> dict[Row, float]:
     options = {"duration": SECONDS, "size": SIZE_BYTES, "out": work / f"run-{next(_numbers)}"}
     results = feedcheck.bench(folder, test="write,read,random-read", progress=False, **options).results
-    return {name: results[name] for name in PATTERNS}
+    return {row: results[row.result] for row in ROWS}
 
 
 def run(work: Path) -> Iterator[bool]:
     with tempfile.TemporaryDirectory(dir="/dev/shm") as ram:
         for where, folder, setups in (("local disk", work, ON_DISK), ("RAM", Path(ram), IN_RAM)):
-            sides = alternating(ROUNDS, partial(own_round, folder, work), partial(fio_round, folder, setups))
-            for name, target in TARGETS[where].items():
-                figures = ([each[name] for each in side] for side in sides)
-                yield ratio_row(f"`{name}`, {where}: against fio's best", *figures, least=target)
+            best = {row: max(setups, key=partial(fio_rate, folder, row, TRIAL_S)) for row in ROWS}
+            sides = alternating(ROUNDS, partial(own_round, folder, work), partial(fio_round, folder, best))
+            for row, setup in best.items():
+                peer = f"fio's {setup.engine}, {setup.jobs} x {setup.depth}" + ", at equal work" * row.equal_work
+                figures = ([each[row] for each in side] for side in sides)
+                least = row.least_on_disk if setups is ON_DISK else row.least_in_ram
+                yield ratio_row(f"`{row.result}`, {where}: against {peer}", *figures, least=least)

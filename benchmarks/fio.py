@@ -1,30 +1,30 @@
-"""The native reader's raw stage against fio, with the same files, block size and number of readers."""
+"""The native reader's raw stage against a tuned fio on the same files. Short trials find fio's best setup."""
 
-import json
 import random
 import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.support import alternating, cost_of, generated, ratio_row, row, spread, stages_on
-from feedcheck.monitors.machine import usable_cores
+from benchmarks.support import FioSetup, alternating, generated, ratio_row, stages_on, tuned_fio
 
-READERS, ROUNDS = 16, 7
+READERS, ROUNDS, RUNTIME_MS, TRIAL_MS = 16, 3, 1500, 500
+COLD = [FioSetup("psync", READERS), FioSetup("io_uring", 2, 32), FioSetup("libaio", 2, 32)]
+FROM_RAM = [FioSetup("psync", READERS), FioSetup("psync", 2)]
 
 
-def fio_mb_s(data: Path, direct: bool, work: Path) -> float:
+def fio_mb_s(data: Path, direct: bool, work: Path, runtime_ms: int, setup: FioSetup) -> float:
     """Each job has files of its own, and opens each anew every time that it reads it. Like ours, they are shuffled."""
     files = sorted(path for path in data.rglob("*") if path.is_file() and path.name[0] != ".")
     random.Random(0).shuffle(files)
-    lines = ["[global]", "rw=read", "thread", "group_reporting", "time_based", "runtime=2", "ramp_time=400ms"]
+    lines = ["[global]", "rw=read", "thread", "time_based", f"runtime={runtime_ms}ms", "ramp_time=300ms"]
+    lines += [f"ioengine={setup.engine}", f"iodepth={setup.depth}"]
     lines += [f"direct={int(direct)}", "invalidate=0", "file_service_type=sequential", "openfiles=1"]
     lines.append(f"bs={min(1 << 20, files[0].stat().st_size // 4096 * 4096)}")
-    for job in range(READERS):
-        lines += [f"[job{job}]", *(f"filename={path}" for path in files[job::READERS])]
+    for job in range(setup.jobs):
+        lines += [f"[job{job}]", *(f"filename={path}" for path in files[job :: setup.jobs])]
     (work / "job.fio").write_text("\n".join(lines))
-    result = json.loads(cost_of(["fio", "--readonly", "--output-format=json", work / "job.fio"])[2])
-    return result["jobs"][0]["read"]["bw_bytes"] / 1e6
+    return tuned_fio("--readonly", work / "job.fio")["read"]["bw_bytes"] / 1e6
 
 
 def run(work: Path) -> Iterator[bool]:
@@ -36,20 +36,15 @@ def run(work: Path) -> Iterator[bool]:
                 (work / "even.toml").write_text(f"gpu_rate = 1\nsample_bytes = {size}")
                 generated(folder / name, total, format="images", workload=work / "even.toml")
         for what, data, direct, least in (
-            ("Shards, cold: MB/s against fio", work / "shards", True, 0.95),
-            ("Shards, from RAM: MB/s against fio", Path(ram, "shards"), False, 0.97),
-            ("110 kB files, cold: MB/s against fio", work / "files", True, 0.9),
-            ("110 kB files, from RAM: MB/s against fio", Path(ram, "files"), False, 0.95),
-            ("16 kB files, cold: MB/s against fio", work / "small", True, 0.9),
-            ("16 kB files, from RAM: MB/s against fio", Path(ram, "small"), False, 0.95),
+            ("Shards, cold", work / "shards", True, 0.95),
+            ("Shards, from RAM", Path(ram, "shards"), False, 1.0),
+            ("110 kB files, cold", work / "files", True, 0.9),
+            ("110 kB files, from RAM", Path(ram, "files"), False, 0.95),
+            ("16 kB files, cold", work / "small", True, 0.9),
+            ("16 kB files, from RAM", Path(ram, "small"), False, 1.0),
         ):
+            best = max(COLD if direct else FROM_RAM, key=partial(fio_mb_s, data, direct, work, TRIAL_MS))
             with stages_on(data, work) as stages:
-                sides = (lambda: stages.raw(READERS).read_mb_s), partial(fio_mb_s, data, direct, work)
-                yield ratio_row(what, *alternating(ROUNDS, *sides), least=least)
-        for workers in sorted({1, 2, 4, 16, 64} & set(range(usable_cores() + 1))):
-            for kind in ("shards", "files"):
-                with stages_on(Path(ram, kind), work, workers) as stages:
-                    row(
-                        f"{kind} from RAM in {workers} processes: MB/s",
-                        spread([stages.raw(4 * workers).read_mb_s for _ in range(3)]),
-                    )
+                sides = (lambda: stages.raw(READERS).read_mb_s), partial(fio_mb_s, data, direct, work, RUNTIME_MS, best)
+                peer = f"fio's {best.engine}, {best.jobs} x {best.depth}"
+                yield ratio_row(f"{what}: MB/s against {peer}", *alternating(ROUNDS, *sides), least=least)

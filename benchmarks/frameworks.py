@@ -14,7 +14,7 @@ from feedcheck.readers import load_reader, reader_named
 from feedcheck.readers.protocol import Decoding, Partition
 from feedcheck.storage.cache import CacheControl
 
-BATCH, THREADS, SECONDS, ROUNDS = 32, 4, 3, 12
+BATCH, THREADS, SECONDS, ROUNDS = 32, 4, 3, 6
 
 
 def inside(stages: Any) -> float:

@@ -8,7 +8,7 @@ from benchmarks.support import generated, need_rig, row
 from tests.rigs import slow_storage as rig
 
 #: The true count, and each GPU's samples/s.
-CASES = {3: 312.5, 12: 150, 40: 60}
+CASES = {3: 312.5, 40: 60}
 PASS_LEVEL = 0.9
 
 

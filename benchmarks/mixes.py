@@ -22,7 +22,7 @@ from feedcheck.base.answer import number
 from feedcheck.base.options import flag
 from tests.rigs import slow_storage as rig
 
-MIXES, AT_ONCE = 60, 3
+USUAL_MIXES, MIXES, AT_ONCE = 20, 60, 3
 _LOAD = {"gpus": GPUS, "gpu_rate": GPU_RATE, "batch_size": BATCH, "threads": THREADS}
 _GOOD, _BAD = ("fed", "passed"), ("starved", "failed")
 
@@ -88,14 +88,14 @@ def _print(mix: Mix, answer: Answer, right: bool) -> None:
     row(mix.seed, mix.reader, mix.format, ", ".join(settings), truth, *figures, f"{answer.took_s:.0f}", met=right)
 
 
-def run(work: Path) -> Iterator[bool]:
+def run(work: Path, full: bool = False) -> Iterator[bool]:
     need_rig()
     sample_bytes = {format: generated(work / format, f"{DATA_MB}MB", format=format) for format in READERS["native"]}
     for format in sample_bytes:
         rig.warm(work / format)  # So that only the rig sets limits, and not the disk beneath it.
     with rig.slow_storage(work / "tfrecord"):  # The first mount compiles the rig, which threads must not do at once.
         pass
-    seeds = map(int, os.environ["SEEDS"].split(",")) if "SEEDS" in os.environ else range(MIXES)
+    seeds = map(int, os.environ["SEEDS"].split(",")) if "SEEDS" in os.environ else range(MIXES if full else USUAL_MIXES)
     mixes = [drawn(seed, work, sample_bytes) for seed in seeds]
     row("Seed", "Reader", "Format", "Settings", "Truth", "Measured", "Answer", "Host CPU", "Run s")
     false_good = false_bad = clear = unsure = 0

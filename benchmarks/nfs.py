@@ -9,12 +9,11 @@ from tests.rigs.nfs_scenes import RATE_MB_S
 
 #: Mount options, reader and a GPU's samples/s. GPUs that are ten times as fast show whether a reader stops
 #: reading while they work through what it has read.
-ROWS = [
+USUAL_ROWS = [("vers=4.1", "native", 73), ("vers=3", "dali", 730)]
+FURTHER_ROWS = [
     ("vers=3", "native", 73),
-    ("vers=4.1", "native", 73),
     ("vers=3,nconnect=4", "native", 73),
     ("vers=3", "dali", 73),
-    ("vers=3", "dali", 730),
     ("vers=4.1,nconnect=4", "tfdata", 73),
     ("vers=4.1,nconnect=4", "tfdata", 730),
     ("vers=4.1", "torch", 73),
@@ -22,11 +21,12 @@ ROWS = [
 DURATION_S = 25
 
 
-def run(work: Path) -> Iterator[bool]:
+def run(work: Path, full: bool = False) -> Iterator[bool]:
     if nfs.missing():
         raise SystemExit(f"The NFS rig needs {nfs.missing()}.")
     generated(work / "data", "300MB")
-    scenes = [f"cold {options} {reader} {DURATION_S} {gpu_rate}" for options, reader, gpu_rate in ROWS]
+    rows = USUAL_ROWS + FURTHER_ROWS * full
+    scenes = [f"cold {options} {reader} {DURATION_S} {gpu_rate}" for options, reader, gpu_rate in rows]
     runs = nfs.play(work / "data", scenes, 3600)
     row(
         "Mount",
@@ -39,7 +39,7 @@ def run(work: Path) -> Iterator[bool]:
         "Guest CPU",
         "READs in flight",
     )
-    for (options, reader, gpu_rate), found in zip(ROWS, runs.values(), strict=True):
+    for (options, reader, gpu_rate), found in zip(rows, runs.values(), strict=True):
         if found["error"]:
             raise SystemExit(found["error"])
         point = found["points"][0]

@@ -1,4 +1,4 @@
-"""Outages of a known length under each kind of load, and the example contract on both rigs. The target is 0.5 s."""
+"""Outages of a known length under each kind of load, within 0.5 s. In full, also the example contract on both rigs."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -21,12 +21,13 @@ LOADS = {
     "PyTorch": f'data = "MOUNT/images"\n{_GPUS}\nreader = "torch"',
     **{test: f'data = "MOUNT/scratch"\ntest = "{test}"\nthreads = 4' for test in ("read", "write", "random-read")},
 }
+USUAL_LOADS = ("native, shards", "DALI", "write")
 
 
-def run(work: Path) -> Iterator[bool]:
+def run(work: Path, full: bool = False) -> Iterator[bool]:
     need_rig()
     store, numbers = work / "store", count()
-    for format in ("tfrecord", "images", "tokens"):
+    for format in ("tfrecord", "images", "tokens") if full else ("tfrecord",):
         generated(store / format.replace("tfrecord", "shards"), "300MB", format=format)
     (store / "scratch").mkdir()
 
@@ -34,16 +35,18 @@ def run(work: Path) -> Iterator[bool]:
         (spec := work / f"spec-{next(numbers)}.toml").write_text(text)
         return feedcheck.accept(spec, allow_commands=True, out=work / spec.stem, progress=False)
 
-    for name, load in LOADS.items():
+    for name in LOADS if full else USUAL_LOADS:
         with rig.slow_storage(store, 100, write_rate=100) as storage:
             stop = f"kill -STOP {storage.server.pid}; sleep {OUTAGE_S}; kill -CONT {storage.server.pid}"
             event = f'[[check.event]]\nat = 4\ncommand = "{stop}"'
-            text = f"[[check]]\n{load}\nduration = 5\narray_cache = 0\nmax_outage_s = 10\n{event}"
+            text = f"[[check]]\n{LOADS[name]}\nduration = 5\narray_cache = 0\nmax_outage_s = 10\n{event}"
             (check,) = accept(text.replace("MOUNT", str(storage.path))).checks
         found = check.disruptions
         figures = (found.longest_outage_s, max(each.at_most_s for each in found.outages), found.events[0].recovery_s)
         met = abs(figures[0] - OUTAGE_S) <= TARGET_S and found.outage_count == 1
         yield row(name, found.outage_count, *(f"{each:.2f}" for each in figures), check.outcome, met=met)
+    if not full:
+        return
 
     with rig.slow_storage(store, 40, write_rate=40, stall_every=20, stall=1.5) as storage:
         stop, start = (f"kill -{signal} {storage.server.pid}" for signal in ("STOP", "CONT"))

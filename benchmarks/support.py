@@ -1,7 +1,9 @@
 """What the benchmarks share. Each has a `run(work)`, which prints its rows and yields whether each met its target."""
 
+import json
 import math
 import multiprocessing
+import os
 import re
 import resource
 import subprocess
@@ -13,7 +15,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from statistics import mean, median
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -89,6 +91,19 @@ def cost_of(command: list[Any], **keywords: Any) -> tuple[float, float, str]:
     if done.returncode:
         raise SystemExit(done.stderr[-3000:])
     return time.monotonic() - began_s, cpu_s() - before_s, done.stdout
+
+
+class FioSetup(NamedTuple):
+    engine: str
+    jobs: int
+    depth: int = 1
+
+
+def tuned_fio(*arguments: object) -> dict[str, Any]:
+    """Gives fio's totals. It gets aligned buffers in huge pages, as feedcheck has."""
+    command = ["fio", "--output-format=json", "--group_reporting", "--iomem_align=4096", *arguments]
+    printed = cost_of(command, env=os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"})[2]
+    return json.loads(printed[printed.index("{") :])["jobs"][0]
 
 
 def peak_mb(command: list[Any], work: Path) -> float:

@@ -1,8 +1,8 @@
 """The interface of an I/O engine. A load submits requests in batches, and reaps them as they end.
 
 An engine belongs to one thread, and has memory for one block for each request in flight. No data passes between it and
-the load. It fills a write with the test pattern just before it starts it. Of a read it gives each page's checksum, which
-it takes while the processor's cache still holds the data, and which the load judges.
+the load. It fills a write with the test pattern just before it starts it. Of a read it gives each page's checksum,
+which it takes while the processor's cache still holds the data, and which the load judges.
 """
 
 import mmap

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
@@ -63,17 +63,17 @@ def read_pieces(worker: Worker, sweep: Sweep) -> list[Piece]:
     spots, turns = iter(sweep.spots[own]), count(own.start)
     copies = [on_mirror(dataset, sweep.mirrors, number) for number in range(len(sweep.mirrors) or 1)]
     threads = max(1, sweep.threads // sweep.workers)
-    engine_type = ObjectEngine if is_url(dataset.files[0]) else BlockingEngine
     pieces: list[Piece] = []
     began_s = time.monotonic()
 
     def read_until_done(number: int) -> None:
-        with closing(engine_type(sweep.piece_bytes)) as engine:
-            while (start_s := time.monotonic() - began_s) < sweep.most_s and (spot := next(spots, None)):
-                with suppress(Damage):
-                    file_bytes, got = _read(copies[next(turns) % len(copies)], spot, engine, sweep)
-                    pieces.append(Piece(spot, file_bytes, got, start_s, time.monotonic() - began_s - start_s))
-                worker.tell(Alive())
+        on_files, on_urls = BlockingEngine(sweep.piece_bytes), ObjectEngine(sweep.piece_bytes)
+        while (start_s := time.monotonic() - began_s) < sweep.most_s and (spot := next(spots, None)):
+            engine = on_urls if is_url(dataset.files[spot[0]]) else on_files
+            with suppress(Damage):
+                file_bytes, got = _read(copies[next(turns) % len(copies)], spot, engine, sweep)
+                pieces.append(Piece(spot, file_bytes, got, start_s, time.monotonic() - began_s - start_s))
+            worker.tell(Alive())
 
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(read_until_done, range(threads)))
