@@ -39,9 +39,9 @@ LIMIT = 'Limit("max_startup_s", Bound.AT_MOST, SECONDS, lambda run, *_: [Reading
 ENGINE = """
 from feedcheck.io.blocking import BlockingEngine
 class Halving(BlockingEngine):
-    def read(self, file, offset, length, slot):
-        super().read(file, offset, length // 2, slot)
-        return super().read(file, offset, length, slot)
+    def read(self, file, offset, length):
+        super().read(file, offset, length // 2)
+        return super().read(file, offset, length)
 """
 EXPORT = """
 def files_of(plan):

@@ -28,11 +28,16 @@ def server(small):
             server.refused += 1
             start("503 Slow Down", [])
             return [b""]
+        if server.parts_to_refuse and "partNumber" in environ["QUERY_STRING"]:
+            server.parts_to_refuse.pop()
+            environ["wsgi.input"].read(int(environ["CONTENT_LENGTH"]))
+            start("503 Slow Down", [])
+            return [b""]
         return s3(environ, start)
 
     server = make_server("127.0.0.1", 0, app, threaded=True)
     server.flaky, server.refused, server.url = False, 0, f"http://127.0.0.1:{server.server_port}"
-    server.seen = []
+    server.seen, server.parts_to_refuse = [], []
     threading.Thread(target=server.serve_forever, daemon=True).start()
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     objects = {
@@ -114,12 +119,14 @@ def bucket(server):
 def test_a_bench_writes_objects_in_parts_reads_them_back_and_removes_only_its_own(server, bucket):
     bucket.pipe({"bucket/work/theirs": b"1", "bucket/work/feedcheck-bench-0123456789ab/a": b"2"})
     server.seen.clear()
+    server.parts_to_refuse = ["one"]
     options = {"threads": 2, "size": "40MB", "duration": 0.3, "repeats": 1, "progress": False}
     found = feedcheck.bench("s3://bucket/work/", test="write,read,checkpoint", **options)
     assert [each.name for each in found.measurements] == ["write_mb_s", "read_mb_s", "checkpoint_s", "restore_s"]
     assert found.measurements[1].cold_fraction == 1 and found.measurements[0].engine == "fsspec"
-    # Each object of 20 MB goes in three parts.
-    assert [method for method, _ in server.seen].count("PUT") == approx(3 * found.bytes_written / 20e6, rel=0.01)
+    # Each object of 20 MB goes in three parts, and one part goes twice.
+    assert [method for method, _ in server.seen].count("PUT") == approx(3 * found.bytes_written / 20e6 + 1, rel=0.01)
+    assert any(warning.message.startswith("1 request failed") for warning in found.warnings)
     assert "other-bench" in [warning.code for warning in found.warnings]
     assert len(bucket.find("bucket/work")) == 2 and bucket.list_multipart_uploads("bucket") == []
 

@@ -57,7 +57,7 @@ engine, block = GpuDirectEngine(gpu, 1 << 20), bytearray(1 << 20)
 fd = engine.open(sys.argv[1], direct=True)
 with open(sys.argv[1], "rb") as file:
     for number in range(3):
-        engine.read(fd, number << 20, 1 << 20, slot=0)
+        engine.read(fd, number << 20, 1 << 20)
         engine.copy_back(memoryview(block))
         assert block == file.read(1 << 20)
 print(json.dumps(direct_counts(gpu)._asdict()))
