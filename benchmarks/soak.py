@@ -7,7 +7,8 @@ from pathlib import Path
 from benchmarks.support import row
 from feedcheck.experiments.training.experiment import TRAINING
 from feedcheck.reports import run_page
-from feedcheck.runs.folder import load_timeline, save_timeline
+from feedcheck.runs.folder import save_timeline
+from feedcheck.runs.opening import load_timeline
 from tests.fake_session import Model, simulated
 
 MOST_MB = 50

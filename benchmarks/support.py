@@ -20,8 +20,7 @@ from typing import Any, NamedTuple
 import psutil
 
 import feedcheck
-from feedcheck.analysis.intervals import margin_of_mean
-from feedcheck.analysis.rate import Rate, rate_of
+from feedcheck.analysis.rate import Rate, margin_of_mean, rate_of
 from feedcheck.base.options import fill
 from feedcheck.base.progress import ignore
 from feedcheck.experiments.training.evidence import PointEvidence, RunEvidence

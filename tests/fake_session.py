@@ -21,8 +21,7 @@ from feedcheck.analysis.counters import (
 )
 from feedcheck.base.options import fill
 from feedcheck.datasets.model import Dataset
-from feedcheck.experiments.survey import survey
-from feedcheck.experiments.survey_result import Survey
+from feedcheck.experiments.survey import Survey, survey
 from feedcheck.experiments.training.experiment import TRAINING
 from feedcheck.experiments.training.load.job import PacedStep, Steps, Tally
 from feedcheck.experiments.training.load.sweep import Piece, read_pieces

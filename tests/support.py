@@ -9,7 +9,7 @@ from pathlib import Path
 from feedcheck.analysis.counters import DELIVERED_BYTES, FETCHED_BYTES
 from feedcheck.analysis.trace import PacedTrace
 from feedcheck.readers import load_reader, reader_named
-from feedcheck.runs.record import Point, Setup
+from feedcheck.runs.training_record import Point, Setup
 from feedcheck.storage.proof import DeviceCount
 
 #: Folders as release 0.1.0 wrote them. Those of a later release are in a folder of its number.

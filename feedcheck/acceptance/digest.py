@@ -13,7 +13,8 @@ from typing import Any
 
 from feedcheck.acceptance.record import Acceptance, Verification
 from feedcheck.base.errors import from_os_error
-from feedcheck.runs.folder import ACCEPTANCE, GPUS, SIGN_OFF, SUMMARY, TIMELINE, read_document, validated
+from feedcheck.runs.folder import ACCEPTANCE, GPUS, SIGN_OFF, SUMMARY, TIMELINE
+from feedcheck.runs.opening import read_document, validated
 
 _SEAL = re.compile(rb"(.*)<!-- seal (\w{64}) -->\s*", re.DOTALL)
 

@@ -12,7 +12,8 @@ from feedcheck.base.file_locks import try_lock
 from feedcheck.base.text_files import read_text
 from feedcheck.experiments.table import kind_of, load
 from feedcheck.runs.base import LOG
-from feedcheck.runs.folder import ACCEPTANCE, read_document, replace_file, validated
+from feedcheck.runs.folder import ACCEPTANCE, replace_file
+from feedcheck.runs.opening import read_document, validated
 from feedcheck.runs.record import Saved
 
 #: Only its owner can read it.

@@ -24,7 +24,7 @@ from feedcheck.catalogs.toml_file import parse_toml
 from feedcheck.experiments.kind import AnyCheckable
 from feedcheck.experiments.limit import AnyLimit
 from feedcheck.experiments.table import CHECKABLE
-from feedcheck.runs.folder import load_run
+from feedcheck.runs.opening import load_run
 from feedcheck.runs.record import Saved
 from feedcheck.runtime.experiment import Resolved
 from feedcheck.runtime.failover.actions import nobody_can_answer

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from feedcheck.analysis.intervals import margin_of_mean
 from feedcheck.analysis.trace import PacedTrace
 from feedcheck.base.units import MB
 
@@ -25,6 +24,8 @@ _CYCLE_MARGIN = 0.03
 _STALL_TIMES, _LEAST_STALL_S = 5, 0.25
 #: Reads have stopped when they fall below this fraction of their mean.
 _SILENT = 0.25
+#: Student's t for a two-sided 95 % interval, for 1 to 9 degrees of freedom. The last also serves for more.
+_T_95 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
 
 
 @dataclass(frozen=True)
@@ -184,3 +185,9 @@ def _worst_within(edges_s: NDArray[np.float64], step_s: float) -> float:
     starts_s = np.clip(np.concatenate((bends_s, bends_s - WORST_WINDOW_S)), edges_s[0], edges_s[-1] - WORST_WINDOW_S)
     inside_s = np.interp(starts_s + WORST_WINDOW_S, bends_s, totals_s) - np.interp(starts_s, bends_s, totals_s)
     return min(1.0, float(inside_s.min() / WORST_WINDOW_S))
+
+
+def margin_of_mean(figures: ArrayLike) -> float:
+    """Half the width of the 95 % interval. It takes two figures or more."""
+    count = int(np.size(figures))
+    return _T_95[min(count - 1, len(_T_95)) - 1] * float(np.std(np.asarray(figures), ddof=1)) / math.sqrt(count)

@@ -25,6 +25,7 @@ from feedcheck.base.progress import Progress
 from feedcheck.base.units import plural
 from feedcheck.reports import dry_run, junit
 from feedcheck.runs import folder as run_folder
+from feedcheck.runs import opening
 from feedcheck.runtime.mpi.leader import leading
 
 
@@ -92,7 +93,7 @@ def _resumed(path: Path | None, settings: AcceptSettings, hosts: int) -> Iterato
     """The spec is the one that the folder holds, so that all checks are of one spec."""
     if settings.out:
         raise InputError("--resume goes on in the folder that it names. Drop --out.")
-    if not (folder := run_folder.acceptance_folder(Path(settings.resume or "").absolute())):
+    if not (folder := opening.acceptance_folder(Path(settings.resume or "").absolute())):
         raise InputError(f"{settings.resume}: has no {run_folder.ACCEPTANCE}. Name the folder of an acceptance test.")
     with locked(folder):
         earlier = load_acceptance(folder)

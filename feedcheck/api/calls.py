@@ -34,7 +34,7 @@ from feedcheck.experiments.watch.evidence import ResolvedWatch
 from feedcheck.experiments.watch.experiment import WATCH
 from feedcheck.experiments.watch.settings import WatchSettings
 from feedcheck.reports import acceptance_answer, run_page
-from feedcheck.runs.folder import acceptance_folder
+from feedcheck.runs.opening import acceptance_folder
 from feedcheck.runtime.experiment import Experiment, Resolved
 from feedcheck.runtime.failover.plan import FailoverPlan
 from feedcheck.runtime.mpi.leader import leading

@@ -19,7 +19,7 @@ from feedcheck.experiments.comparison import comparison_of
 from feedcheck.experiments.table import kind_of
 from feedcheck.reports import acceptance_answer, html, run_page
 from feedcheck.reports.comparison import answer_of, page_of
-from feedcheck.runs.folder import acceptance_folder
+from feedcheck.runs.opening import acceptance_folder
 from feedcheck.runs.record import Saved
 
 

@@ -8,8 +8,8 @@ from feedcheck.api.common import PathLike, listening, paths_in
 from feedcheck.api.keywords import keywords_from
 from feedcheck.base.errors import Fault
 from feedcheck.base.options import fill
-from feedcheck.experiments.inspect.answer import answer_of
-from feedcheck.experiments.inspect.experiment import inspection_of
+from feedcheck.experiments.inspect.conclude import answer_of
+from feedcheck.experiments.inspect.plan import inspection_of
 from feedcheck.experiments.inspect.settings import InspectSettings
 
 

@@ -13,6 +13,7 @@ from feedcheck.experiments import table
 from feedcheck.reports import html
 from feedcheck.reports.run_page import answer_of, figures_of, page_of
 from feedcheck.runs import folder as run_folder
+from feedcheck.runs import opening
 from feedcheck.runs.record import Saved
 
 
@@ -39,7 +40,7 @@ class Run(Result):
 
     def gpu_timeline(self) -> pa.Table:
         """NVML's readings of each real GPU."""
-        return run_folder.load_gpu_timeline(self.folder, self._summary)
+        return opening.load_gpu_timeline(self.folder, self._summary)
 
     def timeline(self) -> pa.Table:
         """Read MB/s and utilization over time, in every stage."""

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Mapping
 
+import numpy as np
+from numpy.typing import NDArray
+
 #: So a percentile is at most 1.1 % too high.
 BUCKETS_A_DOUBLING = 64
 
@@ -21,3 +24,9 @@ def percentile_ms(counts: Mapping[int, int], fraction: float) -> float:
 
 def total_s(counts: Mapping[int, int]) -> float:
     return float(sum(count * 2 ** (bucket / BUCKETS_A_DOUBLING) for bucket, count in counts.items()))
+
+
+def histogram_of(seconds: NDArray[np.float64]) -> dict[int, int]:
+    """Gives how many of the times fall into each of the buckets of `base.latency`."""
+    buckets, counts = np.unique(np.ceil(np.log2(seconds + 1e-9) * BUCKETS_A_DOUBLING), return_counts=True)
+    return dict(zip(buckets.astype(int).tolist(), counts.tolist(), strict=True))

@@ -1,4 +1,4 @@
-"""Linux processes."""
+"""Linux processes, and the signals on which feedcheck winds up."""
 
 import ctypes
 import os
@@ -11,8 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from feedcheck.base.process_facts import contents
-from feedcheck.base.thread_states import threads_of
+from feedcheck.base.process_facts import contents, threads_of
 
 _PR_SET_PDEATHSIG = 1
 _LIST_EVERY_S = 0.25
@@ -60,3 +59,10 @@ def python_running(code: str) -> list[str]:
     # The empty entry of the path is the user's folder, where a file of theirs could shadow a module.
     path = f"import sys; sys.path[:] = [*filter(None, sys.path), {str(Path(__file__).parents[2])!r}]"
     return [sys.executable, "-c", f"{path}; {code}"]
+
+
+def ending_signals() -> list[signal.Signals]:
+    """Ctrl-C, a scheduler's SIGTERM, and the SIGHUP of a dropped ssh connection, unless nohup has turned that off."""
+    hangup = getattr(signal, "SIGHUP", None)  # Windows has none.
+    hangups = [hangup] if hangup and signal.getsignal(hangup) != signal.SIG_IGN else []
+    return [signal.SIGINT, signal.SIGTERM, *hangups]

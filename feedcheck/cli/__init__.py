@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from feedcheck import __version__
 from feedcheck.base.errors import FeedcheckError, bugs_as_faults
-from feedcheck.base.signals import ending_signals
+from feedcheck.base.processes import ending_signals
 from feedcheck.cli import accept, bench, catalog, compare, correlate, generate, inspect, plan, report, run, size, watch
 from feedcheck.cli.common import CommandParser, complain, log_to_stderr
 from feedcheck.cli.output import outlive_readers

@@ -1,16 +1,58 @@
-"""What a format must offer, and what it may."""
+"""What a format must offer and what it may, such as where its samples lie and rows from all over a table."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
 
 from feedcheck.base.extras import Extra
 from feedcheck.base.progress import Listener
-from feedcheck.datasets.layout import Layout
 from feedcheck.datasets.missing import announced_by_name
 from feedcheck.datasets.model import ACCESSES, Access, Dataset, Sample, SampleContents, SampleOptions
+
+#: An array with fewer bytes a row, such as labels or offsets, is so small that it stays in the page cache.
+BULK_ROW_BYTES = 64
+T = TypeVar("T")
+
+#: Where a table can be read only from its start, so many unpacked bytes are passed over for each stretch.
+SKIPPED_BYTES = 1 << 20
+
+
+class Extent(NamedTuple):
+    offset: int
+    length: int
+
+
+class Layout:
+    """Where the pieces of one file lie. A piece is a sample, unless the dataset has `sample_bytes`.
+
+    This one spreads them evenly. The storage cannot tell that from the true places, and it needs no index.
+    """
+
+    #: Whether the usual loader opens the file for each sample.
+    reopens = False
+
+    def __init__(self, size: int, pieces: int) -> None:
+        self.size, self.pieces = size, pieces
+
+    def extents(self, piece: int, peek: Callable[[Extent], bytes]) -> Sequence[Extent]:
+        """`peek` reads from an index in the file, which stays in the page cache as it would in a real job."""
+        start, end = (self.size * at // self.pieces for at in (piece, piece + 1))
+        return [Extent(start, end - start)]
+
+    def fields(self, contents: Sequence[bytes]) -> dict[str, bytes | memoryview]:
+        """A sample's fields, from the contents of its extents."""
+        return {}
+
+
+class WholeFileLayout(Layout):
+    """The file is one chunk, as in Zarr, which is opened and read whole for any of its samples."""
+
+    reopens = True
+
+    def extents(self, piece: int, peek: Callable[[Extent], bytes]) -> Sequence[Extent]:
+        return [Extent(0, self.size)]
 
 
 class Splitter(Protocol):
@@ -160,3 +202,16 @@ class Format:
     def shows_fields(self) -> bool:
         """Whether a sample's contents can be had, and so searched for a picture."""
         return bool(self.contents or (self.splitter and self.has_headers))
+
+
+def stretches(total: int, count: int, length: int) -> list[range]:
+    """Up to `count` evenly spaced stretches of `length` items among `total`. They do not overlap."""
+    if total <= count * length:
+        return [range(total)]
+    starts = ((total - length) * number // max(1, count - 1) for number in range(count))
+    return [range(start, start + length) for start in starts]
+
+
+def spread(items: Sequence[T], count: int, length: int = 1) -> list[T]:
+    """The items of those stretches."""
+    return [items[at] for stretch in stretches(len(items), count, length) for at in stretch]

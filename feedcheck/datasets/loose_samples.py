@@ -1,18 +1,23 @@
 """What one sample is among loose files: a file, a pair, a clip of frames, or a photo's cached copy."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from feedcheck.base.progress import Listener
-from feedcheck.datasets import companions, loose
-from feedcheck.datasets.cached_copies import cached_copy_among
+from feedcheck.datasets import companions, loose, store
 from feedcheck.datasets.file_list import Chunk, FileList
 from feedcheck.datasets.formats import OPAQUE
 from feedcheck.datasets.frames import unknown_if_frames
-from feedcheck.datasets.model import Companion, Dataset, SampleOptions
+from feedcheck.datasets.likeness import thumbnail_of
+from feedcheck.datasets.model import Companion, Damage, Dataset, SampleOptions
 from feedcheck.datasets.paired_files import pairing_of
 from feedcheck.datasets.sampling import in_groups
 from feedcheck.runs.codes import Code
+
+_COMPARED = 4
+_NPY_OF_PIXELS = re.compile(rb"\x93NUMPY.*'descr': '\|u1'.*'shape': \((\d{1,9}), (\d{1,9}), 3\)", re.DOTALL)
 
 
 def with_layout_understood(
@@ -63,3 +68,20 @@ def _of_cached_copies(
     )
     labels = [rule for rule in photos.companions if rule != copy and rule.old_ending is not None]
     return companions.with_companions(copies, labels, tell).with_notice(Code.CACHED_COPIES, message)
+
+
+def cached_copy_among(rules: Sequence[Companion], photos: Sequence[str]) -> Companion | None:
+    """The rule that leads from each photo to an array of its own pixels. A depth map or a mask has another type."""
+    for rule in rules:
+        is_beside = rule.folders == ("/", "/") and not rule.old_ending and rule.new_ending == ".npy"
+        if is_beside and all(_is_copy_of(rule.of(photo), photo) for photo in photos[:_COMPARED]):
+            return rule
+    return None
+
+
+def _is_copy_of(array: str, photo: str) -> bool:
+    with suppress(Damage):
+        if (header := _NPY_OF_PIXELS.match(store.read_at(array, 0, 256))) and (thumbnail := thumbnail_of(photo)):
+            # The copy is turned upright, which may swap its sides.
+            return sorted(map(int, header.groups())) == sorted(thumbnail.size)
+    return False

@@ -1,4 +1,4 @@
-"""What is known about a dataset, its samples and its damage."""
+"""What is known about a dataset, its samples and its damage, and how it is divided among readers."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.paths import is_url
+from feedcheck.datasets.file_list import take
 from feedcheck.datasets.names import COMPRESSED_SUFFIXES
 from feedcheck.runs.codes import Code
 from feedcheck.runs.record import Notice
@@ -242,3 +243,24 @@ class Sample:
     def seed(self) -> list[int]:
         """For a format that makes noise of its own. The end of the JPEG differs from sample to sample."""
         return list(self.jpeg[-34:])
+
+
+def with_files(dataset: Dataset, indexes: Sequence[int] | Any) -> Dataset:
+    sizes = None if dataset.shard_sizes is None else [dataset.shard_sizes[index] for index in indexes]
+    total = sum(sizes) // dataset.part[1] if sizes else round(len(indexes) * dataset.bytes / len(dataset.files))
+    samples = max(1, round(total / dataset.mean_sample_bytes))
+    return replace(
+        dataset, files=take(dataset.files, indexes), shard_sizes=sizes, bytes=total, samples=samples, exact=False
+    )
+
+
+def portion(dataset: Dataset, number: int, count: int) -> Dataset:
+    """Portion `number` of `count`. The files are dealt out in turn, or if they are too few, each is cut into parts."""
+    if count <= len(dataset.files):
+        return with_files(dataset, range(number, len(dataset.files), count))
+    return part_of_each(dataset, number, count)
+
+
+def part_of_each(dataset: Dataset, number: int, count: int) -> Dataset:
+    part, samples = (dataset.part[0] * count + number, dataset.part[1] * count), max(1, round(dataset.samples / count))
+    return replace(dataset, part=part, bytes=round(samples * dataset.mean_sample_bytes), samples=samples, exact=False)

@@ -13,11 +13,11 @@ from typing import NamedTuple
 from feedcheck.base.paths import is_url
 from feedcheck.base.progress import ignore
 from feedcheck.datasets import store
+from feedcheck.datasets.declaration import spread
 from feedcheck.datasets.formats.shard_index import is_file_name
 from feedcheck.datasets.names import ARRAY_SUFFIXES, LOOSE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
 from feedcheck.datasets.pictures import is_picture
 from feedcheck.datasets.sizes import sizes_of
-from feedcheck.datasets.spread import spread
 
 #: A row that is smaller than the first cannot hold a photo or a sound, and one that is larger than the second may.
 SMALL_ROW_BYTES, LARGE_ROW_BYTES = 1000, 32_000

@@ -23,7 +23,7 @@ from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.secrets import shareable_url
 from feedcheck.base.text_files import read_text
 from feedcheck.datasets import store
-from feedcheck.datasets.declaration import Standing
+from feedcheck.datasets.declaration import Standing, spread, stretches
 from feedcheck.datasets.file_list import FileList, count_of
 from feedcheck.datasets.formats import OPAQUE, format_named
 from feedcheck.datasets.kinds import SNIFFED_FILES
@@ -42,7 +42,6 @@ from feedcheck.datasets.path_columns import (
 )
 from feedcheck.datasets.sampling import cut_into
 from feedcheck.datasets.sizes import sizes_of
-from feedcheck.datasets.spread import spread, stretches
 from feedcheck.runs.codes import Code
 
 #: No more paths are followed than this. They take about 150 bytes of memory each while they are gathered.

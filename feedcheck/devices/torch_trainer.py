@@ -1,4 +1,4 @@
-"""Real training steps in PyTorch, with DistributedDataParallel between ranks."""
+"""Trains the workloads' models in PyTorch, from random weights, with DistributedDataParallel between ranks."""
 
 import gc
 import os
@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+import torchvision
+from torch import nn
 
 from feedcheck.devices import Batch
-from feedcheck.devices.architectures import CLASSES
-from feedcheck.devices.torch_models import build_model
+from feedcheck.devices.architectures import CLASSES, Conv, Layer, Pooling, inception4
 from feedcheck.devices.training import LEARNING_RATE, MOMENTUM, STEPS_AHEAD, Trainer, Training, as_array
 
 
@@ -125,3 +126,34 @@ def try_gpu() -> None:
 
 def open_trainer(training: Training, rank: int) -> Trainer:
     return TorchTrainer(training, rank)
+
+
+class _BranchModule(nn.ModuleList):  # type: ignore[misc]
+    def forward(self, images: Any) -> Any:
+        return torch.cat([branch(images) for branch in self], 1)
+
+
+def build_model(name: str) -> Any:
+    if name == "inception4":
+        body, channels = _build(inception4(), 3)
+        return nn.Sequential(body, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(0.2), nn.Linear(channels, CLASSES))
+    if name == "inception3":
+        return torchvision.models.inception_v3(weights=None, aux_logits=False, init_weights=False)
+    return torchvision.models.get_model(name, weights=None)
+
+
+def _build(layers: Sequence[Layer], channels: int) -> tuple[Any, int]:
+    modules = []
+    for layer in layers:
+        if isinstance(layer, Conv):
+            padding = tuple(side // 2 for side in layer.kernel) if layer.same else 0
+            convolution = nn.Conv2d(channels, layer.filters, layer.kernel, layer.stride, padding, bias=False)
+            modules += [convolution, nn.BatchNorm2d(layer.filters), nn.ReLU(inplace=True)]
+            channels = layer.filters
+        elif isinstance(layer, Pooling):
+            modules.append(nn.MaxPool2d(3, 2) if layer.kind == "max" else nn.AvgPool2d(3, 1, 1))
+        else:
+            built = [_build(branch, channels) for branch in layer.branches]
+            modules.append(_BranchModule(branch for branch, _ in built))
+            channels = sum(count for _, count in built)
+    return nn.Sequential(*modules), channels

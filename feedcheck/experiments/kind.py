@@ -16,8 +16,7 @@ from feedcheck.base.errors import InputError
 from feedcheck.experiments.comparison import Comparable
 from feedcheck.experiments.limit import Limit, ResolvedT, SettingsT, SummaryT
 from feedcheck.experiments.readiness import Ask, Estimate, Readiness
-from feedcheck.runs.environment_record import Mount
-from feedcheck.runs.host_record import Host
+from feedcheck.runs.environment_record import Host, Mount
 from feedcheck.runs.storage_record import StatedCache
 from feedcheck.runtime.experiment import Experiment
 

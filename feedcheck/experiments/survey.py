@@ -1,11 +1,11 @@
-"""In a worker: finds the dataset and its mount, and chooses how to keep reads cold and prove it."""
+"""Finds the dataset and its mounts in a worker, and chooses how to keep reads cold and prove it."""
 
 import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from feedcheck.analysis.data_notices import content_notices, left_out
@@ -13,22 +13,70 @@ from feedcheck.base.errors import InputError
 from feedcheck.base.paths import is_url
 from feedcheck.base.progress import Progress
 from feedcheck.base.threads import map_in_threads
+from feedcheck.datasets.file_list import shared
 from feedcheck.datasets.find import ListedFiles, dataset_among, list_by_kind, unread_shards
 from feedcheck.datasets.model import Dataset, SampleOptions
-from feedcheck.datasets.shared_list import shared
-from feedcheck.datasets.zeros import zeros_in
+from feedcheck.datasets.zeros import Zeros, zeros_in
 from feedcheck.experiments.location import resolve_dataset
-from feedcheck.experiments.survey_result import Survey
 from feedcheck.runs.codes import Code
 from feedcheck.runs.environment_record import Mount
-from feedcheck.runs.record import Damaged, Notice
+from feedcheck.runs.record import Damaged, DatasetSummary, Notice
 from feedcheck.runtime.worker import Worker
 from feedcheck.storage.cache import buffered_reads_are_counted, direct_reads_work
 from feedcheck.storage.mount_details import detailed
 from feedcheck.storage.mounts import mount_of
-from feedcheck.storage.proof import ProbedServerCount, ServerCount, joint_proof, proof_at
+from feedcheck.storage.proof import NoProof, ProbedServerCount, Proof, ServerCount, joint_proof, proof_at
 
 _SAMPLED_FILES, _LEAST_READAHEAD_KB = 32, 64
+
+
+@dataclass(frozen=True)
+class Survey:
+    dataset: Dataset
+    notices: list[Notice]
+    #: With mirrors, the mount of each. Else those that hold the files, the main one first.
+    mounts: list[Mount]
+    damaged: list[Damaged]
+    mirrors: tuple[str, ...] = ()
+    #: Whether O_DIRECT bypasses the cache there, and whether it does so for reads that are not aligned.
+    direct: bool = False
+    unaligned_direct: bool = False
+    proof: Proof = field(default_factory=NoProof)
+    #: None for a URL, which is not sampled.
+    zeros: Zeros | None = None
+    listing_s: float | None = None
+    #: The files of one copy of the data lie on more than one mount.
+    several_mounts: bool = False
+
+    @property
+    def stored_fraction(self) -> float:
+        return 1 - self.zeros.hole_fraction if self.zeros else 1.0
+
+    @property
+    def mount(self) -> Mount:
+        return self.mounts[0]
+
+    @property
+    def dataset_summary(self) -> DatasetSummary:
+        dataset = self.dataset
+        return DatasetSummary(
+            format=dataset.format,
+            files=len(dataset.files) + dataset.companion_files,
+            bytes=dataset.bytes,
+            samples=dataset.samples,
+            samples_exact=(dataset.exact or not dataset.sharded) and not dataset.unknown_sample,
+            mean_sample_bytes=max(1, round(dataset.mean_sample_bytes)),
+            bytes_exact=dataset.exact or dataset.sharded,
+            distinct_bytes=dataset.distinct_bytes,
+            gzip=dataset.gzip,
+            sample_is=dataset.sample_is,
+            sample_doubt=dataset.unknown_sample.message if dataset.unknown_sample else None,
+            access=dataset.access,
+            reads_per_sample=round(dataset.reads_a_sample, 4),
+            listing_s=self.listing_s,
+            zero_fraction=self.zeros.zero_fraction if self.zeros else None,
+            hole_fraction=self.zeros.hole_fraction if self.zeros else None,
+        )
 
 
 @dataclass

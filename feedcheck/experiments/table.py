@@ -9,6 +9,7 @@ import pyarrow as pa
 from feedcheck.base.errors import InputError
 from feedcheck.experiments.kind import Kind
 from feedcheck.runs import folder as run_folder
+from feedcheck.runs import opening
 from feedcheck.runs.record import Saved
 
 _TABLE = (
@@ -28,7 +29,7 @@ def kind_of(summary: Saved) -> Kind[Any]:
 
 def load(path: Path) -> tuple[Path, Saved, pa.Table]:
     """Takes a run folder of any kind, or its summary, and gives the folder and what is in it."""
-    folder, summary, timeline = run_folder.load(path, *_BY_RECORD)
+    folder, summary, timeline = opening.load(path, *_BY_RECORD)
     if type(summary) not in _BY_RECORD:
         raise InputError(
             f"{folder / run_folder.SUMMARY}: kind: this release knows no {summary.kind!r}. "

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from feedcheck.analysis.latencies import histogram_of
+from feedcheck.base.latency import histogram_of
 from feedcheck.io.engine import IoEngine, Requests, new_requests
 from feedcheck.loads.pacer import Pacer
 from feedcheck.storage.pattern import PAGE_BYTES, expected_checksums, first_words_of, wrong_data

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from feedcheck.analysis.latencies import histogram_of
+from feedcheck.base.latency import histogram_of
 from feedcheck.io.engine import Requests
 
 #: A backlog is counted from so many of its requests at most.

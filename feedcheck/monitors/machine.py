@@ -1,4 +1,4 @@
-"""What this machine is, and how much of it we may use."""
+"""What this machine is, how much of it we may use, and which feedcheck it runs."""
 
 import math
 import os
@@ -9,9 +9,13 @@ from pathlib import Path
 
 import psutil
 
+import feedcheck
 from feedcheck.base.cgroups import tightest_quota
 from feedcheck.base.errors import InputError
+from feedcheck.io import loops
 from feedcheck.runs.environment_record import Machine
+
+LOOPS = "feedcheck-loops"
 
 
 def usable_cores() -> int:
@@ -37,3 +41,8 @@ def describe_machine() -> Machine:
 def require_linux() -> None:
     if sys.platform != "linux" or not os.path.exists("/proc/self/io"):
         raise InputError("Measuring needs Linux, with /proc/self/io. Run feedcheck on a host that mounts the storage.")
+
+
+def own_versions() -> dict[str, str]:
+    """The compiled loops are named too, since a host without them reads small files more slowly."""
+    return dict.fromkeys(["feedcheck", LOOPS] if loops.are_built() else ["feedcheck"], feedcheck.__version__)

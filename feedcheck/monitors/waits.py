@@ -3,8 +3,8 @@
 import time
 
 from feedcheck.analysis.counters import LONGEST_WAIT_S, UNANSWERED_S, WAITING_THREAD_S, Totals
+from feedcheck.base.process_facts import Doing, doing_of, surely_waits_for_storage, threads_of, wakings_of
 from feedcheck.base.processes import ProcessGroup
-from feedcheck.base.thread_states import Doing, doing_of, surely_waits_for_storage, threads_of, wakings_of
 from feedcheck.monitors.protocol import Monitor, Target
 
 _LOOK_EVERY_S = 0.1

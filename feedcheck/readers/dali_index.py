@@ -8,7 +8,7 @@ from feedcheck.base.threads import map_in_threads
 from feedcheck.datasets import store
 from feedcheck.datasets.formats.recordio import RecordIoSplitter
 from feedcheck.datasets.formats.tar_splitter import TarSplitter
-from feedcheck.datasets.formats.tfrecord_framing import walk_headers
+from feedcheck.datasets.formats.tfrecord import walk_headers
 from feedcheck.datasets.shards import walk
 from feedcheck.readers.protocol import Partition
 

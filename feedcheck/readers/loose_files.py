@@ -2,8 +2,7 @@
 
 import time
 
-from feedcheck.analysis.latencies import histogram_of
-from feedcheck.base.latency import bucket_of
+from feedcheck.base.latency import bucket_of, histogram_of
 from feedcheck.datasets import store
 from feedcheck.datasets.file_list import packed_paths
 from feedcheck.datasets.formats import format_named

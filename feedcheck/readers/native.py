@@ -14,12 +14,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from feedcheck.devices import Batch
-from feedcheck.readers.buffers import put_back, take_buffer
 from feedcheck.readers.loose_files import longest_run
 from feedcheck.readers.native_sources import source_of
 from feedcheck.readers.pillow_decode import Picture
 from feedcheck.readers.protocol import Partition, Stream
-from feedcheck.readers.source import Samples
+from feedcheck.readers.source import Samples, put_back, take_buffer
 
 #: Reads wait if a stream is short of samples for this long, while the process uses less than this fraction of a core.
 _LOOK_S, _BUSY_FRACTION = 0.05, 0.3

@@ -1,12 +1,23 @@
-"""What the native reader's threads, and a DataLoader's processes, take their samples from."""
+"""What the native reader's threads and a DataLoader's processes take their samples from, and read them into.
 
+O_DIRECT needs a buffer to start on a page, as a mapping does.
+"""
+
+import itertools
 import threading
 from typing import Protocol
 
 from feedcheck.readers.pillow_decode import Picture
+from feedcheck.readers.protocol import CHUNK_BYTES
+from feedcheck.storage.pages import HUGE_PAGE_BYTES, huge_pages, small_pages
 
 #: The sizes of some samples, and their pictures if they are decoded.
 Samples = tuple[list[int], list[Picture]]
+#: A huge page takes all of its memory even if a small file fills only a part, so only the first buffers get them.
+_MOST_HUGE_PAGES = 16
+
+_idle: list[memoryview] = []
+_made = itertools.count()
 
 
 class Source(Protocol):
@@ -37,3 +48,18 @@ class SampleCutter:
             each = round(self._read * self._sample_bytes / self._stored)
             self._stored, self._read = self._stored - count * self._sample_bytes, self._read - count * each
             return [each] * count
+
+
+def take_buffer() -> memoryview:
+    """Gives the buffer that was last put back, which is still in the CPU's cache, or else a new one."""
+    try:
+        return _idle.pop()
+    except IndexError:
+        memory = memoryview(huge_pages(HUGE_PAGE_BYTES) if next(_made) < _MOST_HUGE_PAGES else small_pages(CHUNK_BYTES))
+        _idle.extend(memory[at : at + CHUNK_BYTES] for at in range(CHUNK_BYTES, len(memory), CHUNK_BYTES))
+        return memory[:CHUNK_BYTES]
+
+
+def put_back(buffer: memoryview) -> None:
+    """Most threads are waiting for room at any moment, and need no buffer then."""
+    _idle.append(buffer)

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from feedcheck.base.errors import Fault, FeedcheckError, from_os_error
 from feedcheck.datasets.companions import existing_paths
-from feedcheck.datasets.formats.tfrecord_framing import FRAME_BYTES
+from feedcheck.datasets.formats.tfrecord import FRAME_BYTES
 from feedcheck.devices import Batch
 from feedcheck.readers.ahead import Preparer
 from feedcheck.readers.protocol import MEAN, STD, Decoding, Partition, Stream

@@ -11,12 +11,11 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from feedcheck.base.errors import FeedcheckError, from_os_error
 from feedcheck.base.processes import die_with_parent
-from feedcheck.datasets.model import Damage
-from feedcheck.datasets.portions import portion
+from feedcheck.datasets.model import Damage, portion
 from feedcheck.devices import Batch
-from feedcheck.readers.buffers import take_buffer
 from feedcheck.readers.native_sources import source_of
 from feedcheck.readers.protocol import Partition, Stream
+from feedcheck.readers.source import take_buffer
 
 
 class _Batches(IterableDataset):  # type: ignore[misc]

@@ -16,8 +16,9 @@ from feedcheck.experiments.table import kind_of
 from feedcheck.reports import acceptance_answer, disruptions, run_page
 from feedcheck.reports.html import render
 from feedcheck.runs.environment_record import Mount
-from feedcheck.runs.folder import load_timeline
-from feedcheck.runs.record import Saved, Summary
+from feedcheck.runs.opening import load_timeline
+from feedcheck.runs.record import Saved
+from feedcheck.runs.training_record import Summary
 
 _MOST_PLOTS = 50
 #: A plot is not drawn again for printing, so it has from the start the width that fits both A4 and Letter.

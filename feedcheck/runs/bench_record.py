@@ -6,9 +6,8 @@ from pydantic import AfterValidator
 
 from feedcheck.runs.base import Record, Text
 from feedcheck.runs.codes import Code
-from feedcheck.runs.environment_record import Mount
+from feedcheck.runs.environment_record import Host, Mount
 from feedcheck.runs.gpu_record import GpuDirect, GpuPath
-from feedcheck.runs.host_record import Host
 from feedcheck.runs.record import ColdReads, Saved
 from feedcheck.runs.storage_record import Latency, NfsStats, StatedCache
 

@@ -3,6 +3,7 @@
 import math
 
 from feedcheck.runs.base import Record, Text
+from feedcheck.runs.gpu_record import Gpu
 
 _ON_BLOCK_DEVICE = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "vfat", "exfat", "ntfs3", "overlay")
 
@@ -105,3 +106,21 @@ class Machine(Record):
     cores: int
     memory_bytes: int
     python: str
+
+
+class Host(Record):
+    rank: int
+    machine: Machine
+    mount: Mount | None = None
+    gpus: list[Gpu] = []
+
+
+class HostReads(Record):
+    """One server at one point. All step together, so they have the same samples/s."""
+
+    rank: int
+    read_mb_s: float
+    cold_fraction: float | None
+    cpu_fraction: float | None
+    #: The fraction of the time in which its own next batch was not yet there.
+    wait_fraction: float | None

@@ -8,9 +8,8 @@ import time
 from typing import NamedTuple
 
 from feedcheck.analysis.trace import LONG_STALL_S
-from feedcheck.base.process_facts import system_call_of, transfers_of
+from feedcheck.base.process_facts import Doing, doing_of, system_call_of, threads_of, transfers_of, wakings_of
 from feedcheck.base.processes import ProcessGroup
-from feedcheck.base.thread_states import Doing, doing_of, threads_of, wakings_of
 from feedcheck.base.units import MB
 
 #: A pause of half a second is seen to last at least this long. Shorter waits are not kept.

@@ -1,13 +1,19 @@
-"""Gathers a study's inputs: from the catalog, from numbers, or from measurements."""
+"""Gathers a study's inputs, from the catalog, numbers or measurements, and states them so that it can be repeated."""
 
 import math
 import re
-from dataclasses import astuple, replace
+from collections.abc import Mapping
+from dataclasses import asdict, astuple, replace
+from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from feedcheck.base.errors import InputError
+from feedcheck.base.options import key_of
 from feedcheck.base.units import format_bytes, format_duration, plural
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import Server, Shelf, Storage, Switch
+from feedcheck.catalogs.workloads import built_in_named
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.demand import published_loads
 from feedcheck.sizing.figures import Figures
@@ -26,6 +32,7 @@ _OF_CHECKPOINTS = (
     "restore_time",
     "checkpoints_kept",
 )
+_KINDS = {"server": Server, "storage": Storage, "switch": Switch, "management_switch": Switch}
 
 
 def storage_names(settings: ClusterSettings, catalog: Catalog, where: Where) -> list[str | None]:
@@ -178,3 +185,24 @@ def _require_jobs_to_agree(groups: list[Group], places: list[Where]) -> None:
                 f"{at(differing[0])} differs from that of an earlier group of the job {job!r}. "
                 "A job has one checkpoint, so give all of its groups the same, or name another job."
             )
+
+
+def inputs_of(settings: ClusterSettings, catalog: Catalog) -> dict[str, Any]:
+    """Every setting, in the unit that a bare number has. Names are spelt as the catalog spells them."""
+    values = _spelt(asdict(settings), catalog) | {"group": [_spelt(table, catalog) for table in settings.group]}
+    # A size below 1 kB must have its unit.
+    for table in (values, *values["group"]):
+        if isinstance(size := table.get("sample_size"), int) and size < 1000:
+            table["sample_size"] = f"{size} B"
+    return dict(to_jsonable_python(values, fallback=str))
+
+
+def _spelt(table: Mapping[str, Any], catalog: Catalog) -> dict[str, Any]:
+    values = {key_of(key): value for key, value in table.items()}
+    for key, kind in _KINDS.items():
+        if isinstance(values.get(key), str) and (entry := catalog.match(kind, values[key])):
+            values[key] = entry.key
+    if isinstance(mix := values.get("workload"), Mapping):
+        names = [built_in_named(name) or name for name in mix]
+        values["workload"] = names[0] if len(names) == 1 else dict(zip(names, mix.values(), strict=True))
+    return values

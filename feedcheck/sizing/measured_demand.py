@@ -9,10 +9,10 @@ from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import Server
 from feedcheck.catalogs.workloads import built_in_named, load_workload
 from feedcheck.datasets.formats import FORMAT_NAMES, format_named
-from feedcheck.experiments.watch.peers import peer_reservation
+from feedcheck.experiments.watch.ranks import peer_reservation
 from feedcheck.experiments.watch.timeline import LEAST_MB_S, PASS_LEVEL
 from feedcheck.runs.codes import Code
-from feedcheck.runs.folder import load_run, load_summary
+from feedcheck.runs.opening import load_run, load_summary
 from feedcheck.runs.watch_record import WatchSummary
 from feedcheck.sizing.demand import OPERATIONS_PER_FILE, ServerLoad, catalog_rate
 from feedcheck.sizing.figures import Figures

@@ -10,8 +10,9 @@ from feedcheck.base.units import GB, MB, percent
 from feedcheck.experiments.bench.conclude.notices import array_cache_reservation
 from feedcheck.experiments.training.conclude.causes import host_bound, link_bound
 from feedcheck.experiments.training.conclude.ceiling import best_trial
-from feedcheck.experiments.training.conclude.overstated_rates import may_be_cached
+from feedcheck.experiments.training.conclude.verdict import may_be_cached
 from feedcheck.runs import folder as run_folder
+from feedcheck.runs import opening
 from feedcheck.runs.bench_record import BenchSummary, Measurement
 from feedcheck.runs.codes import Code
 from feedcheck.runs.storage_record import StatedCache
@@ -39,7 +40,7 @@ def measured_supply(path: str, figures: Figures) -> Supply:
     text = "" if is_folder and not os.path.isfile(file) else read_text(file, _MOST_BYTES)
     if is_mlperf_summary(text) or '"fio version"' in text or file.name != run_folder.SUMMARY:
         supply = other_tools_supply(text, path, figures)
-    elif isinstance(summary := run_folder.load(Path(path), BenchSummary)[1], BenchSummary):
+    elif isinstance(summary := opening.load(Path(path), BenchSummary)[1], BenchSummary):
         supply = _bench_supply(summary, path, figures)
     else:
         supply = Supply(_run_supply(path, figures))
@@ -95,7 +96,7 @@ def _bench_supply(bench: BenchSummary, path: str, figures: Figures) -> Supply:
 
 
 def _run_supply(path: str, figures: Figures) -> float:
-    run = run_folder.load_run(Path(path))
+    run = opening.load_run(Path(path))
     if run.dataset and run.dataset.sample_doubt:
         raise InputError(f"{path}: measured nothing. {run.dataset.sample_doubt}")
     if not run.complete:
@@ -148,7 +149,7 @@ def interval_of(supply: Supply, path: str | None) -> tuple[Supply, Supply]:
 
 def _bench_at(path: Path) -> BenchSummary | None:
     try:
-        summary = run_folder.load_summary(path, BenchSummary)
+        summary = opening.load_summary(path, BenchSummary)
     except InputError:
         return None  # The supply has been read from it, so it is another tool's result.
     return summary if isinstance(summary, BenchSummary) else None

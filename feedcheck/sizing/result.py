@@ -9,7 +9,7 @@ from feedcheck.base.errors import InputError
 from feedcheck.base.measured import known
 from feedcheck.base.units import GB, format_bytes, format_gb_s, percent, plural
 from feedcheck.catalogs.catalog import Catalog
-from feedcheck.catalogs.hardware import Storage
+from feedcheck.catalogs.hardware import Racked, Storage
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.bandwidth import failure_of
 from feedcheck.sizing.build import Build, arrays_for, build_of, servers_per_array, whole_ratio
@@ -17,9 +17,8 @@ from feedcheck.sizing.capacity import check_shelves, round_up, volumes_for
 from feedcheck.sizing.checkpoints import CheckpointModel
 from feedcheck.sizing.demand import ServerLoad
 from feedcheck.sizing.figures import Figures
-from feedcheck.sizing.gathering import storage_names, study_of
+from feedcheck.sizing.gathering import inputs_of, storage_names, study_of
 from feedcheck.sizing.groups import Where, bare
-from feedcheck.sizing.inputs import inputs_of
 from feedcheck.sizing.limits import SWITCH_PORTS
 from feedcheck.sizing.local_cache import check_caches, first_epoch
 from feedcheck.sizing.ranges import range_of
@@ -29,7 +28,6 @@ from feedcheck.sizing.settings import ClusterSettings
 from feedcheck.sizing.stated_limits import other_limits, speed_limits
 from feedcheck.sizing.study import Group, Study
 from feedcheck.sizing.tiers import has_tier, tier_source
-from feedcheck.sizing.totals import storage_total, total_with_servers
 
 
 def side_by_side(settings: ClusterSettings, catalog: Catalog, where: Where) -> Sizing:
@@ -248,3 +246,41 @@ def _demand_source(groups: list[ServerGroup]) -> str:
 
 def _joined(separator: str, names: list[str]) -> str:
     return separator.join(dict.fromkeys(names))
+
+
+def storage_total(study: Study, build: Build, name: str) -> float | None:
+    """Adds up a figure over the arrays, their shelves and their core. It is None if any of them lacks the figure."""
+    if study.storage is None or build.arrays is None:
+        return None
+    parts: list[tuple[Racked, int]] = [(study.storage, build.arrays)]
+    # An array's price includes the shelves that come with it.
+    if study.shelf and (shelves := build.added_shelves if name == "price" else build.shelves):
+        parts.append((study.shelf, shelves))
+    if core := study.core:
+        parts.append((core, 1))
+    if lacking := [entry for entry, _ in parts if getattr(entry, name) is None]:
+        if len(lacking) < len(parts):
+            study.figures.warn(_code(name), f"The {lacking[0].name} has no {name}, so the storage has no total.")
+        return None
+    return float(sum(study.figures.get(entry, name) * count for entry, count in parts))
+
+
+def _code(name: str) -> Code:
+    return Code.NO_PRICE if name == "price" else Code.UNKNOWN
+
+
+def total_with_servers(study: Study, name: str, of_storage: float | None) -> float | None:
+    """Adds the servers' figure to the storage's total. An unknown figure is never counted as 0 without a word."""
+    lacking = [group.server for group in study.groups if getattr(group.server, name) is None]
+    of_servers = None if lacking else study.total(lambda group: study.figures.get(group.server, name))
+    if of_servers is not None and of_storage is not None:
+        return of_servers + of_storage
+    if name == "power_w" and of_servers:
+        fact = "The storage's power is not known, so the power given is the servers' alone."
+        study.figures.warn(Code.POWER_INCOMPLETE, fact)
+        return of_servers
+    if name == "power_w" or of_servers is not None:
+        study.figures.warn(
+            _code(name), f"The {lacking[0].name if lacking else 'storage'} has no {name}, so there is no total."
+        )
+    return None

@@ -9,7 +9,7 @@ from typing import Any
 from feedcheck.base.options import choice, fraction, number, option, switch, text, whole, within
 from feedcheck.base.parsers import OwnCatalog, catalog_option, parse_path, parse_precision, parse_sample_bytes
 from feedcheck.base.units import parse_bytes, parse_gb_s, parse_seconds
-from feedcheck.catalogs.checkpoints import parse_checkpoint
+from feedcheck.catalogs.workloads import parse_checkpoint
 from feedcheck.datasets.formats import parse_format
 
 #: Workloads, each with its fraction of the servers.

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from feedcheck.base.units import GB
 from feedcheck.catalogs.catalog import Catalog
-from feedcheck.catalogs.checkpoints import CHECKPOINT_BYTES
 from feedcheck.catalogs.hardware import Server, Shelf, Storage, Switch
+from feedcheck.catalogs.workloads import CHECKPOINT_BYTES
 from feedcheck.sizing.demand import ServerLoad
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import Where

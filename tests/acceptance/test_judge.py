@@ -9,7 +9,7 @@ from feedcheck.experiments.training.conclude.verdict import run_verdict
 from feedcheck.experiments.training.experiment import TRAINING_CHECKS
 from feedcheck.experiments.training.limits import LIMITS
 from feedcheck.runs.disruption_record import Disruptions, Event, Outage
-from feedcheck.runs.folder import load_run
+from feedcheck.runs.opening import load_run
 from feedcheck.runs.storage_record import ArrayCache, Latency
 from tests.support import STORED, point
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from feedcheck.analysis.outages import OutageFinder, Unanswered, merged
-from feedcheck.analysis.recovery import Dip, dips_in, longest_down_s
+from feedcheck.analysis.outages import Dip, OutageFinder, Unanswered, dips_in, longest_down_s, merged
 from feedcheck.analysis.trace import Series
 
 TIMES_S = np.arange(0, 30, 0.05)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from feedcheck.base.cgroups import memory_limit_bytes, tightest_quota
-from feedcheck.base.thread_states import Doing, doing_of
+from feedcheck.base.process_facts import Doing, doing_of
 
 
 def write(files):

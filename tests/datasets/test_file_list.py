@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from feedcheck.base.progress import ignore
-from feedcheck.datasets.file_list import FileList, take, take_with_rest
-from feedcheck.datasets.shared_list import for_other_hosts, shared
+from feedcheck.datasets.file_list import FileList, for_other_hosts, shared, take, take_with_rest
 from feedcheck.datasets.sizes import sizes_of
 
 

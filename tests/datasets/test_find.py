@@ -12,7 +12,7 @@ from feedcheck.base.progress import ignore
 from feedcheck.datasets import loose
 from feedcheck.datasets import shards as sharded
 from feedcheck.datasets.find import find_dataset
-from feedcheck.datasets.formats import tfrecord_framing as framing
+from feedcheck.datasets.formats import tfrecord
 from feedcheck.datasets.model import SampleOptions
 from feedcheck.datasets.zeros import Zeros, zeros_in
 from tests.support import files_in
@@ -23,7 +23,7 @@ def find(*paths):
 
 
 def framed(payloads):
-    return b"".join(piece for payload in payloads for piece in framing.frame(payload))
+    return b"".join(piece for payload in payloads for piece in tfrecord.frame(payload))
 
 
 def test_shards_that_tensorflow_wrote_are_found_by_content_whatever_their_names(few_images):

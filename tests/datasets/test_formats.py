@@ -17,8 +17,7 @@ from hypothesis import strategies as st
 import feedcheck
 from feedcheck.base.progress import ignore
 from feedcheck.datasets.find import find_dataset
-from feedcheck.datasets.formats import tfrecord_example as example
-from feedcheck.datasets.formats import tfrecord_framing as framing
+from feedcheck.datasets.formats import tfrecord
 from feedcheck.datasets.model import Damage, Dataset
 from feedcheck.datasets.shards import splitter_of
 from tests.brief import run_briefly
@@ -29,7 +28,7 @@ MEMBERS = st.lists(st.tuples(NAMES, st.binary(max_size=600)), max_size=6, unique
 
 
 def framed(payloads):
-    return b"".join(piece for payload in payloads for piece in framing.frame(payload))
+    return b"".join(piece for payload in payloads for piece in tfrecord.frame(payload))
 
 
 def tarred(members, format=tarfile.PAX_FORMAT):
@@ -66,7 +65,7 @@ def test_counts_and_bytes_agree_with_the_formats_own_library(small, kind):
 
 @given(st.lists(st.binary(max_size=60), max_size=8), st.integers(1, 90), st.booleans())
 def test_records_come_out_whole_wherever_chunks_end(values, chunk_bytes, zipped):
-    payloads = [example.encode({"v": value}) for value in values]
+    payloads = [tfrecord.encode({"v": value}) for value in values]
     data = gzip.compress(framed(payloads[:2])) + gzip.compress(framed(payloads[2:])) if zipped else framed(payloads)
     sizes, kept = split("tfrecord", data, chunk_bytes, zipped)
     assert [(each.fields["v"], each.problem) for each in kept] == [(value, None) for value in values]
@@ -106,14 +105,14 @@ def test_any_damage_is_damage_and_never_another_error(format, zipped, at, noise,
 def test_a_length_past_the_limit_is_refused_at_its_header():
     length = struct.pack("<Q", 2**40)
     with pytest.raises(Damage, match="over the limit"):
-        split("tfrecord", gzip.compress(length + framing.frame(length)[2]), 99, zipped=True)
+        split("tfrecord", gzip.compress(length + tfrecord.frame(length)[2]), 99, zipped=True)
 
 
 @given(st.binary(max_size=300), st.integers(0, 2**62), st.integers(0, 400))
 def test_an_example_gives_back_its_bytes_and_a_damaged_one_nothing(value, number, cut):
-    record = example.encode({"n": number, "v": value})
-    assert example.bytes_features(record) == {"v": value}
-    assert cut >= len(record) or example.bytes_features(record[:cut]) == {}
+    record = tfrecord.encode({"n": number, "v": value})
+    assert tfrecord.bytes_features(record) == {"v": value}
+    assert cut >= len(record) or tfrecord.bytes_features(record[:cut]) == {}
 
 
 def test_parquet_as_pyarrow_writes_it_gives_each_row_once_wherever_chunks_end():

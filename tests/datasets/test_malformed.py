@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from feedcheck import InputError
 from feedcheck.base.progress import ignore
 from feedcheck.datasets.find import find_dataset
-from feedcheck.datasets.formats import format_named, tfrecord_example, tfrecord_framing
+from feedcheck.datasets.formats import format_named
+from feedcheck.datasets.formats import tfrecord as tfrecord_format
 from feedcheck.datasets.verify import damage_in
 from feedcheck.experiments.bench.load.safetensors import files_of_model, header_page, tensors_in
 from tests import layouts
@@ -47,7 +48,7 @@ def manifests(name, write):
 
 
 def tfrecord(folder):
-    records = (tfrecord_framing.frame(tfrecord_example.encode({"v": b"x" * 90, "n": 1})) for _ in range(9))
+    records = (tfrecord_format.frame(tfrecord_format.encode({"v": b"x" * 90, "n": 1})) for _ in range(9))
     put(folder / "0.tfrecord", b"".join(piece for record in records for piece in record))
 
 

@@ -54,14 +54,14 @@ def test_every_reader_trains_two_ranks_whose_weights_change_and_stay_equal(few_s
 def test_models_have_their_published_size_in_both_frameworks(name, millions):
     import torch
 
-    from feedcheck.devices import keras_models, torch_models
+    from feedcheck.devices import keras_trainer, torch_trainer
 
     side = 299 if name.startswith("inception") else 224
     with torch.device("meta"):
-        model = torch_models.build_model(name)
+        model = torch_trainer.build_model(name)
         assert model(torch.zeros(2, 3, side, side)).shape == (2, 1000)
     assert sum(weights.numel() for weights in model.parameters()) / 1e6 == pytest.approx(millions, abs=0.15)
-    model = keras_models.build_model(name, side)
+    model = keras_trainer.build_model(name, side)
     assert model.output_shape == (None, 1000)
     assert sum(w.shape.num_elements() for w in model.trainable_variables) / 1e6 == pytest.approx(millions, abs=0.15)
 

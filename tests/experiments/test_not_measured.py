@@ -7,12 +7,11 @@ from feedcheck.acceptance.judge import judged
 from feedcheck.analysis.gpu_health import gpu_notices
 from feedcheck.experiments.training.answer.sentences import basis_of
 from feedcheck.experiments.training.conclude.causes import Clues, findings_of
-from feedcheck.experiments.training.conclude.hosts import cold_on_all, straggler_of
-from feedcheck.experiments.training.conclude.points import discounted
+from feedcheck.experiments.training.conclude.points import cold_on_all, discounted, straggler_of
 from feedcheck.experiments.training.conclude.verdict import verdict_of
-from feedcheck.runs.folder import load_run
+from feedcheck.runs.environment_record import HostReads
 from feedcheck.runs.gpu_record import Gpu
-from feedcheck.runs.host_record import HostReads
+from feedcheck.runs.opening import load_run
 from tests.acceptance.test_judge import check_of
 from tests.experiments.watch.test_conclude import TRAINING, watched, workers
 from tests.support import SETUP, point

@@ -19,7 +19,8 @@ from feedcheck.experiments.table import CHECKABLE
 from feedcheck.runs.bench_record import BenchSummary
 from feedcheck.runs.gpu_record import GpuReading
 from feedcheck.runs.inspect_record import Inspection
-from feedcheck.runs.record import Moment, Summary
+from feedcheck.runs.record import Moment
+from feedcheck.runs.training_record import Summary
 from feedcheck.runs.watch_record import WatchSummary
 from feedcheck.sizing.planning.record import RackPlan
 from feedcheck.sizing.planning.settings import RackLimits, Site

@@ -9,10 +9,9 @@ import pytest
 from feedcheck import InputError
 from feedcheck.base.progress import ignore
 from feedcheck.datasets.find import find_dataset
-from feedcheck.datasets.model import SampleOptions
-from feedcheck.datasets.portions import part_of_each
+from feedcheck.datasets.model import SampleOptions, part_of_each
 from feedcheck.readers import check_pairing, reader_named
-from feedcheck.readers.piece_order import PieceOrder
+from feedcheck.readers.pieces import PieceOrder
 from feedcheck.readers.protocol import Decoding, Partition
 from feedcheck.storage.cache import CacheControl
 from tests import layouts

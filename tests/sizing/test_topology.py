@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feedcheck.sizing.planning.ports import SwitchShape
+from feedcheck.sizing.planning.parts import SwitchShape
 from feedcheck.sizing.planning.topology import Endpoint, topology_of
 
 

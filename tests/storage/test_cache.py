@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feedcheck.datasets.model import Dataset
-from feedcheck.experiments.training.load.partitions import deal, gpus_per_pipeline
+from feedcheck.experiments.training.load.pipelines import deal, gpus_per_pipeline
 from feedcheck.storage.cache import CacheControl, direct_reads_work
 from tests.rigs.slow_storage import as_nobody
 from tests.support import files_in

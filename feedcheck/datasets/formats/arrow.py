@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from feedcheck.datasets import store
-from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.declaration import BULK_ROW_BYTES, Extent, Format, Layout, stretches
 from feedcheck.datasets.formats.arrow_rows import (
     fields_of_rows,
     image_schema,
@@ -20,9 +20,7 @@ from feedcheck.datasets.formats.arrow_rows import (
     texts_in_stretches,
     texts_of_rows,
 )
-from feedcheck.datasets.layout import BULK_ROW_BYTES, Extent, Layout
 from feedcheck.datasets.model import Dataset, Sample, SampleContents, SampleOptions, refused_by_library
-from feedcheck.datasets.spread import stretches
 
 _FILE_MAGIC, _MESSAGE_START = b"ARROW1\0\0", b"\xff\xff\xff\xff"
 _ROWS_AT_ONCE = 16

@@ -12,8 +12,7 @@ import numpy as np
 from feedcheck.base.extras import HDF5
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets import store
-from feedcheck.datasets.declaration import Format, Outline, Standing
-from feedcheck.datasets.layout import BULK_ROW_BYTES, Extent, Layout
+from feedcheck.datasets.declaration import BULK_ROW_BYTES, Extent, Format, Layout, Outline, Standing
 from feedcheck.datasets.model import Dataset, SampleOptions, UnknownSample, refused_by_library
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"

@@ -11,12 +11,11 @@ from itertools import islice
 
 from feedcheck.base.progress import ignore
 from feedcheck.datasets import store
-from feedcheck.datasets.declaration import Format, Splitter, Standing
+from feedcheck.datasets.declaration import SKIPPED_BYTES, Format, Splitter, Standing, spread
 from feedcheck.datasets.gunzip import GZIP, Codec, Unpacker
 from feedcheck.datasets.model import MAX_RECORD_BYTES, Damage, Dataset, SampleContents
 from feedcheck.datasets.names import COMPRESSED_SUFFIXES, suffix_of
 from feedcheck.datasets.shards import contents_of
-from feedcheck.datasets.spread import SKIPPED_BYTES, spread
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -19,11 +19,9 @@ from typing import NamedTuple
 from feedcheck.base.paths import is_url
 from feedcheck.base.progress import ignore
 from feedcheck.datasets import store
-from feedcheck.datasets.declaration import Format
-from feedcheck.datasets.formats.offset_table import OffsetTable
-from feedcheck.datasets.formats.shard_index import index_beside, is_count, is_file_name, read_index
+from feedcheck.datasets.declaration import Extent, Format, Layout
+from feedcheck.datasets.formats.shard_index import OffsetTable, index_beside, is_count, is_file_name, read_index
 from feedcheck.datasets.formats.tokens import SEQUENCE_LENGTH
-from feedcheck.datasets.layout import Extent, Layout
 from feedcheck.datasets.model import Damage, Dataset, SampleContents, SampleOptions
 from feedcheck.datasets.sampling import cut_into
 

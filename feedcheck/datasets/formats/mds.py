@@ -8,10 +8,8 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 
 from feedcheck.datasets import store
-from feedcheck.datasets.declaration import Format
-from feedcheck.datasets.formats.offset_table import OffsetTable
-from feedcheck.datasets.formats.shard_index import index_beside, is_count, is_file_name, read_index
-from feedcheck.datasets.layout import Extent, Layout
+from feedcheck.datasets.declaration import Extent, Format, Layout
+from feedcheck.datasets.formats.shard_index import OffsetTable, index_beside, is_count, is_file_name, read_index
 from feedcheck.datasets.model import Damage, SampleContents
 
 _SIZE_BYTES, _MOST_CONFIG_BYTES = 4, 1 << 20

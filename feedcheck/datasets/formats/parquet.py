@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, BinaryIO
 
 from feedcheck.datasets import store
-from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.declaration import SKIPPED_BYTES, Format, spread, stretches
 from feedcheck.datasets.formats.arrow_rows import (
     fields_of_rows,
     image_schema,
@@ -18,7 +18,6 @@ from feedcheck.datasets.formats.arrow_rows import (
     texts_of_rows,
 )
 from feedcheck.datasets.model import MAX_RECORD_BYTES, Damage, Dataset, Sample, SampleContents, refused_by_library
-from feedcheck.datasets.spread import SKIPPED_BYTES, spread, stretches
 
 
 @contextmanager

@@ -1,28 +1,130 @@
-"""A bench, as the runtime, a spec and the reports see it."""
+"""A bench as an experiment: how it is run, how a spec looks it over and checks it, and how two are compared."""
 
+import math
+from collections.abc import Collection
 from dataclasses import replace
 
+from feedcheck.analysis.array_cache import cache_reservation, unknown_cache
 from feedcheck.base.answer import Table
 from feedcheck.base.errors import InputError
-from feedcheck.experiments.bench import answer, page, readiness
-from feedcheck.experiments.bench.conclude.comparison import BENCHES
-from feedcheck.experiments.bench.conclude.summary import conclude
-from feedcheck.experiments.bench.conclude.timeline import timeline_of
+from feedcheck.base.units import either
+from feedcheck.experiments.bench import answer, page
+from feedcheck.experiments.bench.conclude.summary import conclude, timeline_of
 from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.limits import LIMITS
+from feedcheck.experiments.bench.load.folder import folder_type
+from feedcheck.experiments.bench.load.model import find_model
 from feedcheck.experiments.bench.plan.run import measure, tidy
+from feedcheck.experiments.bench.plan.space import allowance_of, bytes_to_get_behind_cache
+from feedcheck.experiments.bench.plan.stages import trial_seconds
 from feedcheck.experiments.bench.quantities import QUANTITIES
-from feedcheck.experiments.bench.resolve import TESTS_OF_OPTION, ResolvedBench, resolve
+from feedcheck.experiments.bench.resolve import READ_TESTS, TESTS_OF_OPTION, ResolvedBench, resolve
 from feedcheck.experiments.bench.settings import BenchSettings
+from feedcheck.experiments.comparison import BETWEEN_RUNS, Change, Comparable, Facts, change_between, common_facts
+from feedcheck.experiments.gpu_paths import gpus_in_words
 from feedcheck.experiments.kind import Checkable, Kind, SignOffFacts
-from feedcheck.runs.bench_record import BenchSummary
+from feedcheck.experiments.location import locate_folder, room_in
+from feedcheck.experiments.readiness import Ask, Estimate, Readiness
+from feedcheck.runs.bench_record import BenchSummary, Measurement
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.storage_record import StatedCache
 from feedcheck.runtime.experiment import Experiment
+from feedcheck.runtime.messages import Call
+from feedcheck.storage.proof import NoProof
 
 BENCH = Experiment(BenchEvidence, measure, conclude, timeline_of, tidy)
 #: A check measures for longer than a quick bench, so that it meets stalls and outlasts short bursts.
 _CHECK_DATA_S, _CHECK_METADATA_S = 60.0, 5.0
+_STARTING_S = 3.0
+#: These measure one rate, in one stage.
+_STEADY_TESTS = ("write", "read", "random-read")
+#: How many trials it takes to choose the concurrency for one rate.
+_USUAL_TRIALS = 7
+
+
+def look(bench: ResolvedBench, ask: Ask) -> Readiness:
+    setup, model_doubt = bench.setup, None
+    if setup.model:
+        [(model, _)] = ask(Call(find_model, setup.model), here_only=True)
+        model_mount = ask(Call(locate_folder, setup.model))[0].mount
+        model_doubt = cache_reservation(setup.array_cache, model_mount, sum(each.size_bytes for each in model))
+    if not bench.writes or not setup.data:
+        return Readiness(cache_reservation=model_doubt)
+    ask(Call(folder_type(setup.data).new_in(setup.data).check_writable))
+    (room,) = ask(Call(room_in, setup.data), here_only=True)
+    allowance = allowance_of(bench, room)
+    reads = all(quantity.reads for quantity in QUANTITIES.values() if quantity.test in setup.tests)
+    locations = ask(Call(locate_folder, setup.data))
+    proofs = (location.proof for location in locations)
+    obstacles = (each.obstacle for each in proofs if isinstance(each, NoProof) and (reads or not each.hides_only_reads))
+    obstacle = next(obstacles, None)
+    return Readiness(
+        obstacle=obstacle and f"No figure could be trusted: {obstacle}.",
+        needed_bytes=allowance.peak_bytes,
+        free_bytes=room.bytes,
+        cache_reservation=model_doubt or unknown_cache(setup.array_cache, locations[0].mount, allowance.peak_bytes),
+        cache_work_bytes=bytes_to_get_behind_cache(setup, allowance),
+    )
+
+
+def estimate(bench: ResolvedBench) -> Estimate:
+    setup, tests = bench.setup, set(bench.setup.tests)
+    rates = [quantity for quantity in QUANTITIES.values() if quantity.is_rate and quantity.test in tests]
+    lengths_s = [bench.metadata_s if each.test == "metadata" else bench.data_s for each in rates]
+    trials_s = 0 if setup.threads else sum(_USUAL_TRIALS * trial_seconds(each_s) for each_s in lengths_s)
+    fills = tests & set(READ_TESTS) and "write" not in tests and not setup.size_bytes
+    filling_s = min(bench.data_s, bench.usual_data_s) if fills else 0
+    open_ended = bool(setup.size_bytes or bench.has_events or tests & {"checkpoint", "model-load", "visibility"})
+    return Estimate(_STARTING_S + sum(lengths_s) + trials_s + filling_s, open_ended)
+
+
+def lacks_for_events(settings: BenchSettings) -> str | None:
+    steady = settings.test in [(test,) for test in _STEADY_TESTS]
+    return None if steady else f"one steady test: {either(_STEADY_TESTS)}"
+
+
+def _change_in(before: Measurement, after: Measurement) -> Change | None:
+    if not (before.value and after.value and before.interval and after.interval):
+        return None
+    if QUANTITIES[after.name].is_rate and (before.offered or after.offered):
+        return None  # A paced rate says what was offered, and not what the storage can do.
+    if QUANTITIES[after.name].unit == "ms" and (before.offered or before.in_flight) != (
+        after.offered or after.in_flight
+    ):
+        return None  # Latency grows with the load.
+    (before_low, before_high), (after_low, after_high) = before.interval, after.interval
+    down = math.hypot(1 - after_low / after.value, before_high / before.value - 1, BETWEEN_RUNS)
+    up = math.hypot(after_high / after.value - 1, 1 - before_low / before.value, BETWEEN_RUNS)
+    return change_between(after.name, None, before.value, after.value, down, up)
+
+
+def _changes(before: BenchSummary, after: BenchSummary) -> list[Change]:
+    pairs = ((before.measurement(each.name), each) for each in after.measurements)
+    changes = [change for earlier, later in pairs if earlier and (change := _change_in(earlier, later))]
+    if before.results.gpu_direct_mb_s and after.gpu_direct and after.gpu_direct.state == "unavailable":
+        changes.insert(0, change_between("gpu_direct_mb_s", None, before.results.gpu_direct_mb_s, 0, 0, 0))
+    return changes
+
+
+def _reservation(bench: BenchSummary, metrics: Collection[str]) -> str | None:
+    if not bench.complete:
+        return "is incomplete"
+    untrusted = [each.name for each in bench.measurements if each.doubt and each.name in metrics]
+    return f"has results that may be too good ({', '.join(untrusted)})" if untrusted else None
+
+
+def _facts(bench: BenchSummary) -> Facts:
+    threads = {each.name: each.in_flight for each in bench.measurements if each.trials and each.test != "metadata"}
+    gpus = {"found": gpus_in_words(bench.gpu_paths) or None, "GPUDirect": bench.gpu_direct and bench.gpu_direct.state}
+    return {"settings": bench.settings.model_dump(), "requests in flight": threads, "GPUs": gpus, **common_facts(bench)}
+
+
+BENCHES = Comparable(
+    changes=_changes,
+    reservation=_reservation,
+    facts=_facts,
+    common="result",
+)
 
 
 class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
@@ -31,9 +133,9 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
     experiment = BENCH
     settings = BenchSettings
     limits = LIMITS
-    look = staticmethod(readiness.look)
-    estimate = staticmethod(readiness.estimate)
-    lacks_for_events = staticmethod(readiness.lacks_for_events)
+    look = staticmethod(look)
+    estimate = staticmethod(estimate)
+    lacks_for_events = staticmethod(lacks_for_events)
     scope = staticmethod(answer.scope_of)
 
     def resolve(self, data: tuple[str, ...], settings: BenchSettings, hosts: int) -> ResolvedBench:

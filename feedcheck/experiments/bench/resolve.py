@@ -9,14 +9,13 @@ from feedcheck.base.extras import CUDA, versions_of
 from feedcheck.base.options import flag
 from feedcheck.base.paths import absolute, is_url
 from feedcheck.base.units import MB, either, format_bytes, plural
-from feedcheck.catalogs.checkpoints import CHECKPOINT_BYTES
+from feedcheck.catalogs.workloads import CHECKPOINT_BYTES
 from feedcheck.experiments.bench.load.folder import folder_type
 from feedcheck.experiments.bench.settings import DEFAULT_TESTS, TESTS, BenchSettings
 from feedcheck.experiments.launch import launch_warnings
-from feedcheck.experiments.versions import own_versions
 from feedcheck.io import ENGINES
 from feedcheck.io.buckets import PART_BYTES
-from feedcheck.monitors.machine import require_linux, usable_cores
+from feedcheck.monitors.machine import own_versions, require_linux, usable_cores
 from feedcheck.monitors.nvml import NvmlGpu, visible_gpus
 from feedcheck.runs.bench_record import BenchSetup
 from feedcheck.runs.record import Notice

@@ -16,7 +16,7 @@ from feedcheck.base.parsers import (
     timeout_option,
 )
 from feedcheck.base.units import MB, parse_bytes, rate_in
-from feedcheck.catalogs.checkpoints import CHECKPOINT_BYTES, parse_checkpoint
+from feedcheck.catalogs.workloads import CHECKPOINT_BYTES, parse_checkpoint
 from feedcheck.io import ENGINES
 
 #: In the order in which they run. The reads take the files that the writes leave.

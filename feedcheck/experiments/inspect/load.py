@@ -7,7 +7,7 @@ from feedcheck.base.threads import map_in_threads
 from feedcheck.datasets.model import Dataset, SampleOptions
 from feedcheck.datasets.verify import damage_in
 from feedcheck.experiments.gpu_paths import missing_for_proof, missing_on_mount, path_to, without_proof
-from feedcheck.experiments.inspect.evidence import Description, FilesVerified
+from feedcheck.experiments.inspect.conclude import Description, FilesVerified
 from feedcheck.experiments.location import resolve_dataset
 from feedcheck.experiments.survey import describe
 from feedcheck.io import remote

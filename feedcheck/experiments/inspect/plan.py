@@ -1,17 +1,24 @@
 """The coordinator's side of an inspection."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from feedcheck.analysis.counters import NFS_RETRANSMISSIONS
+from feedcheck.base.errors import Fault
 from feedcheck.base.paths import is_url
-from feedcheck.base.progress import Progress
+from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets.model import Dataset, SampleOptions
-from feedcheck.experiments.inspect.evidence import FilesVerified, InspectEvidence, ResolvedInspection
+from feedcheck.experiments.inspect.conclude import FilesVerified, InspectEvidence, ResolvedInspection, conclude
 from feedcheck.experiments.inspect.load import examine, look_at_gpus, verify
+from feedcheck.experiments.inspect.settings import InspectSettings
 from feedcheck.monitors.machine import usable_cores
 from feedcheck.monitors.nfs import totals_of
 from feedcheck.runs.environment_record import Mount
+from feedcheck.runs.inspect_record import Inspection
 from feedcheck.runs.record import Damaged
+from feedcheck.runtime.experiment import Experiment, conduct
 from feedcheck.runtime.messages import Call
 from feedcheck.runtime.session import Session
 from feedcheck.storage.mount_details import detailed
@@ -65,3 +72,14 @@ def _retransmissions(mount: Mount | None) -> int:
         return 0
     resent = totals_of(mount.path, stats)[NFS_RETRANSMISSIONS]
     return resent if resent > _WORRYING_FRACTION * sum(each.count for each in stats.operations.values()) else 0
+
+
+INSPECTION = Experiment(InspectEvidence, measure, conclude)
+
+
+def inspection_of(data: tuple[str, ...], settings: InspectSettings, tell: Listener) -> Inspection:
+    """It saves nothing. After a fault it gives what the mount table alone shows, with the `error`."""
+    kept: list[Inspection] = []
+    with TemporaryDirectory(prefix="feedcheck-inspect-") as folder, suppress(Fault):
+        conduct(INSPECTION, ResolvedInspection(data, settings), Path(folder), tell, lambda found, _: kept.append(found))
+    return kept[-1]

@@ -12,12 +12,14 @@ from feedcheck.base.errors import Fault, InputError
 from feedcheck.base.options import flag
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.experiments.logs.gpu_logs import read_gpu_log
+from feedcheck.experiments.logs.iostat_logs import is_iostat, is_iostat_json, read_iostat, read_iostat_json
+from feedcheck.experiments.logs.log_file import load_log
+from feedcheck.experiments.logs.nfsiostat_logs import is_nfsiostat, read_nfsiostat
 from feedcheck.experiments.logs.notices import notices_of, short_overlap, zone_shift_s
-from feedcheck.experiments.logs.prometheus import gpus_from, reads_from
-from feedcheck.experiments.logs.prometheus_client import PrometheusClient
-from feedcheck.experiments.logs.read_logs import read_read_log
+from feedcheck.experiments.logs.prometheus import PrometheusClient, gpus_from, reads_from
+from feedcheck.experiments.logs.rate_tables import read_rate_table
 from feedcheck.experiments.logs.readings import GpuLog, ReadLog
-from feedcheck.experiments.logs.rows import Aligned, Span, aligned
+from feedcheck.experiments.logs.rows import Aligned, Span, aligned, span_of
 from feedcheck.experiments.logs.settings import LogSettings
 from feedcheck.experiments.logs.times import ClockOptions, time_given
 from feedcheck.experiments.watch.conclude import concluded
@@ -129,3 +131,19 @@ def _save_series(folder: Path, rows: Aligned) -> None:
         for number, values in enumerate(rows.utilization.values())
     )
     run_folder.save_series(folder / run_folder.GPUS, GpuReading, parts)
+
+
+def read_read_log(settings: LogSettings, gpus: GpuLog) -> ReadLog:
+    """The GPUs' log gives the year to dates that have none."""
+    clock = ClockOptions(
+        "read", settings.read_start, settings.read_interval, settings.read_zone, settings.date_order, span_of(gpus)[0]
+    )
+    log = load_log(str(settings.read_log))
+    for is_its_line, read in (
+        (is_nfsiostat, read_nfsiostat),
+        (is_iostat_json, read_iostat_json),
+        (is_iostat, read_iostat),
+    ):
+        if any(map(is_its_line, log.head)):
+            return read(log, settings.mount, clock)
+    return read_rate_table(log, settings, clock)

@@ -1,23 +1,32 @@
-"""Reads a table of times and rates, as Grafana exports it or a script writes it."""
+"""Reads a table of times and rates, as Grafana exports it or a script writes it.
 
+"1.250" may be one and a quarter, or over a thousand. So each cell is read both ways, and the table as a whole decides.
+"""
+
+import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.options import squeeze
 from feedcheck.experiments.logs.log_file import LogFile
-from feedcheck.experiments.logs.rate_cells import DecimalMark, RateColumn
-from feedcheck.experiments.logs.rate_units import mb_s_of_heading
-from feedcheck.experiments.logs.readings import LoggedValues, ReadLog, picked, read_log_of, refuse_counter
+from feedcheck.experiments.logs.rate_units import mb_s_of_heading, mb_s_of_unit
+from feedcheck.experiments.logs.readings import RARE_MB_S, LoggedValues, ReadLog, picked, read_log_of, refuse_counter
 from feedcheck.experiments.logs.settings import LogSettings
 from feedcheck.experiments.logs.tables import (
+    NOT_GIVEN,
+    TableChunk,
     TableLayout,
     chunks_of,
     each_distinct,
     layout_by_header,
     layout_by_names,
+    mask_of,
     time_places,
 )
 from feedcheck.experiments.logs.times import ClockOptions, TimeColumn, require_one_clock
@@ -26,6 +35,11 @@ from feedcheck.experiments.logs.times import ClockOptions, TimeColumn, require_o
 _SERIES = ("series", "mount", "mountpoint", "export", "device", "metric", "host", "hostname", "instance", "node")
 _NO_BANDWIDTH = re.compile(r"latency|rtt|await|iops|(?<![a-z])(ops|ms)(?![a-z])", re.IGNORECASE)
 _PATH = re.compile(r"(?<![\w/])/\w")
+_MARKS = {"point": ".", "comma": ","}
+_SPACES = r"'\x{2019} \x{a0}\x{2009}\x{202f}"
+_RATE = rf"^\+?(?P<figure>[\d.,{_SPACES}]*\d(?:[eE][+-]?\d+)?)[\s{_SPACES}]*(?P<unit>[a-zA-Z/]*)$"
+#: The unit of a cell that has none of its own.
+_BARE = 0.0
 
 
 def read_rate_table(log: LogFile, settings: LogSettings, clock: ClockOptions) -> ReadLog:
@@ -99,3 +113,87 @@ def _rate_places(log: LogFile, layout: TableLayout, taken: set[int], wanted: str
         return {"read_mb_s": (reads or others)[0]} | ({"write_mb_s": writes[0]} if len(writes) == 1 else {})
     headings = [names[place] for place in others]
     return {"read_mb_s": others[headings.index(picked(headings, wanted, log.name))]}
+
+
+def _values_of(figures: Any, mark: str) -> np.ndarray:
+    """Reads figures with this decimal mark. One that cannot have it gives NaN."""
+    between_thousands = f"[{'.,'.replace(mark, '')}{_SPACES}]"
+    plain = rf"(\d{{1,30}}|\d{{0,30}}[{mark}]\d+)([eE][+-]?0?\d\d?)?"
+    grouped = rf"[1-9]\d{{0,2}}({between_thousands}\d{{2,3}}){{0,8}}{between_thousands}\d{{3}}([{mark}]\d+)?"
+    fitting = pc.if_else(pc.match_substring_regex(figures, f"^({plain}|{grouped})$"), figures, None)
+    digits = pc.replace_substring(pc.replace_substring_regex(fitting, between_thousands, ""), mark, ".")
+    values: np.ndarray = digits.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return values
+
+
+class DecimalMark:
+    """Finds out which mark a table has, unless the user has said."""
+
+    def __init__(self, given: str | None) -> None:
+        self._given = given
+        #: For each mark, the first figure that can have no other; and the first that can have either.
+        self._proofs: dict[str, str] = {}
+        self._ambiguous = ""
+
+    def values_of(self, figures: Any) -> np.ndarray:
+        """A row of values for each mark, with NaN for a figure that cannot have that mark."""
+        values = np.array([_values_of(figures, _MARKS[self._given or name]) for name in _MARKS])
+        fits = ~np.isnan(values)
+        for row, name in enumerate(_MARKS):
+            if (proves := fits[row] & ~fits[1 - row]).any():
+                self._proofs.setdefault(name, figures[int(proves.argmax())].as_py())
+        if (ambiguous := fits.all(axis=0) & (values[0] != values[1])).any():
+            self._ambiguous = self._ambiguous or figures[int(ambiguous.argmax())].as_py()
+        return values
+
+    def chosen(self, mb_s: np.ndarray, where: str) -> np.ndarray:
+        """Takes a column's rates in a row for each mark, and gives the right row."""
+        if len(self._proofs) > 1:
+            raise InputError(
+                f"{where} cannot be read, since the table has both {self._proofs['point']} and "
+                f"{self._proofs['comma']}. Write all its figures with one decimal mark."
+            )
+        differ = mb_s[0] < mb_s[1], mb_s[0] > mb_s[1]
+        if not self._proofs and (differ[0].any() or differ[1].any()):
+            # Scripts often print three decimals. As thousands, these may be more than a server can read.
+            if differ[1].any() or np.median(mb_s[1][differ[0]]) < RARE_MB_S:
+                raise InputError(
+                    f"{where} has figures like {self._ambiguous}, whose mark may stand for decimals or thousands. "
+                    "Say which mark is the decimal one, with --decimal-mark point or comma."
+                )
+            self._proofs["point"] = self._ambiguous
+        return np.asarray(mb_s[1 if "comma" in self._proofs else 0])
+
+
+class RateColumn:
+    """Gathers one column of rates. For each chunk, call `read`, and then `keep` once its good rows are known."""
+
+    def __init__(self, place: int, mark: DecimalMark) -> None:
+        self._place, self._mark = place, mark
+        #: Each has three rows: the values with either mark, and the cells' own units in MB/s.
+        self._chunks: list[np.ndarray] = []
+
+    def __len__(self) -> int:
+        return sum(chunk.shape[1] for chunk in self._chunks)
+
+    def read(self, chunk: TableChunk) -> None:
+        cells = chunk.cells(self._place)
+        figures, units = (part.fill_null("") for part in pc.extract_regex(cells, _RATE).flatten())
+        units = each_distinct(units, lambda unit: (mb_s_of_unit(unit) or math.nan) if unit else _BARE)
+        values = self._mark.values_of(pc.if_else(chunk.good & ~np.isnan(units), figures, ""))
+        is_blank = mask_of(pc.match_substring_regex(cells, f"^({NOT_GIVEN.pattern})$", ignore_case=True))
+        chunk.reject(np.isnan(values).all(axis=0) & ~is_blank, cells, lambda cell: f"has {cell!r} for a rate")
+        self._chunks.append(np.vstack([values, units]))
+
+    def keep(self, good: np.ndarray) -> None:
+        self._chunks[-1] = self._chunks[-1][:, good]
+
+    def mb_s(self, rows: np.ndarray, unit: float | None, where: str) -> np.ndarray:
+        """The rates in these rows. `unit` is that of the cells that have none."""
+        read = np.hstack(self._chunks)[:, rows]
+        values, units = read[:2], read[2]
+        if unit is None and len(bare := values[(values > 0) & (units == _BARE)]):
+            raise InputError(
+                f"{where} has figures like {bare[0]:.12g} with no unit. Give it, like --read-unit B/s or MB/s."
+            )
+        return self._mark.chosen(values * np.where(units == _BARE, unit or 0, units), where)

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 
 from feedcheck.analysis.trace import PacedTrace
 from feedcheck.datasets.formats import is_fetched_in_pieces, is_read_like_pillow
-from feedcheck.experiments.survey_result import Survey
+from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.conclude.causes import Clues
 from feedcheck.readers.declaration import Reader
 from feedcheck.runs.environment_record import Mount
-from feedcheck.runs.record import CheckpointReservation, Damaged, Moment, Notice, RawTrial, Setup, Weights
+from feedcheck.runs.record import Damaged, Moment, Notice
 from feedcheck.runs.storage_record import ArrayCache, Uneven
+from feedcheck.runs.training_record import CheckpointReservation, RawTrial, Setup, Weights
 from feedcheck.runtime.pauses import Pause
 from feedcheck.storage.cache import CacheMode
 from feedcheck.storage.proof import PieceProof, Proof

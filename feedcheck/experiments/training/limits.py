@@ -40,7 +40,7 @@ from feedcheck.experiments.training.readings import (
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.experiments.training.settings import RunSettings
 from feedcheck.readers import READERS
-from feedcheck.runs.record import Summary
+from feedcheck.runs.training_record import Summary
 
 #: The mean size of a sample is itself estimated.
 _MEAN_SIZE_MARGIN = 1.02

@@ -11,7 +11,7 @@ from feedcheck.base.units import MB, format_bytes, format_mb_s, percent
 from feedcheck.experiments.facts import cold_reads_in_words, dataset_facts, mount_facts
 from feedcheck.experiments.timeline_figures import over_time
 from feedcheck.experiments.training.answer import sentences, tables
-from feedcheck.runs.record import Summary
+from feedcheck.runs.training_record import Summary
 
 
 def run_figures(summary: Summary, timeline: pa.Table) -> dict[str, go.Figure]:

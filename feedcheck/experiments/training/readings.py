@@ -9,7 +9,7 @@ from feedcheck.experiments.limit import Reading
 from feedcheck.experiments.training.answer.sentences import why_sample_unknown
 from feedcheck.experiments.training.conclude.search import gpus_found_by_search
 from feedcheck.experiments.training.resolve import ResolvedRun
-from feedcheck.runs.record import Point, Summary
+from feedcheck.runs.training_record import Point, Summary
 
 HOST_SET_THE_LIMIT = "The test host's CPUs set the limit, not the storage. Use a host with more cores."
 _WARM = "Its reads were not all proven cold."

@@ -20,14 +20,14 @@ from feedcheck.experiments.launch import launch_warnings
 from feedcheck.experiments.training.conclude.stopping import DEMO, STORAGE, SYNTHETIC, Patience
 from feedcheck.experiments.training.device_choice import DeviceChoice, choose_device, require_uploading
 from feedcheck.experiments.training.settings import MAX_GPUS, MAX_TOTAL_THREADS, RunSettings
-from feedcheck.experiments.versions import own_versions
-from feedcheck.monitors.machine import require_linux, usable_cores
+from feedcheck.monitors.machine import own_versions, require_linux, usable_cores
 from feedcheck.monitors.ontap.client import OntapClient
 from feedcheck.monitors.protocol import ArrayAddress
 from feedcheck.readers import READERS
 from feedcheck.readers.declaration import Reader
 from feedcheck.runs.codes import Code
-from feedcheck.runs.record import Notice, Scope, Setup
+from feedcheck.runs.record import Notice
+from feedcheck.runs.training_record import Scope, Setup
 
 _STEP_LEAST_S, _STEP_MOST_S = 0.0005, 60.0
 

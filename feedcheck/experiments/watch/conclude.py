@@ -10,7 +10,7 @@ from feedcheck.analysis.gpu_health import gpu_notices, idle_beside_busy
 from feedcheck.experiments.watch.evidence import ResolvedWatch, WatchEvidence
 from feedcheck.experiments.watch.losses import Losses, losses_of
 from feedcheck.experiments.watch.patterns import best_correlation, cached_at, stalls_of
-from feedcheck.experiments.watch.peers import slowest_rank
+from feedcheck.experiments.watch.ranks import slowest_rank
 from feedcheck.experiments.watch.timeline import Timeline
 from feedcheck.experiments.watch.verdict import judgement_of
 from feedcheck.runs.codes import Code

@@ -1,23 +1,53 @@
-"""A watch, as the runtime and the reports see it."""
+"""A watch as an experiment: how it is run and shown, and how two are compared."""
 
+import math
+from collections.abc import Collection
+
+from feedcheck.experiments.comparison import BETWEEN_RUNS, Change, Comparable, Facts, change_between, common_facts
 from feedcheck.experiments.facts import nfs_table
 from feedcheck.experiments.kind import Kind
-from feedcheck.experiments.watch import answer, page
-from feedcheck.experiments.watch.comparison import WATCHES
+from feedcheck.experiments.watch import answer
 from feedcheck.experiments.watch.conclude import conclude, with_verdict
 from feedcheck.experiments.watch.evidence import WatchEvidence
 from feedcheck.experiments.watch.plan import measure
 from feedcheck.runs.watch_record import WatchSummary
 from feedcheck.runtime.experiment import Experiment
 
+#: Each metric, with the key of its interval.
+_METRICS = {"utilization": "utilization_interval", "active_read_mb_s": "active_read_interval"}
+
+
+def _changes(before: WatchSummary, after: WatchSummary) -> list[Change]:
+    changes = []
+    for metric, interval in _METRICS.items():
+        sides = [(getattr(watch, metric), getattr(watch, interval)) for watch in (before, after)]
+        if all(value and ends for value, ends in sides):
+            margin = math.hypot(*(1 - ends[0] / value for value, ends in sides), BETWEEN_RUNS)
+            changes.append(change_between(metric, None, sides[0][0], sides[1][0], margin, margin))
+    return changes
+
+
+def _reservation(watch: WatchSummary, metrics: Collection[str]) -> str | None:
+    if not watch.complete:
+        return "is incomplete"
+    return None if watch.cached_at_s is None else "had its data in RAM for part of the time"
+
+
+def _facts(watch: WatchSummary) -> Facts:
+    job = watch.model_dump(include={"data", "workers", "verdict", "cause", "read_source"})
+    job |= {"command": next(iter(watch.command), None), "gpus": len(watch.gpus)}
+    return {"job": job, **({} if watch.logs else common_facts(watch))}
+
+
+WATCHES = Comparable(_changes, _reservation, _facts, common="measured figure")
 WATCH = Experiment(WatchEvidence, measure, conclude)
 KIND = Kind(
     WatchSummary,
     rows="stalls",
     answer=answer.answer_of,
     comparable=WATCHES,
-    facts=page.watch_facts,
-    figures=page.watch_figures,
+    facts=answer.watch_facts,
+    figures=answer.watch_figures,
     template="watch.html",
     template_values={"nfs_table": nfs_table, "stalls_table": answer.stalls_table, "losses_table": answer.losses_table},
     # One without a reason was killed, or is still going.

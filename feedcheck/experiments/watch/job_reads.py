@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from feedcheck.analysis.counters import IMPORT_BYTES, IMPORT_FETCHED_BYTES, MAPPED_BYTES, PAGED_IN_BYTES, Totals
 from feedcheck.base import process_facts as facts
+from feedcheck.base.process_facts import file_system_awaited_by
 from feedcheck.base.processes import ProcessGroup
-from feedcheck.base.thread_states import file_system_awaited_by
 from feedcheck.runs.environment_record import Mount
 
 #: A process's list of mappings is long, so it is searched seldom.

@@ -6,8 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from feedcheck.base.process_facts import Transfers, system_call_of, transfers_of
-from feedcheck.base.thread_states import Doing, doing_of, file_system_awaited_by, threads_of
+from feedcheck.base.process_facts import (
+    Doing,
+    Transfers,
+    doing_of,
+    file_system_awaited_by,
+    system_call_of,
+    threads_of,
+    transfers_of,
+)
 from feedcheck.experiments.watch.job_reads import DATA_BYTES, JobProcess
 from feedcheck.runs.environment_record import Mount
 

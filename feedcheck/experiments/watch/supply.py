@@ -11,8 +11,10 @@ from feedcheck.base.measured import reaches
 from feedcheck.experiments.training.conclude.ceiling import best_trial
 from feedcheck.runs.bench_record import BenchSummary
 from feedcheck.runs.environment_record import Mount
-from feedcheck.runs.folder import DEFAULT_PARENT, SUMMARY, load_summary
-from feedcheck.runs.record import Saved, Summary
+from feedcheck.runs.folder import DEFAULT_PARENT, SUMMARY
+from feedcheck.runs.opening import load_summary
+from feedcheck.runs.record import Saved
+from feedcheck.runs.training_record import Summary
 from feedcheck.runs.watch_record import KnownSupply
 
 #: So that a watch starts at once, it looks at no more than so many folders, and opens only the newest of them.

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from feedcheck.analysis.intervals import margin_of_mean
+from feedcheck.analysis.rate import margin_of_mean
 
 Column = NDArray[np.float64]
 

@@ -11,7 +11,7 @@ from feedcheck.base.units import percent, plural
 from feedcheck.experiments.watch.causes import Case, Suspect, suspects_of
 from feedcheck.experiments.watch.losses import Losses, is_reading
 from feedcheck.experiments.watch.patterns import fraction_without_reads
-from feedcheck.experiments.watch.peers import peer_reservation, rank_in_words, slowest_rank
+from feedcheck.experiments.watch.ranks import peer_reservation, rank_in_words, slowest_rank
 from feedcheck.experiments.watch.timeline import LEAST_MB_S, PASS_LEVEL, Timeline
 from feedcheck.runs.record import Verdict
 from feedcheck.runs.watch_record import Confidence, WatchSummary

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from feedcheck.analysis.outages import Unanswered
-from feedcheck.analysis.recovery import CLEAR_FALL, CLEAR_FALL_S, Dip, dips_in, longest_down_s
+from feedcheck.analysis.outages import CLEAR_FALL, CLEAR_FALL_S, Dip, Unanswered, dips_in, longest_down_s
 from feedcheck.base.units import MB
 from feedcheck.runs.disruption_record import MOST_OUTAGES, Disruptions, Event, Outage, RatesAround
 from feedcheck.runtime.failover.events import BegunEvent, EventDriver

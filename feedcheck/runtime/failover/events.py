@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from feedcheck.analysis.recovery import BACK_FOR_S, CLEAR_FALL, CLEAR_FALL_S
+from feedcheck.analysis.outages import BACK_FOR_S, CLEAR_FALL, CLEAR_FALL_S
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.runtime.failover.actions import EVENTS_LOG, Action, ActionEnd, OperatorPrompt, RunningCommand
 from feedcheck.runtime.failover.plan import FailoverPlan, PlannedEvent

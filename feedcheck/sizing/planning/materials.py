@@ -7,7 +7,7 @@ from functools import cache
 
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import CableModel
-from feedcheck.sizing.planning.feeds import pdu_kw_of
+from feedcheck.sizing.planning.racks import pdu_kw_of
 from feedcheck.sizing.planning.record import ROLES, Cable, Material, PowerCord, Rack, RackedDevice, RackKind
 
 _CABLE_NAMES = {

@@ -10,8 +10,8 @@ from feedcheck.runs.codes import Code
 from feedcheck.sizing.capacity import NEARLY_FULL, check_direct_shelves
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.planning.assembling import AssembledSite
-from feedcheck.sizing.planning.feeds import pdu_kw_of, usual_psus_needed
 from feedcheck.sizing.planning.materials import unpriced_lines
+from feedcheck.sizing.planning.racks import pdu_kw_of, usual_psus_needed
 from feedcheck.sizing.planning.record import ROLES, Material, Phase, Rack, RackKind
 from feedcheck.sizing.record import Sizing, SizingNotice
 from feedcheck.sizing.study import all_of

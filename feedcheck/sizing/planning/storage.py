@@ -9,8 +9,7 @@ from feedcheck.catalogs.hardware import Shelf, Storage, Switch
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.planning.missing_figures import require_figures_of
-from feedcheck.sizing.planning.parts import Assembly, SitePart, Socket, Wire
-from feedcheck.sizing.planning.ports import FreePorts, SwitchShape
+from feedcheck.sizing.planning.parts import Assembly, FreePorts, SitePart, Socket, SwitchShape, Wire
 from feedcheck.sizing.planning.purchases import BoughtArray, Purchases
 from feedcheck.sizing.study import Study
 

@@ -17,8 +17,7 @@ from typing import Literal
 
 from feedcheck.sizing.bandwidth import PAYLOAD
 from feedcheck.sizing.capacity import round_up
-from feedcheck.sizing.planning.parts import Socket, Wire
-from feedcheck.sizing.planning.ports import FreePorts, SwitchShape
+from feedcheck.sizing.planning.parts import FreePorts, Socket, SwitchShape, Wire
 from feedcheck.sizing.planning.record import Tier
 
 _MOST_SPINES_PER_BLOCK = 64

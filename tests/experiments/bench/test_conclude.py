@@ -24,8 +24,7 @@ from feedcheck.analysis.counters import (
 from feedcheck.analysis.trace import Trace
 from feedcheck.base.options import fill
 from feedcheck.experiments.bench.answer import headline
-from feedcheck.experiments.bench.conclude.summary import conclude
-from feedcheck.experiments.bench.conclude.timeline import timeline_of
+from feedcheck.experiments.bench.conclude.summary import conclude, timeline_of
 from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage, Sighting
 from feedcheck.experiments.bench.plan.space import allowance_of
 from feedcheck.experiments.bench.resolve import resolve

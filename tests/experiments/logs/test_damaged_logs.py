@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.options import fill
+from feedcheck.experiments.logs.correlating import read_read_log
 from feedcheck.experiments.logs.gpu_logs import read_gpu_log
-from feedcheck.experiments.logs.prometheus import gpus_from, reads_from
-from feedcheck.experiments.logs.prometheus_client import PrometheusClient
-from feedcheck.experiments.logs.read_logs import read_read_log
+from feedcheck.experiments.logs.prometheus import PrometheusClient, gpus_from, reads_from
 from feedcheck.experiments.logs.readings import GpuLog, LoggedValues
 from feedcheck.experiments.logs.settings import LogSettings
 from tests.damage import damaged, seeded

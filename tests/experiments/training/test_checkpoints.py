@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 import feedcheck
-from feedcheck.experiments.training.conclude.checkpoints import checkpoints_of
+from feedcheck.experiments.training.conclude.points import checkpoints_of
 from feedcheck.experiments.training.evidence import CheckpointTimes
 from tests.brief import run_briefly
 from tests.support import trace_of

@@ -2,7 +2,7 @@ import pytest
 
 from feedcheck.experiments.comparison import comparison_of
 from feedcheck.experiments.training.conclude.comparison import RUNS
-from feedcheck.runs.folder import load_run
+from feedcheck.runs.opening import load_run
 from tests.support import point
 
 

@@ -5,7 +5,7 @@ import pytest
 from feedcheck.analysis.counters import DELIVERED_BYTES, TAKEN_SAMPLES
 from feedcheck.analysis.thresholds import COLD
 from feedcheck.analysis.trace import PacedTrace
-from feedcheck.experiments.training.plan.endings import RawWindow
+from feedcheck.experiments.training.plan.observers import RawWindow
 
 RATE, IN_FLIGHT = 8e6, 4e6
 

@@ -7,7 +7,7 @@ from feedcheck.experiments.training.conclude.ceiling import ceiling_of, max_gpus
 from feedcheck.experiments.training.conclude.points import discounted, judged, point_of
 from feedcheck.experiments.training.conclude.verdict import run_verdict, verdict_of
 from feedcheck.experiments.training.evidence import PointEvidence
-from feedcheck.runs.record import RawTrial
+from feedcheck.runs.training_record import RawTrial
 from tests.support import SETUP, point, trace_of
 
 

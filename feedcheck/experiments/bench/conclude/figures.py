@@ -1,4 +1,4 @@
-"""From stages to rates and times, each with its interval."""
+"""Turns a bench's stages into rates and times with their intervals, and into each GPU's rates in gpu-read."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,14 +17,15 @@ from feedcheck.analysis.counters import (
     WRITTEN_BYTES,
     Counter,
 )
-from feedcheck.analysis.intervals import margin_of_mean
 from feedcheck.analysis.network import nfs_stats
+from feedcheck.analysis.rate import margin_of_mean
 from feedcheck.base.latency import percentile_ms
 from feedcheck.base.measured import known
 from feedcheck.base.units import GB, MB
-from feedcheck.experiments.bench.evidence import BenchStage, Measured, Sighting
+from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage, Measured, Sighting
 from feedcheck.experiments.bench.quantities import QUANTITIES, Quantity
 from feedcheck.runs.bench_record import Measurement, ServerFigure, Trial
+from feedcheck.runs.gpu_record import GpuDirect, GpuPath
 from feedcheck.runs.storage_record import Latency
 
 _SPANS = 10
@@ -34,6 +35,7 @@ _LEAST_MARGIN, _EDGES_S = 0.005, 0.01
 _SLOWED = 0.85
 #: The histogram's buckets may put a percentile this much too high.
 _BUCKET_MARGIN = 0.011
+_MOST_NAMED = 8
 
 
 def rate_of_stages(quantity: Quantity, measured: Measured, cores: int, offered: float | None) -> Measurement:
@@ -164,3 +166,43 @@ def cold_fraction_of(stage: BenchStage) -> float | None:
     proven = trace.storage_bytes(trace.began_s, trace.ended_s)
     delivered = trace.change(DELIVERED_BYTES, trace.began_s, trace.ended_s)
     return None if proven is None or not delivered else min(1.0, proven / delivered)
+
+
+def gpu_direct_of(evidence: BenchEvidence, hostnames: Sequence[str]) -> GpuDirect | None:
+    """The worst that cuFile said of any GPU, in its first read or in any stage. None until that is known."""
+    if not (copying := _measured_stage(evidence, "gpu_copy_mb_s")):
+        return None
+    found = list(zip((each.path for each in copying.gpus), evidence.direct_trials, strict=False))
+    if measured := evidence.measured.get("gpu_direct_mb_s"):
+        reports = (each for stage in (*measured.trials, *measured.stages) for each in stage.gpus)
+        found += [(each.path, each.direct) for each in reports if each.direct]
+    for state in ("unavailable", "unproven"):
+        if worst := {(path.rank, path.gpu): direct for path, direct in found if direct.state == state}:
+            first = next(iter(worst.values()))
+            if len(worst) == len(copying.gpus):
+                return first
+            names = [f"GPU {gpu} of {hostnames[rank]}" for rank, gpu in list(worst)[:_MOST_NAMED]]
+            which = f"This is so for {len(worst)} of the {len(copying.gpus)} GPUs: {', '.join(names)}."
+            return first.changed(reasons=[*first.reasons, which])
+    return GpuDirect(state="proven") if _measured_stage(evidence, "gpu_direct_mb_s") else None
+
+
+def gpu_paths_of(evidence: BenchEvidence, direct: GpuDirect | None) -> list[GpuPath]:
+    if not (copying := _measured_stage(evidence, "gpu_copy_mb_s")):
+        return []
+    paths = [
+        each.path.changed(gpu_copy_mb_s=rate) for each, rate in zip(copying.gpus, rates_mb_s(copying), strict=True)
+    ]
+    if direct and direct.state == "proven" and (stage := _measured_stage(evidence, "gpu_direct_mb_s")):
+        return [path.changed(gpu_direct_mb_s=rate) for path, rate in zip(paths, rates_mb_s(stage), strict=True)]
+    return paths
+
+
+def rates_mb_s(stage: BenchStage) -> list[float]:
+    """Each GPU's, over the whole stage, so that they add up to the result."""
+    return [each.read_bytes / stage.elapsed_s / MB for each in stage.gpus]
+
+
+def _measured_stage(evidence: BenchEvidence, name: str) -> BenchStage | None:
+    measured = evidence.measured.get(name)
+    return measured.stages[-1] if measured and measured.stages and measured.stages[-1].gpus else None

@@ -10,7 +10,7 @@ from feedcheck.analysis.network import usable_link_mb_s
 from feedcheck.analysis.thresholds import COLD, FEWEST_TIMED_READS, HOST_BOUND, link_is_full
 from feedcheck.base.measured import known, reaches
 from feedcheck.base.units import MB, percent
-from feedcheck.experiments.bench.conclude.gpus import rates_mb_s
+from feedcheck.experiments.bench.conclude.figures import rates_mb_s
 from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage, Measured
 from feedcheck.experiments.bench.quantities import QUANTITIES, Quantity
 from feedcheck.experiments.bench.resolve import ResolvedBench

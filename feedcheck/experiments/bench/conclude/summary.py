@@ -1,25 +1,36 @@
-"""A bench's summary, at any moment of the bench."""
+"""A bench's summary and timeline, at any moment of the bench."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Literal
 
-from feedcheck.analysis.counters import READ_BYTES, RETRIES, WRITTEN_BYTES
-from feedcheck.base.units import plural
-from feedcheck.experiments.bench.conclude.figures import p99_of, rate_of_stages, time_of_sightings, time_of_stages
-from feedcheck.experiments.bench.conclude.gpus import gpu_direct_of, gpu_paths_of
+import numpy as np
+
+from feedcheck.analysis.counters import DONE_OPERATIONS, HOST_BUSY_S, READ_BYTES, RETRIES, WRITTEN_BYTES
+from feedcheck.base.units import MB, plural
+from feedcheck.experiments.bench.conclude.figures import (
+    gpu_direct_of,
+    gpu_paths_of,
+    p99_of,
+    rate_of_stages,
+    time_of_sightings,
+    time_of_stages,
+)
 from feedcheck.experiments.bench.conclude.notices import BenchNotices
-from feedcheck.experiments.bench.evidence import BenchEvidence, Measured
+from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage, Measured
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.bench.resolve import ResolvedBench
 from feedcheck.runs.bench_record import BenchResults, BenchSummary, Measurement
 from feedcheck.runs.codes import Code
-from feedcheck.runs.host_record import Host
-from feedcheck.runs.record import ColdReads, Notice
+from feedcheck.runs.environment_record import Host
+from feedcheck.runs.record import ColdReads, Moment, Notice
 from feedcheck.runtime.circumstances import Circumstances
 
 #: One way of loading a model is preferred only if the other takes this many times as long, and so much longer.
 _CLEARLY_SLOWER, _LEAST_GAIN_S = 1.15, 0.1
+#: A stage gets a row for about every so many seconds, up to so many rows.
+_MOMENT_S, _MOST_MOMENTS = 0.5, 2000
 
 
 def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circumstances) -> BenchSummary:
@@ -132,3 +143,34 @@ def _model_elsewhere(evidence: BenchEvidence) -> Iterator[Notice]:
         if not mount.same_storage_as(evidence.named_mount):
             message = f"The model lies on {mount.title}, so its times are not those of {evidence.named_mount.title}."
             yield Notice(code=Code.MODEL_ELSEWHERE, message=message)
+
+
+def timeline_of(evidence: BenchEvidence) -> Sequence[Moment]:
+    moments = (
+        moment
+        for name, stage, counts in evidence.all_stages()
+        if stage.trace.ended_s
+        for moment in _moments_of(stage, name, counts, evidence.origin_s)
+    )
+    return sorted(moments, key=lambda moment: moment.time_s)
+
+
+def _moments_of(stage: BenchStage, name: str, counts: bool, origin_s: float) -> Iterator[Moment]:
+    trace, spans = stage.trace, min(max(1, int(stage.elapsed_s / _MOMENT_S)), _MOST_MOMENTS)
+    for start_s, end_s in pairwise(np.linspace(trace.began_s, trace.ended_s, spans + 1).tolist()):
+        read, written, operations = (
+            trace.counted(counter, start_s, end_s) / (end_s - start_s)
+            for counter in (READ_BYTES, WRITTEN_BYTES, DONE_OPERATIONS)
+        )
+        busy_s = trace.change(HOST_BUSY_S, start_s, end_s)
+        yield Moment(
+            time_s=end_s - origin_s,
+            span_s=end_s - start_s,
+            stage=name,
+            measured=counts,
+            threads=stage.concurrency.threads,
+            read_mb_s=read / MB,
+            write_mb_s=written / MB,
+            ops_s=operations,
+            cpu_fraction=None if busy_s is None else min(1.0, busy_s / (end_s - start_s)),
+        )

@@ -13,11 +13,10 @@ from feedcheck.experiments.training.answer.tables import (
     mirrors_table,
     points_table,
 )
-from feedcheck.experiments.training.conclude.overstated_rates import many_zeros, may_be_cached
 from feedcheck.experiments.training.conclude.search import bounds, gpus_found_by_search
-from feedcheck.experiments.training.conclude.verdict import deciding_point
+from feedcheck.experiments.training.conclude.verdict import deciding_point, many_zeros, may_be_cached
 from feedcheck.readers import reader_named
-from feedcheck.runs.record import Point, Summary
+from feedcheck.runs.training_record import Point, Summary
 
 _LIMITS = {
     "storage": "The storage set the limit.",

@@ -5,8 +5,8 @@ from feedcheck.base.answer import NOT_MEASURED, Table, TonedCell, format_fractio
 from feedcheck.base.units import format_bytes, format_mb_s, percent, plural
 from feedcheck.experiments.facts import nfs_table
 from feedcheck.experiments.training.conclude.ceiling import best_trial
-from feedcheck.runs.record import Point, Summary
 from feedcheck.runs.storage_record import Latency
+from feedcheck.runs.training_record import Point, Summary
 
 
 def array_facts(summary: Summary) -> dict[str, str]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from feedcheck.base.units import MB
 from feedcheck.experiments.training.load.sweep import Piece
-from feedcheck.runs.record import Point
 from feedcheck.runs.storage_record import ArrayCache, Uneven
+from feedcheck.runs.training_record import Point
 
 #: Re-reads that are this many times as fast as first reads came from a cache.
 _CACHE_GAP = 1.15

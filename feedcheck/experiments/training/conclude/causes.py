@@ -7,8 +7,9 @@ from feedcheck.analysis.thresholds import HOST_BOUND, link_is_full, threads_to_a
 from feedcheck.base.measured import known
 from feedcheck.base.units import format_mb_s, percent, plural
 from feedcheck.experiments.training.conclude.ceiling import slow_mirror
-from feedcheck.runs.record import Finding, Point, RawTrial, Setup
+from feedcheck.runs.record import Finding
 from feedcheck.runs.storage_record import ArrayCache, Uneven
+from feedcheck.runs.training_record import Point, RawTrial, Setup
 
 #: A limit explains a point whose utilization reaches this fraction of what the limit allows.
 _EXPLAINS = 0.85

@@ -11,8 +11,8 @@ from feedcheck.base.measured import known, reaches
 from feedcheck.base.units import MB
 from feedcheck.loads.ramp import Ramp
 from feedcheck.runs.environment_record import Mount
-from feedcheck.runs.record import Point, RawTrial
 from feedcheck.runs.storage_record import MirrorRate
+from feedcheck.runs.training_record import Point, RawTrial
 
 #: More threads are tried while they raise the rate by over this factor.
 #: It is coarser than a bench's, since a run must be quick.

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from feedcheck.experiments.comparison import BETWEEN_RUNS, Change, Comparable, Facts, change_between, common_facts
 from feedcheck.experiments.training.conclude.ceiling import is_warm
-from feedcheck.runs.record import Point, Summary
+from feedcheck.runs.training_record import Point, Summary
 
 #: The ceiling is the best of a few short trials, and has no interval of its own. This is assumed for each.
 _CEILING_MARGIN = 0.05

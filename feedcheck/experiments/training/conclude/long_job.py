@@ -9,11 +9,12 @@ from feedcheck.analysis.array_cache import cache_reservation, fits, stated_bytes
 from feedcheck.analysis.gpu_health import held_back
 from feedcheck.analysis.rate import WORST_WINDOW_S
 from feedcheck.base.units import percent
-from feedcheck.experiments.survey_result import Survey
+from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.conclude.verdict import reason_of, verdict_of
 from feedcheck.experiments.training.evidence import RunEvidence
 from feedcheck.runs.gpu_record import Gpu
-from feedcheck.runs.record import Finding, Point, Setup
+from feedcheck.runs.record import Finding
+from feedcheck.runs.training_record import Point, Setup
 from feedcheck.runtime.pauses import LEAST_PAUSE_S, Pause
 
 #: The least that a reader's buffers cover: so many steps, and so long.

@@ -9,11 +9,12 @@ from feedcheck.analysis.trace import LONG_STALL_S
 from feedcheck.base.measured import known, reaches
 from feedcheck.base.units import format_mb_s, percent, plural
 from feedcheck.experiments.training.conclude.ceiling import best_trial, slow_mirror
-from feedcheck.experiments.training.conclude.overstated_rates import may_be_cached
-from feedcheck.experiments.versions import LOOPS
+from feedcheck.experiments.training.conclude.verdict import may_be_cached
+from feedcheck.monitors.machine import LOOPS
 from feedcheck.readers import reader_named
 from feedcheck.runs.codes import Code
-from feedcheck.runs.record import Notice, Point, Summary
+from feedcheck.runs.record import Notice
+from feedcheck.runs.training_record import Point, Summary
 
 #: Constituents are uneven when the busiest serves over this many times their mean.
 _UNEVEN = 2.0

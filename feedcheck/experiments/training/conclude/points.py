@@ -1,8 +1,11 @@
-"""From traces to the record's points."""
+"""Turns traces into the record's points, each with its checkpoints' cost and every server's part in it."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median
+
+import numpy as np
 
 from feedcheck.analysis.counters import (
     DELIVERED_BYTES,
@@ -10,18 +13,18 @@ from feedcheck.analysis.counters import (
     HOST_BUSY_S,
     TAKEN_SAMPLES,
     UPLOADED_BYTES,
+    WAITED_S,
     WORKER_CPU_S,
 )
 from feedcheck.analysis.network import link_fraction, mirror_rates, nfs_stats
 from feedcheck.analysis.rate import rate_of
 from feedcheck.analysis.timeline import correlation_of, nvml_utilization
-from feedcheck.analysis.trace import PacedTrace
+from feedcheck.analysis.trace import PacedTrace, Trace
+from feedcheck.base.measured import known
 from feedcheck.base.units import MB
 from feedcheck.experiments.training.conclude.cache_and_slow_files import epoch_limit, held_to
 from feedcheck.experiments.training.conclude.causes import Clues, advised_threads, findings_of
 from feedcheck.experiments.training.conclude.ceiling import best_trial, ceiling_of, ended_rising
-from feedcheck.experiments.training.conclude.checkpoints import checkpoints_of
-from feedcheck.experiments.training.conclude.hosts import cold_on_all, reads_by_host, straggler_of
 from feedcheck.experiments.training.conclude.verdict import (
     UNFAIR_SAMPLES,
     flaw_of,
@@ -29,11 +32,15 @@ from feedcheck.experiments.training.conclude.verdict import (
     reason_of,
     verdict_of,
 )
-from feedcheck.experiments.training.evidence import PointEvidence, RunEvidence
+from feedcheck.experiments.training.evidence import CheckpointTimes, PointEvidence, RunEvidence
 from feedcheck.experiments.training.resolve import ResolvedRun
-from feedcheck.runs.environment_record import Mount
-from feedcheck.runs.record import Epoch, Point, Setup
-from feedcheck.runs.storage_record import Latency
+from feedcheck.runs.environment_record import HostReads, Mount
+from feedcheck.runs.storage_record import Checkpoints, Latency
+from feedcheck.runs.training_record import Epoch, Point, Setup
+
+#: One warm server would hardly show in the total of many, so a cold fraction below this one stands for all servers.
+#: A smaller shortfall may be due to buffers alone.
+_WARM = 0.8
 
 
 def points_and_ceiling(run: ResolvedRun, evidence: RunEvidence) -> tuple[list[Point], float | None]:
@@ -198,3 +205,63 @@ def judged(
         advised_threads=advised_threads(point, clues) if "latency" in causes else None,
         min_threads=clues.min_threads if verdict == "fed" else None,
     )
+
+
+def checkpoints_of(trace: PacedTrace, times: CheckpointTimes, size_bytes: int | None) -> Checkpoints | None:
+    if not size_bytes or not times.writes_s or not (window := trace.window()):
+        return None
+    starts_s = np.array(trace.starts_s[window.start :])
+
+    def busy_s(start_s: float, end_s: float) -> float:
+        return float((np.clip(starts_s + trace.step_s, start_s, end_s) - np.clip(starts_s, start_s, end_s)).sum())
+
+    writes_s = [end_s - start_s for start_s, end_s in times.writes_s]
+    during_s = sum(busy_s(*span) for span in times.writes_s)
+    end_s = max(starts_s[-1], times.writes_s[-1][1])
+    rest_s = end_s - starts_s[0] - sum(writes_s)
+    during = min(1.0, during_s / sum(writes_s))
+    between = min(1.0, (busy_s(starts_s[0], end_s) - during_s) / rest_s) if rest_s > trace.step_s else None
+    return Checkpoints(
+        bytes=size_bytes * trace.hosts,
+        writes_s=writes_s,
+        write_s=max(writes_s),
+        write_mb_s=size_bytes * trace.hosts * len(writes_s) / sum(writes_s) / MB,
+        restore_s=times.restore_s,
+        utilization_during=during,
+        utilization_between=between,
+        dip=None if between is None else max(0.0, between - during),
+    )
+
+
+def reads_by_host(trace: Trace, start_s: float, end_s: float, consumed_bytes: float) -> list[HostReads]:
+    hosts, span_s = [], end_s - start_s
+    for rank in range(trace.hosts) if trace.hosts > 1 else ():
+        own = trace.of_host(rank)
+        proven = own.storage_bytes(start_s, end_s)
+        busy_s, waited_s = (own.change(each, start_s, end_s) for each in (HOST_BUSY_S, WAITED_S))
+        hosts.append(
+            HostReads(
+                rank=rank,
+                read_mb_s=own.read_bytes(start_s, end_s) / span_s / MB,
+                cold_fraction=proven and min(1.0, proven * trace.hosts / consumed_bytes),
+                cpu_fraction=busy_s and min(1.0, busy_s / span_s),
+                wait_fraction=waited_s and min(1.0, waited_s / span_s),
+            )
+        )
+    return hosts
+
+
+def cold_on_all(total: float | None, hosts: Sequence[HostReads]) -> float | None:
+    """None if it is not known for some server."""
+    if any(each.cold_fraction is None for each in hosts):
+        return None
+    warmest = min((known(each.cold_fraction) for each in hosts), default=1)
+    return min(total, warmest) if total and warmest < _WARM else total
+
+
+def straggler_of(hosts: Sequence[HostReads], utilization: float) -> int | None:
+    if len(hosts) < 2 or utilization > 0.97 or any(each.wait_fraction is None for each in hosts):
+        return None
+    *others, last = sorted(hosts, key=lambda each: known(each.wait_fraction))
+    usual = median(known(each.wait_fraction) for each in others)
+    return last.rank if known(last.wait_fraction) > 2 * usual + 0.1 else None

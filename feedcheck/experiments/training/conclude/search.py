@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from feedcheck.analysis.rate import STEADY_STEPS
 from feedcheck.analysis.thresholds import COLD
 from feedcheck.base.measured import reaches
-from feedcheck.runs.record import Point, SearchLimit, Summary
+from feedcheck.runs.training_record import Point, SearchLimit, Summary
 
 _LIMITS: dict[str | None, SearchLimit] = {
     "bandwidth": "storage",

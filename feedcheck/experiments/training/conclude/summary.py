@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from feedcheck.analysis.advice import advice_for, fitting
-from feedcheck.experiments.survey_result import Survey
+from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.conclude.ceiling import max_gpus_of
 from feedcheck.experiments.training.conclude.long_job import for_long_job, storage_pauses
 from feedcheck.experiments.training.conclude.notices import notices_of
@@ -13,8 +13,9 @@ from feedcheck.experiments.training.conclude.verdict import deciding_point, run_
 from feedcheck.experiments.training.evidence import Prepared, RunEvidence
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.runs.codes import Code
-from feedcheck.runs.host_record import Host
-from feedcheck.runs.record import MOST_DAMAGED, Advice, ColdReads, Point, Summary
+from feedcheck.runs.environment_record import Host
+from feedcheck.runs.record import MOST_DAMAGED, Advice, ColdReads
+from feedcheck.runs.training_record import Point, Summary
 from feedcheck.runtime.circumstances import Circumstances
 
 

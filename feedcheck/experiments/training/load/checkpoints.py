@@ -19,7 +19,7 @@ from feedcheck.base.progress import Progress
 from feedcheck.base.units import format_bytes
 from feedcheck.experiments.location import resolve_links
 from feedcheck.experiments.training.evidence import CheckpointTarget
-from feedcheck.experiments.training.load.state import CheckpointFile, TrainingState
+from feedcheck.experiments.training.load.job import CheckpointFile, TrainingState
 from feedcheck.io import THREADS
 from feedcheck.loads.blocks import CHECKPOINT_BLOCK_BYTES, BlockIo, Tally, blocks_between
 from feedcheck.loads.files import bytes_of_each_file

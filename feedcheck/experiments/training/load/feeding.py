@@ -1,14 +1,15 @@
-"""In a worker: feeds its GPUs for one stage, in step with the other workers."""
+"""In a worker: feeds its GPUs for one stage in step with the other workers, and tends a real rank between stages."""
 
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from feedcheck.base.errors import InputError
 from feedcheck.devices import Device
 from feedcheck.devices.emulated import EmulatedGpus
-from feedcheck.experiments.training.load.job import Job, PacedStep, Steps
+from feedcheck.devices.training import Training, open_trainer
+from feedcheck.experiments.training.load.job import Job, PacedStep, Steps, TrainingState
 from feedcheck.experiments.training.load.pipelines import Pipelines
-from feedcheck.experiments.training.load.state import TrainingState
 from feedcheck.runtime.load import Meter
 from feedcheck.runtime.worker import Worker
 
@@ -16,6 +17,8 @@ from feedcheck.runtime.worker import Worker
 _EXTRA_DRAIN = 2
 _REPORT_EVERY_S = 0.05
 _USUAL_SWITCH_S = sys.getswitchinterval()
+#: The first steps choose kernels and compile.
+_WARM_UP_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -66,3 +69,36 @@ def _step(worker: Worker, meter: Meter, pipelines: Pipelines, device: Device) ->
             steps, reported_s = [], time.monotonic()
         if last:
             return
+
+
+def start_trainer(worker: Worker, training: Training) -> None:
+    try:
+        worker.state(TrainingState).trainer = open_trainer(
+            replace(training, meeting_name=f"{training.meeting_name}-{worker.host}"), worker.number
+        )
+    except ImportError as error:
+        raise InputError(f"{training.framework} does not load ({error}). Install it again.") from None
+
+
+def start_uploader(worker: Worker) -> None:
+    from feedcheck.io.cuda import Uploader
+
+    worker.state(TrainingState).uploader = Uploader(worker.number)
+
+
+def join_ranks(worker: Worker, ranks: int) -> float | None:
+    """Gives the weights' checksum, if this worker is one of the ranks."""
+    trainer = worker.state(TrainingState).trainer
+    assert trainer
+    trainer.join(ranks)
+    if worker.number >= ranks:
+        return None
+    for _ in range(_WARM_UP_STEPS):
+        trainer.step([], time.monotonic())
+    return trainer.finish()
+
+
+def weights_checksum(worker: Worker) -> float:
+    trainer = worker.state(TrainingState).trainer
+    assert trainer
+    return trainer.finish()

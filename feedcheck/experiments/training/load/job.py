@@ -1,12 +1,18 @@
-"""What a stage's workers are told, and what they tell."""
+"""What a stage's workers are told, what they tell, and what they keep for the next stage."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import threading
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 from feedcheck.analysis.counters import Totals, added
+from feedcheck.datasets.model import Dataset
+from feedcheck.devices.training import Trainer
 from feedcheck.readers.declaration import Reader
 from feedcheck.readers.protocol import Decoding
 from feedcheck.storage.cache import CacheMode
+
+if TYPE_CHECKING:
+    from feedcheck.io.cuda import Uploader
 
 
 @dataclass(frozen=True)
@@ -90,3 +96,25 @@ class Steps:
 
     steps: list[PacedStep]
     tally: Tally
+
+
+class CheckpointFile(NamedTuple):
+    fd: int
+    size_bytes: int
+    #: Where its data starts in the pattern's stream.
+    first_page: int
+
+
+@dataclass
+class TrainingState:
+    dataset: Dataset | None = None
+    #: A few of its samples, copied to RAM.
+    in_ram: Dataset | None = None
+    #: None when the steps are emulated.
+    trainer: Trainer | None = None
+    #: Moves undecoded bytes to this worker's real GPU. None when they are decoded, or there is no such GPU.
+    uploader: "Uploader | None" = None
+    #: The latest checkpoint's files.
+    checkpoint: list[CheckpointFile] = field(default_factory=list)
+    #: Held by a host's first worker while it writes a checkpoint for which the GPUs pause.
+    pausing: threading.Lock = field(default_factory=threading.Lock)

@@ -1,19 +1,20 @@
-"""In a worker: takes the dataset and the reader, before the stages."""
+"""In a worker, before the stages: takes the dataset and the reader, and writes a dataset if none was named."""
 
 import math
 import os
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.memory_files import new_memory_file
 from feedcheck.base.progress import Progress
 from feedcheck.datasets import loose, shards, store
+from feedcheck.datasets.file_list import shared
 from feedcheck.datasets.formats import format_named
-from feedcheck.datasets.model import Dataset
-from feedcheck.datasets.portions import part_of_each, with_files
-from feedcheck.datasets.shared_list import shared
-from feedcheck.experiments.training.load.state import TrainingState
+from feedcheck.datasets.generate import generate_dataset
+from feedcheck.datasets.model import Dataset, part_of_each, with_files
+from feedcheck.experiments.training.load.job import TrainingState
 from feedcheck.io import remote
 from feedcheck.readers import load_reader
 from feedcheck.readers.declaration import Reader
@@ -23,6 +24,9 @@ from feedcheck.runtime.worker import Worker
 from feedcheck.storage.cache import CacheControl, CacheMode
 
 _RAM_SAMPLE_BYTES, _CACHED_PIECES, _CACHED_VIDEOS = 48_000_000, 4000, 2
+_BYTES = 400_000_000
+#: An epoch must outlast the warm-up of eight GPUs.
+_BYTES_FOR_EPOCHS = 2_000_000_000
 
 
 def take_dataset(worker: Worker, dataset: Dataset) -> None:
@@ -106,3 +110,8 @@ def copy_to_ram(worker: Worker) -> None:
         samples=samples,
         companions=(),
     )
+
+
+def write_demo_data(worker: Worker, folder: str, for_epochs: bool) -> None:
+    worker.touching(os.path.realpath(folder))
+    generate_dataset(Path(folder), "tfrecord", _BYTES_FOR_EPOCHS if for_epochs else _BYTES, worker.tell)

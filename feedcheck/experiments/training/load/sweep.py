@@ -11,8 +11,8 @@ from typing import NamedTuple
 from feedcheck.base.paths import is_url
 from feedcheck.datasets.model import Damage, Dataset
 from feedcheck.datasets.store import damage_of
-from feedcheck.experiments.training.load.partitions import on_mirror
-from feedcheck.experiments.training.load.state import TrainingState
+from feedcheck.experiments.training.load.job import TrainingState
+from feedcheck.experiments.training.load.pipelines import on_mirror
 from feedcheck.io.blocking import BlockingEngine
 from feedcheck.io.objects import ObjectEngine
 from feedcheck.runtime.messages import Alive

@@ -14,7 +14,7 @@ from feedcheck.experiments.training.load.checkpoints import (
     restore_checkpoint,
     write_checkpoint,
 )
-from feedcheck.runs.record import Setup
+from feedcheck.runs.training_record import Setup
 from feedcheck.runtime.messages import Call
 from feedcheck.runtime.session import Session
 

@@ -11,20 +11,23 @@ from feedcheck.base.errors import InputError
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import format_bytes, plural
 from feedcheck.catalogs.workloads import is_imagenet
+from feedcheck.datasets.file_list import for_other_hosts
 from feedcheck.datasets.formats import check_decodable, format_named
 from feedcheck.datasets.model import Dataset
-from feedcheck.datasets.shared_list import for_other_hosts
 from feedcheck.devices.training import Training
 from feedcheck.experiments.every_host import require_one_kind_of_mount, weakest_proof
-from feedcheck.experiments.survey import sampled_sizes, survey, survey_here, survey_unread
-from feedcheck.experiments.survey_result import Survey
+from feedcheck.experiments.survey import Survey, sampled_sizes, survey, survey_here, survey_unread
 from feedcheck.experiments.training.device_choice import require_kernels_here, worker_environment
 from feedcheck.experiments.training.evidence import CheckpointTarget, Prepared
 from feedcheck.experiments.training.load.checkpoints import check_folder
-from feedcheck.experiments.training.load.demo import write_demo_data
-from feedcheck.experiments.training.load.feeding import Feeding
-from feedcheck.experiments.training.load.ranks import start_trainer, start_uploader
-from feedcheck.experiments.training.load.readying import gauge_readahead, import_reader, pass_on_dataset, take_dataset
+from feedcheck.experiments.training.load.feeding import Feeding, start_trainer, start_uploader
+from feedcheck.experiments.training.load.readying import (
+    gauge_readahead,
+    import_reader,
+    pass_on_dataset,
+    take_dataset,
+    write_demo_data,
+)
 from feedcheck.experiments.training.load.sweep import read_pieces
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.monitors import open_for_workers
@@ -34,7 +37,8 @@ from feedcheck.readers import NATIVE, check_pairing
 from feedcheck.runs.codes import Code
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.folder import GPUS
-from feedcheck.runs.record import Notice, Setup
+from feedcheck.runs.record import Notice
+from feedcheck.runs.training_record import Setup
 from feedcheck.runtime.messages import Call
 from feedcheck.runtime.session import STARTUP_S, Session
 

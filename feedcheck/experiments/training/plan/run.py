@@ -8,23 +8,22 @@ from contextlib import ExitStack, contextmanager
 from feedcheck.base.measured import known
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import MB, format_mb_s, percent, plural
-from feedcheck.experiments.survey_result import Survey
+from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.conclude.ceiling import RAW_RAMP, best_trial, outran, slowed
 from feedcheck.experiments.training.conclude.long_job import storage_pauses, with_checkpoints
 from feedcheck.experiments.training.conclude.notices import stalled_within
 from feedcheck.experiments.training.conclude.points import points_and_ceiling
 from feedcheck.experiments.training.conclude.search import for_one_host, next_count
 from feedcheck.experiments.training.evidence import PointEvidence, RunEvidence
-from feedcheck.experiments.training.load.ranks import weights_checksum
-from feedcheck.experiments.training.plan.diagnosis import diagnose
-from feedcheck.experiments.training.plan.fewest_threads import find_fewest_threads
+from feedcheck.experiments.training.load.feeding import weights_checksum
+from feedcheck.experiments.training.plan.diagnosis import diagnose, find_fewest_threads
 from feedcheck.experiments.training.plan.preparation import prepare, start_monitors
 from feedcheck.experiments.training.plan.stages import Stages
 from feedcheck.experiments.training.plan.sweep import first_look_for, sweep
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.monitors.gpus import GpusInUse
 from feedcheck.runs.codes import Code
-from feedcheck.runs.record import Point, RawTrial, Weights
+from feedcheck.runs.training_record import Point, RawTrial, Weights
 from feedcheck.runtime.messages import Call
 from feedcheck.runtime.pauses import LEAST_PAUSE_S, Pause
 from feedcheck.runtime.session import STARTUP_S, Session

@@ -12,22 +12,28 @@ from feedcheck.analysis.timeline import moments_of
 from feedcheck.analysis.trace import PacedTrace
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import plural
-from feedcheck.experiments.survey_result import Survey
+from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.conclude.ceiling import raw_trial_of
 from feedcheck.experiments.training.conclude.stopping import BRIEF, THOROUGH, Patience, enough, synthetic_enough
 from feedcheck.experiments.training.evidence import PointEvidence, Prepared, RunEvidence
-from feedcheck.experiments.training.load.feeding import Feeding
+from feedcheck.experiments.training.load.feeding import Feeding, join_ranks
 from feedcheck.experiments.training.load.job import Job
-from feedcheck.experiments.training.load.ranks import join_ranks
 from feedcheck.experiments.training.load.readying import copy_to_ram
 from feedcheck.experiments.training.plan.checkpoints import CheckpointWriter
-from feedcheck.experiments.training.plan.endings import Ending, Lasting, RawWindow, WhenEnough, never
-from feedcheck.experiments.training.plan.observers import LiveFigures, StepRecorder
+from feedcheck.experiments.training.plan.observers import (
+    Ending,
+    Lasting,
+    LiveFigures,
+    RawWindow,
+    StepRecorder,
+    WhenEnough,
+    never,
+)
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.monitors.gpus import GpusInUse
 from feedcheck.readers import NATIVE, SYNTHETIC_READER
 from feedcheck.readers.protocol import CHUNK_BYTES, Decoding
-from feedcheck.runs.record import RawTrial
+from feedcheck.runs.training_record import RawTrial
 from feedcheck.runtime.messages import Call
 from feedcheck.runtime.session import STARTUP_S, Observer, Session
 from feedcheck.storage.proof import DeviceCount, NoProof, Proof

@@ -20,7 +20,7 @@ from feedcheck.analysis.trace import LONG_STALL_S
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import GOLDEN
 from feedcheck.datasets.model import Dataset
-from feedcheck.experiments.survey_result import Survey
+from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.conclude.cache_and_slow_files import (
     cache_gap,
     late_in,
@@ -32,8 +32,8 @@ from feedcheck.experiments.training.evidence import RunEvidence
 from feedcheck.experiments.training.load.sweep import Piece, Sweep, read_pieces
 from feedcheck.experiments.training.plan.stages import Stages
 from feedcheck.experiments.training.resolve import ResolvedRun
-from feedcheck.runs.record import Setup
 from feedcheck.runs.storage_record import ArrayCache, Uneven
+from feedcheck.runs.training_record import Setup
 from feedcheck.runtime.messages import Call
 from feedcheck.runtime.session import Session
 

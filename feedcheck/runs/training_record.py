@@ -1,0 +1,233 @@
+"""The `summary.json` of a run. The rules in `record.py` hold for it too."""
+
+from typing import Literal
+
+from feedcheck.runs.base import Record, Text
+from feedcheck.runs.codes import Code
+from feedcheck.runs.environment_record import Host, HostReads, Mount
+from feedcheck.runs.record import (
+    Advice,
+    Cause,
+    ColdReads,
+    Damaged,
+    DatasetSummary,
+    Finding,
+    SavedVerdict,
+    Verdict,
+)
+from feedcheck.runs.storage_record import (
+    Array,
+    ArrayCache,
+    Checkpoints,
+    Latency,
+    MirrorRate,
+    NfsStats,
+    StatedCache,
+    Uneven,
+)
+
+CheckpointReservation = Literal["warm", "elsewhere"]
+Scope = Literal["storage", "pipeline"]
+SearchLimit = Literal["storage", "link", "host", "search", "unknown"]
+
+
+class Setup(Record):
+    """The settings of a run, with every default filled in."""
+
+    data: list[Text]
+    #: No data was named, so the run wrote a little of its own to the local disk.
+    generated: bool
+    workload: Text
+    gpus: list[int]
+    gpu_model: str | None
+    precision: str
+    #: Null for a device that really trains, whose rate is measured at each point.
+    gpu_rate: float | None
+    gpu_rate_source: Text
+    decode: str
+    distort: bool
+    image_size: int
+    threads: int
+    batch_size: int
+    pass_level: float
+    duration_s: float | None
+    epochs: int | None
+    timeout_s: float
+    #: `--gpus max`. `gpus` then lists the counts that were tried.
+    search: bool = False
+    gpus_per_server: int = 8
+    mirrors: bool = False
+    #: Under MPI, the servers. `gpus` counts one server's.
+    hosts: int = 1
+    format: str | None = None
+    checkpoint_bytes: int | None = None
+    checkpoint_every_s: float | None = None
+    checkpoint_dir: Text | None = None
+    checkpoint_elsewhere: bool = False
+    access: str | None = None
+    sample_size: int | None = None
+    sample_files: int | None = None
+    sequence_length: int | None = None
+    clip_s: float | None = None
+    #: Whether the GPUs pause while a checkpoint is written.
+    checkpoint_pauses: bool = False
+    array_cache: StatedCache | None = None
+
+    def decodes(self, scope: Scope) -> bool:
+        """Whether this host's CPUs prepare the samples, and so may give out before the storage does."""
+        return self.decode != "none" or scope == "pipeline"
+
+
+class Epoch(Record):
+    epoch: int
+    seconds: float
+    samples: int
+    #: All that the pass had, measured or not.
+    steps: int | None = None
+    samples_per_s: float | None
+    utilization: float | None
+    read_mb_s: float | None
+    cold_fraction: float | None
+
+
+class Weights(Record):
+    """Each rank's checksum of its trainable weights, before and after a point."""
+
+    before: list[float | None]
+    after: list[float | None]
+
+
+class Point(Record):
+    gpus: int
+    verdict: Verdict
+    cause: Cause | None = None
+    causes: list[Cause] = []
+    findings: list[Finding] = []
+    #: Why the verdict is inconclusive, and what to try.
+    reason: Text | None = None
+    #: It is inconclusive only because its interval spans the pass level. Its figures are sound.
+    too_close: bool = False
+    complete: bool = True
+    samples_per_s: float | None = None
+    synthetic_samples_per_s: float
+    cached_samples_per_s: float | None = None
+    read_mb_s: float | None = None
+    #: On real GPUs with no decoding: the bytes that were copied into their memory.
+    gpu_copy_mb_s: float | None = None
+    demand_mb_s: float
+    utilization: float | None = None
+    utilization_interval: tuple[float, float] | None = None
+    #: What the measured time itself showed, where a whole epoch would get less.
+    observed_utilization: float | None = None
+    cold_fraction: float | None = None
+    #: The bytes that the storage gave for each byte that was used.
+    read_amplification: float | None = None
+    correlation: float | None = None
+    #: The mean size of the samples consumed, against the dataset's.
+    sample_size_ratio: float | None = None
+    cpu_fraction: float | None = None
+    #: The cores that one host's workers kept busy.
+    reader_cores: float | None = None
+    steady: bool = False
+    steps: int = 0
+    startup_s: float | None = None
+    measured_s: float | None = None
+    worst_window_utilization: float | None = None
+    longest_stall_s: float | None = None
+    #: The measured time that went to stalls in which next to nothing was read.
+    stalled_s: float | None = None
+    working_set_bytes: int = 0
+    #: The threads per GPU with which a trial cured `latency`. For a user's own reader, an estimate.
+    advised_threads: int | None = None
+    #: For a fed point: the fewest threads per GPU that stay fed.
+    min_threads: int | None = None
+    epochs: list[Epoch] = []
+    #: A GPU's rate here, as a fraction of its rate at the smallest point.
+    scaling_efficiency: float | None = None
+    nvml_utilization: float | None = None
+    weights: Weights | None = None
+    read_latency: Latency | None = None
+    nfs: NfsStats | None = None
+    #: The fraction of the network link's speed that was in use.
+    link_fraction: float | None = None
+    mirrors: list[MirrorRate] = []
+    hosts: list[HostReads] = []
+    #: The rank for which the others waited, if one stood out.
+    straggler: int | None = None
+    checkpoints: Checkpoints | None = None
+
+
+class RawTrial(Record):
+    threads: int
+    read_mb_s: float
+    cold_fraction: float | None
+    #: The fraction of the usable cores that feedcheck itself took.
+    cpu_fraction: float
+    link_fraction: float | None = None
+    mirrors: list[MirrorRate] = []
+
+
+class Summary(SavedVerdict):
+    kind: Literal["run"] = "run"
+    scope: Scope
+    device: str
+    reader: Text
+    #: What trained, on a real device.
+    framework: str | None = None
+    ceiling_mb_s: float | None = None
+    working_set_bytes: int = 0
+    #: The measured time of all the points together.
+    measured_s: float | None = None
+    array_cache: ArrayCache | None = None
+    uneven: Uneven | None = None
+    #: The ceiling that the storage gave at first, if it later fell to `ceiling_mb_s`.
+    burst_mb_s: float | None = None
+    max_gpus: int | None = None
+    max_gpus_confirmed: bool = False
+    max_servers: int | None = None
+    #: What ended a search for the most GPUs.
+    max_gpus_limit: SearchLimit | None = None
+    #: In any stage. A point's own figure covers only its measured time.
+    longest_stall_s: float | None = None
+    #: The fraction of the run's time in which the storage answered no read.
+    paused_fraction: float | None = None
+    advice: list[Advice] = []
+    #: With `--mirrors`, the mount under each path.
+    mirrors: list[Mount] = []
+    array: Array | None = None
+    hosts: list[Host] = []
+    #: The files of one copy of the data lie on more than one mount.
+    several_mounts: bool = False
+    checkpoint_mount: Mount | None = None
+    #: Why the checkpoints' times are not those of the data's storage, if so.
+    checkpoint_doubt: CheckpointReservation | None = None
+    #: The damage that was met, and the first thousand of it.
+    damaged_count: int = 0
+    damaged: list[Damaged] = []
+    #: For a URL: the requests that were made again.
+    retries: int | None = None
+    #: The highest synthetic rate of one real GPU: the `--gpu-rate` that emulates it.
+    measured_gpu_rate: float | None = None
+    dataset: DatasetSummary | None = None
+    points: list[Point] = []
+    raw: list[RawTrial] = []
+    cold_reads: ColdReads | None = None
+    settings: Setup
+
+    def upgraded(self) -> "Summary":
+        if "several_mounts" in self.model_fields_set:
+            return self
+        codes = {warning.code for warning in self.warnings}
+        reservation = (
+            "warm" if Code.CHECKPOINT_WARM in codes else "elsewhere" if Code.CHECKPOINT_ELSEWHERE in codes else None
+        )
+        return self.changed(several_mounts=Code.SEVERAL_MOUNTS in codes, checkpoint_doubt=reservation)
+
+    @property
+    def decodes(self) -> bool:
+        return self.settings.decodes(self.scope)
+
+    @property
+    def steps_are_emulated(self) -> bool:
+        """Whether a step is a pause of a given length. The GPUs may be real all the same, and take the bytes."""
+        return self.settings.gpu_rate is not None
