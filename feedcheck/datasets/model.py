@@ -1,16 +1,17 @@
-"""What is known about a dataset, its samples and its damage, and how it is divided among readers."""
+"""What is known about a dataset, its samples and its damage."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.paths import is_url
-from feedcheck.datasets.file_list import take
 from feedcheck.datasets.names import COMPRESSED_SUFFIXES
 from feedcheck.runs.codes import Code
-from feedcheck.runs.record import Notice
+
+if TYPE_CHECKING:
+    from feedcheck.runs.record import Notice
 
 #: No record or member may be larger. Protocol buffers hold no more.
 MAX_RECORD_BYTES = 2**31
@@ -104,7 +105,7 @@ class Dataset:
     #: Nothing is measured if this is set.
     unknown_sample: UnknownSample | None = None
     #: Warnings about how the data was understood.
-    notices: tuple[Notice, ...] = ()
+    notices: tuple["Notice", ...] = ()
     #: Set if a sample is so many stored bytes, whatever the format's own records are.
     sample_bytes: int | None = None
     #: Their bytes are part of `bytes`, but they are not among `files`.
@@ -130,6 +131,9 @@ class Dataset:
     part: tuple[int, int] = (0, 1)
 
     def with_notice(self, code: Code, message: str) -> "Dataset":
+        # `--help` loads this module, and must not wait for pydantic.
+        from feedcheck.runs.record import Notice
+
         return replace(self, notices=(*self.notices, Notice(code=code, message=message)))
 
     @property
@@ -243,24 +247,3 @@ class Sample:
     def seed(self) -> list[int]:
         """For a format that makes noise of its own. The end of the JPEG differs from sample to sample."""
         return list(self.jpeg[-34:])
-
-
-def with_files(dataset: Dataset, indexes: Sequence[int] | Any) -> Dataset:
-    sizes = None if dataset.shard_sizes is None else [dataset.shard_sizes[index] for index in indexes]
-    total = sum(sizes) // dataset.part[1] if sizes else round(len(indexes) * dataset.bytes / len(dataset.files))
-    samples = max(1, round(total / dataset.mean_sample_bytes))
-    return replace(
-        dataset, files=take(dataset.files, indexes), shard_sizes=sizes, bytes=total, samples=samples, exact=False
-    )
-
-
-def portion(dataset: Dataset, number: int, count: int) -> Dataset:
-    """Portion `number` of `count`. The files are dealt out in turn, or if they are too few, each is cut into parts."""
-    if count <= len(dataset.files):
-        return with_files(dataset, range(number, len(dataset.files), count))
-    return part_of_each(dataset, number, count)
-
-
-def part_of_each(dataset: Dataset, number: int, count: int) -> Dataset:
-    part, samples = (dataset.part[0] * count + number, dataset.part[1] * count), max(1, round(dataset.samples / count))
-    return replace(dataset, part=part, bytes=round(samples * dataset.mean_sample_bytes), samples=samples, exact=False)

@@ -11,7 +11,8 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from feedcheck.base.errors import FeedcheckError, from_os_error
 from feedcheck.base.processes import die_with_parent
-from feedcheck.datasets.model import Damage, portion
+from feedcheck.datasets.model import Damage
+from feedcheck.datasets.portions import portion
 from feedcheck.devices import Batch
 from feedcheck.readers.native_sources import source_of
 from feedcheck.readers.protocol import Partition, Stream

@@ -9,7 +9,8 @@ import pytest
 from feedcheck import InputError
 from feedcheck.base.progress import ignore
 from feedcheck.datasets.find import find_dataset
-from feedcheck.datasets.model import SampleOptions, part_of_each
+from feedcheck.datasets.model import SampleOptions
+from feedcheck.datasets.portions import part_of_each
 from feedcheck.readers import check_pairing, reader_named
 from feedcheck.readers.pieces import PieceOrder
 from feedcheck.readers.protocol import Decoding, Partition

@@ -28,7 +28,8 @@ from feedcheck.analysis.counters import (
     Totals,
 )
 from feedcheck.datasets.file_list import rebased
-from feedcheck.datasets.model import Dataset, part_of_each, with_files
+from feedcheck.datasets.model import Dataset
+from feedcheck.datasets.portions import part_of_each, with_files
 from feedcheck.devices import Batch
 from feedcheck.experiments.training.load.job import Disproof, Job, Tally, TrainingState
 from feedcheck.io.remote import Traffic

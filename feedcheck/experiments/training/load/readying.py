@@ -13,7 +13,8 @@ from feedcheck.datasets import loose, shards, store
 from feedcheck.datasets.file_list import shared
 from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.generate import generate_dataset
-from feedcheck.datasets.model import Dataset, part_of_each, with_files
+from feedcheck.datasets.model import Dataset
+from feedcheck.datasets.portions import part_of_each, with_files
 from feedcheck.experiments.training.load.job import TrainingState
 from feedcheck.io import remote
 from feedcheck.readers import load_reader
