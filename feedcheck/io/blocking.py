@@ -66,6 +66,8 @@ class BlockingEngine(IoEngine):
         if writes:
             self._pattern.fill(page, length)
         began_s = request["due_s"] or time.monotonic()
+        if (early_s := began_s - time.monotonic()) > 0:
+            time.sleep(early_s)
         try:
             request["result"] = (self.write if writes else self.read)(file, offset, length)
         except OSError as error:

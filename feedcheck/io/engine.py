@@ -32,7 +32,7 @@ REQUEST = np.dtype(
         # A read gets checksums if it took at least this long.
         ("check_after_s", np.float64),
         ("has_checksums", np.int64),
-        # By the monotonic clock. If it is not 0, `seconds` counts from then. See loads/pacer.py.
+        # By the monotonic clock. If it is not 0, a blocking engine starts it no sooner, and `seconds` counts from then.
         ("due_s", np.float64),
         ("seconds", np.float64),
     ]

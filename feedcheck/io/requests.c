@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -75,12 +76,19 @@ static void finish(struct request *request, const void *data, int64_t result, do
     if (request->has_checksums) take_checksums(data, request->length / PAGE_BYTES, checksums);
 }
 
+static void sleep_until(double due_s) {
+    prctl(PR_SET_TIMERSLACK, 1); /* Or the kernel may wake this thread 50 microseconds late, to save power. */
+    struct timespec due = {due_s, (due_s - (time_t)due_s) * 1e9};
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL) == EINTR) continue;
+}
+
 int64_t transfer_in_turn(struct request *requests, int64_t count, char *memory, int64_t slot_bytes, uint64_t *checksums,
                          const uint64_t *noise, int evict, double most_s) {
     double began_s = now_s(), until_s = began_s + most_s;
     int64_t done = 0;
     for (; done < count && (!done || began_s < until_s); done++) {
         if (requests[done].writes) fill((uint64_t *)memory, &requests[done], noise);
+        if (requests[done].due_s > began_s) sleep_until(requests[done].due_s);
         int64_t result = transfer_rest(&requests[done], memory, 0);
         if (evict) evict_block(&requests[done]);
         double ended_s = now_s();

@@ -14,6 +14,8 @@ import numpy as np
 from feedcheck.base.latency import histogram_of
 from feedcheck.io.engine import Requests
 
+#: Requests go to the engine this long before they are due. It waits out the rest, more exactly than Python could.
+_EARLY_S = 0.005
 #: A backlog is counted from so many of its requests at most.
 _BACKLOG_SAMPLES = 1000
 
@@ -29,11 +31,11 @@ class Pacer:
         return requests["due_s"]
 
     def release(self, requests: Requests) -> Iterator[Requests]:
-        """Yields the requests as they fall due, with `due_s` by the monotonic clock. A stop ends its wait, and it."""
-        self._began_s = self._began_s or time.monotonic()
+        """Yields the requests shortly before they are due, with `due_s` by the monotonic clock, until a stop."""
+        self._began_s = self._began_s or time.monotonic() + _EARLY_S
         requests["due_s"] = self._began_s + self.timestamps_of(requests)
-        while len(requests) and not self._stop.wait(requests["due_s"][0] - time.monotonic()):
-            due = np.searchsorted(requests["due_s"], time.monotonic(), side="right")
+        while len(requests) and not self._stop.wait(requests["due_s"][0] - _EARLY_S - time.monotonic()):
+            due = np.searchsorted(requests["due_s"], time.monotonic() + 2 * _EARLY_S, side="right")
             yield requests[:due]
             requests = requests[due:]
 

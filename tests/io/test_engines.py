@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import time
 from contextlib import closing
 
 import numpy as np
@@ -127,3 +128,12 @@ def test_random_reads_through_the_page_cache_leave_nothing_for_later_ones(kind, 
             engine.submit(new_requests(1, file=file, offset=block * block_bytes, length=block_bytes))
             engine.reap()
             assert psutil.Process().io_counters().read_bytes - before >= block_bytes
+
+
+@pytest.mark.parametrize("kind", ["threads", "mmap"], indirect=True)
+def test_a_request_starts_no_sooner_than_it_is_due_and_its_time_counts_from_then(kind, path):
+    with closing(kind.open(PAGE_BYTES)) as engine:
+        file, now_s = engine.open(str(path), direct=False), time.monotonic()
+        engine.submit(new_requests(2, file=file, length=PAGE_BYTES, due_s=[now_s - 60, now_s + 0.02]))
+        late, early = (each["seconds"] for each in [*engine.reap(), *engine.reap()])
+    assert late >= 60 and early >= 0 and time.monotonic() >= now_s + 0.02

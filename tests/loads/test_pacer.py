@@ -28,11 +28,12 @@ class Clock:
 def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr("time.monotonic", lambda: clock.now_s)
+    monkeypatch.setattr("time.sleep", clock.wait)
     return clock
 
 
 def release_times(clock, pacer, requests):
-    return [clock.now_s - 100 for due in pacer.release(requests) for _ in due]
+    return approx([clock.now_s - 100 for due in pacer.release(requests) for _ in due], abs=0.01)
 
 
 def test_requests_are_released_at_their_timestamps_until_the_stop(clock):
