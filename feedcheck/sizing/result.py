@@ -204,7 +204,8 @@ def _precision_applies(group: Group) -> bool:
 
 
 def _group(study: Study, group: Group) -> ServerGroup:
-    cold = " + ".join(f"{f'{load.fraction:.3g} x ' * (load.fraction < 1)}{_reads_of(load)}" for load in group.loads)
+    terms = (f"{x.fraction:.3g} x {_reads_of(x)}" if x.fraction < 1 else _reads_of(x) for x in group.loads)
+    cold = " + ".join(terms)
     if group.cache_share:
         cold = f"({cold}) x {group.uncached:.3g} not cached"
     # Bytes a second that were given or watched are the demand itself, and take no arithmetic.

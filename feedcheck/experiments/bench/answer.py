@@ -103,7 +103,7 @@ def _value(found: Measurement) -> str:
 def _claim(found: Measurement) -> str:
     """A figure that may be too good is only a bound, and one that fell is not the rate to count on."""
     bound = "at most " if QUANTITIES[found.name].is_rate else "no less than "
-    said = bound * bool(found.doubt and found.value is not None) + _value(found)
+    said = bound + _value(found) if found.doubt and found.value is not None else _value(found)
     if found.offered:
         latency = f", 99 % within {format_figure(found.latency.p99_ms)} ms" if found.latency else ""
         said += f" (paced at {format_figure(found.offered)}{latency})"

@@ -96,7 +96,8 @@ def uneven_of(
     # The standard error of a ratio, in a sample that is drawn without replacement.
     squares = sum((size * ((file in suspects) - fraction)) ** 2 for file, size in sizes.items())
     error = math.sqrt(squares * (1 - len(sizes) / len(files))) / total / fraction
-    margin, epoch_mb_s = math.hypot(2 * error, _RATE_MARGIN), slow_mb_s / fraction
+    margin = math.hypot(2 * error, _RATE_MARGIN)
+    epoch_mb_s = slow_mb_s / fraction
     return Uneven(
         slow_fraction=fraction,
         slow_mb_s=slow_mb_s,

@@ -64,7 +64,8 @@ def explained(point: Point, clues: Clues, pass_level: float) -> bool:
         return True
     if _held_by_slow_files(point, clues):
         return True
-    ceiling, fraction = clues.ceiling_mb_s, _UNCACHED_EXPLAINS if clues.array_cache else _EXPLAINS
+    ceiling = clues.ceiling_mb_s
+    fraction = _UNCACHED_EXPLAINS if clues.array_cache else _EXPLAINS
     return ceiling is not None and ceiling < point.demand_mb_s and best >= fraction * ceiling / point.demand_mb_s
 
 

@@ -234,7 +234,8 @@ def checkpoints_of(trace: PacedTrace, times: CheckpointTimes, size_bytes: int | 
 
 
 def reads_by_host(trace: Trace, start_s: float, end_s: float, consumed_bytes: float) -> list[HostReads]:
-    hosts, span_s = [], end_s - start_s
+    span_s = end_s - start_s
+    hosts = []
     for rank in range(trace.hosts) if trace.hosts > 1 else ():
         own = trace.of_host(rank)
         proven = own.storage_bytes(start_s, end_s)
