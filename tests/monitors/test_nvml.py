@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import feedcheck
-from feedcheck.monitors.nvml import infer
+from feedcheck.monitors.cuda_order import infer
 from tests.rigs.fake_nvidia import GEFORCE, H100, uuid_of
 from tests.support import cli
 
