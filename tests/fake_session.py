@@ -166,7 +166,7 @@ class FakeSession:
 def simulated(model, resolve=resolve, **options):
     """Gives the summary of a whole run, and its session. By default each of 4 GPUs needs 25 MB/s, in steps of 0.1 s."""
     settings = fill(RunSettings, {"gpus": 4, "gpu_rate": 250, "batch_size": 25, "threads": 2} | options)
-    run = replace(resolve(("/mnt/data",), settings, 1), cores=MACHINE.cores, workers=MACHINE.cores)
+    run = replace(resolve(("/mnt/data",), settings), cores=MACHINE.cores, workers=MACHINE.cores)
     session, evidence = FakeSession(model), TRAINING.new_evidence()
     TRAINING.measure(session, run, evidence)
     session.evidence = evidence

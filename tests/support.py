@@ -1,5 +1,6 @@
 """Ways to run the product, and made-up observations with a known truth."""
 
+from feedcheck.runtime.cluster import Cluster
 import subprocess
 import sys
 import time
@@ -96,3 +97,8 @@ def wait_until_measuring(workers, demand_mb_s):
         return len(rates_mb_s) == 7 and all(0 < rate < 3 * demand_mb_s for rate in rates_mb_s)
 
     wait_until(paced)
+
+
+def cluster_of(hosts):
+    """Enough for resolving options: the first host is this one, and the others cannot be reached."""
+    return Cluster(tuple(f"node{number}" for number in range(1, hosts + 1)), tuple(range(hosts)))

@@ -16,9 +16,10 @@ from feedcheck.base.errors import FeedcheckError, InputError
 from feedcheck.base.progress import Listener, Progress, ignore
 from feedcheck.base.units import MB, plural
 from feedcheck.experiments.limit import MB_S
-from feedcheck.experiments.location import hostname_of, locate, locate_folder
+from feedcheck.experiments.location import locate, locate_folder
 from feedcheck.monitors.machine import require_linux
 from feedcheck.runs.environment_record import Mount
+from feedcheck.runtime.cluster import Cluster
 from feedcheck.runtime.live_session import LiveSession
 from feedcheck.runtime.messages import Call
 
@@ -29,8 +30,8 @@ _USUAL_SERVER_MB_S = 1000.0
 class _Asker:
     """Makes each distinct call once, however many checks share it. Its worker lasts until an error ends it."""
 
-    def __init__(self, log_folder: Path, hosts: int) -> None:
-        self._log_folder, self._hosts = log_folder, hosts
+    def __init__(self, log_folder: Path, cluster: Cluster) -> None:
+        self._log_folder, self._cluster = log_folder, cluster
         self._stack = ExitStack()
         self._session: LiveSession | None = None
         self._answers: dict[str, list[Any] | FeedcheckError] = {}
@@ -52,7 +53,7 @@ class _Asker:
         if self._session is None or self._session.timeout_s != self.timeout_s:
             self.close()
             self._session = self._stack.enter_context(
-                LiveSession(self._log_folder, self.timeout_s, ignore, self._hosts)
+                LiveSession(self._log_folder, self.timeout_s, ignore, self._cluster)
             )
             self._session.start_workers(1, [__name__])
         return self._session.call(call, here_only=here_only)
@@ -72,7 +73,7 @@ def outlook_of(spec: Spec, run_folder: Path, tell: Listener, kept: Collection[st
     """It leaves nothing behind. `run_folder` need not exist yet, and `kept` names the checks that will not be run."""
     require_linux()
     checks = []
-    with TemporaryDirectory(prefix="feedcheck-outlook-") as log_folder, _Asker(Path(log_folder), spec.hosts) as ask:
+    with TemporaryDirectory(prefix="feedcheck-outlook-") as log_folder, _Asker(Path(log_folder), spec.cluster) as ask:
         for number, check in enumerate(spec.checks, start=1):
             tell(Progress(f"Looking at check {number} of {len(spec.checks)}"))
             listed = _listed(check)
@@ -111,7 +112,7 @@ def _examined(listed: CheckOutlook, check: Check, spec: Spec, run_folder: Path, 
     ask.timeout_s = resolved.timeout_s
     try:
         if check.servers:
-            _require_servers(check.servers, ask(Call(hostname_of)))
+            _require_servers(check.servers, [machine.hostname for machine in check.cluster.machines()])
         _require_scripts(check)
         listed = listed.changed(mounts=_mounts_of(check, run_folder, ask))
         # Where the storage is not mounted, the empty folder beneath it says nothing more of use.
@@ -141,7 +142,7 @@ def _require_servers(promised: int, hostnames: Sequence[str]) -> None:
     """Ranks on one machine share its network link and its cache, so they are one server."""
     ranks, servers = len(hostnames), len(set(hostnames))
     if servers != promised or ranks != promised:
-        how = "without --mpi" if promised == 1 else "with --mpi, and one rank on each of that many"
+        how = "on one server" if promised == 1 else "with that many --hosts, or with --mpi and one rank on each"
         who = f"{ranks} ranks on {plural(servers, 'server')}" if ranks != servers else str(servers)
         raise InputError(f"it is for {plural(promised, 'server')}, and {who} would run it. Run it {how}.")
 
@@ -149,7 +150,7 @@ def _require_servers(promised: int, hostnames: Sequence[str]) -> None:
 def _with_cache_work(listed: CheckOutlook, size_bytes: int, spec: Spec) -> CheckOutlook:
     """Nothing has been measured yet, so the time is that at the lowest rate which the spec promises."""
     promised = (value for check in spec.checks for limit, value in check.limits.items() if limit.unit is MB_S)
-    mb_s = min(promised, default=_USUAL_SERVER_MB_S * spec.hosts)
+    mb_s = min(promised, default=_USUAL_SERVER_MB_S * len(spec.cluster))
     estimated_s = listed.estimated_s + size_bytes / MB / mb_s
     return listed.changed(cache_work_bytes=size_bytes, cache_work_mb_s=mb_s, estimated_s=estimated_s)
 

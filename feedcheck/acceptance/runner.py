@@ -16,7 +16,6 @@ from feedcheck.acceptance.spec import Check, Spec
 from feedcheck.analysis import array_cache
 from feedcheck.base.errors import FeedcheckError, InputError, bugs_as_faults
 from feedcheck.experiments.table import kind_of
-from feedcheck.monitors.machine import describe_machine
 from feedcheck.runs.base import timestamp
 from feedcheck.runs.codes import Code
 from feedcheck.runs.folder import SUMMARY
@@ -40,7 +39,7 @@ class Runner:
         self._spec, self._folder, self._measure, self._save = spec, folder, measure, save
         self._promises = promises_in(spec.text, spec.path)
         self._outlooks = {check.name: check for check in outlook.checks}
-        self._machine = earlier.machine if earlier else describe_machine()
+        self._machine = earlier.machine if earlier else spec.cluster.machines()[0]
         self._started_at = earlier.started_at if earlier else timestamp()
         self._resumed_at = [*earlier.resumed_at, timestamp()] if earlier else []
         self._results = {check.name: _unfinished(check) for check in spec.checks}
@@ -168,7 +167,7 @@ class Runner:
             spec_is_whole=False,
             machine=self._machine,
             versions={"feedcheck": feedcheck.__version__, **versions},
-            servers=spec.hosts,
+            servers=len(spec.cluster),
             started_at=self._started_at,
             resumed_at=self._resumed_at,
             saved_at=timestamp(),

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from feedcheck.experiments.limit import AnyLimit
 from feedcheck.experiments.table import CHECKABLE
 from feedcheck.runs.opening import load_run
 from feedcheck.runs.record import Saved
+from feedcheck.runtime.cluster import Cluster, this_host
 from feedcheck.runtime.experiment import Resolved
 from feedcheck.runtime.failover.actions import nobody_can_answer
 from feedcheck.runtime.failover.plan import FailoverPlan, PlannedEvent
@@ -54,6 +55,8 @@ class Check:
     servers: int | None = None
     #: It says that its limit on outages is meant without a failover.
     soak: bool = False
+    #: The hosts that it runs on.
+    cluster: Cluster = field(default_factory=this_host)
 
     @property
     def events(self) -> tuple[PlannedEvent, ...]:
@@ -110,12 +113,13 @@ class Spec:
     text: str
     name: str
     heading: Heading
-    hosts: int
+    cluster: Cluster
     checks: list[Check]
 
 
-def load_spec(path: Path, hosts: int = 1, stored_text: str | None = None) -> Spec:
+def load_spec(path: Path, cluster: Cluster | None = None, stored_text: str | None = None) -> Spec:
     """With `stored_text`, the file is not read, and only gives the folder from which the spec's paths start."""
+    cluster = cluster or this_host()
     spec_text = read_text(path) if stored_text is None else stored_text
     shared = keyed(parse_toml(spec_text, path), f"{path}:")
     tables = shared.pop("check", None) or shared.pop("checks", None)
@@ -137,12 +141,12 @@ def load_spec(path: Path, hosts: int = 1, stored_text: str | None = None) -> Spe
         try:
             if own_name in checks:
                 raise InputError(f"the name {own_name!r} is taken. Give each check its own.")
-            check = _resolved(own_name, parsed, events, path.parent, hosts)
+            check = _resolved(own_name, parsed, events, path.parent, cluster)
             checks[own_name] = _with_baseline(check, parsed.common.baseline, path.parent, checks)
         except InputError as error:
             raise InputError(f"{where} {as_keys(str(error), parsed.subject)}") from None
     _keep_out_of_datasets(list(checks.values()), path)
-    return Spec(path, spec_text, heading.name or path.stem, heading, hosts, list(checks.values()))
+    return Spec(path, spec_text, heading.name or path.stem, heading, cluster, list(checks.values()))
 
 
 def _keep_out_of_datasets(checks: Sequence[Check], path: Path) -> None:
@@ -160,7 +164,9 @@ def limit_named(name: str) -> AnyLimit | None:
     return next((limit for subject in CHECKABLE.values() for limit in subject.limits if limit.name == name), None)
 
 
-def _resolved(name: str, parsed: ParsedCheck, events: tuple[PlannedEvent, ...], folder: Path, hosts: int) -> Check:
+def _resolved(
+    name: str, parsed: ParsedCheck, events: tuple[PlannedEvent, ...], folder: Path, cluster: Cluster
+) -> Check:
     """Files that a spec names are found from its own folder."""
     subject, settings = parsed.subject, found_from(folder, parsed.settings)
     if not (data := tuple(absolute(each, folder) for each in parsed.common.data)):
@@ -168,8 +174,8 @@ def _resolved(name: str, parsed: ParsedCheck, events: tuple[PlannedEvent, ...], 
     if events:
         settings = _long_enough_for(events, subject, settings)
     for limit, promised in parsed.limits.items():
-        settings = limit.adjust(settings, promised, hosts)
-    resolved = subject.resolve(data, settings, hosts)
+        settings = limit.adjust(settings, promised, len(cluster))
+    resolved = subject.resolve(data, settings, cluster)
     if events:
         resolved = subject.for_events(resolved)
     limits = parsed.limits or subject.default_limits(resolved)
@@ -197,6 +203,7 @@ def _resolved(name: str, parsed: ParsedCheck, events: tuple[PlannedEvent, ...], 
         failover,
         common.servers,
         common.soak,
+        cluster,
     )
 
 

@@ -26,7 +26,7 @@ from feedcheck.base.units import plural
 from feedcheck.reports import dry_run, junit
 from feedcheck.runs import folder as run_folder
 from feedcheck.runs import opening
-from feedcheck.runtime.mpi.leader import leading
+from feedcheck.runtime.cluster import Cluster, open_cluster
 
 
 @keywords_from(AcceptSettings)
@@ -38,12 +38,12 @@ def accept(spec: PathLike | None = None, *, progress: bool = True, **options: An
     With `mpi=True` every rank must call it, and all but rank 0 get None.
     """
     settings, path = fill(AcceptSettings, options), None if spec is None else Path(spec).expanduser()
-    with leading(settings.mpi) as hosts:
-        if hosts is None:
+    with open_cluster(settings.mpi) as cluster:
+        if cluster is None:
             return cast(Result, None)
         _void_earlier_junit(settings, "The test was interrupted before its first check.")
         try:
-            return _accept(path, settings, hosts, progress)
+            return _accept(path, settings, cluster, progress)
         except FeedcheckError as error:
             # An error that names a folder came after this test had saved a JUnit file of its own.
             if not error.folder:
@@ -59,12 +59,12 @@ def _void_earlier_junit(settings: AcceptSettings, why: str) -> None:
             run_folder.replace_file(Path(settings.junit), junit.refusal(why))
 
 
-def _accept(path: Path | None, settings: AcceptSettings, hosts: int, progress: bool) -> Result:
+def _accept(path: Path | None, settings: AcceptSettings, cluster: Cluster, progress: bool) -> Result:
     with ExitStack() as stack:
         if settings.resume:
-            folder, spec, earlier = stack.enter_context(_resumed(path, settings, hosts))
+            folder, spec, earlier = stack.enter_context(_resumed(path, settings, cluster))
         elif path:
-            spec, earlier = load_spec(path, hosts), None
+            spec, earlier = load_spec(path, cluster), None
             folder = stack.enter_context(run_folder.new_folder(settings.out))
             stack.enter_context(locked(folder))
         else:
@@ -89,7 +89,7 @@ def _accept(path: Path | None, settings: AcceptSettings, hosts: int, progress: b
 
 
 @contextmanager
-def _resumed(path: Path | None, settings: AcceptSettings, hosts: int) -> Iterator[tuple[Path, Spec, Acceptance]]:
+def _resumed(path: Path | None, settings: AcceptSettings, cluster: Cluster) -> Iterator[tuple[Path, Spec, Acceptance]]:
     """The spec is the one that the folder holds, so that all checks are of one spec."""
     if settings.out:
         raise InputError("--resume goes on in the folder that it names. Drop --out.")
@@ -100,10 +100,12 @@ def _resumed(path: Path | None, settings: AcceptSettings, hosts: int) -> Iterato
         if changed := verification_of(folder, with_page=False).changed_files:
             raise InputError(f"{folder}: {changed[0]} has been changed since it was saved. Start a new test.")
         spec_text = spec_to_resume(folder, earlier, path)
-        if earlier.servers not in (None, hosts):
+        if earlier.servers not in (None, len(cluster)):
             began_on = plural(earlier.servers or 1, "server")
-            raise InputError(f"{folder}: began on {began_on}, and {hosts} would go on with it. Start it as before.")
-        yield folder, load_spec(path or Path(earlier.spec), hosts, spec_text), earlier
+            raise InputError(
+                f"{folder}: began on {began_on}, and {len(cluster)} would go on with it. Start it as before."
+            )
+        yield folder, load_spec(path or Path(earlier.spec), cluster, spec_text), earlier
 
 
 def _require_permission(spec: Spec, kept: set[str], allow_commands: bool) -> None:

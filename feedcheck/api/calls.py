@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
 
+from feedcheck.runtime.cluster import Cluster, open_cluster
 from feedcheck.acceptance.record import Acceptance
 from feedcheck.acceptance.spec import Check
 from feedcheck.api.acceptance_result import AcceptanceResult
@@ -37,7 +38,6 @@ from feedcheck.reports import acceptance_answer, run_page
 from feedcheck.runs.opening import acceptance_folder
 from feedcheck.runtime.experiment import Experiment, Resolved
 from feedcheck.runtime.failover.plan import FailoverPlan
-from feedcheck.runtime.mpi.leader import leading
 from feedcheck.runtime.saving import conduct_and_save
 
 _MOST_SAMPLE_BYTES = 1e9
@@ -52,10 +52,10 @@ def run(data: PathLike | Iterable[PathLike] | None = None, *, progress: bool = T
     With `mpi=True` every rank must call it, and all but rank 0 get None.
     """
     paths, settings = () if data is None else paths_in(data), fill(RunSettings, options)
-    with leading(settings.mpi) as hosts:
-        if hosts is None:
+    with open_cluster(settings.mpi) as cluster:
+        if cluster is None:
             return cast(Run, None)
-        return _conducted(TRAINING, resolve(paths, settings, hosts), settings.out, listening(progress))
+        return _conducted(TRAINING, resolve(paths, settings, cluster), settings.out, listening(progress), cluster)
 
 
 @keywords_from(BenchSettings)
@@ -66,10 +66,10 @@ def bench(folder: PathLike | None = None, *, progress: bool = True, **options: A
     The figures are under `results`, as in `results.write_mb_s`. Errors and `mpi=True` are as for `run`.
     """
     path, settings = None if folder is None else paths_in([folder])[0], fill(BenchSettings, options)
-    with leading(settings.mpi) as hosts:
-        if hosts is None:
+    with open_cluster(settings.mpi) as cluster:
+        if cluster is None:
             return cast(Run, None)
-        return _conducted(BENCH, resolve_bench(path, settings, hosts), settings.out, listening(progress))
+        return _conducted(BENCH, resolve_bench(path, settings, cluster), settings.out, listening(progress), cluster)
 
 
 def run_check(check: Check, out: str, progress: bool) -> Run:
@@ -77,7 +77,9 @@ def run_check(check: Check, out: str, progress: bool) -> Run:
     # A line that is redrawn would wipe out what an operator types.
     redraw = not any(event.prompt for event in check.events)
     try:
-        return _conducted(check.subject.experiment, check.resolved, out, listening(progress, redraw), check.failover)
+        return _conducted(
+            check.subject.experiment, check.resolved, out, listening(progress, redraw), check.cluster, check.failover
+        )
     except FeedcheckError as error:
         if error.folder and not error.unsaved and (run := Run(error.folder)).complete:
             with listening(progress, redraw=False) as tell:
@@ -126,12 +128,13 @@ def _conducted(
     resolved: Resolved,
     out: str | None,
     listener: AbstractContextManager[Listener],
+    cluster: Cluster | None = None,
     failover: FailoverPlan | None = None,
 ) -> Run:
     """Runs the experiment, and writes the page for whatever it saved, even if it failed."""
     try:
         with listener as tell:
-            result = Run(conduct_and_save(experiment, resolved, out, tell, failover))
+            result = Run(conduct_and_save(experiment, resolved, out, tell, failover, cluster))
     except (FeedcheckError, Interrupted) as error:
         if error.folder and not error.unsaved:
             with suppress(FeedcheckError):

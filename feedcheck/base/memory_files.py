@@ -2,8 +2,12 @@
 
 import ctypes
 import os
+from collections.abc import Callable
+from typing import Any
 
 _CLOSE_ON_EXEC = 1
+#: Classes that are pickled as the path of such a file, each with the reducer that pickles it whole for another host.
+PICKLED_WHOLE: dict[type, Callable[[Any], Any]] = {}
 
 
 def new_memory_file() -> int:

@@ -12,7 +12,7 @@ from typing import Any, cast, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from feedcheck.base.memory_files import new_memory_file
+from feedcheck.base.memory_files import PICKLED_WHOLE, new_memory_file
 from feedcheck.io.loops import PackedPaths
 
 #: A folder, and names in it, each ended by a zero byte.
@@ -159,10 +159,11 @@ def shared(files: Sequence[str]) -> Sequence[str]:
     return _mapped(memory, files.folders, files.firsts, None)
 
 
-def for_other_hosts(files: Sequence[str]) -> Sequence[str]:
-    if not isinstance(files, SharedFileList):
-        return files
-    return FileList(files.folders, files.names[: files.memory.starts_at], files.starts, files.firsts, files.order)
+def _whole(files: SharedFileList) -> tuple[Any, ...]:
+    return FileList, (files.folders, files.names[: files.memory.starts_at], files.starts, files.firsts, files.order)
+
+
+PICKLED_WHOLE[SharedFileList] = _whole
 
 
 def _mapped(memory: _MemoryFile, folders: list[str], firsts: list[int], order: Any) -> SharedFileList:

@@ -18,6 +18,6 @@ def require_one_kind_of_mount(session: Session, mounts: Sequence[Mount], subject
     for rank, mount in enumerate(mounts):
         if mount.kind != mounts[0].kind:
             raise InputError(
-                f"On {session.name_of(rank)}{subject} lies on {mount.title}, but on rank 0 on "
+                f"On {session.name_of(rank)}{subject} lies on {mount.title}, but on {session.name_of(0)} on "
                 f"{mounts[0].title}. Mount the same storage on every host."
             )

@@ -18,6 +18,7 @@ from feedcheck.experiments.limit import Limit, ResolvedT, SettingsT, SummaryT
 from feedcheck.experiments.readiness import Ask, Estimate, Readiness
 from feedcheck.runs.environment_record import Host, Mount
 from feedcheck.runs.storage_record import StatedCache
+from feedcheck.runtime.cluster import Cluster
 from feedcheck.runtime.experiment import Experiment
 
 
@@ -51,8 +52,8 @@ class Checkable(ABC, Generic[SettingsT, ResolvedT, SummaryT]):
     # Reading the spec.
 
     @abstractmethod
-    def resolve(self, data: tuple[str, ...], settings: SettingsT, hosts: int, /) -> ResolvedT:
-        """Fills in the defaults, and refuses what cannot work."""
+    def resolve(self, data: tuple[str, ...], settings: SettingsT, cluster: Cluster, /) -> ResolvedT:
+        """Fills in the defaults, and refuses what cannot work. It asks the cluster for what depends on a host."""
 
     def unused(self, settings: SettingsT, /) -> Iterable[str]:
         """Names the options that these settings have no use for. A check does not inherit those."""

@@ -1,7 +1,6 @@
 """In a worker: where a path leads, and on which mount it lies."""
 
 import os
-import socket
 import stat
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,10 +31,6 @@ class Room:
 
     bytes: int | None
     files: int | None
-
-
-def hostname_of(worker: Worker) -> str:
-    return socket.gethostname()
 
 
 def room_in(worker: Worker, folder: str) -> Room:

@@ -137,7 +137,9 @@ def survey_here(worker: Worker, sizes: dict[str, int], first: Survey) -> Survey:
         for path, size in dict(zip(own, map(sizes.get, paths), strict=True)).items():
             worker.touching(path)
             if os.stat(path).st_size != size:
-                raise InputError(f"{path}: not the size that it has on rank 0. Mount the same data on every host.")
+                raise InputError(
+                    f"{path}: not the size that it has on the first host. Mount the same data on every host."
+                )
         witnesses.append([os.path.realpath(path) for path in own[:3]])
     return _with_proof(worker, replace(first, mounts=[detailed(mount_of(own[0])) for own in witnesses]), witnesses)
 

@@ -1,5 +1,6 @@
 """Counters over time. A monitor is a module of this package with `open_monitor(target, processes)`, and one line here.
 
+`ontap` alone is not in the table: it follows no host, and runs in the coordinator, which has the login.
 No monitor touches a mount: /proc and /sys answer even when one is dead.
 """
 
@@ -17,7 +18,6 @@ _TABLE = (
     "link",
     "block_device",
     "gpus",
-    "ontap",
 )
 
 

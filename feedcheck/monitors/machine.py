@@ -10,10 +10,13 @@ from pathlib import Path
 import psutil
 
 import feedcheck
+from collections.abc import Iterable
+from feedcheck.base.extras import Extra, versions_of
 from feedcheck.base.cgroups import tightest_quota
 from feedcheck.base.errors import InputError
 from feedcheck.io import loops
 from feedcheck.runs.environment_record import Machine
+from feedcheck.storage.links import module_version
 
 LOOPS = "feedcheck-loops"
 
@@ -35,6 +38,7 @@ def describe_machine() -> Machine:
         cores=usable_cores(),
         memory_bytes=psutil.virtual_memory().total,
         python=platform.python_version(),
+        gpu_driver=module_version("nvidia"),
     )
 
 
@@ -46,3 +50,7 @@ def require_linux() -> None:
 def own_versions() -> dict[str, str]:
     """The compiled loops are named too, since a host without them reads small files more slowly."""
     return dict.fromkeys(["feedcheck", LOOPS] if loops.are_built() else ["feedcheck"], feedcheck.__version__)
+
+
+def versions_with(extras: Iterable[Extra | None]) -> dict[str, str]:
+    return own_versions() | versions_of(extras)

@@ -34,7 +34,6 @@ class Target:
     #: How many of this host's GPUs are in use, and the file for their readings, if those are kept.
     gpus: int = 0
     gpu_series: Path | None = None
-    array: ArrayAddress | None = None
     #: Whether the load counts the bytes that it reads, so that the kernel's count of them is not wanted.
     load_counts_reads: bool = False
 

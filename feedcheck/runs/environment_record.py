@@ -17,6 +17,8 @@ class Link(Record):
     members: int = 1
     mtu: int | None = None
     rdma: bool = False
+    #: The driver of its ports, with its version where the kernel gives one.
+    driver: Text | None = None
 
 
 class Mount(Record):
@@ -106,6 +108,8 @@ class Machine(Record):
     cores: int
     memory_bytes: int
     python: str
+    #: The version of the NVIDIA driver that is loaded, if one is.
+    gpu_driver: str | None = None
 
 
 class Host(Record):
@@ -113,6 +117,13 @@ class Host(Record):
     machine: Machine
     mount: Mount | None = None
     gpus: list[Gpu] = []
+    #: What the user called it. Earlier releases stored none.
+    name: Text | None = None
+
+    @property
+    def title(self) -> str:
+        """What to call it in a message."""
+        return self.name or f"rank {self.rank} ({self.machine.hostname})"
 
 
 class HostReads(Record):

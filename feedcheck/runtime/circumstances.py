@@ -6,7 +6,8 @@ from typing import TypedDict
 
 from feedcheck.monitors.protocol import MonitorReport
 from feedcheck.runs.disruption_record import Disruptions
-from feedcheck.runs.environment_record import Machine
+from feedcheck.runs.environment_record import Machine, Mount
+from feedcheck.runs.environment_record import Host
 from feedcheck.runs.record import Notice
 
 
@@ -14,8 +15,13 @@ from feedcheck.runs.record import Notice
 class HostReport:
     rank: int
     machine: Machine
-    #: What its monitors found. The other hosts send that only at the end.
+    #: What its monitors found. A remote host sends that only at the end.
     found: MonitorReport = field(default_factory=MonitorReport)
+    #: What the user calls it.
+    name: str | None = None
+
+    def record(self, mount: Mount | None) -> Host:
+        return Host(rank=self.rank, name=self.name, machine=self.machine, mount=mount, gpus=list(self.found.gpus))
 
 
 class SummaryFields(TypedDict):
@@ -35,7 +41,7 @@ class Circumstances:
     folder: str
     started_at: str
     elapsed_s: float
-    #: By rank. Without MPI there is one.
+    #: The hosts under test, in order.
     hosts: Sequence[HostReport]
     #: False while it is still going, and after an error.
     complete: bool = False

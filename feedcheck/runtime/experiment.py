@@ -11,19 +11,17 @@ from feedcheck.base.progress import Listener
 from feedcheck.runs.base import Record
 from feedcheck.runs.record import Moment
 from feedcheck.runtime.circumstances import Circumstances
+from feedcheck.runtime.cluster import Cluster, this_host
 from feedcheck.runtime.failover.plan import FailoverPlan
 from feedcheck.runtime.live_session import LiveSession
 from feedcheck.runtime.session import Session
 
 
 class Resolved(Protocol):
-    """An experiment's options, checked and with every default filled in. The runtime needs only these two."""
+    """An experiment's options, checked and with every default filled in. The runtime needs only this one."""
 
     @property
     def timeout_s(self) -> float: ...
-
-    @property
-    def hosts(self) -> int: ...
 
 
 S = TypeVar("S", bound=Resolved)
@@ -44,7 +42,7 @@ class Experiment(Generic[S, E, R]):
     #: The rows of the timeline so far, unless the plan writes them by itself or has none.
     timeline: Callable[[E], Sequence[Moment]] | None = None
     #: Runs once the workers are gone, however the experiment ended. It may add to the evidence.
-    tidy: Callable[[S, E, Listener], None] = lambda resolved, evidence, tell: None
+    tidy: Callable[[S, E, Cluster, Listener], None] = lambda resolved, evidence, cluster, tell: None
 
 
 def conduct(
@@ -54,9 +52,11 @@ def conduct(
     tell: Listener,
     keep: Callable[[R, Sequence[Moment] | None], None],
     failover: FailoverPlan | None = None,
+    cluster: Cluster | None = None,
 ) -> None:
     """Gives `keep` the record and the timeline whenever the plan saves, and at the end, however that comes.
 
+    `cluster` is the one for which the options were resolved, and by default this host alone.
     Bad input that shows before the first save leaves nothing to keep.
     """
     evidence, kept = experiment.new_evidence(), False
@@ -67,10 +67,11 @@ def conduct(
             keep(record, experiment.timeline and session.monitors.annotated(experiment.timeline(evidence)))
             kept = True
 
-    session = LiveSession(folder, resolved.timeout_s, tell, resolved.hosts, save, failover)
+    cluster = cluster or this_host()
+    session = LiveSession(folder, resolved.timeout_s, tell, cluster, save, failover)
     try:
         with ExitStack() as stack:
-            stack.callback(experiment.tidy, resolved, evidence, tell)
+            stack.callback(experiment.tidy, resolved, evidence, cluster, tell)
             experiment.measure(stack.enter_context(session), resolved, evidence)
         save(complete=True)
     except KeyboardInterrupt:

@@ -1,41 +1,41 @@
-"""A `Session` with real worker processes, on this host and under MPI on others. It never waits for ever."""
+"""A `Session` with real worker processes, on this host or on others. It never waits for ever."""
 
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from feedcheck.analysis.counters import Totals
+from feedcheck.analysis.counters import Totals, over_hosts
 from feedcheck.analysis.trace import LONG_STALL_S, Trace
 from feedcheck.base.errors import Fault, FeedcheckError, InputError
 from feedcheck.base.processes import ProcessGroup
 from feedcheck.base.progress import Listener, Progress
-from feedcheck.monitors.machine import describe_machine, require_linux
+from feedcheck.monitors.machine import require_linux
 from feedcheck.monitors.protocol import MonitorSet
 from feedcheck.monitors.waits import WatchWaits
 from feedcheck.runs.base import LOG, timestamp
-from feedcheck.runs.codes import Code
-from feedcheck.runs.record import Notice
-from feedcheck.runtime.blame import Blame
+from feedcheck.runs.environment_record import Mount
+from feedcheck.runtime.blame import fault_message, hang_message, suspect_mounts
 from feedcheck.runtime.circumstances import Circumstances, HostReport
+from feedcheck.runtime.cluster import Cluster, this_host
 from feedcheck.runtime.failover.plan import FailoverPlan
 from feedcheck.runtime.failover.recorder import FailoverRecorder
 from feedcheck.runtime.load import Load, run_load
 from feedcheck.runtime.local_workers import LocalWorkers
 from feedcheck.runtime.messages import Alive, BackgroundCall, Call, Done, Envelope, Meet, Stop, Touching
-from feedcheck.runtime.mpi.communicator import join
-from feedcheck.runtime.mpi.leader import Leader
-from feedcheck.runtime.mpi.orders import Relay, StartMonitors, StartWorkers, TellMonitors
-from feedcheck.runtime.pauses import Pause, PauseFinder
-from feedcheck.runtime.session import STARTUP_S, Environment, MonitorOpener, Observer
+from feedcheck.runtime.mpi import orders
+from feedcheck.runtime.mpi.remote_hosts import RemoteHosts
+from feedcheck.runtime.pauses import LocalThreads, Pause, PauseFinder, WorkerThreads
+from feedcheck.runtime.session import STARTUP_S, Environment, FirstHost, MonitorOpener, Observer
 from feedcheck.runtime.stage import StageFollower
 from feedcheck.runtime.worker import load_modules
 
 R = TypeVar("R")
-_TICK_S, _MPI_TICK_S = 0.05, 0.001
+_TICK_S = 0.05
 
 
 class LiveSession:
@@ -46,26 +46,38 @@ class LiveSession:
         folder: Path,
         timeout_s: float,
         tell: Listener,
-        hosts: int = 1,
+        cluster: Cluster | None = None,
         save: Callable[[], None] = lambda: None,
         failover: FailoverPlan | None = None,
     ) -> None:
         require_linux()
-        self.folder, self.timeout_s, self.hosts, self._tell, self._save = folder, timeout_s, hosts, tell, save
-        self.origin_s, self._started_at, self._machine = time.monotonic(), timestamp(), describe_machine()
+        self.folder, self.timeout_s, self._tell, self._save = folder, timeout_s, tell, save
+        self._cluster = cluster = cluster or this_host()
+        self.hosts, self.names, self.machines = len(cluster), cluster.names, cluster.machines()
+        self.origin_s, self._started_at, self.workers = time.monotonic(), timestamp(), 0
         self.pauses: list[Pause] = []
         self.observed_s = 0.0
         self._failover = FailoverRecorder(failover, folder, tell, self.origin_s) if failover else None
         self.times_outages = failover is not None
         self.events = self._failover.events if self._failover else None
+        #: Those in this process: the first host's if it is this one, and those that need no host under test.
         self.monitors = MonitorSet()
-        self._blame = Blame()
-        self._stuck: list[int] = []
-        self._local = LocalWorkers(folder / LOG, timeout_s, 0, hosts)
-        self._processes = ProcessGroup(lambda: self._local.pids)
-        self._leader = Leader(join(), timeout_s) if hosts > 1 else None
+        self.touching: str | None = None
+        #: Whether the monitors follow the mount that is being used.
+        self._monitored = True
+        #: It has no workers unless the first host is this one.
+        self._local = LocalWorkers(folder / LOG, timeout_s, 0, self.hosts)
+        self._threads: WorkerThreads = LocalThreads(ProcessGroup(lambda: self._local.pids))
+        self.first_host = FirstHost(folder, self.origin_s)
+        self._remote: RemoteHosts | None = None
+        if cluster.dispatcher and not cluster.is_only_here:
+            self._remote = RemoteHosts(cluster.dispatcher, cluster.ranks, timeout_s, self._local.wake)
+            if begun := self._remote.begun.get(0):
+                self._threads, self.first_host = self._remote, FirstHost(begun.folder, begun.now_s)
+        #: The first of the session's hosts on each machine.
+        self._distinct = set({each.hostname: n for n, each in reversed(list(enumerate(self.machines)))}.values())
         #: For each host, the values that it has brought to meetings which others have not reached yet.
-        self._meetings: list[deque[Any]] = [deque() for _ in range(hosts)]
+        self._meetings: list[deque[Any]] = [deque() for _ in range(self.hosts)]
 
     def __enter__(self) -> "LiveSession":
         return self
@@ -74,43 +86,38 @@ class LiveSession:
         try:
             self.monitors.close()
         finally:
-            self.stop_workers()
-            if self._leader:
-                if isinstance(error, KeyboardInterrupt) and (lost := self._leader.abandon()):
+            self._local.close()
+            if self._remote:
+                lost = self._remote.cause_of_signal() if isinstance(error, KeyboardInterrupt) else None
+                self._remote.end(self.folder)
+                if lost:
                     self.tell(Progress(str(lost), final=True))
                     raise lost
-                self._leader.end(self.folder / LOG)
 
     def circumstances(self, complete: bool = False, error: str | None = None) -> Circumstances:
-        own = HostReport(0, self._machine, self.monitors.report(complete))
-        others = self._leader.reports() if self._leader else []
-        warnings = [*self._stuck_warnings(), *own.found.warnings]
-        for host in others:
-            warnings += [x.changed(message=f"{self._on([host.rank])}{x.message}") for x in host.found.warnings]
+        own = self.monitors.report(complete)
+        found = [self._remote.report_of(host) for host in range(self.hosts)] if self._remote else [own]
+        warnings = [*self._local.warnings(), *own.warnings]
+        for host, report in enumerate(found if self._remote else ()):
+            warnings += [x.changed(message=f"{self._cluster.on([host])}{x.message}") for x in report.warnings]
+        found[0] = own if self._cluster.first_is_here else replace(found[0], array=own.array)
         return Circumstances(
             folder=str(self.folder),
             started_at=self._started_at,
             elapsed_s=self.now_s() - self.origin_s,
-            hosts=[own, *others],
+            hosts=list(map(HostReport, range(self.hosts), self.machines, found, self.names)),
             complete=complete,
             error=error,
             warnings=warnings,
             disruptions=self._failover.disruptions() if self._failover else None,
         )
 
-    @property
-    def workers(self) -> int:
-        return len(self._local.pids)
-
-    @property
-    def touching(self) -> str | None:
-        return self._blame.touching
-
     def now_s(self) -> float:
         return time.monotonic()
 
     def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
+        if self._cluster.interrupted.wait(seconds):
+            raise KeyboardInterrupt
 
     def tell(self, progress: Progress) -> None:
         self._tell(progress)
@@ -119,32 +126,38 @@ class LiveSession:
         self._save()
 
     def name_of(self, rank: int) -> str:
-        return self._leader.names([rank]) if self._leader else self._machine.hostname
+        return self.names[rank]
 
     def hostnames(self) -> list[str]:
-        return [host.machine.hostname for host in self.circumstances().hosts]
+        return [machine.hostname for machine in self.machines]
 
     def start_workers(self, count: int, modules: Sequence[str], environment: Environment = dict) -> None:
-        self._local.start(count, environment())
-        if self._leader:
-            self._leader.order(StartWorkers(count, environment))
+        if self._cluster.first_is_here:
+            self._local.start(count, environment())
+        self._order(orders.StartWorkers(count, environment))
+        self.workers = count
         self.call(Call(load_modules, modules), count, STARTUP_S)
 
     def stop_workers(self) -> None:
-        self._stuck += self._local.close()
+        self._local.close()
+        self._order(orders.StopWorkers())
+        self.workers = 0
 
-    def start_monitors(self, openers: Sequence[MonitorOpener]) -> None:
-        self.monitors = self._blame.monitors = openers[0](self._local.pids)
-        if self._leader:
-            for rank, opener in enumerate(openers[1:], start=1):
-                self._leader.order(StartMonitors(opener), [rank])
+    def start_monitors(self, openers: Sequence[MonitorOpener], own: MonitorSet | None = None) -> None:
+        self.monitors = own or MonitorSet()
+        for host, opener in enumerate(openers):
+            if self._is_here(host):
+                first = opener(self._local.pids)
+                self.monitors = MonitorSet(first.mounts, [first, self.monitors])
+            else:
+                self._order(orders.StartMonitors(opener), host)
+        self._monitored = True
         if self._failover:
             self.tell_monitors(WatchWaits())
 
     def tell_monitors(self, news: object) -> None:
         self.monitors.hear(news)
-        if self._leader:
-            self._leader.order(TellMonitors(news))
+        self._order(orders.TellMonitors(news))
 
     def call(
         self,
@@ -155,11 +168,11 @@ class LiveSession:
         listen: Callable[[Sequence[object]], bool] | None = None,
         also_suspect: str | None = None,
     ) -> list[R]:
-        (self._local.send if here_only else self._send)(call, workers)
+        self._send(call, workers, here_only)
         called = [(host, number) for host in range(1 if here_only else self.hosts) for number in range(workers)]
         results: dict[tuple[int, int], R] = {}
         progress_s = self.now_s()
-        pause_finder = PauseFinder(self._processes, allowance_s, progress_s)
+        pause_finder = PauseFinder(self._threads, allowance_s, progress_s)
         while len(results) < len(called):
             before_s = self.now_s()
             envelopes = self._receive()
@@ -206,7 +219,7 @@ class LiveSession:
         follower = StageFollower(
             trace, observers, self._read_monitors, self.now_s, partial(self._send, Stop(), workers)
         )
-        trace.hosts, trace.machines = self.hosts, len(self._leader.machines) if self._leader else 1
+        trace.hosts, trace.machines = self.hosts, len(self._distinct)
         trace.began_s, trace.cut_short = self.now_s(), True
         try:
             trace.note(self.now_s(), self._read_monitors())
@@ -219,28 +232,41 @@ class LiveSession:
 
     @contextmanager
     def blaming(self, path: str | None) -> Iterator[None]:
-        usual, self._blame = self._blame, Blame(path)
+        usual = self.touching, self._monitored
+        self.touching, self._monitored = path, False
         try:
             yield
         finally:
-            self._blame = usual
+            self.touching, self._monitored = usual
+
+    def _is_here(self, host: int) -> bool:
+        return host == 0 and self._cluster.first_is_here
+
+    def _order(self, order: object, host: int | None = None) -> None:
+        if self._remote:
+            self._remote.order(order, host)
 
     def _read_monitors(self) -> Totals:
-        return self._leader.totals(self.monitors.read()) if self._leader else self.monitors.read()
+        if self._remote is None:
+            return self.monitors.read()
+        by_host = self._remote.totals | ({0: self.monitors.read()} if self._cluster.first_is_here else {})
+        return over_hosts(by_host, self.hosts, self._distinct) if self.hosts > 1 else by_host.get(0, {})
 
-    def _send(self, message: object, workers: int) -> None:
-        if self._leader:
-            self._leader.order(Relay(message, workers))
-        self._local.send(message, workers)
+    def _send(self, message: object, workers: int, first_only: bool = False) -> None:
+        if not (first_only and self._cluster.first_is_here):
+            self._order(orders.Forward(message, workers), 0 if first_only else None)
+        if self._cluster.first_is_here:
+            self._local.send(message, workers)
 
     def _receive(self) -> list[Envelope]:
-        if self._leader is None:
+        if self._cluster.interrupted.is_set():
+            raise KeyboardInterrupt
+        if self._remote is None:
             return self._local.receive(_TICK_S)
-        # MPI offers nothing to sleep on but a busy loop, which would take a core from the workers.
         envelopes: list[Envelope] = []
         until_s = self.now_s() + _TICK_S
         while not envelopes and self.now_s() < until_s:
-            for envelope in [*self._local.receive(_MPI_TICK_S), *self._leader.receive()]:
+            for envelope in [*self._local.receive(until_s - self.now_s()), *self._remote.receive()]:
                 if isinstance(envelope.message, Meet):
                     self._meetings[envelope.host].append(envelope.message.value)
                 else:
@@ -258,30 +284,28 @@ class LiveSession:
                 case Done(result):
                     results[host, number] = result
                 case InputError():
-                    raise InputError(f"{self._on([host])}{message}", private=message.private)
+                    raise InputError(f"{self._cluster.on([host])}{message}", private=message.private)
                 case FeedcheckError():
-                    raise Fault(self._on([host]) + self._blame.for_fault(message))
+                    raise Fault(self._cluster.on([host]) + fault_message(self._suspect_mounts(host), message))
                 case Progress():
                     self.tell(message)
                 case Touching(path):
-                    self._blame.touching = path
+                    self.touching = path
                 case Alive():
                     pass
                 case _:
                     others.append(message)
         return others
 
-    def _on(self, hosts: Sequence[int]) -> str:
-        return f"On {self._leader.names(hosts)}: " if self._leader and hosts else ""
+    def _suspect_mounts(self, host: int) -> Sequence[Mount]:
+        if self.touching is None:
+            return []
+        if self._remote and not self._is_here(host):
+            return self._remote.suspect_mounts(host, self.touching, self._monitored)
+        return suspect_mounts(self.touching, self.monitors if self._monitored else MonitorSet())
 
     def _hung(self, hosts: Sequence[int], also_suspect: str | None) -> Fault:
-        if self._leader and (lost := self._leader.lost(self.timeout_s / 2)):
-            return lost
-        return Fault(self._on(hosts) + self._blame.for_hang(self.timeout_s, self._local.log, also_suspect))
-
-    def _stuck_warnings(self) -> list[Notice]:
-        message = (
-            f"Worker process {', '.join(map(str, self._stuck))} was killed, but still waits for the storage. "
-            "It will go when its reads end, or the mount is unmounted."
-        )
-        return [Notice(code=Code.STUCK_WORKER, message=message)] if self._stuck else []
+        if self._remote:
+            self._remote.require_alive(self.timeout_s / 2)
+        mounts = self._suspect_mounts(hosts[0] if hosts else 0)
+        return Fault(self._cluster.on(hosts) + hang_message(mounts, self.timeout_s, self._local.log, also_suspect))

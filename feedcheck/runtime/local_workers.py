@@ -13,6 +13,8 @@ from pathlib import Path
 from feedcheck.base.errors import Fault
 from feedcheck.base.processes import python_running
 from feedcheck.base.secrets import environment_without_logins, open_private
+from feedcheck.runs.codes import Code
+from feedcheck.runs.record import Notice
 from feedcheck.runtime.channel import Channel
 from feedcheck.runtime.messages import Envelope
 
@@ -27,7 +29,15 @@ class LocalWorkers:
         self._processes: list[subprocess.Popen[bytes]] = []
         self._channels: list[Channel] = []
         self._numbers: dict[int, int] = {}
+        #: Those that were killed, and that the kernel has not let go.
+        self._stuck: list[int] = []
         self._poll = select.poll()
+        self._wakeup = open(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), "r+b", buffering=0)  # noqa: SIM115
+        self._poll.register(self._wakeup, select.POLLIN)
+
+    def __del__(self) -> None:
+        # Not in `close`, since another thread may still call `wake`.
+        self._wakeup.close()
 
     @property
     def pids(self) -> list[int]:
@@ -70,9 +80,16 @@ class LocalWorkers:
             except OSError:
                 raise self._dead(number) from None
 
+    def wake(self) -> None:
+        """From another thread: ends the wait of `receive`."""
+        os.eventfd_write(self._wakeup.fileno(), 1)
+
     def receive(self, wait_s: float) -> list[Envelope]:
         messages = []
-        for fd, _ in self._poll.poll(wait_s * 1000):
+        for fd, _ in self._poll.poll(max(0.0, wait_s) * 1000):
+            if fd == self._wakeup.fileno():
+                os.eventfd_read(fd)
+                continue
             try:
                 number = self._numbers[fd]
                 messages.append(Envelope(self._host_and_hosts[0], number, self._channels[number].receive()))
@@ -80,8 +97,8 @@ class LocalWorkers:
                 raise self._dead(self._numbers[fd]) from None
         return messages
 
-    def close(self) -> list[int]:
-        """Kills the workers, and returns those that the kernel has not let go."""
+    def close(self) -> None:
+        """Kills the workers. More may be started afterwards."""
         for process in self._processes:
             if process.returncode is None:
                 with suppress(ProcessLookupError):
@@ -90,10 +107,17 @@ class LocalWorkers:
         for process, channel in zip(self._processes, self._channels, strict=False):
             with suppress(subprocess.TimeoutExpired):
                 process.wait(max(0.0, deadline_s - time.monotonic()))
+            self._poll.unregister(channel)
             channel.connection.close()
-        stuck = [process.pid for process in self._processes if process.returncode is None]
-        self._processes, self._channels, self._poll = [], [], select.poll()
-        return stuck
+        self._stuck += [process.pid for process in self._processes if process.returncode is None]
+        self._processes, self._channels = [], []
+
+    def warnings(self) -> list[Notice]:
+        message = (
+            f"Worker process {', '.join(map(str, self._stuck))} was killed, but still waits for the storage. "
+            "It will go when its reads end, or the mount is unmounted."
+        )
+        return [Notice(code=Code.STUCK_WORKER, message=message)] if self._stuck else []
 
     def _dead(self, number: int) -> Fault:
         try:

@@ -7,23 +7,21 @@ send `Stop` or a `BackgroundCall`. Any message from a worker shows that its stor
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
 from feedcheck.analysis.counters import Totals
-
-if TYPE_CHECKING:
-    from feedcheck.runtime.worker import Worker
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 class Call(Generic[R]):
-    """A function for a worker to run. It is sent by its name, so it must stand at the top of a module."""
+    """A function for a worker to run, which takes the `Worker` first.
 
-    def __init__(
-        self, function: Callable[Concatenate["Worker", P], R], *arguments: P.args, **keywords: P.kwargs
-    ) -> None:
+    It is sent by its name, so it must stand at the top of a module.
+    """
+
+    def __init__(self, function: Callable[Concatenate[Any, P], R], *arguments: P.args, **keywords: P.kwargs) -> None:
         self.function: Callable[..., R] = function
         self.arguments: tuple[Any, ...] = arguments
         self.keywords: dict[str, Any] = keywords

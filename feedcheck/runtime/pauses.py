@@ -1,11 +1,11 @@
 """Finds the times in which the storage answered none of the workers' reads, during any call or stage.
 
 That the workers are silent does not show a pause: they may be idle, computing, or making many small calls between two
-messages. So while they are silent, the coordinator looks in /proc at the threads of its own host's workers.
+messages. So while they are silent, the threads of the first host's workers are looked at in /proc.
 """
 
 import time
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from feedcheck.analysis.trace import LONG_STALL_S
 from feedcheck.base.process_facts import Doing, doing_of, system_call_of, threads_of, transfers_of, wakings_of
@@ -32,21 +32,27 @@ class Pause(NamedTuple):
         return max(0.0, self.seconds - self.arrived_bytes / MB / mb_s) if mb_s else self.seconds
 
 
-class PauseFinder:
-    """Follows one call. `allowance_s` is how long its workers may have nothing to ask of the storage."""
+class ThreadsSeen(NamedTuple):
+    #: The threads that wait for a read, each with the mark of when it last ran.
+    waiting: dict[str, bytes]
+    all_idle: bool
 
-    def __init__(self, processes: ProcessGroup, allowance_s: float, now_s: float) -> None:
-        self._processes, self._allowance_s = processes, allowance_s
-        self._alive_s, self._next_look_s = now_s, now_s
-        #: The threads that wait for a read, each with the mark of when it last ran; and the bytes read until then.
-        self._waiting: dict[str, bytes] = {}
-        self._read_bytes = 0
 
-    def note(self, now_s: float, progressed: bool) -> Pause | None:
-        """Gives the pause that has just ended, if one has."""
-        if progressed:
-            return self._ended(now_s)
-        if now_s < max(self._next_look_s, self._alive_s + _LOOK_EVERY_S):
+class WorkerThreads(Protocol):
+    def look(self) -> ThreadsSeen | None:
+        """None if there is no fresh look yet."""
+
+    def bytes_read(self) -> int: ...
+
+
+class LocalThreads:
+    """The threads of this host's workers. Looking at them takes at most a twentieth of a core."""
+
+    def __init__(self, processes: ProcessGroup) -> None:
+        self._processes, self._next_look_s = processes, 0.0
+
+    def look(self) -> ThreadsSeen | None:
+        if (now_s := time.monotonic()) < self._next_look_s:
             return None
         cpu_s = time.thread_time()
         doings = {thread: doing_of(thread) for pid in self._processes.pids() for thread in threads_of(pid)}
@@ -56,11 +62,33 @@ class PauseFinder:
             if doing is Doing.WAITING_FOR_STORAGE and system_call_of(thread) not in ("write", "close")
         }
         self._next_look_s = now_s + max(_LOOK_EVERY_S, (time.thread_time() - cpu_s) / _MOST_CPU_FRACTION)
+        return ThreadsSeen(waiting, all(doing is Doing.IDLE for doing in doings.values()))
+
+    def bytes_read(self) -> int:
+        return sum(own.read for pid in self._processes.pids() if (own := transfers_of(f"/proc/{pid}")))
+
+
+class PauseFinder:
+    """Follows one call. `allowance_s` is how long its workers may have nothing to ask of the storage."""
+
+    def __init__(self, threads: WorkerThreads, allowance_s: float, now_s: float) -> None:
+        self._threads, self._allowance_s, self._alive_s = threads, allowance_s, now_s
+        #: The threads that wait for a read, each with the mark of when it last ran; and the bytes read until then.
+        self._waiting: dict[str, bytes] = {}
+        self._read_bytes = 0
+
+    def note(self, now_s: float, progressed: bool) -> Pause | None:
+        """Gives the pause that has just ended, if one has."""
+        if progressed:
+            return self._ended(now_s)
+        if now_s < self._alive_s + _LOOK_EVERY_S or not (seen := self._threads.look()):
+            return None
+        waiting = seen.waiting
         if not self._waiting.items() <= waiting.items():
             return self._ended(now_s)
         if waiting and not self._waiting:
-            self._alive_s, self._read_bytes = max(self._alive_s, now_s - 2 * _LOOK_EVERY_S), self._bytes_read()
-        elif not waiting and any(doing is not Doing.IDLE for doing in doings.values()):
+            self._alive_s, self._read_bytes = max(self._alive_s, now_s - 2 * _LOOK_EVERY_S), self._threads.bytes_read()
+        elif not waiting and not seen.all_idle:
             self._alive_s = now_s
         self._waiting = waiting
         return None
@@ -73,9 +101,6 @@ class PauseFinder:
         start_s, seen_waiting = self._alive_s, bool(self._waiting)
         self.excuse(now_s)
         if seen_waiting and now_s - start_s >= LEAST_PAUSE_S:
-            return Pause(start_s, now_s, max(0, self._bytes_read() - self._read_bytes))
+            return Pause(start_s, now_s, max(0, self._threads.bytes_read() - self._read_bytes))
         # A wait for a socket, or on another host, cannot be seen. Only a long silence shows that.
         return Pause(start_s, now_s) if now_s - start_s > self._allowance_s + LONG_STALL_S else None
-
-    def _bytes_read(self) -> int:
-        return sum(own.read for pid in self._processes.pids() if (own := transfers_of(f"/proc/{pid}")))

@@ -9,6 +9,7 @@ from feedcheck.base.errors import Fault, FeedcheckError, Interrupted
 from feedcheck.base.progress import Listener
 from feedcheck.runs import folder as run_folder
 from feedcheck.runs.record import Moment, Saved
+from feedcheck.runtime.cluster import Cluster
 from feedcheck.runtime.experiment import Experiment, Resolved, conduct
 from feedcheck.runtime.failover.plan import FailoverPlan
 
@@ -21,6 +22,7 @@ def conduct_and_save(
     out: str | None,
     tell: Listener,
     failover: FailoverPlan | None = None,
+    cluster: Cluster | None = None,
 ) -> Path:
     """Returns the folder. An error or an interrupt that leaves measurements carries the folder too.
 
@@ -29,7 +31,7 @@ def conduct_and_save(
     with run_folder.new_folder(out) as folder:
         keeper = _Keeper(folder)
         try:
-            conduct(experiment, resolved, folder, tell, keeper.keep, failover)
+            conduct(experiment, resolved, folder, tell, keeper.keep, failover, cluster)
             if keeper.failure:
                 raise keeper.failure
         except (KeyboardInterrupt, FeedcheckError) as error:

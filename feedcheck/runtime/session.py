@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from feedcheck.analysis.trace import Trace
 from feedcheck.base.progress import Progress
 from feedcheck.monitors.protocol import MonitorSet
+from feedcheck.runs.environment_record import Machine
 from feedcheck.runtime.failover.events import EventDriver
 from feedcheck.runtime.load import Load
 from feedcheck.runtime.messages import Call
@@ -21,6 +22,15 @@ MonitorOpener = Callable[[Sequence[int]], MonitorSet]
 
 #: The allowance for what never touches the storage: starting Python, and importing a framework.
 STARTUP_S = 600.0
+
+
+class FirstHost(NamedTuple):
+    """What the monitors of the first host under test need in order to keep a time series."""
+
+    #: A folder on that host, whose files are in the run folder once the session has ended.
+    folder: Path
+    #: When the session began, by that host's clock.
+    origin_s: float
 
 
 class Observer(Protocol):
@@ -39,6 +49,10 @@ class Session(Protocol):
     folder: Path
     timeout_s: float
     hosts: int
+    #: The hosts under test, in order: what the user calls each, and what it is.
+    names: tuple[str, ...]
+    machines: list[Machine]
+    first_host: FirstHost
     #: When the session began, by the clock of `now_s`.
     origin_s: float
     #: The times in which the storage answered no read, and for how long it has been used in all.
@@ -70,16 +84,16 @@ class Session(Protocol):
         """Names a host in a message."""
 
     def hostnames(self) -> list[str]:
-        """By rank."""
+        """What each host calls itself. Ranks on one machine have the same."""
 
     def start_workers(self, count: int, modules: Sequence[str], environment: Environment = dict) -> None:
         """The workers import `modules` first, so that slow imports are not timed as if they were the mount."""
 
     def stop_workers(self) -> None:
-        """Ends this host's workers early. The runtime ends them all in any case."""
+        """Ends the workers early. The runtime ends them all in any case."""
 
-    def start_monitors(self, openers: Sequence[MonitorOpener]) -> None:
-        """Takes one opener for each host."""
+    def start_monitors(self, openers: Sequence[MonitorOpener], own: MonitorSet | None = None) -> None:
+        """Takes one opener for each host. `own` are open in the coordinator, as an array's is, and keep no counters."""
 
     def tell_monitors(self, news: object) -> None: ...
 
@@ -94,6 +108,7 @@ class Session(Protocol):
     ) -> list[R]:
         """Runs it on the first so many workers, and gives their results host by host.
 
+        With `here_only`, only the first host under test runs it, which need not be the coordinator's.
         `listen` gets the call's own messages, at once and at least every 50 ms. It says whether it sees progress
         that no message shows. `also_suspect` names code that is not ours, and whose hang would look like the mount's.
         """

@@ -28,7 +28,7 @@ class Worker:
     """What a call is given: its place among the workers, and its ways to reach the coordinator."""
 
     number: int
-    #: This host's rank under MPI, and the number of ranks.
+    #: This host's place among the session's hosts, and their number.
     host: int
     hosts: int
     coordinator: Channel
@@ -101,7 +101,7 @@ def _carry_out(worker: Worker, call: Call[Any], answer: bool = True) -> None:
     except Exception as error:
         traceback.print_exc()
         sys.stderr.flush()
-        worker.send(_for_users(error))
+        worker.send(for_users(error))
 
 
 def _listen(worker: Worker, calls: "queue.SimpleQueue[Call[Any]]") -> None:
@@ -123,7 +123,7 @@ def _listen(worker: Worker, calls: "queue.SimpleQueue[Call[Any]]") -> None:
     os._exit(1)
 
 
-def _for_users(error: Exception) -> FeedcheckError:
+def for_users(error: Exception) -> FeedcheckError:
     if isinstance(error, FeedcheckError):
         return error
     if isinstance(error, OSError):

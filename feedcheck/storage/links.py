@@ -46,7 +46,22 @@ def describe_link(folder: Path) -> Link:
         members=max(1, round(megabits / port_megabits)) if port_megabits > 0 else 1,
         mtu=sysfs_number(folder / "mtu"),
         rdma=any((port / "device" / "infiniband").exists() for port in ports),
+        driver=next(filter(None, map(_driver_of, ports)), None),
     )
+
+
+def module_version(name: str) -> str | None:
+    """None unless the kernel module is loaded and states one."""
+    with suppress(OSError):
+        return Path("/sys/module", name, "version").read_text().strip()
+    return None
+
+
+def _driver_of(port: Path) -> str | None:
+    if not (driver := port / "device" / "driver").exists():
+        return None
+    name = driver.resolve().name
+    return " ".join(filter(None, [name, module_version(name)]))
 
 
 def _is_veth(folder: Path) -> bool:

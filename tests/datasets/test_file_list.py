@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from feedcheck.base.progress import ignore
-from feedcheck.datasets.file_list import FileList, for_other_hosts, shared, take, take_with_rest
+from feedcheck.datasets.file_list import FileList, shared, take, take_with_rest
 from feedcheck.datasets.sizes import sizes_of
+from feedcheck.runtime.mpi.orders import pack, unpack
 
 
 def listed(folders, names):
@@ -24,7 +25,8 @@ def test_a_shared_list_reaches_another_process_whole_without_being_sent(part):
     said = subprocess.run([sys.executable, "-c", code], input=sent, capture_output=True, check=True).stdout
     assert said.decode().strip() == ascii([len(part(plain)), part(plain)[0], part(plain)[-1]])
     assert len(pickle.dumps(shared(plain))) < 1000
-    assert list(pickle.loads(pickle.dumps(for_other_hosts(part(shared(plain)))))) == list(part(plain))
+    for_another_host = pack(1, part(shared(plain)))
+    assert b"/proc/" not in for_another_host and list(unpack(for_another_host)[1]) == list(part(plain))
 
 
 @pytest.mark.parametrize("held", [lambda files: files, shared, list])

@@ -72,8 +72,8 @@ class ListingChecks(Checkable):
         Limit("max_listing_s", Bound.AT_MOST, SECONDS, lambda run, *_: [Reading(x.seconds) for x in run.listings]),
     )
 
-    def resolve(self, data, settings, hosts):
-        return Resolved(data[0], settings.listings, hosts)
+    def resolve(self, data, settings, cluster):
+        return Resolved(data[0], settings.listings, len(cluster))
 
     def datasets(self, resolved):
         return [resolved.folder]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+_ROOT = Path(__file__).parents[2]
 MPIRUN = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader --mca oob_tcp_if_include lo"
 
 
@@ -20,7 +21,8 @@ def ranks(*commands):
     for rank, command in enumerate(commands):
         Path(f"rank{rank}").mkdir()
         line += [*([":"] if rank else []), "-n", "1", "-wdir", os.path.abspath(f"rank{rank}"), *map(str, command)]
-    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(_ROOT), os.environ.get("PYTHONPATH", "")])}
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=variables) as job:
         try:
             yield job
         finally:

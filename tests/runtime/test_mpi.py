@@ -1,5 +1,6 @@
 import json
 import signal
+import sys
 from pathlib import Path
 
 import psutil
@@ -67,3 +68,13 @@ def test_several_ranks_without_mpi_get_a_warning(in_ram, monkeypatch):
     monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
     found = feedcheck.run(in_ram, gpus=1, gpu_rate=500, duration=0.2, progress=False)
     assert "no-mpi" in [warning.code for warning in found.warnings]
+
+
+def test_sessions_run_on_parts_of_a_cluster_one_after_another_and_at_the_same_time():
+    with ranks(*[[sys.executable, "-m", "tests.rigs.cluster_sessions"]] * 3) as job:
+        out, err = job.communicate(timeout=120)
+    assert job.returncode == 0, err
+    seen = json.loads(out)
+    assert seen["one_after_another"] == [[[2, 0, 1]], [[0, 0, 1]], [[1, 0, 2], [2, 1, 2]]]
+    assert seen["at_once"] == [[[0, 0, 2], [1, 1, 2]], [[1, 0, 2], [2, 1, 2]]]
+    assert seen["first_of_last_two"] == "1" and seen["refusal"].startswith("On rank 2 (")

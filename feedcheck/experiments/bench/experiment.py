@@ -28,6 +28,7 @@ from feedcheck.experiments.readiness import Ask, Estimate, Readiness
 from feedcheck.runs.bench_record import BenchSummary, Measurement
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.storage_record import StatedCache
+from feedcheck.runtime.cluster import Cluster
 from feedcheck.runtime.experiment import Experiment
 from feedcheck.runtime.messages import Call
 from feedcheck.storage.proof import NoProof
@@ -138,7 +139,7 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
     lacks_for_events = staticmethod(lacks_for_events)
     scope = staticmethod(answer.scope_of)
 
-    def resolve(self, data: tuple[str, ...], settings: BenchSettings, hosts: int) -> ResolvedBench:
+    def resolve(self, data: tuple[str, ...], settings: BenchSettings, cluster: Cluster) -> ResolvedBench:
         if len(data) > 1:
             raise InputError("data names several paths, and a test works in one folder. Name that folder.")
         for test, own_size in (("checkpoint", settings.checkpoint), ("model-load", settings.model)):
@@ -146,7 +147,7 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
                 raise InputError(
                     f'the time of a {test} means nothing without its size. Add a line like size = "100 GB".'
                 )
-        bench = resolve(data[0], replace(settings, mpi=hosts > 1), hosts)
+        bench = resolve(data[0], settings, cluster)
         return replace(bench, usual_data_s=_CHECK_DATA_S, usual_metadata_s=_CHECK_METADATA_S)
 
     def unused(self, settings: BenchSettings) -> list[str]:

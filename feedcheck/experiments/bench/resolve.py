@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 
 from feedcheck.base.errors import InputError
-from feedcheck.base.extras import CUDA, versions_of
+from feedcheck.base.extras import CUDA
 from feedcheck.base.options import flag
 from feedcheck.base.paths import absolute, is_url
 from feedcheck.base.units import MB, either, format_bytes, plural
@@ -15,10 +15,11 @@ from feedcheck.experiments.bench.settings import DEFAULT_TESTS, TESTS, BenchSett
 from feedcheck.experiments.launch import launch_warnings
 from feedcheck.io import ENGINES
 from feedcheck.io.buckets import PART_BYTES
-from feedcheck.monitors.machine import own_versions, require_linux, usable_cores
+from feedcheck.monitors.machine import versions_with, require_linux, usable_cores
 from feedcheck.monitors.nvml import NvmlGpu, visible_gpus
 from feedcheck.runs.bench_record import BenchSetup
 from feedcheck.runs.record import Notice
+from feedcheck.runtime.cluster import Cluster, this_host
 
 #: The tests that share the large files, each with the size of its blocks if none is given.
 USUAL_BLOCK_BYTES = {"write": 1 << 20, "read": 1 << 20, "random-read": 4096, "mixed": 1 << 20, "gpu-read": 4 << 20}
@@ -111,18 +112,20 @@ class ResolvedBench:
         return self.setup.tests != ["model-load"] or not self.setup.model
 
 
-def resolve(folder: str | None, settings: BenchSettings, hosts: int = 1) -> ResolvedBench:
+def resolve(folder: str | None, settings: BenchSettings, cluster: Cluster | None = None) -> ResolvedBench:
     require_linux()
+    cluster = cluster or this_host()
+    hosts = len(cluster)
     if on_bucket := bool(folder and is_url(folder := absolute(folder))):
         folder, settings = str(folder).rstrip("/"), _for_bucket(str(folder), settings)
     elif settings.engine and ENGINES[settings.engine].takes_urls:
         raise InputError(f"--engine {settings.engine} is for a bucket. Drop it, or name one like s3://bucket/prefix.")
     tests = _tests_of(settings)
     if "visibility" in tests and hosts < 2:
-        raise InputError("The visibility test needs two servers or more. Run it under mpirun or srun, with --mpi.")
+        raise InputError("The visibility test needs two servers or more. Name them with --hosts.")
     if settings.model and is_url(absolute(settings.model)):
         raise InputError(f"{settings.model}: a model is loaded from a mounted file system. Name a folder.")
-    gpus = len(_gpus_to_read_into()) if "gpu-read" in tests else 0
+    gpus = cluster.on_first(_count_gpus) if "gpu-read" in tests else 0
     if gpus and (settings.threads or 0) % gpus:
         raise InputError(f"--threads is shared equally by the {gpus} GPUs. Give a multiple of {gpus}.")
     if "mixed" in tests and settings.threads == 1:
@@ -149,8 +152,9 @@ def resolve(folder: str | None, settings: BenchSettings, hosts: int = 1) -> Reso
         queue_depth=queue_depth,
         rate_mb_s=settings.rate,
     )
-    warnings = list(launch_warnings(settings.mpi))
-    bench = ResolvedBench(setup, usable_cores(), own_versions() | versions_of([CUDA] if gpus else []), warnings, gpus)
+    warnings = list(launch_warnings(settings.mpi, cluster))
+    versions = cluster.on_first(versions_with, [CUDA] if gpus else [])
+    bench = ResolvedBench(setup, cluster.on_first(usable_cores), versions, warnings, gpus)
     if bench.writes and not folder:
         raise InputError("No folder is named. Name one on the storage to test, as in: feedcheck bench /mnt/scratch")
     if settings.rate:
@@ -193,8 +197,14 @@ def worker_environment(gpus: int) -> dict[str, str]:
     if not gpus:
         return {}
     if len(own := _gpus_to_read_into()) != gpus:
-        raise InputError(f"it shows {plural(len(own), 'GPU')}, and rank 0 shows {gpus}. Set CUDA_VISIBLE_DEVICES.")
+        raise InputError(
+            f"it shows {plural(len(own), 'GPU')}, and the first host shows {gpus}. Set CUDA_VISIBLE_DEVICES."
+        )
     return _CUFILE_VARIABLES | {"CUDA_VISIBLE_DEVICES": ",".join(gpu.description.uuid for gpu in own)}
+
+
+def _count_gpus() -> int:
+    return len(_gpus_to_read_into())
 
 
 def _gpus_to_read_into() -> list[NvmlGpu]:

@@ -23,7 +23,6 @@ from feedcheck.runtime.circumstances import Circumstances
 class ResolvedInspection:
     data: tuple[str, ...]
     settings: InspectSettings
-    hosts: int = 1
 
     @property
     def timeout_s(self) -> float:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from feedcheck.runtime.cluster import Cluster, this_host
 from feedcheck.analysis.rate import STEADY_STEPS
 from feedcheck.catalogs.workloads import load_workload
 from feedcheck.experiments.kind import Checkable, Kind, SignOffFacts
@@ -97,12 +98,12 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
     lacks_for_events = staticmethod(lacks_for_events)
     undecidable = staticmethod(too_few_steps)
 
-    def resolve(self, data: tuple[str, ...], settings: RunSettings, hosts: int) -> ResolvedRun:
+    def resolve(self, data: tuple[str, ...], settings: RunSettings, cluster: Cluster) -> ResolvedRun:
         """A check that asks for no emulation needs real GPUs, and never falls back."""
         emulating = settings.gpu_model or settings.gpu_rate or load_workload(settings.workload).gpu_rate
         if settings.device == "auto" and not emulating:
             settings = replace(settings, device="emulated" if settings.gpus == "max" else "cuda")
-        run = resolve(data, replace(settings, mpi=hosts > 1), hosts)
+        run = resolve(data, settings, cluster)
         if settings.duration:
             return replace(run, thorough=True)
         # With checkpoints, a point lasts two of their periods unless that is too short.

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from feedcheck.runtime.cluster import Cluster, this_host
 from feedcheck.base.errors import InputError
-from feedcheck.base.extras import CUDA, versions_of
+from feedcheck.base.extras import CUDA
 from feedcheck.base.paths import absolute
 from feedcheck.base.units import either
 from feedcheck.catalogs.catalog import Catalog
@@ -20,7 +21,7 @@ from feedcheck.experiments.launch import launch_warnings
 from feedcheck.experiments.training.conclude.stopping import DEMO, STORAGE, SYNTHETIC, Patience
 from feedcheck.experiments.training.device_choice import DeviceChoice, choose_device, require_uploading
 from feedcheck.experiments.training.settings import MAX_GPUS, MAX_TOTAL_THREADS, RunSettings
-from feedcheck.monitors.machine import own_versions, require_linux, usable_cores
+from feedcheck.monitors.machine import versions_with, require_linux, usable_cores
 from feedcheck.monitors.ontap.client import OntapClient
 from feedcheck.monitors.protocol import ArrayAddress
 from feedcheck.readers import READERS
@@ -47,7 +48,7 @@ class ResolvedRun:
     sample_options: SampleOptions
     choice: DeviceChoice
     scope: Scope
-    #: The cores that this host may use, and the worker processes of each host.
+    #: The cores that the first host may use, and the worker processes of each host.
     cores: int
     workers: int
     #: How long a point with no duration may take, and the synthetic stage of a real device.
@@ -106,18 +107,24 @@ class _GpuRate(NamedTuple):
     caveat: str | None = None
 
 
-def resolve(data: tuple[str, ...], settings: RunSettings, hosts: int = 1) -> ResolvedRun:
+def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | None = None) -> ResolvedRun:
+    """Files that the options name are read here. What depends on a host is asked of the first one under test."""
     require_linux()
     workload = load_workload(settings.workload)
-    choice = choose_device(settings, workload, has_data=bool(data))
-    reader, decode, cores = choice.reader, _decode(settings, choice), usable_cores()
+    cluster = cluster or this_host()
+    if not data and (settings.mpi or cluster.dispatcher):
+        raise InputError(
+            f"{'--mpi' if settings.mpi else '--hosts'} needs a dataset that every host has mounted. Name it."
+        )
+    choice = cluster.on_first(choose_device, settings, workload, has_data=bool(data))
+    reader, decode, cores = choice.reader, _decode(settings, choice), cluster.on_first(usable_cores)
     if settings.distort and decode == "none":
         raise InputError("--distort needs decoded images. Add --decode cpu.")
     if reader.own and (settings.access or settings.clip_seconds):
         raise InputError("--access and --clip-seconds are for feedcheck's readers. Your own pipeline decides those.")
     _check_together(data, settings)
     uploads = choice.uploads_with(decode)
-    require_uploading(uploads)
+    cluster.on_first(require_uploading, uploads)
     rate = _rate(settings, workload, choice)
     setup = Setup(
         data=[absolute(path) for path in data],
@@ -140,7 +147,7 @@ def resolve(data: tuple[str, ...], settings: RunSettings, hosts: int = 1) -> Res
         search=settings.gpus == "max",
         gpus_per_server=settings.gpus_per_server,
         mirrors=settings.mirrors,
-        hosts=hosts,
+        hosts=len(cluster),
         format=settings.format,
         access=settings.access,
         sample_size=settings.sample_size,
@@ -157,7 +164,7 @@ def resolve(data: tuple[str, ...], settings: RunSettings, hosts: int = 1) -> Res
     _check_limits(setup)
     return ResolvedRun(
         # The other hosts may have been started in other folders.
-        paths=tuple(setup.data) if hosts > 1 else data,
+        paths=data if cluster.is_only_here else tuple(setup.data),
         setup=setup,
         workload=workload,
         sample_options=SampleOptions(
@@ -178,8 +185,8 @@ def resolve(data: tuple[str, ...], settings: RunSettings, hosts: int = 1) -> Res
         synthetic_patience=SYNTHETIC,
         thorough=False,
         array=_array(settings),
-        versions=own_versions() | versions_of([reader.extra, choice.framework, CUDA if uploads else None]),
-        warnings=list(_warnings(settings, choice, rate)),
+        versions=cluster.on_first(versions_with, [reader.extra, choice.framework, CUDA if uploads else None]),
+        warnings=[*launch_warnings(settings.mpi, cluster), *_warnings(settings, choice, rate)],
     )
 
 
@@ -201,7 +208,6 @@ def _array(settings: RunSettings) -> ArrayAddress | None:
 
 
 def _warnings(settings: RunSettings, choice: DeviceChoice, rate: _GpuRate) -> Iterator[Notice]:
-    yield from launch_warnings(settings.mpi)
     if choice.fallback:
         yield Notice(code=Code.EMULATED, message=f"The GPUs are emulated because {choice.fallback}.")
     if settings.gpu_model and settings.gpu_rate:
@@ -221,8 +227,6 @@ def _check_together(data: tuple[str, ...], settings: RunSettings) -> None:
         raise InputError("--mirrors needs the same data under two mounts or more: feedcheck run A B --mirrors.")
     if bool(settings.ontap) != bool(settings.volume) or (settings.ontap_ca and not settings.ontap):
         raise InputError("--ontap URL and --volume NAME go together. Give both.")
-    if settings.mpi and not data:
-        raise InputError("--mpi needs a dataset that every host has mounted. Name it.")
     if len({bool(settings.checkpoint), bool(settings.checkpoint_every), bool(settings.checkpoint_dir)}) > 1:
         raise InputError(
             "--checkpoint SIZE, --checkpoint-every S and --checkpoint-dir DIR go together. Give all three."

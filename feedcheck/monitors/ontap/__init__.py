@@ -7,10 +7,9 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from feedcheck.base.processes import ProcessGroup
 from feedcheck.monitors.ontap.client import ArrayTrouble, OntapClient
 from feedcheck.monitors.ontap.figures import Poll, VolumeTotals, array_of, with_array
-from feedcheck.monitors.protocol import Monitor, MonitorReport, Target
+from feedcheck.monitors.protocol import ArrayAddress, Monitor, MonitorReport
 from feedcheck.runs.codes import Code
 from feedcheck.runs.record import Moment, Notice
 
@@ -88,9 +87,7 @@ class OntapMonitor(Monitor):
         return Poll(seen_s, totals_in(named[0]), {str(part["name"]): totals_in(part) for part in parts})
 
 
-def open_monitor(target: Target, processes: ProcessGroup) -> Monitor | None:
-    if (array := target.array) is None:
-        return None
-    monitor = OntapMonitor(OntapClient(array.url, array.ca_file), array.volume, target.origin_s)
+def follow_array(array: ArrayAddress, origin_s: float) -> Monitor:
+    monitor = OntapMonitor(OntapClient(array.url, array.ca_file), array.volume, origin_s)
     monitor.start()
     return monitor

@@ -1,9 +1,12 @@
-"""Messages between MPI ranks, none of which ever blocks. Only a run with `--mpi` loads MPI."""
+"""Messages between MPI ranks, none of which ever blocks."""
 
 import atexit
 import os
 import sys
+import threading
+import time
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -11,6 +14,7 @@ from feedcheck.base.errors import InputError
 from feedcheck.base.extras import install_line
 
 _LAUNCHERS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_MOVING_S = 0.0002
 
 
 def launched_ranks() -> int:
@@ -19,32 +23,45 @@ def launched_ranks() -> int:
 
 
 class Communicator:
-    def __init__(self, comm: Any, status: Any) -> None:
-        self._comm, self._status = comm, status
-        self.rank: int = comm.Get_rank()
-        self.size: int = comm.Get_size()
+    """Any thread may use it. A message is bytes, so that one which goes to many ranks is held only once."""
+
+    def __init__(self, mpi: Any) -> None:
+        self._comm, self._status = mpi.COMM_WORLD.Dup(), mpi.Status()
+        self.rank: int = self._comm.Get_rank()
+        self.size: int = self._comm.Get_size()
         #: Why the ranks can no longer work together, if so.
         self.broken: str | None = None
+        self._lock = threading.Lock()
         self._sending: list[Any] = []
-        self._receiving: dict[int, deque[Any]] = defaultdict(deque)
+        self._receiving: dict[int, deque[tuple[Any, bytearray]]] = defaultdict(deque)
 
-    def send(self, rank: int, message: object) -> None:
-        self._sending.append(self._comm.isend(message, rank))
+    def send(self, ranks: Sequence[int], message: bytes) -> None:
+        with self._lock:
+            self._sending += [self._comm.Isend(message, rank) for rank in ranks]
 
     def flushed(self) -> bool:
-        self._sending = [request for request in self._sending if not request.Test()]
-        return not self._sending
+        with self._lock:
+            self._sending = [request for request in self._sending if not request.Test()]
+            return not self._sending
 
-    def receive(self) -> list[tuple[int, Any]]:
-        """Each rank's messages keep their order."""
-        self.flushed()
-        while matched := self._comm.improbe(status=self._status):
-            self._receiving[self._status.Get_source()].append(matched.irecv())
-        messages = []
-        for rank, requests in self._receiving.items():
-            while requests and (outcome := requests[0].test())[0]:
-                requests.popleft()
-                messages.append((rank, outcome[1]))
+    def receive(self, wait_s: float) -> list[tuple[int, bytes]]:
+        """Each rank's messages keep their order. If none has come, it sleeps for `wait_s`.
+
+        MPI offers nothing to sleep on but a busy loop, which would take a core from the workers.
+        """
+        flushed, messages = self.flushed(), []
+        with self._lock:
+            while matched := self._comm.Improbe(status=self._status):
+                buffer = bytearray(self._status.Get_count())
+                self._receiving[self._status.Get_source()].append((matched.Irecv(buffer), buffer))
+            for rank, requests in list(self._receiving.items()):
+                while requests and requests[0][0].Test():
+                    messages.append((rank, bytes(requests.popleft()[1])))
+                if not requests:
+                    del self._receiving[rank]
+        if not messages:
+            # A long message moves only while MPI is being called.
+            time.sleep(wait_s if flushed and not self._receiving else _MOVING_S)
         return messages
 
 
@@ -61,7 +78,7 @@ def join() -> Communicator:
             "--mpi needs the mpi extra and an MPI library, such as Open MPI. "
             f"Install that, and run {install_line('mpi')}."
         ) from None
-    communicator = Communicator(MPI.COMM_WORLD.Dup(), MPI.Status())
+    communicator = Communicator(MPI)
     if ours:
         # Finalizing waits for every rank. Leaving without it makes the launcher end the others.
         atexit.register(lambda: communicator.broken or MPI.Finalize())

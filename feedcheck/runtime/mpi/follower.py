@@ -1,109 +1,177 @@
-"""Every rank but 0: it runs this host's workers and monitors, as rank 0 tells it."""
+"""On a host under test: runs its workers and monitors, as the coordinator tells it.
 
+The main thread only hands out orders. Each conversation has a thread of its own, so that a session which starts or
+ends its workers does not hold up one that is measuring.
+"""
+
+import queue
+import threading
 import time
-from contextlib import ExitStack
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from feedcheck.base.errors import Fault, FeedcheckError
+from feedcheck.base.processes import ProcessGroup
 from feedcheck.monitors.machine import describe_machine
 from feedcheck.monitors.protocol import MonitorSet
 from feedcheck.runs.base import LOG
+from feedcheck.runtime.blame import suspect_mounts
 from feedcheck.runtime.local_workers import LocalWorkers
 from feedcheck.runtime.messages import Done, Envelope
+from feedcheck.runtime.mpi import orders
 from feedcheck.runtime.mpi.communicator import Communicator
-from feedcheck.runtime.mpi.orders import (
-    Begin,
-    Dismiss,
-    End,
-    Ended,
-    Order,
-    Readings,
-    Relay,
-    StartMonitors,
-    StartWorkers,
-    TellMonitors,
-)
+from feedcheck.runtime.pauses import LocalThreads
+from feedcheck.runtime.worker import for_users
 
-_READ_EVERY_S, _BUSY_TICK_S, _IDLE_TICK_S = 0.05, 0.001, 0.05
-#: Rank 0 is silent while it saves and draws, and between experiments it may be doing anything.
+_BUSY_TICK_S, _IDLE_TICK_S = 0.001, 0.01
+#: The coordinator's silence is borne for a session's timeout and this grace, and with no session for the idle time.
 _GRACE_S, _IDLE_S = 10.0, 900.0
-_LOG_TAIL_BYTES = 20_000
+#: Workers' messages come with counters that are at most this fraction of the interval between news old.
+_FRESH_FRACTION = 0.2
+_LOG_TAIL_BYTES, _WINDING_UP_S = 20_000, 5.0
+
+Reply = Callable[[object], None]
 
 
 def serve(communicator: Communicator) -> None:
-    """Returns when rank 0 has no more experiments to make."""
-    with ExitStack() as stack:
-        try:
-            _Follower(communicator, stack).serve()
-        except BaseException:
-            communicator.broken = "This rank failed."
-            raise
+    """Returns when the coordinator dismisses it."""
+    sessions: dict[int, _HostSession] = {}
+    try:
+        _follow(communicator, sessions)
+    except BaseException:
+        communicator.broken = "This rank failed."
+        raise
+    finally:
+        for session in sessions.values():
+            session.give(orders.End())
+        for session in sessions.values():
+            session.join(_WINDING_UP_S)
 
 
-class _Follower:
-    def __init__(self, communicator: Communicator, stack: ExitStack) -> None:
-        self._communicator, self._stack = communicator, stack
-        #: None between experiments.
-        self._workers: LocalWorkers | None = None
+def _follow(communicator: Communicator, sessions: dict[int, "_HostSession"]) -> None:
+    def reply(conversation: int, message: object) -> None:
+        communicator.send([0], orders.pack(conversation, message))
+
+    reply(orders.NO_CONVERSATION, describe_machine())
+    heard_s = beat_s = time.monotonic()
+    while True:
+        for _, packed in communicator.receive(_BUSY_TICK_S if sessions else _IDLE_TICK_S):
+            heard_s = time.monotonic()
+            conversation, order = orders.unpack(packed)
+            match order:
+                case orders.Dismiss():
+                    return
+                case orders.Question(function):
+                    threading.Thread(target=_answer, args=(function, partial(reply, conversation)), daemon=True).start()
+                case orders.Begin():
+                    sessions[conversation] = _HostSession(order, communicator.rank, partial(reply, conversation))
+                    sessions[conversation].start()
+                case _ if conversation in sessions:
+                    sessions[conversation].give(order)
+        if (now_s := time.monotonic()) - beat_s >= orders.BEAT_EVERY_S:
+            beat_s = now_s
+            reply(orders.NO_CONVERSATION, orders.Heartbeat())
+            for conversation in [number for number, session in sessions.items() if not session.is_alive()]:
+                del sessions[conversation]
+            patience_s = max((session.timeout_s + _GRACE_S for session in sessions.values()), default=_IDLE_S)
+            if now_s - heard_s > patience_s:
+                raise Fault(f"No word from the coordinator for {patience_s:g} s. Check the host that began the test.")
+
+
+def _answer(function: Callable[[], object], reply: Reply) -> None:
+    try:
+        reply(orders.Answer(function()))
+    except Exception as error:
+        reply(orders.Answer(error=for_users(error)))
+
+
+class _HostSession(threading.Thread):
+    """This host's part in one session."""
+
+    def __init__(self, begin: orders.Begin, rank: int, reply: Reply) -> None:
+        super().__init__(daemon=True)
+        self.timeout_s, self._reply, self._host = begin.timeout_s, reply, begin.ranks.index(rank)
+        self._interval_s, self._read_s = orders.news_interval_s(len(begin.ranks)), 0.0
+        self._orders: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._stack = ExitStack()
+        self._folder = Path(self._stack.enter_context(TemporaryDirectory(prefix="feedcheck-rank-")))
+        (self._folder / LOG).touch()
+        self._workers = LocalWorkers(self._folder / LOG, begin.timeout_s, self._host, len(begin.ranks))
+        self._threads = LocalThreads(ProcessGroup(lambda: self._workers.pids))
         self._monitors = MonitorSet()
-        self._failed = self._dismissed = False
-        self._patience_s, self._leader_name = _IDLE_S, "rank 0"
+        #: After a failure, of which the coordinator has been told, the workers are left alone.
+        self._failed = self._ending = False
 
-    def serve(self) -> None:
-        heard_s = read_s = time.monotonic()
-        while not self._dismissed:
-            try:
-                for _, order in self._communicator.receive():
-                    self._obey(order)
-                    heard_s = time.monotonic()
-                if self._workers and not self._failed:
-                    for envelope in self._workers.receive(_BUSY_TICK_S):
-                        if isinstance(envelope.message, Done):
-                            # A stage's trace ends with its last answer, and must hold all that the stage read.
-                            self._communicator.send(0, Readings(self._monitors.read()))
-                        self._communicator.send(0, envelope)
-                else:
-                    time.sleep(_IDLE_TICK_S)
-            except FeedcheckError as error:
-                self._failed = True
-                self._communicator.send(0, Envelope(self._communicator.rank, 0, error))
-            if self._workers and time.monotonic() - read_s >= _READ_EVERY_S:
-                read_s = time.monotonic()
-                self._communicator.send(0, Readings(self._monitors.read()))
-            if time.monotonic() - heard_s > self._patience_s:
-                raise Fault(f"No word from {self._leader_name} for {self._patience_s:g} s. Check that host.")
+    def give(self, order: object) -> None:
+        self._orders.put(order)
+        self._workers.wake()
 
-    def _obey(self, order: Order) -> None:
-        # After a failure, of which the leader has been told, only the end of the experiment is awaited.
-        workers = None if self._failed else self._workers
+    def run(self) -> None:
+        with self._stack:
+            self._stack.callback(self._workers.close)
+            self._reply(orders.Begun(self._folder, time.monotonic()))
+            while not self._ending:
+                try:
+                    self._take_turn()
+                except Exception as error:
+                    self._fail(error)
+            self._end()
+
+    def _take_turn(self) -> None:
+        if self._failed:
+            self._obey(self._orders.get())
+            return
+        self._send_news(self._workers.receive(self._read_s + self._interval_s - time.monotonic()))
+        while not self._orders.empty():
+            self._obey(self._orders.get())
+
+    def _send_news(self, envelopes: list[Envelope]) -> None:
+        age = (time.monotonic() - self._read_s) / self._interval_s
+        # A stage's trace ends with its last answer, and must hold all that the stage read.
+        if age >= (_FRESH_FRACTION if envelopes else 1) or any(isinstance(each.message, Done) for each in envelopes):
+            self._read_s = time.monotonic()
+            self._reply(orders.News(envelopes, self._monitors.read(), 0 if self._host else self._threads.bytes_read()))
+        elif envelopes:
+            self._reply(orders.News(envelopes))
+
+    def _obey(self, order: object) -> None:
         match order:
-            case Begin():
-                self._begin(order)
-            case StartWorkers(count, environment) if workers:
-                workers.start(count, environment())
-            case Relay(message, count) if workers:
-                workers.send(message, count)
-            case StartMonitors(opener) if workers:
-                self._monitors = opener(workers.pids)
-                self._stack.callback(self._monitors.close)
-            case TellMonitors(news):
+            case orders.End():
+                self._ending = True
+            case orders.NameSuspects(touching, ask_monitors):
+                self._reply(orders.Answer(suspect_mounts(touching, self._monitors if ask_monitors else MonitorSet())))
+            case orders.StopWorkers():
+                self._workers.close()
+            case _ if self._failed:
+                pass
+            case orders.StartWorkers(count, environment):
+                self._workers.start(count, environment())
+            case orders.Forward(message, count):
+                self._workers.send(message, count)
+            case orders.StartMonitors(opener):
+                self._monitors = opener(self._workers.pids)
+            case orders.TellMonitors(news):
                 self._monitors.hear(news)
-            case End():
-                self._end()
-            case Dismiss():
-                self._dismissed = True
+            case orders.LookAtThreads():
+                if seen := self._threads.look():
+                    self._reply(seen)
 
-    def _begin(self, order: Begin) -> None:
-        self._failed, self._patience_s, self._leader_name = False, order.timeout_s + _GRACE_S, order.leader_name
-        log = Path(self._stack.enter_context(TemporaryDirectory(prefix="feedcheck-rank-")), LOG)
-        log.touch()
-        self._workers = LocalWorkers(log, order.timeout_s, self._communicator.rank, self._communicator.size)
-        self._stack.callback(self._workers.close)
-        self._communicator.send(0, describe_machine())
+    def _fail(self, error: Exception) -> None:
+        self._failed = True
+        if not isinstance(error, FeedcheckError):
+            with suppress(OSError), self._workers.log.open("a") as log:
+                traceback.print_exc(file=log)
+        self._reply(orders.News([Envelope(self._host, 0, for_users(error))]))
 
     def _end(self) -> None:
-        log = self._workers.log.read_bytes()[-_LOG_TAIL_BYTES:] if self._workers else b""
-        self._stack.close()
-        self._communicator.send(0, Ended(self._monitors.report(), log))
-        self._workers, self._monitors, self._patience_s = None, MonitorSet(), _IDLE_S
+        self._monitors.close()
+        self._workers.close()
+        found = self._monitors.report()
+        found = replace(found, warnings=[*self._workers.warnings(), *found.warnings])
+        files = {path.name: path.read_bytes() for path in self._folder.iterdir()}
+        self._reply(orders.Ended(found, files.pop(LOG)[-_LOG_TAIL_BYTES:], files))

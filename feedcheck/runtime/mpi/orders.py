@@ -1,22 +1,83 @@
-"""What the leading rank and the following ranks send each other.
+"""What the coordinator and the followers send each other.
 
-For each experiment the leader sends `Begin`, then what the plan asks for, then `End`. A follower answers `Begin`
-with its `Machine` and `End` with `Ended`. In between it passes on its workers' messages, each in its `Envelope`,
-and sends its monitors' `Readings`. Each side takes the other's long silence for its death.
+Every message carries the number of its conversation, so that several can go on at once. A conversation is one
+`Question` and its `Answer`, or a whole session. For a session the coordinator sends `Begin`, then what the plan asks
+for, then `End`, and the follower answers the first and the last. In between it sends `News`. Outside any conversation,
+a follower first says what `Machine` it is, and each side sends a `Heartbeat` and takes a long silence for death.
 """
 
+import copyreg
+import io
+import pickle
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from feedcheck.analysis.counters import Totals
+from feedcheck.base.errors import FeedcheckError
+from feedcheck.base.memory_files import PICKLED_WHOLE
 from feedcheck.monitors.protocol import MonitorReport
+from feedcheck.runtime.messages import Envelope
 from feedcheck.runtime.session import Environment, MonitorOpener
+
+NO_CONVERSATION = 0
+BEAT_EVERY_S = 1.0
+#: How often a host sends its counters; and how many such messages the coordinator gets in a second, at most.
+_NEWS_EVERY_S, _MOST_NEWS_A_SECOND = 0.05, 1000
+
+
+def news_interval_s(hosts: int) -> float:
+    return max(_NEWS_EVERY_S, hosts / _MOST_NEWS_A_SECOND)
+
+
+def pack(conversation: int, message: object) -> bytes:
+    pickler = pickle.Pickler(packed := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+    pickler.dispatch_table = copyreg.dispatch_table | PICKLED_WHOLE
+    pickler.dump((conversation, message))
+    return packed.getvalue()
+
+
+def unpack(packed: bytes) -> tuple[int, Any]:
+    conversation, message = pickle.loads(packed)
+    return conversation, message
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    """Says only that its sender is still there."""
+
+
+@dataclass(frozen=True)
+class Dismiss:
+    """Says that no more conversations will come."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """A function for the follower itself to run."""
+
+    function: Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Answer:
+    result: Any = None
+    error: FeedcheckError | None = None
 
 
 @dataclass(frozen=True)
 class Begin:
     timeout_s: float
-    #: What to call the leader in a message.
-    leader_name: str
+    #: The MPI ranks of the session's hosts, in order.
+    ranks: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Begun:
+    #: The follower's temporary folder for this session, and the time by its clock.
+    folder: Path
+    now_s: float
 
 
 @dataclass(frozen=True)
@@ -26,7 +87,12 @@ class StartWorkers:
 
 
 @dataclass(frozen=True)
-class Relay:
+class StopWorkers:
+    pass
+
+
+@dataclass(frozen=True)
+class Forward:
     """A message for each of the host's first so many workers."""
 
     message: object
@@ -44,26 +110,30 @@ class TellMonitors:
 
 
 @dataclass(frozen=True)
-class Heartbeat:
-    """Says only that the leader is still there."""
+class LookAtThreads:
+    """It is answered with `ThreadsSeen`, unless the last look is too recent."""
+
+
+@dataclass(frozen=True)
+class NameSuspects:
+    """It is answered with an `Answer` that holds the mounts which a hang or a fault at this path may be due to."""
+
+    touching: str
+    ask_monitors: bool
+
+
+@dataclass(frozen=True)
+class News:
+    envelopes: Sequence[Envelope]
+    #: The monitors' counters, if they were read.
+    totals: Totals | None = None
+    #: With those, and from the first host alone: all that its workers have read.
+    bytes_read: int = 0
 
 
 @dataclass(frozen=True)
 class End:
-    """Ends one experiment."""
-
-
-@dataclass(frozen=True)
-class Dismiss:
-    """Says that no more experiments will come."""
-
-
-Order = Begin | StartWorkers | Relay | StartMonitors | TellMonitors | Heartbeat | End | Dismiss
-
-
-@dataclass(frozen=True)
-class Readings:
-    totals: Totals
+    pass
 
 
 @dataclass(frozen=True)
@@ -71,3 +141,5 @@ class Ended:
     found: MonitorReport
     #: The end of what the host's workers printed.
     log: bytes
+    #: The other files in the session's folder on that host, by name.
+    files: Mapping[str, bytes]

@@ -7,6 +7,7 @@ import pytest
 from pytest import approx
 
 import feedcheck
+from tests.support import cluster_of
 from feedcheck.acceptance.judge import judged
 from feedcheck.acceptance.spec import load_spec
 from feedcheck.analysis.counters import (
@@ -57,7 +58,7 @@ def summary_of(stages, proof=None, sightings=None, hostnames=("a",), folder=None
     evidence.sightings |= sightings or {}
     hosts = [HostReport(n, describe_machine().changed(hostname=name)) for n, name in enumerate(hostnames)]
     circumstances = Circumstances("out", "2026-01-01T00:00:00+00:00", 60, hosts, complete=True)
-    summary = conclude(resolve("/mnt", BenchSettings(**settings), len(hosts)), evidence, circumstances)
+    summary = conclude(resolve("/mnt", BenchSettings(**settings), cluster_of(len(hosts))), evidence, circumstances)
     if folder:
         Path(folder).mkdir()
         save_summary(Path(folder), summary)
@@ -67,7 +68,7 @@ def summary_of(stages, proof=None, sightings=None, hostnames=("a",), folder=None
 
 def outcome(summary, test, promise):
     Path("spec.toml").write_text(f'[[check]]\ndata = "/mnt"\ntest = "{test}"\n{promise}')
-    return judged(summary, load_spec(Path("spec.toml"), hosts=2).checks[0], None)[0].outcome
+    return judged(summary, load_spec(Path("spec.toml"), cluster_of(2)).checks[0], None)[0].outcome
 
 
 @pytest.mark.parametrize(
@@ -162,7 +163,7 @@ def test_a_sizing_takes_reads_writes_and_operations_but_nothing_warm():
 
 
 def bench_of(hosts=1, **options):
-    return resolve("/mnt", fill(BenchSettings, options), hosts)
+    return resolve("/mnt", fill(BenchSettings, options), cluster_of(hosts))
 
 
 def test_options_as_people_type_them():

@@ -74,7 +74,7 @@ def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circu
             method="direct" if evidence.direct else "evict", proof=proof.name, obstacle=proof.obstacle
         ),
         hosts=[
-            Host(rank=host.rank, machine=host.machine, mount=evidence.locations[host.rank].mount if mount else None)
+            host.record(evidence.locations[host.rank].mount if mount else None)
             for host in (circumstances.hosts if bench.hosts > 1 else [])
         ],
         model_mount=model_mount if bench.writes else None,

@@ -77,7 +77,7 @@ class MountedFolder(WorkFolder):
         while not os.path.isdir(own):
             if time.monotonic() > until_s:
                 raise InputError(
-                    f"{self.parent}: is not the folder that rank 0 sees. Mount the same storage everywhere."
+                    f"{self.parent}: is not the folder that the first host sees. Mount the same storage everywhere."
                 )
             worker.tell(Alive())
             time.sleep(0.05)

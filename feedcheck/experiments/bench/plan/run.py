@@ -7,6 +7,9 @@ import subprocess
 from collections.abc import Sequence
 from functools import partial
 
+from feedcheck.runtime.cluster import Cluster
+from feedcheck.base.errors import Fault
+from feedcheck.base.progress import ignore
 from feedcheck.base.errors import InputError
 from feedcheck.base.processes import python_running
 from feedcheck.base.progress import Listener, Progress
@@ -130,14 +133,26 @@ def _queued_engines(session: Session, setup: BenchSetup, direct: bool) -> list[E
     return working
 
 
-def tidy(bench: ResolvedBench, evidence: BenchEvidence, tell: Listener) -> None:
+def tidy(bench: ResolvedBench, evidence: BenchEvidence, cluster: Cluster, tell: Listener) -> None:
     """Removes the bench's folder, however the bench ended.
 
-    A process of its own does that, since the workers must be gone first. It is in a session of its own, so it finishes
-    even where a launcher kills this process a second after its signal, or where the mount answers only later.
+    A process on the first host does that, since the workers must be gone first. It is in a session of its own, so it
+    finishes even where a launcher kills its parent a second after its signal, or where the mount answers only later.
     """
     if not (folder := evidence.work_folder):
         return
+    patience_s = bench.timeout_s if evidence.finished else min(bench.timeout_s, _PATIENCE_AFTER_FAULT_S)
+    tell(Progress("Removing the test's files"))
+    try:
+        why = cluster.on_first(_remove_folder, folder, patience_s + _STARTING_S)
+    except Fault:
+        why = f"{cluster.names[0]} could not be asked to remove it. The next bench there tries again"
+    if why:
+        evidence.warnings.append(Notice(code=Code.LEFT_BEHIND, message=f"{folder.path} is left: {why}."))
+
+
+def _remove_folder(folder: WorkFolder, patience_s: float) -> str | None:
+    """Says why it is left, if it is."""
     remover = subprocess.Popen(
         [*python_running(_REMOVER), folder.parent, folder.token],
         stdin=subprocess.DEVNULL,
@@ -145,12 +160,6 @@ def tidy(bench: ResolvedBench, evidence: BenchEvidence, tell: Listener) -> None:
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
-    patience_s = bench.timeout_s if evidence.finished else min(bench.timeout_s, _PATIENCE_AFTER_FAULT_S)
-    if why := _why_left(remover, patience_s + _STARTING_S, tell):
-        evidence.warnings.append(Notice(code=Code.LEFT_BEHIND, message=f"{folder.path} is left: {why}."))
-
-
-def _why_left(remover: "subprocess.Popen[bytes]", patience_s: float, tell: Listener) -> str | None:
     assert remover.stdout
     said = b""
     with remover.stdout as output:
@@ -159,5 +168,4 @@ def _why_left(remover: "subprocess.Popen[bytes]", patience_s: float, tell: Liste
                 failed = remover.wait() and "it could not be removed. The next bench in this folder tries again"
                 return os.fsdecode(said).strip() or failed or None
             said = said.lstrip() + more
-            tell(Progress("Removing the test's files"))
     return f"the storage does not answer. Process {remover.pid} removes it as soon as it does"

@@ -108,6 +108,7 @@ def _hosts(prepared: Prepared | None, circumstances: Circumstances) -> list[Host
     return [
         Host(
             rank=host.rank,
+            name=host.name,
             machine=host.machine,
             mount=prepared.mounts_by_host[host.rank][0] if prepared else None,
             gpus=list(host.found.gpus) if host.rank else [],

@@ -31,7 +31,8 @@ from feedcheck.experiments.training.load.readying import (
 from feedcheck.experiments.training.load.sweep import read_pieces
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.monitors import open_for_workers
-from feedcheck.monitors.protocol import Target
+from feedcheck.monitors.ontap import follow_array
+from feedcheck.monitors.protocol import MonitorSet, Target
 from feedcheck.monitors.waits import WatchWaits
 from feedcheck.readers import NATIVE, check_pairing
 from feedcheck.runs.codes import Code
@@ -94,17 +95,17 @@ def prepare(
 def _handed_out(session: Session, run: ResolvedRun, found: Survey) -> tuple[Survey, list[list[Mount]]]:
     """Gives every worker the dataset. Returns what holds for all hosts, and the mounts of each."""
     found, mounts_by_host = _on_all_hosts(session, found) if session.hosts > 1 else (found, [found.mounts])
-    files = for_other_hosts(found.dataset.files) if session.hosts > 1 else found.dataset.files
-    session.call(Call(take_dataset, replace(found.dataset, files=files)), 1, STARTUP_S)
+    session.call(Call(take_dataset, found.dataset), 1, STARTUP_S)
     session.call(Call(pass_on_dataset, run.workers), run.workers, STARTUP_S)
     return found, mounts_by_host
 
 
 def start_monitors(session: Session, run: ResolvedRun, prepared: Prepared) -> None:
-    """Only the first host keeps its GPUs' readings, and asks the array."""
+    """Only the first host keeps its GPUs' readings."""
     first, *others = (Target(mounts, session.origin_s, gpus=run.choice.real_gpus) for mounts in prepared.mounts_by_host)
-    first = replace(first, gpu_series=session.folder / GPUS, array=run.array)
-    session.start_monitors([partial(open_for_workers, target, run.reader.forks) for target in (first, *others)])
+    first = replace(first, origin_s=session.first_host.origin_s, gpu_series=session.first_host.folder / GPUS)
+    array = MonitorSet(monitors=[follow_array(run.array, session.origin_s)] if run.array else [])
+    session.start_monitors([partial(open_for_workers, target, run.reader.forks) for target in (first, *others)], array)
     if run.reader.own:
         session.tell_monitors(WatchWaits())  # Only its threads show how many reads it keeps in flight.
 

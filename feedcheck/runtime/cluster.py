@@ -1,0 +1,132 @@
+"""The hosts under test, however they are reached."""
+
+import socket
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import ParamSpec, TypeVar
+
+from feedcheck.base.errors import Fault, InputError
+from feedcheck.base.host_names import fold_names
+from feedcheck.monitors.machine import describe_machine
+from feedcheck.runs.environment_record import Machine
+from feedcheck.runtime.mpi.communicator import join
+from feedcheck.runtime.mpi.dispatcher import Dispatcher
+from feedcheck.runtime.mpi.follower import serve
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_PATIENCE_S = 60.0
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The hosts that an experiment runs on, in order. The coordinator's own host need not be among them.
+
+    Any number of sessions may run on it, or on parts of it, one after another or at the same time.
+    """
+
+    #: As the user named them. No two are the same.
+    names: tuple[str, ...]
+    #: The MPI rank of each. Rank 0 is this process, and any other is a follower that the dispatcher reaches.
+    ranks: tuple[int, ...] = (0,)
+    dispatcher: Dispatcher | None = None
+    #: While this is set, each session on the cluster ends as it would on Ctrl-C.
+    interrupted: threading.Event = field(default_factory=threading.Event, compare=False)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def first_is_here(self) -> bool:
+        """Whether the first host's workers are this process's children, and share its files and its clock."""
+        return self.ranks[0] == 0
+
+    @property
+    def is_only_here(self) -> bool:
+        return self.ranks == (0,)
+
+    def only(self, names: Iterable[str]) -> "Cluster":
+        """The part of it with these names, in the cluster's own order."""
+        wanted = set(names)
+        if unknown := wanted - set(self.names):
+            raise InputError(
+                f"{fold_names(sorted(unknown))}: not among the hosts under test, which are {fold_names(self.names)}. "
+                "Name one of those, or add to --hosts."
+            )
+        if not wanted:
+            raise InputError(f"No host is named. Name some of {fold_names(self.names)}.")
+        places = [place for place, name in enumerate(self.names) if name in wanted]
+        return replace(self, names=tuple(self.names[n] for n in places), ranks=tuple(self.ranks[n] for n in places))
+
+    def machines(self) -> list[Machine]:
+        remote = self.dispatcher.machines if self.dispatcher else {}
+        return [remote[rank] if rank else describe_machine() for rank in self.ranks]
+
+    def on(self, places: Sequence[int]) -> str:
+        """The words that begin a message about these hosts. With no other host, there is no need to name this one."""
+        return f"On {fold_names(self.names[n] for n in places)}: " if self.dispatcher and places else ""
+
+    def on_first(self, function: Callable[P, R], *arguments: P.args, **keywords: P.kwargs) -> R:
+        """Runs a function on the first host, outside any session. Nothing times it, so it must not touch the storage.
+
+        It is sent by its name, so it must stand at the top of a module.
+        """
+        if self.first_is_here:
+            return function(*arguments, **keywords)
+        assert self.dispatcher
+        (answer,) = self.dispatcher.ask(self.ranks[:1], partial(function, *arguments, **keywords), _PATIENCE_S)
+        if error := answer.error:
+            kind = InputError if isinstance(error, InputError) else Fault
+            raise kind(f"{self.on([0])}{error}", private=error.private)
+        result: R = answer.result
+        return result
+
+    def at_once(self, jobs: Sequence[Callable[[], R]]) -> list[R]:
+        """Runs each job on a thread of its own, and waits for all. If some fail, it raises the first one's error.
+
+        Ctrl-C reaches only the main thread, so this passes it on to the jobs' sessions, which save what they have.
+        """
+        with ThreadPoolExecutor(len(jobs)) as pool:
+            futures = [pool.submit(job) for job in jobs]
+            try:
+                wait(futures)
+            except KeyboardInterrupt:
+                self.interrupted.set()
+                wait(futures)
+                self.interrupted.clear()
+                raise
+        return [future.result() for future in futures]
+
+
+def this_host() -> Cluster:
+    return Cluster((socket.gethostname(),))
+
+
+@contextmanager
+def open_cluster(mpi: bool = False) -> Iterator[Cluster | None]:
+    """Gives the hosts under test to the process that is to coordinate.
+
+    With `mpi`, any rank but 0 first serves all the sessions that rank 0 runs in here, and then gets None.
+    """
+    if not mpi or (communicator := join()).size == 1:
+        yield this_host()
+    elif communicator.rank:
+        serve(communicator)
+        yield None
+    else:
+        ranks = tuple(range(communicator.size))
+        with Dispatcher(communicator, {rank: f"rank {rank}" for rank in ranks[1:]}, shares_signals=True) as dispatcher:
+            names = _names_of_ranks([socket.gethostname(), *(dispatcher.machines[n].hostname for n in ranks[1:])])
+            dispatcher.names = {rank: names[rank] for rank in ranks[1:]}
+            yield Cluster(names, ranks, dispatcher)
+
+
+def _names_of_ranks(hostnames: Sequence[str]) -> tuple[str, ...]:
+    """Ranks that share a machine are told apart by their numbers."""
+    counts = Counter(hostnames)
+    return tuple(name if counts[name] == 1 else f"rank {rank} ({name})" for rank, name in enumerate(hostnames))
