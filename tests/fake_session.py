@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from feedcheck.runtime.session import FirstHost
 from feedcheck.analysis.counters import (
     DELIVERED_BYTES,
     DISTINCT_BYTES,
@@ -75,6 +76,7 @@ class FakeSession:
     def __init__(self, model):
         self.model, self.folder, self.timeout_s, self.hosts = model, Path("out"), 60, 1
         self.origin_s = self._now_s = 1000.0
+        self.names, self.machines, self.first_host = ("node1",), [MACHINE], FirstHost(self.folder, self.origin_s)
         self.pauses, self.workers, self.touching, self.events = [], 0, None, None
         #: Each stage's job, and how long it took.
         self.stages, self._array_cache = [], set()

@@ -1,6 +1,5 @@
 """Ways to run the product, and made-up observations with a known truth."""
 
-from feedcheck.runtime.cluster import Cluster
 import subprocess
 import sys
 import time
@@ -11,6 +10,7 @@ from feedcheck.analysis.counters import DELIVERED_BYTES, FETCHED_BYTES
 from feedcheck.analysis.trace import PacedTrace
 from feedcheck.readers import load_reader, reader_named
 from feedcheck.runs.training_record import Point, Setup
+from feedcheck.runtime.cluster import Cluster
 from feedcheck.storage.proof import DeviceCount
 
 #: Folders as release 0.1.0 wrote them. Those of a later release are in a folder of its number.

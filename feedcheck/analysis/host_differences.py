@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from feedcheck.runs.environment_record import Mount
-from feedcheck.runs.environment_record import Host
+from feedcheck.runs.environment_record import Host, Mount
 
 #: These name the host, or one of the server's addresses, and so differ by design.
 _OWN_OPTIONS = ("addr", "clientaddr", "mountaddr", "mountport", "user_id", "group_id", "fd")

@@ -7,7 +7,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
 
-from feedcheck.runtime.cluster import Cluster, open_cluster
 from feedcheck.acceptance.record import Acceptance
 from feedcheck.acceptance.spec import Check
 from feedcheck.api.acceptance_result import AcceptanceResult
@@ -36,6 +35,7 @@ from feedcheck.experiments.watch.experiment import WATCH
 from feedcheck.experiments.watch.settings import WatchSettings
 from feedcheck.reports import acceptance_answer, run_page
 from feedcheck.runs.opening import acceptance_folder
+from feedcheck.runtime.cluster import Cluster, open_cluster
 from feedcheck.runtime.experiment import Experiment, Resolved
 from feedcheck.runtime.failover.plan import FailoverPlan
 from feedcheck.runtime.saving import conduct_and_save

@@ -5,15 +5,15 @@ import os
 import platform
 import socket
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
 
 import feedcheck
-from collections.abc import Iterable
-from feedcheck.base.extras import Extra, versions_of
 from feedcheck.base.cgroups import tightest_quota
 from feedcheck.base.errors import InputError
+from feedcheck.base.extras import Extra, versions_of
 from feedcheck.io import loops
 from feedcheck.runs.environment_record import Machine
 from feedcheck.storage.links import module_version

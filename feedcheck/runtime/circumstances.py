@@ -6,8 +6,7 @@ from typing import TypedDict
 
 from feedcheck.monitors.protocol import MonitorReport
 from feedcheck.runs.disruption_record import Disruptions
-from feedcheck.runs.environment_record import Machine, Mount
-from feedcheck.runs.environment_record import Host
+from feedcheck.runs.environment_record import Host, Machine, Mount
 from feedcheck.runs.record import Notice
 
 

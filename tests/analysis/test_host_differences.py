@@ -37,7 +37,10 @@ def test_only_the_odd_host_differs_and_addresses_do_not_count():
 
 
 def test_each_of_two_hosts_differs_from_the_other_and_what_is_unknown_does_not():
-    assert said([host(0, speed_mb_s=None), host(1, mtu=1500)]) == [["MTU 9000 (others: 1500)"], ["MTU 1500 (others: 9000)"]]
+    assert said([host(0, speed_mb_s=None), host(1, mtu=1500)]) == [
+        ["MTU 9000 (others: 1500)"],
+        ["MTU 1500 (others: 9000)"],
+    ]
 
 
 def test_names_are_folded_where_they_can_be():

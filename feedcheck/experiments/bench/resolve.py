@@ -15,7 +15,7 @@ from feedcheck.experiments.bench.settings import DEFAULT_TESTS, TESTS, BenchSett
 from feedcheck.experiments.launch import launch_warnings
 from feedcheck.io import ENGINES
 from feedcheck.io.buckets import PART_BYTES
-from feedcheck.monitors.machine import versions_with, require_linux, usable_cores
+from feedcheck.monitors.machine import require_linux, usable_cores, versions_with
 from feedcheck.monitors.nvml import NvmlGpu, visible_gpus
 from feedcheck.runs.bench_record import BenchSetup
 from feedcheck.runs.record import Notice

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from feedcheck.runtime.cluster import Cluster, this_host
 from feedcheck.analysis.rate import STEADY_STEPS
 from feedcheck.catalogs.workloads import load_workload
 from feedcheck.experiments.kind import Checkable, Kind, SignOffFacts
@@ -28,6 +27,7 @@ from feedcheck.experiments.training.settings import RunSettings
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.storage_record import StatedCache
 from feedcheck.runs.training_record import Summary
+from feedcheck.runtime.cluster import Cluster
 from feedcheck.runtime.experiment import Experiment
 from feedcheck.runtime.messages import Call
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from feedcheck.runtime.cluster import Cluster, this_host
 from feedcheck.base.errors import InputError
 from feedcheck.base.extras import CUDA
 from feedcheck.base.paths import absolute
@@ -21,7 +20,7 @@ from feedcheck.experiments.launch import launch_warnings
 from feedcheck.experiments.training.conclude.stopping import DEMO, STORAGE, SYNTHETIC, Patience
 from feedcheck.experiments.training.device_choice import DeviceChoice, choose_device, require_uploading
 from feedcheck.experiments.training.settings import MAX_GPUS, MAX_TOTAL_THREADS, RunSettings
-from feedcheck.monitors.machine import versions_with, require_linux, usable_cores
+from feedcheck.monitors.machine import require_linux, usable_cores, versions_with
 from feedcheck.monitors.ontap.client import OntapClient
 from feedcheck.monitors.protocol import ArrayAddress
 from feedcheck.readers import READERS
@@ -29,6 +28,7 @@ from feedcheck.readers.declaration import Reader
 from feedcheck.runs.codes import Code
 from feedcheck.runs.record import Notice
 from feedcheck.runs.training_record import Scope, Setup
+from feedcheck.runtime.cluster import Cluster, this_host
 
 _STEP_LEAST_S, _STEP_MOST_S = 0.0005, 60.0
 

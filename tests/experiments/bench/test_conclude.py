@@ -7,7 +7,6 @@ import pytest
 from pytest import approx
 
 import feedcheck
-from tests.support import cluster_of
 from feedcheck.acceptance.judge import judged
 from feedcheck.acceptance.spec import load_spec
 from feedcheck.analysis.counters import (
@@ -39,6 +38,7 @@ from feedcheck.runs.folder import save_summary, save_timeline
 from feedcheck.runtime.circumstances import Circumstances, HostReport
 from feedcheck.sizing.measured_supply import measured_supply
 from feedcheck.storage.proof import DeviceCount, NoProof
+from tests.support import cluster_of
 
 MOUNT = Mount(path="/mnt", type="xfs", source="/dev/sda", options="rw")
 

@@ -23,7 +23,6 @@ from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.bench.resolve import ResolvedBench
 from feedcheck.runs.bench_record import BenchResults, BenchSummary, Measurement
 from feedcheck.runs.codes import Code
-from feedcheck.runs.environment_record import Host
 from feedcheck.runs.record import ColdReads, Moment, Notice
 from feedcheck.runtime.circumstances import Circumstances
 

@@ -7,10 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from functools import partial
 
-from feedcheck.runtime.cluster import Cluster
-from feedcheck.base.errors import Fault
-from feedcheck.base.progress import ignore
-from feedcheck.base.errors import InputError
+from feedcheck.base.errors import Fault, InputError
 from feedcheck.base.processes import python_running
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.experiments.bench.evidence import BenchEvidence
@@ -33,6 +30,7 @@ from feedcheck.monitors.protocol import Target
 from feedcheck.runs.bench_record import BenchSetup
 from feedcheck.runs.codes import Code
 from feedcheck.runs.record import Notice
+from feedcheck.runtime.cluster import Cluster
 from feedcheck.runtime.messages import Call
 from feedcheck.runtime.session import Session
 
@@ -144,17 +142,17 @@ def tidy(bench: ResolvedBench, evidence: BenchEvidence, cluster: Cluster, tell: 
     patience_s = bench.timeout_s if evidence.finished else min(bench.timeout_s, _PATIENCE_AFTER_FAULT_S)
     tell(Progress("Removing the test's files"))
     try:
-        why = cluster.on_first(_remove_folder, folder, patience_s + _STARTING_S)
+        why = cluster.on_first(_remove_folder, folder.parent, folder.token, patience_s + _STARTING_S)
     except Fault:
         why = f"{cluster.names[0]} could not be asked to remove it. The next bench there tries again"
     if why:
         evidence.warnings.append(Notice(code=Code.LEFT_BEHIND, message=f"{folder.path} is left: {why}."))
 
 
-def _remove_folder(folder: WorkFolder, patience_s: float) -> str | None:
+def _remove_folder(parent: str, token: str, patience_s: float) -> str | None:
     """Says why it is left, if it is."""
     remover = subprocess.Popen(
-        [*python_running(_REMOVER), folder.parent, folder.token],
+        [*python_running(_REMOVER), parent, token],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

@@ -11,7 +11,6 @@ from feedcheck.base.errors import InputError
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import format_bytes, plural
 from feedcheck.catalogs.workloads import is_imagenet
-from feedcheck.datasets.file_list import for_other_hosts
 from feedcheck.datasets.formats import check_decodable, format_named
 from feedcheck.datasets.model import Dataset
 from feedcheck.devices.training import Training
