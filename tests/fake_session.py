@@ -11,7 +11,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from feedcheck.runtime.session import FirstHost
 from feedcheck.analysis.counters import (
     DELIVERED_BYTES,
     DISTINCT_BYTES,
@@ -32,6 +31,7 @@ from feedcheck.runs.environment_record import Machine, Mount
 from feedcheck.runtime.circumstances import Circumstances, HostReport
 from feedcheck.runtime.messages import Counted
 from feedcheck.runtime.pauses import Pause
+from feedcheck.runtime.session import FirstHost
 from feedcheck.runtime.stage import StageFollower
 from feedcheck.storage.proof import DeviceCount
 
