@@ -36,7 +36,7 @@ _TABLE = (
     EngineKind("aio", "queued.AioEngine", queues=True),
     EngineKind("io_uring", "queued.UringEngine", queues=True),
     EngineKind("mmap", "blocking.MappingEngine", maps=True),
-    EngineKind("fsspec", "objects.ObjectEngine", takes_urls=True),
+    EngineKind("fsspec", "buckets.ObjectEngine", takes_urls=True),
 )
 ENGINES = {kind.name: kind for kind in _TABLE}
 THREADS = ENGINES["threads"]

@@ -3,14 +3,13 @@
 import mmap
 import os
 import time
-from functools import cached_property
 
 import numpy as np
 
 from feedcheck.base.memory_files import new_memory_file
 from feedcheck.io import loops
 from feedcheck.io.engine import IoEngine, Requests
-from feedcheck.storage.pattern import PAGE_BYTES, PatternBuffer, Words, checksums_of
+from feedcheck.storage.pattern import PAGE_BYTES, Words, checksums_of, fill
 from feedcheck.storage.ranges import copy_mapped, evict_range, map_and_copy
 
 
@@ -46,10 +45,6 @@ class BlockingEngine(IoEngine):
         """Whether the block that was just read is to be checked. If so, it is in the engine's memory."""
         return is_wanted
 
-    @cached_property
-    def _pattern(self) -> PatternBuffer:
-        return PatternBuffer(self.block_bytes, self.memory)
-
     def view_of(self, length: int) -> memoryview:
         return memoryview(self.memory)[:length]
 
@@ -64,7 +59,7 @@ class BlockingEngine(IoEngine):
     def _carry_out(self, request: np.void, checksums: Words) -> None:
         file, offset, length, writes, page, *_ = request.item()
         if writes:
-            self._pattern.fill(page, length)
+            fill(self.view_of(length), page)
         began_s = request["due_s"] or time.monotonic()
         if (early_s := began_s - time.monotonic()) > 0:
             time.sleep(early_s)
@@ -114,21 +109,14 @@ class MappingEngine(BlockingEngine):
 
 
 class WholeMappingEngine(MappingEngine):
-    """Maps a whole file once, as a model server does."""
+    """Maps a whole file once, as a model server does. It has one file open at a time."""
 
-    def __init__(self, block_bytes: int) -> None:
-        super().__init__(block_bytes)
-        self._mappings: dict[int, mmap.mmap] = {}
-
-    def open(self, path: str, direct: bool, writing: bool = False) -> int:
-        file = super().open(path, direct, writing)
-        self._mappings[file] = mmap.mmap(file, 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
-        return file
+    _mapping: mmap.mmap | None = None
 
     def read(self, file: int, offset: int, length: int) -> int:
-        return copy_mapped(self._mappings[file], offset, offset + length, self._copy)
+        self._mapping = self._mapping or mmap.mmap(file, 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
+        return copy_mapped(self._mapping, offset, offset + length, self._copy)
 
     def close_file(self, file: int) -> None:
-        if mapping := self._mappings.pop(file, None):
-            mapping.close()
+        self._mapping = None
         super().close_file(file)

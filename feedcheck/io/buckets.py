@@ -1,12 +1,15 @@
-"""Writes to an S3 bucket, and removes what was written. Only a bench does that."""
+"""The engine for object stores, through fsspec; and the removal of what a bench wrote to an S3 bucket."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import count
 from typing import Any
 
 from feedcheck.base.errors import Fault, InputError
 from feedcheck.base.progress import Listener, Progress
+from feedcheck.io import remote
+from feedcheck.io.blocking import BlockingEngine
 from feedcheck.io.remote import Traffic, s3_connection_settings, with_retries
 
 #: S3 takes no part under 5 MiB, and no more than 10,000 of them.
@@ -30,7 +33,7 @@ def _count_retries(parsed: dict[str, Any], **others: Any) -> None:
 
 
 @contextmanager
-def writing_to(url: str) -> Iterator[None]:
+def _writing_to(url: str) -> Iterator[None]:
     """Words what goes wrong while an object is written or removed."""
     try:
         yield
@@ -41,10 +44,45 @@ def writing_to(url: str) -> Iterator[None]:
         raise Fault(f"{url}: cannot be written ({said}). Check the server, and the bucket's quota.") from None
 
 
-def new_upload(url: str, part_bytes: int) -> Any:
-    """Gives a file to write to. The object appears once that is closed."""
-    with writing_to(url):
-        return _store().open(url, "wb", block_size=part_bytes)
+class ObjectEngine(BlockingEngine):
+    """A read is a ranged GET. A write goes to an upload in parts, so a load must write each object from start to end."""
+
+    def __init__(self, block_bytes: int, queue_depth: int = 1) -> None:
+        super().__init__(block_bytes, queue_depth)
+        self._numbers = count()
+        self._uploads: dict[int, Any] = {}
+
+    def open(self, path: str, direct: bool, writing: bool = False) -> int:
+        file = self.adopt(next(self._numbers), path)
+        if writing:
+            with _writing_to(path):
+                self._uploads[file] = _store().open(path, "wb", block_size=max(PART_BYTES, self.block_bytes))
+        return file
+
+    def size_of(self, file: int) -> int:
+        return remote.size_of(self.paths[file])
+
+    def read(self, file: int, offset: int, length: int) -> int:
+        content = remote.read(self.paths[file], offset, offset + length)
+        self.view_of(len(content))[:] = content
+        return len(content)
+
+    def write(self, file: int, offset: int, length: int) -> int:
+        with _writing_to(self.paths[file]):
+            return int(self._uploads[file].write(self.view_of(length)))
+
+    def evict(self, file: int) -> None:
+        """A read passes no page cache."""
+
+    def flush(self, file: int) -> None:
+        """An upload passes no page cache."""
+
+    def sync(self, file: int) -> None:
+        with _writing_to(self.paths[file]):
+            self._uploads.pop(file).close()
+
+    def close_file(self, file: int) -> None:
+        del self.paths[file]
 
 
 def names_in(prefix: str) -> list[str]:
@@ -65,7 +103,7 @@ def remove_below(prefix: str, ending: str, tell: Listener, unfinished: bool = Fa
     With `unfinished`, it also aborts such uploads. Listing those takes a right of its own.
     """
     bucket, _, key = prefix.partition("://")[2].partition("/")
-    with writing_to(prefix):
+    with _writing_to(prefix):
         store = _store()
         names = store.find(prefix)
         # Some servers list an empty folder too.

@@ -50,7 +50,7 @@ static void evict_block(const struct request *request) {
 #define VECTORIZED
 #endif
 
-/* It does what `PatternBuffer.fill` in pattern.py does. */
+/* It does what `fill` in pattern.py does. */
 VECTORIZED static void fill(uint64_t *restrict words, const struct request *request, const uint64_t *restrict noise) {
     for (int64_t page = 0; page * PAGE_BYTES < request->length; page++, words += PAGE_BYTES / sizeof *words) {
         uint64_t key = (request->page + page) * UINT64_C(0x9E3779B97F4A7C15);

@@ -10,14 +10,13 @@ from itertools import cycle
 from typing import ClassVar
 
 from feedcheck.analysis.counters import DONE_OPERATIONS, Counter
-from feedcheck.io import loops
 from feedcheck.io.blocking import write_all
 from feedcheck.loads.files import FILES_A_FOLDER, SMALL_FILE_BYTES, SmallFiles, Stretch, stretches_for
 from feedcheck.loads.threads import LoadThread, fault_of
 from feedcheck.runtime.messages import Alive
 from feedcheck.runtime.worker import Worker
 from feedcheck.storage.cache import context_switches, evict, uncached_stat
-from feedcheck.storage.pattern import PAGE_BYTES, PatternBuffer
+from feedcheck.storage.pattern import PAGE_BYTES, fill
 
 _PROBED_CALLS, _FILLED_AT_ONCE = 10, 16
 _LOOK_EVERY_S = 0.005
@@ -83,9 +82,9 @@ class Creating:
 
 
 def _contents() -> Iterator[memoryview]:
-    buffer = PatternBuffer(_FILLED_AT_ONCE * PAGE_BYTES)
+    pages = memoryview(bytearray(_FILLED_AT_ONCE * PAGE_BYTES))
     while True:
-        pages = buffer.fill(secrets.randbits(62), len(buffer.bytes))
+        fill(pages, secrets.randbits(62))
         yield from (pages[at : at + SMALL_FILE_BYTES] for at in range(0, len(pages), PAGE_BYTES))
 
 
@@ -109,7 +108,7 @@ class Visiting:
     operation: str
 
     def work(self, thread: LoadThread) -> None:
-        once = self.operation == "delete"
+        call, once = _CALLS[self.operation], self.operation == "delete"
         stretches = stretches_for(
             thread.number, thread.concurrency.threads, self.files.created[thread.host].tolist(), thread.turn
         )
@@ -117,22 +116,13 @@ class Visiting:
             for path, names in self.files.by_folder(thread.host, stretch):
                 thread.path = path
                 with _entered(thread.path) as folder:
-                    for visited in self._visit(folder, names):
-                        thread.operations += visited
+                    for name in names:
+                        call(folder, name)
+                        thread.operations += 1
                         if thread.stop.is_set():
                             return
         if stretches:
             _sync_folder(thread.path)
-
-    def _visit(self, folder: int, names: Iterator[str]) -> Iterator[int]:
-        """Yields how many more names it has visited, at least after each time slice."""
-        if loops.are_built() and self.operation in loops.VISITS:
-            yield from loops.visit_names(self.operation, folder, names)
-            return
-        call = _CALLS[self.operation]
-        for name in names:
-            call(folder, name)
-            yield 1
 
 
 @dataclass(frozen=True)

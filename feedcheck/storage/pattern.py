@@ -5,13 +5,10 @@ page's number added to each of its 64-bit words. That is several times quicker t
 pages share a run of bytes.
 """
 
-import mmap
-
 import numpy as np
 from numpy.typing import NDArray
 
 from feedcheck.base.errors import Fault
-from feedcheck.storage.pages import pages_for
 
 PAGE_BYTES = 4096
 Words = NDArray[np.uint64]
@@ -51,19 +48,10 @@ def expected_checksums(numbers: NDArray[np.integer]) -> Words:
     return numbers.astype(np.uint64) * np.uint64((_WORDS_A_PAGE + 2) * _ODD & _MASK) + _FIRST_CHECKSUM
 
 
-class PatternBuffer:
-    """Memory for so many bytes of whole pages, aligned as O_DIRECT needs it. It belongs to one thread."""
-
-    def __init__(self, size_bytes: int, memory: mmap.mmap | None = None) -> None:
-        """`memory` is used in place of new memory, if it is given."""
-        # NumPy copies rows that are shorter than this setting of the thread's, which makes filling three times slower.
-        np.setbufsize(_WORDS_A_PAGE)
-        self.bytes = memoryview(memory or pages_for(size_bytes))[:size_bytes]
-        self._pages: Words = np.frombuffer(self.bytes, np.uint64).reshape(-1, _WORDS_A_PAGE)
-        self._key_steps = np.arange(len(self._pages), dtype=np.uint64)[:, None] * np.uint64(_ODD)
-
-    def fill(self, first_page: int, size_bytes: int) -> memoryview:
-        """Puts so many bytes of the stream, from the start of that page, into the buffer, and gives them."""
-        pages = self._pages[: -(-size_bytes // PAGE_BYTES)]
-        np.add(NOISE + np.uint64(first_page * _ODD & _MASK), self._key_steps[: len(pages)], out=pages)
-        return self.bytes[:size_bytes]
+def fill(pages: memoryview, first_page: int) -> None:
+    """Puts the stream into these whole pages, from the start of the page with that number."""
+    # NumPy copies rows that are shorter than this setting of the thread's, which makes filling three times slower.
+    np.setbufsize(_WORDS_A_PAGE)
+    rows = np.frombuffer(pages, np.uint64).reshape(-1, _WORDS_A_PAGE)
+    numbers = np.uint64(first_page) + np.arange(len(rows), dtype=np.uint64)
+    np.add(NOISE, numbers[:, None] * np.uint64(_ODD), out=rows)

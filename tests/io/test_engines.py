@@ -14,7 +14,7 @@ from feedcheck.base.errors import Fault
 from feedcheck.io import ENGINES, loops
 from feedcheck.io.engine import EngineUnavailable, new_requests
 from feedcheck.loads.blocks import BlockIo, Tally
-from feedcheck.storage.pattern import PAGE_BYTES, PatternBuffer
+from feedcheck.storage.pattern import PAGE_BYTES, fill
 
 FIRST_PAGE, SIZE_BYTES = 2**60 + 77, 1201 * PAGE_BYTES
 
@@ -40,7 +40,8 @@ def engine(request, kind):
 
 @pytest.fixture
 def path(store):
-    (path := store / "file").write_bytes(PatternBuffer(SIZE_BYTES).fill(FIRST_PAGE, SIZE_BYTES))
+    fill(content := memoryview(bytearray(SIZE_BYTES)), FIRST_PAGE)
+    (path := store / "file").write_bytes(content)
     yield path
     path.unlink()
 

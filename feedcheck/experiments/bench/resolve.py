@@ -21,9 +21,10 @@ from feedcheck.runs.bench_record import BenchSetup
 from feedcheck.runs.record import Notice
 from feedcheck.runtime.cluster import Cluster, this_host
 
-#: The tests that share the large files, each with the size of its blocks if none is given.
-USUAL_BLOCK_BYTES = {"write": 1 << 20, "read": 1 << 20, "random-read": 4096, "mixed": 1 << 20, "gpu-read": 4 << 20}
-DATA_TESTS = tuple(USUAL_BLOCK_BYTES)
+#: The tests that share the large files.
+DATA_TESTS = ("write", "read", "random-read", "mixed", "gpu-read")
+#: The size of their blocks if none is given, where it is not the folder's usual one.
+_OWN_BLOCK_BYTES = {"random-read": 4096, "gpu-read": 4 << 20}
 READ_TESTS = ("read", "random-read", "mixed", "gpu-read")
 #: The tests that can use any engine. The others do as their programs do.
 ENGINE_TESTS = ("write", "read", "random-read", "mixed")
@@ -40,7 +41,7 @@ TESTS_OF_OPTION = {
 }
 #: For each server: a checkpoint or a generated model, if no size is given.
 DEFAULT_BYTES = 10**9
-SEQUENTIAL_BLOCK_BYTES = USUAL_BLOCK_BYTES["write"]
+SEQUENTIAL_BLOCK_BYTES = 1 << 20
 #: A thread that reads into a GPU has two pinned blocks, and one to check samples in.
 GPU_BUFFERS_A_THREAD = 3
 #: For an engine with queues that is asked for without a depth.
@@ -93,9 +94,7 @@ class ResolvedBench:
         return self.setup.block_bytes or folder_type(self.setup.data).block_bytes
 
     def block_bytes_of(self, test: str) -> int:
-        """For one of the `ENGINE_TESTS`."""
-        small_bytes = self.setup.block_bytes or USUAL_BLOCK_BYTES["random-read"]
-        return small_bytes if test == "random-read" else self.large_block_bytes
+        return self.setup.block_bytes or _OWN_BLOCK_BYTES.get(test, self.large_block_bytes)
 
     def offered(self, test: str) -> float | None:
         """What all hosts offer, in the unit of the test's rate. Each side of the mixed test offers half."""
@@ -130,8 +129,6 @@ def resolve(folder: str | None, settings: BenchSettings, cluster: Cluster | None
         raise InputError(f"--threads is shared equally by the {gpus} GPUs. Give a multiple of {gpus}.")
     if "mixed" in tests and settings.threads == 1:
         raise InputError("The mixed test needs a thread that reads and one that writes. Give --threads 2 or more.")
-    queue_depth = _queue_depth_of(settings)
-    _check_blocks(settings, tests, gpus, queue_depth or 1, on_bucket)
     model = settings.checkpoint if isinstance(settings.checkpoint, str) else None
     checkpoint = math.ceil(CHECKPOINT_BYTES[model] / hosts) if model else settings.checkpoint or settings.size
     setup = BenchSetup(
@@ -149,12 +146,13 @@ def resolve(folder: str | None, settings: BenchSettings, cluster: Cluster | None
         hosts=hosts,
         array_cache=settings.array_cache,
         engine="fsspec" if on_bucket else settings.engine,
-        queue_depth=queue_depth,
+        queue_depth=_queue_depth_of(settings),
         rate_mb_s=settings.rate,
     )
     warnings = list(launch_warnings(settings.mpi, cluster))
     versions = cluster.on_first(versions_with, [CUDA] if gpus else [])
     bench = ResolvedBench(setup, cluster.on_first(usable_cores), versions, warnings, gpus)
+    _check_blocks(bench)
     if bench.writes and not folder:
         raise InputError("No folder is named. Name one on the storage to test, as in: feedcheck bench /mnt/scratch")
     if settings.rate:
@@ -241,17 +239,13 @@ def _queue_depth_of(settings: BenchSettings) -> int | None:
     return 1
 
 
-def _check_blocks(
-    settings: BenchSettings, tests: tuple[str, ...], gpus: int, queue_depth: int, on_bucket: bool
-) -> None:
-    if not set(tests) & set(DATA_TESTS):
-        return
-    usual_bytes = PART_BYTES if on_bucket else max(USUAL_BLOCK_BYTES.get(test, 0) for test in tests)
-    in_flight_bytes = (settings.block_size or usual_bytes) * max(2 * ("mixed" in tests), settings.threads or gpus or 1)
-    in_flight_bytes *= queue_depth
+def _check_blocks(bench: ResolvedBench) -> None:
+    setup, queue_depth = bench.setup, bench.setup.queue_depth or 1
+    block_bytes = max((bench.block_bytes_of(test) for test in setup.tests if test in DATA_TESTS), default=0)
+    in_flight_bytes = block_bytes * queue_depth * max(2 * ("mixed" in setup.tests), setup.threads or bench.gpus or 1)
     said = f"One block for each request in flight makes {format_bytes(in_flight_bytes)}"
     options = either(["--threads", *["--queue-depth"] * (queue_depth > 1), "--block-size"])
-    if in_flight_bytes > (most_bytes := _MOST_BUFFER_BYTES / (GPU_BUFFERS_A_THREAD if gpus else 1)):
+    if in_flight_bytes > (most_bytes := _MOST_BUFFER_BYTES / (GPU_BUFFERS_A_THREAD if bench.gpus else 1)):
         raise InputError(f"{said}, over the limit of {most_bytes / 2**30:.2g} GiB. Lower {options}.")
-    if settings.size and in_flight_bytes > settings.size:
+    if setup.size_bytes and in_flight_bytes > setup.size_bytes:
         raise InputError(f"{said}, which is more than --size. Raise that, or lower {options}.")

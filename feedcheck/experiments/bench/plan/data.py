@@ -5,7 +5,7 @@ from feedcheck.experiments.bench.load.gpu_reading import ReadingIntoGpus
 from feedcheck.experiments.bench.plan.gpu_read import measure_gpu_read
 from feedcheck.experiments.bench.plan.space import filler_bytes, needs_copies
 from feedcheck.experiments.bench.plan.stages import FILLING_THREADS, MOST_TRIED_THREADS, BenchStages, Length, MostAtOnce
-from feedcheck.experiments.bench.resolve import READ_TESTS, SEQUENTIAL_BLOCK_BYTES, USUAL_BLOCK_BYTES
+from feedcheck.experiments.bench.resolve import READ_TESTS, SEQUENTIAL_BLOCK_BYTES
 from feedcheck.loads.files import LargeFiles
 from feedcheck.loads.reading import RandomReading, SequentialReading
 from feedcheck.loads.writing import ReadingAndWriting, Writing
@@ -57,7 +57,7 @@ def measure_data(stages: BenchStages, data_bytes: int) -> None:
     if "mixed" in setup.tests:
         _measure_mixed(stages, files, block_bytes, whole)
     if "gpu-read" in setup.tests:
-        large_bytes = setup.block_bytes or USUAL_BLOCK_BYTES["gpu-read"]
+        large_bytes = stages.bench.block_bytes_of("gpu-read")
         copying = ReadingIntoGpus(files, large_bytes, stages.cold_mode, evidence.shift)
         measure_gpu_read(stages, copying, _most_readers(stages, files, large_bytes).threads, whole)
     if has_events:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from feedcheck.analysis.counters import DONE_OPERATIONS, READ_BYTES, WRITTEN_BYTES
 from feedcheck.analysis.trace import Trace
-from feedcheck.base.measured import known
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.units import GOLDEN, MB, format_mb_s, plural
 from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage
@@ -120,17 +119,24 @@ class BenchStages:
         counts: Counts | None = None,
         fewest: int = 1,
         usual: Concurrency = _ONE_THREAD,
+        enough: float = math.inf,
     ) -> Concurrency:
         """Doubles the threads, up to `most`, until the rate stops rising. It makes no trials if they are given.
 
-        `seconds` is how long the rate will be measured afterwards. `usual` gives the engine and its queue depth.
+        `seconds` is how long the rate will be measured afterwards. `usual` gives the engine and its queue depth. A
+        paced test needs no more threads once they make `enough` requests a second.
         """
         most = max(fewest, min(most, self.setup.threads or MOST_TRIED_THREADS))
         if self.setup.threads or most == fewest:
             return usual._replace(threads=most)
         rates = _RAMP.climb(
-            lambda threads: self._trial(name, task, usual._replace(threads=threads), seconds, counts), fewest, most
+            lambda threads: self._trial(name, task, usual._replace(threads=threads), seconds, counts),
+            fewest,
+            most,
+            enough=enough,
         )
+        if max(rates.values()) >= enough:
+            return usual._replace(threads=min(most, _SPARE_THREADS_FACTOR * max(rates)))
         return usual._replace(threads=self._chosen(name, rates, most))
 
     def _choose_concurrency(self, name: str, task: DataTask, most: MostAtOnce, counts: Counts | None) -> Concurrency:
@@ -139,31 +145,14 @@ class BenchStages:
         fewest, depth = 2 if isinstance(task, ReadingAndWriting) else 1, setup.queue_depth or 1
         given = Concurrency(1, depth, ENGINES[setup.engine] if setup.engine else queued[0] if depth > 1 else THREADS)
         most_threads = most.threads if setup.threads else min(most.threads, most.in_flight // depth)
-        if setup.rate_mb_s and not setup.threads:
-            return self._threads_for_rate(name, task, given._replace(threads=fewest), most_threads, counts)
-        best = self.choose_threads(name, task, seconds, most_threads, counts, fewest, given)
-        if setup.threads or setup.queue_depth:
+        enough = _NEARLY_HELD * (setup.rate_mb_s or math.inf) * MB * setup.hosts / task.block_bytes
+        best = self.choose_threads(name, task, seconds, most_threads, counts, fewest, given, enough)
+        if setup.threads or setup.queue_depth or setup.rate_mb_s:
             return best
         for engine in queued:
             one_each = Concurrency(max(fewest, min(self.workers, most.threads)), 1, engine)
             best = self._better_queue(name, task, one_each, most.in_flight, best, counts) or best
         return best
-
-    def _threads_for_rate(
-        self, name: str, task: DataTask, first: Concurrency, most: int, counts: Counts | None
-    ) -> Concurrency:
-        """Doubles the threads only until they hold the offered rate, or until more of them do not help."""
-        enough = _NEARLY_HELD * known(self.setup.rate_mb_s) * MB * self.setup.hosts / task.block_bytes
-        most = max(first.threads, min(most, MOST_TRIED_THREADS))
-        rates = _RAMP.climb(
-            lambda threads: self._trial(name, task, first._replace(threads=threads), self.bench.data_s, counts),
-            first.threads,
-            most,
-            enough=enough,
-        )
-        if max(rates.values()) < enough:
-            return first._replace(threads=self._chosen(name, rates, most))
-        return first._replace(threads=min(most, _SPARE_THREADS_FACTOR * max(rates)))
 
     def _better_queue(
         self,

@@ -14,7 +14,7 @@ from feedcheck.datasets.store import damage_of
 from feedcheck.experiments.training.load.job import TrainingState
 from feedcheck.experiments.training.load.pipelines import on_mirror
 from feedcheck.io.blocking import BlockingEngine
-from feedcheck.io.objects import ObjectEngine
+from feedcheck.io.buckets import ObjectEngine
 from feedcheck.runtime.messages import Alive
 from feedcheck.runtime.worker import Worker
 from feedcheck.storage.pattern import PAGE_BYTES
