@@ -45,7 +45,7 @@ def _writing_to(url: str) -> Iterator[None]:
 
 
 class ObjectEngine(BlockingEngine):
-    """A read is a ranged GET. A write goes to an upload in parts, so a load must write each object from start to end."""
+    """A read is a ranged GET. Writes make an upload in parts, so a load must write each object from start to end."""
 
     def __init__(self, block_bytes: int, queue_depth: int = 1) -> None:
         super().__init__(block_bytes, queue_depth)
