@@ -72,6 +72,7 @@ class Model:
 
 class FakeSession:
     times_outages = False
+    member = None
 
     def __init__(self, model):
         self.model, self.folder, self.timeout_s, self.hosts = model, Path("out"), 60, 1

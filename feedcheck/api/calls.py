@@ -11,7 +11,7 @@ from feedcheck.acceptance.record import Acceptance
 from feedcheck.acceptance.spec import Check
 from feedcheck.api.acceptance_result import AcceptanceResult
 from feedcheck.api.base import Result
-from feedcheck.api.common import PathLike, listening, paths_in
+from feedcheck.api.common import PathLike, listening, listening_as, paths_in
 from feedcheck.api.keywords import keywords_from
 from feedcheck.api.result import Run
 from feedcheck.base.errors import FeedcheckError, InputError, Interrupted
@@ -38,6 +38,7 @@ from feedcheck.runs.opening import acceptance_folder
 from feedcheck.runtime.cluster import Cluster, open_cluster
 from feedcheck.runtime.experiment import Experiment, Resolved
 from feedcheck.runtime.failover.plan import FailoverPlan
+from feedcheck.runtime.group import Member
 from feedcheck.runtime.saving import conduct_and_save
 
 _MOST_SAMPLE_BYTES = 1e9
@@ -72,13 +73,14 @@ def bench(folder: PathLike | None = None, *, progress: bool = True, **options: A
         return _conducted(BENCH, resolve_bench(path, settings, cluster), settings.out, listening(progress), cluster)
 
 
-def run_check(check: Check, out: str, progress: bool) -> Run:
+def run_check(check: Check, out: str, member: Member | None = None, *, progress: bool) -> Run:
     """Measures one check of a spec. If the run is complete and only its page cannot be written, that is no error."""
     # A line that is redrawn would wipe out what an operator types.
     redraw = not any(event.prompt for event in check.events)
+    listener = listening_as(check.name, progress) if member else listening(progress, redraw)
     try:
         return _conducted(
-            check.subject.experiment, check.resolved, out, listening(progress, redraw), check.cluster, check.failover
+            check.subject.experiment, check.resolved, out, listener, check.cluster, check.failover, member
         )
     except FeedcheckError as error:
         if error.folder and not error.unsaved and (run := Run(error.folder)).complete:
@@ -130,11 +132,12 @@ def _conducted(
     listener: AbstractContextManager[Listener],
     cluster: Cluster | None = None,
     failover: FailoverPlan | None = None,
+    member: Member | None = None,
 ) -> Run:
     """Runs the experiment, and writes the page for whatever it saved, even if it failed."""
     try:
         with listener as tell:
-            result = Run(conduct_and_save(experiment, resolved, out, tell, failover, cluster))
+            result = Run(conduct_and_save(experiment, resolved, out, tell, failover, cluster, member))
     except (FeedcheckError, Interrupted) as error:
         if error.folder and not error.unsaved:
             with suppress(FeedcheckError):

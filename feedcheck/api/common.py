@@ -1,7 +1,9 @@
 """What the functions share."""
 
 import os
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from feedcheck.base.errors import InputError
@@ -30,3 +32,10 @@ def full_path(path: PathLike) -> Path:
 
 def listening(progress: bool, redraw: bool = True) -> AbstractContextManager[Listener]:
     return live_progress(redraw) if progress else nullcontext(ignore)
+
+
+@contextmanager
+def listening_as(name: str, progress: bool) -> Iterator[Listener]:
+    """For one of several jobs that share the terminal. Each line begins with its name."""
+    with listening(progress, redraw=False) as tell:
+        yield lambda said: tell(replace(said, doing=f"{name}: {said.doing}"))

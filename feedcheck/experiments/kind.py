@@ -31,6 +31,10 @@ class SignOffFacts:
     hosts: Sequence[Host] = ()
     other_mounts: Sequence[Mount | None] = ()
     other_gpus: Sequence[str] = ()
+    #: For the first page, in words: the GPUs and their rate, and the sizes of the data and of a checkpoint.
+    gpus: str | None = None
+    data: str | None = None
+    checkpoint: str | None = None
 
 
 class Checkable(ABC, Generic[SettingsT, ResolvedT, SummaryT]):
@@ -48,6 +52,8 @@ class Checkable(ABC, Generic[SettingsT, ResolvedT, SummaryT]):
     limits: Sequence[Limit[SettingsT, ResolvedT, SummaryT]]
     #: Groups of options that set the same thing. A check that gives one of a group takes none from the spec.
     rivals: Sequence[Sequence[str]] = ()
+    #: The limits whose figures are not measured under the other loads of a group.
+    limits_measured_alone: Sequence[str] = ()
 
     # Reading the spec.
 
@@ -71,6 +77,16 @@ class Checkable(ABC, Generic[SettingsT, ResolvedT, SummaryT]):
     def for_events(self, resolved: ResolvedT, /) -> ResolvedT:
         """The settings as they must be if events will happen meanwhile."""
         return resolved
+
+    def for_together(self, resolved: ResolvedT, /) -> ResolvedT:
+        """The settings as they must be beside other checks. It raises `InputError` unless they give one steady load.
+
+        Its plan must then keep in step with `session.member`.
+        """
+        raise InputError("together needs a steady load, which this kind of check does not have. Drop that line.")
+
+    def uses_real_gpus(self, resolved: ResolvedT, /) -> bool:
+        return False
 
     def baseline_mismatch(self, resolved: ResolvedT, baseline: ResolvedT | SummaryT, /) -> str | None:
         """Why it does not compare with this earlier check or stored run, if so."""
@@ -111,6 +127,10 @@ class Checkable(ABC, Generic[SettingsT, ResolvedT, SummaryT]):
     @abstractmethod
     def reservation(self, summary: SummaryT, /) -> str | None:
         """Why its rates cannot be trusted, if so."""
+
+    def why_no_load(self, summary: SummaryT, /) -> str | None:
+        """Why its load may not have reached the storage, if so."""
+        return self.reservation(summary)
 
     def why_overstated(self, summary: SummaryT, /) -> str | None:
         """Why reads of the user's data may have been easier than a contract means, if so."""

@@ -32,3 +32,5 @@ class Estimate(NamedTuple):
     seconds: float
     #: Whether it also does a fixed amount of work, whose time depends on the storage.
     open_ended: bool = False
+    #: The part of its time that passes at the same time as the other checks', if it is one of a group.
+    shared_s: float = 0.0

@@ -13,6 +13,7 @@ from feedcheck.runs.record import Moment
 from feedcheck.runtime.circumstances import Circumstances
 from feedcheck.runtime.cluster import Cluster, this_host
 from feedcheck.runtime.failover.plan import FailoverPlan
+from feedcheck.runtime.group import Member
 from feedcheck.runtime.live_session import LiveSession
 from feedcheck.runtime.session import Session
 
@@ -53,6 +54,7 @@ def conduct(
     keep: Callable[[R, Sequence[Moment] | None], None],
     failover: FailoverPlan | None = None,
     cluster: Cluster | None = None,
+    member: Member | None = None,
 ) -> None:
     """Gives `keep` the record and the timeline whenever the plan saves, and at the end, however that comes.
 
@@ -68,7 +70,7 @@ def conduct(
             kept = True
 
     cluster = cluster or this_host()
-    session = LiveSession(folder, resolved.timeout_s, tell, cluster, save, failover)
+    session = LiveSession(folder, resolved.timeout_s, tell, cluster, save, failover, member)
     try:
         with ExitStack() as stack:
             stack.callback(experiment.tidy, resolved, evidence, cluster, tell)

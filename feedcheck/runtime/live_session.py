@@ -24,6 +24,7 @@ from feedcheck.runtime.circumstances import Circumstances, HostReport
 from feedcheck.runtime.cluster import Cluster, this_host
 from feedcheck.runtime.failover.plan import FailoverPlan
 from feedcheck.runtime.failover.recorder import FailoverRecorder
+from feedcheck.runtime.group import Member
 from feedcheck.runtime.load import Load, run_load
 from feedcheck.runtime.local_workers import LocalWorkers
 from feedcheck.runtime.messages import Alive, BackgroundCall, Call, Done, Envelope, Meet, Stop, Touching
@@ -49,6 +50,7 @@ class LiveSession:
         cluster: Cluster | None = None,
         save: Callable[[], None] = lambda: None,
         failover: FailoverPlan | None = None,
+        member: Member | None = None,
     ) -> None:
         require_linux()
         self.folder, self.timeout_s, self._tell, self._save = folder, timeout_s, tell, save
@@ -58,6 +60,7 @@ class LiveSession:
         self.pauses: list[Pause] = []
         self.observed_s = 0.0
         self._failover = FailoverRecorder(failover, folder, tell, self.origin_s) if failover else None
+        self.member = member
         self.times_outages = failover is not None
         self.events = self._failover.events if self._failover else None
         #: Those in this process: the first host's if it is this one, and those that need no host under test.

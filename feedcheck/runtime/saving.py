@@ -12,6 +12,7 @@ from feedcheck.runs.record import Moment, Saved
 from feedcheck.runtime.cluster import Cluster
 from feedcheck.runtime.experiment import Experiment, Resolved, conduct
 from feedcheck.runtime.failover.plan import FailoverPlan
+from feedcheck.runtime.group import Member
 
 S = TypeVar("S", bound=Resolved)
 
@@ -23,6 +24,7 @@ def conduct_and_save(
     tell: Listener,
     failover: FailoverPlan | None = None,
     cluster: Cluster | None = None,
+    member: Member | None = None,
 ) -> Path:
     """Returns the folder. An error or an interrupt that leaves measurements carries the folder too.
 
@@ -31,7 +33,7 @@ def conduct_and_save(
     with run_folder.new_folder(out) as folder:
         keeper = _Keeper(folder)
         try:
-            conduct(experiment, resolved, folder, tell, keeper.keep, failover, cluster)
+            conduct(experiment, resolved, folder, tell, keeper.keep, failover, cluster, member)
             if keeper.failure:
                 raise keeper.failure
         except (KeyboardInterrupt, FeedcheckError) as error:

@@ -10,6 +10,7 @@ from feedcheck.base.progress import Progress
 from feedcheck.monitors.protocol import MonitorSet
 from feedcheck.runs.environment_record import Machine
 from feedcheck.runtime.failover.events import EventDriver
+from feedcheck.runtime.group import Member
 from feedcheck.runtime.load import Load
 from feedcheck.runtime.messages import Call
 from feedcheck.runtime.pauses import Pause
@@ -62,6 +63,8 @@ class Session(Protocol):
     times_outages: bool
     #: The events of a failover test, if there are any. The plan makes this an observer of its main stage.
     events: EventDriver | None
+    #: Its place among experiments that run at the same time, if it has one. The plan keeps its main stage in step.
+    member: Member | None
 
     @property
     def workers(self) -> int:

@@ -60,6 +60,7 @@ def slow_storage(data, mb_s=0, **behaviours):
 
     open_ms, read_ms, lookup_ms     a delay on every open, read, or name that the kernel has not cached
     write_rate                      without it, the mount is read-only
+    shared_rate                     a further limit, which reads and writes share
     cache_mb, miss_rate             the array's own cache (LRU, empty at the start), and its disks behind it
     burst_mb, after_burst           burst credits: after so many MB, this rate replaces `mb_s`
     slow_every, slow_rate           a slow constituent: files whose first number is a multiple of this share the rate

@@ -59,6 +59,11 @@ class BenchStage:
         return self.trace.ended_s - self.trace.began_s
 
     @property
+    def span(self) -> tuple[float, float]:
+        """When the threads worked, by the coordinator's clock."""
+        return self.trace.ended_s - self.elapsed_s, self.trace.ended_s
+
+    @property
     def finished(self) -> bool:
         return self.trace.ended_s > 0 and not self.trace.cut_short
 

@@ -39,6 +39,8 @@ _CHECK_DATA_S, _CHECK_METADATA_S = 60.0, 5.0
 _STARTING_S = 3.0
 #: These measure one rate, in one stage.
 _STEADY_TESTS = ("write", "read", "random-read")
+#: These load the storage without a break, so that other checks can be measured beside them.
+_UNBROKEN_TESTS = (*_STEADY_TESTS, "mixed", "checkpoint")
 #: How many trials it takes to choose the concurrency for one rate.
 _USUAL_TRIALS = 7
 
@@ -76,7 +78,7 @@ def estimate(bench: ResolvedBench) -> Estimate:
     fills = tests & set(READ_TESTS) and "write" not in tests and not setup.size_bytes
     filling_s = min(bench.data_s, bench.usual_data_s) if fills else 0
     open_ended = bool(setup.size_bytes or bench.has_events or tests & {"checkpoint", "model-load", "visibility"})
-    return Estimate(_STARTING_S + sum(lengths_s) + trials_s + filling_s, open_ended)
+    return Estimate(_STARTING_S + sum(lengths_s) + trials_s + filling_s, open_ended, sum(lengths_s))
 
 
 def lacks_for_events(settings: BenchSettings) -> str | None:
@@ -134,6 +136,7 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
     experiment = BENCH
     settings = BenchSettings
     limits = LIMITS
+    limits_measured_alone = ("max_restore_s",)
     look = staticmethod(look)
     estimate = staticmethod(estimate)
     lacks_for_events = staticmethod(lacks_for_events)
@@ -155,6 +158,17 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
 
     def for_events(self, bench: ResolvedBench) -> ResolvedBench:
         return replace(bench, has_events=True)
+
+    def for_together(self, bench: ResolvedBench) -> ResolvedBench:
+        if bench.setup.tests not in [[test] for test in _UNBROKEN_TESTS]:
+            raise InputError(
+                f"together needs one steady test: {either(_UNBROKEN_TESTS)}. Give each test its own check."
+            )
+        return replace(bench, together=True)
+
+    def why_no_load(self, bench: BenchSummary) -> str | None:
+        """A load that the array's own cache served has reached the array all the same."""
+        return next((each.doubt for each in bench.measurements if each.doubt and not each.may_be_cached), None)
 
     def datasets(self, bench: ResolvedBench) -> list[str]:
         return [bench.setup.model] if bench.setup.model else []

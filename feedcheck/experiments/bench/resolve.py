@@ -63,6 +63,8 @@ class ResolvedBench:
     gpus: int = 0
     #: Whether events, such as a takeover, will happen meanwhile. All that was written must then be kept and read back.
     has_events: bool = False
+    #: Whether other checks run at the same time. Every checkpoint is then kept until the end.
+    together: bool = False
     #: How long a rate of reads or writes is measured, and a rate of the metadata test, without `--duration`.
     usual_data_s: float = 10.0
     usual_metadata_s: float = 2.0

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from feedcheck.analysis.rate import STEADY_STEPS
+from feedcheck.base.errors import InputError
 from feedcheck.catalogs.workloads import load_workload
 from feedcheck.experiments.kind import Checkable, Kind, SignOffFacts
 from feedcheck.experiments.limit import Limit
@@ -22,6 +23,7 @@ from feedcheck.experiments.training.load.checkpoints import check_folder
 from feedcheck.experiments.training.plan.preparation import check_dataset
 from feedcheck.experiments.training.plan.run import THOROUGH_SPENDING_S, measure
 from feedcheck.experiments.training.plan.sweep import bytes_to_flush
+from feedcheck.experiments.training.readings import unreached
 from feedcheck.experiments.training.resolve import ResolvedRun, resolve
 from feedcheck.experiments.training.settings import RunSettings
 from feedcheck.runs.environment_record import Mount
@@ -63,9 +65,8 @@ def estimate(run: ResolvedRun) -> Estimate:
     setup, points = run.setup, len(run.planned_gpus) or _SEARCHED_POINTS
     readying_s = _FIXED_S + points * (_REAL_POINT_S if run.choice.framework else _EMULATED_POINT_S)
     if setup.duration_s:
-        return Estimate(
-            readying_s + min(THOROUGH_SPENDING_S, setup.duration_s) + points * setup.duration_s, setup.search
-        )
+        spending_s = min(THOROUGH_SPENDING_S, setup.duration_s)
+        return Estimate(readying_s + spending_s + points * setup.duration_s, setup.search, setup.duration_s)
     measuring_s = 0 if setup.epochs else (points - 1) * run.patience.least_s + THOROUGH.least_s
     return Estimate(readying_s + THOROUGH_SPENDING_S + measuring_s, setup.search or bool(setup.epochs))
 
@@ -93,6 +94,8 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
     settings = RunSettings
     limits = tuple(LIMITS.values())
     rivals = (("gpu_model", "gpu_rate"), ("duration", "epochs"))
+    limits_measured_alone = ("min_ceiling_mb_s",)
+    why_no_load = staticmethod(unreached)
     look = staticmethod(look)
     estimate = staticmethod(estimate)
     lacks_for_events = staticmethod(lacks_for_events)
@@ -112,6 +115,16 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
 
     def default_limits(self, run: ResolvedRun) -> dict[Limit[RunSettings, ResolvedRun, Summary], float]:
         return {LIMITS["min_utilization"]: run.setup.pass_level}
+
+    def for_together(self, run: ResolvedRun) -> ResolvedRun:
+        if run.setup.epochs:
+            raise InputError("together needs a steady load. Give a duration in place of epochs.")
+        if len(run.planned_gpus) != 1:
+            raise InputError("together needs a steady load. Give one count of GPUs, like gpus = 8.")
+        return replace(run, setup=run.setup.changed(duration_s=run.setup.duration_s or THOROUGH.least_s))
+
+    def uses_real_gpus(self, run: ResolvedRun) -> bool:
+        return run.choice.device == "cuda"
 
     def baseline_mismatch(self, run: ResolvedRun, baseline: ResolvedRun | Summary) -> str | None:
         theirs = [point.gpus for point in baseline.points] if isinstance(baseline, Summary) else baseline.planned_gpus

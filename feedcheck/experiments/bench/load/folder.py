@@ -7,6 +7,7 @@ import errno
 import math
 import os
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from typing import ClassVar
 
@@ -53,11 +54,14 @@ class MountedFolder(WorkFolder):
             "Only model-load with --model works without one."
         )
 
-    def clear_leftovers(self, worker: Worker) -> list[Notice]:
-        """Removes the folders of killed benches beside this one, and tells of those that it must leave."""
+    def clear_leftovers(self, worker: Worker, partners: Collection[str] = ()) -> list[Notice]:
+        """Removes the folders of killed benches beside this one, and tells of those that it must leave.
+
+        `partners` are the folders of checks that are meant to run at the same time.
+        """
         self.check_writable(worker)
         others = list(work_folder.folders_in(self.parent, lambda progress: worker.tell(Alive())))
-        return [_clear_leftover(other, worker.tell) for other in others]
+        return [_clear_leftover(other, worker.tell) for other in others if other.path not in partners]
 
     def claim(self, worker: Worker) -> None:
         """Makes the folder. The worker holds it until it ends."""
@@ -127,12 +131,13 @@ class BucketFolder(WorkFolder):
     def check_writable(self, worker: Worker) -> None:
         self.clear_leftovers(worker)
 
-    def clear_leftovers(self, worker: Worker) -> list[Notice]:
+    def clear_leftovers(self, worker: Worker, partners: Collection[str] = ()) -> list[Notice]:
         """A bucket has no locks, so nothing proves that another bench has ended."""
         worker.touching(self.parent)
         message = "{}/{} belongs to another bench. If that is no longer running, delete it, and its unfinished uploads."
         names = filter(work_folder.is_named_like_ours, buckets.names_in(self.parent))
-        return [Notice(code=Code.OTHER_BENCH, message=message.format(self.parent, name)) for name in names]
+        others = (name for name in names if f"{self.parent}/{name}" not in partners)
+        return [Notice(code=Code.OTHER_BENCH, message=message.format(self.parent, name)) for name in others]
 
     def claim(self, worker: Worker) -> None:
         """A prefix need not be made."""

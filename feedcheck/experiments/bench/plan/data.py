@@ -9,6 +9,7 @@ from feedcheck.experiments.bench.resolve import READ_TESTS, SEQUENTIAL_BLOCK_BYT
 from feedcheck.loads.files import LargeFiles
 from feedcheck.loads.reading import RandomReading, SequentialReading
 from feedcheck.loads.writing import ReadingAndWriting, Writing
+from feedcheck.runtime.group import Member
 from feedcheck.runtime.messages import Call
 
 #: Each writer needs a file of its own. The data is cut into files of this size, unless those would be few.
@@ -115,4 +116,22 @@ def measure_checkpoint(stages: BenchStages) -> None:
     for each in written if keeps_all else [files] * setup.repeats:
         restoring = SequentialReading(each, block_bytes, stages.cold_mode, evidence.shift, once=True)
         stages.measure("restore_s", restoring, stages.plain(threads), Length())
+    stages.session.call(Call(stages.folder.empty))
+
+
+def measure_checkpoint_beside(stages: BenchStages, member: Member) -> None:
+    """The writes never pause, so no checkpoint is removed until the end, and none is restored."""
+    setup, threads = stages.setup, stages.setup.threads or _CHECKPOINT_WRITERS
+    assert setup.checkpoint_bytes
+    count, concurrency = stages.file_count(setup.checkpoint_bytes, threads), stages.plain(threads)
+    untimed, *timed = (
+        LargeFiles.holding(setup.checkpoint_bytes, count, setup.hosts, stages.folder, f"checkpoint{number}")
+        for number in range(setup.repeats + 1)
+    )
+    block_bytes = min(stages.folder.checkpoint_block_bytes, untimed.file_bytes)
+    endless = Writing(untimed, block_bytes, direct=False)
+    with stages.beside_others(member, endless, endless, concurrency, untimed.written):
+        for files in timed:
+            writing = Writing(files, block_bytes, direct=False, until_full=True)
+            stages.measure("checkpoint_s", writing, concurrency, Length(), files.written)
     stages.session.call(Call(stages.folder.empty))

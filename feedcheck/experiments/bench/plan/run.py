@@ -13,7 +13,7 @@ from feedcheck.base.progress import Listener, Progress
 from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.load.folder import folder_type
 from feedcheck.experiments.bench.load.model import find_model
-from feedcheck.experiments.bench.plan.data import measure_checkpoint, measure_data
+from feedcheck.experiments.bench.plan.data import measure_checkpoint, measure_checkpoint_beside, measure_data
 from feedcheck.experiments.bench.plan.metadata import measure_metadata, measure_visibility
 from feedcheck.experiments.bench.plan.model import measure_model_load
 from feedcheck.experiments.bench.plan.space import Allowance, allowance_of
@@ -67,7 +67,9 @@ def measure(session: Session, bench: ResolvedBench, evidence: BenchEvidence) -> 
         measure_data(stages, allowance.data_bytes)
     if "metadata" in setup.tests:
         measure_metadata(stages, allowance.small_files)
-    if "checkpoint" in setup.tests:
+    if "checkpoint" in setup.tests and session.member:
+        measure_checkpoint_beside(stages, session.member)
+    elif "checkpoint" in setup.tests:
         measure_checkpoint(stages)
     if "model-load" in setup.tests:
         with session.blaming(evidence.model_locations[0].path if model else evidence.locations[0].path):
@@ -99,7 +101,9 @@ def _ready_folder(session: Session, bench: ResolvedBench, evidence: BenchEvidenc
         raise InputError(
             "An outage is timed on a mounted file system. Drop this check's events, and its limits on them."
         )
-    evidence.warnings += session.call(Call(folder.clear_leftovers), here_only=True)[0]
+    partners = session.member.group.folders if session.member else set()
+    evidence.warnings += session.call(Call(folder.clear_leftovers, partners), here_only=True)[0]
+    partners.add(folder.path)
     (room,) = session.call(Call(room_in, folder.parent), here_only=True)
     allowance = allowance_of(bench, room)
     evidence.work_folder = folder

@@ -77,6 +77,8 @@ def allowance_of(bench: ResolvedBench, room: Room) -> Allowance:
         "checkpoint": _with_copies(setup, setup.checkpoint_bytes or 0, setup.repeats),
         "model-load": 0 if setup.model else _with_copies(setup, setup.size_bytes or DEFAULT_BYTES, 2 * setup.repeats),
     }
+    if bench.together:
+        needs["checkpoint"] = (setup.repeats + 1) * (setup.checkpoint_bytes or 0)
     for test in setup.tests:
         if (need := needs.get(test, 0) * setup.hosts / (1 - _SPARE_FRACTION)) > free_bytes:
             raise InputError(

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from feedcheck.loads.ramp import Ramp, fewest_near_best
 from feedcheck.loads.reading import RandomReading, SequentialReading
 from feedcheck.loads.threads import Concurrency, HostFinished, OnThreads, Task
 from feedcheck.loads.writing import ReadingAndWriting, Writing
+from feedcheck.runtime.group import Member
 from feedcheck.runtime.session import Observer, Session
 from feedcheck.storage.cache import CacheMode
 
@@ -36,6 +38,8 @@ _RAMP, _QUEUE_RAMP = Ramp(factor=2, gain=1.05, patience=2), Ramp(factor=2, gain=
 _SPARE_THREADS_FACTOR, _NEARLY_HELD = 4, 0.9
 #: So many threads write files that are not timed.
 FILLING_THREADS = 16
+#: Other checks take a load to be running once the storage has answered it, and it has had this long to get going.
+_SETTLE_S = 1.0
 _ONE_THREAD = Concurrency(1)
 _LEAST_TRIAL_S, _MOST_TRIAL_S, _TRIAL_TIME_FRACTION = 0.3, 1.0, 0.15
 
@@ -46,6 +50,8 @@ class Length:
 
     seconds: float = math.inf
     least_bytes: int = 0
+    #: Takes the stage's time so far and whether the above are reached, and has the last word.
+    may_end: Callable[[float, bool], bool] = lambda elapsed_s, reached: reached
 
 
 class MostAtOnce(NamedTuple):
@@ -199,15 +205,52 @@ class BenchStages:
         """A bench with events has only one such stage."""
         stages, doing = self.evidence.measured[name].stages, QUANTITIES[name].title
         stage = self.run(stages, task, concurrency, doing, length, counts, self.session.events)
-        self.session.save()
+        if member := self.session.member:
+            # Saving now would leave a gap in the load that the other checks are measured under.
+            member.loaded.append(stage.span)
+            member.measured.append(stage.span)
+        else:
+            self.session.save()
         return stage
+
+    @contextmanager
+    def beside_others(
+        self, member: Member, before: Task, after: Task, concurrency: Concurrency, counts: Counts | None
+    ) -> Iterator[None]:
+        """What is measured in here is measured under the loads of the other checks of its group.
+
+        A stage's figure is all that it did over all of its time. So stages that do not count run `before` until all the
+        loads are running, and `after` until all the measurements are closed.
+        """
+
+        def keep_loading(task: Task, doing: str, length: Length) -> None:
+            member.loaded.append(self.run(self.evidence.preparations, task, concurrency, doing, length, counts).span)
+
+        member.meet()
+        running = Length(_SETTLE_S, 1, lambda _, reached: reached and member.may_begin())
+        keep_loading(before, "Starting beside the other checks", running)
+        yield
+        if not member.may_stop():
+            keep_loading(after, "Going on for the other checks", Length(may_end=lambda *_: member.may_stop()))
+        self.session.save()
+        member.leave()
 
     def measure_data_rate(
         self, name: str, task: DataTask, most: MostAtOnce, length: Length, counts: Counts | None = None
     ) -> None:
         """Measures a task on the large files, with the threads and queues that suit it best."""
         tried, task = self.for_trials_and_measuring(name, task)
-        self.measure(name, task, self._choose_concurrency(name, tried, most, counts), length, counts)
+        concurrency = self._choose_concurrency(name, tried, most, counts)
+        if not (member := self.session.member):
+            self.measure(name, task, concurrency, length, counts)
+            return
+        events = self.session.events
+
+        def may_end(elapsed_s: float, reached: bool) -> bool:
+            return member.may_end(elapsed_s, reached and (events is None or events.settled))
+
+        with self.beside_others(member, tried, task, concurrency, counts):
+            self.measure(name, task, concurrency, replace(length, may_end=may_end), counts)
 
     def for_trials_and_measuring(self, name: str, task: DataTask) -> tuple[DataTask, DataTask]:
         """Gets the files behind the array's cache, if it is stated. The trials then have files of their own."""
@@ -256,4 +299,4 @@ class _StageObserver:
         small = trace.work == DONE_OPERATIONS
         rate = f"{operations / elapsed_s:,.0f} ops/s" if small else format_mb_s(moved / elapsed_s / MB)
         self.tell(Progress(f"{self.doing}, {rate}" if operations else self.doing))
-        return elapsed_s >= self.length.seconds and moved >= self.length.least_bytes
+        return self.length.may_end(elapsed_s, elapsed_s >= self.length.seconds and moved >= self.length.least_bytes)

@@ -1,5 +1,6 @@
 """Has every host write a checkpoint at the same moments, during a stage."""
 
+import math
 from collections.abc import Sequence
 
 from feedcheck.analysis.trace import PacedTrace
@@ -35,8 +36,14 @@ class CheckpointWriter:
         self._every_s, self._duration_s = setup.checkpoint_every_s, setup.duration_s
         self._least_gap_s = _LEAST_TRAINING * self._every_s if setup.checkpoint_pauses else 0.0
         self._due_s = min(self._every_s, self._duration_s) / 2
+        if session.member:
+            self._duration_s = math.inf  # The measured time lasts until the other checks have enough too.
         self._asked_s = self._began_s = self._heard_s = self._not_before_s = 0.0
         self._hosts_writing = self._hosts_freeing = 0
+
+    @property
+    def is_writing(self) -> bool:
+        return self._hosts_writing > 0
 
     def observe(self, news: Sequence[object], now_s: float) -> bool:
         trace, timeout_s = self._trace, self._session.timeout_s

@@ -65,12 +65,13 @@ def diagnose(stages: Stages) -> None:
                 evidence.warnings.append(Notice(code=Code.NO_CACHED_STAGE, message=message))
                 needs_names = True
             ram_keeps_up = reaches(own.clues.cached_utilization, run.setup.pass_level)
-        if run.reader.own:
+        if run.reader.own and not stages.session.member:
             waiting, computing = _busy_threads(point, own.traces[0], run.hosts)
             # Without a trial from RAM, only a reader that plainly waits is known not to be short of CPU.
             if not needs_names or (waiting > computing and _has_free_cores(point)):
                 own.clues = replace(own.clues, busy_threads=waiting + computing)
-        elif not stalls_explain(point, own.clues, run.setup.pass_level):
+        # The other checks' loads have ended by now, so any trial would seem to cure what they caused.
+        elif not stages.session.member and not stalls_explain(point, own.clues, run.setup.pass_level):
             own.clues = _with_trial(stages, point, own.clues, run.setup)
         stages.session.save()
 

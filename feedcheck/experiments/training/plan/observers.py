@@ -38,6 +38,8 @@ class StepRecorder:
     ending: Ending
     damaged: dict[Damaged, None]
     events: EventDriver | None = None
+    #: The measured time does not begin until this says so.
+    may_begin: Callable[[], bool] = lambda: True
     _ended: bool = False
 
     def observe(self, news: Sequence[object], now_s: float) -> bool:
@@ -68,7 +70,7 @@ class StepRecorder:
             trace.starts_s.append(step.start_s)
             trace.samples.append(step.samples)
             trace.bytes.append(step.bytes)
-            if trace.first is None and (job.once or step.start_s - trace.starts_s[0] >= settle_s):
+            if trace.first is None and (job.once or step.start_s - trace.starts_s[0] >= settle_s) and self.may_begin():
                 trace.first = len(trace.starts_s) - 1
         if job.once and tally.any_ended:
             # The last batches of a pass were read earlier, so their steps say nothing of the storage.

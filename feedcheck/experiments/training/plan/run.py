@@ -43,7 +43,8 @@ def measure(session: Session, run: ResolvedRun, evidence: RunEvidence) -> None:
             return  # Without a sample there is no demand, and a batch of huge files might never arrive.
         if stages.provable and not run.setup.generated:
             sweep(stages)
-        if not run.setup.search and not session.events:
+        points_come_last = bool(session.events or session.member)
+        if not run.setup.search and not points_come_last:
             measure_points(stages)
         if stages.provable:
             measure_ceiling(stages)
@@ -51,8 +52,8 @@ def measure(session: Session, run: ResolvedRun, evidence: RunEvidence) -> None:
             search(stages)
         if stages.provable and not run.setup.generated:
             confirm_after_burst(stages)
-        if session.events:
-            # Events happen once, so their point cannot be measured again. It comes after the burst credits are spent.
+        if points_come_last:
+            # A point under events or other checks' loads cannot be repeated, so it comes after the credits are spent.
             measure_points(stages)
         look_longer(stages)
         find_fewest_threads(stages)

@@ -29,6 +29,7 @@ from feedcheck.experiments.training.plan.observers import (
     WhenEnough,
     never,
 )
+from feedcheck.experiments.training.plan.together import SharedWindow
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.monitors.gpus import GpusInUse
 from feedcheck.readers import NATIVE, SYNTHETIC_READER
@@ -108,7 +109,14 @@ class Stages:
         ending = self._until_clear(patience)
         if setup.duration_s:
             ending = Lasting(setup.duration_s, held=lambda: events is not None and not events.settled)
-        self._run(job, trace, _Label("storage", f"{plural(gpus, 'GPU')}, from storage", gpus), ending, writer, events)
+        shared = None
+        if member := self.session.member:
+            ending = shared = SharedWindow(member, trace, setup.duration_s or patience.least_s, events, writer)
+            member.meet()
+        label = _Label("storage", f"{plural(gpus, 'GPU')}, from storage", gpus)
+        self._run(job, trace, label, ending, writer, events, shared)
+        if shared:
+            shared.leave()
         if writer and target:
             writer.restore(provable=not target.obstacle)
 
@@ -216,9 +224,12 @@ class Stages:
 
     def _run(self, job: Job, trace: PacedTrace, label: _Label, ending: Ending, *beside: Observer | None) -> None:
         session, evidence, synthetic = self.session, self.evidence, job.reader is SYNTHETIC_READER
+        recorder = StepRecorder(job, trace, ending, evidence.damaged, session.events)
+        if isinstance(ending, SharedWindow):
+            recorder.may_begin = ending.member.may_begin
         observers: list[Observer] = [
             *filter(None, beside),
-            StepRecorder(job, trace, ending, evidence.damaged, session.events),
+            recorder,
             LiveFigures(trace, label.doing, session.tell, shows_utilization=not synthetic),
         ]
         proof, trace.direct = trace.proof, job.mode == "direct"
