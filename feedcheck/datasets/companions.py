@@ -97,10 +97,8 @@ def _group_of(path: str, chunks: Sequence[Chunk]) -> list[str]:
     """The file, and those that are named like it and could belong with it."""
     if own_folder := _own_folder_of(path, chunks):
         return own_folder
-    return [
-        path,
-        *(other for other in namesakes_of(path, chunks) if _rule_from(path, other) or _rule_from(other, path)),
-    ]
+    related = (other for other in namesakes_of(path, chunks) if _rule_from(path, other) or _rule_from(other, path))
+    return [path, *related]
 
 
 def _own_folder_of(path: str, chunks: Sequence[Chunk]) -> list[str]:
@@ -156,8 +154,10 @@ def _rule_from(main: str, other: str) -> Companion | None:
 
 def rule_between(main: str, other: str) -> Companion | None:
     """How the second path follows from the first, if a `Companion` can say it."""
-    (*folders, name), (*other_folders, other_name) = main.split("/"), other.split("/")
-    (old, new), starts = _differing(folders, other_folders), (_first_words_of(name), _first_words_of(other_name))
+    *folders, name = main.split("/")
+    *other_folders, other_name = other.split("/")
+    old, new = _differing(folders, other_folders)
+    starts = _first_words_of(name), _first_words_of(other_name)
     if starts[0] == starts[1]:
         starts = ("", "")
     name, other_name = name.removeprefix(starts[0]), other_name.removeprefix(starts[1])
@@ -189,6 +189,7 @@ def _differing(folders: list[str], others: list[str]) -> tuple[str, str]:
 
 
 def _shared_length(*lists: list[str]) -> int:
+    """How many items all the lists have in common at their start."""
     return sum(1 for _ in takewhile(lambda items: len(set(items)) == 1, zip(*lists, strict=False)))
 
 
@@ -204,16 +205,15 @@ def without_companions(own: Sequence[Chunk], companions: Sequence[Companion]) ->
             if _holds_companions(folder, each):
                 start, ending = os.fsencode(each.starts[1]), os.fsencode(each.new_ending)
                 names = blob.split(b"\0")[:-1]
-                blob = b"".join(
-                    name + b"\0" for name in names if not (name.endswith(ending) and name.startswith(start))
-                )
+                mains = (name for name in names if not (name.endswith(ending) and name.startswith(start)))
+                blob = b"".join(name + b"\0" for name in mains)
         if blob:
             kept.append((folder, blob))
     return kept
 
 
 def _holds_companions(folder: str, companion: Companion) -> bool:
-    """In /masks/set/images, the last of the two names decides."""
+    """Whether this folder holds such companions. In a path like /masks/set/images, the later name decides."""
     path = f"/{folder}/"
     main_end, own_end = (path.rfind(part) + len(part) if part in path else 0 for part in companion.folders)
     return own_end > main_end or companion.folders[0] == companion.folders[1]

@@ -1,14 +1,15 @@
 """What a format must offer and what it may, such as where its samples lie and rows from all over a table."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from feedcheck.base.extras import Extra
 from feedcheck.base.progress import Listener
-from feedcheck.datasets.missing import announced_by_name
+from feedcheck.datasets import store
 from feedcheck.datasets.model import ACCESSES, Access, Dataset, Sample, SampleContents, SampleOptions
 
 #: An array with fewer bytes a row, such as labels or offsets, is so small that it stays in the page cache.
@@ -17,6 +18,9 @@ T = TypeVar("T")
 
 #: Where a table can be read only from its start, so many unpacked bytes are passed over for each stretch.
 SKIPPED_BYTES = 1 << 20
+
+
+_NUMBERED_SHARD = re.compile(r"(.*\D)(\d+)(-of-(\d{1,6})(?!\d)[^/]*)")
 
 
 class Extent(NamedTuple):
@@ -55,20 +59,26 @@ class WholeFileLayout(Layout):
         return [Extent(0, self.size)]
 
 
-class Splitter(Protocol):
-    """Finds the samples in a shard that arrives as consecutive chunks. It raises `Damage` where it cannot go on."""
+class Splitter:
+    """Finds the samples in a shard that arrives as consecutive chunks. It raises `Damage` where it cannot go on.
+
+    This one serves formats with no splitter. It gives each chunk's size, and the reader cuts those into samples.
+    """
 
     #: If this is a list, each sample is added to it. Else nothing but headers is copied.
-    collected: list[SampleContents] | None
+    collected: list[SampleContents] | None = None
 
     def feed(self, chunk: memoryview) -> list[int]:
-        """The stored sizes of the samples that end in this chunk."""
+        """Gives the stored sizes of the samples that end in this chunk."""
+        return [len(chunk)]
 
     def end(self) -> list[int]:
-        """The same, at the end of the file."""
+        """Gives the stored sizes of the samples that end with the file."""
+        return []
 
     def skip(self) -> int:
         """Passes over bytes that it need not see, and says how many."""
+        return 0
 
 
 class Standing(IntEnum):
@@ -99,6 +109,15 @@ class Outline(NamedTuple):
             name: len(value if isinstance(value, bytes | memoryview) else str(value)) for name, value in fields.items()
         }
         return cls(max(sizes, key=sizes.__getitem__, default=""))
+
+
+def announced_by_name(path: str) -> list[str]:
+    """The shards that a name like `data-00001-of-00004.arrow` tells of. Their numbers may start at 0 or at 1."""
+    if not (match := _NUMBERED_SHARD.fullmatch(path)):
+        return []
+    start, number, end, count = match.groups()
+    paths = [f"{start}{each:0{len(number)}}{end}" for each in range(int(count) + 1)]
+    return paths[1:] if store.exists(paths[-1]) else paths[:-1]
 
 
 @dataclass(frozen=True)
@@ -213,5 +232,5 @@ def stretches(total: int, count: int, length: int) -> list[range]:
 
 
 def spread(items: Sequence[T], count: int, length: int = 1) -> list[T]:
-    """The items of those stretches."""
+    """Picks `length` neighbouring items at each of up to `count` evenly spaced places."""
     return [items[at] for stretch in stretches(len(items), count, length) for at in stretch]

@@ -55,8 +55,10 @@ class FileList(Sequence[str]):
 
     def packed(self, places: range) -> PackedPaths:
         folders, folder_starts, firsts, names = self._packing
-        numbers, starts = self.order[places.start : places.stop], np.empty((len(places), 2), np.int64)
-        starts[:, 0], starts[:, 1] = folder_starts[firsts.searchsorted(numbers, "right") - 1], self.starts[numbers]
+        numbers = self.order[places.start : places.stop]
+        starts = np.empty((len(places), 2), np.int64)
+        starts[:, 0] = folder_starts[firsts.searchsorted(numbers, "right") - 1]
+        starts[:, 1] = self.starts[numbers]
         return PackedPaths(folders, names, starts)
 
     @property
@@ -68,11 +70,8 @@ class FileList(Sequence[str]):
         while start < end:
             home = bisect_right(self.firsts, start)
             stop = min(end, self.firsts[home]) if home < len(self.firsts) else end
-            yield (
-                start,
-                self.folders[home - 1],
-                self.names[self.starts.item(start) : self.starts.item(stop) - 1].split(b"\0"),
-            )
+            names = self.names[self.starts.item(start) : self.starts.item(stop) - 1]
+            yield start, self.folders[home - 1], names.split(b"\0")
             start = stop
 
     def __len__(self) -> int:

@@ -15,7 +15,6 @@ from feedcheck.datasets.formats import OPAQUE, format_named
 from feedcheck.datasets.kinds import SNIFFED_FILES, UNKNOWN, FilesByKind, Kind, sorted_by_kind
 from feedcheck.datasets.listing import Listing, list_files
 from feedcheck.datasets.loose_samples import with_layout_understood
-from feedcheck.datasets.missing import noting_missing
 from feedcheck.datasets.model import Damage, Dataset, NoSamples, SampleOptions, TextFile, UnknownSample
 from feedcheck.datasets.names import family_of, suffix_of
 from feedcheck.datasets.parallel_shards import unknown_beside_other_format, with_parallel_sets_joined
@@ -98,9 +97,8 @@ def _is_sharded(format: Format, options: SampleOptions) -> bool:
 def dataset_among(listed: ListedFiles, tell: Listener, options: SampleOptions, tolerant: bool) -> Discovery:
     """Chooses the dataset, and reads as much of it as it takes to count its samples."""
     choice = _choose(listed, tell, options)
-    named, unknown_sample = path_tables.follow(
-        choice.dataset, list(choice.usable.values()), listed.listing, options, tell
-    )
+    candidates = list(choice.usable.values())
+    named, unknown_sample = path_tables.follow(choice.dataset, candidates, listed.listing, options, tell)
     if named:
         found = _discovery_of_rows(named, listed, tell, options, tolerant)
     else:
@@ -153,14 +151,14 @@ def _discovery_of(
         lost = (each for other in damaged.keys() - usable.keys() for each in damaged[other])
         if first := next((each for each in lost if not isinstance(each, NoSamples)), None):
             raise first
-    dataset, broken = usable[kind], [each for each in damaged[kind] if not isinstance(each, NoSamples)]
+    dataset, candidates = usable[kind], list(usable.values())
+    broken = [each for each in damaged[kind] if not isinstance(each, NoSamples)]
     empty = len(damaged[kind]) - len(broken)
     unknown_sample = listing.unknown_sample or unknown_sample or dataset.unknown_sample
-    unknown_sample = unknown_sample or (
-        choice.unreadable if kind == UNKNOWN else _outweighed(dataset, list(usable.values()))
-    )
+    if not unknown_sample:
+        unknown_sample = choice.unreadable if kind == UNKNOWN else _outweighed(dataset, candidates)
     if not (unknown_sample or options.fixes_sample or options.sequence_length):
-        unknown_sample = unknown_beside_other_format(dataset, list(usable.values()))
+        unknown_sample = unknown_beside_other_format(dataset, candidates)
     dataset = replace(dataset, unknown_sample=unknown_sample)
     if not dataset.sharded:
         dataset = with_layout_understood(dataset, known.chunks[kind], listing.by_suffix.get(".npy", []), options, tell)
@@ -173,13 +171,12 @@ def _discovery_of(
         )
     dataset = settle_sample(dataset, options)
     if dataset.sharded:
-        dataset = noting_missing(dataset, format_named(dataset.format).announced(dataset.files[0]))
+        dataset = shards.noting_missing(dataset)
         if not (options.fixes_sample or dataset.unknown_sample or dataset.clip_s):
             dataset = with_parallel_sets_joined(dataset, options, tell)
     strays = max(0, known.files - len(dataset.files) - dataset.companion_files - len(broken) - empty)
-    return Discovery(
-        dataset, sorted(broken, key=str), strays, _stray_names(dataset, kind, known, broken), listing.held_out
-    )
+    stray_names = _stray_names(dataset, kind, known, broken)
+    return Discovery(dataset, sorted(broken, key=str), strays, stray_names, listing.held_out)
 
 
 def _set_aside_unreadable(known: FilesByKind, options: SampleOptions) -> UnknownSample | None:

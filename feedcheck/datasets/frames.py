@@ -33,16 +33,14 @@ def unknown_if_frames(dataset: Dataset, tell: Listener) -> UnknownSample | None:
     # One folder of frames with a label for each is a dataset for detection, which takes them one by one.
     if len(pairs) < 0.75 * len(few) or (dataset.companions and len(folders) == 1):
         return None
-    if (
-        suffix_of(few[0]) == ".dcm"
-        and len(folders) > 1
-        and not _most(map(CLASS_NAME.search, map(os.path.basename, folders)))
-    ):
-        return clip_question(f"{pairs[0][0]} and its neighbours")
+    question = clip_question(f"{pairs[0][0]} and its neighbours")
+    are_classes = _most(CLASS_NAME.search(os.path.basename(folder)) for folder in folders)
+    if suffix_of(few[0]) == ".dcm" and len(folders) > 1 and not are_classes:
+        return question
     pictures = PicturePairs([pair for pair in pairs if suffix_of(pair[0]) in PICTURE_SUFFIXES], tell)
     if pictures.differ_in_shape or not (_are_named_as_frames(few) or pictures.are_alike(_NEXT_FRAME)):
         return None
-    return clip_question(f"{pairs[0][0]} and its neighbours")
+    return question
 
 
 def clip_question(files: str) -> UnknownSample:

@@ -72,7 +72,8 @@ def _parts(plan: _Manifest) -> list[_Part]:
         count = max(1, min(_CLASSES, samples, max(samples // _FEWEST_A_CLASS, round(plan.size_bytes / _SHARD_BYTES))))
         return [_Part(f"n{n + 1:08d}", len(range(n, samples, count)), label=n + 1) for n in range(count)]
     wanted = -(-samples // plan.samples_per_file) if plan.samples_per_file else round(plan.size_bytes / _SHARD_BYTES)
-    count, suffix = min(samples, max(_FEWEST_SHARDS, wanted)), format.shard_suffix + ".gz" * plan.gzip
+    count = min(samples, max(_FEWEST_SHARDS, wanted))
+    suffix = format.shard_suffix + (".gz" if plan.gzip else "")
     return [_Part(f"train-{n:05d}-of-{count:05d}{suffix}", len(range(n, samples, count))) for n in range(count)]
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
 from feedcheck.datasets.declaration import Splitter
-from feedcheck.datasets.model import Damage, SampleContents
+from feedcheck.datasets.model import Damage
 
 #: This window setting accepts either header. TensorFlow writes both.
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -38,7 +38,7 @@ def unpacked(file: BinaryIO) -> Iterator[bytes]:
             yield stream.decompress(packed, _PIECE_BYTES)
 
 
-class Unpacker:
+class Unpacker(Splitter):
     """A splitter for a compressed shard. Each sample gets a share of the stored bytes, by its unpacked size."""
 
     def __init__(self, path: str, inner: Splitter, codec: Codec = GZIP) -> None:
@@ -46,15 +46,8 @@ class Unpacker:
         self._zip = codec.decompressor()
         self._stored = self._plain = 0
 
-    @property
-    def collected(self) -> list[SampleContents] | None:
-        return self._inner.collected
-
-    @collected.setter
-    def collected(self, collected: list[SampleContents] | None) -> None:
-        self._inner.collected = collected
-
     def feed(self, chunk: memoryview) -> list[int]:
+        self._inner.collected = self.collected
         sizes: list[int] = []
         rest: bytes | memoryview = chunk
         self._stored += len(chunk)
@@ -79,10 +72,8 @@ class Unpacker:
     def end(self) -> list[int]:
         if not self._zip.eof:
             raise Damage(self._path, f"is cut short: its {self._codec.name} data has no end")
+        self._inner.collected = self.collected
         return self._stored_sizes(self._inner.end())
-
-    def skip(self) -> int:
-        return 0
 
     def _stored_sizes(self, sizes: list[int]) -> list[int]:
         parts = []

@@ -82,12 +82,8 @@ def _classify(suffix: str, chunks: list[Chunk], known: FilesByKind, tell: Listen
         known.stray_names.append(few[0])
         return
     usual = Kind(named_as.name) if named_as and not named_as.sharded else UNKNOWN
-    if (
-        count > len(few)
-        and suffix
-        and not stray
-        and sum(kind == usual for kind in kinds.values()) >= _NEARLY_ALL * len(few)
-    ):
+    are_alike = sum(kind == usual for kind in kinds.values()) >= _NEARLY_ALL * len(few)
+    if count > len(few) and suffix and not stray and are_alike:
         # Opening a million files would take longer than the run, so a sample speaks for its suffix.
         known.chunks[usual] += chunks
         known.suffixes[usual].add(suffix)

@@ -47,7 +47,8 @@ class Listing:
     def sifted(self, folder: str, names: list[str]) -> list[str]:
         """The names in a folder that may be training data."""
         self.unknown_sample = self.unknown_sample or conventions.unknown_sample_in(folder, names)
-        held_out = conventions.held_out_among(folder, names := conventions.without_bookkeeping(names))
+        names = conventions.without_bookkeeping(names)
+        held_out = conventions.held_out_among(folder, names)
         self.held_out += [f"{folder}/{name}" for name in held_out]
         return [name for name in names if name not in held_out]
 
@@ -84,9 +85,8 @@ def _expanded(place: str, listing: Listing, tell: Listener) -> Iterator[tuple[st
         if is_url(each):
             yield from ((url, False) for url in _remote(each, listing))
         elif is_pattern(each) and not literal:
-            if not (
-                matches := [path for path in glob.iglob(each, recursive=True) if not _hidden(os.path.basename(path))]
-            ):
+            matches = [path for path in glob.iglob(each, recursive=True) if not _hidden(os.path.basename(path))]
+            if not matches:
                 raise InputError(f"{each}: matches no file. Check the pattern, and that its storage is mounted.")
             yield from ((path, suffix_of(path) not in LOOSE_SUFFIXES and os.path.isdir(path)) for path in matches)
         elif stat.S_ISDIR(mode := os.stat(each).st_mode):
@@ -149,12 +149,8 @@ def _walk(folders: list[str], listing: Listing, tell: Listener) -> dict[tuple[in
         status = os.stat(folder)
         if entered.setdefault((status.st_dev, status.st_ino), own := object()) is not own:
             return []
-        if (
-            folder not in named
-            and status.st_nlink <= 2
-            and status.st_size <= _SMALL_FOLDER_BYTES
-            and _plain(folder, listing)
-        ):
+        is_small_leaf = status.st_nlink <= 2 and status.st_size <= _SMALL_FOLDER_BYTES
+        if folder not in named and is_small_leaf and _plain(folder, listing):
             return []
         names, subfolders = [], set()
         with os.scandir(folder) as entries:
@@ -172,9 +168,8 @@ def _walk(folders: list[str], listing: Listing, tell: Listener) -> dict[tuple[in
         return [os.path.join(folder, name) for name in names if name in subfolders]
 
     while folders:
-        folders = [
-            path for found in map_small_calls(scan, sorted(set(folders)), "Listing files", tell) for path in found
-        ]
+        found = map_small_calls(scan, sorted(set(folders)), "Listing files", tell)
+        folders = [path for subfolders in found for path in subfolders]
     return entered
 
 

@@ -136,6 +136,15 @@ class Dataset:
 
         return replace(self, notices=(*self.notices, Notice(code=code, message=message)))
 
+    def with_unknown_sample(self, reason: str) -> "Dataset":
+        return replace(self, unknown_sample=UnknownSample(reason))
+
+    @property
+    def first_shard(self) -> tuple[str, int]:
+        """The path and the size of the first file, which stands for the others when their contents are examined."""
+        assert self.shard_sizes
+        return self.files[0], self.shard_sizes[0]
+
     @property
     def mean_sample_bytes(self) -> float:
         return self.sample_bytes or self.bytes / self.samples
@@ -186,7 +195,8 @@ class Dataset:
     @property
     def span_bytes(self) -> float:
         """About how much of a file one piece brings into the page cache."""
-        return max(self.mean_piece_bytes, self.chunk_bytes or 0) + self.readahead_bytes * (self.access == "mmap")
+        readahead_bytes = self.readahead_bytes if self.access == "mmap" else 0
+        return max(self.mean_piece_bytes, self.chunk_bytes or 0) + readahead_bytes
 
     @property
     def most_threads(self) -> int:

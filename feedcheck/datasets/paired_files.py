@@ -168,9 +168,8 @@ def _cameras(few: Sequence[str], folders: _Folders) -> Pairing | None:
     if not 1 < len(firsts) <= _MOST_FILES or min(counts) < _LEAST_SAMPLES or not _are_as_many(counts):
         return None
     labels = _labels_of(firsts)
-    return (
-        Pairing(len(firsts), _example_of(firsts), ()) if len(set(labels)) == len(labels) and are_views(labels) else None
-    )
+    are_cameras = len(set(labels)) == len(labels) and are_views(labels)
+    return Pairing(len(firsts), _example_of(firsts), ()) if are_cameras else None
 
 
 def _are_as_many(counts: Sequence[int]) -> bool:
@@ -191,12 +190,12 @@ def _groups_of(path: str, folders: _Folders) -> Iterator[list[str]]:
     by_depth, ended_name = defaultdict(list), os.fsencode(name) + b"\0"
     for folder, names in folders.near(path):
         if folder == own_folder:
-            if 1 < len(beside := list(islice(namesakes_of(path, [(folder, names)]), _MOST_FILES + 1))) <= _MOST_FILES:
+            beside = list(islice(namesakes_of(path, [(folder, names)]), _MOST_FILES + 1))
+            if 1 < len(beside) <= _MOST_FILES:
                 yield sorted(beside)
             continue
-        depth = next(
-            at for at, (own, other) in enumerate(zip(path.split("/"), folder.split("/"), strict=False)) if own != other
-        )
+        parts = zip(path.split("/"), folder.split("/"), strict=False)
+        depth = next(at for at, (own, other) in enumerate(parts) if own != other)
         if names.startswith(ended_name) or b"\0" + ended_name in names:
             by_depth[depth].append(f"{folder}/{name}")
         elif len(others := list(islice(namesakes_of(path, [(folder, names)]), 2))) == 1:

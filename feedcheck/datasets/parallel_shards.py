@@ -95,9 +95,8 @@ def unknown_beside_other_format(dataset: Dataset, others: Sequence[Dataset]) -> 
     """The sample is unknown if another format has just as many records, unless those are small or a converted copy."""
     for other in others:
         is_as_long = dataset.sharded and other.sharded and other.samples == dataset.samples > len(dataset.files)
-        is_copy = (dataset.image_feature and other.image_feature) or abs(
-            other.bytes / dataset.bytes - 1
-        ) < _ESTIMATE_GAP
+        is_as_large = abs(other.bytes / dataset.bytes - 1) < _ESTIMATE_GAP
+        is_copy = is_as_large or (dataset.image_feature and other.image_feature)
         if is_as_long and other.format != dataset.format and other.bytes > dataset.bytes / 10 and not is_copy:
             return UnknownSample(
                 f"{dataset.files[0]} and {other.files[0]} belong to sets of {other.samples:,} records each, which may "

@@ -92,7 +92,7 @@ class _Cells:
         return held >= min(len(names), self.rows) / 2 or self.row_bytes >= least_bytes
 
     def hold(self, names: Sequence[str], file_bytes: float) -> bool:
-        """The same, for files whose mean size is known."""
+        """Whether the rows do hold these files themselves, judged by the files' mean size."""
         return self.row_bytes > file_bytes / 2 and (self.may_hold(names) or self._largest_binary > file_bytes / 2)
 
     @cached_property
@@ -173,9 +173,8 @@ def _other_path_in(column: str, cells: _Cells, folders: Sequence[str], table: st
     if len(locations) >= len(texts) / 2 and (is_for_media or is_all_there_is) and not cells.only_link_to(locations[0]):
         return locations[-1]
     mentioned = sorted(set(filter(None, map(_path_within, texts))))
-    if len(mentioned) > max(_TRIED_NAMES, len(texts) / 10) and (
-        is_all_there_is or _base_of(mentioned, folders, table)[0]
-    ):
+    are_many = len(mentioned) > max(_TRIED_NAMES, len(texts) / 10)
+    if are_many and (is_all_there_is or _base_of(mentioned, folders, table)[0]):
         return mentioned[0]
     if not is_small:
         return None
@@ -204,9 +203,8 @@ def _bases_around(table: str) -> list[str]:
         with suppress(OSError), os.scandir(each) as entries:
             subfolders = (x.path for x in islice(entries, 10_000) if not x.name.startswith(".") and x.is_dir())
             # A path in train.csv is more likely in train/ than its namesake in test/.
-            bases += sorted(subfolders, key=lambda path: ("train" not in os.path.basename(path), path))[
-                :_MOST_SUBFOLDERS
-            ]
+            in_order = sorted(subfolders, key=lambda path: ("train" not in os.path.basename(path), path))
+            bases += in_order[:_MOST_SUBFOLDERS]
     return bases
 
 

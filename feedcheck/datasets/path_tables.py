@@ -278,9 +278,8 @@ def with_rows_as_samples(dataset: Dataset, named: NamedFiles, options: SampleOpt
         message += f" In their paths, {named.moved.old_start} was replaced by {named.moved.folder}/."
     if named.paths >= MOST_PATHS:
         message += f" Only its first {named.paths:,} paths were followed."
-    return dataset.with_notice(
-        Code.TABLE_OF_PATHS, f"{message} If your loader reads only the rows, give --sample-files 1."
-    )
+    message += " If your loader reads only the rows, give --sample-files 1."
+    return dataset.with_notice(Code.TABLE_OF_PATHS, message)
 
 
 def _shown(path: str) -> str:
@@ -298,10 +297,9 @@ def _unfollowed_paths(table: str, path: str) -> UnknownSample:
 
 def _unknown_if_records_name_media(dataset: Dataset) -> UnknownSample | None:
     """Where records cannot be taken as rows, the sample is unknown if they are small and each names a media file."""
-    assert dataset.shard_sizes
     if dataset.image_feature or dataset.mean_sample_bytes >= SMALL_ROW_BYTES:
         return None
-    path, size = dataset.files[0], dataset.shard_sizes[0]
+    path, size = dataset.first_shard
     content = store.read_at(path, max(0, size - _SAMPLED_BYTES) // 2, _SAMPLED_BYTES)
     ends = [match.end() for match in _MEDIA_NAME.finditer(content)]
     if len(ends) < max(3, len(content) / dataset.mean_sample_bytes / 4):

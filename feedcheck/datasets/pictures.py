@@ -42,5 +42,5 @@ def open_picture(encoded: bytes | memoryview, path: str, place: str | None = Non
         return image.convert("RGB")
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError):
         cut = encoded[:3] == _JPEG_START and JPEG_END not in bytes(encoded[-4096:])
-        problem = "holds no image that can be decoded" + ": its JPEG is cut short" * cut
+        problem = "holds no image that can be decoded" + (": its JPEG is cut short" if cut else "")
         raise Damage(path, f"{place} {problem}" if place else problem) from None

@@ -5,9 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from feedcheck.datasets.file_list import take
-from feedcheck.datasets.model import (
-    Dataset,
-)
+from feedcheck.datasets.model import Dataset
 
 
 def with_files(dataset: Dataset, indexes: Sequence[int] | Any) -> Dataset:
@@ -27,5 +25,6 @@ def portion(dataset: Dataset, number: int, count: int) -> Dataset:
 
 
 def part_of_each(dataset: Dataset, number: int, count: int) -> Dataset:
-    part, samples = (dataset.part[0] * count + number, dataset.part[1] * count), max(1, round(dataset.samples / count))
+    part = dataset.part[0] * count + number, dataset.part[1] * count
+    samples = max(1, round(dataset.samples / count))
     return replace(dataset, part=part, bytes=round(samples * dataset.mean_sample_bytes), samples=samples, exact=False)

@@ -65,10 +65,9 @@ def _has_records(dataset: Dataset) -> bool:
 
 def _packed(dataset: Dataset, sequence_length: int) -> Dataset:
     """A language model's rate counts sequences. Records are packed into them, or cut into them."""
-    assert dataset.shard_sizes
     sequence = f"a sequence of {sequence_length:,} tokens"
     format = format_named(dataset.format)
-    tokens = format.tokens_a_row(dataset.files[0], dataset.shard_sizes[0])
+    tokens = format.tokens_a_row(*dataset.first_shard)
     if tokens == sequence_length:
         return replace(dataset, sample_is=f"a row, which is {sequence}")
     if tokens:

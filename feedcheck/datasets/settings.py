@@ -40,8 +40,5 @@ class GenerateSettings:
     )
     gzip: bool = option(False, switch, "compress TFRecord or WebDataset shards")
     size: int = option(
-        2_000_000_000,
-        parse_written_bytes,
-        "how much to write; ImageNet is 143GB (default: 2GB)",
-        "SIZE",
+        2_000_000_000, parse_written_bytes, "how much to write; ImageNet is 143GB (default: 2GB)", "SIZE"
     )

@@ -16,6 +16,7 @@ from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.model import Damage, Dataset, NoSamples, SampleContents, SampleOptions
 from feedcheck.datasets.pictures import is_picture
 from feedcheck.datasets.sizes import sizes_of
+from feedcheck.runs.codes import Code
 
 #: Counting takes one small read a sample, so past this many the count is estimated. Where headers cannot be
 #: read alone, as under gzip or over HTTP, the same holds past so many bytes.
@@ -26,24 +27,9 @@ _SAMPLED_UNEVEN_SHARDS = 4
 _CHUNK_BYTES, _HEADER_BYTES = 1 << 20, 512
 
 
-class _Unsplit:
-    """For a format with no splitter. It gives each chunk's size, and the reader cuts those into samples."""
-
-    collected: list[SampleContents] | None = None
-
-    def feed(self, chunk: memoryview) -> list[int]:
-        return [len(chunk)]
-
-    def end(self) -> list[int]:
-        return []
-
-    def skip(self) -> int:
-        return 0
-
-
 def splitter_of(dataset: Dataset, path: str, size: float) -> Splitter:
     if (new := format_named(dataset.format).splitter) is None:
-        return _Unsplit()
+        return Splitter()
     if dataset.gzip:
         return gunzip.Unpacker(path, new(path, math.inf, **dataset.reading))
     return new(path, size, **dataset.reading)
@@ -102,6 +88,23 @@ def describe(
         exact=counter.whole >= sizes.keys(),
     )
     return replace(dataset, image_feature=_image_feature(dataset, tell)) if format.shows_fields else dataset
+
+
+def noting_missing(dataset: Dataset) -> Dataset:
+    """Warns of shards that the dataset says it has, and that are not there, as after a copy that did not finish.
+
+    A shard that is there but was not named is not missing. At a URL that cannot be told.
+    """
+    announced = format_named(dataset.format).announced(dataset.files[0])
+    found = set(dataset.files)
+    absent = (path for path in announced if path not in found and not store.exists(path))
+    if dataset.is_remote or not (missing := list(islice(absent, 3))):
+        return dataset
+    message = (
+        f"The dataset should have {len(announced):,} shards, and some are not there, such as {', '.join(missing)}. "
+        "Only the others count. If that is not meant, finish the copy."
+    )
+    return dataset.with_notice(Code.MISSING_SHARDS, message)
 
 
 class _SampleCounter:
@@ -164,9 +167,8 @@ class _SampleCounter:
 
 
 def _image_feature(dataset: Dataset, tell: Listener) -> str | None:
-    """The largest picture of the first samples."""
-    assert dataset.shard_sizes
-    fields = first_fields(dataset, dataset.files[0], dataset.shard_sizes[0], tell)
+    """Names the field that holds the largest picture of the first samples."""
+    fields = first_fields(dataset, *dataset.first_shard, tell)
     pictures = [(len(value), name) for name, value in fields if is_picture(bytes(value[:16]))]
     return max(pictures)[1] if pictures else None
 

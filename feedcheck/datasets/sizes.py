@@ -90,7 +90,7 @@ def sizes_of(files: Sequence[str], damaged: list[Damage], tell: Listener, most_s
 
 
 def _in_folder_order(files: FileList, damaged: list[Damage], tell: Listener, most_s: float) -> _Statuses | None:
-    """That is several times quicker than a shuffled order. A part of it is no fair sample, so it gives all or None."""
+    """Goes folder by folder, which is several times quicker. A part is no fair sample, so it gives all or None."""
     found, own_damage = _Statuses(len(files)), list[Damage]()
 
     def examine(start: int, end: int) -> None:
@@ -111,9 +111,8 @@ def _examined(examine: Callable[[int, int], None], count: int, tell: Listener, m
     def next_batch(start: int) -> None:
         nonlocal examined
         elapsed_s = time.monotonic() - began_s
-        too_slow = (
-            start >= _LEAST_FILES and elapsed_s > min(most_s, _JUDGED_AFTER_S) and elapsed_s * count / start > most_s
-        )
+        is_judged = start >= _LEAST_FILES and elapsed_s > min(most_s, _JUDGED_AFTER_S)
+        too_slow = is_judged and elapsed_s * count / start > most_s
         # Three quarters of the way, it is better to finish than to lose it all.
         if too_slow and start < 0.75 * count:
             examined = min(examined, start)
@@ -128,10 +127,12 @@ def _summed_up(found: _Statuses) -> Sizes:
     examined, usable, missing = len(found.size), found.size > 0, int(np.count_nonzero(found.links == 0))
     # Links to one file share its cached pages, so only the first counts.
     repeats = _repeats(found.identity, usable)
-    usable[repeats], found.identity = False, np.zeros(examined, np.uint64)
+    usable[repeats] = False
+    found.identity = np.zeros(examined, np.uint64)
     positions = np.arange(examined, dtype=np.uint32)
     if not usable.all():
-        found.pick(positions := positions[usable])
+        positions = positions[usable]
+        found.pick(positions)
     return Sizes(examined, positions, found.size, found.links, len(repeats), _distinct_bytes(found), missing)
 
 

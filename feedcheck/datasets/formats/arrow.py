@@ -86,14 +86,14 @@ def _first_fields(path: str, size: int) -> dict[str, bytes | memoryview]:
 
 def _tokens_a_row(path: str, size: int) -> float | None:
     with _batches(path, sparse=True) as (batches, _):
-        return next((mean_tokens(batch) for batch in batches if batch.num_rows), None)
+        return mean_tokens(first) if (first := _first_with_rows(batches)) else None
 
 
 def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
-    assert dataset.shard_sizes
-    with _batches(dataset.files[0], sparse=True) as (batches, base):
+    path, size = dataset.first_shard
+    with _batches(path, sparse=True) as (batches, base):
         first = _first_with_rows(batches)
-        return replace(dataset, compressed_within=bool(first and not _bulk_of(first, base, dataset.shard_sizes[0])))
+        return replace(dataset, compressed_within=bool(first and not _bulk_of(first, base, size)))
 
 
 def _bulk_of(batch: Any, base: int, size: int) -> list[Extent]:

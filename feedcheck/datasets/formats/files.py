@@ -13,7 +13,7 @@ from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.units import format_bytes
 from feedcheck.datasets import store
 from feedcheck.datasets.declaration import Format, Standing
-from feedcheck.datasets.model import Damage, Dataset, Sample, SampleOptions, TextFile, UnknownSample
+from feedcheck.datasets.model import Damage, Dataset, Sample, SampleOptions, TextFile
 from feedcheck.datasets.names import ARRAY_SUFFIXES, LOOSE_SUFFIXES, suffix_of
 from feedcheck.runs.codes import Code
 
@@ -44,7 +44,8 @@ def _write(folder: Path, sample: Sample) -> Path:
 
 def _verify(path: str, tell: Listener) -> None:
     with store.opened(path) as file:
-        if damage := damage_in_head(path, head := file.read(_CHUNK_BYTES)):
+        head = file.read(_CHUNK_BYTES)
+        if damage := damage_in_head(path, head):
             raise damage
         if head.startswith(b"PK") or path.lower().endswith(".npz"):
             try:
@@ -75,7 +76,7 @@ def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
         reason = f"{unclear[0]} is a compressed MDS shard, and the unpacked shards would do as DATA"
     elif suffix_of(unclear[0]) in (".npy", ".bin"):
         reason += ". If it holds tokens, give --format tokens"
-    return replace(dataset, unknown_sample=UnknownSample(reason))
+    return dataset.with_unknown_sample(reason)
 
 
 def _is_zarr_chunk(path: str) -> bool:
@@ -87,12 +88,8 @@ def _is_zarr_chunk(path: str) -> bool:
 
 
 def _as_zarr(dataset: Dataset, options: SampleOptions) -> Dataset:
-    dataset = replace(
-        dataset,
-        unknown_sample=UnknownSample(
-            f"{dataset.files[0]} is a chunk of a Zarr array, which may hold any number of samples"
-        ),
-    )
+    reason = f"{dataset.files[0]} is a chunk of a Zarr array, which may hold any number of samples"
+    dataset = dataset.with_unknown_sample(reason)
     chunk_bytes = dataset.bytes / len(dataset.files)
     if not options.sample_bytes or options.access == "stream" or chunk_bytes < 2 * options.sample_bytes:
         return dataset

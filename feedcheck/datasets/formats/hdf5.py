@@ -13,7 +13,7 @@ from feedcheck.base.extras import HDF5
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets import store
 from feedcheck.datasets.declaration import BULK_ROW_BYTES, Extent, Format, Layout, Outline, Standing
-from feedcheck.datasets.model import Dataset, SampleOptions, UnknownSample, refused_by_library
+from feedcheck.datasets.model import Dataset, SampleOptions, refused_by_library
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 #: A file with more arrays than this has one for each sample, or each episode, and which it is cannot be told.
@@ -40,7 +40,7 @@ def _opened(path: str) -> Iterator[Any]:
 
 
 def _arrays_in(file: Any, most: float = _MOST_ARRAYS) -> list[Any]:
-    """It stops as soon as it has more than `most`."""
+    """Lists the file's arrays that are not empty. It stops as soon as it has more than `most`."""
     import h5py
 
     arrays = []
@@ -87,16 +87,10 @@ def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
         if options.whole_files:
             return replace(dataset, samples=len(dataset.files), shard_sizes=None, exact=True, sample_is="a whole file")
         if not arrays:
-            return replace(
-                dataset, unknown_sample=UnknownSample(f"No arrays of {path} have rows that make up most of it")
-            )
+            return dataset.with_unknown_sample(f"No arrays of {path} have rows that make up most of it")
         name, shape = arrays[0].name, arrays[0].shape
-        return replace(
-            dataset,
-            unknown_sample=UnknownSample(
-                f"{name} in {path} has the shape {shape}, which may be one sample or {shape[0]:,}"
-            ),
-        )
+        reason = f"{name} in {path} has the shape {shape}, which may be one sample or {shape[0]:,}"
+        return dataset.with_unknown_sample(reason)
 
 
 @dataclass(frozen=True)
@@ -131,10 +125,9 @@ def _place_of(array: Any) -> _Contiguous | _Chunked | None:
     """None for an array that lies elsewhere, such as in other files."""
     settings = array.file.id.get_access_plist()
     if array.chunks is None:
-        offset = array.id.get_offset()
-        return (
-            None if offset is None else _Contiguous(offset, array.nbytes // len(array), settings.get_sieve_buf_size())
-        )
+        if (offset := array.id.get_offset()) is None:
+            return None
+        return _Contiguous(offset, array.nbytes // len(array), settings.get_sieve_buf_size())
     found = Numbers("q")
     array.id.chunk_iter(lambda chunk: found.extend((chunk.chunk_offset[0], chunk.byte_offset, chunk.size)))
     chunks = np.frombuffer(found, np.int64).reshape(-1, 3)

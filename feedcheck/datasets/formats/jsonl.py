@@ -41,9 +41,8 @@ _MOST_EXPANSION = 16
 _SKIPPED_LINES = 5000
 
 
-class _LineSplitter:
+class _LineSplitter(Splitter):
     def __init__(self, path: str) -> None:
-        self.collected: list[SampleContents] | None = None
         self._path, self._number = path, 0
         #: The bytes of the unfinished line, and of blank lines before it.
         self._held = self._blank = 0
@@ -53,7 +52,8 @@ class _LineSplitter:
         sizes: list[int] = []
         start = 0
         for match in _LINE_END.finditer(chunk):
-            self._hold(chunk[start : (start := match.end())])
+            self._hold(chunk[start : match.end()])
+            start = match.end()
             self._end_line(sizes)
         self._hold(chunk[start:])
         if self._held > MAX_RECORD_BYTES:
@@ -64,9 +64,6 @@ class _LineSplitter:
         sizes: list[int] = []
         self._end_line(sizes)
         return sizes
-
-    def skip(self) -> int:
-        return 0
 
     def _hold(self, piece: memoryview) -> None:
         self._held += len(piece)
@@ -87,11 +84,10 @@ class _LineSplitter:
         self._held, self._pieces = 0, []
 
 
-class _AnyPacking:
+class _AnyPacking(Splitter):
     """Chooses the decompressor once it has seen the first bytes."""
 
     def __init__(self, path: str, file_bytes: float) -> None:
-        self.collected: list[SampleContents] | None = None
         self._path = path
         self._inner: Splitter | None = None
 
@@ -104,9 +100,6 @@ class _AnyPacking:
 
     def end(self) -> list[int]:
         return self._inner.end() if self._inner else []
-
-    def skip(self) -> int:
-        return 0
 
 
 def _magic_in(head: bytes) -> bytes | None:

@@ -8,9 +8,8 @@ whole chunks ahead of their use, and shuffles within them.
 import math
 import os
 import re
-import struct
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -19,7 +18,7 @@ from typing import NamedTuple
 from feedcheck.base.paths import is_url
 from feedcheck.base.progress import ignore
 from feedcheck.datasets import store
-from feedcheck.datasets.declaration import Extent, Format, Layout
+from feedcheck.datasets.declaration import Format, Layout
 from feedcheck.datasets.formats.shard_index import OffsetTable, index_beside, is_count, is_file_name, read_index
 from feedcheck.datasets.formats.tokens import SEQUENCE_LENGTH
 from feedcheck.datasets.model import Damage, Dataset, SampleContents, SampleOptions
@@ -112,30 +111,15 @@ def _count(path: str, size: int) -> int:
     # The index has a chunk's size from before it was compressed as a whole.
     if size < chunk.bytes and not (name and name["codec"]):
         raise Damage(path, f"is cut short, at byte {size:,} of {chunk.bytes:,}")
-    if _is_plain(path, size) and (samples := OffsetTable(path, size).samples) != chunk.samples:
+    if _is_plain(path, size) and (samples := OffsetTable(path, size).pieces) != chunk.samples:
         raise Damage(path, f"has {samples:,} samples, but its index lists {chunk.samples:,}")
     return chunk.samples
 
 
-class _ChunkLayout(Layout):
+class _ChunkLayout(OffsetTable):
     def __init__(self, path: str, size: int) -> None:
-        self.table, self._types = OffsetTable(path, size), _index_of(path).field_types
-        super().__init__(size, self.table.samples)
-
-    def extents(self, piece: int, peek: Callable[[Extent], bytes]) -> Sequence[Extent]:
-        return [self.table.extent_of(piece, peek)]
-
-    def fields(self, contents: Sequence[bytes]) -> dict[str, bytes | memoryview]:
-        """It is empty if the sizes do not add up, as in a sample of bare tokens."""
-        sample, sizes = memoryview(contents[0]), struct.Struct(f"<{len(self._types)}I")
-        if len(sample) < sizes.size:
-            return {}
-        fields: dict[str, bytes | memoryview] = {}
-        start = sizes.size
-        for number, (kind, size) in enumerate(zip(self._types, sizes.unpack_from(sample), strict=True)):
-            fields[f"{kind} {number}"] = sample[start : start + size]
-            start += size
-        return fields if start == len(sample) else {}
+        super().__init__(path, size)
+        self.columns = [(f"{kind} {number}", None) for number, kind in enumerate(_index_of(path).field_types)]
 
 
 def _layout(path: str, size: int, feature: str | None) -> Layout:
@@ -146,14 +130,12 @@ def _contents(path: str, size: int) -> Iterator[SampleContents]:
     if not _is_plain(path, size):
         store.read_through(path, ignore)
         return
-    layout = _ChunkLayout(path, size)
-    for number, sample in enumerate(layout.table.contents(), start=1):
-        yield SampleContents(f"sample {number:,}", layout.fields([sample]))
+    for number, fields in enumerate(_ChunkLayout(path, size).all_fields(), start=1):
+        yield SampleContents(f"sample {number:,}", fields)
 
 
 def _first_fields(path: str, size: int) -> dict[str, bytes | memoryview]:
-    first = next(_contents(path, size), None) if _is_plain(path, size) else None
-    return first.fields if first else {}
+    return next(_ChunkLayout(path, size).all_fields(), {}) if _is_plain(path, size) else {}
 
 
 def _tokens_a_row(path: str, size: int) -> float | None:
@@ -162,8 +144,7 @@ def _tokens_a_row(path: str, size: int) -> float | None:
 
 
 def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
-    assert dataset.shard_sizes
-    path, size = dataset.files[0], dataset.shard_sizes[0]
+    path, size = dataset.first_shard
     dataset = replace(dataset, compressed_within=not _is_plain(path, size))
     if not _index_of(path).holds_tokens or not (tokens := _chunk_of(path).tokens):
         return dataset

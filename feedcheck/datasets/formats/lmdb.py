@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -10,7 +9,7 @@ from feedcheck.base.extras import LMDB
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets import store
 from feedcheck.datasets.declaration import Format, Outline
-from feedcheck.datasets.model import Damage, Dataset, SampleOptions, UnknownSample
+from feedcheck.datasets.model import Damage, Dataset, SampleOptions
 
 #: It follows the first page's header.
 _MAGIC, _MAGIC_AT = (0xBEEFC0DE).to_bytes(4, "little"), 16
@@ -68,12 +67,8 @@ def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
         stat, used = environment.stat(), _used_by(environment)
     pages = stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"]
     if used > _LEAST_JUDGED_BYTES and pages * stat["psize"] < used / 10:
-        return replace(
-            dataset,
-            unknown_sample=UnknownSample(
-                f"Most of {dataset.files[0]} is named databases or free pages, not its own entries"
-            ),
-        )
+        reason = f"Most of {dataset.files[0]} is named databases or free pages, not its own entries"
+        return dataset.with_unknown_sample(reason)
     return dataset
 
 

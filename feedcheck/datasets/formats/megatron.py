@@ -7,7 +7,6 @@ touches. How many reads that makes follows from the index's header. The rest of 
 import struct
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 from feedcheck.datasets import store
 from feedcheck.datasets.declaration import Format
@@ -20,11 +19,6 @@ _HEADER = struct.Struct("<9sQBQQ")
 _TOKEN_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 8, 7: 4, 8: 2}
 
 
-class _IndexHeader(NamedTuple):
-    documents: int
-    token_bytes: int
-
-
 def _index_of(path: str) -> str:
     return path.removesuffix(".bin") + ".idx"
 
@@ -35,11 +29,12 @@ def _claims(path: str, head: bytes) -> bool:
     return False
 
 
-def _header_of(path: str) -> _IndexHeader:
+def _header_of(path: str) -> tuple[int, int]:
+    """Gives the number of documents, and the bytes of a token."""
     _, version, kind, documents, _ = _HEADER.unpack(_read_index(path, 0, _HEADER.size))
     if version != 1 or kind not in _TOKEN_BYTES:
         raise Damage(_index_of(path), "has a corrupt header")
-    return _IndexHeader(documents, _TOKEN_BYTES[kind])
+    return documents, _TOKEN_BYTES[kind]
 
 
 def _read_index(path: str, offset: int, length: int) -> bytes:
@@ -60,14 +55,12 @@ def _count(path: str, size: int) -> int:
 
 
 def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
-    documents, sequences = dataset.samples, as_sequences(dataset, _header_of(dataset.files[0]).token_bytes, options)
+    _, token_bytes = _header_of(dataset.files[0])
+    documents, sequences = dataset.samples, as_sequences(dataset, token_bytes, options)
     # A read ends wherever a document or a sequence does.
     pieces = documents + sequences.samples
-    return replace(
-        sequences,
-        piece_bytes=dataset.bytes / pieces,
-        sample_is=f"{sequences.sample_is}, cut from {documents:,} documents",
-    )
+    sample_is = f"{sequences.sample_is}, cut from {documents:,} documents"
+    return replace(sequences, piece_bytes=dataset.bytes / pieces, sample_is=sample_is)
 
 
 FORMAT = Format(

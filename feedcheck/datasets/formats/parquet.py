@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, BinaryIO
 
 from feedcheck.datasets import store
-from feedcheck.datasets.declaration import SKIPPED_BYTES, Format, spread, stretches
+from feedcheck.datasets.declaration import SKIPPED_BYTES, Format, Splitter, spread, stretches
 from feedcheck.datasets.formats.arrow_rows import (
     fields_of_rows,
     image_schema,
@@ -45,11 +45,10 @@ def _metadata(path: str, size: int) -> Any:
         return file.metadata
 
 
-class GroupSplitter:
+class GroupSplitter(Splitter):
     """Unless rows are kept, a group's rows are counted in step with its bytes."""
 
     def __init__(self, path: str, file_bytes: float) -> None:
-        self.collected: list[SampleContents] | None = None
         self._path, self._size = path, int(file_bytes)
         self._metadata = _metadata(path, self._size)
         self._groups = [self._metadata.row_group(number) for number in range(self._metadata.num_row_groups)]
@@ -63,13 +62,14 @@ class GroupSplitter:
         if self.collected is not None:
             self._held += chunk
         sizes: list[int] = []
+        keeps_rows = self.collected is not None
         while self._group < len(self._groups):
             rows, end = self._groups[self._group].num_rows, self._ends[self._group]
-            if not 0 <= (span := end - self._start) <= (MAX_RECORD_BYTES if self.collected is not None else self._size):
+            span, whole = end - self._start, self._position >= end
+            if not 0 <= span <= (MAX_RECORD_BYTES if keeps_rows else self._size):
                 raise Damage(self._path, f"row group {self._group + 1} is out of order, or over the limit of 2 GiB")
-            whole = self._position >= end
-            due = rows if whole else 0 if self.collected is not None else rows * (self._position - self._start) // span
-            if due - self._given > 64 * max(len(chunk), span if self.collected is not None else 0, 1 << 16):
+            due = rows if whole else 0 if keeps_rows else rows * (self._position - self._start) // span
+            if due - self._given > 64 * max(len(chunk), span if keeps_rows else 0, 1 << 16):
                 raise Damage(self._path, "claims more rows than its bytes can hold")
             sizes += [span * (row + 1) // rows - span * row // rows for row in range(self._given, due)]
             self._given = due
@@ -85,9 +85,6 @@ class GroupSplitter:
         if self._position < self._size:
             raise Damage(self._path, "is cut short")
         return []
-
-    def skip(self) -> int:
-        return 0
 
     def _decoded(self) -> list[SampleContents]:
         with _arrow(self._path) as pq:

@@ -2,7 +2,7 @@
 
 import struct
 
-from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.declaration import Format, Splitter
 from feedcheck.datasets.model import Damage, SampleContents
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
@@ -11,11 +11,10 @@ _FRAME_BYTES, _IMAGE_HEADER_BYTES, _LENGTH_BITS = 8, 24, 29
 _ENDS = (0, 3)
 
 
-class RecordIoSplitter:
+class RecordIoSplitter(Splitter):
     """Face datasets also have records with labels and no image. Their bytes go with the next sample."""
 
     def __init__(self, path: str, file_bytes: float) -> None:
-        self.collected: list[SampleContents] | None = None
         self._path, self._file_bytes = path, file_bytes
         self._header, self._pieces = b"", list[bytes]()
         #: Where the current part starts, and where the current sample does.
@@ -32,11 +31,14 @@ class RecordIoSplitter:
         at = 0
         while at < len(chunk):
             if len(self._header) < _FRAME_BYTES:
-                self._header += chunk[at : (at := at + _FRAME_BYTES - len(self._header))]
+                missing = _FRAME_BYTES - len(self._header)
+                self._header += chunk[at : at + missing]
+                at += missing
                 if len(self._header) < _FRAME_BYTES:
                     break
                 self._begin()
-            piece = chunk[at : (at := at + self._left)]
+            piece = chunk[at : at + self._left]
+            at += len(piece)
             self._left -= len(piece)
             self._labels += piece[: max(0, 4 - len(self._labels))]
             if self.collected is not None:

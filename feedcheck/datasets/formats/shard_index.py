@@ -1,16 +1,17 @@
 """What MDS and LitData have in common: an `index.json` beside the shards, and a table at the start of each.
 
-The table has a count of samples, where each starts, and where the last ends.
+The table has a count of samples, where each starts, and where the last ends. A sample starts with the sizes of those of
+its columns whose size varies.
 """
 
 import json
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 from feedcheck.datasets import store
-from feedcheck.datasets.declaration import Extent
+from feedcheck.datasets.declaration import Extent, Layout
 from feedcheck.datasets.model import Damage
 
 #: An index of a million shards is smaller than this.
@@ -46,12 +47,15 @@ def is_file_name(value: object) -> bool:
     return len(encoded) < 256 or max(map(len, encoded.split(b"/"))) < 256
 
 
-class OffsetTable:
+class OffsetTable(Layout):
+    #: Each column's name, and its size unless that varies.
+    columns: Sequence[tuple[str, int | None]] = ()
+
     def __init__(self, path: str, size: int) -> None:
-        self._path, self._size = path, size
-        self.samples = int.from_bytes(store.read_at(path, 0, _NUMBER.size), "little")
+        super().__init__(size, int.from_bytes(store.read_at(path, 0, _NUMBER.size), "little"))
+        self._path = path
         #: Where the table ends in the file.
-        self.end = _table_bytes(self.samples)
+        self.end = _table_bytes(self.pieces)
         if self.end > size or store.read_at(path, self.end - _NUMBER.size, _NUMBER.size) != _NUMBER.pack(size % 2**32):
             raise Damage(path, "is cut short, or its offsets are corrupt")
 
@@ -63,23 +67,37 @@ class OffsetTable:
         samples, first_offset = _TWO_NUMBERS.unpack_from(head)
         return int(first_offset) - _table_bytes(samples)
 
-    def extent_of(self, sample: int, peek: Callable[[Extent], bytes]) -> Extent:
-        edges = peek(Extent(_NUMBER.size * (sample + 1), _TWO_NUMBERS.size))
+    def extents(self, piece: int, peek: Callable[[Extent], bytes]) -> Sequence[Extent]:
+        edges = peek(Extent(_NUMBER.size * (piece + 1), _TWO_NUMBERS.size))
         if len(edges) < _TWO_NUMBERS.size:
             raise Damage(self._path, "shrank while it was read")
-        return self._between(sample, *_TWO_NUMBERS.unpack(edges))
+        return [self._between(piece, *_TWO_NUMBERS.unpack(edges))]
 
-    def contents(self) -> Iterator[bytes]:
-        """Each sample's bytes, in order."""
+    def fields(self, contents: Sequence[bytes]) -> dict[str, bytes | memoryview]:
+        """It is empty if the sizes do not add up, as in a sample of bare tokens."""
+        sample = memoryview(contents[0])
+        varying = sum(size is None for _, size in self.columns)
+        start = _NUMBER.size * varying
+        if len(sample) < start:
+            return {}
+        sizes = iter(struct.unpack_from(f"<{varying}I", sample))
+        fields: dict[str, bytes | memoryview] = {}
+        for name, size in self.columns:
+            end = start + (next(sizes) if size is None else size)
+            fields[name], start = sample[start:end], end
+        return fields if start == len(sample) else {}
+
+    def all_fields(self) -> Iterator[dict[str, bytes | memoryview]]:
+        """Each sample's fields, in order."""
         table = store.read_at(self._path, _NUMBER.size, self.end - _NUMBER.size)
-        with store.opened(self._path, self._size) as file:
+        with store.opened(self._path, self.size) as file:
             for sample, edges in enumerate(pairwise(offset for (offset,) in _NUMBER.iter_unpack(table))):
                 extent = self._between(sample, *edges)
                 file.seek(extent.offset)
-                yield file.read(extent.length)
+                yield self.fields([file.read(extent.length)])
 
     def _between(self, sample: int, start: int, end: int) -> Extent:
-        if not self.end <= start <= end <= self._size:
+        if not self.end <= start <= end <= self.size:
             raise Damage(self._path, f"sample {sample + 1:,} has corrupt offsets")
         return Extent(start, end - start)
 

@@ -7,6 +7,7 @@ import re
 import zlib
 from typing import NamedTuple
 
+from feedcheck.datasets.declaration import Splitter
 from feedcheck.datasets.model import MAX_RECORD_BYTES, Damage, SampleContents
 from feedcheck.datasets.names import ROLE, suffix_of
 
@@ -39,22 +40,19 @@ def size_in(header: bytes) -> int | None:
         total = (zlib.adler32(header[:256]) & 0xFFFF) + (zlib.adler32(header[256:]) & 0xFFFF) - 2
         if len(header) != BLOCK or int(header[148:156].strip(b" \0"), 8) != total - sum(header[148:156]) + 256:
             return None
-        size = (
-            int.from_bytes(header[125:136], "big")
-            if header[124] == 0x80
-            else int(header[124:136].strip(b" \0") or b"0", 8)
-        )
+        if header[124] == 0x80:
+            return int.from_bytes(header[125:136], "big")
+        size = int(header[124:136].strip(b" \0") or b"0", 8)
     except ValueError:
         return None
     return size if size >= 0 else None
 
 
-class TarSplitter:
+class TarSplitter(Splitter):
     """With `main`, the tar is not in WebDataset's order, and each member of that kind begins a sample."""
 
     def __init__(self, path: str, file_bytes: float, main: MemberKind | None = None) -> None:
         self._main, self._has_main = main, False
-        self.collected: list[SampleContents] | None = None
         #: If this is a list, it gets each sample's members: extension, offset, size and name.
         self.members: list[list[tuple[str, int, int, bytes]]] | None = None
         self._path = path
@@ -122,7 +120,8 @@ class TarSplitter:
             extension, begins = parts[2].decode(errors="replace"), parts[1] != self._stem
             if self._main:
                 extension, is_main = extension.rpartition(".")[2], MemberKind.of(name) == self._main
-                begins, self._has_main = self._stem is None or (is_main and self._has_main), self._has_main or is_main
+                begins = self._stem is None or (is_main and self._has_main)
+                self._has_main |= is_main
             if begins:
                 if self._stem is not None:
                     ended.append(self._sample(self._entry_offset))
@@ -149,10 +148,10 @@ class TarSplitter:
 
     def _sample(self, end: int) -> int:
         if self.collected is not None:
-            self.collected.append(
-                SampleContents(f"sample {(self._stem or b'').decode(errors='replace')}", self._fields)
-            )
-        size, self._sample_offset, self._fields, self._stem = end - self._sample_offset, end, {}, None
+            stem = (self._stem or b"").decode(errors="replace")
+            self.collected.append(SampleContents(f"sample {stem}", self._fields))
+        size = end - self._sample_offset
+        self._sample_offset, self._fields, self._stem = end, {}, None
         return size
 
 

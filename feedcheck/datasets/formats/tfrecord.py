@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 import google_crc32c
 
-from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.declaration import Format, Splitter
 from feedcheck.datasets.model import MAX_RECORD_BYTES, Damage, Sample, SampleContents
 
 _HEADER, _RAW_HEADER, _MASK = struct.Struct("<QI"), struct.Struct("<8sI"), 0xA282EAD8
@@ -37,10 +37,6 @@ def _write(file: BinaryIO, samples: Iterator[Sample]) -> None:
             "image/class/text": f"class {sample.label}".encode(),
         }
         file.writelines(frame(encode(features)))
-
-
-def _recognizes(head: bytes) -> bool:
-    return payload_length(head) is not None
 
 
 def _masked_crc(data: bytes) -> int:
@@ -88,9 +84,8 @@ def walk_headers(path: str) -> Iterator[tuple[int, int]]:
             number += 1
 
 
-class RecordSplitter:
+class RecordSplitter(Splitter):
     def __init__(self, path: str, file_bytes: float) -> None:
-        self.collected: list[SampleContents] | None = None
         self._path, self._file_bytes = path, file_bytes
         self._number, self._offset = 1, 0
         self._header = b""
@@ -226,7 +221,7 @@ def _fields(message: memoryview, wanted: int) -> Iterator[memoryview]:
 
 FORMAT = Format(
     "tfrecord",
-    _recognizes,
+    lambda head: payload_length(head) is not None,
     frozenset({".tfrecord", ".tfrecords"}),
     splitter=RecordSplitter,
     may_be_gzipped=True,

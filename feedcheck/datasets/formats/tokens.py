@@ -14,7 +14,7 @@ from feedcheck.datasets import store
 from feedcheck.datasets.declaration import Format, Standing
 from feedcheck.datasets.formats import OPAQUE
 from feedcheck.datasets.formats.shard_index import index_beside
-from feedcheck.datasets.model import Dataset, Sample, SampleOptions, UnknownSample
+from feedcheck.datasets.model import Dataset, Sample, SampleOptions
 from feedcheck.datasets.names import suffix_of
 from feedcheck.datasets.sampling import cut_into
 
@@ -78,15 +78,15 @@ def as_sequences(dataset: Dataset, token_bytes: int, options: SampleOptions) -> 
 
 
 def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
-    assert dataset.shard_sizes
-    path, eighth = dataset.files[0], dataset.shard_sizes[0] // 64 * 8
+    path, size = dataset.first_shard
+    eighth = size // 64 * 8
     # Only --format tokens brings a file here whose start does not show the width. It may begin with padding.
     width = _width_of(store.read_at(path, 0, 4096)) or _widest_fit(
         b"".join(store.read_at(path, eighth * part, 4096) for part in range(8))
     )
     if options.format != dataset.format and not _holds_tokens(dataset, width):
         reason = f"{path} holds whole numbers, but they do not look like text. If they are tokens, give --format tokens"
-        return replace(dataset, format=OPAQUE, unknown_sample=UnknownSample(reason))
+        return replace(dataset, format=OPAQUE).with_unknown_sample(reason)
     return replace(as_sequences(dataset, width, options), piece_bytes=None)
 
 
