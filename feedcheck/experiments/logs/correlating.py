@@ -19,7 +19,7 @@ from feedcheck.experiments.logs.notices import notices_of, short_overlap, zone_s
 from feedcheck.experiments.logs.prometheus import PrometheusClient, gpus_from, reads_from
 from feedcheck.experiments.logs.rate_tables import read_rate_table
 from feedcheck.experiments.logs.readings import GpuLog, ReadLog
-from feedcheck.experiments.logs.rows import Aligned, Span, aligned, span_of
+from feedcheck.experiments.logs.rows import Aligned, Span, aligned
 from feedcheck.experiments.logs.settings import LogSettings
 from feedcheck.experiments.logs.times import ClockOptions, time_given
 from feedcheck.experiments.watch.conclude import concluded
@@ -136,14 +136,11 @@ def _save_series(folder: Path, rows: Aligned) -> None:
 def read_read_log(settings: LogSettings, gpus: GpuLog) -> ReadLog:
     """The GPUs' log gives the year to dates that have none."""
     clock = ClockOptions(
-        "read", settings.read_start, settings.read_interval, settings.read_zone, settings.date_order, span_of(gpus)[0]
+        "read", settings.read_start, settings.read_interval, settings.read_zone, settings.date_order, gpus.span[0]
     )
     log = load_log(str(settings.read_log))
-    for is_its_line, read in (
-        (is_nfsiostat, read_nfsiostat),
-        (is_iostat_json, read_iostat_json),
-        (is_iostat, read_iostat),
-    ):
+    importers = {is_nfsiostat: read_nfsiostat, is_iostat_json: read_iostat_json, is_iostat: read_iostat}
+    for is_its_line, read in importers.items():
         if any(map(is_its_line, log.head)):
             return read(log, settings.mount, clock)
     return read_rate_table(log, settings, clock)

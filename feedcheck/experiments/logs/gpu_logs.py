@@ -161,7 +161,8 @@ def _places_in(names: Sequence[str]) -> _Places:
         best = next((name for name in known if name in bare), None)
         return [place for place, name in enumerate(bare) if name == best]
 
-    keys, time = {key: found[0] for key, known in _KEYS.items() if (found := places_of(known))}, time_places(names)
+    keys = {key: found[0] for key, known in _KEYS.items() if (found := places_of(known))}
+    time = time_places(names)
     if "gpu" in keys or "series" in keys:
         return _Places((places_of(_UTILIZATION) or places_of(["value"]))[:1], time, keys)
     others = {place: series_named(name) for place, name in enumerate(names) if time and place not in time}

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,14 +11,7 @@ import numpy as np
 from feedcheck.base.errors import InputError
 from feedcheck.base.units import MB
 from feedcheck.experiments.logs.log_file import LogFile
-from feedcheck.experiments.logs.periodic_reports import (
-    UNITS,
-    ReportedFigures,
-    ReportStamps,
-    report_lines,
-    reported_reads,
-    stamp_in,
-)
+from feedcheck.experiments.logs.periodic_reports import UNITS, Reports, report_lines, stamp_in
 from feedcheck.experiments.logs.readings import ReadLog, picked
 from feedcheck.experiments.logs.times import ClockOptions, counted_times, require_one_clock
 
@@ -34,11 +27,8 @@ _JSON_START, _JSON_NEXT = re.compile(r'"statistics"\s*:\s*\['), re.compile(r"[\s
 
 def is_iostat(line: str) -> bool:
     """Whether a line is the header of a table of devices."""
-    return (
-        "Device" in line
-        and any(word.endswith(("B/s", "sec/s", "_read/s")) for word in line.split())
-        and (not re.search('[,;"]', line.partition("Device")[2]))
-    )
+    has_rates = "Device" in line and any(word.endswith(("B/s", "sec/s", "_read/s")) for word in line.split())
+    return has_rates and not re.search('[,;"]', line.partition("Device")[2])
 
 
 def is_iostat_json(line: str) -> bool:
@@ -46,31 +36,30 @@ def is_iostat_json(line: str) -> bool:
 
 
 def read_iostat(log: LogFile, wanted: str | None, clock: ClockOptions) -> ReadLog:
-    figures, stamps, stamp, report, starts = ReportedFigures(), ReportStamps(log), None, -1, [0]
-    header: list[str] = []
-    places: dict[str, tuple[int, float]] = {}
+    reports, stamp, starts = Reports(log), None, [0]
+    # It is empty between tables, and in one that has no rates.
+    header: tuple[str, ...] = ()
     for number, line in report_lines(log, is_iostat):
         words = line.split()
         if words[0] == "Linux":
-            starts.append(report + 1)
-            places = {}
+            starts.append(reports.count)
+            header = ()
         elif text := stamp_in(line):
-            stamp, places = (number, text), {}
+            stamp, header = (number, text), ()
         elif words[0] == "avg-cpu:":
-            places = {}
+            header = ()
         elif "Device" in line:
-            header, places = words, _places_in(tuple(words))
+            places = _places_in(tuple(words))
+            header = tuple(words) if places else ()
             if "read_mb_s" in places:
-                report += 1
-                if stamp:
-                    stamps.add(report, *stamp)
+                reports.begin(stamp)
                 stamp = None
-        elif places and report >= 0:
+        elif header and reports.count:
             try:
-                _add_device(figures, report, header, places, words)
+                _add_device(reports, header, words)
             except ValueError as error:
                 log.skip(number, line, str(error))
-    return _read_log(log, figures, stamps, report + 1, starts, wanted, clock)
+    return _read_log(reports, starts, wanted, clock)
 
 
 @lru_cache(maxsize=16)
@@ -84,40 +73,32 @@ def _places_in(header: tuple[str, ...]) -> dict[str, tuple[int, float]]:
     }
 
 
-def _add_device(
-    figures: ReportedFigures,
-    report: int,
-    header: Sequence[str],
-    places: Mapping[str, tuple[int, float]],
-    words: Sequence[str],
-) -> None:
+def _add_device(reports: Reports, header: tuple[str, ...], words: Sequence[str]) -> None:
     if len(words) != len(header):
         raise ValueError(f"has {len(words)} cells, where the report has {len(header)} columns")
-    for column, (place, unit) in places.items():
+    for column, (place, unit) in _places_in(header).items():
         # iostat never groups thousands, so either mark is the decimal one.
         if not (figure := _FIGURE.fullmatch(words[place])):
             raise ValueError(f"has {words[place]!r} for a rate")
         unit = 1024 ** "BkMGTP".index(figure[2]) / MB if figure[2] else unit
         device = words[0 if header[0].startswith("Device") else -1]
-        figures.add(device, column, report, float(figure[1].replace(",", ".")) * unit)
+        reports.add(device, column, float(figure[1].replace(",", ".")) * unit)
 
 
 def read_iostat_json(log: LogFile, wanted: str | None, clock: ClockOptions) -> ReadLog:
-    figures, stamps, reports, starts = ReportedFigures(), ReportStamps(log), 0, []
+    reports, starts = Reports(log), []
     for number, is_first, report in _json_reports(log):
         if is_first:
-            starts.append(reports)
+            starts.append(reports.count)
+        time = str(report["timestamp"]).encode(errors="replace").decode() if "timestamp" in report else None
+        reports.begin(None if time is None else (number, time))
         try:
-            if "timestamp" in report:
-                stamps.add(reports, number, str(report["timestamp"]).encode(errors="replace").decode())
             for disk in report["disk"]:
-                header = ("Device", *disk)
                 words = [str(value) for value in (disk["disk_device"], *disk.values())]
-                _add_device(figures, reports, header, _places_in(header), words)
+                _add_device(reports, ("Device", *disk), words)
         except (ValueError, LookupError, TypeError, AttributeError):
             log.skip(number, "{", "begins a report whose devices cannot be read")
-        reports += 1
-    return _read_log(log, figures, stamps, reports, starts, wanted, clock)
+    return _read_log(reports, starts, wanted, clock)
 
 
 def _json_reports(log: LogFile) -> Iterator[tuple[int, bool, Any]]:
@@ -129,7 +110,8 @@ def _json_reports(log: LogFile) -> Iterator[tuple[int, bool, Any]]:
     while start := _JSON_START.search(text, end):
         end = start.end()
         while following := _JSON_NEXT.match(text, end):
-            number, counted_to = number + text.count("\n", counted_to, following.end()), following.end()
+            number += text.count("\n", counted_to, following.end())
+            counted_to = following.end()
             try:
                 report, report_end = decoder.raw_decode(text, following.end())
             except (ValueError, RecursionError):
@@ -149,43 +131,32 @@ def _skip_last_report(log: LogFile, text: str, start: int, number: int) -> None:
     log.skip(number, "{", "begins a report that was cut short")
 
 
-def _read_log(
-    log: LogFile,
-    figures: ReportedFigures,
-    stamps: ReportStamps,
-    reports: int,
-    starts: Sequence[int],
-    wanted: str | None,
-    clock: ClockOptions,
-) -> ReadLog:
+def _read_log(reports: Reports, starts: Sequence[int], wanted: str | None, clock: ClockOptions) -> ReadLog:
     """`starts` has the number of the first report after each start of iostat."""
-    if not figures.count and any("kB/s" in line and "rkB/s" not in line for line in log.head):
+    log, count = reports.log, reports.count
+    if not reports.figures and any("kB/s" in line and "rkB/s" not in line for line in log.head):
         raise InputError(f"{log.name}: adds reads and writes together, as iostat -xs does. Run iostat without -s.")
-    log.warnings(figures.count)
-    name, columns = _device(figures, reports, wanted, log.name)
-    if 0 < (timed := len(stamps.reports)) < reports:
-        raise InputError(
-            f"{log.name}: only {timed:,} of its {reports:,} reports have a time. Give one log of iostat -t."
-        )
+    log.warnings(reports.figures)
+    name, columns = _device(reports, wanted)
+    if 0 < (timed := len(reports.stamped)) < count:
+        raise InputError(f"{log.name}: only {timed:,} of its {count:,} reports have a time. Give one log of iostat -t.")
     if not timed and len(set(starts)) > 1:
         raise InputError(f"{log.name}: iostat was started again in it, and it has no times. Give one start's reports.")
-    times = stamps.times(reports, clock) if timed else counted_times(np.arange(reports), log.name, clock)
+    times = reports.times(clock) if timed else counted_times(np.arange(count), log.name, clock)
     require_one_clock(times.seconds[~np.isnan(times.seconds)], log.name, clock)
     for values in columns.values():
-        values[[first for first in starts if first < reports]] = np.nan
-    return reported_reads(log, name, times, columns, figures)
+        values[[first for first in starts if first < count]] = np.nan
+    return reports.read_log(name, times, columns)
 
 
-def _device(
-    figures: ReportedFigures, reports: int, wanted: str | None, source: str
-) -> tuple[str, dict[str, np.ndarray]]:
+def _device(reports: Reports, wanted: str | None) -> tuple[str, dict[str, np.ndarray]]:
     """The device that holds the data, and its columns. With -z, a device that did nothing is left out of a report."""
-    device_of = {name: _NVME_PATH.sub(r"\1\2", name) for name in figures.names}
+    device_of = {name: _NVME_PATH.sub(r"\1\2", name) for name in reports.names}
     is_path = wanted and _NVME_PATH.search(wanted)
-    name = picked(figures.names if is_path else list(dict.fromkeys(device_of.values())), wanted, source)
-    columns = figures.columns_of(name, reports, 0.0)
+    name = picked(reports.names if is_path else list(dict.fromkeys(device_of.values())), wanted, reports.log.name)
+    columns = reports.columns_of(name, 0.0)
     if not columns["read_mb_s"][1:].any():
         for path in (path for path, device in device_of.items() if path != device == name):
-            for column, values in figures.columns_of(path, reports, 0.0).items():
+            for column, values in reports.columns_of(path, 0.0).items():
                 columns[column] = columns.get(column, 0) + values
     return name, columns

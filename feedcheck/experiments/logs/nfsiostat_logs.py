@@ -9,14 +9,7 @@ import numpy as np
 
 from feedcheck.base.errors import InputError
 from feedcheck.experiments.logs.log_file import LogFile
-from feedcheck.experiments.logs.periodic_reports import (
-    UNITS,
-    ReportedFigures,
-    ReportStamps,
-    report_lines,
-    reported_reads,
-    stamp_in,
-)
+from feedcheck.experiments.logs.periodic_reports import UNITS, Reports, report_lines, stamp_in
 from feedcheck.experiments.logs.readings import ReadLog, picked
 from feedcheck.experiments.logs.times import ClockOptions, Times, counted_times, require_one_clock
 
@@ -32,41 +25,40 @@ def is_nfsiostat(line: str) -> bool:
 
 
 def read_nfsiostat(log: LogFile, wanted: str | None, clock: ClockOptions) -> ReadLog:
-    figures, stamps, reports = _parsed(log)
-    log.warnings(figures.count)
-    name = picked(figures.names, wanted, log.name)
-    columns = figures.columns_of(name, reports, math.nan)
+    reports = _parsed(log)
+    log.warnings(reports.figures)
+    name = picked(reports.names, wanted, log.name)
+    columns = reports.columns_of(name, math.nan)
     # A mount that was made later, or again, also starts with its mean since mounting.
     since_mounting = np.isnan(np.concatenate(([np.nan], columns["read_mb_s"][:-1])))
     operations_s = columns.pop("reads_s", np.empty(0))
-    reports_per_stamp = np.median(np.diff(stamps.reports, append=reports)) if stamps.reports else 0
-    is_started_again = len(stamps.reports) > 1 and reports_per_stamp >= 2
-    if not stamps.reports or (clock.start and clock.interval_s and not is_started_again):
-        times = counted_times(np.arange(reports), log.name, clock)
+    reports_per_stamp = np.median(np.diff(reports.stamped, append=reports.count)) if reports.stamped else 0
+    is_started_again = len(reports.stamped) > 1 and reports_per_stamp >= 2
+    if not reports.stamped or (clock.start and clock.interval_s and not is_started_again):
+        times = counted_times(np.arange(reports.count), log.name, clock)
     elif reports_per_stamp >= 2:
-        times = _counted_from_stamps(stamps, reports, reports_per_stamp, clock, log.name)
-        since_mounting[stamps.reports] = True
+        times = _counted_from_stamps(reports, reports_per_stamp, clock)
+        since_mounting[reports.stamped] = True
     else:
-        times = stamps.times(reports, clock)
+        times = reports.times(clock)
     timed_s = times.seconds[~np.isnan(times.seconds)]
     require_one_clock(timed_s, log.name, clock)
     _refuse_means_since_mounting(operations_s[~np.isnan(operations_s)], timed_s, log.name)
     for values in columns.values():
         values[since_mounting] = np.nan
-    return reported_reads(log, name, times, columns, figures)
+    return reports.read_log(name, times, columns)
 
 
-def _parsed(log: LogFile) -> tuple[ReportedFigures, ReportStamps, int]:
-    """Also gives the number of reports. Some builds put a heading's words, and each figure, on a line of their own."""
-    figures, stamps = ReportedFigures(), ReportStamps(log)
-    name, report, in_report = "", -1, set[str]()
+def _parsed(log: LogFile) -> Reports:
+    """Some builds put a heading's words, and each figure, on a line of their own."""
+    reports, name, in_report = Reports(log), "", set[str]()
     heading, words, stamp = "", list[str](), None
     for number, line in report_lines(log, is_nfsiostat):
         if ":" not in line:
             if heading and line[0] in "-0123456789":
                 words += line.split()
                 if len(words) >= _ROW_WORDS:
-                    if not _add_operation(figures, name, report, heading, words):
+                    if not _add_operation(reports, name, heading, words):
                         log.skip(number, " ".join(words), "is not a row of nfsiostat")
                     heading, words = "", []
             elif heading and "B/s" in line:
@@ -83,19 +75,18 @@ def _parsed(log: LogFile) -> tuple[ReportedFigures, ReportStamps, int]:
             name = line[:-1].replace(_MOUNTED_ON, " on ", 1)
             # Reports have no mark of their own. The next begins where a mount comes again.
             if name in in_report or not in_report:
-                report, in_report = report + 1, set()
-                if stamp:
-                    stamps.add(report, *stamp)
+                reports.begin(stamp)
+                in_report.clear()
             in_report.add(name)
             stamp = None
         elif _DAMAGED_HEADING.search(line):
             log.skip(number, line, "is not a heading of nfsiostat")
         elif text := stamp_in(line):
             stamp = number, text
-    return figures, stamps, report + 1
+    return reports
 
 
-def _add_operation(figures: ReportedFigures, name: str, report: int, heading: str, words: Sequence[str]) -> bool:
+def _add_operation(reports: Reports, name: str, heading: str, words: Sequence[str]) -> bool:
     """Gives False for a damaged row."""
     try:
         operations_s, rate, round_trip_ms = float(words[0]), float(words[1]), float(words[5])
@@ -105,28 +96,26 @@ def _add_operation(figures: ReportedFigures, name: str, report: int, heading: st
         return False
     mb_s = rate * UNITS["MB" if "MB/s" in heading else "kB"]
     if heading.startswith("write"):
-        figures.add(name, "write_mb_s", report, mb_s)
+        reports.add(name, "write_mb_s", mb_s)
         return True
-    figures.add(name, "read_mb_s", report, mb_s)
-    figures.add(name, "reads_s", report, operations_s)
+    reports.add(name, "read_mb_s", mb_s)
+    reports.add(name, "reads_s", operations_s)
     if mb_s and 0 <= round_trip_ms < 1e9:
-        figures.add(name, "nfs_round_trip_ms", report, round_trip_ms)
+        reports.add(name, "nfs_round_trip_ms", round_trip_ms)
     return True
 
 
-def _counted_from_stamps(
-    stamps: ReportStamps, reports: int, reports_per_stamp: float, clock: ClockOptions, source: str
-) -> Times:
+def _counted_from_stamps(reports: Reports, reports_per_stamp: float, clock: ClockOptions) -> Times:
     """For a script that prints the time and then starts nfsiostat, once or in a loop."""
-    starts = stamps.times(reports, replace(clock, interval_s=None))
+    starts = reports.times(replace(clock, interval_s=None))
     starts_s = starts.seconds[~np.isnan(starts.seconds)]
     if clock.interval_s is None and len(starts_s) < 2:
         raise InputError(
-            f"{source}: has a time only for its start. Say how often it was written, like --read-interval 5."
+            f"{reports.log.name}: has a time only for its start. Say how often it was written, like --read-interval 5."
         )
     interval_s = clock.interval_s or np.median(np.diff(starts_s)) / (reports_per_stamp - 1)
-    numbers = np.arange(reports)
-    firsts = np.maximum.accumulate(np.where(np.isin(numbers, stamps.reports), numbers, 0))
+    numbers = np.arange(reports.count)
+    firsts = np.maximum.accumulate(np.where(np.isin(numbers, reports.stamped), numbers, 0))
     return replace(starts, seconds=starts.seconds[firsts] + (numbers - firsts) * interval_s)
 
 

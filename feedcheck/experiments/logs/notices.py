@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from feedcheck.base.units import format_duration, percent
 from feedcheck.experiments.logs.readings import GpuLog, ReadLog
-from feedcheck.experiments.logs.rows import Aligned, Span, described, span_of
+from feedcheck.experiments.logs.rows import Aligned, Span, described
 from feedcheck.runs.codes import Code
 from feedcheck.runs.record import Notice
 
@@ -32,7 +32,7 @@ def notices_of(gpus: GpuLog, reads: ReadLog, rows: Aligned, wanted: Span) -> Ite
 
 
 def _of_the_clocks(gpus: GpuLog, reads: ReadLog, rows: Aligned, wanted: Span) -> Iterator[Notice]:
-    gpu_span, read_span, used = span_of(gpus), reads.columns["read_mb_s"].span, (rows.edges_s[0], rows.edges_s[-1])
+    gpu_span, read_span, used = gpus.span, reads.rates.span, (rows.edges_s[0], rows.edges_s[-1])
     if gpus.zone_assumed != reads.zone_assumed:
         log, side = (gpus, "gpu") if gpus.zone_assumed else (reads, "read")
         message = (
@@ -63,7 +63,7 @@ def _of_the_clocks(gpus: GpuLog, reads: ReadLog, rows: Aligned, wanted: Span) ->
 
 def zone_shift_s(gpus: GpuLog, reads: ReadLog) -> float | None:
     """How far one log both begins and ends after the other, if that is as far as two time zones are apart."""
-    gpu_span, read_span = span_of(gpus), reads.columns["read_mb_s"].span
+    gpu_span, read_span = gpus.span, reads.rates.span
     shift_s = round((read_span[0] - gpu_span[0]) / _HALF_HOUR_S) * _HALF_HOUR_S
     at_both_ends = all(abs(read - gpu - shift_s) < 120 for read, gpu in zip(read_span, gpu_span, strict=True))
     return shift_s if shift_s and at_both_ends else None
@@ -78,5 +78,5 @@ def short_overlap(gpus: GpuLog, rows: Aligned, wanted: Span) -> float | None:
 
 
 def _whole_span(gpus: GpuLog, wanted: Span) -> Span:
-    start_s, end_s = (given if math.isfinite(given) else own for given, own in zip(wanted, span_of(gpus), strict=True))
+    start_s, end_s = (given if math.isfinite(given) else own for given, own in zip(wanted, gpus.span, strict=True))
     return start_s, end_s

@@ -5,6 +5,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -53,69 +54,63 @@ def report_lines(log: LogFile, opens_report: Callable[[str], bool]) -> Iterator[
                 yield number, line
 
 
-class ReportStamps:
-    """The times that a log has for its reports."""
+class Reports:
+    """What an importer has found in a log's reports, which are numbered from 0: their times and their figures."""
 
     def __init__(self, log: LogFile) -> None:
-        self._log = log
-        self._texts: list[str] = []
-        self._line_numbers: list[int] = []
-        #: For each time, the number of the report that follows it.
-        self.reports: list[int] = []
-
-    def add(self, report: int, line_number: int, text: str) -> None:
-        self.reports.append(report)
-        self._line_numbers.append(line_number)
-        self._texts.append(text)
-
-    def times(self, reports: int, clock: ClockOptions) -> Times:
-        """One for each report, which is NaN where it has none."""
-        column = TimeColumn(self._log.name, clock)
-        good = column.add(pa.array(self._texts, pa.string()))
-        for place in np.flatnonzero(~good):
-            self._log.skip(self._line_numbers[place], self._texts[place], time_problem(self._texts[place]))
-        self._log.warnings(int(good.sum()))
-        times, seconds = column.times(), np.full(reports, np.nan)
-        seconds[np.array(self.reports)[good]] = times.seconds
-        return replace(times, seconds=seconds)
-
-
-class ReportedFigures:
-    """Of each mount or device: the timeline's columns, with the number of the report that each figure is from."""
-
-    def __init__(self) -> None:
+        self.log = log
+        #: How many reports there are so far, and how many figures.
+        self.count = self.figures = 0
+        #: The numbers of the reports that have a time; and each such time, after the number of its line.
+        self.stamped: list[int] = []
+        self._stamps: list[tuple[int, str]] = []
+        #: By mount or device, and then by the timeline's column: each figure, after the number of its report.
         self._columns: dict[str, dict[str, array[float]]] = defaultdict(lambda: defaultdict(lambda: array("d")))
-        self.count = 0
 
-    def add(self, name: str, column: str, report: int, value: float) -> None:
-        self._columns[name][column].extend((report, value))
+    def begin(self, stamp: tuple[int, str] | None) -> None:
+        """Begins the next report. `stamp` is the number of the line that has its time, and that time."""
+        if stamp:
+            self.stamped.append(self.count)
+            self._stamps.append(stamp)
         self.count += 1
+
+    def add(self, name: str, column: str, value: float) -> None:
+        """Adds a figure of a mount or device to the latest report."""
+        self._columns[name][column].extend((self.count - 1, value))
+        self.figures += 1
+
+    def times(self, clock: ClockOptions) -> Times:
+        """One for each report, which is NaN where it has none."""
+        column = TimeColumn(self.log.name, clock)
+        good = column.add(pa.array([text for _, text in self._stamps], pa.string()))
+        for number, text in compress(self._stamps, ~good):
+            self.log.skip(number, text, time_problem(text))
+        self.log.warnings(int(good.sum()))
+        times, seconds = column.times(), np.full(self.count, np.nan)
+        seconds[np.array(self.stamped)[good]] = times.seconds
+        return replace(times, seconds=seconds)
 
     @property
     def names(self) -> list[str]:
         return list(self._columns)
 
-    def columns_of(self, name: str, reports: int, absent: float) -> dict[str, np.ndarray]:
-        """With a figure for every report."""
-        columns = {"read_mb_s": np.full(reports, absent)}
+    def columns_of(self, name: str, absent: float) -> dict[str, np.ndarray]:
+        """Gives a mount's or a device's columns, with `absent` for each report that has no figure."""
+        columns = {"read_mb_s": np.full(self.count, absent)}
         for column, pairs in self._columns.get(name, {}).items():
             numbers, values = np.frombuffer(pairs).reshape(-1, 2).T
-            columns[column] = np.full(reports, absent)
+            columns[column] = np.full(self.count, absent)
             columns[column][numbers.astype(int)] = values
         return columns
 
-    def busiest(self) -> str | None:
-        """The one that read the most after its first report, if any read."""
-        totals = {name: sum(own["read_mb_s"][3::2]) for name, own in self._columns.items() if "read_mb_s" in own}
-        return max(totals, key=totals.__getitem__) if any(totals.values()) else None
-
-
-def reported_reads(
-    log: LogFile, name: str, times: Times, columns: Mapping[str, np.ndarray], figures: ReportedFigures
-) -> ReadLog:
-    timed = ~np.isnan(times.seconds)
-    readings = {column: LoggedValues.of(times.seconds[timed], values[timed]) for column, values in columns.items()}
-    reads = read_log_of(log.name, name, readings, times.zone_assumed, log.warnings(figures.count))
-    if reads.columns["read_mb_s"].values.any() or (busiest := figures.busiest()) == name:
-        return reads
-    return replace(reads, busier=busiest)
+    def read_log(self, name: str, times: Times, columns: Mapping[str, np.ndarray]) -> ReadLog:
+        """Gives the result for this mount or device. If it shows no reads, the result names the busiest other one."""
+        timed = ~np.isnan(times.seconds)
+        readings = {column: LoggedValues.of(times.seconds[timed], values[timed]) for column, values in columns.items()}
+        reads = read_log_of(self.log.name, name, readings, times.zone_assumed, self.log.warnings(self.figures))
+        if reads.rates.values.any():
+            return reads
+        # The first report of each is left out, since it is a mean of all the time before.
+        totals = {other: sum(own["read_mb_s"][3::2]) for other, own in self._columns.items() if "read_mb_s" in own}
+        busiest = max(totals, key=totals.__getitem__) if any(totals.values()) else name
+        return reads if busiest == name else replace(reads, busier=busiest)

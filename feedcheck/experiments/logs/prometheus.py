@@ -73,9 +73,8 @@ class PrometheusClient:
             if times is not None and len(times) == len(points):
                 times_s = np.where(np.abs(times[:, 1] - times_s) <= _DAY_S, times[:, 1], times_s)
             times_s, first = np.unique(times_s, return_index=True)
-            found.append(
-                ScrapedSeries(dict(labels), times_s, np.where(np.isfinite(points[first, 1]), points[first, 1], np.nan))
-            )
+            figures = points[first, 1]
+            found.append(ScrapedSeries(dict(labels), times_s, np.where(np.isfinite(figures), figures, np.nan)))
         return found
 
     def labels(self, query: str) -> list[dict[str, str]]:
@@ -154,8 +153,9 @@ def _shareable(query: str) -> str:
 
 def gpus_from(server: PrometheusClient, settings: LogSettings) -> GpuLog:
     query = settings.gpu_query or _for_host(server, UTILIZATION, settings.host, "--gpu-query")
-    source, by_gpu, names = f"{_shareable(query)} from {server.url}", dict[str, list[ScrapedSeries]](), {}
-    found = _found(server, query)
+    source, found = f"{_shareable(query)} from {server.url}", _found(server, query)
+    by_gpu: dict[str, list[ScrapedSeries]] = {}
+    names = {}
     _require_one_host((host_name(series.labels) for series in found), source)
     for number, series in enumerate(found):
         # Under Kubernetes, a GPU starts another series with each pod.
@@ -215,9 +215,8 @@ def _rates(found: Iterable[ScrapedSeries], mount: str, is_counter: bool) -> Logg
 def _rate_of(counter: ScrapedSeries) -> ScrapedSeries:
     """A counter falls when the mount is made again, and what was read just then is not known."""
     growth = np.diff(counter.values)
-    return ScrapedSeries(
-        counter.labels, counter.times_s[1:], np.where(growth < 0, np.nan, growth) / np.diff(counter.times_s)
-    )
+    rates = np.where(growth < 0, np.nan, growth) / np.diff(counter.times_s)
+    return ScrapedSeries(counter.labels, counter.times_s[1:], rates)
 
 
 def _found(server: PrometheusClient, query: str) -> list[ScrapedSeries]:

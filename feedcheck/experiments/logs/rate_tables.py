@@ -26,7 +26,6 @@ from feedcheck.experiments.logs.tables import (
     each_distinct,
     layout_by_header,
     layout_by_names,
-    mask_of,
     time_places,
 )
 from feedcheck.experiments.logs.times import ClockOptions, TimeColumn, require_one_clock
@@ -122,8 +121,7 @@ def _values_of(figures: Any, mark: str) -> np.ndarray:
     grouped = rf"[1-9]\d{{0,2}}({between_thousands}\d{{2,3}}){{0,8}}{between_thousands}\d{{3}}([{mark}]\d+)?"
     fitting = pc.if_else(pc.match_substring_regex(figures, f"^({plain}|{grouped})$"), figures, None)
     digits = pc.replace_substring(pc.replace_substring_regex(fitting, between_thousands, ""), mark, ".")
-    values: np.ndarray = digits.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    return values
+    return np.asarray(digits.cast(pa.float64()))
 
 
 class DecimalMark:
@@ -181,7 +179,7 @@ class RateColumn:
         figures, units = (part.fill_null("") for part in pc.extract_regex(cells, _RATE).flatten())
         units = each_distinct(units, lambda unit: (mb_s_of_unit(unit) or math.nan) if unit else _BARE)
         values = self._mark.values_of(pc.if_else(chunk.good & ~np.isnan(units), figures, ""))
-        is_blank = mask_of(pc.match_substring_regex(cells, f"^({NOT_GIVEN.pattern})$", ignore_case=True))
+        is_blank = np.asarray(pc.match_substring_regex(cells, f"^({NOT_GIVEN.pattern})$", ignore_case=True))
         chunk.reject(np.isnan(values).all(axis=0) & ~is_blank, cells, lambda cell: f"has {cell!r} for a rate")
         self._chunks.append(np.vstack([values, units]))
 

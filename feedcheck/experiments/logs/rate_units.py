@@ -17,20 +17,17 @@ def mb_s_of_heading(heading: str) -> float | None:
     """From a name like "read_mb_s" or "Reads (MiB/s)", or from a query that does no arithmetic on bytes."""
     if named := re.search(f"(?<![a-z]){_UNIT}{_PER_SECOND}(?![a-z])", heading, re.IGNORECASE):
         return _mb_s(named)
-    query = re.sub(r"\{.*?\}", "", heading)
-    return (
-        1 / MB
-        if "bytes" in query.lower() and not re.search(r"[*/]|[kmgt]i?bytes|(lo|ga)bytes", query.lower())
-        else None
-    )
+    query = re.sub(r"\{.*?\}", "", heading).lower()
+    is_in_bytes = "bytes" in query and not re.search(r"[*/]|[kmgt]i?bytes|(lo|ga)bytes", query)
+    return 1 / MB if is_in_bytes else None
 
 
 def _mb_s(found: re.Match[str] | None) -> float | None:
     if found is None:
         return None
-    prefix, kind = found["prefix"], found["kind"]
+    prefix, kind, per = found["prefix"], found["kind"], found["per"] or ""
     # In a name like read_mb_s the case says nothing, and bytes are meant. A typed "mbps" may be either.
-    in_a_name = (per := found["per"] or "").startswith("_")
+    in_a_name = per.startswith("_")
     # Nor does it where a heading was put into capitals, or into title case: "MBPS", "Mb/S", "Read Mb S".
     if not in_a_name and (per == "PS" or (kind == "b" and per != per.lower())):
         return None

@@ -30,7 +30,8 @@ class LoggedValues:
     @classmethod
     def of(cls, times_s: ArrayLike, values: ArrayLike) -> "LoggedValues":
         """Takes them in any order. It leaves out NaN, and takes the mean of values that have one time."""
-        known = ~np.isnan(values := np.asarray(values, float))
+        values = np.asarray(values, float)
+        known = ~np.isnan(values)
         distinct_s, places = np.unique(np.asarray(times_s, float)[known], return_inverse=True)
         return cls(distinct_s, np.bincount(places, values[known]) / np.bincount(places))
 
@@ -85,6 +86,11 @@ class GpuLog(Imported):
     def __post_init__(self) -> None:
         require_utilization(self.source, max(map(len, self.utilization.values()), default=0))
 
+    @property
+    def span(self) -> tuple[float, float]:
+        spans = [readings.span for readings in self.utilization.values() if len(readings)]
+        return min(start_s for start_s, _ in spans), max(end_s for _, end_s in spans)
+
 
 def require_utilization(source: str, most_readings: int) -> None:
     """Takes the number of figures of the GPU that has the most."""
@@ -106,6 +112,10 @@ class ReadLog(Imported):
     #: If this mount or device shows no reads at all, the one that read the most.
     busier: str | None = None
 
+    @property
+    def rates(self) -> LoggedValues:
+        return self.columns["read_mb_s"]
+
 
 def read_log_of(
     source: str,
@@ -115,10 +125,8 @@ def read_log_of(
     warnings: Sequence[str] = (),
 ) -> ReadLog:
     """Checks what an importer found, and leaves out the readings at which a counter overflowed."""
-    reads, too_few = (
-        columns["read_mb_s"],
-        f"{source}: has fewer than two rates for {name}. Give a log that covers the job.",
-    )
+    reads = columns["read_mb_s"]
+    too_few = f"{source}: has fewer than two rates for {name}. Give a log that covers the job."
     if len(reads) < 2:
         raise InputError(too_few)
     if (usual_mb_s := float(np.percentile(reads.values, 90, method="lower"))) > _MOST_MB_S:

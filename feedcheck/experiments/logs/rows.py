@@ -36,11 +36,6 @@ class Aligned:
     columns: Mapping[str, Column]
 
 
-def span_of(gpus: GpuLog) -> Span:
-    spans = [readings.span for readings in gpus.utilization.values() if len(readings)]
-    return min(start_s for start_s, _ in spans), max(end_s for _, end_s in spans)
-
-
 def aligned(gpus: GpuLog, reads: ReadLog, wanted: Span, labels: Sequence[str] | None) -> Aligned:
     """`labels` names the job's GPUs, if the user did."""
     if unknown := [label for label in labels or () if label not in gpus.utilization]:
@@ -78,7 +73,8 @@ def _of_all_gpus(logs: Sequence[LoggedValues], edges_s: Column) -> tuple[Column,
     most_parts = max(_READINGS_AT_ONCE, 4 * max(map(len, logs))) // (len(edges_s) - 1)
     parts = max(1, min(parts, most_parts))
     least_busy, in_turn = [], []
-    for first in range(0, len(edges_s) - 1, rows := max(1, _READINGS_AT_ONCE // parts)):
+    rows = max(1, _READINGS_AT_ONCE // parts)
+    for first in range(0, len(edges_s) - 1, rows):
         own_s = edges_s[first : first + rows + 1]
         fine_s = np.linspace(own_s[0], own_s[-1], (len(own_s) - 1) * parts + 1, dtype=np.float64)
         by_gpu = np.array([log.means(fine_s) for log in logs])
@@ -103,7 +99,7 @@ def _unused(each: Mapping[str, Column], spans_s: Column) -> list[str]:
 
 
 def _edges(gpus: GpuLog, reads: ReadLog, wanted: Span) -> Column:
-    gpu_span, read = span_of(gpus), reads.columns["read_mb_s"]
+    gpu_span, read = gpus.span, reads.rates
     start_s, end_s = max(gpu_span[0], read.span[0]), min(gpu_span[1], read.span[1])
     coarser: LoggedValues = max(max(gpus.utilization.values(), key=len), read, key=lambda readings: readings.step_s)
     if end_s - start_s < coarser.step_s:
@@ -112,7 +108,7 @@ def _edges(gpus: GpuLog, reads: ReadLog, wanted: Span) -> Column:
                 f"The logs overlap for {format_duration(end_s - start_s)}, which is less than the "
                 f"{format_duration(coarser.step_s)} between two readings. Check their times; an interval is in seconds."
             )
-        raise _apart(gpus, reads, gpu_span, read.span)
+        raise _apart(gpus, reads)
     if min(end_s, wanted[1]) - max(start_s, wanted[0]) < coarser.step_s:
         raise InputError(f"--start and --end leave nothing of the logs, which cover {described((start_s, end_s))}.")
     start_s, end_s = max(start_s, wanted[0]), min(end_s, wanted[1])
@@ -124,7 +120,8 @@ def _edges(gpus: GpuLog, reads: ReadLog, wanted: Span) -> Column:
     return np.linspace(start_s, start_s + rows * step_s, rows + 1, dtype=np.float64)
 
 
-def _apart(gpus: GpuLog, reads: ReadLog, gpu_span: Span, read_span: Span) -> InputError:
+def _apart(gpus: GpuLog, reads: ReadLog) -> InputError:
+    gpu_span, read_span = gpus.span, reads.rates.span
     shift_s = read_span[0] - gpu_span[0]
     gap_s = max(0.0, read_span[0] - gpu_span[1], gpu_span[0] - read_span[1])
     return InputError(

@@ -62,7 +62,8 @@ class TableChunk:
 
     def add_times_to(self, times: TimeColumn, places: Sequence[int]) -> None:
         """Call it last, so that `times` gets those of the good rows alone."""
-        cells, bad = self.cells(*places), np.zeros(len(self.good), bool)
+        cells = self.cells(*places)
+        bad = np.zeros(len(self.good), bool)
         bad[self.good] = ~times.add(cells.filter(pa.array(self.good)))
         self.reject(bad, cells, time_problem)
 
@@ -79,22 +80,21 @@ def chunks_of(log: LogFile, layout: TableLayout, places: Collection[int]) -> Ite
     for first, text in log.chunks():
         lines = pc.split_pattern(pa.array([text]), "\n").flatten()
         numbers = first + np.arange(len(lines))
-        is_row = (numbers > layout.lead) & ~mask_of(pc.match_substring_regex(lines, _BLANK_OR_COMMENT))
-        is_row &= mask_of(pc.not_equal(lines, header))
+        is_row = (numbers > layout.lead) & ~np.asarray(pc.match_substring_regex(lines, _BLANK_OR_COMMENT))
+        is_row &= np.asarray(pc.not_equal(lines, header))
         if layout.row_pattern:
-            is_row &= mask_of(pc.match_substring_regex(lines, layout.row_pattern))
+            is_row &= np.asarray(pc.match_substring_regex(lines, layout.row_pattern))
         if '"' in text:  # A quote that is left open would swallow the lines after it.
             is_open = is_row & (pc.count_substring(lines, '"').to_numpy() % 2 == 1)
             for row in np.flatnonzero(is_open):
                 log.skip(int(numbers[row]), lines[row].as_py(), "has a quote that is not closed")
             is_row &= ~is_open
         if is_row.any():
-            chunk = _parsed(
-                log, layout, numbers[is_row], lines.filter(pa.array(is_row)), width, {*places, *range(named, width)}
-            )
+            rows = lines.filter(pa.array(is_row))
+            chunk = _parsed(log, layout, numbers[is_row], rows, width, {*places, *range(named, width)})
             for place in range(named, width):
                 cells = chunk.cells(place)
-                chunk.reject(mask_of(pc.not_equal(cells, "")), cells, lambda _: _width_problem(width, named))
+                chunk.reject(np.asarray(pc.not_equal(cells, "")), cells, lambda _: _width_problem(width, named))
             yield chunk
 
 
@@ -146,12 +146,6 @@ def _skip(log: LogFile, layout: TableLayout, number: int, line: str, problem: st
     """A tool that was started again repeats its header, which is no fault."""
     if _trimmed(_split(line.lstrip("\ufeff"), layout.separator)) != list(layout.names):
         log.skip(number, line, problem)
-
-
-def mask_of(booleans: Any) -> np.ndarray:
-    """From pyarrow's array to numpy's."""
-    mask: np.ndarray = booleans.to_numpy(zero_copy_only=False)
-    return mask
 
 
 def each_distinct(cells: Any, read: Callable[[str], float]) -> np.ndarray:

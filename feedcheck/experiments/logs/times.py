@@ -63,7 +63,7 @@ class TimeColumn:
 
     def add(self, texts: Any) -> np.ndarray:
         """Takes a pyarrow array of text. It keeps those that are times, and gives a mask of them."""
-        has_colon = pc.match_substring(texts, ":").to_numpy(zero_copy_only=False)
+        has_colon = np.asarray(pc.match_substring(texts, ":"))
         numbers, seconds = np.full(len(texts), -1, np.int32), np.full(len(texts), np.nan)
         if has_colon.any():
             numbers[has_colon], seconds[has_colon] = self._hours_and_seconds(texts.filter(pa.array(has_colon)))
@@ -204,8 +204,7 @@ def _unix_times(texts: Any) -> np.ndarray:
 
 
 def _floats(figures: Any) -> np.ndarray:
-    values: np.ndarray = figures.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    return values
+    return np.asarray(figures.cast(pa.float64()))
 
 
 def time_problem(text: str) -> str:
@@ -242,8 +241,8 @@ def _parsed(text: str, day_first: bool, clock: ClockOptions) -> datetime:
         raise ValueError(time_problem(text))
     # A zone's name is believed if the zone that was given, or else this host's, has that name at that time.
     for fold in (0, 1) if names else ():
-        zoned = found.replace(tzinfo=clock.zone, fold=fold)
-        if (zoned := zoned if clock.zone else zoned.astimezone()).tzname() == names[0]:
+        zoned = found.replace(tzinfo=clock.zone, fold=fold) if clock.zone else found.replace(fold=fold).astimezone()
+        if zoned.tzname() == names[0]:
             return found.replace(tzinfo=timezone(zoned.utcoffset() or timedelta()))
     if names:
         raise _UnclearZone(names[0])
