@@ -133,35 +133,30 @@ def _network(mount: Mount, retransmissions: int) -> Iterator[Advice]:
         yield Advice.of(Code.MTU, why, fix, "bandwidth", "link", "client")
     if retransmissions:
         why = f"{plural(retransmissions, 'request')} had to be sent again, which points to loss or a server's pauses."
-        fix = shlex.join(
-            ["ip", "-s", "link", "show", *([mount.link.name] if mount.link and not mount.has_several_paths else [])]
-        )
+        one_link = [mount.link.name] if mount.link and not mount.has_several_paths else []
+        fix = shlex.join(["ip", "-s", "link", "show", *one_link])
         yield Advice.of(Code.RETRANSMISSIONS, why, fix, "bandwidth", "link", "latency", "unknown")
 
 
 def _caching(mount: Mount, dataset: DatasetSummary | None) -> Iterator[Advice]:
     streamed = dataset is None or dataset.access == "stream"
+    setting = f"/sys/class/bdi/{mount.device}/read_ahead_kb"
     if dataset and dataset.access == "mmap" and (mount.read_ahead_kb or 0) * 1024 > 4 * dataset.mean_sample_bytes:
         why = (
             f"Readahead is {mount.read_ahead_kb:,} KiB, and a loader that maps these files fetches that much for each "
             f"sample of {format_bytes(dataset.mean_sample_bytes)}. Less slows down whatever streams from this mount."
         )
-        fix = (
-            f"echo {max(16, math.ceil(dataset.mean_sample_bytes / 1024))} > /sys/class/bdi/{mount.device}/read_ahead_kb"
-        )
+        fix = f"echo {max(16, math.ceil(dataset.mean_sample_bytes / 1024))} > {setting}"
         yield Advice.of(Code.LESS_READAHEAD, why, fix, "bandwidth", "link", "client", "latency", "unknown")
     if streamed and mount.read_ahead_kb is not None and mount.read_ahead_kb < 1024:
         why = (
             f"Readahead is {mount.read_ahead_kb} KiB, so a buffered reader such as tf.data keeps little in flight. "
             "O_DIRECT is not affected. More is not always better, so measure again."
         )
-        yield Advice.of(
-            Code.READAHEAD, why, f"echo 1024 > /sys/class/bdi/{mount.device}/read_ahead_kb", "latency", "unknown"
-        )
+        yield Advice.of(Code.READAHEAD, why, f"echo 1024 > {setting}", "latency", "unknown")
     if Code.ATTRIBUTE_CACHE in _faults(mount):
         why = "Attributes or names are not cached, so every open asks the server again about data that never changes."
-        fix = _trial(mount)
-        yield Advice.of(Code.ATTRIBUTE_CACHE, why, fix, "latency", "bandwidth", "unknown")
+        yield Advice.of(Code.ATTRIBUTE_CACHE, why, _trial(mount), "latency", "bandwidth", "unknown")
     if mount.option("fsc") is not None:
         why = (
             "FS-Cache keeps a copy on a local disk. That speeds up later epochs, but a buffered reader then no longer "
@@ -180,9 +175,8 @@ def _layout(dataset: DatasetSummary, machine: Machine, gpus: int) -> Iterator[Ad
         yield Advice.of(Code.SMALL_FILES, why, fix, "bandwidth", "client", "unknown")
     if dataset.files < gpus and dataset.access == "stream" and not dataset.sample_doubt:
         why = f"There are fewer files ({dataset.files}) than GPUs ({gpus}), and a job needs at least one shard a GPU."
-        yield Advice.of(
-            Code.FEW_SHARDS, why, f"write a copy of the data as {8 * gpus} shards or more", "latency", "unknown"
-        )
+        fix = f"write a copy of the data as {8 * gpus} shards or more"
+        yield Advice.of(Code.FEW_SHARDS, why, fix, "latency", "unknown")
     if dataset.bytes < machine.memory_bytes:
         why = (
             f"The dataset ({format_bytes(dataset.bytes)}) fits in this host's RAM, "

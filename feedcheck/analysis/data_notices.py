@@ -11,18 +11,15 @@ from feedcheck.runs.record import Damaged, DatasetSummary, Notice
 def left_out(strays: int, names: Sequence[str], held_out: Sequence[str]) -> Iterator[Notice]:
     if strays:
         such = f", such as {', '.join(names)}" if names else ""
-        yield Notice(
-            code=Code.IGNORED_FILES,
-            message=f"Left out {plural(strays, 'other file')}{such}. Those in another format or compression, and "
-            "second links to one file, do not count. "
-            "If the data is among them, name it alone, or give --format.",
+        message = (
+            f"Left out {plural(strays, 'other file')}{such}. Those in another format or compression, and second links "
+            "to one file, do not count. If the data is among them, name it alone, or give --format."
         )
+        yield Notice(code=Code.IGNORED_FILES, message=message)
     if held_out:
-        yield Notice(
-            code=Code.HELD_OUT,
-            message=f"Only the training data counts. Left out: {', '.join(sorted(held_out)[:3])}"
-            f"{', ...' if len(held_out) > 3 else ''}. Name them too, to read them.",
-        )
+        named = ", ".join(sorted(held_out)[:3]) + (", ..." if len(held_out) > 3 else "")
+        message = f"Only the training data counts. Left out: {named}. Name them too, to read them."
+        yield Notice(code=Code.HELD_OUT, message=message)
 
 
 def damage_notices(damaged: Sequence[Damaged], count: int) -> Iterator[Notice]:

@@ -22,9 +22,8 @@ def idle_beside_busy(gpus: Sequence[Gpu]) -> list[int]:
 def held_back(gpus: Sequence[Gpu]) -> str | None:
     """Says so if a GPU trained more slowly than it should, and so asked for less data than it will once it is well."""
     for gpu in gpus:
-        slowed = any(
-            reaches(x, _SLOWED_FRACTION) for x in (gpu.thermal_slowdown_fraction, gpu.hardware_slowdown_fraction)
-        )
+        fractions = gpu.thermal_slowdown_fraction, gpu.hardware_slowdown_fraction
+        slowed = any(reaches(fraction, _SLOWED_FRACTION) for fraction in fractions)
         if slowed or gpu.other_pids:
             what = "was slowed down to protect it" if slowed else "also ran another program"
             return f"A GPU {what}, so it asked for too little data. Cure that, or emulate it with --gpu-model."
@@ -35,27 +34,20 @@ def gpu_notices(gpus: Sequence[Gpu]) -> Iterator[Notice]:
     for number, gpu in enumerate(gpus):
         peers = [other for other in gpus if other is not gpu and other.name == gpu.name]
         for code, message in _troubles(gpu, peers):
-            yield Notice(code=code, message=f"GPU {number}{f' ({gpu.name})' * bool(gpu.name)} {message}")
+            yield Notice(code=code, message=f"GPU {number}{f' ({gpu.name})' if gpu.name else ''} {message}")
 
 
 def _troubles(gpu: Gpu, peers: Sequence[Gpu]) -> Iterator[tuple[Code, str]]:
     if gpu.lost:
         yield Code.GPU_LOST, "fell off the bus. Look for an Xid error in the kernel log (dmesg)."
-    for code, kind, fraction, fix in (
-        (Code.THERMAL_SLOWDOWN, "thermal", gpu.thermal_slowdown_fraction, "Check its cooling"),
-        (
-            Code.POWER_SLOWDOWN,
-            "power",
-            gpu.power_slowdown_fraction,
-            "Check its power limit with nvidia-smi -q -d POWER",
-        ),
-        (Code.HARDWARE_SLOWDOWN, "hardware", gpu.hardware_slowdown_fraction, "Check its cooling and its power supply"),
+    for code, kind, fraction, what in (
+        (Code.THERMAL_SLOWDOWN, "thermal", gpu.thermal_slowdown_fraction, "its cooling"),
+        (Code.POWER_SLOWDOWN, "power", gpu.power_slowdown_fraction, "its power limit with nvidia-smi -q -d POWER"),
+        (Code.HARDWARE_SLOWDOWN, "hardware", gpu.hardware_slowdown_fraction, "its cooling and its power supply"),
     ):
         if fraction is not None and fraction >= _SLOWED_FRACTION:
-            yield (
-                code,
-                f"was in {kind} slowdown {percent(fraction)} of the time, so it asked for less data. {fix}.",
-            )
+            slowed = f"was in {kind} slowdown {percent(fraction)} of the time"
+            yield code, f"{slowed}, so it asked for less data. Check {what}."
     if gpu.ecc is False:
         yield Code.ECC_OFF, "has ECC switched off, so memory errors go unseen. nvidia-smi -e 1 switches it on."
     if gpu.ecc_uncorrected or gpu.new_ecc_corrected:
@@ -67,7 +59,5 @@ def _troubles(gpu: Gpu, peers: Sequence[Gpu]) -> Iterator[tuple[Code, str]]:
         speeds = f"{gpu.busy_sm_clock_mhz:.0f} MHz where its peers ran at {median(clocks):.0f}"
         yield Code.SLOW_GPU, f"ran at {speeds}, and they all wait for it. Check its cooling and clock settings."
     if gpu.other_pids:
-        yield (
-            Code.SHARED_GPU,
-            f"also ran process {', '.join(map(str, gpu.other_pids))}. Measure again with the GPU to itself.",
-        )
+        pids = ", ".join(map(str, gpu.other_pids))
+        yield Code.SHARED_GPU, f"also ran process {pids}. Measure again with the GPU to itself."

@@ -59,7 +59,8 @@ class OutageFinder:
             self._close(now_s)
             if self._has_moved:
                 self.longest_quiet_s = max(self.longest_quiet_s, now_s - self._moved_s)
-            self._has_moved, self._work, self._moved_s = self._work is not None, work, now_s
+            self._has_moved = self._work is not None
+            self._work, self._moved_s = work, now_s
         elif not unanswered_s:
             # A thread that wakes to try again may be missed by one look, which does not end the outage.
             if now_s - self._last_waited_s > LEAST_OUTAGE_S:
@@ -133,6 +134,8 @@ def longest_down_s(dips: Iterable[Dip], gap_s: float) -> float:
     """Dips with at most `gap_s` between them count as one: a rate that comes back and falls again was not back."""
     longest_s, start_s, end_s = 0.0, -np.inf, -np.inf
     for dip in dips:
-        start_s, end_s = start_s if dip.start_s - end_s <= gap_s else dip.start_s, dip.end_s
+        if dip.start_s - end_s > gap_s:
+            start_s = dip.start_s
+        end_s = dip.end_s
         longest_s = max(longest_s, end_s - start_s)
     return longest_s

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from feedcheck.analysis.trace import PacedTrace
+from feedcheck.base.measured import known
 from feedcheck.base.units import MB
 
 #: Fewer steps give no interval; and fewer than `STEADY_STEPS` are never steady, so never fed.
@@ -121,7 +122,7 @@ def _interval_by_reads(trace: PacedTrace, edges_s: NDArray[np.float64], consumed
     So the truth lies between the two rates, give or take the unsteadiness of the reads.
     """
     cuts_s = np.linspace(edges_s[0], edges_s[-1], _BLOCKS + 1)
-    read = np.array([trace.storage_bytes(start_s, end_s) or 0 for start_s, end_s in pairwise(cuts_s)])
+    read = np.array([known(trace.storage_bytes(start_s, end_s)) for start_s, end_s in pairwise(cuts_s)])
     supply = float(read.sum()) / consumed
     spread = margin_of_mean(read) * _BLOCKS / consumed
     margin = math.hypot(spread, _LEAST_MARGIN, trace.step_error)

@@ -50,7 +50,10 @@ class Answer:
 
 
 def number(value: float | None, digits: int = 0) -> str:
-    return NOT_MEASURED if value is None else f"{value:,.{1 if 0 < abs(value) < 10 and not digits else digits}f}"
+    """A figure below 10 gets a decimal even if none was asked for."""
+    if value is None:
+        return NOT_MEASURED
+    return f"{value:,.{digits or int(0 < abs(value) < 10)}f}"
 
 
 def format_fraction(value: float | None) -> str:

@@ -27,6 +27,6 @@ def total_s(counts: Mapping[int, int]) -> float:
 
 
 def histogram_of(seconds: NDArray[np.float64]) -> dict[int, int]:
-    """Gives how many of the times fall into each of the buckets of `base.latency`."""
+    """Gives how many of the times fall into each bucket, as `bucket_of` numbers them."""
     buckets, counts = np.unique(np.ceil(np.log2(seconds + 1e-9) * BUCKETS_A_DOUBLING), return_counts=True)
     return dict(zip(buckets.astype(int).tolist(), counts.tolist(), strict=True))

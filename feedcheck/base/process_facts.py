@@ -213,9 +213,9 @@ def _is_idle_place(place: bytes) -> bool:
 def file_system_awaited_by(thread: str) -> str | None:
     """It is "fuse" or "nfs" where the place of its sleep shows that. A wait for a cached page does not."""
     place = contents(f"{thread}/wchan")
-    return (
-        "fuse" if re.search(rb"fuse|request_wait_answer", place) else "nfs" if re.search(rb"nfs|rpc_", place) else None
-    )
+    if re.search(rb"fuse|request_wait_answer", place):
+        return "fuse"
+    return "nfs" if re.search(rb"nfs|rpc_", place) else None
 
 
 def surely_waits_for_storage(thread: str) -> bool:

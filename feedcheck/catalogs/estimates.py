@@ -42,15 +42,11 @@ def _estimates(gpu: GpuModel, model: str, known: Sequence[GpuModel]) -> Iterator
 
 
 def _yardsticks(known: Sequence[GpuModel], model: str, precision: str) -> list[_Yardstick]:
-    found = [
-        _Yardstick(
-            f"the {gpu.name}'s {'assumed' if rate.assumed else 'published'} rate",
-            gpu.relative_speed,
-            rate.samples_per_s,
-        )
-        for gpu in known
-        if gpu.relative_speed and (rate := gpu.rate(model, precision))
-    ]
+    found = []
+    for gpu in known:
+        if gpu.relative_speed and (rate := gpu.rate(model, precision)):
+            title = f"the {gpu.name}'s {'assumed' if rate.assumed else 'published'} rate"
+            found.append(_Yardstick(title, gpu.relative_speed, rate.samples_per_s))
     return sorted(found, key=lambda each: each.relative_speed)
 
 

@@ -178,7 +178,7 @@ PLURALS = {
 
 def missing_for_size(entry: Entry) -> list[str]:
     """The figures without which `size` refuses this entry."""
-    names = {"server": ["gpu", "gpus"] * (not entry.rates), "storage": ["read_gb_s"]}.get(entry.kind, [])
+    names = {"server": [] if entry.rates else ["gpu", "gpus"], "storage": ["read_gb_s"]}.get(entry.kind, [])
     return [name for name in names if getattr(entry, name) is None]
 
 

@@ -151,16 +151,8 @@ def _rates(row: _RateRow, where: str) -> list[PublishedRate]:
     rates, source = [], f"an estimate: {row.assumed}" if row.assumed else row.source or ""
     for model, rate in row.samples_per_s.items():
         try:
-            rates.append(
-                PublishedRate(
-                    parse_model(model),
-                    row.precision,
-                    parse_gpu_rate(rate),
-                    source,
-                    row.caveat,
-                    assumed=bool(row.assumed),
-                )
-            )
+            name, per_s = parse_model(model), parse_gpu_rate(rate)
         except ValueError as error:
             raise InputError(f"{where} rates: {model} = {rate!r} {str(error).rstrip('.')}.") from None
+        rates.append(PublishedRate(name, row.precision, per_s, source, row.caveat, assumed=bool(row.assumed)))
     return rates

@@ -11,9 +11,9 @@ from feedcheck.base.paths import absolute, fixed_part, is_url
 from feedcheck.datasets.names import LIST_SUFFIXES
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runtime.worker import Worker
-from feedcheck.storage.mount_details import detailed
+from feedcheck.storage.mount_details import block_device, detailed
 from feedcheck.storage.mounts import mount_of
-from feedcheck.storage.proof import Proof, block_device, proof_at
+from feedcheck.storage.proof import Proof, proof_at
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """What /proc and /sys know of a mount beyond the mount table: its readahead, its connections and its links."""
 
+import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,9 +19,7 @@ _SAN_DEVICE = re.compile(r"/session\d+/|/rport-|/nvme-fabrics/|/(rbd|nbd|drbd)\d
 def detailed(mount: Mount) -> Mount:
     mount = mount.changed(read_ahead_kb=sysfs_number(Path(f"/sys/class/bdi/{mount.device}/read_ahead_kb")))
     if mount.is_on_block_device:
-        # Btrfs numbers its devices by itself, so the source's name is tried too.
-        devices = f"/sys/dev/block/{mount.device}", f"/sys/class/block/{Path(mount.source).resolve().name}"
-        return mount.changed(san=any(is_san(Path(each)) for each in devices))
+        return mount.changed(san=is_san(_block_folder(mount.device, mount.source)))
     if not mount.is_nfs:
         return mount
     if stats := read_mountstats([mount.path]).get(mount.path):
@@ -29,10 +29,33 @@ def detailed(mount: Mount) -> Mount:
     return mount.changed(link=link_to(mount.option("addr") or ""), links=tuple(known))
 
 
+def block_device(mount: Mount, path: str) -> Path:
+    """The folder in /sys of the device under the path, which exists only if the path lies on a block device."""
+    device = os.stat(path).st_dev
+    return _block_folder(f"{os.major(device)}:{os.minor(device)}", mount.source)
+
+
+def _block_folder(numbers: str | None, source: str) -> Path:
+    """Btrfs numbers its devices by itself, so the name of the mount's source is tried too."""
+    folder = Path(f"/sys/dev/block/{numbers}")
+    if source.startswith("/dev/") and not folder.exists():
+        return Path("/sys/class/block", os.path.basename(os.path.realpath(source)))
+    return folder
+
+
+def just_beneath(device: Path) -> list[Path]:
+    """Takes a folder in /sys, and gives the ports of a bond or a VLAN, or the disks of LVM, RAID or multipath."""
+    return [*device.glob("lower_*"), *device.glob("slaves/*"), *device.glob("multipath/*")]
+
+
+def with_all_beneath(device: Path) -> Iterator[Path]:
+    yield device
+    for lower in just_beneath(device):
+        yield from with_all_beneath(lower)
+
+
 def is_san(device: Path) -> bool:
-    """Takes a block device's folder in /sys, and also looks beneath LVM, RAID and multipath."""
-    beneath = [*device.glob("slaves/*"), *device.glob("multipath/*")]
-    return bool(_SAN_DEVICE.search(str(device.resolve()))) or any(map(is_san, beneath))
+    return any(_SAN_DEVICE.search(str(each.resolve())) for each in with_all_beneath(device))
 
 
 def addresses_of(mount: Mount, servers: Path = SERVERS) -> set[str]:

@@ -24,7 +24,8 @@ def mount_of(path: str, mountinfo: str | None = None) -> Mount:
     for line in mountinfo.split("\n"):
         head, separator, tail = line.partition(" - ")
         fields = head.split(" ")
-        if separator and f"{path}/".startswith((point := unescape(fields[4])).rstrip("/") + "/"):
+        point = unescape(fields[4]) if separator else None
+        if point is not None and f"{path}/".startswith(point.rstrip("/") + "/"):
             type, source, super_options = tail.split(" ")[:3]
             options = unescape(",".join(dict.fromkeys([*fields[5].split(","), *super_options.split(",")[1:]])))
             mount = Mount(path=point, type=type, source=unescape(source), options=options, device=fields[2])

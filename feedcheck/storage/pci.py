@@ -8,6 +8,7 @@ from typing import get_args
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.gpu_record import PciDistance
 from feedcheck.storage.links import sysfs_number
+from feedcheck.storage.mount_details import just_beneath, with_all_beneath
 
 SYS = Path("/sys")
 _ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
@@ -23,15 +24,10 @@ def nearest_adapter(
     domain, _, rest = gpu_bus_id.lower().partition(":")
     gpu = _on_pci(sys / "bus/pci/devices" / f"{int(domain, 16):04x}:{rest}")
     tops = [Path(block)] if block else [sys / "class/net" / link.name for link in mount.links_in_use]
-    adapters = {each.resolve().name: _on_pci(each) for top in tops for each in _lowest(top)}
+    lowest = (each for top in tops for each in with_all_beneath(top) if not just_beneath(each))
+    adapters = {each.resolve().name: _on_pci(each) for each in lowest}
     found = [(name, _distance(gpu, adapter)) for name, adapter in sorted(adapters.items()) if gpu and adapter]
     return min(found, key=lambda each: get_args(PciDistance).index(each[1]), default=None)
-
-
-def _lowest(device: Path) -> list[Path]:
-    """The ports beneath a bond or a VLAN, the disks beneath RAID or LVM, or else the device itself."""
-    beneath = [*device.glob("lower_*"), *device.glob("slaves/*"), *device.glob("multipath/*")]
-    return [each for lower in beneath for each in _lowest(lower)] or [device]
 
 
 def _on_pci(device: Path) -> Path | None:

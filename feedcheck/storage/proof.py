@@ -1,6 +1,5 @@
 """How each kind of mount can show that reads came from storage, and not from this host's memory."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +20,7 @@ from feedcheck.base.paths import is_url
 from feedcheck.base.process_facts import contents
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.record import ProofName
+from feedcheck.storage.mount_details import block_device, with_all_beneath
 
 _IN_RAM = ("tmpfs", "ramfs", "devtmpfs", "hugetlbfs", "rootfs")
 #: Their caches are not the page cache, so a probe would call a hit cold.
@@ -161,7 +161,7 @@ class PieceProof(Proof):
 
 
 def _read_by_others(trace: Trace, start_s: float, end_s: float) -> float:
-    everyone, ours = (trace.change(each, start_s, end_s) or 0 for each in (MOUNT_DELIVERED_BYTES, DELIVERED_BYTES))
+    everyone, ours = (trace.counted(each, start_s, end_s) for each in (MOUNT_DELIVERED_BYTES, DELIVERED_BYTES))
     return max(0.0, everyone - ours)
 
 
@@ -203,21 +203,12 @@ def joint_proof(proofs: Sequence[Proof], mirrored: bool) -> Proof:
     return first
 
 
-def block_device(mount: Mount, path: str) -> Path:
-    """The folder in /sys of the device under the path, which exists only if the path lies on a block device."""
-    device = os.stat(path).st_dev
-    block = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}")
-    if mount.source.startswith("/dev/") and not block.exists():
-        block = Path("/sys/class/block", os.path.basename(os.path.realpath(mount.source)))
-    return block
-
-
 def _memory_backed(block: Path) -> str | None:
     """A RAM disk, a cached volume, or a loop device, whose file has a cache of its own; also beneath LVM or RAID."""
-    name = block.resolve().name
-    if name.startswith(("loop", "ram", "zram", "bcache")):
-        return name
-    # lvmcache gives these endings to the hidden volume that it caches.
-    if contents(f"{block}/dm/name").strip().endswith((b"_corig", b"_wcorig")):
-        return "lvmcache"
-    return next(filter(None, map(_memory_backed, block.glob("slaves/*"))), None)
+    for device in with_all_beneath(block):
+        if (name := device.resolve().name).startswith(("loop", "ram", "zram", "bcache")):
+            return name
+        # lvmcache gives these endings to the hidden volume that it caches.
+        if contents(f"{device}/dm/name").strip().endswith((b"_corig", b"_wcorig")):
+            return "lvmcache"
+    return None

@@ -17,7 +17,7 @@ from feedcheck.runs.gpu_record import GpuDirect, GpuPath
 from feedcheck.runs.record import Damaged
 from feedcheck.runtime.messages import Alive
 from feedcheck.runtime.worker import Worker
-from feedcheck.storage.proof import block_device
+from feedcheck.storage.mount_details import block_device
 
 _THREADS = 8
 
