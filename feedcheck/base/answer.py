@@ -27,6 +27,13 @@ class Table:
     #: The numbers of columns that hold sentences, though they may begin with a figure.
     prose_columns: tuple[int, ...] = ()
 
+    @classmethod
+    def of(cls, rows: Sequence[dict[str, str]], prose: tuple[str, ...] = ()) -> "Table":
+        """Takes each row's cells by their headers, and leaves out the columns that have nothing to say."""
+        headers = [key for key in (rows[0] if rows else ()) if any(row[key] not in ("", NOT_MEASURED) for row in rows)]
+        prose_columns = tuple(at for at, header in enumerate(headers) if header in prose)
+        return cls(headers, [[row[key] for key in headers] for row in rows], prose_columns)
+
     def is_text(self, column: int) -> bool:
         """Columns of words are set to the left, and those of figures to the right."""
         return column in self.prose_columns or any(re.match(r"[^\W\d]|/", row[column]) for row in self.rows)

@@ -159,4 +159,9 @@ def printable(text: str) -> str:
 
 def either(names: Sequence[str]) -> str:
     """Lists alternatives, as in "a, b or c"."""
-    return " or ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    return all_of(names, "or")
+
+
+def all_of(names: Sequence[str], last_word: str = "and") -> str:
+    """Lists the names, as in "a, b and c"."""
+    return f" {last_word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -45,6 +45,11 @@ class Catalog:
         fix = f"Did you mean {begun[0]}?" if len(begun) == 1 else suggestion(typed, keys)
         raise InputError(f"{where}: {typed!r} is not known. {fix}")
 
+    def part_of(self, owner: Entry | None, figure: str, kind: type[E]) -> E | None:
+        """The entry that a figure of another names, such as an array's `shelf`. None if it names none."""
+        name = getattr(owner, figure, None)
+        return self.find(kind, name, f"The {owner.name}'s {figure}") if owner and name else None
+
 
 def _without_brand(name: str) -> str:
     return _BRANDS.sub("", squeeze(name)).removeprefix("gtx")

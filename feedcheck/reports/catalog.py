@@ -35,7 +35,7 @@ def catalog_document(entries: Sequence[Entry], workloads: Sequence[Workload]) ->
 def _cell(entry: Entry, name: str) -> str:
     value = getattr(entry, name)
     said = NOT_MEASURED if value is None else value if isinstance(value, str) else f"{value:,.10g}"
-    return said + "*" * (name in entry.assumed)
+    return f"{said}*" if name in entry.assumed else said
 
 
 def catalog_answer(entries: Sequence[Entry], workloads: Sequence[Workload]) -> Answer:
@@ -45,11 +45,8 @@ def catalog_answer(entries: Sequence[Entry], workloads: Sequence[Workload]) -> A
         names = [*_COLUMNS[kind], *(["price"] if any(entry.price is not None for entry in own) else [])]
         tables.append(Table([kind, *names], [[entry.key, *(_cell(entry, name) for name in names)] for entry in own]))
     names = ["batch_size", "threads", "sample_bytes", "format", "pass_level"]
-    tables.append(
-        Table(
-            ["workload", *names], [[w.model or w.name, *(str(getattr(w, name)) for name in names)] for w in workloads]
-        )
-    )
+    rows = [[each.model or each.name, *(str(getattr(each, name)) for name in names)] for each in workloads]
+    tables.append(Table(["workload", *names], rows))
     return Answer(
         ["The catalog. A * marks an assumed figure."],
         tables,
@@ -65,7 +62,7 @@ def entry_answer(entry: Entry) -> Answer:
         [
             rate.model,
             rate.precision or "either",
-            f"{rate.samples_per_s:,.10g}" + "*" * rate.assumed,
+            f"{rate.samples_per_s:,.10g}" + ("*" if rate.assumed else ""),
             rate.source + (f". May be low: {rate.caveat}" if rate.caveat else ""),
         ]
         for rate in entry.rates

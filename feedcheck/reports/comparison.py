@@ -69,36 +69,22 @@ def _line(place: int, pair: Pair) -> str:
 
 
 def changes_table(comparison: ComparisonRecord) -> Table:
-    changes = [change for pair in comparison.comparisons for change in pair.changes]
-    by_gpus, by_check = any(change.gpus for change in changes), any(change.check for change in changes)
-    return Table(
-        [
-            "Run",
-            *["Check"] * by_check,
-            *["GPUs"] * by_gpus,
-            "What",
-            "Run 1",
-            "This run",
-            "Change %",
-            "Interval %",
-            "Finding",
-        ],
-        [
-            [
-                str(place),
-                *[change.check or ""] * by_check,
-                *[str(change.gpus or NOT_MEASURED)] * by_gpus,
-                _name(change),
-                _value(change, change.before),
-                _value(change, change.after),
-                _signed(change.change),
-                " to ".join(map(_signed, change.interval)),
-                _finding(change),
-            ]
-            for place, pair in enumerate(comparison.comparisons, start=2)
-            for change in pair.changes
-        ],
-    )
+    rows = [
+        {
+            "Run": str(place),
+            "Check": change.check or "",
+            "GPUs": str(change.gpus or NOT_MEASURED),
+            "What": _name(change),
+            "Run 1": _value(change, change.before),
+            "This run": _value(change, change.after),
+            "Change %": _signed(change.change),
+            "Interval %": " to ".join(map(_signed, change.interval)),
+            "Finding": _finding(change),
+        }
+        for place, pair in enumerate(comparison.comparisons, start=2)
+        for change in pair.changes
+    ]
+    return Table.of(rows)
 
 
 def differences_table(comparison: ComparisonRecord) -> Table:

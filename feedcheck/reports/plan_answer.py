@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from feedcheck.base.answer import NOT_MEASURED, Answer, Table, count, format_fraction, number
-from feedcheck.base.units import format_seconds, plural
+from feedcheck.base.answer import NOT_MEASURED, Answer, Table, count, number
+from feedcheck.base.measured import known
+from feedcheck.base.units import all_of, format_seconds, plural
 from feedcheck.reports.sizing_phrases import (
     amount_of,
     capacity_line,
@@ -12,6 +13,7 @@ from feedcheck.reports.sizing_phrases import (
     checkpoints_line,
     demand_lines,
     fine_percent,
+    fullness,
     large_system_line,
     limit_label,
     local_cache_lines,
@@ -19,18 +21,16 @@ from feedcheck.reports.sizing_phrases import (
     servers_of,
     storage_of,
     workload_alone_line,
+    worse_pauses_s,
 )
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.checkpoints import TIME_LOST
 from feedcheck.sizing.planning.materials import unpriced_lines
-from feedcheck.sizing.planning.record import Phase, RackPlan
+from feedcheck.sizing.planning.record import RackPlan
 from feedcheck.sizing.record import SizingNotice
-from feedcheck.sizing.study import all_of
 from feedcheck.sizing.tiers import REFERENCE_ARCHITECTURE
 
 _MOST_ROWS = 20
-#: Warnings of a plan's own that stand in its answer, and not in the notes below it.
-_URGENT = (Code.NO_PLAN, Code.POWER_FEEDS)
 #: Warnings that stand beside the cost.
 ABOUT_THE_COST = (Code.UNPRICED, Code.NO_TOTAL)
 #: Warnings that explain how a plan was laid out, and are no reason to prefer another array.
@@ -64,9 +64,8 @@ def plan_answer(plan: RackPlan) -> Answer:
         *space_line(plan),
         *cost_line(plan),
     ]
-    cautions, notes = urgent_and_other(
-        [*(x for x in plan.warnings if x.code not in ABOUT_THE_COST), *_warnings_of_other_arrays(plan)]
-    )
+    warnings = [each for each in plan.warnings if each.code not in ABOUT_THE_COST]
+    cautions, notes = cautions_and_notes([*warnings, *_warnings_of_other_arrays(plan)])
     tables = [
         *([alternatives_table(plan.alternatives)] if plan.alternatives else []),
         shortened(_racks_table(plan)),
@@ -75,21 +74,10 @@ def plan_answer(plan: RackPlan) -> Answer:
     return Answer([*lines, *cautions], tables, notes=notes)
 
 
-def urgent_and_other(warnings: list[SizingNotice], with_advice: bool = True) -> tuple[list[str], list[str]]:
-    cautions, notes = cautions_and_notes([each for each in warnings if each.code not in _URGENT], with_advice)
-    return [
-        *(each.message if with_advice else each.fact for each in warnings if each.code in _URGENT),
-        *cautions,
-    ], notes
-
-
 def own_warnings(plan: RackPlan, among: list[RackPlan]) -> list[SizingNotice]:
     """What bears on the choice of this array, and does not hold for all the others too."""
-    return [
-        each
-        for each in plan.warnings
-        if each.code not in _OF_THE_LAYOUT and not all(each in other.warnings for other in among)
-    ]
+    bearing = (each for each in plan.warnings if each.code not in _OF_THE_LAYOUT)
+    return [each for each in bearing if not all(each in other.warnings for other in among)]
 
 
 def _warnings_of_other_arrays(plan: RackPlan) -> list[SizingNotice]:
@@ -119,23 +107,18 @@ def time_lost_line(plan: RackPlan) -> list[str]:
     if sizing.gpu_time_lost is None:
         return []
     jobs, lost = sizing.checkpoints, fine_percent(sizing.gpu_time_lost)
-    down, together = f"with {sizing.failure} down", "if the jobs write at once"
-    cases = {
-        down: _longest(job.degraded_pause_s for job in jobs),
-        together: _longest(job.together_pause_s for job in jobs),
-        "with both": _longest(job.worst_pause_s for job in jobs),
-    }
-    longer = [f"{pause} {case}" for case, pause in cases.items() if pause]
+    cases = [worse_pauses_s(job, sizing.failure) for job in jobs]
+    longer = [f"{pause} {case}" for case in cases[0] if (pause := _longest(own[case] for own in cases))]
     healthy = (
         f"With nothing down, checkpoints take {lost} of the GPUs' time, and a job that writes alone pauses for "
         f"up to {_longest(job.pause_s for job in jobs)}."
     )
-    return [healthy + f" That becomes {all_of(longer)}." * bool(longer)]
+    return [f"{healthy} That becomes {all_of(longer)}." if longer else healthy]
 
 
 def _longest(pauses_s: Iterable[float | None]) -> str:
-    known = [pause_s for pause_s in pauses_s if pause_s is not None]
-    return format_seconds(max(known)) if known else ""
+    given = [pause_s for pause_s in pauses_s if pause_s is not None]
+    return format_seconds(max(given)) if given else ""
 
 
 def reason_line(plan: RackPlan) -> str:
@@ -152,23 +135,23 @@ def cost_line(plan: RackPlan) -> list[str]:
     lacking = [each.fact for each in plan.warnings if each.code in ABOUT_THE_COST]
     if plan.cost is None:
         return lacking
-    sentences = [f"It costs {at_least(plan, amount_of(plan.cost, plan.currency))}."]
+    sentences = [f"It costs {_price(plan, plan.cost, plan.currency)}."]
     if servers := _cost_of(plan, "server"):
-        sentences.append(
-            f"Without the servers, it costs {at_least(plan, amount_of(plan.cost - servers, plan.currency))}."
-        )
+        sentences.append(f"Without the servers, it costs {_price(plan, plan.cost - servers, plan.currency)}.")
     return [" ".join([*sentences, *lacking, "The GPUs' own network is not included."])]
 
 
-def at_least(plan: RackPlan, cost: str, phase: int | None = None) -> str:
-    """Marks a cost that leaves out lines with no price."""
-    return f"at least {cost}" if unpriced_lines(plan.materials, phase) else cost
+def _price(plan: RackPlan, cost: float | None, currency: str | None, phase: int | None = None) -> str:
+    """A cost in words, which say so if it leaves out lines with no price."""
+    if cost is None:
+        return NOT_MEASURED
+    return ("at least " if unpriced_lines(plan.materials, phase) else "") + amount_of(cost, currency)
 
 
 def _cost_of(plan: RackPlan, *kinds: str) -> float | None:
     """Of the lines of these kinds. It is None if one of them has no price."""
     prices = [line.price for line in plan.materials if line.kind in kinds]
-    return None if None in prices else sum(price or 0 for price in prices)
+    return None if None in prices else sum(map(known, prices))
 
 
 def fabric_line(plan: RackPlan) -> str:
@@ -187,13 +170,6 @@ def shortened(table: Table) -> Table:
     return table if len(rows) <= _MOST_ROWS else replace(table, rows=[*rows[: _MOST_ROWS - 2], gap, rows[-1]])
 
 
-def table_of(rows: list[dict[str, str]], prose: tuple[str, ...] = ()) -> Table:
-    """It leaves out the columns that have nothing to say. Those named in `prose` hold words."""
-    headers = [key for key in rows[0] if any(row[key] not in ("", NOT_MEASURED) for row in rows)]
-    columns = tuple(at for at, header in enumerate(headers) if header in prose)
-    return Table(headers, [[row[key] for key in headers] for row in rows], prose_columns=columns)
-
-
 def _racks_table(plan: RackPlan) -> Table:
     kinds = {"Servers": ["server"], "Arrays": ["storage"], "Shelves": ["shelf"]}
     kinds["Switches"] = ["switch", "cluster-switch", "management"]
@@ -209,11 +185,7 @@ def _racks_table(plan: RackPlan) -> Table:
         }
         for rack in plan.racks
     ]
-    return table_of(rows, ("Kind",))
-
-
-def _full(phase: Phase) -> str:
-    return format_fraction(phase.stored_tb / phase.usable_tb if phase.stored_tb and phase.usable_tb else None)
+    return Table.of(rows, prose=("Kind",))
 
 
 def phases_table(plan: RackPlan) -> Table:
@@ -223,14 +195,12 @@ def phases_table(plan: RackPlan) -> Table:
             "After phase": count(phase.number),
             **{name: count(getattr(phase, name.lower())) for name in counted},
             "kW": number(phase.power_kw, 1),
-            "Full": _full(phase),
-            "Cost of the phase": NOT_MEASURED
-            if phase.cost is None
-            else at_least(plan, amount_of(phase.cost, plan.currency), phase.number),
+            "Full": fullness(phase.stored_tb, phase.usable_tb),
+            "Cost of the phase": _price(plan, phase.cost, plan.currency, phase.number),
         }
         for phase in plan.phases
     ]
-    return table_of(rows)
+    return Table.of(rows)
 
 
 def growth_table(plan: RackPlan) -> Table:
@@ -248,6 +218,7 @@ def alternatives_table(plans: list[RackPlan]) -> Table:
     def figures(each: RackPlan) -> dict[str, str]:
         sizing, jobs = each.sizing, each.sizing.checkpoints
         currency = f" ({each.currency})" if each.currency else ""
+        at_once = "Pause, jobs at once too" if sizing.failure else "Pause, jobs at once"
         return {
             "Arrays": count(each.arrays),
             "Without the tier": count(sizing.workload_arrays) if any_tier else "",
@@ -255,22 +226,20 @@ def alternatives_table(plans: list[RackPlan]) -> Table:
             "Clusters": count(sizing.clusters) if any_split else "",
             "Set by": limit_label(sizing, sizing.limited_by),
             "Usable TB": number(each.usable_tb),
-            "Full": _full(each.phases[-1]),
+            "Full": fullness(each.phases[-1].stored_tb, each.phases[-1].usable_tb),
             "Time lost, nothing down": "" if sizing.gpu_time_lost is None else fine_percent(sizing.gpu_time_lost),
             "Pause, nothing down": _longest(job.pause_s for job in jobs),
             "Pause, after the failure": _longest(job.degraded_pause_s for job in jobs),
-            "Pause, jobs at once too" if sizing.failure else "Pause, jobs at once": _longest(
-                job.worst_pause_s or job.together_pause_s for job in jobs
-            ),
+            at_once: _longest(job.worst_pause_s or job.together_pause_s for job in jobs),
             "Network": f"{each.switches:,} x {each.fabric.switch}",
             "Cluster switches": count(sum(x.quantity for x in each.materials if x.kind == "cluster-switch")),
             "Racks": count(len(each.racks)),
             "kW, with the servers": number(each.power_kw, 1),
             f"Cost of the storage{currency}": number(_cost_of(each, "storage", "shelf")),
             f"Cost of all switches{currency}": number(_cost_of(each, "switch", "cluster-switch", "management")),
-            f"Cost of everything{currency}": NOT_MEASURED if each.cost is None else at_least(each, number(each.cost)),
+            f"Cost of everything{currency}": _price(each, each.cost, None),
         }
 
-    across = table_of([figures(each) for each in plans])
+    across = Table.of([figures(each) for each in plans])
     headers = ["Array", *(each.sizing.storage for each in plans)]
     return Table(headers, [list(row) for row in zip(across.headers, *across.rows, strict=True)])

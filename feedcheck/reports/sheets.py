@@ -39,11 +39,9 @@ def sheets_of(plan: RackPlan) -> dict[str, list[Row]]:
         "notes": [{"site": plan.name, "code": warning.code, "message": warning.fact} for warning in plan.warnings],
         PHASES: [phase.model_dump() | {"currency": plan.currency} for phase in plan.phases],
     }
-    return sheets | (
-        {"alternatives": [_alternative(each, plan.alternatives) for each in plan.alternatives]}
-        if plan.alternatives
-        else {}
-    )
+    if plan.alternatives:
+        sheets["alternatives"] = [_alternative(each, plan.alternatives) for each in plan.alternatives]
+    return sheets
 
 
 def _power(rack: Rack, kind: RackKind) -> Row:

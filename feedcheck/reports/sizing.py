@@ -9,7 +9,7 @@ from plotly.subplots import make_subplots
 
 from feedcheck.base.answer import NOT_MEASURED, Answer, Table, count, number
 from feedcheck.base.figures import SERIES, styled
-from feedcheck.base.units import percent, plural
+from feedcheck.base.units import plural
 from feedcheck.reports.html import render
 from feedcheck.reports.sizing_phrases import (
     amount_of,
@@ -18,6 +18,7 @@ from feedcheck.reports.sizing_phrases import (
     checkpoints_line,
     demand_lines,
     fine_percent,
+    fullness,
     is_caution,
     limit_label,
     local_cache_lines,
@@ -41,16 +42,14 @@ def size_answer(sizing: Sizing, with_advice: bool = True) -> Answer:
     cautions, rest = cautions_and_notes(sizing.warnings, with_advice)
     notes = [*(sentence for _, sentence in source_rows(sizing)), *rest]
     if sizing.arrays is None:
-        (limit, *_) = (each for each in sizing.limits if each.name == sizing.limited_by and each.servers == 0)
+        limit = next(each for each in sizing.limits if each.name == sizing.limited_by and each.servers == 0)
         first = f"No number of arrays is enough for {servers_of(sizing)} ({_load(sizing)}): limited by {limit.name}"
-        return Answer(
-            [first, limit.arithmetic, *demand_lines(sizing)], [limits_table(sizing)], notes=notes, tone="starved"
-        )
+        lines = [first, limit.arithmetic, *demand_lines(sizing)]
+        return Answer(lines, [limits_table(sizing)], notes=notes, tone="starved")
     lines = [_headline(sizing), *demand_lines(sizing), *(workload_alone_line(sizing) or _margins(sizing))]
     if _has_its_ratio(sizing) and sizing.ratio_holds_to:
-        lines.append(
-            f"Beyond {plural(sizing.ratio_holds_to, 'array')}, each can feed fewer servers than this ratio says."
-        )
+        most = plural(sizing.ratio_holds_to, "array")
+        lines.append(f"Beyond {most}, each can feed fewer servers than this ratio says.")
     if sizing.stored_tb and sizing.usable_tb and (sizing.shelves or sizing.stored_tb > 0.05 * sizing.usable_tb):
         lines.append(capacity_line(sizing.usable_tb, sizing.stored_tb))
     lines += [f"{line} {sizing.narrowing_advice}" if with_advice else line for line in range_line(sizing)]
@@ -160,6 +159,7 @@ def _named(warning: SizingNotice, own: Sizing, whole: Sizing) -> SizingNotice:
 
 def _alternatives_table(alternatives: Sequence[Sizing]) -> Table:
     def cells(each: Sizing) -> dict[str, str]:
+        checkpoints = {"Checkpoint s": number(each.checkpoint_s), "GPU time lost": fine_percent(each.gpu_time_lost)}
         return {
             "Array": each.storage,
             "Servers": count(each.servers),
@@ -172,9 +172,9 @@ def _alternatives_table(alternatives: Sequence[Sizing]) -> Table:
             "Rack units": count(each.storage_units),
             "kW": number(each.storage_power_w and each.storage_power_w / 1000, 1),
             f"Cost {each.currency or ''}".rstrip(): number(each.storage_cost),
-            **({"Full": _full(each)} if any(x.stored_tb for x in alternatives) else {}),
-            "Headroom": NOT_MEASURED if each.build_headroom is None else fine_percent(each.build_headroom),
-            **(_checkpoint_cells(each) if any(x.checkpoints for x in alternatives) else {}),
+            **({"Full": fullness(each.stored_tb, each.usable_tb)} if any(x.stored_tb for x in alternatives) else {}),
+            "Headroom": fine_percent(each.build_headroom),
+            **(checkpoints if any(x.checkpoints for x in alternatives) else {}),
             "Limited by": limit_label(each, each.limited_by),
         }
 
@@ -187,15 +187,6 @@ def _range(sizing: Sizing) -> str:
         return NOT_MEASURED
     fewest, most = sizing.arrays_range
     return count(most) if fewest == most else f"{fewest:,} to {most:,}" if most else f"{fewest:,} or more"
-
-
-def _full(sizing: Sizing) -> str:
-    return percent(sizing.stored_tb / sizing.usable_tb) if sizing.stored_tb and sizing.usable_tb else NOT_MEASURED
-
-
-def _checkpoint_cells(sizing: Sizing) -> dict[str, str]:
-    lost = NOT_MEASURED if sizing.gpu_time_lost is None else fine_percent(sizing.gpu_time_lost)
-    return {"Checkpoint s": number(sizing.checkpoint_s), "GPU time lost": lost}
 
 
 def size_figures(sizing: Sizing) -> dict[str, go.Figure]:
@@ -227,9 +218,8 @@ def _alternatives_figure(alternatives: Sequence[Sizing]) -> go.Figure:
         figure.add_bar(
             y=names, x=values, orientation="h", marker_color=SERIES[0], texttemplate=label, row=1, col=column
         )
-    figure.update_xaxes(showticklabels=False, showgrid=False).update_yaxes(
-        autorange="reversed", automargin=True, type="category"
-    )
+    figure.update_xaxes(showticklabels=False, showgrid=False)
+    figure.update_yaxes(autorange="reversed", automargin=True, type="category")
     return styled(figure.update_layout(showlegend=False, height=100 + 40 * len(names)))
 
 
@@ -253,7 +243,7 @@ def _fitted_to_a_page(table: Table) -> list[Table]:
 
 
 def size_page(sizing: Sizing) -> str:
-    figures = {name: figure for name, figure in size_figures(sizing).items() if name == "alternatives"}
+    figures = {"alternatives": _alternatives_figure(sizing.alternatives)} if sizing.alternatives else {}
     notes = [warning for warning in _all_warnings(sizing) if not is_caution(warning)]
     rows = [*_all_sources(sizing), *(("Assumption" if x.assumption else "Note", x.fact) for x in notes)]
     answer = size_answer(sizing, with_advice=False)

@@ -2,47 +2,35 @@
 
 from collections.abc import Sequence
 
-from feedcheck.base.units import TB, format_bytes, format_duration, format_gb_s, format_seconds, percent, plural
+from feedcheck.base.answer import NOT_MEASURED
+from feedcheck.base.units import TB, all_of, format_bytes, format_duration, format_gb_s, format_seconds, percent, plural
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.checkpoints import CHECKPOINT_WRITES
 from feedcheck.sizing.demand import GIVEN_DEMAND
 from feedcheck.sizing.limits import READ_BANDWIDTH
 from feedcheck.sizing.record import JobCheckpoints, Sizing, SizingNotice
 from feedcheck.sizing.stated_limits import LARGE_SYSTEM
-from feedcheck.sizing.study import all_of
 from feedcheck.sizing.tiers import REFERENCE_ARCHITECTURE
 
 #: Warnings that the answer may be too hopeful, or holds on a condition. They stand in it, above the notes.
 _CAUTIONS = {
-    *(
-        Code.LOW_RATE,
-        Code.ASSUMED_RATE,
-        Code.GUIDANCE,
-        Code.OTHER_GPU,
-        Code.UNCOUNTED_CACHE,
-        Code.CACHE_TOO_SMALL,
-        Code.ASSUMED_SERVERS,
-    ),
-    *(
-        Code.UNCHECKED,
-        Code.NEARLY_FULL,
-        Code.NODES,
-        Code.FIO_CACHE,
-        Code.SMALL_DATASET,
-        Code.LOCAL_DISK,
-        Code.WOULD_STARVE,
-    ),
-    *(Code.CHECKPOINT_LOSS, Code.CHECKPOINT_MEMORY, Code.CHECKPOINTS_TOGETHER, Code.SMALL_CHECKPOINT),
-    *(Code.CLUSTERS, Code.UNSTAGGERED, Code.NOT_SIZED),
+    *(Code.LOW_RATE, Code.ASSUMED_RATE, Code.GUIDANCE, Code.OTHER_GPU, Code.ASSUMED_SERVERS),
+    *(Code.UNCOUNTED_CACHE, Code.CACHE_TOO_SMALL),
+    *(Code.NODES, Code.FIO_CACHE, Code.SMALL_DATASET, Code.LOCAL_DISK, Code.WOULD_STARVE),
+    *(Code.CHECKPOINT_LOSS, Code.CHECKPOINT_MEMORY, Code.CHECKPOINTS_TOGETHER, Code.SMALL_CHECKPOINT, Code.UNSTAGGERED),
+    *(Code.UNCHECKED, Code.NEARLY_FULL, Code.CLUSTERS, Code.NOT_SIZED),
 }
+#: The same for a plan. These come before the others.
+_URGENT = {Code.NO_PLAN, Code.POWER_FEEDS}
 
 
 def is_caution(warning: SizingNotice) -> bool:
-    return warning.code in _CAUTIONS
+    return warning.code in _CAUTIONS | _URGENT
 
 
 def cautions_and_notes(warnings: Sequence[SizingNotice], with_advice: bool = True) -> tuple[list[str], list[str]]:
-    said = [(is_caution(each), each.message if with_advice else each.fact) for each in warnings]
+    in_order = sorted(warnings, key=lambda each: each.code not in _URGENT)
+    said = [(is_caution(each), each.message if with_advice else each.fact) for each in in_order]
     return [text for caution, text in said if caution], [text for caution, text in said if not caution]
 
 
@@ -68,7 +56,13 @@ def amount_of(cost: float, currency: str | None) -> str:
     return f"{cost:,.0f} {currency or ''}".rstrip()
 
 
-def fine_percent(fraction: float) -> str:
+def fullness(stored_tb: float | None, usable_tb: float | None) -> str:
+    return percent(stored_tb / usable_tb) if stored_tb and usable_tb else NOT_MEASURED
+
+
+def fine_percent(fraction: float | None) -> str:
+    if fraction is None:
+        return NOT_MEASURED
     return percent(fraction) if fraction >= 0.1 else f"{fraction * 100:.1f} %"
 
 
@@ -142,9 +136,8 @@ def source_rows(sizing: Sizing) -> list[tuple[str, str]]:
     reads = f"The {sizing.storage}'s read rate of {format_gb_s(sizing.supply_gb_s)} {_is_from(supply)}."
     rows[sizing.storage, reads] = None
     if sizing.tier_source:
-        rows[
-            "Reference architecture", f"The figures of the {sizing.inputs['tier']} tier are from {sizing.tier_source}."
-        ] = None
+        tier = f"The figures of the {sizing.inputs['tier']} tier are from {sizing.tier_source}."
+        rows["Reference architecture", tier] = None
     return list(rows)
 
 
@@ -156,23 +149,31 @@ def large_system_line(sizing: Sizing) -> list[str]:
     return [limit.arithmetic for limit in sizing.limits if limit.name == LARGE_SYSTEM]
 
 
+def worse_pauses_s(job: JobCheckpoints, failure: str | None) -> dict[str, float | None]:
+    """The job's pause in each case that is worse than the usual one, by the words for that case."""
+    return {
+        f"with {failure} down": job.degraded_pause_s,
+        "if the jobs write at once": job.together_pause_s,
+        "with both": job.worst_pause_s,
+    }
+
+
 def checkpoints_line(job: JobCheckpoints, failure: str | None) -> str:
     """`failure` is the sizing's. The line gives the pause in each case that the build allows for."""
     size, every = format_bytes(job.checkpoint_bytes), format_seconds(job.every_s)
     pause, lost = format_seconds(job.pause_s), fine_percent(job.gpu_time_lost)
     pauses = f"pauses the GPUs for {pause} in every {every}, which is {lost} of their time"
     written = f", and is written in {format_seconds(job.checkpoint_s)} while they go on" if job.asynchronous else ""
-    down, together = f"with {failure} down", "if the jobs write at once"
-    cases = {down: job.degraded_pause_s, together: job.together_pause_s, "with both": job.worst_pause_s}
     longer = [
         f"{format_seconds(seconds)} ({fine_percent(min(1, seconds / job.every_s))}) {case}"
-        for case, seconds in cases.items()
+        for case, seconds in worse_pauses_s(job, failure).items()
         if seconds and not job.asynchronous
     ]
+    at_worst = f" The pause is up to {all_of(longer)}." if longer else ""
     return (
         f"{'With nothing down, a' if job.degraded_pause_s else 'A'} checkpoint of {job.name} "
         f"({size}, from {round(job.servers):,} x {job.server}) {pauses}{written}. "
-        f"Restoring it takes {format_seconds(job.restore_s)}." + f" The pause is up to {all_of(longer)}." * bool(longer)
+        f"Restoring it takes {format_seconds(job.restore_s)}.{at_worst}"
     )
 
 

@@ -22,13 +22,6 @@ class Bandwidth:
     #: The kinds of failure that would halve it.
     halved_by: tuple[str, ...] = ()
 
-    def within(self, other: "Bandwidth | None") -> "Bandwidth":
-        """The lower of each figure, as for an array behind its links."""
-        if other is None:
-            return self
-        lower = min(self, other, key=lambda each: each.planned_gb_s)
-        return replace(lower, healthy_gb_s=min(self.healthy_gb_s, other.healthy_gb_s))
-
 
 def loses_a_node(study: Study) -> bool:
     """In a scale-out system, a failed controller is one node of many. The others go on at their full rate."""
@@ -96,6 +89,22 @@ def _published_writes(study: Study) -> float | None:
 def array_links(study: Study) -> Bandwidth | None:
     gb_s = _wire_gb_s(study, study.storage) if study.storage else None
     return _of_an_array(study, gb_s, "switch", "controller") if gb_s else None
+
+
+def reads_through_links(study: Study) -> Bandwidth:
+    return _behind(array_reads(study), array_links(study))
+
+
+def writes_through_links(study: Study) -> Bandwidth:
+    return _behind(array_writes(study), array_links(study))
+
+
+def _behind(array: Bandwidth, links: Bandwidth | None) -> Bandwidth:
+    """What an array gives through its links: the lower of each of their figures."""
+    if links is None:
+        return array
+    lower = min(array, links, key=lambda each: each.planned_gb_s)
+    return replace(lower, healthy_gb_s=min(array.healthy_gb_s, links.healthy_gb_s))
 
 
 def server_links(study: Study, server: Racked) -> Bandwidth | None:

@@ -44,6 +44,7 @@ class Build:
 
 def whole_ratio(servers: float) -> Fraction:
     """Servers for each array: whole servers, or one server for whole arrays."""
+    # This rounds down, but keeps a whole number that floating point has made a little too small.
     if (whole := -round_up(-servers)) >= 1:
         return Fraction(whole)
     return Fraction(1, round_up(1 / servers)) if servers else Fraction(0)
@@ -92,7 +93,8 @@ def build_of(study: Study, one_switch_pair: bool = False) -> Build:
         return Build(needs, tightest, tightest.name, None, for_capacity, 0, stored, drives, None)
     scaling, needed = scaling_of(study), max(1, round_up(max(for_speed, for_capacity or 0)))
     arrays = _arrays_to_buy(scaling, needs, 1 if scaling.shares_shelves else for_capacity or 1)
-    added, dearer = drives.shelves_to_add(stored.total_tb, arrays, scaling.clusters(arrays)) if drives else 0, None
+    added = drives.shelves_to_add(stored.total_tb, arrays, scaling.clusters(arrays)) if drives else 0
+    dearer = None
     if drives and (cheapest := _cheapest(study, needs, drives, stored, arrays)) > arrays:
         dearer, arrays = (arrays, added), cheapest
         added = drives.shelves_to_add(stored.total_tb, arrays, scaling.clusters(arrays))

@@ -87,11 +87,7 @@ class Drives:
 def drives_of(study: Study) -> Drives | None:
     """None if the array's capacity is not known."""
     storage, shelf, figures = study.storage, study.shelf, study.figures
-    if (
-        storage is None
-        or storage.capacity_tb is None
-        or not (storage.capacity_tb or (shelf and storage.cluster_shelves))
-    ):
+    if not storage or storage.capacity_tb is None or not (storage.capacity_tb or (shelf and storage.cluster_shelves)):
         return None
     if not (usable := figures.get(storage, "usable_share")):
         usable = _USABLE_FRACTION
@@ -131,7 +127,7 @@ def capacity_in_words(study: Study, stored: Stored, drives: Drives) -> str:
     settings, parts = study.settings, []
     if stored.dataset_bytes:
         growth = f" after {settings.years:g} years of {percent(settings.data_growth)} growth"
-        parts.append(f"{format_bytes(stored.dataset_bytes)} of data{growth * bool(settings.data_growth)}")
+        parts.append(f"{format_bytes(stored.dataset_bytes)} of data{growth if settings.data_growth else ''}")
     if stored.checkpoint_bytes:
         parts.append(f"{format_bytes(stored.checkpoint_bytes)} of checkpoints, counting one that is being written")
     if drives.cluster_shelves:
@@ -170,7 +166,7 @@ def check_shelves(study: Study, stored: Stored, drives: Drives, arrays: int, add
         study.figures.warn(
             Code.EVEN_SHELVES,
             f"The data alone would fill {enough:,} of the {added:,} added shelves. The others even out the arrays, "
-            f"since one with more shelves gets more of the traffic.{other_way * may_be_cheaper}",
+            f"since one with more shelves gets more of the traffic.{other_way if may_be_cheaper else ''}",
         )
 
 

@@ -12,13 +12,11 @@ from dataclasses import replace
 from feedcheck.base.units import GB, format_bytes, format_gb_s, format_seconds, percent
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.bandwidth import (
-    Bandwidth,
-    array_links,
-    array_reads,
-    array_writes,
     failure_of,
+    reads_through_links,
     server_links,
     why_less,
+    writes_through_links,
 )
 from feedcheck.sizing.groups import bare
 from feedcheck.sizing.limits import SERVER_LINKS, Need
@@ -33,8 +31,7 @@ _COPY_GB_S = 10
 #: The fraction of a job's GPU time that its checkpoints may cost, unless the user sets another.
 DEFAULT_TIME_LOST = 0.05
 #: A restore takes this long to start, and then reads at this fraction of the bandwidth. With these figures,
-#: no restore in
-#: docs/sizing-checks.md comes out shorter than it was measured.
+#: no restore in docs/sizing-checks.md comes out shorter than it was measured.
 _RESTORE_START_S, _RESTORE_FRACTION = 2.0, 0.95
 
 
@@ -44,8 +41,8 @@ class CheckpointModel:
     def __init__(self, study: Study) -> None:
         self._study, self._jobs = study, study.jobs
         if self._jobs:
-            self._reads = array_reads(study).within(array_links(study))
-            self._writes = array_writes(study).within(array_links(study))
+            self._reads = reads_through_links(study)
+            self._writes = writes_through_links(study)
             #: The mean number of arrays that are busy with reads, and with writes.
             self._reading = study.demand_gb_s / self._reads.healthy_gb_s
             self._writing = sum(map(self._arrays_writing, self._jobs))
@@ -76,8 +73,7 @@ class CheckpointModel:
     def reads_left_gb_s(self, arrays: int) -> float:
         """What so many healthy arrays can read, in the time that the checkpoints leave them."""
         in_effect = scaling_of(self._study, healthy=True).in_effect(arrays)
-        reads = array_reads(self._study).within(array_links(self._study))
-        return reads.healthy_gb_s * (in_effect - (self._writing if self._jobs else 0))
+        return reads_through_links(self._study).healthy_gb_s * (in_effect - (self._writing if self._jobs else 0))
 
     def _warn_of_coinciding(self, arrays: float) -> None:
         """Warns where a limit holds only while the jobs take turns. `arrays` is what the failure leaves in effect."""
@@ -86,9 +82,8 @@ class CheckpointModel:
         figures, failure = self._study.figures, failure_of(self._study)
         jobs = "both jobs" if len(self._jobs) == 2 else f"all {len(self._jobs)} jobs"
         down = f" with {failure} down" if failure else ""
-        if late_s := [
-            self._write_s(job, arrays, self._others(job)) for job in self._jobs if self._is_late(job, arrays)
-        ]:
+        late_s = [self._write_s(job, arrays, self._others(job)) for job in self._jobs if self._is_late(job, arrays)]
+        if late_s:
             fact = (
                 f"If {jobs} write their checkpoints at once and at full speed, a pause can last up to "
                 f"{format_seconds(max(late_s))}{down}. The limit holds only while they take turns."
@@ -182,16 +177,13 @@ class CheckpointModel:
 
     def _pause(self, name: str, job: TrainingJob, limit_s: float) -> Iterator[Need]:
         """What it takes for a checkpoint to pause the GPUs for no longer than this."""
+        allowed = format_seconds(limit_s)
         if job.settings.async_checkpoint:
             copy_s = self._copy_s(job)
-            why = (
-                f"Copying the GPUs' state to RAM takes {format_seconds(copy_s)}, of {format_seconds(limit_s)} allowed."
-            )
+            why = f"Copying the GPUs' state to RAM takes {format_seconds(copy_s)}, of {allowed} allowed."
             yield Need(name, math.inf if copy_s > limit_s else 0, why)
         else:
-            yield from self._through_links(
-                job, limit_s, f"To write its part of {_size(job)} in {format_seconds(limit_s)}"
-            )
+            yield from self._through_links(job, limit_s, f"To write its part of {_size(job)} in {allowed}")
             yield self._written_in(name, job, limit_s)
 
     def _written_in(self, name: str, job: TrainingJob, limit_s: float) -> Need:
@@ -201,35 +193,22 @@ class CheckpointModel:
         if beside:
             others = "the other job writes" if len(beside) == 1 else f"{len(beside)} other jobs write"
             aim += f", while {others} {format_bytes(beside_gb * GB)},"
-        return self._at_rate(name, job, (job.checkpoint_gb + beside_gb) / limit_s, aim, self._writes, "writes", beside)
+        return self._at_rate(name, job, (job.checkpoint_gb + beside_gb) / limit_s, aim, beside)
 
     def _restore(self, job: TrainingJob, limit_s: float) -> Iterator[Need]:
-        start = format_seconds(_RESTORE_START_S)
+        start, allowed = format_seconds(_RESTORE_START_S), format_seconds(limit_s)
         if limit_s <= _RESTORE_START_S:
-            yield Need(
-                RESTORE_TIME, math.inf, f"A restore takes {start} to start, of {format_seconds(limit_s)} allowed."
-            )
+            yield Need(RESTORE_TIME, math.inf, f"A restore takes {start} to start, of {allowed} allowed.")
             return
         reading_s = (limit_s - _RESTORE_START_S) * _RESTORE_FRACTION
-        within = (
-            f"{_size(job)} in {format_seconds(limit_s)}, with {start} to start and at {percent(_RESTORE_FRACTION)} "
-            "of the bandwidth"
-        )
+        fraction = percent(_RESTORE_FRACTION)
+        within = f"{_size(job)} in {allowed}, with {start} to start and at {fraction} of the bandwidth"
         yield from self._through_links(job, reading_s, f"To read its part of {within}")
-        yield self._at_rate(
-            RESTORE_TIME, job, job.checkpoint_gb / reading_s, f"To read {within},", self._reads, "reads"
-        )
+        yield self._at_rate(RESTORE_TIME, job, job.checkpoint_gb / reading_s, f"To read {within},")
 
-    def _at_rate(
-        self,
-        name: str,
-        job: TrainingJob,
-        gb_s: float,
-        aim: str,
-        array: Bandwidth,
-        verb: str,
-        beside: Sequence[TrainingJob] = (),
-    ) -> Need:
+    def _at_rate(self, name: str, job: TrainingJob, gb_s: float, aim: str, beside: Sequence[TrainingJob] = ()) -> Need:
+        """The arrays that give the job this rate, on top of those that the other servers keep busy."""
+        array, verb = (self._reads, "reads") if name == RESTORE_TIME else (self._writes, "writes")
         others = self._busy_with_others(job, beside=beside) / self._fraction_left
         why = (
             f"{aim} takes {format_gb_s(gb_s)}. "
@@ -305,7 +284,7 @@ class CheckpointModel:
                 Code.CHECKPOINT_LOSS,
                 f"Checkpoints cost {job.name} {percent(times.gpu_time_lost)} of its GPU time, which is over "
                 f"{percent(DEFAULT_TIME_LOST)}. No storage can cure that, since {cause} too long.",
-                f"Give a longer {bare(where, 'checkpoint_every')}{other_way * (not times.asynchronous)}.",
+                f"Give a longer {bare(where, 'checkpoint_every')}{'' if times.asynchronous else other_way}.",
             )
         for group in (part.group for part in job.parts):
             server, part_gb = group.server, job.server_gb(group)

@@ -85,13 +85,9 @@ def published_loads(
                 "more. Only the bytes that it uses are counted here.",
                 f"To count what it fetches, give {bare(where, 'demand_from')} a run on your mount.",
             )
-        named = settings.workload or not given
-        label = workload.name if named else GIVEN_DEMAND
-        loads.append(
-            ServerLoad(
-                label, fraction, rate, sample_bytes, operations, source, workload, not settings.demand, rate_range
-            )
-        )
+        label = workload.name if settings.workload or not given else GIVEN_DEMAND
+        counted = not settings.demand
+        loads.append(ServerLoad(label, fraction, rate, sample_bytes, operations, source, workload, counted, rate_range))
     return loads
 
 
@@ -100,11 +96,10 @@ def catalog_rate(
 ) -> tuple[PublishedRate | None, int]:
     """Gives the server's own rate and 1, or else its GPU's rate and the number of its GPUs."""
     rate = server.rate(model, precision)
-    if server.gpu and not (rate and rate.from_user):
-        gpu = catalog.find(GpuModel, server.gpu, f"The {server.name}'s gpu")
-        if (single := gpu.rate(model, precision)) and (rate is None or single.from_user):
-            figures.get(server, "gpu")
-            return single, figures.need(server, "gpus")
+    gpu = None if rate and rate.from_user else catalog.part_of(server, "gpu", GpuModel)
+    if gpu and (single := gpu.rate(model, precision)) and (rate is None or single.from_user):
+        figures.get(server, "gpu")  # For its warning, if the kind of GPU is assumed.
+        return single, figures.need(server, "gpus")
     return rate, 1
 
 
@@ -113,11 +108,8 @@ def _published(
 ) -> tuple[float, str, tuple[float, float]]:
     """Gives the server's samples/s, their source, and their `rate_range`."""
     if workload.gpu_rate:
-        return (
-            workload.gpu_rate * figures.need(server, "gpus"),
-            f"{server.gpus} times the rate that the workload gives for one GPU",
-            (1, 1),
-        )
+        source = f"{server.gpus} times the rate that the workload gives for one GPU"
+        return workload.gpu_rate * figures.need(server, "gpus"), source, (1, 1)
     model = workload.model or ""
     rate, times = catalog_rate(model, precision, server, catalog, figures)
     if rate is None:

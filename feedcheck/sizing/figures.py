@@ -49,12 +49,14 @@ class Figures:
     def need(self, entry: Entry, name: str, or_else: str = "") -> Any:
         """Like `get`, but refuses a figure that is not known. `or_else` adds another fix to that message."""
         if (value := self.get(entry, name)) is None:
-            raise missing(entry, [name], or_else)
+            raise InputError(
+                f"The catalog has no {name} for the {entry.name}. "
+                f"Give it under [{entry.kind}.{entry.key}] in a catalog file{or_else}."
+            )
         return value
 
     def warn(self, code: Code, fact: str, advice: str = "") -> None:
-        """`advice` tells the study's author what to do, and is left out of what a customer gets."""
-        self._warnings[SizingNotice(code=code, message=f"{fact} {advice}".rstrip(), fact=fact)] = None
+        self._warnings[notice(code, fact, advice)] = None
 
     def assume(self, what: str, advice: str = "", code: Code = Code.ASSUMED, device: str | None = None) -> None:
         self._warnings[assumption(what, advice, code, device)] = None
@@ -65,14 +67,12 @@ class Figures:
         return [*self._warnings, *assumed]
 
 
+def notice(code: Code, fact: str, advice: str = "") -> SizingNotice:
+    """`advice` tells the study's author what to do, and is left out of what a customer gets."""
+    return SizingNotice(code=code, message=f"{fact} {advice}".rstrip(), fact=fact)
+
+
 def assumption(what: str, advice: str = "", code: Code = Code.ASSUMED, device: str | None = None) -> SizingNotice:
     """`what` follows "Assumed:", and has no full stop."""
     fact = f"Assumed{f' for the {device}' if device else ''}: {what}."
     return SizingNotice(code=code, message=f"{fact} {advice}".rstrip(), fact=fact, assumption=what, device=device)
-
-
-def missing(entry: Entry, names: list[str], or_else: str = "") -> InputError:
-    return InputError(
-        f"The catalog has no {', '.join(names)} for the {entry.name}. "
-        f"Give {'it' if len(names) == 1 else 'them'} under [{entry.kind}.{entry.key}] in a catalog file{or_else}."
-    )

@@ -68,9 +68,8 @@ class _FioJob:
 
     @property
     def is_on_device(self) -> bool:
-        return self.options.get("filename", "").startswith("/dev/") and not self.options["filename"].startswith(
-            "/dev/shm/"
-        )
+        filename = self.options.get("filename", "")
+        return filename.startswith("/dev/") and not filename.startswith("/dev/shm/")
 
     @property
     def end_s(self) -> float:
@@ -298,12 +297,13 @@ def _from_plain_output(text: str, path: str, figures: Figures) -> float:
     if not totals:
         raise ValueError("It has no totals.")
     rates = [_group_rate(lines, patterns[group]) for group, lines in totals]
-    if not (best := max(rates))[0]:
+    bytes_s, runtime_s = max(rates)
+    if not bytes_s:
         raise InputError(f"{path}: {_NO_READS}")
     if disks := re.findall(r": ios=(\d+)/\d+, (?:sectors=\S+ )?merge=(\d+)/", report):
         reads = sum(map(int, re.findall(r"issued \w* *: total=(?:r=)?(\d+)", report)))
-        _require_disk_reads(sum(int(ios) + int(merges) for ios, merges in disks), [(reads, best[1])], path)
-    _require_runtime(best[1], path)
+        _require_disk_reads(sum(int(ios) + int(merges) for ios, merges in disks), [(reads, runtime_s)], path)
+    _require_runtime(runtime_s, path)
     figures.warn(
         Code.FIO_CACHE,
         f"{path} does not say if fio bypassed the cache, or when each job began. It may overstate the supply.",
@@ -311,7 +311,7 @@ def _from_plain_output(text: str, path: str, figures: Figures) -> float:
     )
     if set().union(*patterns.values()) - {"read"}:
         figures.warn(Code.FIO_PATTERN, f"{path} {_PATTERN}")
-    return best[0] / GB
+    return bytes_s / GB
 
 
 def _last_report(text: str, path: str) -> str:

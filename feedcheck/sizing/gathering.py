@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, astuple, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic_core import to_jsonable_python
 
@@ -35,7 +35,26 @@ _OF_CHECKPOINTS = (
 _KINDS = {"server": Server, "storage": Storage, "switch": Switch, "management_switch": Switch}
 
 
-def storage_names(settings: ClusterSettings, catalog: Catalog, where: Where) -> list[str | None]:
+Settings = TypeVar("Settings", bound=ClusterSettings)
+Result = TypeVar("Result")
+
+
+def for_each_storage(
+    settings: Settings, catalog: Catalog, where: Where, result_of: Callable[[Settings], Result]
+) -> tuple[list[Result], list[tuple[Storage, InputError]]]:
+    """Gives a result for each array that is named, and why the others have none. If none has one, it raises."""
+    results, errors = [], []
+    for name in _storage_names(settings, catalog, where):
+        try:
+            results.append(result_of(replace(settings, storage=name)))
+        except InputError as error:
+            errors.append((name, error))
+    if not results:
+        raise errors[0][1]
+    return results, [(catalog.find(Storage, name or "", "storage"), error) for name, error in errors]
+
+
+def _storage_names(settings: ClusterSettings, catalog: Catalog, where: Where) -> list[str | None]:
     """The arrays that are to be sized side by side. None stands for the default."""
     typed = settings.storage
     if not typed or catalog.has_name(Storage, typed):
@@ -63,10 +82,10 @@ def study_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> Study
     _require_checkpoints_where_asked(settings, groups, places, where)
     _require_jobs_to_agree(groups, places)
     switch = catalog.find(Switch, settings.switch, where("switch")) if settings.switch else None
-    storage = shelf = None
+    storage = None
     if settings.storage or not (settings.supply or settings.supply_from):
         storage = catalog.find(Storage, settings.storage or "a800", where("storage"))
-        shelf = catalog.find(Shelf, storage.shelf, f"The {storage.name}'s shelf") if storage.shelf else None
+    shelf = catalog.part_of(storage, "shelf", Shelf)
     measured = measured_supply(settings.supply_from, figures) if settings.supply_from else Supply()
     measured, at_best = interval_of(measured, settings.supply_from)
     if storage and storage.min_arrays > 1:
@@ -122,9 +141,8 @@ def _group(settings: GroupTable, catalog: Catalog, figures: Figures, where: Wher
             raise InputError(f"{where('checkpoint')} and {bare(where, 'checkpoint_every')} go together. Give both.")
         known = max((x.workload.checkpoint_bytes or 0 for x in loads if x.workload), default=0)
         if settings.servers and (given := settings.checkpoint * settings.servers) < 0.5 * known:
-            fact = (
-                f"The checkpoint is given as {format_bytes(given)} in all, but this model's has {format_bytes(known)}."
-            )
+            said = f"The checkpoint is given as {format_bytes(given)} in all"
+            fact = f"{said}, but this model's has {format_bytes(known)}."
             figures.warn(Code.SMALL_CHECKPOINT, fact)
     elif any(jobs_of(group)):
         if not settings.checkpoint_every:
@@ -173,11 +191,8 @@ def _require_jobs_to_agree(groups: list[Group], places: list[Where]) -> None:
         if not (job := group.settings.job):
             continue
         first = firsts.setdefault(job, group)
-        differing = [
-            name
-            for name in ("checkpoint", *_OF_CHECKPOINTS)
-            if getattr(group.settings, name) != getattr(first.settings, name)
-        ]
+        names = ("checkpoint", *_OF_CHECKPOINTS)
+        differing = [name for name in names if getattr(group.settings, name) != getattr(first.settings, name)]
         if {each.name for each in jobs_of(group)} != {each.name for each in jobs_of(first)}:
             differing.append("workload")
         if differing:

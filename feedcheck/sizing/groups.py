@@ -54,11 +54,8 @@ def groups_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> list
     """Each has one kind of server. A key that a group leaves out is the cluster's."""
     shared = GroupTable(**{each.name: getattr(settings, each.name) for each in fields(GroupSettings)})
     if settings.group:
-        places = [in_group(where, number) for number in range(1, len(settings.group) + 1)]
-        groups = [
-            (_overridden(shared, own_settings(table, at), at), at)
-            for table, at in zip(settings.group, places, strict=True)
-        ]
+        tables = [(table, in_group(where, number)) for number, table in enumerate(settings.group, start=1)]
+        groups = [(_overridden(shared, own_settings(table, at), at), at) for table, at in tables]
     else:
         groups = [(each, where) for each in _listed(shared, catalog, where)]
     total = sum(each.servers or 0 for each, _ in groups)

@@ -54,9 +54,8 @@ def _read_bandwidth(study: Study) -> Need:
     gives = f"An array gives {format_gb_s(reads.healthy_gb_s)}"
     gives += f", or {format_gb_s(reads.planned_gb_s)}{left}." if left else "."
     needs = "The servers need" if study.servers > 1 else "A server needs"
-    return Need(
-        READ_BANDWIDTH, study.demand_gb_s / reads.planned_gb_s, f"{gives} {needs} {format_gb_s(study.demand_gb_s)}."
-    )
+    why = f"{gives} {needs} {format_gb_s(study.demand_gb_s)}."
+    return Need(READ_BANDWIDTH, study.demand_gb_s / reads.planned_gb_s, why)
 
 
 def _operations(study: Study) -> Iterator[Need]:
@@ -80,7 +79,7 @@ def _server_links(study: Study, group: Group) -> Iterator[Need]:
         return
     # In a mix each server runs one workload, so its links must carry the hungriest.
     most = max(load.gb_s for load in group.loads) * group.uncached
-    down = " with a switch down" * (links.planned_gb_s < links.healthy_gb_s)
+    down = " with a switch down" if links.planned_gb_s < links.healthy_gb_s else ""
     why = (
         f"A {group.server.name}'s {_links(study, group.server)} carry {format_gb_s(links.planned_gb_s)} of data{down}. "
         f"It needs {format_gb_s(most)}."

@@ -44,10 +44,8 @@ def _of_run(path: str, settings: GroupSettings, server: Server, catalog: Catalog
     known = built_in_named(run.settings.workload)
     published, count = catalog_rate(known or "", run.settings.precision, server, catalog, figures)
     if published and rate < 0.8 * (usual := published.samples_per_s * count):
-        figures.warn(
-            Code.LOW_RATE,
-            f"{path} gives {rate:,.0f} samples/s; the catalog has {usual:,.0f} for a {server.name}.",
-        )
+        fact = f"{path} gives {rate:,.0f} samples/s; the catalog has {usual:,.0f} for a {server.name}."
+        figures.warn(Code.LOW_RATE, fact)
     _warn_of_another_gpu(path, gpu, server, figures)
     counted = [point.nfs.rpcs_per_sample or 0 for point in run.points if point.nfs]
     operations, reads = 0.0, max(1, run.dataset.reads_per_sample or 1)

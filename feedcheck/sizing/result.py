@@ -5,24 +5,23 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from feedcheck.base.errors import InputError
 from feedcheck.base.measured import known
 from feedcheck.base.units import GB, format_bytes, format_gb_s, percent, plural
 from feedcheck.catalogs.catalog import Catalog
-from feedcheck.catalogs.hardware import Racked, Storage
+from feedcheck.catalogs.hardware import Racked
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.bandwidth import failure_of
 from feedcheck.sizing.build import Build, arrays_for, build_of, servers_per_array, whole_ratio
 from feedcheck.sizing.capacity import check_shelves, round_up, volumes_for
 from feedcheck.sizing.checkpoints import CheckpointModel
 from feedcheck.sizing.demand import ServerLoad
-from feedcheck.sizing.figures import Figures
-from feedcheck.sizing.gathering import inputs_of, storage_names, study_of
+from feedcheck.sizing.figures import Figures, notice
+from feedcheck.sizing.gathering import for_each_storage, inputs_of, study_of
 from feedcheck.sizing.groups import Where, bare
 from feedcheck.sizing.limits import SWITCH_PORTS
 from feedcheck.sizing.local_cache import check_caches, first_epoch
 from feedcheck.sizing.ranges import range_of
-from feedcheck.sizing.record import ServerGroup, Sizing, SizingNotice
+from feedcheck.sizing.record import ServerGroup, Sizing
 from feedcheck.sizing.scaling import scaling_of
 from feedcheck.sizing.settings import ClusterSettings
 from feedcheck.sizing.stated_limits import other_limits, speed_limits
@@ -32,25 +31,20 @@ from feedcheck.sizing.tiers import has_tier, tier_source
 
 def side_by_side(settings: ClusterSettings, catalog: Catalog, where: Where) -> Sizing:
     """Of several arrays, gives the result of the first that can be sized, with each one's under `alternatives`."""
-    names, sizings, errors = storage_names(settings, catalog, where), [], {}
-    for name in names:
-        try:
-            study = study_of(replace(settings, storage=name), catalog, where)
-            sizings.append(sizing_of(study, one_switch_pair=not study.counted))
-        except InputError as error:
-            errors[name] = error
-    if not sizings:
-        raise errors[names[0]]
-    if len(names) == 1:
+
+    def sized(own: ClusterSettings) -> Sizing:
+        study = study_of(own, catalog, where)
+        return sizing_of(study, one_switch_pair=not study.counted)
+
+    sizings, errors = for_each_storage(settings, catalog, where, sized)
+    if len(sizings) == 1 and not errors:
         return sizings[0]
-    warnings = [_left_out(catalog.find(Storage, name or "", "storage"), error) for name, error in errors.items()]
+    warnings = [
+        notice(Code.NOT_SIZED, f"The {storage.name} could not be sized, and is left out.", str(error))
+        for storage, error in errors
+    ]
     warnings += sizings[0].warnings
     return sizings[0].changed(alternatives=sizings, inputs=inputs_of(settings, catalog), warnings=warnings)
-
-
-def _left_out(storage: Storage, error: InputError) -> SizingNotice:
-    fact = f"The {storage.name} could not be sized, and is left out."
-    return SizingNotice(code=Code.NOT_SIZED, message=f"{fact} {error}", fact=fact)
 
 
 def sizing_of(study: Study, one_switch_pair: bool = False) -> Sizing:
@@ -281,7 +275,6 @@ def total_with_servers(study: Study, name: str, of_storage: float | None) -> flo
         study.figures.warn(Code.POWER_INCOMPLETE, fact)
         return of_servers
     if name == "power_w" or of_servers is not None:
-        study.figures.warn(
-            _code(name), f"The {lacking[0].name if lacking else 'storage'} has no {name}, so there is no total."
-        )
+        unknown = lacking[0].name if lacking else "storage"
+        study.figures.warn(_code(name), f"The {unknown} has no {name}, so there is no total.")
     return None

@@ -9,7 +9,7 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass, replace
 
-from feedcheck.sizing.bandwidth import array_links, array_reads, loses_a_node
+from feedcheck.sizing.bandwidth import loses_a_node, reads_through_links
 from feedcheck.sizing.capacity import drives_of, round_up, stored_by
 from feedcheck.sizing.study import Study
 
@@ -135,14 +135,15 @@ class Scaling:
 
 def scaling_of(study: Study, healthy: bool = False) -> Scaling:
     """Gives the scaling after the failure that the build must survive, or if `healthy`, with nothing down."""
-    storage, reads = study.storage, array_reads(study).within(array_links(study))
+    storage, reads = study.storage, reads_through_links(study)
     least, step = (storage.min_arrays, storage.array_step) if storage else (1, 1)
     gb_s = reads.healthy_gb_s if healthy else reads.planned_gb_s / (1 - study.settings.reserve)
     proportional = PROPORTIONAL_GB_S / gb_s
     if study.measured.read_gb_s:
         # A measurement already shows what the smallest system gives.
         proportional = max(proportional, least)
-    most, least_clusters = (storage and storage.cluster_arrays) or math.inf, 1
+    most = (storage and storage.cluster_arrays) or math.inf
+    least_clusters = 1
     shared = drives_of(study) if storage and storage.cluster_shelves else None
     if shared and shared.cluster_shelves:
         least_clusters = shared.clusters_for(stored_by(study).total_tb)

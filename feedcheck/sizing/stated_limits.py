@@ -3,15 +3,15 @@
 import math
 from collections.abc import Iterator
 
-from feedcheck.base.units import TB, format_bytes, format_gb_s, percent, plural
+from feedcheck.base.units import TB, all_of, format_bytes, format_gb_s, percent, plural
 from feedcheck.runs.codes import Code
-from feedcheck.sizing.bandwidth import array_links, array_reads, loses_a_node
+from feedcheck.sizing.bandwidth import loses_a_node, reads_through_links
 from feedcheck.sizing.build import CAPACITY, SMALLEST_SYSTEM, Build, exact_arrays_for, servers_per_array
 from feedcheck.sizing.capacity import capacity_in_words, round_up
 from feedcheck.sizing.limits import SWITCH_PORTS, Need
 from feedcheck.sizing.record import SizingLimit
 from feedcheck.sizing.scaling import FRACTION_BEYOND, PROPORTIONAL_GB_S, scaling_of
-from feedcheck.sizing.study import Study, all_of
+from feedcheck.sizing.study import Study
 
 LARGE_SYSTEM = "large system"
 
@@ -43,7 +43,7 @@ def _stated(study: Study, build: Build, need: Need) -> SizingLimit:
 
 
 def _large_system(study: Study, arrays: int) -> str:
-    scaling, gb_s = scaling_of(study, healthy=True), array_reads(study).within(array_links(study)).healthy_gb_s
+    scaling, gb_s = scaling_of(study, healthy=True), reads_through_links(study).healthy_gb_s
     in_effect = scaling.in_effect(arrays)
     scope = "cluster" if scaling.clusters(arrays) == scaling.clusters_that_fit(arrays) else "system"
     return (
@@ -77,23 +77,19 @@ def other_limits(study: Study, build: Build, volumes: tuple[int, str] | None) ->
         return
     if build.shelves:
         figures.get(study.shelf, "capacity_tb")  # For its warning, if this figure is assumed.
-    if (
-        build.limited_by == CAPACITY
-        and build.drives
-        and bool(storage.shelf) != bool(storage.max_capacity_tb or storage.cluster_shelves)
-    ):
+    is_full = build.limited_by == CAPACITY
+    if is_full and build.drives and bool(storage.shelf) != bool(storage.max_capacity_tb or storage.cluster_shelves):
         fact = f"The {storage.name} was given no more shelves, since it is not known which or how many it takes."
         figures.warn(Code.SHELVES, fact, "Give both its shelf and its max_capacity_tb in a catalog file.")
-    if build.limited_by == CAPACITY and build.drives and not (storage.shelf or storage.max_capacity_tb):
+    if is_full and build.drives and not (storage.shelf or storage.max_capacity_tb):
         holds = format_bytes(build.drives.array_tb * TB)
         fact = f"Each {storage.name} is taken to hold {holds}. With larger drives, fewer would do."
         figures.warn(Code.DRIVES, fact, "Give the capacity_tb that you are quoted in a catalog file.")
     if storage.min_arrays > 1 or storage.array_step > 1:
         least, step = figures.get(storage, "min_arrays"), figures.get(storage, "array_step")
         why = f"The smallest system has {least}, and it grows by {step} at a time."
-        yield SizingLimit(
-            name=SMALLEST_SYSTEM, arrays=least if build.limited_by == SMALLEST_SYSTEM else None, arithmetic=why
-        )
+        arrays_needed = least if build.limited_by == SMALLEST_SYSTEM else None
+        yield SizingLimit(name=SMALLEST_SYSTEM, arrays=arrays_needed, arithmetic=why)
     if build.clusters and build.arrays > 1:
         why = _clusters_in_words(study, build)
         yield SizingLimit(name="cluster", arithmetic=why)
@@ -105,16 +101,13 @@ def _clusters_in_words(study: Study, build: Build) -> str:
     """Says which limit splits the build into clusters, and how the data must be divided for the figures to hold."""
     assert study.storage and build.arrays and build.cluster_sizes
     scaling, sizes = scaling_of(study), build.cluster_sizes
+    storage, figure = study.storage, "cluster_shelves"
     if sizes.clusters > scaling.clusters_that_fit(build.arrays):
-        limit, figure = f"{study.storage.cluster_shelves:,} shelves", "cluster_shelves"
-    elif (
-        scaling.shares_shelves
-        and scaling.cluster_arrays <= (study.storage.cluster_arrays or math.inf) - scaling.array_step
-    ):
-        limit = f"{study.storage.cluster_shelves:,} shelves, which keep {scaling.cluster_arrays:,} arrays reading"
-        figure = "cluster_shelves"
+        limit = f"{storage.cluster_shelves:,} shelves"
+    elif scaling.shares_shelves and scaling.cluster_arrays <= (storage.cluster_arrays or math.inf) - scaling.array_step:
+        limit = f"{storage.cluster_shelves:,} shelves, which keep {scaling.cluster_arrays:,} arrays reading"
     else:
-        limit, figure = f"{study.storage.cluster_arrays:,} arrays", "cluster_arrays"
+        limit, figure = f"{storage.cluster_arrays:,} arrays", "cluster_arrays"
     holds = f"A cluster {'is assumed to hold' if figure in study.storage.assumed else 'holds'} at most {limit}"
     if sizes.clusters == 1:
         return f"{holds}, so this build is 1 cluster."

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from feedcheck.base.units import GB
+from feedcheck.base.units import GB, all_of
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import Server, Shelf, Storage, Switch
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES
@@ -94,12 +94,10 @@ class TrainingJob:
         """What one server of a group writes of a checkpoint. Every GPU of the job writes an equal part."""
         if not any(part.group is group for part in self.parts):
             return 0
+        if not self.is_shared:
+            return self.checkpoint_gb / self.servers
         gpus = sum(part.servers * (part.group.server.gpus or 1) for part in self.parts)
-        return (
-            self.checkpoint_gb * (group.server.gpus or 1) / gpus
-            if self.is_shared
-            else self.checkpoint_gb / self.servers
-        )
+        return self.checkpoint_gb * (group.server.gpus or 1) / gpus
 
 
 @dataclass(frozen=True)
@@ -130,9 +128,7 @@ class Study:
     @property
     def core(self) -> Shelf | None:
         """The enclosure that a system of these arrays needs once, if it needs one."""
-        if not (self.storage and self.storage.core):
-            return None
-        return self.catalog.find(Shelf, self.storage.core, f"The {self.storage.name}'s core")
+        return self.catalog.part_of(self.storage, "core", Shelf)
 
     def total(self, of: Callable[[Group], float]) -> float:
         """Adds up a figure of one server over all the servers."""
@@ -153,16 +149,13 @@ class Study:
                 jobs[key] = _joined(jobs[key], job) if key in jobs else job
         return list(jobs.values())
 
-    def between(self, first: int, end: int) -> "Study":
-        """The study of some of the servers, which are numbered from 0 in the order of their groups.
-
-        Its warnings are kept apart from this study's.
-        """
-        groups, before = [], 0
+    def first_servers(self, count: int) -> "Study":
+        """The study of only so many servers, in the order of their groups. Its warnings are kept apart."""
+        groups = []
         for group in self.groups:
-            if (count := min(end, before + group.count) - max(first, before)) > 0:
-                groups.append(replace(group, count=count))
-            before += group.count
+            if count > 0:
+                groups.append(replace(group, count=min(count, group.count)))
+            count -= group.count
         return replace(self, groups=groups, figures=Figures())
 
 
@@ -179,11 +172,6 @@ def jobs_of(group: Group) -> Iterator[TrainingJob]:
             part = JobPart(group, max(1, servers), servers * load.gb_s * group.uncached)
             # A measured load is named as its run was, and must still join a job that trains the same model.
             yield TrainingJob(load.workload.name, (part,), load.workload.checkpoint_bytes / GB)
-
-
-def all_of(names: list[str]) -> str:
-    """Lists them as in "a, b and c"."""
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def _joined(job: TrainingJob, other: TrainingJob) -> TrainingJob:

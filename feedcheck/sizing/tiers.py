@@ -5,7 +5,11 @@ from collections.abc import Iterator
 from feedcheck.base.units import format_gb_s
 from feedcheck.catalogs.hardware import Server
 from feedcheck.runs.codes import Code
-from feedcheck.sizing.bandwidth import array_links, array_reads, array_writes, why_less
+from feedcheck.sizing.bandwidth import (
+    reads_through_links,
+    why_less,
+    writes_through_links,
+)
 from feedcheck.sizing.limits import Need
 from feedcheck.sizing.study import Study
 
@@ -30,8 +34,7 @@ def reference_architecture(study: Study) -> Iterator[Need]:
         )
     if not (read_gb_s or write_gb_s):
         return
-    links = array_links(study)
-    reads, writes = array_reads(study).within(links), array_writes(study).within(links)
+    reads, writes = reads_through_links(study), writes_through_links(study)
     why = (
         f"Taken in proportion, the {tier} tier asks for {format_gb_s(read_gb_s)} of reads and "
         f"{format_gb_s(write_gb_s)} of writes for {'these servers' if study.servers > 1 else 'a server'}. "

@@ -16,6 +16,7 @@ from feedcheck.reports.exports.requirements import requirements_of
 from feedcheck.reports.html import render
 from feedcheck.reports.sizing import limits_table
 from feedcheck.reports.sizing_phrases import (
+    cautions_and_notes,
     checkpoints_line,
     demand_lines,
     large_system_line,
@@ -57,7 +58,7 @@ class Elevation:
 def files_of(plan: RackPlan) -> dict[str, bytes]:
     said_elsewhere = (Code.NO_PLAN, *words.ABOUT_THE_COST)
     warnings = [each for each in plan.warnings if not is_assumption(each) and each.code not in said_elsewhere]
-    urgent, notes = words.urgent_and_other(warnings, with_advice=False)
+    urgent, notes = cautions_and_notes(warnings, with_advice=False)
     floor, one_by_one = floor_of(plan), len(plan.racks) <= _MOST_RACKS
     held = {role for row in floor.rows for spot in row.spots for role in spot.holds}
     page = render(
@@ -185,7 +186,7 @@ def _materials(plan: RackPlan) -> Table:
     if plan.cost:
         total = "Total of the lines that have a price" if unpriced_lines(plan.materials) else "Total"
         rows.append(dict.fromkeys(rows[0], "") | {"Item": total, price: money(plan.cost)})
-    return words.table_of(rows, prose=("Item",))
+    return Table.of(rows, prose=("Item",))
 
 
 def _alternatives(plan: RackPlan) -> list[Table]:

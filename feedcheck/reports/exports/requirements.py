@@ -23,48 +23,34 @@ def requirements_of(plan: RackPlan) -> Iterator[tuple[str, str]]:
         yield group.name or servers, " ".join(sentences)
     for job in plan.sizing.checkpoints:
         how = ", while the GPUs go on" if job.asynchronous else ""
-        yield (
-            "Checkpoints",
-            f"{job.name} on the {job.server} writes {format_bytes(job.checkpoint_bytes)} "
-            f"every {format_seconds(job.every_s)}{how}.",
-        )
-    if any(not job.asynchronous for job in plan.sizing.checkpoints) and not given["max_time_lost"]:
+        size, every = format_bytes(job.checkpoint_bytes), format_seconds(job.every_s)
+        yield "Checkpoints", f"{job.name} on the {job.server} writes {size} every {every}{how}."
+    pausing = [job for job in plan.sizing.checkpoints if not job.asynchronous]
+    if pausing and not given["max_time_lost"]:
         most = percent(DEFAULT_TIME_LOST)
         yield "Time lost", f"Checkpoints may cost a job {most} of its GPU time, unless another limit is stated above."
-    if sum(not job.asynchronous for job in plan.sizing.checkpoints) > 1:
+    if len(pausing) > 1:
         turns = "take turns, and never" if given["stagger_checkpoints"] else "may"
         yield "Overlap", f"The jobs {turns} write their checkpoints at the same time."
     if size := given["dataset_size"]:
-        growth = (
-            f", growing by {percent(given['data_growth'])} a year for {given['years']:g} years"
-            if given["data_growth"]
-            else ""
-        )
-        yield "Data", f"{format_bytes(size)} today{growth}."
+        growth = f", growing by {percent(given['data_growth'])} a year for {given['years']:g} years"
+        yield "Data", f"{format_bytes(size)} today{growth if given['data_growth'] else ''}."
     down = f", also with {_FAILURES[given['survive']]} down" if given["survive"] in _FAILURES else ""
-    yield (
-        "Storage",
-        f"The {plan.sizing.storage} keeps up with the GPUs' reads, with {percent(given['reserve'])} of its bandwidth "
-        f"in reserve{down}.",
-    )
+    reserve = f"{percent(given['reserve'])} of its bandwidth in reserve"
+    yield "Storage", f"The {plan.sizing.storage} keeps up with the GPUs' reads, with {reserve}{down}."
     if plan.sizing.tier_source:
-        yield (
-            "Tier",
-            f"The storage meets the {given['tier']} tier of NVIDIA's reference architecture, in proportion to the "
-            "servers that have one.",
-        )
+        tier = f"the {given['tier']} tier of NVIDIA's reference architecture"
+        yield "Tier", f"The storage meets {tier}, in proportion to the servers that have one."
     if len(plan.phases) > 1:
-        yield (
-            "Phases",
-            f"{', then '.join(count(phase.servers) for phase in plan.phases)} servers. A later phase moves nothing.",
-        )
+        counts = ", then ".join(count(phase.servers) for phase in plan.phases)
+        yield "Phases", f"{counts} servers. A later phase moves nothing."
     for kind in plan.rack_kinds:
         racks = f"Up to {plural(kind.count, 'rack')} of " if kind.count else "Racks of "
         feeds = f" Each has {kind.feeds} feeds." if kind.feeds else ""
         yield (
             f"Racks: {kind.name}" if kind.name else "Racks",
             f"{racks}{kind.units}U, each with at most {kind.power_kw:g} kW of power, {kind.cooling_kw:g} kW of cooling "
-            f"and {kind.weight_kg:,g} kg.{feeds}{' They are already there.' * kind.owned}",
+            f"and {kind.weight_kg:,g} kg.{feeds}{' They are already there.' if kind.owned else ''}",
         )
 
 

@@ -114,11 +114,10 @@ def _written(book: Any, name: str, rows: list[Row]) -> _Sheet:
         style = book.add_format({"num_format": num_format})
         figures = any(type(row[key]) in (int, float) for row in rows) or num_format == _MONEY
         # The indent keeps a heading clear of its filter's button.
-        cells.write_string(
-            0, column, title, book.add_format(_HEADING | ({"align": "right", "indent": 2} if figures else _WORDS))
-        )
+        alignment = {"align": "right", "indent": 2} if figures else _WORDS
+        cells.write_string(0, column, title, book.add_format(_HEADING | alignment))
         # A heading may take two lines.
-        widths = [len(title) // 2 + 2, *map(len, title.split()), 14 * (num_format == _MONEY)]
+        widths = [len(title) // 2 + 2, *map(len, title.split()), 14 if num_format == _MONEY else 0]
         widths += [len(text) for row in rows if isinstance(text := row[key], str)]
         cells.set_column(column, column, min(_WIDEST, max(widths) + 6))
         for number, row in enumerate(rows, start=1):

@@ -1,12 +1,12 @@
 """Works out all of a site's parts and wires. No rack comes into it."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 from feedcheck.base.errors import InputError
+from feedcheck.base.measured import known, reaches
 from feedcheck.catalogs.hardware import Switch
 from feedcheck.sizing.bandwidth import array_writes, link_gbit_s, ports_per_switch
 from feedcheck.sizing.checkpoints import CheckpointModel, shortest_transfer_s
@@ -39,7 +39,7 @@ def assembled(study: Study, site: Site, phase_ends: list[int]) -> AssembledSite:
     for entry in entries:
         if not ports_per_switch(study, entry):
             raise InputError(f"the {entry.name} has one port, and redundant cabling needs two. Give it more ports.")
-    switches = [study.switch] if study.switch else _fast_enough(study, max(x.port_gbit_s or 0 for x in entries))
+    switches = [study.switch] if study.switch else _fast_enough(study, max(known(x.port_gbit_s) for x in entries))
     # The links run at the same speeds on all of these switches, so the choice among them changes only the network.
     study = replace(study, switch=switches[0])
     assert study.storage
@@ -59,7 +59,7 @@ def assembled(study: Study, site: Site, phase_ends: list[int]) -> AssembledSite:
 def _fast_enough(study: Study, gbit_s: float) -> list[Switch]:
     """The usual switches that slow no link of this speed; or else the fastest."""
     usual = [study.catalog.find(Switch, name, "switch") for name in _USUAL_SWITCHES]
-    return [switch for switch in usual if (switch.port_gbit_s or 0) >= gbit_s] or usual[-1:]
+    return [switch for switch in usual if reaches(switch.port_gbit_s, gbit_s)] or usual[-1:]
 
 
 def _smallest_network(
@@ -77,7 +77,7 @@ def _smallest_network(
             "Choose a larger switch."
         )
     priced = all(switch.price is not None for switch, _ in networks)
-    return min(networks, key=lambda each: len(each[1].switches) * ((each[0].price or 0) if priced else 1))
+    return min(networks, key=lambda each: len(each[1].switches) * (known(each[0].price) if priced else 1))
 
 
 def _servers(assembly: Assembly, study: Study, peaks_gb_s: list[float]) -> Iterator[Endpoint]:
@@ -96,7 +96,7 @@ def _peaks_gb_s(study: Study, phase_ends: list[int], bought: Purchases) -> list[
     """For each server, the most that it moves in any phase. In an early one, fewer servers share a checkpoint."""
     peaks = [0.0] * study.servers
     for end in phase_ends:
-        phase, arrays = study.between(0, end), sum(array.needed_from <= end for array in bought.arrays)
+        phase, arrays = study.first_servers(end), sum(array.needed_from <= end for array in bought.arrays)
         jobs = list(zip(phase.jobs, CheckpointModel(phase).on(arrays), strict=True))
         own = [peak for group in phase.groups for peak in [_peak_gb_s(phase, group, jobs)] * group.count]
         peaks[:end] = map(max, peaks, own)
@@ -120,10 +120,9 @@ def _arrays(study: Study, arrays: list[SitePart]) -> Iterator[Endpoint]:
     assert study.storage
     ports = port_names(study.storage, "data", 2 * ports_per_switch(study, study.storage))
     peak_gb_s = max(study.supply_gb_s, array_writes(study).healthy_gb_s)
+    gbit_s = link_gbit_s(study, study.storage)
     for array in arrays:
-        yield Endpoint(
-            array.name, "storage", ports, link_gbit_s(study, study.storage), peak_gb_s, array.needed_from, array.near
-        )
+        yield Endpoint(array.name, "storage", ports, gbit_s, peak_gb_s, array.needed_from, array.near)
 
 
 def _switches(topology: Topology, entry: Switch) -> Iterator[SitePart]:
@@ -140,8 +139,10 @@ def _management_switch(study: Study, site: Site) -> Switch:
 def _manage(assembly: Assembly, entry: Switch, figures: Figures, phase_ends: list[int]) -> None:
     """Wires every management port. Neighbours share a switch, and a later phase first fills an earlier one's."""
     in_order = sorted(assembly.parts, key=lambda part: (bisect_left(phase_ends, part.needed_from), part.near))
-    ends, ports = [(part, port) for part in in_order for port in part.management_ports], figures.need(entry, "ports")
-    for own in (ends[number * ports : (number + 1) * ports] for number in range(math.ceil(len(ends) / ports))):
+    ends = [(part, port) for part in in_order for port in part.management_ports]
+    ports = figures.need(entry, "ports")
+    for first in range(0, len(ends), ports):
+        own = ends[first : first + ports]
         name, members = assembly.name("mgmt"), [part for part, _ in own]
         needed_from, near = min(part.needed_from for part in members), fmean(part.near for part in members)
         assembly.parts.append(SitePart(name, "management", entry, needed_from, near))

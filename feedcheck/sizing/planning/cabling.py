@@ -50,7 +50,6 @@ def _length_m(rack: Rack, device: RackedDevice, other_rack: Rack, other: RackedD
         run_m = abs(device.position - other.position) * _UNIT_M
     else:
         up_m = (rack.units + other_rack.units - device.position - other.position) * _UNIT_M + 2 * _TRAY_ABOVE_M
-        run_m = (
-            up_m + abs(rack.column - other_rack.column) * _RACK_WIDTH_M + abs(rack.row - other_rack.row) * _ROW_PITCH_M
-        )
+        along_m = abs(rack.column - other_rack.column) * _RACK_WIDTH_M
+        run_m = up_m + along_m + abs(rack.row - other_rack.row) * _ROW_PITCH_M
     return next((length for length in _STOCK_M if length >= run_m + _SLACK_M), math.ceil(run_m + _SLACK_M))

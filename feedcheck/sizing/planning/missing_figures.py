@@ -23,13 +23,11 @@ def require_figures(site: Site, catalog: Catalog, where: Where) -> None:
         catalog.find(Switch, x, where(key)) for key in ("switch", "management_switch") if (x := getattr(site, key))
     ]
     possible: list[Entry] = []
-    if storage.core:
-        needed.append(catalog.find(Shelf, storage.core, f"The {storage.name}'s core"))
-    if storage.shelf:
-        shelf = catalog.find(Shelf, storage.shelf, f"The {storage.name}'s shelf")
+    if core := catalog.part_of(storage, "core", Shelf):
+        needed.append(core)
+    if shelf := catalog.part_of(storage, "shelf", Shelf):
         (needed if storage.cluster_shelves or storage.included_shelves else possible).append(shelf)
-    if storage.cluster_switch:
-        switch = catalog.find(Switch, storage.cluster_switch, f"The {storage.name}'s cluster_switch")
+    if switch := catalog.part_of(storage, "cluster_switch", Switch):
         (needed if storage.min_arrays > 1 else possible).append(switch)
     has_supply = bool(site.supply or site.supply_from)
     if any(_lacking(entry, storage, has_supply) for entry in needed):
@@ -53,6 +51,6 @@ def _lacking(entry: Entry, storage: Storage, has_supply: bool) -> list[str]:
     names = missing_for_size(entry) if entry is storage and not has_supply else []
     if isinstance(entry, Shelf) and key_of(storage.shelf or "") in (key_of(entry.key), key_of(entry.name)):
         # Shared shelves are linked at the speed of the cluster's switches.
-        own = ["capacity_tb", "ports", *["port_gbit_s"] * (not storage.cluster_shelves)]
+        own = ["capacity_tb", "ports"] if storage.cluster_shelves else ["capacity_tb", "ports", "port_gbit_s"]
         names += [name for name in own if getattr(entry, name) is None]
     return names + missing_for_racks(entry)

@@ -5,16 +5,15 @@ from collections import Counter
 from itertools import groupby
 
 from feedcheck.base.measured import known
-from feedcheck.base.units import percent, plural
+from feedcheck.base.units import all_of, percent, plural
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.capacity import NEARLY_FULL, check_direct_shelves
-from feedcheck.sizing.figures import Figures
+from feedcheck.sizing.figures import Figures, notice
 from feedcheck.sizing.planning.assembling import AssembledSite
 from feedcheck.sizing.planning.materials import unpriced_lines
 from feedcheck.sizing.planning.racks import pdu_kw_of, usual_psus_needed
 from feedcheck.sizing.planning.record import ROLES, Material, Phase, Rack, RackKind
 from feedcheck.sizing.record import Sizing, SizingNotice
-from feedcheck.sizing.study import all_of
 
 _SMALL_PARTS = {"rack": "racks", "power": "PDUs", "power cord": "power cords", "cable": "cables"}
 
@@ -49,18 +48,15 @@ def notices_of(
 
 
 def _nearly_full(phases: list[Phase]) -> list[SizingNotice]:
-    figures = Figures()
     fractions = {x.number: x.stored_tb / x.usable_tb for x in phases if x.stored_tb and x.usable_tb}
     said = []
     for full, run in groupby(fractions, lambda number: fractions[number] > NEARLY_FULL and percent(fractions[number])):
         first, *others = run
         when = f" after phases {first} to {others[-1]}" if others else f" after phase {first}"
         if full:
-            said.append(f"{full} full{when * (len(phases) > 1)}")
-    if said:
-        fact = f"The storage will be {', and '.join(said)}. No space is held in reserve."
-        figures.warn(Code.NEARLY_FULL, fact, "To keep some free, count it in dataset_size.")
-    return figures.notices
+            said.append(f"{full} full{when if len(phases) > 1 else ''}")
+    fact = f"The storage will be {', and '.join(said)}. No space is held in reserve."
+    return [notice(Code.NEARLY_FULL, fact, "To keep some free, count it in dataset_size.")] if said else []
 
 
 def _warn_of_feeds(site: AssembledSite, racks: list[Rack]) -> None:
@@ -97,7 +93,7 @@ def _warn_of_slowed_links(site: AssembledSite) -> None:
     study = site.study
     assert study.switch and study.storage
     for entry in (*(group.server for group in study.groups), study.storage):
-        if (entry.port_gbit_s or 0) > (study.switch.port_gbit_s or 0):
+        if known(entry.port_gbit_s) > known(study.switch.port_gbit_s):
             study.figures.warn(
                 Code.SLOWED_LINKS,
                 f"The {entry.name}'s links of {entry.port_gbit_s:g} Gb/s run at {study.switch.port_gbit_s:g} Gb/s on "
@@ -119,7 +115,7 @@ def _warn_of_storage(site: AssembledSite, sizing: Sizing) -> None:
         )
     own_shelves = Counter(part.same_rack_as for part in site.assembly.parts if part.same_rack_as)
     check_direct_shelves(site.study, max(own_shelves.values(), default=0))
-    if (storage.ports or 0) < 2 * storage.controllers:
+    if known(storage.ports) < 2 * storage.controllers:
         fact = f"Each controller of the {storage.name} has one link, so a switch that fails takes a controller with it."
         figures.warn(Code.ONE_LINK, fact)
 
@@ -131,8 +127,7 @@ def _warn_of_prices(site: AssembledSite, materials: list[Material]) -> None:
     if devices := {line.item: None for line in unpriced if line.kind in ROLES}:
         figures.warn(Code.NO_TOTAL, f"There is no total cost without a price for the {all_of(list(devices))}.")
     else:
-        what = all_of(
-            list({_SMALL_PARTS[line.item if line.item == "power cord" else line.kind]: None for line in unpriced})
-        )
+        kinds = (line.item if line.item == "power cord" else line.kind for line in unpriced)
+        what = all_of([_SMALL_PARTS[kind] for kind in dict.fromkeys(kinds)])
         fact = f"The cost leaves out {plural(len(unpriced), 'line')} of the bill with no price: {what}."
         figures.warn(Code.UNPRICED, fact)

@@ -12,10 +12,11 @@ from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import Storage
 from feedcheck.catalogs.loading import load_catalog
 from feedcheck.runs.codes import Code
-from feedcheck.sizing.bandwidth import array_links, array_writes
+from feedcheck.sizing.bandwidth import writes_through_links
 from feedcheck.sizing.build import build_of
 from feedcheck.sizing.capacity import drives_of, stored_by
-from feedcheck.sizing.gathering import inputs_of, storage_names, study_of
+from feedcheck.sizing.figures import notice
+from feedcheck.sizing.gathering import for_each_storage, inputs_of, study_of
 from feedcheck.sizing.groups import Where
 from feedcheck.sizing.planning.assembling import AssembledSite, assembled
 from feedcheck.sizing.planning.cabling import cables_of
@@ -45,24 +46,16 @@ def layout_of(site: Site, where: Where) -> RackPlan:
     if site.currency and catalog.currency and site.currency.casefold() != catalog.currency.casefold():
         raise InputError(f"{where('currency')} is {site.currency}, but the catalog's is {catalog.currency}. Keep one.")
     catalog = replace(catalog, currency=site.currency or catalog.currency)
-    names, plans, errors = storage_names(site, catalog, where), [], {}
-    for name in names:
-        try:
-            plans.append(_plan_of(replace(site, storage=name), catalog, where))
-        except InputError as error:
-            errors[name] = error
-    if not plans:
-        raise errors[names[0]]
-    if len(names) == 1:
+    plans, errors = for_each_storage(site, catalog, where, lambda own: _plan_of(own, catalog, where))
+    if len(plans) == 1 and not errors:
         return plans[0]
-    left_out = [_left_out(catalog.find(Storage, name or "", "storage"), error) for name, error in errors.items()]
+    left_out = [_left_out(storage, error) for storage, error in errors]
     return plans[0].changed(alternatives=plans, inputs=_inputs(site, catalog), warnings=[*left_out, *plans[0].warnings])
 
 
 def _left_out(storage: Storage, error: InputError) -> SizingNotice:
     why = ", since some of its figures are not known" if isinstance(error, MissingFiguresError) else " for this site"
-    fact = f"The {storage.name} could not be planned{why}."
-    return SizingNotice(code=Code.NO_PLAN, message=f"{fact} {error}", fact=fact)
+    return notice(Code.NO_PLAN, f"The {storage.name} could not be planned{why}.", str(error))
 
 
 def _plan_of(site: Site, catalog: Catalog, where: Where) -> RackPlan:
@@ -84,7 +77,7 @@ def _plan_of(site: Site, catalog: Catalog, where: Where) -> RackPlan:
         f"{plan.arrays:,} arrays with fewer shelves would also do. That storage costs less, but the site would cost "
         "more, with its switches, racks and cables."
     )
-    return fewer.changed(warnings=[*fewer.warnings, SizingNotice(code=Code.FEWER_ARRAYS, message=fact, fact=fact)])
+    return fewer.changed(warnings=[*fewer.warnings, notice(Code.FEWER_ARRAYS, fact)])
 
 
 def _checked_plan(study: Study, site: Site, where: Where) -> RackPlan:
@@ -148,7 +141,7 @@ def _plan(study: Study, site: Site, phase_ends: list[int]) -> RackPlan:
         rack_kinds=kinds,
         rack_limits=kinds[0],
         sizing=sizing,
-        array_write_gb_s=_write_gb_s(built.study) if sizing.checkpoints else None,
+        array_write_gb_s=writes_through_links(built.study).healthy_gb_s if sizing.checkpoints else None,
         fabric=_fabric(built),
         phases=phases,
         materials=materials,
@@ -160,10 +153,6 @@ def _plan(study: Study, site: Site, phase_ends: list[int]) -> RackPlan:
         inputs=_inputs(site, study.catalog),
         warnings=notices_of(built, sizing, racks, kinds, materials, phases),
     )
-
-
-def _write_gb_s(study: Study) -> float:
-    return array_writes(study).within(array_links(study)).healthy_gb_s
 
 
 def _inputs(site: Site, catalog: Catalog) -> dict[str, Any]:
@@ -261,7 +250,7 @@ def phases_of(
             power_kw=round(sum(device.power_w for device in devices) / 1000, 6),
             cost=cost_of(materials, number),
             usable_tb=round(drives.usable_tb(arrays, _added_shelves(site.bought, servers)), 9) if drives else None,
-            stored_tb=stored_by(site.study.between(0, servers)).total_tb or None,
+            stored_tb=stored_by(site.study.first_servers(servers)).total_tb or None,
         )
 
 
@@ -276,7 +265,8 @@ def steps_of(racks: list[Rack], servers: int) -> Iterator[Step]:
     arrays, watts, used = 0, 0.0, set[str]()
     for number, group in groupby(placed, lambda x: x[0].needed_from):
         own = list(group)
-        if (added := sum(device.role == "storage" for device, _ in own)) and arrays:
+        added = sum(device.role == "storage" for device, _ in own)
+        if added and arrays:
             yield Step(servers=number - 1, arrays=arrays, racks=len(used), power_kw=watts / 1000)
         arrays, watts = arrays + added, watts + sum(device.power_w for device, _ in own)
         used.update(rack for _, rack in own)

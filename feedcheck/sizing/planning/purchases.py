@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from feedcheck.base.errors import InputError
+from feedcheck.base.measured import known
 from feedcheck.base.units import plural
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.build import Build, arrays_for, build_of, needs_of, with_arrays
@@ -41,7 +42,7 @@ def purchases_of(study: Study, phase_ends: list[int]) -> Purchases:
     for (before, end), (phase, alone) in zip(pairwise([0, *phase_ends]), _phases(study, phase_ends), strict=True):
         _feasible(alone, end)
         build = _on_the_way_to(finished, alone, phase, bought)
-        if len(bought.arrays) < (build.arrays or 0) > (alone.arrays or 0):
+        if known(build.arrays) > max(len(bought.arrays), known(alone.arrays)):
             study.figures.warn(
                 Code.EARLY_ARRAYS,
                 f"With {plural(end, 'server')}, the site has {build.arrays:,} arrays where {alone.arrays:,} with more "
@@ -58,8 +59,9 @@ def _phases(study: Study, phase_ends: list[int]) -> list[tuple[Study, Build]]:
     """
     phases: list[tuple[Study, Build]] = []
     for end in reversed(phase_ends):
-        phase = study.between(0, end)
-        phases.insert(0, (phase, build := build_of(phase)))
+        phase = study.first_servers(end)
+        build = build_of(phase)
+        phases.insert(0, (phase, build))
         if study.storage and build.cluster_sizes and build.cluster_sizes.clusters > 1:
             study = replace(study, storage=replace(study.storage, cluster_arrays=build.cluster_sizes.largest))
     return phases
@@ -77,7 +79,7 @@ def _on_the_way_to(finished: Build, alone: Build, phase: Study, bought: Purchase
     assert alone.arrays and finished.arrays and phase.storage
     for_data = round_up(drives.arrays_for(stored_tb, finished.added_shelves // finished.arrays))
     build = with_arrays(phase, alone, max(len(bought.arrays), min(alone.arrays, finished.arrays), for_data))
-    kept = (build.arrays or 0) * len(bought.arrays[0].shelves) if bought.arrays else 0
+    kept = known(build.arrays) * len(bought.arrays[0].shelves) if bought.arrays else 0
     return replace(build, added_shelves=max(kept, build.added_shelves))
 
 
@@ -140,7 +142,7 @@ def _starts(study: Study, before: int, end: int, owned: int, total: int, least: 
     for servers in range(before + 1, end):
         if owned + len(starts) == total:
             break
-        part = study.between(0, servers)
+        part = study.first_servers(servers)
         # So few servers may be unable to write a whole checkpoint in time, whatever the arrays.
         counts = (arrays_for(part, need) for need in needs_of(part) if need.arrays < math.inf)
         needed = min(total, scaling_of(part).arrays_to_buy(0, max(least, *counts)))

@@ -63,14 +63,12 @@ def _stacked(devices: list[RackedDevice], units: int) -> list[RackedDevice]:
     devices = sorted(devices, key=lambda device: (-device.weight_kg, device.needed_from))
     lightest_kg = min((each.weight_kg for each in devices if each.role in _HEAVY), default=float("inf"))
     hanging = [each for each in devices if each.role not in _HEAVY and each.weight_kg <= lightest_kg]
-    placed, position = [], 1
-    for device in (each for each in devices if each not in hanging):
-        placed.append(device.changed(position=position))
-        position += device.units
-    position = units + 1 - sum(each.units for each in hanging)
-    for device in hanging:
-        placed.append(device.changed(position=position))
-        position += device.units
+    standing = [each for each in devices if each not in hanging]
+    placed = []
+    for position, stack in ((1, standing), (units + 1 - sum(each.units for each in hanging), hanging)):
+        for device in stack:
+            placed.append(device.changed(position=position))
+            position += device.units
     return placed
 
 

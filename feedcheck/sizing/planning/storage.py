@@ -1,7 +1,7 @@
 """The arrays as parts, with their shelves, their cluster switches and the wires between all these."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from feedcheck.base.errors import InputError
@@ -56,15 +56,7 @@ class StorageAssembler:
         names = [self.assembly.name_after(self.storage, "storage") for _ in bought]
         managed = ("A-e0M", "B-e0M") if self.storage.controllers == 2 else ("mgmt",)
         arrays = [
-            SitePart(
-                name,
-                "storage",
-                self.storage,
-                array.needed_from,
-                near,
-                spread=names[0],
-                management_ports=managed,
-            )
+            SitePart(name, "storage", self.storage, array.needed_from, near, spread=names[0], management_ports=managed)
             for name, array in zip(names, bought, strict=True)
         ]
         self.assembly.parts += arrays
@@ -82,24 +74,13 @@ class StorageAssembler:
     ) -> SitePart:
         require_figures_of([entry], self.storage)
         name = self.assembly.name("shelf")
-        part = SitePart(
-            name,
-            "shelf",
-            entry,
-            needed_from,
-            near,
-            same_rack_as=same_rack_as,
-            included=included,
-        )
+        part = SitePart(name, "shelf", entry, needed_from, near, same_rack_as=same_rack_as, included=included)
         self.assembly.parts.append(part)
         return part
 
     def _shelf_ports(self, shelf: Shelf) -> tuple[str, ...]:
-        return tuple(
-            f"{side}-port{number + 1}"
-            for side in "AB"
-            for number in range(self.study.figures.need(shelf, "ports") // 2)
-        )
+        each = self.study.figures.need(shelf, "ports") // 2
+        return tuple(f"{side}-port{number + 1}" for side in "AB" for number in range(each))
 
     def _own_shelves(self, array: SitePart, shelf: Shelf, bought: BoughtArray) -> None:
         included = self.storage.included_shelves
@@ -116,30 +97,18 @@ class StorageAssembler:
     def _cluster_switches(self, members: list[tuple[str, tuple[str, ...]]], first: SitePart) -> None:
         """They come with the cluster's first array, so that no cable is moved when the second comes."""
         figures = self.study.figures
-        if not self.storage.cluster_switch:
+        if not (switch := self.study.catalog.part_of(self.storage, "cluster_switch", Switch)):
             if self.storage.cluster_arrays:
                 fact = f"Not planned: any switches that join each {self.storage.name} to its cluster."
                 figures.warn(Code.NOT_PLANNED, fact, "To plan them, name its cluster_switch in a catalog file.")
             return
-        switch = self.study.catalog.find(
-            Switch, self.storage.cluster_switch, f"The {self.storage.name}'s cluster_switch"
-        )
         require_figures_of([switch], self.storage)
         shape, stem = shape_of(switch, figures), self.assembly.name("cluster")
-        gbit_s, pair = min(_CLUSTER_GBIT_S, shape.gbit_s), [FreePorts(f"{stem}-{side}", shape) for side in "ab"]
-        self.assembly.parts += [
-            SitePart(
-                f"{stem}-{side}",
-                "cluster-switch",
-                switch,
-                first.needed_from,
-                first.near,
-                spread=stem,
-                management_ports=(switch.management_port,),
-                next_to=first.name,
-            )
-            for side in "ab"
-        ]
+        gbit_s, names = min(_CLUSTER_GBIT_S, shape.gbit_s), [f"{stem}-a", f"{stem}-b"]
+        pair = [FreePorts(name, shape) for name in names]
+        for name in names:
+            part = SitePart(name, "cluster-switch", switch, first.needed_from, first.near, next_to=first.name)
+            self.assembly.parts.append(replace(part, spread=stem, management_ports=(switch.management_port,)))
         self.assembly.wires += [
             Wire("cluster", gbit_s, Socket(name, port), pair[number % 2].downward(gbit_s))
             for name, ports in members

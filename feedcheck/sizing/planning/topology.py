@@ -132,9 +132,9 @@ def _one_pair(endpoints: Sequence[Endpoint], shape: SwitchShape, between: int, k
     if shape.ports_for(pair.links) + between + kept_free > shape.ports:
         return None
     switches = _named_pair(_leaves_of(pair), "switch")
-    first, second = ports = [FreePorts(switch.name, shape) for switch in switches]
+    ports = [FreePorts(switch.name, shape) for switch in switches]
     wires = list(_endpoint_wires(endpoints, ports))
-    wires += [Wire("inter-switch", shape.gbit_s, first.upward(), second.upward()) for _ in range(between)]
+    wires += [Wire("inter-switch", shape.gbit_s, ports[0].upward(), ports[1].upward()) for _ in range(between)]
     return Topology(switches, wires)
 
 
@@ -243,6 +243,5 @@ def _named_pair(switches: list[FabricSwitch], stem: str) -> list[FabricSwitch]:
 def _endpoint_wires(endpoints: Sequence[Endpoint], pair: list[FreePorts]) -> Iterator[Wire]:
     for endpoint in endpoints:
         for number, port in enumerate(endpoint.ports):
-            yield Wire(
-                endpoint.kind, endpoint.gbit_s, Socket(endpoint.name, port), pair[number % 2].downward(endpoint.gbit_s)
-            )
+            socket = pair[number % 2].downward(endpoint.gbit_s)
+            yield Wire(endpoint.kind, endpoint.gbit_s, Socket(endpoint.name, port), socket)
