@@ -57,7 +57,7 @@ def test_a_skipped_line_is_named_by_its_number_alone():
     text, options = next(iter(GPU_LOGS.values()))
     lines = text.split("\n")
     log = read_gpu_log(settings_for("\n".join([*lines[:9], "+ sshpass -p hunter2 ssh filer", *lines[9:]]), options))
-    assert "line 10 " in str(log.remarks) and "hunter2" not in str(log.remarks)
+    assert "line 10 " in str(log.warnings) and "hunter2" not in str(log.warnings)
 
 
 def padded_by_a_crash(text):
