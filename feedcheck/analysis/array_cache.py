@@ -24,7 +24,7 @@ def fits(stated: StatedCache | None, data_bytes: float) -> bool:
 
 
 def unknown_cache(stated: StatedCache | None, mount: Mount | None, data_bytes: float) -> str | None:
-    """Says so, with the fix, if a cache that nobody has stated could hold this much data."""
+    """Gives a warning with its fix if the array's cache was not stated, and could hold this much data."""
     if stated is not None or mount is None or mount.is_local_disk or data_bytes >= LARGEST_CACHE_BYTES:
         return None
     return (
@@ -34,7 +34,7 @@ def unknown_cache(stated: StatedCache | None, mount: Mount | None, data_bytes: f
 
 
 def cache_reservation(stated: StatedCache | None, mount: Mount | None, data_bytes: float) -> str | None:
-    """The same for the user's own data, which a test cannot make larger, and which may fit into a stated cache."""
+    """Like `unknown_cache`, for the user's own data, which cannot be made larger and may fit in a stated cache."""
     if not fits(stated, data_bytes):
         return unknown_cache(stated, mount, data_bytes)
     cache_bytes = stated_bytes(stated)

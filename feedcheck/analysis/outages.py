@@ -131,7 +131,7 @@ def dips_in(progress: Series, start_s: float, end_s: float, level: float) -> lis
 
 
 def longest_down_s(dips: Iterable[Dip], gap_s: float) -> float:
-    """Dips with at most `gap_s` between them count as one: a rate that comes back and falls again was not back."""
+    """Gives the longest time that the rate was down. Dips with at most `gap_s` between them count as one."""
     longest_s, start_s, end_s = 0.0, -np.inf, -np.inf
     for dip in dips:
         if dip.start_s - end_s > gap_s:

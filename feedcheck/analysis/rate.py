@@ -60,7 +60,7 @@ class Rate:
 
 
 def rate_of(trace: PacedTrace) -> Rate | None:
-    """None if not one step was measured."""
+    """Gives the rate of the trace's steady state, or None if not one step was measured."""
     window = trace.window()
     if not window:
         return None
@@ -136,7 +136,7 @@ def _long_steps(edges_s: NDArray[np.float64], step_s: float) -> NDArray[np.intp]
 
 
 def _stalled_s(trace: PacedTrace, edges_s: NDArray[np.float64], mean_bytes_s: float) -> float:
-    """A reader that delivers several batches at once has long waits too, but it goes on reading during them."""
+    """Adds up the long waits in which little was read. A reader that gives batches in bursts reads while it waits."""
     total_s = 0.0
     for step in _long_steps(edges_s, trace.step_s):
         start_s, length_s = float(edges_s[step]), float(edges_s[step + 1] - edges_s[step])

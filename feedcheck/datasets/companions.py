@@ -84,7 +84,7 @@ def companions_outside(own: Sequence[Chunk]) -> tuple[Companion, ...]:
 
 
 def few_of(chunks: Sequence[Chunk]) -> list[str]:
-    """Some files from each part of the tree."""
+    """Picks a few files at random, from all parts of the tree."""
     return list(FileList.shuffled(chunks[:: max(1, len(chunks) // 256)])[:_LOOKED_UP])
 
 
@@ -134,7 +134,7 @@ def _named_with(key: str, chunks: Sequence[Chunk]) -> Iterator[str]:
 
 
 def _main_of(group: Sequence[str], suffixes: set[str]) -> str:
-    """The file with one of these suffixes whose name marks no role, and else the photo."""
+    """Picks a sample's main file. It has one of these suffixes, and is preferably a JPEG not named as a mask."""
 
     def rank(path: str) -> tuple[bool, bool, str]:
         return bool(ROLE.search(below_common_folder(path, group))), suffix_of(path) not in (".jpg", ".jpeg"), path
@@ -260,6 +260,6 @@ def _example(dataset: Dataset) -> str:
 
 
 def existing_paths(path: str, companions: Sequence[Companion]) -> list[str]:
-    """A sample's files, for a framework that cannot skip one. Another sample's stands in for one that is missing."""
+    """Lists a sample's files, for a framework that cannot skip one. A missing one is replaced by another sample's."""
     own = ((each, each.of(path)) for each in companions)
     return [path, *(other if each.always or os.path.exists(other) else each.example for each, other in own)]

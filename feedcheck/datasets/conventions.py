@@ -35,7 +35,7 @@ def without_bookkeeping(names: list[str]) -> list[str]:
 
 
 def held_out_among(folder: str, names: Sequence[str]) -> set[str]:
-    """Training reads only its own part, and the others' samples may be of another size."""
+    """Names the validation and test data among these. Training does not read it, and its samples may differ."""
     if re.search(_ALONE.format(_TRAIN), folder.rpartition("/")[2], re.IGNORECASE):
         return set()
 

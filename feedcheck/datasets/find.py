@@ -64,7 +64,7 @@ class _Choice:
 def find_dataset(
     places: Sequence[str], tell: Listener, options: SampleOptions | None = None, tolerant: bool = False
 ) -> Discovery:
-    """More than a little damage is an error, unless `tolerant`."""
+    """Lists the places and describes their dataset. More than a little damage is an error, unless `tolerant`."""
     options = options or SampleOptions()
     return dataset_among(list_by_kind(places, tell, options), tell, options, tolerant)
 
@@ -224,7 +224,7 @@ def _likeliest(usable: dict[Kind, Dataset], listing: Listing, options: SampleOpt
 
 
 def _precedence(dataset: Dataset) -> tuple[Standing, float]:
-    """The better standing wins, and among equals the most bytes."""
+    """Ranks a candidate for the dataset: by its format's standing, and then by its bytes."""
     standing = format_named(dataset.format).standing(len(dataset.files))
     if standing is Standing.POSSIBLE:
         return Standing.LIKELY, dataset.bytes / _DECISIVE_TIMES
@@ -232,7 +232,7 @@ def _precedence(dataset: Dataset) -> tuple[Standing, float]:
 
 
 def _outweighed(dataset: Dataset, others: Sequence[Dataset]) -> UnknownSample | None:
-    """A small table beside a few huge files may be only their index."""
+    """Says why the sample is unknown if these shards lie beside far larger files, since they may be only an index."""
     largest = max(others, key=lambda other: other.bytes)
     if not dataset.sharded or largest.bytes < _DECISIVE_TIMES * dataset.bytes:
         return None

@@ -31,7 +31,7 @@ def head_of(head: bytes) -> bytes:
 
 
 def unpacked(file: BinaryIO) -> Iterator[bytes]:
-    """The first member, in pieces."""
+    """Unpacks the first gzip member of a file, a piece at a time."""
     stream = zlib.decompressobj(_GZIP_OR_ZLIB)
     with suppress(zlib.error):
         while not stream.eof and (packed := stream.unconsumed_tail or file.read(1 << 20)):

@@ -180,7 +180,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _plain(folder: str, listing: Listing) -> bool:
-    """The usual class folder holds only samples of one kind, and is taken whole, with no Python for each name."""
+    """Adds a folder in one step if it holds only samples of one suffix, as class folders do. Says whether it did."""
     if not (names := os.listdir(os.fsencode(folder))):
         return True
     blob, ending = b"\0".join(names) + b"\0", os.path.splitext(names[0])[1]

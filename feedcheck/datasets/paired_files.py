@@ -151,7 +151,7 @@ def pairing_of(chunks: Sequence[Chunk], tell: Listener) -> Pairing | None:
 
 
 def _numbered_parts(few: Sequence[str], folders: _Folders, tell: Listener) -> Pairing | None:
-    """Channels or views have the same last numbers in every sample, which photos that are merely counted do not."""
+    """Finds channels or views, which end in the same numbers in every sample, unlike photos that are only counted."""
     by_numbers = defaultdict(list)
     for group in filter(None, map(folders.numbered_parts_of, few)):
         by_numbers[tuple(_LAST_NUMBER.sub(r"\2", os.path.basename(path)) for path in group)].append(group)
@@ -162,7 +162,7 @@ def _numbered_parts(few: Sequence[str], folders: _Folders, tell: Listener) -> Pa
 
 
 def _cameras(few: Sequence[str], folders: _Folders) -> Pairing | None:
-    """A vehicle's cameras fill their folders equally, though each names its files by its own clock."""
+    """Finds the folders of several cameras. They hold equally many files, though each has names of its own."""
     firsts = [f"{folder}/" + os.fsdecode(min(names.split(b"\0")[:-1])) for folder, names in folders.near(few[0])]
     counts = list(map(folders.count_beside, firsts))
     if not 1 < len(firsts) <= _MOST_FILES or min(counts) < _LEAST_SAMPLES or not _are_as_many(counts):
@@ -265,7 +265,7 @@ def _differ_in_length(groups: list[list[str]], tell: Listener) -> bool:
 
 
 def _are_copies(path: str, other: str) -> bool:
-    """A dataset that was enlarged by copying has such namesakes."""
+    """Whether two files begin with the same bytes, as they do in a dataset that was enlarged by copying."""
     with suppress(Damage):
         return store.read_at(path, 0, _COMPARED_BYTES) == store.read_at(other, 0, _COMPARED_BYTES)
     return False

@@ -106,7 +106,7 @@ def unknown_beside_other_format(dataset: Dataset, others: Sequence[Dataset]) -> 
 
 
 def _sets_in(dataset: Dataset, options: SampleOptions, tell: Listener) -> list[_ShardSet]:
-    """A number in a folder's name may count the shards, or tell two cameras apart. The first is tried first."""
+    """Groups shards by their paths without the numbers. If that fails, folders' numbers count, as for two cameras."""
     sizes = sorted(zip(dataset.files, dataset.shard_sizes or (), strict=True))
     for folder_numbers in (r"\d+", "^$"):
         sets: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)

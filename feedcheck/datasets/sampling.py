@@ -64,7 +64,7 @@ def _has_records(dataset: Dataset) -> bool:
 
 
 def _packed(dataset: Dataset, sequence_length: int) -> Dataset:
-    """A language model's rate counts sequences. Records are packed into them, or cut into them."""
+    """Packs or cuts the records into sequences of tokens, since a language model's rate counts those."""
     sequence = f"a sequence of {sequence_length:,} tokens"
     format = format_named(dataset.format)
     tokens = format.tokens_a_row(*dataset.first_shard)

@@ -186,6 +186,20 @@ def first_fields(dataset: Dataset, path: str, size: int, tell: Listener) -> list
     return fields
 
 
+def _leading_samples(dataset: Dataset, path: str, size: int, least_bytes: float, tell: Listener) -> bytes:
+    """Whole samples from the start of a shard, unpacked, until there are so many bytes of them or no more."""
+    splitter = splitter_of(replace(dataset, gzip=False), path, 2**62)
+    content, end = bytearray(), 0
+    with store.opened(path, size) as file:
+        for chunk in gunzip.unpacked(file) if dataset.gzip else iter(partial(file.read, _CHUNK_BYTES), b""):
+            content += chunk
+            end += sum(splitter.feed(memoryview(chunk)))
+            tell(Progress("Copying samples to RAM"))
+            if end >= least_bytes:
+                return bytes(content[:end])
+    return bytes(content[: end + sum(splitter.end())])
+
+
 def ram_sample(dataset: Dataset, limit_bytes: int, tell: Listener) -> list[bytes]:
     """The leading samples of a few shards, each as a valid shard. The format must have a splitter."""
     format, few = format_named(dataset.format), list(zip(dataset.files[:8], dataset.shard_sizes or (), strict=False))
@@ -194,17 +208,7 @@ def ram_sample(dataset: Dataset, limit_bytes: int, tell: Listener) -> list[bytes
         with suppress(Damage):
             if format.leading and not dataset.gzip:
                 return format.leading(*shard, limit_bytes / len(few))
-            content, end, splitter = bytearray(), 0, splitter_of(replace(dataset, gzip=False), shard[0], 2**62)
-            with store.opened(*shard) as file:
-                for chunk in gunzip.unpacked(file) if dataset.gzip else iter(partial(file.read, _CHUNK_BYTES), b""):
-                    content += chunk
-                    end += sum(splitter.feed(memoryview(chunk)))
-                    tell(Progress("Copying samples to RAM"))
-                    if end >= limit_bytes / len(few):
-                        break
-                else:
-                    end += sum(splitter.end())
-            plain = bytes(content[:end]) + format.trailer
+            plain = _leading_samples(dataset, *shard, limit_bytes / len(few), tell) + format.trailer
             return gzip.compress(plain, 1) if dataset.gzip else plain
         return b""
 

@@ -66,7 +66,7 @@ class _Statuses:
             self.changed[own] = changed
 
     def pick(self, indexes: Any) -> None:
-        """One column at a time, so that only one is held twice."""
+        """Keeps only these files. It goes one column at a time, so that only one is held twice."""
         has_links = bool(self.links.max(initial=0) > 1)
         self.size = self.size[indexes]
         self.identity = self.identity[indexes]
@@ -75,7 +75,7 @@ class _Statuses:
 
 
 def sizes_of(files: Sequence[str], damaged: list[Damage], tell: Listener, most_s: float = math.inf) -> Sizes:
-    """`files` are in a shuffled order, so that if all would take over `most_s`, the first are a fair sample."""
+    """Finds the files' sizes. If that would take over `most_s`, it takes only the first, so they must be shuffled."""
     if isinstance(files, FileList) and files.is_whole and len(files) > _LEAST_FILES and not is_url(files[0]):
         if found := _in_folder_order(files, damaged, tell, most_s):
             return _summed_up(found)
@@ -168,7 +168,7 @@ def _statuses_in(folder: str, names: list[bytes], damaged: list[Damage]) -> list
 
 
 def _status(path: str, damaged: list[Damage]) -> _StatusRow:
-    """For a damaged file, it is all zeros."""
+    """Gives one file's row. A file that cannot be found is added to `damaged`, and its row is all zeros."""
     try:
         row: _StatusRow = (
             (remote.size_of(path), 0, hash(path) % 2**64, 1, 0) if is_url(path) else _FIELDS(os.stat(path))

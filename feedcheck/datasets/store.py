@@ -51,7 +51,7 @@ class RangedFile(io.RawIOBase):
 
 
 def damage_of(error: OSError, path: str) -> Exception:
-    """What is wrong with this one file is damage. The rest is the storage's fault."""
+    """Gives `Damage` for an error that concerns only this file. Any other is the storage's, and is given back."""
     kind = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES}.get(type(error), error.errno)
     error.filename = path
     return Damage(path, _PROBLEMS[kind]) if kind in _PROBLEMS else error

@@ -65,7 +65,8 @@ class TorchTrainer:
             raise self._training.out_of_memory() from None
 
     def step(self, batches: Sequence[Batch], ready_s: float) -> float:
-        training, data = self._training, batches[0].data if batches else None
+        training = self._training
+        data = batches[0].data if batches else None
         if len(self._under_way) >= STEPS_AHEAD:
             self._under_way.popleft()[0].synchronize()
         start_s = time.monotonic()

@@ -20,8 +20,8 @@ def _rates(rates: RatesAround | None) -> list[str]:
 
 
 def _event_row(place: int, event: Event) -> list[str]:
-    when, what = format_time(event.began_at) if event.began_at else NOT_MEASURED, f"Event {place}"
-    what += "" if event.name == f"event {place}" else f": {event.name}"
+    when = format_time(event.began_at) if event.began_at else NOT_MEASURED
+    what = f"Event {place}" if event.name == f"event {place}" else f"Event {place}: {event.name}"
     return [when, what, _effect_of(event), *_rates(event.rates)]
 
 

@@ -149,7 +149,7 @@ def _price(plan: RackPlan, cost: float | None, currency: str | None, phase: int 
 
 
 def _cost_of(plan: RackPlan, *kinds: str) -> float | None:
-    """Of the lines of these kinds. It is None if one of them has no price."""
+    """Adds up the bill's lines of these kinds. It is None if one of them has no price."""
     prices = [line.price for line in plan.materials if line.kind in kinds]
     return None if None in prices else sum(map(known, prices))
 

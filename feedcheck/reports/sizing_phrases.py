@@ -1,5 +1,6 @@
 """The phrases and sentences that the answers of `size` and of `plan` share."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from feedcheck.base.answer import NOT_MEASURED
@@ -35,7 +36,7 @@ def cautions_and_notes(warnings: Sequence[SizingNotice], with_advice: bool = Tru
 
 
 def servers_of(sizing: Sizing, joined_by: str | None = None) -> str:
-    counts = {group.server: 0 for group in sizing.groups}
+    counts = Counter[str]()
     for group in sizing.groups:
         counts[group.server] += group.servers
     kinds = [f"{servers:,} x {server}" for server, servers in counts.items()]

@@ -61,7 +61,7 @@ def exact_arrays_for(study: Study, need: Need) -> float:
 
 
 def arrays_for(study: Study, need: Need) -> float:
-    """A whole number, or infinity. Only the total is rounded, and not the servers of each array."""
+    """The arrays to buy for one limit, or infinity. Only the total is rounded, and not the servers of each array."""
     exact = exact_arrays_for(study, need)
     return exact if exact in (0, math.inf) else _arrays_to_buy(scaling_of(study), [need])
 

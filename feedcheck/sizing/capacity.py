@@ -59,7 +59,7 @@ class Drives:
         return arrays * self.array_tb + added_shelves * self.shelf_tb
 
     def clusters_for(self, tb: float) -> int:
-        """The fewest whose shared shelves hold this."""
+        """The fewest clusters whose shared shelves hold this much."""
         return max(1, round_up(tb / self.shelf_tb / self.cluster_shelves)) if self.cluster_shelves else 1
 
     def arrays_for(self, tb: float, shelves_each: int | None = None) -> float:
@@ -110,7 +110,7 @@ def drives_of(study: Study) -> Drives | None:
 
 
 def fewest_arrays_for(study: Study, tb: float) -> float | None:
-    """For an array of which only the largest capacity is known."""
+    """The arrays that hold this, not rounded, where only an array's largest capacity is known."""
     if not study.storage or not study.storage.max_capacity_tb:
         return None
     return tb / study.storage.max_capacity_tb / (study.storage.usable_share or _USABLE_FRACTION)

@@ -278,7 +278,7 @@ def _bursts(jobs: list[_FioJob], elapsed_s: float) -> Iterator[list[_FioJob]]:
 
 
 def _gb_s(jobs: list[_FioJob]) -> float:
-    """All their bytes over all their time. Summed rates would overstate jobs that began late or ended early."""
+    """Divides all the jobs' bytes by all their time. Summed rates would overstate jobs that overlap only in part."""
     span_s = max(job.end_s for job in jobs) - min(job.start_s for job in jobs)
     return sum(job.read_bytes for job in jobs) / max(span_s - _START_S, *(job.runtime_s for job in jobs)) / GB
 

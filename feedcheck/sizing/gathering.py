@@ -61,7 +61,8 @@ def _storage_names(settings: ClusterSettings, catalog: Catalog, where: Where) ->
         return [typed]
     names = [name.strip() for name in re.split("[,;]", typed) if name.strip()] or [typed]
     keys: list[str | None] = list(dict.fromkeys(catalog.find(Storage, name, where("storage")).key for name in names))
-    if len(keys) > 1 and (given := "supply" if settings.supply else "supply_from" if settings.supply_from else None):
+    if len(keys) > 1 and (settings.supply or settings.supply_from):
+        given = "supply" if settings.supply else "supply_from"
         raise InputError(
             f"{where(given)} describes one array, but {bare(where, 'storage')} names {len(keys)}. "
             "Give each one's read_gb_s in a catalog file."
@@ -101,7 +102,7 @@ def study_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> Study
 def _of_one_node(
     measured: Supply, storage: Storage, settings: ClusterSettings, figures: Figures, where: Where
 ) -> Supply:
-    """Nobody can measure fewer nodes than the smallest system has."""
+    """Divides a measurement by the nodes of the smallest system, since nobody can measure fewer than that."""
     nodes, fix = storage.min_arrays, f"give one node's rate as {bare(where, 'supply')}."
     if settings.supply_from:
         fact = f"What was measured is taken to come from the smallest system, of {nodes} nodes, and is divided by that."
@@ -155,7 +156,7 @@ def _group(settings: GroupTable, catalog: Catalog, figures: Figures, where: Wher
 
 
 def _usual_servers(group: Group, figures: Figures, where: Where) -> int:
-    """A checkpoint that the servers share gives no ratio until their number is known."""
+    """Assumes the job's usual number of servers. A checkpoint that they share gives no ratio without one."""
     gpus = [x.workload.job_gpus / x.fraction for x in group.loads if x.workload and x.workload.job_gpus]
     if not gpus:
         raise InputError(
@@ -170,7 +171,7 @@ def _usual_servers(group: Group, figures: Figures, where: Where) -> int:
 def _require_checkpoints_where_asked(
     settings: ClusterSettings, groups: list[Group], places: list[Where], where: Where
 ) -> None:
-    """A limit on checkpoints that are never written would be met without meaning anything."""
+    """Refuses a limit on checkpoints that are never written, which would be met without meaning anything."""
     writing = [any(jobs_of(group)) for group in groups]
     for group, writes, at in zip(groups, writing, places, strict=True):
         for name in _OF_CHECKPOINTS:

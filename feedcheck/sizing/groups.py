@@ -51,7 +51,7 @@ def own_settings(table: Mapping[str, Any], where: Where) -> dict[str, Any]:
 
 
 def groups_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> list[tuple[GroupTable, Where]]:
-    """Each has one kind of server. A key that a group leaves out is the cluster's."""
+    """Gives each group's settings, and how to name its keys. A key that a group leaves out is the cluster's."""
     shared = GroupTable(**{each.name: getattr(settings, each.name) for each in fields(GroupSettings)})
     if settings.group:
         tables = [(table, in_group(where, number)) for number, table in enumerate(settings.group, start=1)]

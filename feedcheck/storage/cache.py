@@ -26,7 +26,7 @@ def evict(fd: int) -> None:
 
 
 def settle(fd: int) -> None:
-    """Pages that were just written cannot be evicted until they are on the storage."""
+    """Flushes the file, since pages that were just written cannot be evicted until they are on the storage."""
     with suppress(OSError):
         os.fdatasync(fd)
 
@@ -79,7 +79,7 @@ def page_is_cold(fd: int, offset: int) -> bool | None:
 
 
 def direct_reads_work(path: str, aligned: bool = True) -> bool:
-    """Some file systems refuse O_DIRECT, and some accept it and use the cache all the same."""
+    """Whether O_DIRECT bypasses the page cache. Some file systems refuse it, and some accept it and still cache."""
     with open(path, "rb", buffering=0) as file, mmap.mmap(-1, _PAGE) as buffer:
         settle(file.fileno())
         evict(file.fileno())

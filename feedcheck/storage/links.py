@@ -20,7 +20,7 @@ def sysfs_number(path: Path) -> int | None:
 
 
 def link_to(address: str) -> Link | None:
-    """None where there is no route, as in a container whose mount was made by its host."""
+    """Finds the link to a server. It is None if there is no route, as in a container whose host made the mount."""
     try:
         family = socket.AF_INET6 if ipaddress.ip_address(address).version == 6 else socket.AF_INET
         with socket.socket(family, socket.SOCK_DGRAM) as probe:

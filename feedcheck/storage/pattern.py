@@ -44,7 +44,7 @@ _FIRST_CHECKSUM = checksums_of(memoryview(NOISE.tobytes()))
 
 
 def expected_checksums(numbers: NDArray[np.integer]) -> Words:
-    """Those of the stream's pages with these numbers."""
+    """Gives the checksums that the stream's pages with these numbers should have."""
     return numbers.astype(np.uint64) * np.uint64((_WORDS_A_PAGE + 2) * _ODD & _MASK) + _FIRST_CHECKSUM
 
 

@@ -39,7 +39,7 @@ def copy_mapped(mapping: mmap.mmap, start: int, end: int, copy: int) -> int:
 
 
 def map_and_copy(fd: int, offset: int, length: int, copy: int, alone: bool = False) -> int:
-    """It gives 0 if the file ends too soon. With `alone`, the pages around those that are wanted are not fetched."""
+    """Maps a piece for `copy_mapped`, or gives 0 if the file is too short. `alone` turns readahead off."""
     lead = offset % mmap.ALLOCATIONGRANULARITY
     try:
         mapping = mmap.mmap(fd, lead + length, mmap.MAP_SHARED, mmap.PROT_READ, offset=offset - lead)

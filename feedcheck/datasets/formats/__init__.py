@@ -48,7 +48,7 @@ def all_formats() -> list[Format]:
 
 
 def is_fetched_in_pieces(dataset: Dataset, decoding: bool) -> bool:
-    """Even in order, only a layout can find the pictures of a format that has no splitter."""
+    """Whether samples are fetched one by one. They are for decoding too, where only a layout can find pictures."""
     return dataset.in_pieces or (decoding and format_named(dataset.format).layout is not None)
 
 

@@ -11,7 +11,7 @@ _ROWS_A_TABLE = 100
 
 
 def fields_of_rows(table: Any) -> list[dict[str, bytes | memoryview]]:
-    """Of a list, such as a row's several images, the first item stands for all."""
+    """Gives each row's binary fields. Of a list, such as a row's several images, only the first item is taken."""
     flat = table.select([at for at, field in enumerate(table.schema) if "binary" in str(field.type)])
     rows = flat.to_pylist() if flat.num_columns else [{}] * len(table)
     return [dict(pair for name, value in row.items() for pair in _binaries(name, value)) for row in rows]

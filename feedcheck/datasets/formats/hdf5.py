@@ -122,7 +122,7 @@ class _Chunked:
 
 
 def _place_of(array: Any) -> _Contiguous | _Chunked | None:
-    """None for an array that lies elsewhere, such as in other files."""
+    """Finds where an array lies in the file. Gives None if it lies elsewhere, such as in other files."""
     settings = array.file.id.get_access_plist()
     if array.chunks is None:
         if (offset := array.id.get_offset()) is None:

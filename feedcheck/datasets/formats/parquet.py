@@ -46,7 +46,7 @@ def _metadata(path: str, size: int) -> Any:
 
 
 class GroupSplitter(Splitter):
-    """Unless rows are kept, a group's rows are counted in step with its bytes."""
+    """Finds the rows of each row group. Unless they are collected, it counts them in proportion to the bytes read."""
 
     def __init__(self, path: str, file_bytes: float) -> None:
         self._path, self._size = path, int(file_bytes)
@@ -102,7 +102,7 @@ def _start_of(group: Any) -> int:
 
 
 def _count(path: str, size: int) -> int:
-    """Some writers leave the footer's total at 0. Readers go by the row groups."""
+    """Adds up the rows of the row groups, as readers do, since some writers leave the footer's total at 0."""
     metadata = _metadata(path, size)
     counts = [int(metadata.row_group(number).num_rows) for number in range(metadata.num_row_groups)]
     if min(counts, default=0) < 0:

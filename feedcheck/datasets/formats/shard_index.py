@@ -74,7 +74,7 @@ class OffsetTable(Layout):
         return [self._between(piece, *_TWO_NUMBERS.unpack(edges))]
 
     def fields(self, contents: Sequence[bytes]) -> dict[str, bytes | memoryview]:
-        """It is empty if the sizes do not add up, as in a sample of bare tokens."""
+        """Cuts a sample into its columns. It gives none if their sizes do not add up, as with bare tokens."""
         sample = memoryview(contents[0])
         varying = sum(size is None for _, size in self.columns)
         start = _NUMBER.size * varying

@@ -34,7 +34,7 @@ class MemberKind(NamedTuple):
 
 
 def size_in(header: bytes) -> int | None:
-    """None if this is no header."""
+    """Gives the size of the member that a header describes, or None if these bytes are no header."""
     try:
         # Adler-32's low half is the sum of the bytes, plus one, for up to 256 of them.
         total = (zlib.adler32(header[:256]) & 0xFFFF) + (zlib.adler32(header[256:]) & 0xFFFF) - 2

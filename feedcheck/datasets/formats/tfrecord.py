@@ -50,7 +50,7 @@ def frame(payload: bytes) -> tuple[bytes, bytes, bytes]:
 
 
 def payload_length(header: bytes) -> int | None:
-    """None if these bytes do not begin a record."""
+    """Gives the length that a record's header states, or None if these bytes do not begin a record."""
     if len(header) < HEADER_BYTES:
         return None
     length, crc = _HEADER.unpack_from(header)
@@ -154,7 +154,7 @@ def _place(number: int, offset: int) -> str:
 
 
 def encode(features: Mapping[str, bytes | int]) -> bytes:
-    """Integers must not be negative."""
+    """Encodes features as a tf.train.Example. Integers must not be negative."""
     pieces = []
     for name, value in features.items():
         kind, item = (_BYTES_LIST, value) if isinstance(value, bytes) else (_INT64_LIST, _varint(value))

@@ -57,12 +57,12 @@ def _ids_in(head: bytes, width: int) -> Any:
 
 
 def _widest_fit(head: bytes) -> int:
-    """Narrow numbers that are read as wide ones are far too large for tokens."""
+    """Guesses the bytes of a token. Narrow numbers that are read as wide ones are far too large for tokens."""
     return next((width for width in (8, 4) if 0 < _ids_in(head, width).max(initial=0) < _MOST_IDS[width]), 2)
 
 
 def _is_text(ids: Any) -> bool:
-    """Only in 16 bits can other numbers pass for tokens."""
+    """Whether low numbers are as common as in text. Only in 16 bits can other data pass for tokens."""
     return bool(ids.itemsize > 2 or np.mean((ids > 0) & (ids < _LOW_ID)) >= _LEAST_LOW_FRACTION)
 
 
@@ -91,7 +91,7 @@ def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
 
 
 def _holds_tokens(dataset: Dataset, width: int) -> bool:
-    """Pixels, sound and tables of numbers can have a token's range too. Most of some stretches must be unlike those."""
+    """Whether most of some stretches look like text. Pixels, sound and tables can have a token's range too."""
     shards = list(zip(dataset.files[:_STRETCHES], dataset.shard_sizes or (), strict=False))
     is_indexed, votes = _has_unknown_index(shards[0][0]), 0
     for number, (path, size) in zip(range(_STRETCHES), cycle(shards), strict=False):

@@ -78,7 +78,7 @@ def _server(settings: LogSettings, wanted: Span) -> PrometheusClient:
 
 
 def _refuse_unused_options(settings: LogSettings) -> None:
-    """One that has no effect would let the user believe in a result that is not the one asked for."""
+    """Refuses an option that has no effect, since the user would take the result for the one that they asked for."""
     for side, log in (("gpu", settings.gpu_log), ("read", settings.read_log)):
         unused = ["query"] if log else ["columns", "start", "interval", "count" if side == "gpu" else "unit"]
         if name := next((f"{side}_{each}" for each in unused if getattr(settings, f"{side}_{each}")), None):
@@ -134,7 +134,7 @@ def _save_series(folder: Path, rows: Aligned) -> None:
 
 
 def read_read_log(settings: LogSettings, gpus: GpuLog) -> ReadLog:
-    """The GPUs' log gives the year to dates that have none."""
+    """Reads `--read-log` with the importer that recognizes it. The GPUs' log gives the year to dates without one."""
     clock = ClockOptions(
         "read", settings.read_start, settings.read_interval, settings.read_zone, settings.date_order, gpus.span[0]
     )

@@ -315,14 +315,14 @@ def _of_one_host(found: _FoundSeries, wanted: str | None, source: str) -> _Found
 
 
 def _refuse_fractions(values: Sequence[np.ndarray], source: str) -> None:
-    """Takes each GPU's figures, which were read as percentages."""
+    """Refuses figures that were read as percentages, but seem to run from 0 to 1."""
     most = max(each.max(initial=0) for each in values)
     if 0 < most <= 0.01 and any((each * 100 % 1 > 1e-6).any() for each in values):
         raise InputError(f"{source}: its utilization never passes 1, so it may be a share. Give it in percent.")
 
 
 def _require_one_gpu(times_s: np.ndarray, source: str) -> None:
-    """nvidia-smi prints all GPUs at nearly one time. Taken for one, an idle GPU would look like a stall."""
+    """Refuses rows that come in bursts, as several GPUs' do. Taken for one, an idle GPU would look like a stall."""
     gaps_s = np.diff(np.sort(times_s))
     # Of 64 GPUs, one gap in 64 is long. A few longer ones still are breaks in the log.
     if np.mean(gaps_s <= 0.2 * np.percentile(gaps_s, 99, method="lower")) > 0.4:

@@ -80,7 +80,7 @@ class Reports:
         self.figures += 1
 
     def times(self, clock: ClockOptions) -> Times:
-        """One for each report, which is NaN where it has none."""
+        """Gives each report's time, which is NaN where it has none."""
         column = TimeColumn(self.log.name, clock)
         good = column.add(pa.array([text for _, text in self._stamps], pa.string()))
         for number, text in compress(self._stamps, ~good):

@@ -48,7 +48,7 @@ class LoggedValues:
         return float(self.times_s[0]) - self.step_s, float(self.times_s[-1])
 
     def means(self, edges_s: Column) -> Column:
-        """One for the time between each two edges. It is NaN where readings cover less than half of that."""
+        """Gives the mean between each two edges. It is NaN where readings cover less than half of that time."""
         if len(self) < 2:
             return np.full(len(edges_s) - 1, np.nan)
         ends_s = self.times_s - edges_s[0]

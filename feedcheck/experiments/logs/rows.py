@@ -91,7 +91,7 @@ def _row_means(values: Column, parts: int) -> Column:
 
 
 def _unused(each: Mapping[str, Column], spans_s: Column) -> list[str]:
-    """A GPU that works just a little may be the starved one, and one whose figures end may have failed."""
+    """Names the GPUs that never worked. One that worked a little, or whose figures end early, is not among them."""
     worked_s = {label: float((values > 0) @ spans_s) for label, values in each.items()}
     known_s = {label: float(~np.isnan(values) @ spans_s) for label, values in each.items()}
     most_s, least_known_s = min(_BLIP_S, _BLIP_FRACTION * max(worked_s.values())), _FOLLOWED * max(known_s.values())

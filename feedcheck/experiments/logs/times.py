@@ -85,7 +85,7 @@ class TimeColumn:
         return numbers[hours.indices.fill_null(-1).to_numpy()], 60 * _floats(minutes) + _floats(seconds)
 
     def _number_of(self, hour: str) -> int:
-        """It is -1 for what is no time."""
+        """Gives the number of a distinct hour, or -1 if the text is no time."""
         self._limit_hours(len(self._hours))
         if hour not in self._hours and hour not in self._bad_hours and len(self._bad_hours) < _MOST_BAD_HOURS:
             try:
@@ -165,7 +165,7 @@ def _set_back_at(times_s: Column) -> int | None:
 
 
 def require_one_clock(times_s: Column, source: str, clock: ClockOptions) -> None:
-    """Takes one series' times, in the log's order. Two hours that were laid on each other would be averaged."""
+    """Refuses a series whose clock goes back by an hour, since the two hours would be averaged."""
     if (back := _set_back_at(times_s)) and np.median(np.diff(times_s)) >= 0 and times_s[back] >= times_s[0]:
         raise InputError(
             f"{source}: its clock goes back by about an hour, as at the end of summer time. "

@@ -65,7 +65,7 @@ def _fast_enough(study: Study, gbit_s: float) -> list[Switch]:
 def _smallest_network(
     endpoints: list[Endpoint], switches: list[Switch], site: Site, figures: Figures
 ) -> tuple[Switch, Topology]:
-    """The one whose switches cost least, if all have prices; or else the one with the fewest. The first wins a tie."""
+    """Picks the cheapest network if all switches have prices, and else the smallest. The first wins a tie."""
     networks = [
         (switch, topology)
         for switch in switches

@@ -49,7 +49,7 @@ def materials_of(
 
 
 def cost_of(materials: list[Material], phase: int | None = None) -> float | None:
-    """Of all the lines that have a price. It is None if a device has none, since the sum would then mislead."""
+    """Adds up the lines that have a price. It is None if a device has none, since the sum would then mislead."""
     if any(line.kind in ROLES for line in unpriced_lines(materials, phase)):
         return None
     return sum((line.unit_price or 0) * (line.by_phase[phase - 1] if phase else line.quantity) for line in materials)
@@ -71,7 +71,7 @@ def _of_rack(rack: Rack, kind: RackKind) -> _Article:
 
 
 def _of_pdus(racks: list[tuple[Rack, RackKind]]) -> Iterator[tuple[_Article, int]]:
-    """Each feed has one."""
+    """Gives a PDU for each feed of each rack, with the phase that buys it."""
     rated_kw = pdu_kw_of(rack for rack, _ in racks)
     for rack, kind in racks:
         article = _Article("power", f"PDU, {rated_kw[kind.name, rack.supplied]} kW", None, kind.pdu_price)

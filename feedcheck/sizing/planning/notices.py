@@ -75,7 +75,7 @@ def _warn_of_feeds(site: AssembledSite, racks: list[Rack]) -> None:
 
 
 def _warn_of_owned_racks(figures: Figures, racks: list[Rack], kinds: list[RackKind]) -> None:
-    """The plan buys no PDU for them, so it states what it counts on."""
+    """States the PDUs that racks which are already there are assumed to have, since the plan buys none for them."""
     owned, given = [rack for rack in racks if rack.owned], {kind.name: kind.feeds for kind in kinds}
     rated_kw = pdu_kw_of(owned)
     for rack in owned:

@@ -62,7 +62,7 @@ class FilledRack:
         return not self.broken_limit(bundle.devices)
 
     def is_there_for(self, bundle: _Bundle) -> bool:
-        """If it is not, the bundle would bring forward the purchase of a later phase's rack."""
+        """Whether the rack is owned or bought by the bundle's phase. If not, it would have to be bought early."""
         return self.kind.owned or self.phase <= bundle.devices[0].phase
 
     def add(self, bundle: _Bundle) -> None:
@@ -135,7 +135,7 @@ def _best_room(placing: Placing, kinds: Sequence[RackKind]) -> _RackPool:
 
 
 def _too_few(placing: Placing, kinds: Sequence[RackKind], room: _RackPool) -> str:
-    """The counts that it names have been tried."""
+    """Says how many racks of each kind would do. It finds that by filling them."""
     enough = kinds
     while room.lacking:
         enough = [kind.changed(count=kind.count and kind.count + room.lacking[kind.name]) for kind in enough]

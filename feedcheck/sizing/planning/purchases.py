@@ -123,7 +123,7 @@ def _buy(bought: Purchases, study: Study, build: Build, before: int, end: int) -
 
 
 def _arrays_that_hold_the_data(build: Build, shelves: list[int]) -> int:
-    """These are all needed from the first server on, since it may read any of the data."""
+    """Counts the arrays that the first server already needs, since it may read any of the data."""
     if not build.drives:
         return 1
     if build.drives.cluster_shelves:

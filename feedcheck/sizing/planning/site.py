@@ -26,7 +26,8 @@ def load_site(path: Path | None, changes: Mapping[str, Any]) -> tuple[Site, Wher
     def where(key: str) -> str:
         return prefix + key
 
-    values, changes = keyed(read_toml(path), prefix.strip()) if path else {}, keyed(changes, "plan:")
+    values = keyed(read_toml(path), prefix.strip()) if path else {}
+    changes = keyed(changes, "plan:")
     given = values | changes
     if squeeze(str(given.pop("topology", None) or "fabric")) != "fabric":
         raise InputError(
