@@ -14,7 +14,6 @@ from feedcheck.datasets.file_list import FileList
 from feedcheck.datasets.formats import OPAQUE, format_named
 from feedcheck.datasets.kinds import SNIFFED_FILES, UNKNOWN, FilesByKind, Kind, sorted_by_kind
 from feedcheck.datasets.listing import Listing, list_files
-from feedcheck.datasets.loose_samples import with_layout_understood
 from feedcheck.datasets.model import Damage, Dataset, NoSamples, SampleOptions, TextFile, UnknownSample
 from feedcheck.datasets.names import family_of, suffix_of
 from feedcheck.datasets.parallel_shards import unknown_beside_other_format, with_parallel_sets_joined
@@ -161,7 +160,8 @@ def _discovery_of(
         unknown_sample = unknown_beside_other_format(dataset, candidates)
     dataset = replace(dataset, unknown_sample=unknown_sample)
     if not dataset.sharded:
-        dataset = with_layout_understood(dataset, known.chunks[kind], listing.by_suffix.get(".npy", []), options, tell)
+        arrays = listing.by_suffix.get(".npy", [])
+        dataset = loose.with_layout_understood(dataset, known.chunks[kind], arrays, options, tell)
     if format_named(dataset.format).is_picture:
         dataset = loose.without_cut_images(dataset, broken, tell, tolerant)
     broken += _named_like(usable[kind], kind, known)
