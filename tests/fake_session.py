@@ -3,6 +3,7 @@
 A model of the storage and the CPUs stands in for the workers. Its truth is plain arithmetic.
 """
 
+import collections
 import heapq
 import math
 import threading
@@ -17,11 +18,12 @@ from feedcheck.analysis.counters import (
     FETCHED_BYTES,
     HOST_BUSY_S,
     TAKEN_SAMPLES,
+    WAITED_S,
     WORKER_CPU_S,
 )
 from feedcheck.base.options import fill
 from feedcheck.datasets.model import Dataset
-from feedcheck.experiments.survey import Survey, survey
+from feedcheck.experiments.survey import Survey, survey, survey_here
 from feedcheck.experiments.training.experiment import TRAINING
 from feedcheck.experiments.training.load.job import PacedStep, Steps, Tally
 from feedcheck.experiments.training.load.sweep import Piece, read_pieces
@@ -34,6 +36,7 @@ from feedcheck.runtime.pauses import Pause
 from feedcheck.runtime.session import FirstHost
 from feedcheck.runtime.stage import StageFollower
 from feedcheck.storage.proof import DeviceCount
+from tests.support import cluster_of
 
 SAMPLE_SIZE, FILES = 100_000, 1024
 MOUNT = Mount(path="/mnt/data", type="ext4", source="/dev/sda", options="ro")
@@ -181,3 +184,65 @@ def simulated(model, resolve=resolve, **options):
         complete=True,
     )
     return TRAINING.conclude(run, evidence, circumstances), session
+
+
+def shares_of(array, limits, weights=None):
+    """Shares an array's rate by the weights, and gives to the others what a server's own limit leaves over."""
+    weights, shares = weights or [1] * len(limits), list(limits)
+    weight_left = sum(weights)
+    for rank in sorted(range(len(limits)), key=lambda rank: limits[rank] / weights[rank]):
+        shares[rank] = min(limits[rank], array * weights[rank] / weight_left)
+        array, weight_left = array - shares[rank], weight_left - weights[rank]
+    return shares
+
+
+class FakeServers(FakeSession):
+    """Servers with MB/s of their own. In step, all read at one rate, and the one with the least does the waiting."""
+
+    def __init__(self, names, limits, array, weights):
+        super().__init__(Model(mb_s=lambda elapsed_s: min(array, sum(limits))))
+        self.names, self.hosts, self.machines = names, len(names), [MACHINE] * len(names)
+        self._flat_out, self._in_step = shares_of(array, limits, weights), min(*limits, array / len(limits))
+
+    def call(self, call, *arguments, **keywords):
+        if call.function is survey_here:
+            return [call.arguments[1]] * self.hosts
+        return super().call(call, *arguments, **keywords) * (1 if keywords.get("here_only") else self.hosts)
+
+    def stage(self, load, workers, trace, observers, allowance_s=0, also_suspect=None):
+        job, stop, totals, samples = load.job, threading.Event(), collections.Counter(), 0
+        follower = StageFollower(trace, observers, lambda: dict(totals), self.now_s, stop.set)
+        trace.began_s, trace.hosts, seconds, mb_s = self._now_s, self.hosts, 0.05, self._flat_out
+        if job.step_s:
+            step_mb = job.gpus * job.batch_size * SAMPLE_SIZE / 1e6
+            seconds = job.step_s if job.from_ram else max(job.step_s, step_mb / self._in_step)
+            mb_s = [step_mb / seconds] * self.hosts
+        while not stop.is_set():
+            self._now_s += seconds
+            for rank, own in enumerate(mb_s):
+                for counter in (DELIVERED_BYTES, FETCHED_BYTES):
+                    totals.update(dict.fromkeys([counter, counter.on_host(rank)], own * 1e6 * seconds))
+                waits = job.step_s and self._flat_out[rank] == min(self._flat_out)
+                totals[WAITED_S.on_host(rank)] += seconds - job.step_s if waits else 0
+            steps = [PacedStep(self._now_s, samples, samples * SAMPLE_SIZE)] if job.step_s else []
+            samples = totals[DELIVERED_BYTES] / SAMPLE_SIZE
+            tally = Tally(self._now_s, samples, samples * SAMPLE_SIZE, {TAKEN_SAMPLES: samples})
+            follower.follow([Counted(0, 0, tally.counts, Steps(steps, tally))])
+        trace.ended_s = self._now_s
+
+
+def simulated_on_servers(limits, array=math.inf, weights=None, **options):
+    """Gives the summary of a run with its follow-ups. Each server has one GPU, which needs 10 MB/s."""
+
+    def one_run(run, ranks):
+        names, own_weights = [f"node{rank + 1}" for rank in ranks], weights and [weights[rank] for rank in ranks]
+        session = FakeServers(names, [limits[rank] for rank in ranks], array, own_weights)
+        evidence, hosts = TRAINING.new_evidence(), [HostReport(n, MACHINE, name=x) for n, x in enumerate(names)]
+        TRAINING.measure(session, run, evidence)
+        return TRAINING.conclude(run, evidence, Circumstances("out", "", session.observed_s, hosts, complete=True))
+
+    usual = {"gpus": 1, "gpu_rate": 100, "batch_size": 25, "threads": 1, "duration": 10, "array_cache": "included"}
+    run = resolve(("/mnt/data",), fill(RunSettings, usual | options), cluster_of(len(limits)))
+    whole = one_run(run, range(len(limits)))
+    done = [(each, one_run(each.resolved, each.ranks)) for each in TRAINING.follow_ups(run, whole)]
+    return TRAINING.joined(run, whole, done)

@@ -97,7 +97,8 @@ def _result(limit: AnyLimit, promised: float, reading: Reading) -> LimitResult:
     if least_margin >= 0:
         return result.changed(reason=reading.no_pass) if reading.no_pass else result.changed(outcome="passed")
     if most_margin < 0:
-        return result.changed(reason=reading.no_fail) if reading.no_fail else result.changed(outcome="failed")
+        failed = result.changed(outcome="failed", reason=reading.why_failed)
+        return result.changed(reason=reading.no_fail) if reading.no_fail else failed
     span = f"{limit.unit.show(low)} and {limit.unit.in_words(high)}"
     close = f"{limit.name} is between {span}, too close to the limit to call."
     return result.changed(reason=reading.no_pass or f"{close} Measure for longer.")

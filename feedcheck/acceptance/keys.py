@@ -16,12 +16,12 @@ from feedcheck.base.options import (
     parse_value,
     switch,
     text,
-    whole,
     within,
 )
 from feedcheck.base.parsers import parse_paths
 from feedcheck.experiments.kind import AnyCheckable
 from feedcheck.experiments.limit import AnyLimit
+from feedcheck.experiments.server_options import parse_server_counts
 from feedcheck.experiments.table import CHECKABLE
 
 #: Options that hold for a whole spec, and so stand on the command line.
@@ -37,7 +37,7 @@ class CommonKeys:
     baseline: str | None = option(None, text)
     mount_type: str | None = option(None, text)
     description: str | None = option(None, paragraphs)
-    servers: int | None = option(None, within(whole, 1, 100_000))
+    servers: int | None = option(None, lambda value: max(parse_server_counts(value)))
     soak: bool = option(False, switch)
     recovered_share: float = option(0.9, within(fraction, 0.1, 0.99, '0.1 to 0.99, or a percentage like "90%"'))
 

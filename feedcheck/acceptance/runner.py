@@ -17,6 +17,7 @@ from feedcheck.analysis import array_cache
 from feedcheck.base.errors import FeedcheckError, InputError, bugs_as_faults
 from feedcheck.experiments.table import kind_of
 from feedcheck.runs.base import timestamp
+from feedcheck.runs.bench_record import BenchSummary
 from feedcheck.runs.codes import Code
 from feedcheck.runs.folder import SUMMARY
 from feedcheck.runs.record import Notice, Saved, SavedVerdict
@@ -135,6 +136,8 @@ class Runner:
             result = result.changed(disruptions=run.disruptions, array_cache=_array_cache_in_words(check, run))
             if isinstance(run, SavedVerdict):
                 result = result.changed(verdict=run.verdict, cause=run.cause)
+            elif isinstance(run, BenchSummary):
+                result = result.changed(cause=run.cause)
         return result.changed(elapsed_s=time.monotonic() - began_s, finished=is_final(result, run_ended))
 
     def _with_run(self, result: CheckResult, name: str | None) -> CheckResult:

@@ -132,14 +132,16 @@ class Trace:
         proven = self.proof.fetched_bytes(self, start_s, end_s) or self.storage_bytes(start_s, end_s)
         return self.counted(DELIVERED_BYTES, start_s, end_s) if proven is None else proven
 
-    def of_host(self, rank: int) -> "Trace":
-        """The same trace, in which each counter that is kept by host has only this host's count."""
-        own = {
-            counter.on_host(None): series
-            for counter, series in self.counters.items()
-            if counter.host == rank or not counter.by_host
-        }
-        return replace(self, counters=defaultdict(Series, own))
+    def of_each_host(self) -> list["Trace"]:
+        """By rank: the same trace, in which each counter that is kept by host has only that host's count."""
+        if self.hosts == 1:
+            return [self]
+        shared = {counter: series for counter, series in self.counters.items() if not counter.by_host}
+        own = [defaultdict(Series, shared) for _ in range(self.hosts)]
+        for counter, series in self.counters.items():
+            if counter.host is not None:
+                own[counter.host][counter.on_host(None)] = series
+        return [replace(self, counters=counters) for counters in own]
 
 
 @dataclass

@@ -40,6 +40,7 @@ from feedcheck.runtime.experiment import Experiment, Resolved
 from feedcheck.runtime.failover.plan import FailoverPlan
 from feedcheck.runtime.group import Member
 from feedcheck.runtime.saving import conduct_and_save
+from feedcheck.sizing.modelled_ratio import with_modelled_ratio
 
 _MOST_SAMPLE_BYTES = 1e9
 
@@ -135,6 +136,7 @@ def _conducted(
     member: Member | None = None,
 ) -> Run:
     """Runs the experiment, and writes the page for whatever it saved, even if it failed."""
+    resolved = with_modelled_ratio(resolved)
     try:
         with listener as tell:
             result = Run(conduct_and_save(experiment, resolved, out, tell, failover, cluster, member))

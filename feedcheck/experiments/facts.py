@@ -25,6 +25,7 @@ CAUSES = {
     "latency": "storage latency",
     "stalls": "the storage stalls",
     "writes": "pauses to write",
+    "straggler": "a slow server",
     "unknown": "cause unknown",
 }
 

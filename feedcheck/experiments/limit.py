@@ -68,6 +68,8 @@ class Reading:
     no_fail: str | None = None
     #: It has no value because what was promised was shown not to be there, which fails. `no_pass` says how.
     absent: bool = False
+    #: What to say if it fails, where its figure does not tell all.
+    why_failed: str | None = None
 
 
 @dataclass(frozen=True)

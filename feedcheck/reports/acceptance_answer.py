@@ -14,6 +14,8 @@ DIGEST_MEANS = (
     "A digest shows that something has changed, and not who made either version. Anyone can work out a new one, so "
     "hold it against the digest on the signed page."
 )
+#: The warnings that the first lines of the answer give.
+_SAID_FIRST = (Code.EVENTS_UNFINISHED, Code.STRAGGLER)
 
 
 def in_its_unit(result: LimitResult, value: float | str | None) -> str:
@@ -81,7 +83,7 @@ def what_did_not_pass(check: CheckResult) -> str:
 def _must_know(check: CheckResult) -> Iterator[str]:
     """What a buyer should read before anything else of this check."""
     yield from (f"{check.name}: {line}" for line in attempt_lines(check))
-    yield from (f"{check.name}: {each.message}" for each in check.warnings if each.code == Code.EVENTS_UNFINISHED)
+    yield from (f"{check.name}: {each.message}" for each in check.warnings if each.code in _SAID_FIRST)
     if check.outcome != "passed":
         return
     found = check.disruptions
@@ -116,7 +118,7 @@ def warning_notes(checks: Sequence[CheckResult]) -> list[str]:
     """It leaves out those that the first lines of the answer give."""
 
     def unsaid(check: CheckResult) -> Iterator[str]:
-        said_above = [Code.EVENTS_UNFINISHED, *[Code.SMALL_DATASET] * bool(check.array_cache)]
+        said_above = [*_SAID_FIRST, *[Code.SMALL_DATASET] * bool(check.array_cache)]
         return (warning.message for warning in check.warnings if warning.code not in said_above)
 
     return _each_once(checks, unsaid)

@@ -9,6 +9,7 @@ from feedcheck.runs.codes import Code
 from feedcheck.runs.environment_record import Host, Mount
 from feedcheck.runs.gpu_record import GpuDirect, GpuPath
 from feedcheck.runs.record import ColdReads, Saved
+from feedcheck.runs.servers_record import Scaling, ServerFigure, Straggler
 from feedcheck.runs.storage_record import Latency, NfsStats, StatedCache
 
 
@@ -33,6 +34,7 @@ class BenchSetup(Record):
     engine: str | None = None
     queue_depth: int | None = None
     rate_mb_s: float | None = None
+    each: bool = False
 
 
 class BenchResults(Record):
@@ -82,13 +84,6 @@ class Trial(Record):
     value: float
     queue_depth: int = 1
     engine: str = "threads"
-
-
-class ServerFigure(Record):
-    """One server's own rate or time."""
-
-    rank: int
-    value: float
 
 
 class Measurement(Record):
@@ -156,6 +151,12 @@ class BenchSummary(Saved):
     model_mount: Mount | None = None
     #: Why the model's times are not those of the folder that was named, if so.
     model_doubt: Text | None = None
+    #: The slowest first. `cause` says whether there are any, as it does in a run.
+    stragglers: list[Straggler] = []
+    cause: Literal["straggler"] | None = None
+    #: With `--each`: the results in which the servers together got less than they did one by one.
+    full_array: list[str] | None = None
+    scaling: Scaling | None = None
     settings: BenchSetup
 
     def upgraded(self) -> "BenchSummary":

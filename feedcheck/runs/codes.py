@@ -91,6 +91,8 @@ class Code(str, Enum):
     SMALL_DATASET = "small-dataset"
     STALL = "stall"
     STRAGGLER = "straggler"
+    UNEVEN_SHARES = "uneven-shares"
+    NO_PLATEAU = "no-plateau"
     STUCK_WORKER = "stuck-worker"
     UNEVEN_CONSTITUENTS = "uneven-constituents"
     WEIGHTS_DIFFER = "weights-differ"

@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 MOST_DAMAGED = 1000
 
 Verdict = Literal["fed", "starved", "inconclusive"]
-Cause = Literal["cpu", "bandwidth", "uneven", "link", "client", "latency", "stalls", "writes", "unknown"]
+Cause = Literal["cpu", "bandwidth", "uneven", "link", "client", "latency", "stalls", "writes", "straggler", "unknown"]
 ProofName = Literal["server", "device", "probe", "remote", "none"]
 
 

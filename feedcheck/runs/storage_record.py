@@ -5,6 +5,7 @@ from typing import Literal
 
 from feedcheck.base.latency import percentile_ms
 from feedcheck.runs.base import Record, Text
+from feedcheck.runs.servers_record import ServerFigure
 
 
 class NfsStats(Record):
@@ -76,6 +77,8 @@ class Checkpoints(Record):
     utilization_between: float | None
     #: How far utilization was lower during the writes.
     dip: float | None
+    #: Each server's own MB/s. Its interval reaches from its slowest checkpoint to its fastest.
+    servers: list[ServerFigure] = []
 
 
 #: What the user says of the array's cache: its size in bytes, or that cached reads count.

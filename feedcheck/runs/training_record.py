@@ -15,6 +15,7 @@ from feedcheck.runs.record import (
     SavedVerdict,
     Verdict,
 )
+from feedcheck.runs.servers_record import Scaling, ServerFigure, Straggler
 from feedcheck.runs.storage_record import (
     Array,
     ArrayCache,
@@ -28,7 +29,7 @@ from feedcheck.runs.storage_record import (
 
 CheckpointReservation = Literal["warm", "elsewhere"]
 Scope = Literal["storage", "pipeline"]
-SearchLimit = Literal["storage", "link", "host", "search", "unknown"]
+SearchLimit = Literal["storage", "link", "host", "straggler", "search", "unknown"]
 
 
 class Setup(Record):
@@ -152,7 +153,7 @@ class Point(Record):
     link_fraction: float | None = None
     mirrors: list[MirrorRate] = []
     hosts: list[HostReads] = []
-    #: The rank for which the others waited, if one stood out.
+    #: The rank for which the others waited most, if that starved them.
     straggler: int | None = None
     checkpoints: Checkpoints | None = None
 
@@ -165,6 +166,8 @@ class RawTrial(Record):
     cpu_fraction: float
     link_fraction: float | None = None
     mirrors: list[MirrorRate] = []
+    #: Each server's own MB/s. They do not wait for each other here.
+    servers: list[ServerFigure] = []
 
 
 class Summary(SavedVerdict):
@@ -212,6 +215,9 @@ class Summary(SavedVerdict):
     points: list[Point] = []
     raw: list[RawTrial] = []
     cold_reads: ColdReads | None = None
+    #: The servers that starved the others, the slowest first.
+    stragglers: list[Straggler] = []
+    scaling: Scaling | None = None
     settings: Setup
 
     def upgraded(self) -> "Summary":

@@ -1,6 +1,6 @@
 """What an experiment gives the runtime, and how the runtime carries one out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +31,18 @@ R = TypeVar("R", bound=Record)
 
 
 @dataclass(frozen=True)
+class FollowUp(Generic[S]):
+    """The same experiment once more, on a part of the hosts."""
+
+    #: The name of its own run folder, inside the experiment's; and what the user is told as it begins.
+    name: str
+    doing: str
+    #: The places of its hosts in the cluster, in rising order.
+    ranks: tuple[int, ...]
+    resolved: S
+
+
+@dataclass(frozen=True)
 class Experiment(Generic[S, E, R]):
     """It turns its resolved options `S` into evidence `E`, and that into a record `R`."""
 
@@ -44,6 +56,10 @@ class Experiment(Generic[S, E, R]):
     timeline: Callable[[E], Sequence[Moment]] | None = None
     #: Runs once the workers are gone, however the experiment ended. It may add to the evidence.
     tidy: Callable[[S, E, Cluster, Listener], None] = lambda resolved, evidence, cluster, tell: None
+    #: Takes the record of all the hosts, and says what must be measured after that.
+    follow_ups: Callable[[S, R], Iterable[FollowUp[S]]] = lambda resolved, whole: ()
+    #: A pure function, which adds to that record what those of the follow-ups so far show.
+    joined: Callable[[S, R, Sequence[tuple[FollowUp[S], R]]], R] = lambda resolved, whole, done: whole
 
 
 def conduct(

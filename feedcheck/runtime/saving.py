@@ -1,16 +1,17 @@
 """Carries out an experiment whose result is a run folder."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from feedcheck.base.errors import Fault, FeedcheckError, Interrupted
-from feedcheck.base.progress import Listener
+from feedcheck.base.progress import Listener, Progress
 from feedcheck.runs import folder as run_folder
 from feedcheck.runs.record import Moment, Saved
 from feedcheck.runtime.cluster import Cluster
-from feedcheck.runtime.experiment import Experiment, Resolved, conduct
+from feedcheck.runtime.experiment import Experiment, FollowUp, Resolved, conduct
 from feedcheck.runtime.failover.plan import FailoverPlan
 from feedcheck.runtime.group import Member
 
@@ -34,6 +35,8 @@ def conduct_and_save(
         keeper = _Keeper(folder)
         try:
             conduct(experiment, resolved, folder, tell, keeper.keep, failover, cluster, member)
+            if cluster and len(cluster) > 1 and not keeper.failure:
+                _follow_up(experiment, resolved, keeper, tell, cluster)
             if keeper.failure:
                 raise keeper.failure
         except (KeyboardInterrupt, FeedcheckError) as error:
@@ -46,14 +49,48 @@ def conduct_and_save(
         return folder
 
 
+def _follow_up(
+    experiment: Experiment[S, Any, Any], resolved: S, keeper: "_Keeper", tell: Listener, cluster: Cluster
+) -> None:
+    """Runs the follow-ups one after another. The summary is incomplete until the last has ended."""
+    if not (whole := keeper.latest):
+        return
+    done: list[tuple[FollowUp[S], Saved]] = []
+    began_s = time.monotonic()
+
+    def save(complete: bool = False, error: str | None = None) -> None:
+        elapsed_s = whole.elapsed_s + time.monotonic() - began_s
+        summary = experiment.joined(resolved, whole, done)
+        keeper.keep(summary.changed(complete=complete, error=error, elapsed_s=elapsed_s), None)
+
+    try:
+        for each in experiment.follow_ups(resolved, whole):
+            save()
+            tell(Progress(each.doing, final=True))
+            hosts = cluster.only(cluster.names[rank] for rank in each.ranks)
+            with run_folder.new_folder(str(keeper.folder / each.name)) as folder:
+                own = _Keeper(folder)
+                conduct(experiment, each.resolved, folder, tell, own.keep, cluster=hosts)
+            done += [(each, own.latest)] if own.latest else []
+    except KeyboardInterrupt:
+        save(error="Interrupted.")
+        raise
+    except FeedcheckError as error:
+        save(error=error.shareable_message)
+        raise
+    save(complete=True)
+
+
 @dataclass
 class _Keeper:
     folder: Path
+    latest: Saved | None = None
     #: The latest summary and why it is not on disk, or None if it is.
     unsaved: Saved | None = None
     failure: Fault | None = None
 
     def keep(self, summary: Saved, timeline: Sequence[Moment] | None) -> None:
+        self.latest = summary
         try:
             if timeline is not None:
                 run_folder.save_timeline(self.folder, timeline)

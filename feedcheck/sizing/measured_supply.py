@@ -1,12 +1,14 @@
 """One array's supply as it was measured: by a feedcheck run or bench, by fio, or by MLPerf Storage."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from feedcheck.base.errors import InputError
+from feedcheck.base.host_names import fold_names
 from feedcheck.base.text_files import read_text
-from feedcheck.base.units import GB, MB, percent
+from feedcheck.base.units import GB, MB, percent, plural
 from feedcheck.experiments.bench.conclude.notices import array_cache_reservation
 from feedcheck.experiments.training.conclude.causes import host_bound, link_bound
 from feedcheck.experiments.training.conclude.ceiling import best_trial
@@ -15,7 +17,9 @@ from feedcheck.runs import folder as run_folder
 from feedcheck.runs import opening
 from feedcheck.runs.bench_record import BenchSummary, Measurement
 from feedcheck.runs.codes import Code
+from feedcheck.runs.servers_record import Scaling, Straggler
 from feedcheck.runs.storage_record import StatedCache
+from feedcheck.runs.training_record import Summary
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.fio import fio_read_gb_s
 from feedcheck.sizing.mlperf import is_mlperf_summary, mlperf_gb_s
@@ -23,6 +27,8 @@ from feedcheck.sizing.mlperf import is_mlperf_summary, mlperf_gb_s
 _MOST_BYTES = 100_000_000
 #: A rate outside this range comes from a damaged file.
 _POSSIBLE_GB_S = (1e-9, 1e6)
+#: The results that give a supply.
+_SUPPLIED = {"read_mb_s": "reads", "ceiling_mb_s": "reads", "write_mb_s": "writes", "read_ops_s": "random reads"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Supply:
 
 
 def measured_supply(path: str, figures: Figures) -> Supply:
-    is_folder = os.path.isdir(path)
+    summary, is_folder = None, os.path.isdir(path)
     file = Path(path, run_folder.SUMMARY) if is_folder else Path(path)
     text = "" if is_folder and not os.path.isfile(file) else read_text(file, _MOST_BYTES)
     if is_mlperf_summary(text) or '"fio version"' in text or file.name != run_folder.SUMMARY:
@@ -44,12 +50,37 @@ def measured_supply(path: str, figures: Figures) -> Supply:
         supply = _bench_supply(summary, path, figures)
     else:
         supply = Supply(_run_supply(path, figures))
+    if isinstance(summary, BenchSummary | Summary) and _told_of_servers(
+        summary.scaling, summary.stragglers, path, figures
+    ):
+        return supply
     figures.warn(
         Code.MEASURED_SUPPLY,
         "The supply is what these clients got for this working set, and is taken as one array's. "
         "More clients may get more; data beyond the array's cache may get less.",
     )
     return supply
+
+
+def _told_of_servers(scaling: Scaling | None, stragglers: Sequence[Straggler], path: str, figures: Figures) -> bool:
+    """Says whether the supply is a plateau or only a lower bound. It gives False if no sets were measured.
+
+    Either way the figure is that of all the servers, which are the last set.
+    """
+    if stragglers:
+        names = fold_names(each.name for each in stragglers)
+        figures.warn(Code.STRAGGLER, f"In {path}, {names} fell far behind, so the array may give more.")
+    curves = [each for each in scaling.curves if each.result in _SUPPLIED] if scaling else []
+    if flat := [each for each in curves if each.plateau_servers]:
+        said = " and ".join(f"{_SUPPLIED[x.result]} from {plural(x.plateau_servers or 0, 'server')} on" for x in flat)
+        figures.warn(Code.MEASURED_SUPPLY, f"The plateau of {path} is taken as one array's supply: that of {said}.")
+    if rising := [each for each in curves if not each.plateau_servers]:
+        fact = (
+            f"In {path}, {' and '.join(_SUPPLIED[each.result] for each in rising)} reached no plateau with "
+            f"{rising[0].sets[-1].servers:,} servers. What they got is only a lower bound, so fewer arrays may do."
+        )
+        figures.warn(Code.NO_PLATEAU, fact, "Measure with more servers.")
+    return bool(curves)
 
 
 def other_tools_supply(text: str, path: str, figures: Figures) -> Supply:

@@ -7,7 +7,8 @@ from feedcheck.acceptance.judge import judged
 from feedcheck.analysis.gpu_health import gpu_notices
 from feedcheck.experiments.training.answer.sentences import basis_of
 from feedcheck.experiments.training.conclude.causes import Clues, findings_of
-from feedcheck.experiments.training.conclude.points import cold_on_all, discounted, straggler_of
+from feedcheck.experiments.training.conclude.points import cold_on_all, discounted
+from feedcheck.experiments.training.conclude.stragglers import waited_for
 from feedcheck.experiments.training.conclude.verdict import verdict_of
 from feedcheck.runs.environment_record import HostReads
 from feedcheck.runs.gpu_record import Gpu
@@ -43,7 +44,7 @@ def test_reads_without_proof_are_neither_0_percent_cold_nor_fed():
 
 
 def test_no_server_is_the_straggler_only_because_the_others_waits_are_unknown():
-    assert [straggler_of(servers(wait_fraction=[x, x, 0.4]), 0.5) for x in (0, None)] == [2, None]
+    assert [waited_for(servers(wait_fraction=[x, x, 0.4])) for x in (0, None)] == [[2], []]
 
 
 def test_cores_that_were_not_measured_are_not_called_idle():

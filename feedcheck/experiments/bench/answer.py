@@ -3,13 +3,25 @@
 from collections.abc import Iterator
 
 from feedcheck.analysis import array_cache
+from feedcheck.analysis.servers import fraction_of_speed
 from feedcheck.base.answer import NOT_MEASURED, Answer, NextStep, Table, format_fraction
 from feedcheck.base.measured import known
 from feedcheck.base.units import format_bytes, plural
 from feedcheck.experiments.bench.quantities import QUANTITIES, format_figure
 from feedcheck.experiments.gpu_paths import paths_table
+from feedcheck.experiments.server_answers import (
+    Label,
+    names_of,
+    scaling_lines,
+    scaling_table,
+    slowest_listed,
+    stragglers_in_headline,
+    what_differs,
+)
 from feedcheck.io import THREADS
 from feedcheck.runs.bench_record import BenchSummary, Measurement
+from feedcheck.runs.codes import Code
+from feedcheck.runs.environment_record import Host
 
 #: The result that stands for each test in the first line, and how it is put there.
 _HEADLINES = {
@@ -26,6 +38,8 @@ _HEADLINES = {
     "model_load_s": "the model loaded in {}",
     "visible_s": "a change seen in {}",
 }
+#: A sentence compares at most so many results.
+_MOST_COMPARED = 3
 _WAYS = {
     "read": "Reading the files whole is faster here than mapping them. Start vLLM with --safetensors-load-strategy "
     "eager, or SGLang with --weight-loader-disable-mmap.",
@@ -37,11 +51,13 @@ _WAYS = {
 
 def answer_of(bench: BenchSummary) -> Answer:
     lines = [headline(bench), *filter(None, [bench.error, _where(bench), *_gpu_lines(bench)])]
+    lines += [straggler_evidence(bench)] if bench.stragglers else []
+    lines += [*_one_at_a_time(bench), *scaling_lines(bench.scaling, label_of)]
     steps = [NextStep(_WAYS[bench.model_load_way])] if bench.model_load_way else []
-    notes = [warning.message for warning in bench.warnings]
+    notes = [warning.message for warning in bench.warnings if not (bench.stragglers and warning.code == Code.STRAGGLER)]
     return Answer(
         lines,
-        [results_table(bench), paths_table(bench.gpu_paths)],
+        [results_table(bench), paths_table(bench.gpu_paths), servers_table(bench), scaling_table(bench.scaling)],
         steps,
         notes,
         tone="" if bench.complete else "inconclusive",
@@ -50,7 +66,8 @@ def answer_of(bench: BenchSummary) -> Answer:
 
 def headline(bench: BenchSummary) -> str:
     said = [_HEADLINES[each.name].format(_claim(each)) for each in bench.measurements if each.name in _HEADLINES]
-    return f"{'MEASURED' if bench.complete else 'INCOMPLETE'}: {', '.join(said) or 'nothing was measured'}"
+    slow = f"; {stragglers_in_headline(bench.stragglers)}" if bench.stragglers else ""
+    return f"{'MEASURED' if bench.complete else 'INCOMPLETE'}: {', '.join(said) or 'nothing was measured'}{slow}"
 
 
 def _where(bench: BenchSummary) -> str | None:
@@ -166,17 +183,62 @@ def details_table(bench: BenchSummary) -> Table:
 
 
 def servers_table(bench: BenchSummary) -> Table:
-    """Each server's own figure for the main results, and for a rate its fraction of all servers'."""
-    shown = [each for each in bench.measurements if each.name in _HEADLINES and each.servers]
+    """Each server's own figure for the main results, and for any that shows a straggler."""
+    names = {*_HEADLINES, *(each.result for each in bench.stragglers)}
+    shown = [each for each in bench.measurements if each.name in names and each.servers]
+    stragglers = {each.rank for each in bench.stragglers}
+    totals = {found.name: sum(each.value for each in found.servers) or 1 for found in shown}
 
     def cell(found: Measurement, rank: int) -> str:
-        value, total = found.servers[rank].value, sum(each.value for each in found.servers)
-        return format_figure(value) + (f" ({format_fraction(value / total)})" if QUANTITIES[found.name].is_rate else "")
+        own = found.servers[rank]
+        if own.alone is not None:
+            return f"{format_figure(own.value)} ({format_figure(own.alone)} alone)"
+        share = f" ({format_fraction(own.value / totals[found.name])})"
+        return format_figure(own.value) + share * QUANTITIES[found.name].is_rate
+
+    def slowness(host: Host) -> tuple[bool, float]:
+        shares = ((x.servers[host.rank].value / totals[x.name], QUANTITIES[x.name].is_rate) for x in shown)
+        mean = 1 / len(bench.hosts)
+        return host.rank in stragglers, -min(fraction_of_speed(own, mean, is_rate) for own, is_rate in shares)
 
     return Table(
         ["Rank", "Host", *(each.name for each in shown)],
-        [[str(host.rank), host.machine.hostname, *(cell(each, host.rank) for each in shown)] for host in bench.hosts],
+        [
+            [str(host.rank), host.title + ", a straggler" * (host.rank in stragglers)]
+            + [cell(each, host.rank) for each in shown]
+            for host in slowest_listed(bench.hosts if shown else [], slowness)
+        ],
     )
+
+
+def label_of(result: str) -> Label:
+    return Label(QUANTITIES[result].title, QUANTITIES[result].unit)
+
+
+def straggler_evidence(bench: BenchSummary) -> str:
+    slowest, names = bench.stragglers[0], names_of(bench.stragglers)
+    title, unit = label_of(slowest.result)
+    kind = "is a sick client" if len(bench.stragglers) == 1 else "are sick clients"
+    return (
+        f"{names} {kind}, slow even without the other servers. {title}: {format_figure(slowest.value)} {unit} on "
+        f"{slowest.name}, and {format_figure(slowest.usual)} {unit} on a sound server. {what_differs(slowest)}"
+    )
+
+
+def _one_at_a_time(bench: BenchSummary) -> Iterator[str]:
+    """What `--each` says of the array."""
+    if bench.full_array is None or not bench.complete:
+        return
+    sound = "" if bench.stragglers else "No server is a sick client. "
+    if not (full := [each for each in bench.measurements if each.name in bench.full_array]):
+        yield f"{sound}Nothing shows that the array is full, with all of these servers at work."
+        return
+    figures = []
+    for found in full[:_MOST_COMPARED]:
+        alone, unit = [known(each.alone) for each in found.servers], QUANTITIES[found.name].unit
+        apart = sum(alone) if QUANTITIES[found.name].is_rate else max(alone)
+        figures.append(f"{found.name} is {_value(found)} together, against {format_figure(apart)} {unit} one by one")
+    yield f"{sound}The servers hold each other back, as on a full array or a shared link: {'; '.join(figures)}."
 
 
 def scope_of(bench: BenchSummary) -> str:

@@ -11,6 +11,7 @@ from feedcheck.base.units import either
 from feedcheck.experiments.bench import answer, page
 from feedcheck.experiments.bench.conclude.summary import conclude, timeline_of
 from feedcheck.experiments.bench.evidence import BenchEvidence
+from feedcheck.experiments.bench.follow_ups import follow_ups, joined
 from feedcheck.experiments.bench.limits import LIMITS
 from feedcheck.experiments.bench.load.folder import folder_type
 from feedcheck.experiments.bench.load.model import find_model
@@ -25,6 +26,7 @@ from feedcheck.experiments.gpu_paths import gpus_in_words
 from feedcheck.experiments.kind import Checkable, Kind, SignOffFacts
 from feedcheck.experiments.location import locate_folder, room_in
 from feedcheck.experiments.readiness import Ask, Estimate, Readiness
+from feedcheck.experiments.server_sets import for_check
 from feedcheck.runs.bench_record import BenchSummary, Measurement
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.storage_record import StatedCache
@@ -33,7 +35,7 @@ from feedcheck.runtime.experiment import Experiment
 from feedcheck.runtime.messages import Call
 from feedcheck.storage.proof import NoProof
 
-BENCH = Experiment(BenchEvidence, measure, conclude, timeline_of, tidy)
+BENCH = Experiment(BenchEvidence, measure, conclude, timeline_of, tidy, follow_ups, joined)
 #: A check measures for longer than a quick bench, so that it meets stalls and outlasts short bursts.
 _CHECK_DATA_S, _CHECK_METADATA_S = 60.0, 5.0
 _STARTING_S = 3.0
@@ -71,6 +73,11 @@ def look(bench: ResolvedBench, ask: Ask) -> Readiness:
 
 
 def estimate(bench: ResolvedBench) -> Estimate:
+    one, benches = _estimate_of_one(bench), 1 + len(bench.sets.counts) + bench.hosts * bench.setup.each
+    return one._replace(seconds=benches * one.seconds)
+
+
+def _estimate_of_one(bench: ResolvedBench) -> Estimate:
     setup, tests = bench.setup, set(bench.setup.tests)
     rates = [quantity for quantity in QUANTITIES.values() if quantity.is_rate and quantity.test in tests]
     lengths_s = [bench.metadata_s if each.test == "metadata" else bench.data_s for each in rates]
@@ -150,7 +157,7 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
                 raise InputError(
                     f'the time of a {test} means nothing without its size. Add a line like size = "100 GB".'
                 )
-        bench = resolve(data[0], settings, cluster)
+        bench = resolve(data[0], for_check(settings, len(cluster)), cluster)
         return replace(bench, usual_data_s=_CHECK_DATA_S, usual_metadata_s=_CHECK_METADATA_S)
 
     def unused(self, settings: BenchSettings) -> list[str]:

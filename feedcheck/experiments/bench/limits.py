@@ -10,6 +10,7 @@ from feedcheck.experiments.bench.resolve import ResolvedBench
 from feedcheck.experiments.bench.settings import BenchSettings
 from feedcheck.experiments.disruption_limits import outage_limit, recovery_limit
 from feedcheck.experiments.limit import MB_S, MILLISECONDS, SECONDS, Bound, Limit, Reading, Unit
+from feedcheck.experiments.server_limits import slowest_server
 from feedcheck.runs.bench_record import BenchSummary
 
 BenchLimit = Limit[BenchSettings, ResolvedBench, BenchSummary]
@@ -57,6 +58,28 @@ def _limit_on(quantity: Quantity) -> BenchLimit:
     )
 
 
+def _read_each_server(name: str, bench: BenchSummary, promised: float, baseline: object) -> Iterator[Reading]:
+    """The rate of the slowest server while all are at work."""
+    if found := bench.measurement(name):
+        stragglers = [each.rank for each in bench.stragglers]
+        # Storage that slowed during the test will not give any server its earlier rate again.
+        kept = found.slowed_to / found.value if found.slowed_to is not None and found.value else 1
+        servers = [each.changed(interval=(each.ends[0] * kept, each.ends[1])) for each in found.servers]
+        yield slowest_server(servers, bench.hosts, promised, stragglers, found.doubt, found.host_limit)
+
+
+def _limit_on_each_server(quantity: Quantity) -> BenchLimit:
+    return Limit(
+        f"min_server_{quantity.name}",
+        Bound.AT_LEAST,
+        MB_S,
+        partial(_read_each_server, quantity.name),
+        lacks=lambda bench, promised: _lacks(quantity, bench, promised * bench.hosts),
+        words=f"Each server {quantity.title.lower()} at least {{}}, while all do",
+        cache_helps=quantity.reads,
+    )
+
+
 def _unreached(bench: BenchSummary) -> str | None:
     """One result that is the storage's own shows that the load reached it."""
     reservations = [None if each.may_be_cached else each.doubt for each in bench.measurements] or [
@@ -73,6 +96,7 @@ def _slowed_by_checks(bench: BenchSummary) -> str | None:
 
 LIMITS: list[BenchLimit] = [
     *map(_limit_on, QUANTITIES.values()),
+    *(_limit_on_each_server(QUANTITIES[name]) for name in ("write_mb_s", "read_mb_s")),
     outage_limit(_unreached),
     recovery_limit(_unreached, _slowed_by_checks),
 ]

@@ -10,9 +10,11 @@ from plotly.subplots import make_subplots
 from feedcheck.base.answer import NOT_MEASURED
 from feedcheck.base.figures import GREY, SERIES, shade, span_of, step_times, step_values, styled
 from feedcheck.base.units import format_bytes
+from feedcheck.experiments.bench.answer import label_of
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.facts import cold_reads_in_words, mount_facts
 from feedcheck.experiments.gpu_paths import gpus_in_words
+from feedcheck.experiments.server_answers import scaling_figures
 from feedcheck.io import ENGINES
 from feedcheck.runs.bench_record import BenchSummary, Measurement, Trial
 
@@ -23,6 +25,7 @@ _CURVES = {"write_mb_s": ("writes", 1), "read_mb_s": ("reads", 1), "ops_s": ("op
 
 def bench_figures(bench: BenchSummary, timeline: pa.Table) -> dict[str, go.Figure]:
     figures = {"concurrency": concurrency_figure([bench]), "timeline": _timeline(timeline)}
+    figures |= scaling_figures(bench.scaling, label_of)
     return figures | ({"servers": _servers(bench)} if bench.hosts else {})
 
 

@@ -6,6 +6,8 @@ from typing import Literal
 QuantityUnit = Literal["MB/s", "ops/s", "ms", "s"]
 #: The steps of the metadata test, in their order.
 OPERATIONS = ("create", "stat", "open", "list", "delete")
+#: The rates that `--servers` follows as the servers grow.
+SCALED_RESULTS = ("write_mb_s", "read_mb_s", "read_ops_s", "gpu_copy_mb_s", "create_ops_s", "stat_ops_s")
 
 
 @dataclass(frozen=True)

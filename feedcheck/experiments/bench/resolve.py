@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.extras import CUDA
@@ -11,8 +11,10 @@ from feedcheck.base.paths import absolute, is_url
 from feedcheck.base.units import MB, either, format_bytes, plural
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES
 from feedcheck.experiments.bench.load.folder import folder_type
+from feedcheck.experiments.bench.quantities import QUANTITIES, SCALED_RESULTS
 from feedcheck.experiments.bench.settings import DEFAULT_TESTS, TESTS, BenchSettings
 from feedcheck.experiments.launch import launch_warnings
+from feedcheck.experiments.server_sets import ServerSets, server_sets
 from feedcheck.io import ENGINES
 from feedcheck.io.buckets import PART_BYTES
 from feedcheck.monitors.machine import require_linux, usable_cores, versions_with
@@ -68,6 +70,7 @@ class ResolvedBench:
     #: How long a rate of reads or writes is measured, and a rate of the metadata test, without `--duration`.
     usual_data_s: float = 10.0
     usual_metadata_s: float = 2.0
+    sets: ServerSets = field(default_factory=ServerSets)
 
     @property
     def timeout_s(self) -> float:
@@ -150,16 +153,31 @@ def resolve(folder: str | None, settings: BenchSettings, cluster: Cluster | None
         engine="fsspec" if on_bucket else settings.engine,
         queue_depth=_queue_depth_of(settings),
         rate_mb_s=settings.rate,
+        each=settings.each,
     )
+    sets = _sets_of(settings, tests, hosts)
     warnings = list(launch_warnings(settings.mpi, cluster))
     versions = cluster.on_first(versions_with, [CUDA] if gpus else [])
-    bench = ResolvedBench(setup, cluster.on_first(usable_cores), versions, warnings, gpus)
+    bench = ResolvedBench(setup, cluster.on_first(usable_cores), versions, warnings, gpus, sets=sets)
     _check_blocks(bench)
     if bench.writes and not folder:
         raise InputError("No folder is named. Name one on the storage to test, as in: feedcheck bench /mnt/scratch")
     if settings.rate:
         _check_rate(bench, settings.rate)
     return bench
+
+
+def _sets_of(settings: BenchSettings, tests: tuple[str, ...], hosts: int) -> ServerSets:
+    if settings.each and (hosts < 2 or tests == ("visibility",)):
+        raise InputError("--each needs two servers or more, and a test that one can run alone. Name them with --hosts.")
+    scaled = list(dict.fromkeys(QUANTITIES[name].test for name in SCALED_RESULTS))
+    if settings.servers and not set(scaled) & set(tests):
+        raise InputError(f"--servers is for the test {either(scaled)}. Add that to --test, or drop the option.")
+    if (settings.workload or settings.catalog) and not settings.server:
+        raise InputError("--workload and --catalog are for --server and --storage. Add those, or drop the option.")
+    return server_sets(
+        settings.servers, hosts, settings.server, settings.storage, settings.catalog, workload=settings.workload
+    )
 
 
 def _check_rate(bench: ResolvedBench, rate_mb_s: float) -> None:

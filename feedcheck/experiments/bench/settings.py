@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from feedcheck.base.options import always, choice, option, whole, within
+from feedcheck.base.options import always, choice, option, switch, whole, within
 from feedcheck.base.parsers import (
+    OwnCatalog,
     array_cache_option,
+    catalog_option,
     mpi_option,
     out_option,
     parse_path,
@@ -17,6 +19,7 @@ from feedcheck.base.parsers import (
 )
 from feedcheck.base.units import MB, parse_bytes, rate_in
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES, parse_checkpoint
+from feedcheck.experiments.server_options import server_option, servers_option, storage_option
 from feedcheck.io import ENGINES
 
 #: In the order in which they run. The reads take the files that the writes leave.
@@ -95,6 +98,18 @@ class BenchSettings:
         None, parse_path, "the safetensors files for model-load (default: generated ones)", "DIR", always
     )
     repeats: int = option(3, within(whole, 1, 1000), "for checkpoint, model-load and visibility (default: 3)", "N")
+    each: bool = option(False, switch, "also test the servers one at a time, to tell a sick client from a full array")
+    servers: tuple[int, ...] | None = servers_option()
+    server: str | None = server_option()
+    storage: str | None = storage_option()
+    workload: str | None = option(
+        None,
+        parse_path,
+        "for --server: what gives its demand, as a name or a TOML file (default: resnet50)",
+        "NAME",
+        lambda name: name.lower().endswith(".toml"),
+    )
+    catalog: OwnCatalog | None = catalog_option()
     array_cache: int | Literal["included"] | None = array_cache_option()
     mpi: bool = mpi_option()
     timeout: float = timeout_option()

@@ -65,6 +65,8 @@ class Prepared:
 class CheckpointTimes:
     #: When each checkpoint began and ended.
     writes_s: list[tuple[float, float]] = field(default_factory=list)
+    #: By rank, how long that server took over each.
+    took_s: dict[int, list[float]] = field(default_factory=dict)
     restore_s: float | None = None
 
 
@@ -83,6 +85,8 @@ class PointEvidence:
 @dataclass
 class RunEvidence:
     prepared: Prepared | None = None
+    #: What the user calls each server.
+    names: tuple[str, ...] = ()
     #: By GPU count.
     points: dict[int, PointEvidence] = field(default_factory=dict)
     raw: list[RawTrial] = field(default_factory=list)

@@ -9,6 +9,7 @@ from feedcheck.experiments.kind import Checkable, Kind, SignOffFacts
 from feedcheck.experiments.limit import Limit
 from feedcheck.experiments.location import room_in
 from feedcheck.experiments.readiness import Ask, Estimate, Readiness
+from feedcheck.experiments.server_sets import for_check
 from feedcheck.experiments.survey import survey
 from feedcheck.experiments.training import page
 from feedcheck.experiments.training.answer import sentences, tables
@@ -18,6 +19,7 @@ from feedcheck.experiments.training.conclude.stopping import CHECK, THOROUGH
 from feedcheck.experiments.training.conclude.summary import conclude
 from feedcheck.experiments.training.conclude.verdict import why_overstated
 from feedcheck.experiments.training.evidence import RunEvidence
+from feedcheck.experiments.training.follow_ups import follow_ups, joined
 from feedcheck.experiments.training.limits import LIMITS
 from feedcheck.experiments.training.load.checkpoints import check_folder
 from feedcheck.experiments.training.plan.preparation import check_dataset
@@ -33,7 +35,9 @@ from feedcheck.runtime.cluster import Cluster
 from feedcheck.runtime.experiment import Experiment
 from feedcheck.runtime.messages import Call
 
-TRAINING = Experiment(RunEvidence, measure, conclude, timeline=lambda evidence: evidence.moments)
+TRAINING = Experiment(
+    RunEvidence, measure, conclude, timeline=lambda evidence: evidence.moments, follow_ups=follow_ups, joined=joined
+)
 #: How long starting, the sweep and the raw ceiling take together.
 _FIXED_S = 10.0
 #: How long it takes to get a point ready.
@@ -62,6 +66,12 @@ def look(run: ResolvedRun, ask: Ask) -> Readiness:
 
 
 def estimate(run: ResolvedRun) -> Estimate:
+    """Each smaller set of servers has only the largest point."""
+    whole, smaller = _estimate_of_one(run), _estimate_of_one(replace(run, setup=run.setup.changed(gpus=[1])))
+    return whole._replace(seconds=whole.seconds + len(run.sets.counts) * smaller.seconds)
+
+
+def _estimate_of_one(run: ResolvedRun) -> Estimate:
     setup, points = run.setup, len(run.planned_gpus) or _SEARCHED_POINTS
     readying_s = _FIXED_S + points * (_REAL_POINT_S if run.choice.framework else _EMULATED_POINT_S)
     if setup.duration_s:
@@ -106,7 +116,7 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
         emulating = settings.gpu_model or settings.gpu_rate or load_workload(settings.workload).gpu_rate
         if settings.device == "auto" and not emulating:
             settings = replace(settings, device="emulated" if settings.gpus == "max" else "cuda")
-        run = resolve(data, settings, cluster)
+        run = resolve(data, for_check(settings, len(cluster)), cluster)
         if settings.duration:
             return replace(run, thorough=True)
         # With checkpoints, a point lasts two of their periods unless that is too short.

@@ -22,6 +22,7 @@ from feedcheck.experiments.limit import (
     raise_timeout_above_limit,
 )
 from feedcheck.experiments.readiness import Readiness
+from feedcheck.experiments.server_limits import slowest_server
 from feedcheck.experiments.training.conclude.causes import host_bound
 from feedcheck.experiments.training.conclude.ceiling import best_trial
 from feedcheck.experiments.training.conclude.comparison import change_in
@@ -121,6 +122,18 @@ def _ceiling_mb_s(run: Summary, promised: float, baseline: Summary | None) -> It
     yield Reading(run.ceiling_mb_s, no_pass=unreached(run), no_fail=no_fail)
 
 
+def _server_read_mb_s(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
+    """The slowest server's rate when all read flat out. While they step together, all have the same."""
+    if not (raw := best_trial(run.raw)) or not run.ceiling_mb_s:
+        yield Reading(None, no_pass=unreached(run))
+        return
+    # An array's cache, or a few slow files, hold a whole epoch below what a short trial gets.
+    kept = min(1.0, run.ceiling_mb_s / raw.read_mb_s)
+    servers = [each.changed(interval=(each.ends[0] * kept, each.ends[1])) for each in raw.servers]
+    no_fail = HOST_SET_THE_LIMIT if host_bound(raw) else None
+    yield slowest_server(servers, run.hosts, promised, [each.rank for each in run.stragglers], unreached(run), no_fail)
+
+
 def _samples_per_s(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
     """The rate of all GPUs together, at each point."""
     for point in judged_points(run):
@@ -218,6 +231,15 @@ def _checkpoint_s(run: Summary, promised: float, baseline: Summary | None) -> It
         yield replace(reading, no_pass=reservation, no_fail=reservation) if reservation else reading
 
 
+def _server_write_mb_s(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
+    """The slowest server's rate over its checkpoints, at each point."""
+    reservation = run.checkpoint_doubt and _CHECKPOINT_RESERVATIONS[run.checkpoint_doubt]
+    for point in judged_points(run):
+        servers, no_pass = point.checkpoints.servers if point.checkpoints else [], time_at(point, None).no_pass
+        reading = slowest_server(servers, run.hosts, promised, (), reservation or no_pass, reservation)
+        yield replace(reading, gpus=point.gpus)
+
+
 def _checkpoint_s_lacks(run: ResolvedRun, promised: float) -> str | None:
     return None if run.setup.checkpoint_bytes else "checkpoint, checkpoint_every and checkpoint_dir"
 
@@ -290,6 +312,14 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
         has_own_evidence=True,
     ),
     Limit(
+        "min_server_read_mb_s",
+        Bound.AT_LEAST,
+        MB_S,
+        _server_read_mb_s,
+        words="Each server reads at least {}, while all do",
+        has_own_evidence=True,
+    ),
+    Limit(
         "min_samples_per_s",
         Bound.AT_LEAST,
         Unit(within(number, 0.001, 1e12), symbol="samples/s"),
@@ -339,6 +369,16 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
         _checkpoint_s,
         lacks=_checkpoint_s_lacks,
         words="A checkpoint takes at most {}",
+        has_own_evidence=True,
+        cache_helps=False,
+    ),
+    Limit(
+        "min_server_write_mb_s",
+        Bound.AT_LEAST,
+        MB_S,
+        _server_write_mb_s,
+        lacks=_checkpoint_s_lacks,
+        words="Each server writes at least {}, while all do",
         has_own_evidence=True,
         cache_helps=False,
     ),

@@ -9,6 +9,7 @@ from feedcheck.base.answer import NOT_MEASURED
 from feedcheck.base.figures import BLUE, GREY, ORANGE, SERIES, TEAL, styled
 from feedcheck.base.units import MB, format_bytes, format_mb_s, percent
 from feedcheck.experiments.facts import cold_reads_in_words, dataset_facts, mount_facts
+from feedcheck.experiments.server_answers import scaling_figures
 from feedcheck.experiments.timeline_figures import over_time
 from feedcheck.experiments.training.answer import sentences, tables
 from feedcheck.runs.training_record import Summary
@@ -16,6 +17,7 @@ from feedcheck.runs.training_record import Summary
 
 def run_figures(summary: Summary, timeline: pa.Table) -> dict[str, go.Figure]:
     own = {"scaling": styled(_scaling(summary)), "stages": styled(_stages(summary))}
+    own |= scaling_figures(summary.scaling, sentences.label_of)
     return own | over_time(timeline, summary.settings.pass_level)
 
 

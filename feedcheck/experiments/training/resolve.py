@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from feedcheck.base.errors import InputError
@@ -17,6 +17,7 @@ from feedcheck.catalogs.workloads import Workload, load_workload
 from feedcheck.datasets.formats import OPAQUE
 from feedcheck.datasets.model import SampleOptions
 from feedcheck.experiments.launch import launch_warnings
+from feedcheck.experiments.server_sets import ServerSets, server_sets
 from feedcheck.experiments.training.conclude.stopping import DEMO, STORAGE, SYNTHETIC, Patience
 from feedcheck.experiments.training.device_choice import DeviceChoice, choose_device, require_uploading
 from feedcheck.experiments.training.settings import MAX_GPUS, MAX_TOTAL_THREADS, RunSettings
@@ -59,6 +60,7 @@ class ResolvedRun:
     array: ArrayAddress | None
     versions: dict[str, str]
     warnings: list[Notice]
+    sets: ServerSets = field(default_factory=ServerSets)
 
     @property
     def reader(self) -> Reader:
@@ -187,7 +189,15 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
         array=_array(settings),
         versions=cluster.on_first(versions_with, [reader.extra, choice.framework, CUDA if uploads else None]),
         warnings=[*launch_warnings(settings.mpi, cluster), *_warnings(settings, choice, rate)],
+        sets=_sets_of(settings, len(cluster)),
     )
+
+
+def _sets_of(settings: RunSettings, hosts: int) -> ServerSets:
+    if settings.servers and settings.gpus == "max":
+        raise InputError("--servers needs the GPUs that each server has. Give a count in place of max, like --gpus 8.")
+    sizing = {"workload": settings.workload, "precision": settings.precision}
+    return server_sets(settings.servers, hosts, settings.server, settings.storage, settings.catalog, **sizing)
 
 
 def _workers(choice: DeviceChoice, setup: Setup, cores: int) -> int:

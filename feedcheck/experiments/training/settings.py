@@ -31,6 +31,7 @@ from feedcheck.datasets.settings import (
     sample_size_option,
     sequence_length_option,
 )
+from feedcheck.experiments.server_options import server_option, servers_option, storage_option
 from feedcheck.readers import READERS, reader_named
 
 MAX_GPUS, MAX_TOTAL_THREADS = 512, 8192
@@ -144,6 +145,9 @@ class RunSettings:
         False, switch, "the checkpoints are meant to go to other storage than the data's"
     )
     async_checkpoint: bool = option(False, switch, "the GPUs go on while a checkpoint is written (default: they pause)")
+    servers: tuple[int, ...] | None = servers_option()
+    server: str | None = server_option()
+    storage: str | None = storage_option()
     array_cache: int | Literal["included"] | None = array_cache_option()
     mpi: bool = mpi_option()
     mirrors: bool = option(False, switch, "the paths are mounts of one volume: spread the GPUs over them")

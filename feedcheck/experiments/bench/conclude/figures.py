@@ -1,7 +1,8 @@
 """Turns a bench's stages into rates and times with their intervals, and into each GPU's rates in gpu-read."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,15 @@ from feedcheck.analysis.counters import (
 )
 from feedcheck.analysis.network import nfs_stats
 from feedcheck.analysis.rate import margin_of_mean
+from feedcheck.analysis.servers import relative_margin
 from feedcheck.base.latency import percentile_ms
 from feedcheck.base.measured import known
 from feedcheck.base.units import GB, MB
 from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage, Measured, Sighting
 from feedcheck.experiments.bench.quantities import QUANTITIES, Quantity
-from feedcheck.runs.bench_record import Measurement, ServerFigure, Trial
+from feedcheck.runs.bench_record import Measurement, Trial
 from feedcheck.runs.gpu_record import GpuDirect, GpuPath
+from feedcheck.runs.servers_record import ServerFigure
 from feedcheck.runs.storage_record import Latency
 
 _SPANS = 10
@@ -61,11 +64,23 @@ def rate_of_stages(quantity: Quantity, measured: Measured, cores: int, offered: 
         cpu_s_per_gb=_cpu_s(stage) * stage.trace.hosts / (moved / GB) if in_bytes and moved else None,
         working_set_bytes=measured.files and int(min(own_bytes, measured.files.stored_bytes)),
         trials=[Trial(**_concurrency_of(x), value=x.rate(counter) / unit) for x in measured.trials if x.finished],
-        servers=[
-            ServerFigure(rank=rank, value=stage.trace.latest(counter.on_host(rank)) / took_s / unit)
-            for rank, took_s in sorted(stage.took_s.items())
-        ],
+        servers=list(_rates_of_servers(stage, counter, unit, quantity.reads)),
     )
+
+
+def _rates_of_servers(stage: BenchStage, counter: Counter, unit: float, reads: bool) -> Iterator[ServerFigure]:
+    """Each one's is over its own time. Only its cold fraction is sure to be the storage's work."""
+    traces, began_s = stage.trace.of_each_host(), stage.trace.began_s
+    for rank, took_s in sorted(stage.took_s.items()):
+        own = traces[rank]
+        value, spread = (
+            own.latest(counter) / took_s / unit,
+            relative_margin(own.counters.get(counter), began_s, began_s + took_s),
+        )
+        margin = value * math.hypot(spread, _LEAST_MARGIN, _EDGES_S / took_s)
+        cold = cold_fraction_of(replace(stage, trace=own)) if reads else None
+        interval = (max(0.0, value - margin) * (cold or 1), value + margin)
+        yield ServerFigure(rank=rank, value=value, interval=interval, cold_fraction=cold)
 
 
 def _rates_by_span(stage: BenchStage, counter: Counter) -> NDArray[np.float64]:
@@ -102,11 +117,14 @@ def time_of_stages(quantity: Quantity, stages: Sequence[BenchStage], cores: int)
         interval=(max(mean_s - margin_s, min(times_s) / 2), max(mean_s + margin_s, *times_s)),
         times_s=times_s,
         working_set_bytes=int(stages[-1].trace.latest(WRITTEN_BYTES) + stages[-1].trace.latest(READ_BYTES)),
-        servers=[
-            ServerFigure(rank=rank, value=float(np.mean([stage.took_s[rank] for stage in stages])))
-            for rank in sorted(stages[-1].took_s)
-        ],
+        servers=[_time_of_server(rank, stages) for rank in sorted(stages[-1].took_s)],
     )
+
+
+def _time_of_server(rank: int, stages: Sequence[BenchStage]) -> ServerFigure:
+    """Its interval reaches from its best repeat to its worst."""
+    times_s = [stage.took_s[rank] for stage in stages]
+    return ServerFigure(rank=rank, value=float(np.mean(times_s)), interval=(min(times_s), max(times_s)))
 
 
 def time_of_sightings(name: str, sightings: Sequence[Sighting]) -> Measurement:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from statistics import median
 
 from feedcheck.analysis.array_cache import cache_reservation, stated_bytes, unknown_cache
 from feedcheck.analysis.counters import DONE_OPERATIONS, READ_BYTES, WRITTEN_BYTES
@@ -21,8 +20,6 @@ from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.record import Notice
 from feedcheck.storage.proof import NoProof, ServerCount
 
-#: A server stands out when it is this many times slower than the median one.
-_STRAGGLING = 1.3
 #: A rate that ends below this fraction of its best trial has lost what made that trial fast.
 _BURST_SPENT = 0.7
 #: A paced test has held its rate if it reached this fraction of it.
@@ -117,12 +114,6 @@ class BenchNotices:
                 "It slowed down as it went on, as when a cache fills or credits run out. Give a longer --duration."
             )
             yield Notice(code=Code.SLOWED, message=message)
-        if len(found.servers) > 1 and quantity.test not in ("visibility", "metadata"):
-            slowness = {each.rank: 1 / each.value if quantity.is_rate else each.value for each in found.servers}
-            rank = max(slowness, key=lambda each: slowness[each])
-            if slowness.pop(rank) > _STRAGGLING * median(slowness.values()):
-                message = f"Rank {rank} ({self._hostnames[rank]}) was clearly the slowest. Check its link and mount."
-                yield Notice(code=Code.STRAGGLER, message=message)
 
 
 def _outran_its_requests(found: Measurement) -> bool:

@@ -5,6 +5,7 @@ from feedcheck.base.answer import Answer, NextStep, number
 from feedcheck.base.measured import known
 from feedcheck.base.units import format_bytes, format_mb_s, percent, plural
 from feedcheck.experiments.facts import CAUSES, gpus_table
+from feedcheck.experiments.server_answers import Label, scaling_lines, scaling_table, stragglers_in_headline
 from feedcheck.experiments.training.answer.tables import (
     array_facts,
     checkpoints_table,
@@ -22,6 +23,7 @@ _LIMITS = {
     "storage": "The storage set the limit.",
     "link": "This host's network link set the limit, not the storage.",
     "host": "This test host set the limit, not the storage, which may feed more.",
+    "straggler": "A slow server set the limit, not the storage.",
     "search": "That is the most that feedcheck emulates with these settings, so the storage may feed more.",
     "unknown": "What set the limit is not known.",
 }
@@ -62,8 +64,11 @@ def headline(summary: Summary) -> list[str]:
     cached = ", perhaps only from the array's cache" if may_be_cached(summary) else ""
     if gpus := gpus_found_by_search(summary):
         answer, evidence = _most_fed(summary, gpus)
-        return [answer + cached, evidence, _reach(summary)]
-    if point.cause:
+        slow = f"; {stragglers_in_headline(summary.stragglers)}" if summary.stragglers else ""
+        return [answer + cached + slow, evidence, _reach(summary)]
+    if point.cause == "straggler" and summary.stragglers:
+        first += f": {stragglers_in_headline(summary.stragglers)}"
+    elif point.cause:
         first += f": {CAUSES[point.cause]}"
     elif point.verdict == "fed":
         first += f": the {summary.scope} keeps up{cached}"
@@ -169,11 +174,16 @@ def _advised_in_headline(summary: Summary) -> str | None:
     return point.findings[0].advice if point.cause == "latency" else point.reason
 
 
+def label_of(result: str) -> Label:
+    """A run follows only one rate as the servers grow."""
+    return Label("Flat-out reads", "MB/s")
+
+
 def answer_of(summary: Summary) -> Answer:
     tables = (points_table, epochs_table, mirrors_table, hosts_table, checkpoints_table, gpus_table)
     return Answer(
-        lines=headline(summary),
-        tables=[table(summary) for table in tables],
+        lines=[*headline(summary), *scaling_lines(summary.scaling, label_of)],
+        tables=[*(table(summary) for table in tables), scaling_table(summary.scaling)],
         next_steps=next_steps(summary),
         notes=[
             *array_facts(summary).values(),

@@ -4,6 +4,7 @@ from feedcheck.analysis.array_cache import stated_bytes, unknown_cache
 from feedcheck.base.answer import NOT_MEASURED, Table, TonedCell, format_fraction, number
 from feedcheck.base.units import format_bytes, format_mb_s, percent, plural
 from feedcheck.experiments.facts import nfs_table
+from feedcheck.experiments.server_answers import slowest_listed
 from feedcheck.experiments.training.conclude.ceiling import best_trial
 from feedcheck.runs.storage_record import Latency
 from feedcheck.runs.training_record import Point, Summary
@@ -135,19 +136,22 @@ def mirrors_table(summary: Summary) -> Table:
 
 
 def hosts_table(summary: Summary) -> Table:
-    names = {host.rank: host.machine.hostname for host in summary.hosts}
+    names = {host.rank: host.title for host in summary.hosts}
+    raw, stragglers = best_trial(summary.raw), {each.rank for each in summary.stragglers}
+    flat_out = {each.rank: each.value for each in raw.servers} if raw else {}
     return Table(
-        ["GPUs", "Rank", "Host", "Read MB/s", "Cold", "CPU", "Waiting"],
+        ["GPUs", "Rank", "Host", "Read MB/s", "Cold", "CPU", "Waiting", "Flat out MB/s"],
         [
             [
                 str(point.gpus),
                 str(host.rank),
-                names.get(host.rank, NOT_MEASURED) + (", the straggler" if host.rank == point.straggler else ""),
+                names.get(host.rank, NOT_MEASURED) + ", a straggler" * (host.rank in {*stragglers, point.straggler}),
                 number(host.read_mb_s),
                 *map(format_fraction, (host.cold_fraction, host.cpu_fraction, host.wait_fraction)),
+                number(flat_out.get(host.rank)),
             ]
             for point in summary.points
-            for host in point.hosts
+            for host in slowest_listed(point.hosts, lambda host: (host.rank in stragglers, host.wait_fraction or 0))
         ],
     )
 

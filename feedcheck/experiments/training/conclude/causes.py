@@ -1,12 +1,19 @@
 """Why a point is starved."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from feedcheck.analysis.thresholds import HOST_BOUND, link_is_full, threads_to_advise
 from feedcheck.base.measured import known
 from feedcheck.base.units import format_mb_s, percent, plural
 from feedcheck.experiments.training.conclude.ceiling import slow_mirror
+from feedcheck.experiments.training.conclude.stragglers import (
+    SlowServer,
+    others_keep_up,
+    slow_servers,
+    straggler_finding,
+)
 from feedcheck.runs.record import Finding
 from feedcheck.runs.storage_record import ArrayCache, Uneven
 from feedcheck.runs.training_record import Point, RawTrial, Setup
@@ -38,6 +45,9 @@ class Clues:
     min_threads: int | None = None
     array_cache: ArrayCache | None = None
     uneven: Uneven | None = None
+    #: All the raw trials, and what the user calls each server.
+    trials: Sequence[RawTrial] = ()
+    names: Sequence[str] = ()
 
 
 def host_bound(raw: RawTrial | None) -> bool:
@@ -57,16 +67,27 @@ def allowed_utilization(point: Point, clues: Clues) -> float:
 
 
 def explained(point: Point, clues: Clues, pass_level: float) -> bool:
-    """Whether the ceiling or the CPU is enough to account for the point's utilization."""
+    """Whether the ceiling, the CPU or a straggler is enough to account for the point's utilization."""
+    if _held_by_cpu(point, clues, pass_level) or _held_by_slow_files(point, clues):
+        return True
+    if stragglers_of(point, clues, pass_level):
+        return True
     best = point.utilization_interval[1] if point.utilization_interval else 0
-    cached = clues.cached_utilization
-    if cached is not None and cached < pass_level and best >= _CPU_EXPLAINS * cached:
-        return True
-    if _held_by_slow_files(point, clues):
-        return True
     ceiling = clues.ceiling_mb_s
     fraction = _UNCACHED_EXPLAINS if clues.array_cache else _EXPLAINS
     return ceiling is not None and ceiling < point.demand_mb_s and best >= fraction * ceiling / point.demand_mb_s
+
+
+def _held_by_cpu(point: Point, clues: Clues, pass_level: float) -> bool:
+    best, cached = point.utilization_interval[1] if point.utilization_interval else 0, clues.cached_utilization
+    return cached is not None and cached < pass_level and best >= _CPU_EXPLAINS * cached
+
+
+def stragglers_of(point: Point, clues: Clues, pass_level: float) -> list[SlowServer]:
+    """A server that was dealt the slow files, or that is short of CPU, has a cause of its own."""
+    if _held_by_cpu(point, clues, pass_level) or _held_by_slow_files(point, clues):
+        return []
+    return slow_servers(point, clues.trials, clues.ceiling_mb_s)
 
 
 def _held_by_slow_files(point: Point, clues: Clues) -> bool:
@@ -102,6 +123,9 @@ def findings_of(point: Point, clues: Clues, setup: Setup, cores: int) -> list[Fi
         limits.append((uneven.epoch_mb_s / point.demand_mb_s, _uneven(point, uneven)))
         # The ceiling is a limit of its own only if it is clearly lower still.
         ceiling_mb_s = ceiling_mb_s if ceiling_mb_s < _EXPLAINS * uneven.epoch_interval[0] else math.inf
+    if slow := stragglers_of(point, clues, setup.pass_level):
+        limits.append((0, straggler_finding(point, slow, clues.names)))
+        ceiling_mb_s = math.inf if others_keep_up(point, clues.raw) and not clues.array_cache else ceiling_mb_s
     if ceiling_mb_s < point.demand_mb_s:
         limits.append((ceiling_mb_s / point.demand_mb_s, _ceiling(point, clues, ceiling_mb_s)))
     findings = [finding for _, finding in sorted(limits, key=lambda limit: limit[0])]

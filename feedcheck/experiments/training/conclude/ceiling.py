@@ -1,16 +1,18 @@
 """The raw ceiling, and how many GPUs it feeds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from feedcheck.analysis.counters import DELIVERED_BYTES, WORKER_CPU_S
 from feedcheck.analysis.network import link_fraction, mirror_rates
+from feedcheck.analysis.servers import relative_margin
 from feedcheck.analysis.thresholds import COLD
 from feedcheck.analysis.trace import Trace
 from feedcheck.base.measured import known, reaches
 from feedcheck.base.units import MB
 from feedcheck.loads.ramp import Ramp
 from feedcheck.runs.environment_record import Mount
+from feedcheck.runs.servers_record import ServerFigure
 from feedcheck.runs.storage_record import MirrorRate
 from feedcheck.runs.training_record import Point, RawTrial
 
@@ -21,6 +23,8 @@ RAW_RAMP = Ramp(factor=4, gain=1.1, patience=1)
 _EVEN = 0.8
 #: Noise alone can leave a mirror's fraction lower than an even one by this factor.
 _NOISE = 1.03
+#: A trial is too short for one server's rate to be surer than this fraction of it.
+_LEAST_SERVER_MARGIN = 0.03
 #: Noise leaves a late trial with more than these fractions of the best trial's rate, and of a point's.
 _SLOWED, _REPEATED = 0.9, 0.92
 
@@ -38,7 +42,18 @@ def raw_trial_of(
         cpu_fraction=changes.get(WORKER_CPU_S, 0) / span_s / cores,
         link_fraction=link_fraction(changes, span_s, mounts, trace.machines),
         mirrors=mirror_rates(changes, span_s),
+        servers=list(_rates_of_servers(trace, start_s, end_s, fetched / delivered)),
     )
+
+
+def _rates_of_servers(trace: Trace, start_s: float, end_s: float, fetched_per_byte: float) -> Iterator[ServerFigure]:
+    for rank, own in enumerate(trace.of_each_host()):
+        delivered, proven = own.counted(DELIVERED_BYTES, start_s, end_s), own.storage_bytes(start_s, end_s)
+        mb_s = delivered * fetched_per_byte / (end_s - start_s) / MB
+        spread = relative_margin(own.counters.get(DELIVERED_BYTES), start_s, end_s)
+        margin = mb_s * math.hypot(spread, _LEAST_SERVER_MARGIN)
+        cold = min(1.0, proven / delivered) if proven is not None and delivered else None
+        yield ServerFigure(rank=rank, value=mb_s, interval=(max(0.0, mb_s - margin), mb_s + margin), cold_fraction=cold)
 
 
 def ended_rising(trials: Sequence[RawTrial]) -> bool:
@@ -100,7 +115,9 @@ def max_gpus_of(
         if point.verdict == "fed" or known(point.utilization) >= pass_level:
             continue
         # A limit that the GPUs share leaves more for fewer of them. Any other limit may starve even one.
-        shared = point.cause in ("bandwidth", "uneven", "link", "client") or point.verdict == "inconclusive"
+        shared = (
+            point.cause in ("bandwidth", "uneven", "link", "client", "straggler") or point.verdict == "inconclusive"
+        )
         cold_utilization = known(point.utilization) * min(1, known(point.cold_fraction) / COLD)
         scaled = math.floor(cold_utilization * point.gpus / pass_level) if shared else 0
         estimate = min(estimate, scaled, point.gpus - 1)

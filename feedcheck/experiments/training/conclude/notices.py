@@ -5,9 +5,12 @@ from collections.abc import Iterator
 
 from feedcheck.analysis.data_notices import damage_notices
 from feedcheck.analysis.gpu_health import gpu_notices
+from feedcheck.analysis.servers import far_behind
 from feedcheck.analysis.trace import LONG_STALL_S
+from feedcheck.base.host_names import fold_names
 from feedcheck.base.measured import known, reaches
 from feedcheck.base.units import format_mb_s, percent, plural
+from feedcheck.experiments.server_answers import names_of, what_differs
 from feedcheck.experiments.training.conclude.ceiling import best_trial, slow_mirror
 from feedcheck.experiments.training.conclude.verdict import may_be_cached
 from feedcheck.monitors.machine import LOOPS
@@ -74,12 +77,26 @@ def notices_of(summary: Summary) -> Iterator[Notice]:
 
 def _hosts(summary: Summary) -> Iterator[Notice]:
     for host in summary.hosts:
-        name = f"rank {host.rank} ({host.machine.hostname})"
         for notice in gpu_notices(host.gpus):
-            yield Notice(code=notice.code, message=f"On {name}: {notice.message}")
-        if point := next((point for point in summary.points if point.straggler == host.rank), None):
-            message = f"At {plural(point.gpus, 'GPU')} the other servers waited for {name}. Check its mount and link."
-            yield Notice(code=Code.STRAGGLER, message=message)
+            yield Notice(code=notice.code, message=f"On {host.title}: {notice.message}")
+    yield from _slow_servers(summary)
+
+
+def _slow_servers(summary: Summary) -> Iterator[Notice]:
+    raw, point = best_trial(summary.raw), next((x for x in summary.points if x.straggler is not None), None)
+    if summary.stragglers:
+        message = f"The other servers waited for {names_of(summary.stragglers)}. {what_differs(summary.stragglers[0])}"
+        yield Notice(code=Code.STRAGGLER, message=message)
+    elif point:
+        name = summary.hosts[known(point.straggler)].title
+        message = f"At {plural(point.gpus, 'GPU')} the other servers waited for {name}. Check what else its CPUs do."
+        yield Notice(code=Code.STRAGGLER, message=message)
+    elif raw and (behind := far_behind(raw.servers)):
+        message = (
+            f"Flat out, the share of {fold_names(summary.hosts[each.rank].title for each in behind)} was small, which "
+            "a full array may cause too. feedcheck bench --each tells a sick client from a full array."
+        )
+        yield Notice(code=Code.UNEVEN_SHARES, message=message)
 
 
 def _checkpoints(summary: Summary) -> Iterator[Notice]:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import median
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from feedcheck.analysis.counters import (
 )
 from feedcheck.analysis.network import link_fraction, mirror_rates, nfs_stats
 from feedcheck.analysis.rate import rate_of
+from feedcheck.analysis.servers import COLD_ON_ONE_SERVER
 from feedcheck.analysis.timeline import correlation_of, nvml_utilization
 from feedcheck.analysis.trace import PacedTrace, Trace
 from feedcheck.base.measured import known
@@ -25,6 +25,7 @@ from feedcheck.base.units import MB
 from feedcheck.experiments.training.conclude.cache_and_slow_files import epoch_limit, held_to
 from feedcheck.experiments.training.conclude.causes import Clues, advised_threads, findings_of
 from feedcheck.experiments.training.conclude.ceiling import best_trial, ceiling_of, ended_rising
+from feedcheck.experiments.training.conclude.stragglers import waited_for
 from feedcheck.experiments.training.conclude.verdict import (
     UNFAIR_SAMPLES,
     flaw_of,
@@ -35,12 +36,9 @@ from feedcheck.experiments.training.conclude.verdict import (
 from feedcheck.experiments.training.evidence import CheckpointTimes, PointEvidence, RunEvidence
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.runs.environment_record import HostReads, Mount
+from feedcheck.runs.servers_record import ServerFigure
 from feedcheck.runs.storage_record import Checkpoints, Latency
 from feedcheck.runs.training_record import Epoch, Point, Setup
-
-#: One warm server would hardly show in the total of many, so a cold fraction below this one stands for all servers.
-#: A smaller shortfall may be due to buffers alone.
-_WARM = 0.8
 
 
 def points_and_ceiling(run: ResolvedRun, evidence: RunEvidence) -> tuple[list[Point], float | None]:
@@ -81,7 +79,14 @@ def clues_for(point: PointEvidence, evidence: RunEvidence, ceiling_mb_s: float |
     raw, cache, uneven = best_trial(evidence.raw), evidence.array_cache, evidence.uneven
     rose = ended_rising(evidence.raw)
     return replace(
-        point.clues, ceiling_mb_s=ceiling_mb_s, raw=raw, raw_still_rose=rose, array_cache=cache, uneven=uneven
+        point.clues,
+        ceiling_mb_s=ceiling_mb_s,
+        raw=raw,
+        raw_still_rose=rose,
+        array_cache=cache,
+        uneven=uneven,
+        trials=evidence.raw,
+        names=evidence.names,
     )
 
 
@@ -130,7 +135,6 @@ def point_of(
         utilization_interval=(low * fairness if fairness < UNFAIR_SAMPLES else low, high),
         cold_fraction=cold_on_all(rate.cold_fraction, hosts),
         hosts=hosts,
-        straggler=straggler_of(hosts, rate.utilization),
         checkpoints=checkpoints_of(whole, evidence.checkpoints, setup.checkpoint_bytes),
         correlation=correlation_of(cold),
         sample_size_ratio=fairness,
@@ -199,6 +203,7 @@ def judged(
         cause=causes[0] if causes else None,
         causes=causes,
         findings=findings,
+        straggler=next(iter(waited_for(point.hosts)), None) if {"straggler", "cpu"} & set(causes[:1]) else None,
         reason=reason_of(point, setup, obstacle, stored_fraction) if verdict == "inconclusive" else None,
         too_close=verdict == "inconclusive" and not flaw_of(point, setup, obstacle, stored_fraction),
         cached_samples_per_s=None if cached is None else cached * point.synthetic_samples_per_s,
@@ -227,17 +232,23 @@ def checkpoints_of(trace: PacedTrace, times: CheckpointTimes, size_bytes: int | 
         write_s=max(writes_s),
         write_mb_s=size_bytes * trace.hosts * len(writes_s) / sum(writes_s) / MB,
         restore_s=times.restore_s,
+        servers=[_write_rate(rank, took_s, size_bytes) for rank, took_s in sorted(times.took_s.items())],
         utilization_during=during,
         utilization_between=between,
         dip=None if between is None else max(0.0, between - during),
     )
 
 
+def _write_rate(rank: int, took_s: Sequence[float], size_bytes: int) -> ServerFigure:
+    size_mb = size_bytes / MB
+    interval = size_mb / max(took_s), size_mb / min(took_s)
+    return ServerFigure(rank=rank, value=size_mb * len(took_s) / sum(took_s), interval=interval)
+
+
 def reads_by_host(trace: Trace, start_s: float, end_s: float, consumed_bytes: float) -> list[HostReads]:
     span_s = end_s - start_s
     hosts = []
-    for rank in range(trace.hosts) if trace.hosts > 1 else ():
-        own = trace.of_host(rank)
+    for rank, own in enumerate(trace.of_each_host() if trace.hosts > 1 else ()):
         proven = own.storage_bytes(start_s, end_s)
         busy_s, waited_s = (own.change(each, start_s, end_s) for each in (HOST_BUSY_S, WAITED_S))
         hosts.append(
@@ -257,12 +268,4 @@ def cold_on_all(total: float | None, hosts: Sequence[HostReads]) -> float | None
     if any(each.cold_fraction is None for each in hosts):
         return None
     warmest = min((known(each.cold_fraction) for each in hosts), default=1)
-    return min(total, warmest) if total and warmest < _WARM else total
-
-
-def straggler_of(hosts: Sequence[HostReads], utilization: float) -> int | None:
-    if len(hosts) < 2 or utilization > 0.97 or any(each.wait_fraction is None for each in hosts):
-        return None
-    *others, last = sorted(hosts, key=lambda each: known(each.wait_fraction))
-    usual = median(known(each.wait_fraction) for each in others)
-    return last.rank if known(last.wait_fraction) > 2 * usual + 0.1 else None
+    return min(total, warmest) if total and warmest < COLD_ON_ONE_SERVER else total

@@ -17,6 +17,7 @@ _LIMITS: dict[str | None, SearchLimit] = {
     "link": "link",
     "client": "host",
     "cpu": "host",
+    "straggler": "straggler",
 }
 #: A search tries at most so many counts. After the first few it may halve the gap in place of guessing.
 _MOST_POINTS, _GUESSES = 14, 3

@@ -3,18 +3,23 @@
 from dataclasses import replace
 
 from feedcheck.analysis.advice import advice_for, fitting
+from feedcheck.analysis.servers import far_behind
+from feedcheck.experiments.server_answers import with_differences
 from feedcheck.experiments.survey import Survey
-from feedcheck.experiments.training.conclude.ceiling import max_gpus_of
+from feedcheck.experiments.training.conclude.causes import stragglers_of
+from feedcheck.experiments.training.conclude.ceiling import best_trial, max_gpus_of
 from feedcheck.experiments.training.conclude.long_job import for_long_job, storage_pauses
 from feedcheck.experiments.training.conclude.notices import notices_of
-from feedcheck.experiments.training.conclude.points import points_and_ceiling
+from feedcheck.experiments.training.conclude.points import clues_for, points_and_ceiling
 from feedcheck.experiments.training.conclude.search import SearchResult, for_one_host, search_result
+from feedcheck.experiments.training.conclude.stragglers import slow_writers, with_slow_writers
 from feedcheck.experiments.training.conclude.verdict import deciding_point, run_verdict
 from feedcheck.experiments.training.evidence import Prepared, RunEvidence
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.runs.codes import Code
 from feedcheck.runs.environment_record import Host
 from feedcheck.runs.record import MOST_DAMAGED, Advice, ColdReads
+from feedcheck.runs.servers_record import Straggler
 from feedcheck.runs.training_record import Point, Summary
 from feedcheck.runtime.circumstances import Circumstances
 
@@ -27,11 +32,16 @@ def conclude(run: ResolvedRun, evidence: RunEvidence, circumstances: Circumstanc
     points = for_long_job(
         points, setup, evidence, pauses, [gpu for host in circumstances.hosts for gpu in host.found.gpus]
     )
+    points = [with_slow_writers(point, evidence.names) for point in points]
     verdict = run_verdict(points, complete)
     starved = deciding_point(points) if verdict == "starved" else None
     paused = min(1.0, sum(each.seconds for each in pauses) / evidence.observed_s) if evidence.observed_s else None
     sustained_mb_s = ceiling_mb_s and ceiling_mb_s * (1 - (paused or 0))
-    most = _most_gpus(run, survey, points, sustained_mb_s) if complete and survey else SearchResult(None, False, None)
+    most = (
+        _most_gpus(run, survey, points, _in_step(sustained_mb_s, evidence))
+        if complete and survey
+        else SearchResult(None, False, None)
+    )
     stalls_s = [
         *(each.seconds for each in pauses),
         *(x.longest_stall_s for x in points if x.longest_stall_s is not None),
@@ -81,11 +91,33 @@ def conclude(run: ResolvedRun, evidence: RunEvidence, circumstances: Circumstanc
         cold_reads=cold_reads,
         settings=setup.changed(gpus=tried or [1]) if setup.search else setup,
     )
+    summary = summary.changed(stragglers=_stragglers(summary, evidence))
     later = [*(survey.notices if survey else []), *evidence.warnings, *circumstances.warnings]
     return summary.changed(
         advice=_advice(summary, starved) if starved and complete else [],
         warnings=[*run.warnings, *notices_of(summary), *later],
     )
+
+
+def _stragglers(summary: Summary, evidence: RunEvidence) -> list[Straggler]:
+    """Each server once, as the smallest point that it held back shows it."""
+    found: dict[int, Straggler] = {}
+    for point in summary.points:
+        clues = clues_for(evidence.points[point.gpus], evidence, summary.ceiling_mb_s)
+        readers = stragglers_of(point, clues, summary.settings.pass_level) if point.verdict == "starved" else []
+        for result, slow in (("read_mb_s", readers), ("write_mb_s", slow_writers(point))):
+            for rank, mb_s, usual_mb_s in slow:
+                name = summary.hosts[rank].title
+                found.setdefault(rank, Straggler(rank=rank, name=name, result=result, value=mb_s, usual=usual_mb_s))
+    return with_differences(list(found.values()), summary.hosts)
+
+
+def _in_step(ceiling_mb_s: float | None, evidence: RunEvidence) -> float | None:
+    """Servers that step together may get no more than the slowest one does, times their number."""
+    raw = best_trial(evidence.raw)
+    if not ceiling_mb_s or not raw or not (behind := far_behind(raw.servers)):
+        return ceiling_mb_s
+    return min(ceiling_mb_s, behind[0].value * len(raw.servers))
 
 
 def _most_gpus(run: ResolvedRun, survey: Survey, points: list[Point], ceiling_mb_s: float | None) -> SearchResult:

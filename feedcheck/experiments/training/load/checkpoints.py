@@ -37,6 +37,7 @@ class Wrote:
     """Shows that the checkpoint's storage still answers."""
 
     done: bool
+    host: int
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def write_checkpoint(worker: Worker, folder: str, size_bytes: int, count: int, g
         fds = [nameless_file(folder, _PREFIX) for _ in range(count)]
         state.checkpoint = [CheckpointFile(fd, file_bytes, secrets.randbits(62)) for fd in fds]
         _on_each(write, state.checkpoint)
-    worker.send(Wrote(True))
+    worker.send(Wrote(True, worker.host))
 
 
 def evict_checkpoint(worker: Worker) -> bool:
@@ -114,7 +115,7 @@ def _blocks_of(worker: Worker, file: CheckpointFile, folder: str) -> Iterator[tu
     """Gives what a bench writes and reads its checkpoints with, and the file's number there."""
 
     def report_and_go_on() -> bool:
-        worker.send(Wrote(False))
+        worker.send(Wrote(False, worker.host))
         return False
 
     with closing(THREADS.open(CHECKPOINT_BLOCK_BYTES)) as engine:

@@ -55,6 +55,8 @@ class CheckpointWriter:
                     self._session.call_in_background(self._write)
             elif isinstance(message, Wrote):
                 self._heard_s, self._hosts_writing = now_s, self._hosts_writing - message.done
+                if message.done:
+                    self._times.took_s.setdefault(message.host, []).append(now_s - self._timed_from_s())
                 if message.done and not self._hosts_writing:
                     self._times.writes_s.append((self._timed_from_s(), now_s))
                     self._not_before_s = now_s + self._least_gap_s

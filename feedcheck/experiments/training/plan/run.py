@@ -69,7 +69,7 @@ def started(
     for warning in run.warnings:
         if warning.code == Code.NO_MPI:
             session.tell(Progress(warning.message, final=True))
-    evidence.pauses = session.pauses
+    evidence.pauses, evidence.names = session.pauses, session.names
     with ExitStack() as stack:
         paths = run.paths or (stack.enter_context(scratch_folder()),)
         stack.callback(session.stop_workers)  # Before their data is removed.

@@ -1,0 +1,86 @@
+"""Compares servers with each other, and sets of servers with larger sets.
+
+A small share alone does not make a server slow, since a full array need not be fair. So `far_behind` gives only
+suspects. Each experiment then looks at them while the array has room to spare.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from feedcheck.analysis.rate import margin_of_mean
+from feedcheck.analysis.trace import Series
+from feedcheck.runs.servers_record import ScalingCurve, ServerFigure, ServerSet
+
+#: A server is far behind below this fraction of a sound server's speed.
+FAR_BEHIND = 0.7
+#: An array has room to spare while it gives less than this fraction of what it was seen to give.
+ROOM_TO_SPARE = 0.85
+#: One warm server would hardly show in the total of many. A smaller shortfall than this may be due to buffers alone.
+COLD_ON_ONE_SERVER = 0.8
+#: The sound server is the fastest but for this fraction of them, which may only have been lucky.
+_LUCKY = 0.1
+#: A total has stopped growing when more servers raise it by less than this factor.
+_FLAT = 1.1
+#: A server's counters are read about once a second, so its margin comes from spans of that length.
+_FEWEST_SPANS, _MOST_SPANS = 3, 10
+
+
+def relative_margin(series: Series | None, start_s: float, end_s: float) -> float:
+    """The 95 % margin of a counter's mean rate, as a fraction of that rate."""
+    if series is None:
+        return 0.0
+    spans = min(_MOST_SPANS, max(_FEWEST_SPANS, int(end_s - start_s)))
+    totals = [series.at(start_s + (end_s - start_s) * edge / spans) for edge in range(spans + 1)]
+    growth = totals[-1] - totals[0]
+    return margin_of_mean(np.diff(totals)) * spans / growth if growth > 0 else 0.0
+
+
+def sound_server(servers: Sequence[ServerFigure], is_rate: bool = True) -> ServerFigure:
+    """The one to hold the others against. The median would not do, since most of the servers may be slow."""
+    fastest_first = sorted(servers, key=lambda each: each.value, reverse=is_rate)
+    return fastest_first[math.floor(_LUCKY * (len(servers) - 1))]
+
+
+def fraction_of_speed(value: float, usual: float, is_rate: bool = True) -> float:
+    """How fast a rate or a time is, against the usual one."""
+    part, whole = (value, usual) if is_rate else (usual, value)
+    return part / whole if whole else 1.0
+
+
+def far_behind(servers: Sequence[ServerFigure], is_rate: bool = True) -> list[ServerFigure]:
+    """Those that are much slower than a sound server, by more than noise explains. The slowest comes first."""
+    if len(servers) < 2:
+        return []
+    sound = sound_server(servers, is_rate)
+    behind = [
+        each
+        for each in servers
+        if fraction_of_speed(each.value, sound.value, is_rate) < FAR_BEHIND
+        and (each.ends[1] < sound.ends[0] if is_rate else each.ends[0] > sound.ends[1])
+    ]
+    return sorted(behind, key=lambda each: each.value, reverse=not is_rate)
+
+
+class MeasuredSet(NamedTuple):
+    record: ServerSet
+    #: Each of its servers' own rate, by its rank among all the hosts.
+    rates: Mapping[int, float]
+
+
+def curve_of(result: str, measured: Sequence[MeasuredSet]) -> ScalingCurve:
+    """Takes the sets in any order. Each must be a part of the largest."""
+    *smaller, whole = sorted(measured, key=lambda each: each.record.servers)
+    curve = ScalingCurve(result=result, sets=[each.record for each in (*smaller, whole)])
+    first = next((each for each in smaller if _filled_the_array(each, whole)), None)
+    return curve.changed(plateau=whole.record.total, plateau_servers=first.record.servers) if first else curve
+
+
+def _filled_the_array(part: MeasuredSet, whole: MeasuredSet) -> bool:
+    """Slow servers add little to a total too. But only a full array makes the earlier servers give way to them."""
+    if whole.record.host_limit or (part.record.doubt and not whole.record.doubt):
+        return False
+    kept = sum(whole.rates.get(rank, math.inf) for rank in part.rates)
+    return whole.record.total < _FLAT * part.record.total and kept < ROOM_TO_SPARE * sum(part.rates.values())
