@@ -64,6 +64,21 @@ def far_behind(servers: Sequence[ServerFigure], is_rate: bool = True) -> list[Se
     return sorted(behind, key=lambda each: each.value, reverse=not is_rate)
 
 
+def still_behind(
+    together: Sequence[ServerFigure], again: Sequence[ServerFigure], is_rate: bool = True
+) -> list[ServerFigure]:
+    """Of the servers that were tested `again` without the others: those that stayed far behind, with room to spare."""
+    if total_speed(again, is_rate) >= ROOM_TO_SPARE * total_speed(together, is_rate):
+        return []
+    usual = sound_server(together, is_rate).value
+    return [each for each in again if fraction_of_speed(each.value, usual, is_rate) < FAR_BEHIND]
+
+
+def total_speed(servers: Sequence[ServerFigure], is_rate: bool = True) -> float:
+    """The sum of their rates. For times, it is the repeats that they would do in a second."""
+    return sum(each.value if is_rate else 1 / each.value for each in servers)
+
+
 class MeasuredSet(NamedTuple):
     record: ServerSet
     #: Each of its servers' own rate, by its rank among all the hosts.

@@ -52,6 +52,26 @@ def test_a_server_with_a_slow_mount_is_the_straggler_and_fails_the_acceptance(sl
     assert not any(Path("rank1").iterdir())
 
 
+@pytest.mark.slow
+def test_a_sign_off_names_the_straggler_behind_a_total_that_passes(slow_storage, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    with slow_storage(scratch, write_rate=20) as fast, slow_storage(scratch, write_rate=3) as slow:
+        spec = Path("spec.toml").absolute()
+        spec.write_text(
+            f'[[check]]\ndata = "{fast.path}"\ntest = "write"\nthreads = 2\nblock_size = "128k"\nduration = 3\n'
+            "min_write_mb_s = 12\nmin_server_write_mb_s = 10"
+        )
+        accept = [*FEEDCHECK, "accept", spec, "--mpi", "--out", "out"]
+        apart = ["unshare", "--mount", "sh", "-c", f'mount --bind {slow.path} {fast.path} && exec "$@"', "-"]
+        with ranks(accept, [*apart, *accept]) as job:
+            out, err = job.communicate(timeout=150)
+    assert job.returncode == 1, err
+    (check,), (straggler,) = feedcheck.load("rank0/out").checks, feedcheck.load("rank0/out/check-01").stragglers
+    assert (check.cause, [each.outcome for each in check.limits]) == ("straggler", ["passed", "failed"])
+    assert (straggler.rank, straggler.value, straggler.usual) == approx((1, 3, 20), rel=0.2)
+    assert f"{straggler.name} is a sick client" in " ".join(out.split())
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)])
 def test_a_dead_or_hung_rank_ends_the_job_with_its_name(shards, number):
     with ranks(*[run(shards, "--mpi --duration 120 --timeout 3")] * 2) as job:

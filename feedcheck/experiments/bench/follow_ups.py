@@ -9,13 +9,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from feedcheck.analysis.servers import (
-    FAR_BEHIND,
     ROOM_TO_SPARE,
     MeasuredSet,
     curve_of,
     far_behind,
     fraction_of_speed,
     sound_server,
+    still_behind,
+    total_speed,
 )
 from feedcheck.base.host_names import fold_names
 from feedcheck.base.units import plural
@@ -142,29 +143,15 @@ def _without_the_others(name: str, done: Done) -> list[list[ServerFigure]]:
     ]
 
 
-def _speed(value: float, is_rate: bool) -> float:
-    return value if is_rate else 1 / value
-
-
 def _still_behind(found: Measurement, again: Sequence[Sequence[ServerFigure]]) -> list[ServerFigure]:
-    """The suspects that stayed far behind in a test that left the array room to spare."""
     is_rate, suspects = QUANTITIES[found.name].is_rate, set(_suspects(found))
-    usual = sound_server(found.servers, is_rate).value
-    together = sum(_speed(each.value, is_rate) for each in found.servers)
-    return [
-        each
-        for part in again
-        if sum(_speed(each.value, is_rate) for each in part) < ROOM_TO_SPARE * together
-        for each in part
-        if each.rank in suspects and fraction_of_speed(each.value, usual, is_rate) < FAR_BEHIND
-    ]
+    return [each for part in again for each in still_behind(found.servers, part, is_rate) if each.rank in suspects]
 
 
 def _fills_the_array(found: Measurement, alone: Sequence[ServerFigure]) -> bool:
     """Whether the servers together got clearly less than they did one by one, and not by a limit of their own."""
     is_rate = QUANTITIES[found.name].is_rate
-    together = sum(_speed(each.ends[1] if is_rate else each.value, is_rate) for each in found.servers)
-    return not found.host_limit and together < ROOM_TO_SPARE * sum(_speed(each.value, is_rate) for each in alone)
+    return not found.host_limit and total_speed(found.servers, is_rate) < ROOM_TO_SPARE * total_speed(alone, is_rate)
 
 
 def _worst_of_each(found: Sequence[Straggler]) -> list[Straggler]:

@@ -32,6 +32,12 @@ def test_a_slow_server_is_the_cause_though_all_read_at_its_rate(limits, named):
     assert answer_of(run).lines[0].endswith(named) and run.max_gpus < len(limits)
 
 
+def test_a_slow_server_is_named_though_it_still_feeds_its_gpus():
+    run = simulated_on_servers([40, 12, 40])
+    assert (run.verdict, run.cause, run.max_gpus) == ("fed", None, 4)
+    assert answer_of(run).lines[0].endswith("; node2 is a straggler")
+
+
 @pytest.mark.parametrize("weights", [[1, 1, 0.2, 1], [7, 1, 1, 1]])
 def test_an_unfair_share_of_a_full_array_makes_no_straggler(weights):
     run = simulated_on_servers([100] * 4, array=20, weights=weights)

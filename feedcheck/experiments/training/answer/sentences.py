@@ -62,9 +62,9 @@ def headline(summary: Summary) -> list[str]:
     if point is None:
         return [first, *filter(None, [why_sample_unknown(summary)])]
     cached = ", perhaps only from the array's cache" if may_be_cached(summary) else ""
+    slow = f"; {stragglers_in_headline(summary.stragglers)}" if summary.stragglers else ""
     if gpus := gpus_found_by_search(summary):
         answer, evidence = _most_fed(summary, gpus)
-        slow = f"; {stragglers_in_headline(summary.stragglers)}" if summary.stragglers else ""
         return [answer + cached + slow, evidence, _reach(summary)]
     if point.cause == "straggler" and summary.stragglers:
         first += f": {stragglers_in_headline(summary.stragglers)}"
@@ -72,7 +72,7 @@ def headline(summary: Summary) -> list[str]:
         first += f": {CAUSES[point.cause]}"
     elif point.verdict == "fed":
         first += f": the {summary.scope} keeps up{cached}"
-    return [first, _evidence(summary, point), _reach(summary)]
+    return [first + slow * (point.cause != "straggler"), _evidence(summary, point), _reach(summary)]
 
 
 def why_sample_unknown(summary: Summary) -> str | None:

@@ -1,7 +1,7 @@
 """Warnings: what a reader of the verdict should also know."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from feedcheck.analysis.data_notices import damage_notices
 from feedcheck.analysis.gpu_health import gpu_notices
@@ -17,6 +17,7 @@ from feedcheck.monitors.machine import LOOPS
 from feedcheck.readers import reader_named
 from feedcheck.runs.codes import Code
 from feedcheck.runs.record import Notice
+from feedcheck.runs.servers_record import Straggler
 from feedcheck.runs.training_record import Point, Summary
 
 #: Constituents are uneven when the busiest serves over this many times their mean.
@@ -82,11 +83,20 @@ def _hosts(summary: Summary) -> Iterator[Notice]:
     yield from _slow_servers(summary)
 
 
+def straggler_notice(stragglers: Sequence[Straggler]) -> Notice:
+    slowest = stragglers[0]
+    message = (
+        f"A job on all the servers is held to the pace of {names_of(stragglers)}. {slowest.name} "
+        f"{'writes' if slowest.result == 'write_mb_s' else 'reads'} {format_mb_s(slowest.value)}, and a sound server "
+        f"{format_mb_s(slowest.usual)}. {what_differs(slowest)}"
+    )
+    return Notice(code=Code.STRAGGLER, message=message)
+
+
 def _slow_servers(summary: Summary) -> Iterator[Notice]:
     raw, point = best_trial(summary.raw), next((x for x in summary.points if x.straggler is not None), None)
     if summary.stragglers:
-        message = f"The other servers waited for {names_of(summary.stragglers)}. {what_differs(summary.stragglers[0])}"
-        yield Notice(code=Code.STRAGGLER, message=message)
+        yield straggler_notice(summary.stragglers)
     elif point:
         name = summary.hosts[known(point.straggler)].title
         message = f"At {plural(point.gpus, 'GPU')} the other servers waited for {name}. Check what else its CPUs do."
