@@ -10,6 +10,7 @@ from feedcheck.base.units import format_bytes, plural
 from feedcheck.experiments.bench.quantities import QUANTITIES, format_figure
 from feedcheck.experiments.gpu_paths import paths_table
 from feedcheck.experiments.server_answers import (
+    MOST_LISTED,
     Label,
     names_of,
     scaling_lines,
@@ -50,9 +51,9 @@ _WAYS = {
 
 
 def answer_of(bench: BenchSummary) -> Answer:
-    lines = [headline(bench), *filter(None, [bench.error, _where(bench), *_gpu_lines(bench)])]
-    lines += [straggler_evidence(bench)] if bench.stragglers else []
-    lines += [*_one_at_a_time(bench), *scaling_lines(bench.scaling, label_of)]
+    slow = [straggler_evidence(bench)] if bench.stragglers else []
+    of_servers = " ".join([*slow, *_one_at_a_time(bench), *scaling_lines(bench.scaling, label_of)])
+    lines = [headline(bench), *filter(None, [bench.error, of_servers, _where(bench), *_gpu_lines(bench)])]
     steps = [NextStep(_WAYS[bench.model_load_way])] if bench.model_load_way else []
     notes = [warning.message for warning in bench.warnings if not (bench.stragglers and warning.code == Code.STRAGGLER)]
     return Answer(
@@ -194,7 +195,7 @@ def servers_table(bench: BenchSummary) -> Table:
         if own.alone is not None:
             return f"{format_figure(own.value)} ({format_figure(own.alone)} alone)"
         share = f" ({format_fraction(own.value / totals[found.name])})"
-        return format_figure(own.value) + share * QUANTITIES[found.name].is_rate
+        return format_figure(own.value) + share * (QUANTITIES[found.name].is_rate and len(found.servers) <= MOST_LISTED)
 
     def slowness(host: Host) -> tuple[bool, float]:
         shares = ((x.servers[host.rank].value / totals[x.name], QUANTITIES[x.name].is_rate) for x in shown)
