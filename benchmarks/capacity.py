@@ -17,10 +17,12 @@ def run(work: Path) -> Iterator[bool]:
     yield row("`feedcheck --help`: s", spread(helps), "under 0.3", met=median(helps) < 0.3)
     generated(work / "data", "1GB")
     load = ["--gpu-rate", 312.5, "--gpus"]
-    for limit_mb_s, verdict in ((200, "fed"), (100, "starved")):
+    for limit_mb_s, verdict, most_s in ((200, "fed", 15), (100, "starved", 20)):
         with rig.slow_storage(work / "data", limit_mb_s) as storage:
             times = [cost_of([*FEEDCHECK, "run", storage.path, *load, 4], cwd=work)[0] for _ in range(3)]
-        yield row(f"One GPU count, {verdict}, start to end: s", spread(times), "under 20", met=median(times) < 20)
+        yield row(
+            f"One GPU count, {verdict}, start to end: s", spread(times), f"under {most_s}", met=median(times) < most_s
+        )
     with tempfile.TemporaryDirectory(dir="/dev/shm") as ram:
         (work / "many.toml").write_text('model = "resnet50"\nsamples_per_file = 64')
         generated(Path(ram), "2GB", workload=work / "many.toml")

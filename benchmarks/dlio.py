@@ -91,4 +91,4 @@ def run(work: Path) -> Iterator[bool]:
             partial(stage_cpu_s_a_gb, stages),
             lambda: (dlio_reads(FILES) - dlio_reads(2)) / (FILES - 2) / FILE_GB,
         )
-    yield ratio_row("An emulated run, cold: CPU s a GB against DLIO", *figures, most=1 / 20)
+    yield ratio_row("An emulated run, cold: CPU s a GB against DLIO", *figures, most=1 / 25)

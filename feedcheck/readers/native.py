@@ -17,8 +17,8 @@ from feedcheck.devices import Batch
 from feedcheck.readers.loose_files import longest_run
 from feedcheck.readers.native_sources import source_of
 from feedcheck.readers.pillow_decode import Picture
-from feedcheck.readers.protocol import Partition, Stream
-from feedcheck.readers.source import Samples, put_back, take_buffer
+from feedcheck.readers.protocol import CHUNK_BYTES, Partition, Stream
+from feedcheck.readers.source import Samples, free_most_buffers, put_back, take_buffer
 
 #: Reads wait if a stream is short of samples for this long, while the process uses less than this fraction of a core.
 _LOOK_S, _BUSY_FRACTION = 0.05, 0.3
@@ -42,6 +42,7 @@ class NativeStream:
             else min(partition.chunk_bytes, partition.dataset.bytes / len(partition.dataset.files))
         )
         in_flight = max(in_flight, partition.dataset.mean_sample_bytes)
+        self._fills_buffers = in_flight >= CHUNK_BYTES
         self._samples_a_read = in_flight / partition.dataset.mean_sample_bytes
         in_flight *= self._source.threads * longest_run(partition)
         self._waiting = 0
@@ -105,6 +106,7 @@ class NativeStream:
         for thread in self._threads:
             thread.join()
         self._source.close()
+        free_most_buffers()
 
     def _work(self, number: int) -> None:
         try:
@@ -118,7 +120,7 @@ class NativeStream:
                 self._filled.notify()
 
     def _read(self, number: int) -> Samples | None:
-        samples = self._source.read(number, buffer := take_buffer())
+        samples = self._source.read(number, buffer := take_buffer(self._fills_buffers))
         put_back(buffer)
         return samples
 

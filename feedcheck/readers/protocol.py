@@ -143,16 +143,18 @@ class Partition:
 
     @property
     def chunk_bytes(self) -> int:
-        """The size of a streaming read. A language model takes so little that whole MiB would come minutes apart."""
-        ahead_bytes = (self.prefetch_batches or math.inf) * self.batch_size * self.dataset.mean_sample_bytes
-        return (
-            CHUNK_BYTES
-            if ahead_bytes >= CHUNK_BYTES / 4
-            else max(_LEAST_CHUNK_BYTES, 1 << int(ahead_bytes / 4).bit_length())
-        )
+        return chunk_bytes_for(self.prefetch_batches, self.batch_size, self.dataset)
 
     def batches_in(self, buffer_bytes: float) -> int:
         return int(buffer_bytes / self.dataset.mean_sample_bytes / self.batch_size) + 1
+
+
+def chunk_bytes_for(prefetch_batches: int | None, batch_size: int, dataset: Dataset) -> int:
+    """The size of a streaming read. A language model takes so little that whole MiB would come minutes apart."""
+    ahead_bytes = (prefetch_batches or math.inf) * batch_size * dataset.mean_sample_bytes
+    if ahead_bytes >= CHUNK_BYTES / 4:
+        return CHUNK_BYTES
+    return max(_LEAST_CHUNK_BYTES, 1 << int(ahead_bytes / 4).bit_length())
 
 
 class Stream(Protocol):

@@ -1,6 +1,7 @@
 """What the native reader's threads and a DataLoader's processes take their samples from, and read them into.
 
-O_DIRECT needs a buffer to start on a page, as a mapping does.
+O_DIRECT needs a buffer to start on a page, as a mapping does. Reads in flight never share one, even if nobody looks at
+their bytes: storage that verifies checksums in the reader's memory would take the other read's bytes for corruption.
 """
 
 import itertools
@@ -13,8 +14,10 @@ from feedcheck.storage.pages import HUGE_PAGE_BYTES, huge_pages, small_pages
 
 #: The sizes of some samples, and their pictures if they are decoded.
 Samples = tuple[list[int], list[Picture]]
-#: A huge page takes all of its memory even if a small file fills only a part, so only the first buffers get them.
+#: A huge page takes all of its memory even if a small file fills only a part. So of buffers that will not be filled,
+#: only the first get them.
 _MOST_HUGE_PAGES = 16
+_KEPT_BUFFERS = 32
 
 _idle: list[memoryview] = []
 _made = itertools.count()
@@ -50,12 +53,13 @@ class SampleCutter:
             return [each] * count
 
 
-def take_buffer() -> memoryview:
+def take_buffer(will_be_filled: bool = False) -> memoryview:
     """Gives the buffer that was last put back, which is still in the CPU's cache, or else a new one."""
     try:
         return _idle.pop()
     except IndexError:
-        memory = memoryview(huge_pages(HUGE_PAGE_BYTES) if next(_made) < _MOST_HUGE_PAGES else small_pages(CHUNK_BYTES))
+        huge = will_be_filled or next(_made) < _MOST_HUGE_PAGES
+        memory = memoryview(huge_pages(HUGE_PAGE_BYTES) if huge else small_pages(CHUNK_BYTES))
         _idle.extend(memory[at : at + CHUNK_BYTES] for at in range(CHUNK_BYTES, len(memory), CHUNK_BYTES))
         return memory[:CHUNK_BYTES]
 
@@ -63,3 +67,8 @@ def take_buffer() -> memoryview:
 def put_back(buffer: memoryview) -> None:
     """Most threads are waiting for room at any moment, and need no buffer then."""
     _idle.append(buffer)
+
+
+def free_most_buffers() -> None:
+    """The next stage may need far fewer, and its own memory for other things."""
+    del _idle[_KEPT_BUFFERS:]

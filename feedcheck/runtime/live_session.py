@@ -170,6 +170,7 @@ class LiveSession:
         here_only: bool = False,
         listen: Callable[[Sequence[object]], bool] | None = None,
         also_suspect: str | None = None,
+        quiet_s: Callable[[], float] = lambda: 0.0,
     ) -> list[R]:
         self._send(call, workers, here_only)
         called = [(host, number) for host in range(1 if here_only else self.hosts) for number in range(workers)]
@@ -178,7 +179,7 @@ class LiveSession:
         pause_finder = PauseFinder(self._threads, allowance_s, progress_s)
         while len(results) < len(called):
             before_s = self.now_s()
-            envelopes = self._receive()
+            envelopes = self._receive(max(_TICK_S, quiet_s()))
             # Time spent suspended (Ctrl-Z) is not the mount's.
             if (suspended_s := self.now_s() - before_s - 1) > 0:
                 progress_s += suspended_s
@@ -227,7 +228,12 @@ class LiveSession:
         try:
             trace.note(self.now_s(), self._read_monitors())
             latencies = self.call(
-                Call(run_load, load), workers, allowance_s, listen=follower.follow, also_suspect=also_suspect
+                Call(run_load, load),
+                workers,
+                allowance_s,
+                listen=follower.follow,
+                also_suspect=also_suspect,
+                quiet_s=lambda: follower.quiet_s,
             )
             trace.latencies, trace.cut_short = sum(latencies, Counter[int]()), False
         finally:
@@ -261,11 +267,11 @@ class LiveSession:
         if self._cluster.first_is_here:
             self._local.send(message, workers)
 
-    def _receive(self) -> list[Envelope]:
+    def _receive(self, wait_s: float) -> list[Envelope]:
         if self._cluster.interrupted.is_set():
             raise KeyboardInterrupt
         if self._remote is None:
-            return self._local.receive(_TICK_S)
+            return self._local.receive(wait_s)
         envelopes: list[Envelope] = []
         until_s = self.now_s() + _TICK_S
         while not envelopes and self.now_s() < until_s:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from feedcheck.analysis.counters import DELIVERED_BYTES, WORKER_CPU_S, Totals, added
-from feedcheck.analysis.trace import Trace
+from feedcheck.analysis.counters import DELIVERED_BYTES, UNANSWERED_S, WORKER_CPU_S, Totals, added
+from feedcheck.analysis.trace import PacedTrace, Trace
 from feedcheck.runtime.messages import Counted
 from feedcheck.runtime.session import Observer
 
@@ -11,6 +11,8 @@ from feedcheck.runtime.session import Observer
 _PROGRESS_BYTES, _PROGRESS_CPU_S = 16_384, 0.25
 #: A load may take this long to get ready, without one read, as long as it is computing.
 _GETTING_READY_S = 30.0
+#: Steps up to this long are too short to hold a pause. One is on time if it takes at most so many times its own time.
+_SHORT_STEP_S, _ON_TIME = 0.25, 1.05
 
 
 class StageFollower:
@@ -29,6 +31,8 @@ class StageFollower:
         self._counted: dict[tuple[int, int], Totals] = {}
         self._delivered: float | None = None
         self._cpu_s = 0.0
+        #: For how long nothing needs a look, unless a message comes.
+        self.quiet_s = 0.0
 
     def follow(self, messages: Sequence[object]) -> bool:
         """Says whether the counters show progress."""
@@ -43,7 +47,17 @@ class StageFollower:
         if all(satisfied) and self._trace.stopped_s is None:
             self._trace.stopped_s = now_s
             self._stop()
+        # A monitor that times the threads' waits must look between the steps too.
+        self.quiet_s = self._until_next_step_s() if reports and UNANSWERED_S not in totals else 0.0
         return self._moved(totals, now_s)
+
+    def _until_next_step_s(self) -> float:
+        """While short steps come on time, a reading at each is enough. Waking between them only costs CPU time."""
+        trace = self._trace
+        if not isinstance(trace, PacedTrace) or len(trace.starts_s) < 2 or trace.step_s > _SHORT_STEP_S:
+            return 0.0
+        due_s = _ON_TIME * trace.step_s
+        return due_s if trace.starts_s[-1] - trace.starts_s[-2] <= due_s else 0.0
 
     def _moved(self, totals: Totals, now_s: float) -> bool:
         """Whether the workers got anywhere since this last said so."""

@@ -21,7 +21,30 @@ def test_healthy_storage_is_fed_after_the_shortest_point_and_nothing_is_diagnose
     run, session = simulated(limited(300))
     assert (run.verdict, run.ceiling_mb_s, run.max_gpus) == ("fed", approx(300), 13)
     assert run.points[0].measured_s == approx(STORAGE.least_s, abs=0.5)
-    assert [job.threads for job in paced(session)] == [2, 1]  # The second finds `min_threads`.
+    assert [job.threads for job in paced(session)] == [2]
+    assert run.points[0].min_threads == 1  # Four threads read three times what the four GPUs need.
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (limited(115), {}),
+        (limited(300), {"gpus": 2}),
+        (limited(300), {"decode": "cpu"}),
+        (limited(300, miss_mb_s=200), {}),
+    ],
+    ids=["little to spare", "fewer GPUs than raw threads", "decoding", "a cache"],
+)
+def test_one_thread_is_tried_unless_a_raw_trial_vouches_for_it(model, options):
+    assert [job.threads for job in paced(simulated(model, **options)[1])] == [2, 1]
+
+
+@pytest.mark.parametrize(("threads", "tried"), [(2, True), (16, False)])
+def test_more_threads_are_not_tried_where_far_fewer_reached_the_ceiling(threads, tried):
+    # It is quick for the raw trials alone, so nothing explains the point.
+    model = Model(mb_s=lambda elapsed_s: 500 if 9.7 < elapsed_s < 14.2 else 50)
+    run, session = simulated(model, duration=5.5, threads=threads)
+    assert run.causes == ["unknown"] and any(job.threads > threads for job in paced(session)) == tried
 
 
 def test_a_point_on_the_pass_level_is_measured_to_the_cap_and_is_inconclusive():

@@ -130,7 +130,8 @@ class Pipelines:
             self._worker.send(Disproof(self._cache.disproof))
         # The frameworks stop their threads only when their objects are freed.
         self._streams.clear()
-        gc.collect()
+        if not self._job.reader.lightweight:
+            gc.collect()
 
     def _counts(self) -> Totals:
         counts: dict[Counter, float] = {

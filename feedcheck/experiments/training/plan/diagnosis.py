@@ -11,6 +11,7 @@ from feedcheck.base.errors import InputError
 from feedcheck.base.latency import total_s
 from feedcheck.base.measured import known, reaches
 from feedcheck.base.parsers import MAX_THREADS
+from feedcheck.base.units import plural
 from feedcheck.experiments.training.conclude.causes import (
     Clues,
     allowed_utilization,
@@ -18,6 +19,7 @@ from feedcheck.experiments.training.conclude.causes import (
     stalls_explain,
     trial_cures,
 )
+from feedcheck.experiments.training.conclude.ceiling import best_trial, ended_rising
 from feedcheck.experiments.training.conclude.points import clues_for, points_and_ceiling
 from feedcheck.experiments.training.conclude.verdict import clears
 from feedcheck.experiments.training.plan.stages import Stages
@@ -42,6 +44,10 @@ _MOST_TRIALS, _GUESSED_TRIALS = 6, 3
 _LONGEST_TRIAL_S = 30.0
 #: One thread plainly does the work of several that were, all together, busy for less than this fraction of the time.
 _EASY = 0.6
+#: A raw trial vouches for one thread a GPU if they need no more than this fraction of its rate.
+_WELL_WITHIN = 0.8
+#: More threads cannot help GPUs that have so many each, and so many times those with which the ceiling was reached.
+_AMPLE = 4
 
 
 def diagnose(stages: Stages) -> None:
@@ -83,6 +89,14 @@ def _cpu_is_clear(point: Point, run: ResolvedRun) -> bool:
     return _has_free_cores(point) and point.reader_cores < _CLEAR_CORES * known(point.utilization)
 
 
+def _has_ample_threads(stages: Stages, point: Point) -> bool:
+    """Whether the raw trials have shown already that more reads in flight add nothing. Each would take a buffer."""
+    trials, threads = stages.evidence.raw, stages.run.setup.threads
+    if not stages.reads_as_raw(point.gpus) or (best := best_trial(trials)) is None or ended_rising(trials):
+        return False
+    return threads >= _AMPLE and point.gpus * threads >= _AMPLE * best.threads
+
+
 def _has_free_cores(point: Point) -> bool:
     return point.cpu_fraction is not None and point.cpu_fraction < _BUSY
 
@@ -107,6 +121,8 @@ def _with_cached(stages: Stages, point: Point, clues: Clues) -> Clues:
 
 def _with_trial(stages: Stages, point: Point, clues: Clues, setup: Setup) -> Clues:
     """Raises the threads, if the known limits leave something unexplained, for as long as that helps."""
+    if _has_ample_threads(stages, point):
+        return clues
     allowed = allowed_utilization(point, clues)
     threads, utilization = setup.threads, known(point.utilization)
     most = min(MAX_THREADS, MAX_TOTAL_THREADS * setup.hosts // point.gpus)
@@ -135,7 +151,7 @@ def find_fewest_threads(stages: Stages) -> None:
     enough, guess = run.setup.threads, 1
     for point in reversed(fed[-1:] if run.setup.search else fed):
         own = stages.evidence.points[point.gpus]
-        if enough == 1 or _one_would_do(point, own.traces[0], run.hosts):
+        if enough == 1 or _one_would_do(point, own.traces[0], run.hosts) or _one_did_in_raw(stages, point):
             enough = 1
         elif own.traces[0].step_s * STEADY_STEPS <= _LONGEST_TRIAL_S:
             stages.use(point.gpus)
@@ -154,6 +170,15 @@ def _one_would_do(point: Point, trace: PacedTrace, hosts: int) -> bool:
     return (total_s(trace.latencies) / point.measured_s + point.reader_cores * hosts) / point.gpus < _EASY
 
 
+def _one_did_in_raw(stages: Stages, point: Point) -> bool:
+    """Whether a raw trial with at most one thread for each GPU read well over what they need."""
+    # A GPU's only thread may be held up by a slow file or by a cache miss, which other threads would make up for.
+    if not stages.reads_as_raw(point.gpus) or stages.evidence.uneven or stages.evidence.array_cache:
+        return False
+    best = best_trial([trial for trial in stages.evidence.raw if trial.threads <= point.gpus])
+    return best is not None and point.demand_mb_s <= _WELL_WITHIN * best.read_mb_s
+
+
 def _searched(stages: Stages, gpus: int, enough: int, guess: int) -> int:
     """Narrows the gap between too few and enough. It gives a count that has been seen to stay fed."""
     too_few, pass_level = 0, stages.run.setup.pass_level
@@ -163,7 +188,7 @@ def _searched(stages: Stages, gpus: int, enough: int, guess: int) -> int:
         if trial >= _GUESSED_TRIALS:
             guess = round(math.sqrt(max(1, too_few) * enough))
         threads = min(max(guess, too_few + 1), enough - 1)
-        _log.info("Trying %d threads for each of %d GPUs, to find the fewest that keep them fed.", threads, gpus)
+        _log.info("Trying %s for each GPU, to find the fewest that keep %d fed.", plural(threads, "thread"), gpus)
         if (rate := rate_of(stages.trial(gpus, threads))) is None:
             break
         if clears(rate.interval[0], rate.cold_fraction, pass_level):

@@ -33,7 +33,7 @@ from feedcheck.experiments.training.plan.together import SharedWindow
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.monitors.gpus import GpusInUse
 from feedcheck.readers import NATIVE, SYNTHETIC_READER
-from feedcheck.readers.protocol import CHUNK_BYTES, Decoding
+from feedcheck.readers.protocol import CHUNK_BYTES, Decoding, chunk_bytes_for
 from feedcheck.runs.training_record import RawTrial
 from feedcheck.runtime.messages import Call
 from feedcheck.runtime.session import STARTUP_S, Observer, Session
@@ -173,6 +173,12 @@ class Stages:
         window = RawWindow(threads * hosts * min(CHUNK_BYTES, read_bytes), lead_s)
         self._run(job, trace, _Label("raw", f"Raw reads, {all_threads} threads", None), window)
         return raw_trial_of(trace, window.start_s, window.end_s, all_threads, self.run.cores, survey.mounts)
+
+    def reads_as_raw(self, gpus: int) -> bool:
+        """Whether these GPUs' threads make the same reads as a raw trial's, and do nothing else."""
+        job = self._job(gpus, 0)
+        same_size = chunk_bytes_for(job.prefetch_batches, job.batch_size, self.survey.dataset) == CHUNK_BYTES
+        return self.run.only_fetches and same_size
 
     def step(self, gpus: int) -> tuple[float, float]:
         """The time of a step that never waits, and its relative error."""
