@@ -25,7 +25,7 @@ from feedcheck.experiments.server_options import parse_server_counts
 from feedcheck.experiments.table import CHECKABLE
 
 #: Options that hold for a whole spec, and so stand on the command line.
-_NOT_KEYS = ("out", "mpi")
+_NOT_KEYS = ("out", "hosts", "mpi")
 
 
 @dataclass(frozen=True)

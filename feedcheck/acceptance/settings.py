@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from feedcheck.base.host_names import hosts_option
 from feedcheck.base.options import option, switch
 from feedcheck.base.parsers import mpi_option, out_option, parse_path
 
@@ -14,5 +15,6 @@ class AcceptSettings:
     )
     resume: str | None = option(None, parse_path, "keep this test's finished checks, and run the rest", "FOLDER")
     junit: str | None = option(None, parse_path, "also write the results as JUnit XML", "FILE")
+    hosts: tuple[str, ...] | None = hosts_option()
     mpi: bool = mpi_option()
     out: str | None = out_option()

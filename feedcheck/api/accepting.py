@@ -33,12 +33,13 @@ from feedcheck.runtime.cluster import Cluster, open_cluster
 def accept(spec: PathLike | None = None, *, progress: bool = True, **options: Any) -> Result:
     """Runs a spec's checks, and saves their runs and the sign-off page.
 
-    `options` are those of `feedcheck accept`: `dry_run`, `allow_commands`, `resume`, `junit`, `out` and `mpi`. With
-    `resume`, the spec may be left out. A check that fails or meets a fault raises nothing: see the result's `outcome`.
+    `options` are those of `feedcheck accept`: `dry_run`, `allow_commands`, `resume`, `junit`, `out`, `hosts` and
+    `mpi`. With `resume`, the spec may be left out.
+    A check that fails or meets a fault raises nothing: see the result's `outcome`.
     With `mpi=True` every rank must call it, and all but rank 0 get None.
     """
     settings, path = fill(AcceptSettings, options), None if spec is None else Path(spec).expanduser()
-    with open_cluster(settings.mpi) as cluster:
+    with open_cluster(settings.mpi, settings.hosts) as cluster:
         if cluster is None:
             return cast(Result, None)
         _void_earlier_junit(settings, "The test was interrupted before its first check.")

@@ -51,10 +51,11 @@ def run(data: PathLike | Iterable[PathLike] | None = None, *, progress: bool = T
 
     `options` are those of `feedcheck run`, with underscores: `run("/mnt/data", gpus=[4, 8], gpu_model="a100")`.
     Raises `InputError` or `Fault`; if something was measured by then, the error's `folder` holds it.
+    With `hosts="dgx[01-16]"`, a list of names or a file's path, it tests from those servers.
     With `mpi=True` every rank must call it, and all but rank 0 get None.
     """
     paths, settings = () if data is None else paths_in(data), fill(RunSettings, options)
-    with open_cluster(settings.mpi) as cluster:
+    with open_cluster(settings.mpi, settings.hosts) as cluster:
         if cluster is None:
             return cast(Run, None)
         return _conducted(TRAINING, resolve(paths, settings, cluster), settings.out, listening(progress), cluster)
@@ -65,10 +66,10 @@ def bench(folder: PathLike | None = None, *, progress: bool = True, **options: A
     """Measures the storage under `folder` alone: its writes, reads, metadata, checkpoints and model loads.
 
     `options` are those of `feedcheck bench`, with underscores: `bench("/mnt/scratch", test=["write", "read"])`.
-    The figures are under `results`, as in `results.write_mb_s`. Errors and `mpi=True` are as for `run`.
+    The figures are under `results`, as in `results.write_mb_s`. Errors, `hosts` and `mpi` are as for `run`.
     """
     path, settings = None if folder is None else paths_in([folder])[0], fill(BenchSettings, options)
-    with open_cluster(settings.mpi) as cluster:
+    with open_cluster(settings.mpi, settings.hosts) as cluster:
         if cluster is None:
             return cast(Run, None)
         return _conducted(BENCH, resolve_bench(path, settings, cluster), settings.out, listening(progress), cluster)

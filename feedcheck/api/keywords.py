@@ -9,7 +9,7 @@ from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin
 
 F = TypeVar("F", bound=Callable[..., Any])
-_PATH_METAVARS = ("FILE", "DIR", "RUN", "PATH", "FOLDER")
+_PATH_METAVARS = ("FILE", "DIR", "RUN", "PATH", "FOLDER", "HOSTS")
 
 
 def keywords_from(settings: type, defaults: bool = True, lists: bool = False) -> Callable[[F], F]:

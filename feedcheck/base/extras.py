@@ -44,6 +44,7 @@ DALI = Extra("dali", ("nvidia", "nvidia.dali"), ("nvidia-dali-cuda",))
 TENSORFLOW = Extra("tensorflow", ("tensorflow",), ("tensorflow", "tensorflow-cpu", "keras"))
 TORCH = Extra("torch", ("torch", "torchvision"), ("torch",))
 CUDA = Extra("cuda", ("cuda", "cuda.bindings"), ("cuda-bindings", "nvidia-cufile"))
+MPI = Extra("mpi", ("mpi4py",))
 HDF5, LMDB, VIDEO = Extra("hdf5", ("h5py",)), Extra("lmdb", ("lmdb",)), Extra("video", ("av",))
 
 

@@ -79,4 +79,4 @@ def out_option() -> Any:
 
 
 def mpi_option() -> Any:
-    return option(False, switch, "one rank a server, under mpirun or srun")
+    return option(False, switch, "one rank a server, under your own mpirun or srun")

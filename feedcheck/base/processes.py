@@ -22,6 +22,12 @@ def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
+def exec_until_parent_dies(command: list[str]) -> None:
+    """Becomes the command, which gets SIGTERM when its parent dies."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
+    os.execv(command[0], command)
+
+
 def families(pids: Iterable[int]) -> set[int]:
     """These processes and all their descendants."""
     found, todo = set(), list(pids)

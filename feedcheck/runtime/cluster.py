@@ -5,22 +5,23 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ParamSpec, TypeVar
 
-from feedcheck.base.errors import Fault, InputError
+from feedcheck.base.errors import Fault, FeedcheckError, InputError
 from feedcheck.base.host_names import fold_names
-from feedcheck.monitors.machine import describe_machine
+from feedcheck.monitors.machine import describe_machine, require_linux
 from feedcheck.runs.environment_record import Machine
 from feedcheck.runtime.mpi.communicator import join
 from feedcheck.runtime.mpi.dispatcher import Dispatcher
 from feedcheck.runtime.mpi.follower import serve
+from feedcheck.runtime.mpi.launcher import launched
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_PATIENCE_S = 60.0
+_PATIENCE_S, _JOINING_S = 60.0, 120.0
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,16 @@ class Cluster:
         result: R = answer.result
         return result
 
+    def on_survivor(self, function: Callable[P, R], *arguments: P.args, **keywords: P.kwargs) -> R:
+        """As `on_first`, for clearing up. If a host's death has ended all followers, it starts one anew."""
+        if self.first_is_here or not self.dispatcher or not self.dispatcher.broken or self.dispatcher.shares_signals:
+            return self.on_first(function, *arguments, **keywords)
+        for name in self.names[:2]:
+            with suppress(FeedcheckError), open_cluster(hosts=[name]) as alone:
+                assert alone
+                return alone.on_first(function, *arguments, **keywords)
+        raise Fault(self.dispatcher.broken)
+
     def at_once(self, jobs: Sequence[Callable[[], R]]) -> list[R]:
         """Runs each job on a thread of its own, and waits for all. If some fail, it raises the first one's error.
 
@@ -108,19 +119,27 @@ def this_host() -> Cluster:
 
 
 @contextmanager
-def open_cluster(mpi: bool = False) -> Iterator[Cluster | None]:
+def open_cluster(mpi: bool = False, hosts: Sequence[str] | None = None) -> Iterator[Cluster | None]:
     """Gives the hosts under test to the process that is to coordinate.
 
+    With `hosts`, it starts a follower on each.
     With `mpi`, any rank but 0 first serves all the sessions that rank 0 runs in here, and then gets None.
     """
-    if not mpi or (communicator := join()).size == 1:
+    if hosts and mpi:
+        raise InputError("--hosts starts MPI by itself, and --mpi is for your own mpirun or srun. Give one of them.")
+    if hosts:
+        require_linux()
+        with launched(hosts) as dispatcher:
+            yield Cluster(tuple(hosts), tuple(dispatcher.names), dispatcher)
+    elif not mpi or (communicator := join()).size == 1:
         yield this_host()
     elif communicator.rank:
         serve(communicator)
         yield None
     else:
         ranks = tuple(range(communicator.size))
-        with Dispatcher(communicator, {rank: f"rank {rank}" for rank in ranks[1:]}, shares_signals=True) as dispatcher:
+        dispatcher = Dispatcher(communicator, {rank: f"rank {rank}" for rank in ranks[1:]}, shares_signals=True)
+        with dispatcher.joined(_JOINING_S, "Check that every rank runs the same command."):
             names = _names_of_ranks([socket.gethostname(), *(dispatcher.machines[n].hostname for n in ranks[1:])])
             dispatcher.names = {rank: names[rank] for rank in ranks[1:]}
             yield Cluster(names, ranks, dispatcher)

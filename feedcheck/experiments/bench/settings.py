@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from feedcheck.base.options import always, choice, option, switch, whole, within
+from feedcheck.base.host_names import hosts_option
+from feedcheck.base.options import always, choice, option, whole, within
 from feedcheck.base.parsers import (
     OwnCatalog,
     array_cache_option,
@@ -111,6 +113,7 @@ class BenchSettings:
     )
     catalog: OwnCatalog | None = catalog_option()
     array_cache: int | Literal["included"] | None = array_cache_option()
+    hosts: tuple[str, ...] | None = hosts_option()
     mpi: bool = mpi_option()
     timeout: float = timeout_option()
     out: str | None = out_option()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
 
+from feedcheck.base.host_names import hosts_option
 from feedcheck.base.options import always, choice, option, switch, text, whole, within
 from feedcheck.base.parsers import (
     OwnCatalog,
@@ -149,6 +150,7 @@ class RunSettings:
     server: str | None = server_option()
     storage: str | None = storage_option()
     array_cache: int | Literal["included"] | None = array_cache_option()
+    hosts: tuple[str, ...] | None = hosts_option()
     mpi: bool = mpi_option()
     mirrors: bool = option(False, switch, "the paths are mounts of one volume: spread the GPUs over them")
     ontap: str | None = option(None, _parse_url, "also record this ONTAP cluster's side, read-only", "URL")

@@ -19,7 +19,7 @@ from feedcheck.runs.environment_record import Machine
 from feedcheck.runtime.mpi import orders
 
 _BUSY_TICK_S, _IDLE_TICK_S = 0.001, 0.01
-_JOINING_S, _DISMISSING_S = 120.0, 10.0
+_DISMISSING_S = 10.0
 
 
 class Transport(Protocol):
@@ -45,8 +45,6 @@ class Conversation:
 
 
 class Dispatcher:
-    """Entering it waits until every follower has said what machine it is. Leaving it dismisses them."""
-
     def __init__(self, transport: Transport, names: dict[int, str], shares_signals: bool) -> None:
         """`names` has what to call each follower, by its rank."""
         self._transport, self.names = transport, names
@@ -61,19 +59,25 @@ class Dispatcher:
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._receive, daemon=True)
 
-    def __enter__(self) -> "Dispatcher":
+    @contextmanager
+    def joined(self, patience_s: float, advice: str) -> Iterator[None]:
+        """Waits until every follower has said what machine it is, and dismisses them all afterwards."""
         self._thread.start()
+        began_s = time.monotonic()
         try:
-            while len(self.machines) < len(self.names):
-                self.require_alive(self.names, _JOINING_S)
+            while missing := [name for rank, name in self.names.items() if rank not in self.machines]:
+                if time.monotonic() - began_s > patience_s:
+                    self.give_up(f"No word from {fold_names(missing)} in {patience_s:.0f} s. {advice}")
+                if self.broken:
+                    raise Fault(self.broken)
                 time.sleep(_IDLE_TICK_S)
-        except BaseException:
-            self.give_up("The hosts did not all join.")
-            self.__exit__()
-            raise
-        return self
+            yield
+        finally:
+            if len(self.machines) < len(self.names):
+                self.give_up("The hosts did not all join.")
+            self._dismiss()
 
-    def __exit__(self, *error: object) -> None:
+    def _dismiss(self) -> None:
         self._closing.set()
         self._thread.join()
         self.send(list(self.names), orders.NO_CONVERSATION, orders.Dismiss())

@@ -146,7 +146,7 @@ def tidy(bench: ResolvedBench, evidence: BenchEvidence, cluster: Cluster, tell: 
     patience_s = bench.timeout_s if evidence.finished else min(bench.timeout_s, _PATIENCE_AFTER_FAULT_S)
     tell(Progress("Removing the test's files"))
     try:
-        why = cluster.on_first(_remove_folder, folder.parent, folder.token, patience_s + _STARTING_S)
+        why = cluster.on_survivor(_remove_folder, folder.parent, folder.token, patience_s + _STARTING_S)
     except Fault:
         why = f"{cluster.names[0]} could not be asked to remove it. The next bench there tries again"
     if why:

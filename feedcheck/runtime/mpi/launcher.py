@@ -1,0 +1,197 @@
+"""In the coordinator, for `--hosts`: starts Open MPI's mpirun, and is joined to its relay rank by a private socket.
+
+The coordinator is no rank itself. So it outlives mpirun, which ends every rank as soon as one has died, and can then
+save what it has and name the host.
+"""
+
+import os
+import re
+import select
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from feedcheck.base.errors import Fault, InputError
+from feedcheck.base.extras import MPI, install_line
+from feedcheck.base.host_names import fold_names, slurm_allocation
+from feedcheck.base.processes import python_running
+from feedcheck.base.secrets import environment_without_logins
+from feedcheck.runtime.channel import Channel
+from feedcheck.runtime.mpi.communicator import launched_ranks, own_mpi_prefix
+from feedcheck.runtime.mpi.dispatcher import Dispatcher
+from feedcheck.runtime.mpi.first_look import SSH, is_this_host, look_at_hosts
+
+_RANK = "from feedcheck.runtime.mpi.rank import main; main(sys.argv[1])"
+#: Has mpirun wind everything up if the coordinator is killed.
+_MPIRUN = "from feedcheck.base.processes import exec_until_parent_dies; exec_until_parent_dies(sys.argv[1:])"
+#: Open MPI's own way to name the network. If the user has set it, it holds for the daemons too.
+_NETWORK = "OMPI_MCA_btl_tcp_if_include"
+#: A follower needs these in order to start. mpirun takes only their names.
+_AT_START = ("PYTHONPATH", "LD_LIBRARY_PATH")
+#: What readers, their libraries and object stores take from the environment. The user's variable names any more.
+_FOR_READERS = re.compile(
+    r"(AWS|S3|FSSPEC|GOOGLE|GCSFS|AZURE|HF|CUDA|CUFILE|DALI|NCCL|TF|KERAS|TORCH|PYTORCH|JAX|XLA|OMP|HDF5|FEEDCHECK)_.*"
+    r"|(?i:(https?|no|all)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NO_GCE_CHECK"
+)
+_MORE_VARIABLES = "FEEDCHECK_FORWARD"
+#: How Open MPI names a rank that has died, and a host whose daemon has.
+_DEAD_RANK = re.compile(r"process rank (\d+) with PID|Process name: +\[\S+,(\d+)\]")
+_DEAD_NODE = re.compile(r"Remote daemon: .* on node (\S+)|srun: error: (\S+): task \d+: (?:Killed|Exited)")
+_STARTING_S, _STARTING_A_HOST_S, _EXITING_S, _TICK_S = 45.0, 0.2, 8.0, 0.05
+
+
+@contextmanager
+def launched(names: Sequence[str]) -> Iterator[Dispatcher]:
+    """Starts a follower on each host, with ranks from 1 on. Afterwards nothing of it is left running."""
+    if not (prefix := own_mpi_prefix()) or not MPI.installed:
+        raise InputError(f"--hosts needs the mpi extra, which brings Open MPI. Run {install_line('mpi')}.")
+    if launched_ranks() > 1:
+        raise InputError("--hosts starts its own ranks. Run feedcheck once, without mpirun or srun, or use --mpi.")
+    by_slurm = set(names) <= set(slurm_allocation())
+    networks = look_at_hosts(names, by_slurm)
+    with ExitStack() as stack:
+        relay = _Relay(
+            prefix / "bin" / "mpirun", names, by_slurm, os.environ.get(_NETWORK) or ",".join(networks), stack
+        )
+        dispatcher = Dispatcher(relay, dict(enumerate(names, start=1)), shares_signals=False)
+        stack.enter_context(dispatcher.joined(relay.starting_s, relay.advice))
+        # srun passes on every variable by itself, and sets each host's own for its GPUs.
+        settle = partial(_settle, os.getcwd(), {} if by_slurm else variables_for_readers(environment_without_logins()))
+        dispatcher.ask(list(dispatcher.names), settle, relay.starting_s)
+        yield dispatcher
+
+
+def variables_for_readers(variables: Mapping[str, str]) -> dict[str, str]:
+    """They may hold secrets, and so go in a message, and on no command line."""
+    more = variables.get(_MORE_VARIABLES, "").replace(",", " ").split()
+    return {name: value for name, value in variables.items() if name in more or _FOR_READERS.fullmatch(name)}
+
+
+def _settle(folder: str, variables: Mapping[str, str]) -> None:
+    os.environ.update(variables)
+    with suppress(OSError):
+        os.chdir(folder)
+
+
+class _Relay:
+    """The `Transport` that leads through the relay rank."""
+
+    def __init__(self, mpirun: Path, names: Sequence[str], by_slurm: bool, network: str, stack: ExitStack) -> None:
+        self.broken: str | None = None
+        self._names, self.starting_s = names, _STARTING_S + _STARTING_A_HOST_S * len(names)
+        self.advice = (
+            f"MPI needs TCP, on any port, between this host and the others, and tried {network or 'every network'}. "
+            f"Open the firewall there, or name another network, as in {_NETWORK}=10.0.0.0/24."
+        )
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="feedcheck-launch-")))
+        self._log = folder / "mpirun.log"
+        # Only this user can enter the folder. Its descriptor gives a path that is short enough for a socket.
+        descriptor = os.open(folder, os.O_DIRECTORY)
+        stack.callback(os.close, descriptor)
+        address = f"/proc/{os.getpid()}/fd/{descriptor}/relay"
+        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+        listener.bind(address)
+        listener.listen()
+        here = socket.gethostname()
+        (folder / "hosts").write_text("".join(f"{here if is_this_host(name) else name}\n" for name in (here, *names)))
+        command = [str(mpirun), *_options(folder / "hosts", by_slurm, network), "-n", str(len(names) + 1)]
+        with self._log.open("wb") as log:
+            # Its own session keeps Ctrl-C for the coordinator, which then ends the hosts' sessions in good order.
+            self._process = subprocess.Popen(
+                [*python_running(_MPIRUN), *command, *python_running(_RANK), address],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                env=environment_without_logins(),
+            )
+        stack.callback(self._end_mpirun)
+        self._channel = Channel(stack.enter_context(self._accepted(listener)))
+        stack.callback(self._dismiss)
+
+    def send(self, ranks: Sequence[int], message: bytes) -> None:
+        with suppress(OSError):  # `receive` says why.
+            self._channel.send((ranks, message))
+
+    def flushed(self) -> bool:
+        return True
+
+    def receive(self, wait_s: float) -> list[tuple[int, bytes]]:
+        """A socket can be slept on, so it waits for longer than it is asked to."""
+        poll = select.poll()
+        poll.register(self._channel, select.POLLIN)
+        messages: list[tuple[int, bytes]] = []
+        try:
+            while len(messages) < len(self._names) and poll.poll(0 if messages else 1000 * _TICK_S):
+                messages += self._channel.receive()
+        except (EOFError, OSError):
+            raise Fault(self._why_it_ended()) from None
+        return messages
+
+    def _accepted(self, listener: socket.socket) -> socket.socket:
+        listener.settimeout(_TICK_S)
+        deadline_s = time.monotonic() + self.starting_s
+        while time.monotonic() < deadline_s:
+            with suppress(TimeoutError):
+                return listener.accept()[0]
+            if self._process.poll() is not None:
+                raise Fault(f"{self._why_it_ended()} {self.advice}")
+        raise Fault(f"MPI did not start on {fold_names(self._names)} in {self.starting_s:.0f} s. {self.advice}")
+
+    def _why_it_ended(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXITING_S)
+        return why_mpirun_ended(self._log.read_text(errors="replace"), self._names)
+
+    def _dismiss(self) -> None:
+        with suppress(OSError, subprocess.TimeoutExpired):
+            if not self.broken:
+                self._channel.send(None)
+                self._process.wait(_EXITING_S)
+
+    def _end_mpirun(self) -> None:
+        self._process.terminate()
+        try:
+            self._process.wait(_EXITING_S)
+        except subprocess.TimeoutExpired:
+            self._process.kill()  # Its daemons then end their ranks.
+            self._process.wait()
+
+
+def _options(host_file: Path, by_slurm: bool, network: str) -> list[str]:
+    for_daemons = {
+        # The host file alone says where ranks go, since this host need not be in the allocation.
+        "ras": "^slurm,pbs",
+        "plm": "slurm" if by_slurm else "ssh",
+        "plm_ssh_agent": " ".join(SSH),
+        # Only this host needs to be able to log in to the others.
+        "plm_ssh_no_tree_spawn": "1",
+        "prte_keep_fqdn_hostnames": "1",
+        "prte_if_include": network,
+    }
+    # The messages are small, and plain TCP keeps them off the RDMA fabric that is being measured.
+    for_ranks = {"pml": "ob1", "btl": "self,sm,tcp", "btl_tcp_if_include": network}
+    return [
+        *["--allow-run-as-root", "--bind-to", "none", "--map-by", "seq:oversubscribe", "--hostfile", str(host_file)],
+        *["--wdir", "/"],
+        *(word for name, value in for_daemons.items() if value for word in ("--prtemca", name, value)),
+        *(word for name, value in for_ranks.items() if value for word in ("--mca", name, value)),
+        *(word for name in _AT_START if name in os.environ for word in ("-x", name)),
+    ]
+
+
+def why_mpirun_ended(log: str, names: Sequence[str]) -> str:
+    """Takes all that mpirun and its ranks printed."""
+    if node := _DEAD_NODE.search(log):
+        return f"The link to {node[1] or node[2]} was lost. Check that host, its kernel log and its network."
+    if (rank := _DEAD_RANK.search(log)) and (number := int(rank[1] or rank[2])):
+        raised = re.findall(r"^[\w.]*(?:Error|Fault): .*", log, re.MULTILINE)
+        said = f" ({raised[0][:300].rstrip('.')})" if raised else ""
+        return f"feedcheck died on {names[number - 1]}{said}. Check that host, and its kernel log (dmesg)."
+    said = " ".join(re.sub(r"-{10,}", "", log).split())[:400]
+    return f"mpirun ended, and said: {said.rstrip('.')}." if said else "mpirun was killed. Check this host's log."
