@@ -1,7 +1,6 @@
 """No Docker or Kubernetes runs here, so of those examples this checks only what they ask. Slurm is real."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,20 +10,18 @@ import yaml
 
 import feedcheck
 from feedcheck.catalogs import shipped
+from tests.rigs.hosts import hosts
 from tests.support import FEEDCHECK, cli
 
 LAUNCH = shipped("pipelines") / "launch"
 
 
-def test_the_slurm_script_reaches_accept_under_mpi():
-    Path("srun").write_text('#!/bin/sh\nwhile [ "$1" != feedcheck ]; do shift; done\nexec "$@"')
-    Path("srun").chmod(0o755)
-    path = f"{Path.cwd()}:{Path(sys.executable).parent}:{os.environ['PATH']}"
-    slurm = {"PATH": path, "SLURM_JOB_ID": "1", "SLURM_CPUS_ON_NODE": "2"}
-    loopback = {"OMPI_MCA_btl": "self", "OMPI_MCA_ess_singleton_isolated": "1"}
+def test_the_slurm_script_gives_accept_the_allocation():
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    slurm = {"PATH": path, "SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": "node[2-1]"}
     command = ["bash", LAUNCH / "accept.sbatch", "my spec.toml"]
-    done = subprocess.run(command, env=os.environ | slurm | loopback, capture_output=True, text=True)
-    assert done.returncode == 2 and ("my spec.toml: No such file" in done.stderr or "MPI library" in done.stderr)
+    done = subprocess.run(command, env=os.environ | slurm, capture_output=True, text=True)
+    assert done.returncode == 2 and "--hosts: 'slurm' has a bad range in 'node[2-1]'" in done.stderr
 
 
 def documents(name):
@@ -48,30 +45,38 @@ def test_no_example_can_delete_or_change_a_dataset():
     assert imports and all("--no-manage" in line for line in imports)
 
 
-def on_two_hosts(slow_storage, shards, *command, slurm=False):
+def accepted_on_two_hosts(slow_storage, shards, *command, slurm=False):
     """Two GPUs on each host need 137 MB/s, of the 100 that they share."""
-    if os.geteuid() or not all(map(shutil.which, ["ip", "mpirun", *(["slurmctld", "munged"] if slurm else [])])):
-        (pytest.fail if os.environ.get("FEEDCHECK_REQUIRE_RIG") else pytest.skip)("needs root, Open MPI and slurm-wlm")
-    with slow_storage(shards, 100) as storage:
+    with slow_storage(shards, 100) as storage, hosts(2, slurm) as rig:
         load = "gpus = 2\ngpu_rate = 312.5\nbatch_size = 16\nthreads = 2\nduration = 5"
         Path("spec.toml").write_text(f'[[check]]\ndata = "{storage.path}"\n{load}')
-        rig = [Path(__file__).parent / "rigs" / "with-two-hosts", *["--slurm"] * slurm]
-        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        status = subprocess.run([*rig, *command], env=os.environ | {"PATH": path}, timeout=240).returncode
+        done = rig.run(*command, "spec.toml", "--out", "out")
+    assert done.returncode == 1, done.stderr
     run = feedcheck.load("out/check-01")
-    assert [host.machine.hostname for host in run.hosts] == ["node1", "node2"]
-    assert (status, run.verdict, run.cause, run.points[0].gpus) == (1, "starved", "bandwidth", 4)
+    assert [(host.name, host.machine.hostname) for host in run.hosts] == [("node1", "node1"), ("node2", "node2")]
+    assert (run.machine.hostname, run.verdict, run.cause, run.points[0].gpus) == ("node1", "starved", "bandwidth", 4)
     assert run.points[0].utilization == pytest.approx(0.73, abs=0.1)
 
 
 @pytest.mark.slow
-def test_an_acceptance_test_runs_over_tcp_between_two_hosts(slow_storage, shards):
-    mpirun = ["mpirun", "--map-by", "ppr:1:node", "--bind-to", "none", "--host", "node1,node2"]
-    on_two_hosts(slow_storage, shards, *mpirun, *FEEDCHECK, "accept", "spec.toml", "--mpi", "--out", "out")
+def test_an_acceptance_test_runs_on_two_hosts_from_a_login_node(slow_storage, shards):
+    accepted_on_two_hosts(slow_storage, shards, "feedcheck", "accept", "--hosts", "node[1-2]")
+
+
+@pytest.mark.bench
+def test_an_acceptance_test_runs_under_the_users_own_mpirun(slow_storage, shards):
+    mpirun = "/usr/bin/mpirun --allow-run-as-root --mca btl_tcp_if_include eth0 --mca oob_tcp_if_include eth0"
+    placing = "--bind-to none --host node1,node2"
+    accepted_on_two_hosts(slow_storage, shards, *f"{mpirun} {placing}".split(), *FEEDCHECK, "accept", "--mpi")
 
 
 @pytest.mark.bench
 def test_the_slurm_script_runs_an_acceptance_test_on_two_nodes(slow_storage, shards):
-    sbatch = ["sbatch", "--wait", "--nodes", "2", LAUNCH / "accept.sbatch"]
-    on_two_hosts(slow_storage, shards, *sbatch, "spec.toml", "--out", "out", slurm=True)
+    accepted_on_two_hosts(slow_storage, shards, "sbatch", "--wait", "--nodes", 2, LAUNCH / "accept.sbatch", slurm=True)
     assert 'failures="1"' in next(Path().glob("feedcheck-*.xml")).read_text()
+
+
+@pytest.mark.bench
+def test_an_allocation_is_tested_from_the_login_node(slow_storage, shards):
+    command = ["salloc", "--nodes", 2, "feedcheck", "accept", "--hosts", "slurm"]
+    accepted_on_two_hosts(slow_storage, shards, *command, slurm=True)

@@ -12,9 +12,11 @@ from feedcheck.acceptance.judge import mount_result, worst
 from feedcheck.acceptance.keys import as_keys
 from feedcheck.acceptance.record import EXIT_STATUS, CheckOutlook, Outlook
 from feedcheck.acceptance.spec import Check, Spec
+from feedcheck.analysis.host_differences import differences_in_words
 from feedcheck.base.errors import FeedcheckError, InputError
 from feedcheck.base.progress import Listener, Progress, ignore
 from feedcheck.base.units import MB, plural
+from feedcheck.experiments.every_host import hosts_with, require_one_kind_of_mount
 from feedcheck.experiments.limit import MB_S
 from feedcheck.experiments.location import locate, locate_folder
 from feedcheck.monitors.machine import require_linux
@@ -118,6 +120,7 @@ def _examined(listed: CheckOutlook, check: Check, spec: Spec, run_folder: Path, 
         # Where the storage is not mounted, the empty folder beneath it says nothing more of use.
         if check.mount_type and (guard := mount_result(check.mount_type, listed.mounts)).outcome == "failed":
             return listed.changed(outcome="failed", reason=guard.reason)
+        listed = listed.changed(host_differences=_host_differences(check, run_folder, ask))
         found = subject.look(resolved, ask)
         listed = listed.changed(needed_bytes=found.needed_bytes, free_bytes=found.free_bytes)
         if found.cache_work_bytes:
@@ -163,7 +166,22 @@ def _require_scripts(check: Check) -> None:
             raise InputError(f"the event {event.name!r} runs {path[1]}, which is missing or not executable. Check it.")
 
 
-def _mounts_of(check: Check, run_folder: Path, ask: _Asker) -> list[Mount]:
+def _mounts_by_path(check: Check, run_folder: Path, ask: _Asker) -> dict[str, list[Mount]]:
+    """Each of the check's paths, with its mount on each host."""
     datasets = check.subject.datasets(check.resolved)
-    calls = (Call(locate, x, str(run_folder)) if x in datasets else Call(locate_folder, x) for x in check.paths)
-    return list({found.mount.title: found.mount for call in calls for found in ask(call)}.values())
+    calls = {x: Call(locate, x, str(run_folder)) if x in datasets else Call(locate_folder, x) for x in check.paths}
+    return {path: [found.mount for found in ask(call)] for path, call in calls.items()}
+
+
+def _mounts_of(check: Check, run_folder: Path, ask: _Asker) -> list[Mount]:
+    by_path = _mounts_by_path(check, run_folder, ask)
+    return list({mount.title: mount for mounts in by_path.values() for mount in mounts}.values())
+
+
+def _host_differences(check: Check, run_folder: Path, ask: _Asker) -> list[str]:
+    """It refuses hosts that lack the storage, as the check itself would."""
+    lines, names, machines = [], check.cluster.names, check.cluster.machines()
+    for path, mounts in _mounts_by_path(check, run_folder, ask).items():
+        require_one_kind_of_mount(names, mounts, path)
+        lines += differences_in_words(hosts_with(names, machines, mounts))
+    return list(dict.fromkeys(lines))

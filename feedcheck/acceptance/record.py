@@ -109,6 +109,8 @@ class CheckOutlook(Record):
     kept: bool = False
     promises: list[Text] = []
     mounts: list[Mount] = []
+    #: Where the setup of some hosts differs from that of the others, in sentences.
+    host_differences: list[Text] = []
     needed_bytes: int = 0
     free_bytes: int | None = None
     #: What it writes or reads only to get behind the array's cache, and the rate at which that is in its time.

@@ -1,14 +1,17 @@
 """Where one host's setup differs from that of the others."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from feedcheck.base.host_names import fold_names
+from feedcheck.runs.codes import Code
 from feedcheck.runs.environment_record import Host, Mount
+from feedcheck.runs.record import Notice
 
 #: These name the host, or one of the server's addresses, and so differ by design.
 _OWN_OPTIONS = ("addr", "clientaddr", "mountaddr", "mountport", "user_id", "group_id", "fd")
-_NOT_SET = "not set"
+_NOT_SET, _MOST_TOLD = "not set", 8
 
 
 class Difference(NamedTuple):
@@ -47,6 +50,23 @@ def all_differences(hosts: Sequence[Host]) -> dict[int, list[Difference]]:
         if any(each.what == "mount type" for each in own):
             found[rank] = [each for each in own if not each.what.startswith("mount option")]
     return found
+
+
+def differences_in_words(hosts: Sequence[Host]) -> list[str]:
+    """A sentence for each set of hosts that differ in the same ways."""
+    found, alike = all_differences(hosts), defaultdict(list)
+    for host in (host for host in hosts if found[host.rank]):
+        alike["; ".join(map(str, found[host.rank]))].append(host.title)
+    lines = [
+        f"{fold_names(names)} differ{'s' * (len(names) == 1)} from the other hosts: {how}."
+        for how, names in alike.items()
+    ]
+    rest = [name for names in list(alike.values())[_MOST_TOLD:] for name in names]
+    return lines[:_MOST_TOLD] + ([f"Other hosts differ too: {fold_names(rest)}."] if rest else [])
+
+
+def difference_notices(hosts: Sequence[Host]) -> list[Notice]:
+    return [Notice(code=Code.HOSTS_DIFFER, message=line) for line in differences_in_words(hosts)]
 
 
 def _options_of(mount: Mount) -> dict[str, str]:

@@ -32,6 +32,7 @@ from feedcheck.experiments.training.resolve import resolve
 from feedcheck.experiments.training.settings import RunSettings
 from feedcheck.experiments.watch.evidence import ResolvedWatch
 from feedcheck.experiments.watch.experiment import WATCH
+from feedcheck.experiments.watch.hosts import WATCH_ON_HOSTS
 from feedcheck.experiments.watch.settings import WatchSettings
 from feedcheck.reports import acceptance_answer, run_page
 from feedcheck.runs.opening import acceptance_folder
@@ -94,7 +95,10 @@ def run_check(check: Check, out: str, member: Member | None = None, *, progress:
 
 @keywords_from(WatchSettings)
 def watch(data: PathLike, command: Sequence[PathLike] = (), *, progress: bool = True, **options: Any) -> Run:
-    """Records reads from `data`'s mount and GPU utilization, around `command` or for `duration` seconds."""
+    """Records reads from `data`'s mount and GPU utilization, around `command` or for `duration` seconds.
+
+    With `hosts`, it watches those servers, and `command` runs here, as srun does.
+    """
     return watch_job(data, command, options, progress)
 
 
@@ -111,7 +115,9 @@ def watch_job(
         raise InputError("The command must be a list of words, like ['python', 'train.py'].")
     path, words, settings = paths_in([data])[0], [str(word) for word in command], fill(WatchSettings, options)
     resolved = ResolvedWatch(path, words, settings, stdout, on_exit)
-    return _conducted(WATCH, resolved, settings.out, listening(progress, not command))
+    with open_cluster(hosts=settings.hosts) as cluster:
+        experiment = WATCH_ON_HOSTS if settings.hosts else WATCH
+        return _conducted(experiment, resolved, settings.out, listening(progress, not command), cluster)
 
 
 @keywords_from(LogSettings)

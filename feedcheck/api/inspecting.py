@@ -11,6 +11,7 @@ from feedcheck.base.options import fill
 from feedcheck.experiments.inspect.conclude import answer_of
 from feedcheck.experiments.inspect.plan import inspection_of
 from feedcheck.experiments.inspect.settings import InspectSettings
+from feedcheck.runtime.cluster import open_cluster
 
 
 @keywords_from(InspectSettings)
@@ -24,5 +25,6 @@ def inspect(data: PathLike | Iterable[PathLike], *, progress: bool = True, **opt
 
 def inspect_data(data: object, options: Mapping[str, Any], progress: bool) -> Result:
     paths, settings = paths_in(data), fill(InspectSettings, options)
-    with listening(progress) as tell:
-        return Result(inspection_of(paths, settings, tell).shareable(), answer_of)
+    with open_cluster(hosts=settings.hosts) as cluster, listening(progress) as tell:
+        assert cluster
+        return Result(inspection_of(paths, settings, cluster, tell).shareable(), answer_of)

@@ -23,7 +23,7 @@ _TOO_MANY = f"names over {MAX_HOSTS:,} hosts. Name fewer"
 
 
 def hosts_option() -> Any:
-    help = "test from these servers, over ssh: like 'dgx[01-16]', or a file of names, or slurm for the allocation"
+    help = "the servers to run on, over ssh: like 'dgx[01-16]', or a file of names, or slurm for the allocation"
     return option(None, parse_hosts, help, "HOSTS")
 
 

@@ -37,6 +37,7 @@ def _accept(arguments: argparse.Namespace) -> int:
             for warning in (each for each in check.warnings if each.code == Code.EVENTS_UNFINISHED):
                 complain(f"{check.name}: {warning.message}")
         flags = [flag(name) for name in ("allow_commands", "mpi") if getattr(arguments, name)]
+        flags += ["--hosts", arguments.hosts] if arguments.hosts else []
         complain(f"To go on: {shlex.join(['feedcheck', 'accept', '--resume', str(interrupt.folder), *flags])}")
         raise
     except FeedcheckError as error:

@@ -1,9 +1,13 @@
 """What must hold on every host of an experiment."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from feedcheck.analysis.host_differences import differences_in_words
 from feedcheck.base.errors import InputError
-from feedcheck.runs.environment_record import Mount
+from feedcheck.base.host_names import fold_names
+from feedcheck.base.progress import Progress
+from feedcheck.runs.environment_record import Host, Machine, Mount
 from feedcheck.runtime.session import Session
 from feedcheck.storage.proof import NoProof, Proof
 
@@ -13,11 +17,23 @@ def weakest_proof(proofs: Iterable[Proof]) -> Proof:
     return max(proofs, key=lambda proof: (bool(proof.obstacle), proof.probed), default=NoProof())
 
 
-def require_one_kind_of_mount(session: Session, mounts: Sequence[Mount], subject: str) -> None:
-    """Takes each host's mount, by rank. In the message, `subject` comes straight after the host's name."""
-    for rank, mount in enumerate(mounts):
-        if mount.kind != mounts[0].kind:
-            raise InputError(
-                f"On {session.name_of(rank)}{subject} lies on {mount.title}, but on {session.name_of(0)} on "
-                f"{mounts[0].title}. Mount the same storage on every host."
-            )
+def require_one_kind_of_mount(names: Sequence[str], mounts: Sequence[Mount], subject: str) -> None:
+    """Takes each host's name and mount, and names the hosts that are unlike most."""
+    [(kind, _)] = Counter(mount.kind for mount in mounts).most_common(1)
+    if odd := {name: mount for name, mount in zip(names, mounts, strict=True) if mount.kind != kind}:
+        usual = {name: mount for name, mount in zip(names, mounts, strict=True) if name not in odd}
+        raise InputError(
+            f"On {fold_names(odd)}, {subject} lies on {next(iter(odd.values())).title}, but on {fold_names(usual)} on "
+            f"{next(iter(usual.values())).title}. Mount the same storage on every host."
+        )
+
+
+def hosts_with(names: Sequence[str], machines: Sequence[Machine], mounts: Sequence[Mount | None]) -> list[Host]:
+    facts = enumerate(zip(names, machines, mounts, strict=True))
+    return [Host(rank=rank, name=name, machine=machine, mount=mount) for rank, (name, machine, mount) in facts]
+
+
+def tell_differences(session: Session, mounts: Sequence[Mount]) -> None:
+    """Before anything is measured, so that a badly set up host can be put right at once."""
+    for line in differences_in_words(hosts_with(session.names, session.machines, mounts)):
+        session.tell(Progress(line, final=True))

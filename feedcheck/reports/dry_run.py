@@ -89,6 +89,7 @@ def answer_of(outlook: Outlook) -> Answer:
     ]
     rows = [row for check in outlook.checks for row in _rows(check)]
     mounts = dict.fromkeys(mount.title for check in outlook.checks for mount in check.mounts)
+    differences = dict.fromkeys(line for check in outlook.checks for line in check.host_differences)
     has_commands = any(event.command for check in outlook.checks if not check.kept for event in check.events)
     needs_permission = has_commands or any(_trust_lines(outlook))
     allow = NextStep("If you trust all that is named above, add --allow-commands to the real run.")
@@ -96,6 +97,6 @@ def answer_of(outlook: Outlook) -> Answer:
         [*lines, *_problem_lines(outlook), *_cache_lines(outlook), *_trust_lines(outlook), *_event_lines(outlook)],
         [Table(["Check", "State", "Time", "Space needed", "Promise"], rows, prose_columns=(0, 4))],
         [allow] if outlook.ready and needs_permission else [],
-        [f"It uses {mount}." for mount in mounts],
+        [*(f"It uses {mount}." for mount in mounts), *differences],
         tone="passed" if outlook.ready else "inconclusive",
     )

@@ -76,6 +76,7 @@ class Code(str, Enum):
     EMULATED = "emulated"
     FEW_FILES = "few-files"
     GPU_MODEL_UNUSED = "gpu-model-unused"
+    HOSTS_DIFFER = "hosts-differ"
     LOW_GPU_RATE = "low-gpu-rate"
     MIRRORS_SHARED = "mirrors-shared"
     MPI_BINDING = "mpi-binding"

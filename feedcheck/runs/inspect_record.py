@@ -1,7 +1,7 @@
 """What `feedcheck inspect` finds."""
 
 from feedcheck.runs.base import Record, Text
-from feedcheck.runs.environment_record import Machine, Mount
+from feedcheck.runs.environment_record import Host, Machine, Mount
 from feedcheck.runs.gpu_record import GpuDirect, GpuPath
 from feedcheck.runs.record import FORMAT_VERSION, Advice, Damaged, DatasetSummary, Notice
 
@@ -14,6 +14,8 @@ class Inspection(Record):
     dataset: DatasetSummary | None = None
     mount: Mount | None = None
     machine: Machine
+    #: With `--hosts`, each host's view. One that lacks the data has no mount. The rest is the first host's.
+    hosts: list[Host] = []
     #: Null for a URL. It is never `proven`, since nothing is read into a GPU.
     gpu_direct: GpuDirect | None = None
     gpu_paths: list[GpuPath] = []

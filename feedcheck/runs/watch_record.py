@@ -4,7 +4,8 @@ from typing import Literal
 
 from feedcheck.runs.base import Record, Text
 from feedcheck.runs.codes import Code
-from feedcheck.runs.record import Finding, SavedVerdict
+from feedcheck.runs.environment_record import Machine, Mount
+from feedcheck.runs.record import Cause, Finding, SavedVerdict, Verdict
 from feedcheck.runs.storage_record import NfsStats
 
 ReadSource = Literal["server", "device", "job", "delivered", "log"]
@@ -64,6 +65,19 @@ class LogSources(Record):
     short_overlap: bool = False
 
 
+class WatchedHost(Record):
+    """One server of a watch with `--hosts`. It has only its name if it could not be watched."""
+
+    name: Text
+    verdict: Verdict = "inconclusive"
+    cause: Cause | None = None
+    gpus: int = 0
+    utilization: float | None = None
+    read_mb_s: float | None = None
+    machine: Machine | None = None
+    mount: Mount | None = None
+
+
 class WatchSummary(SavedVerdict):
     kind: Literal["watch"] = "watch"
     data: Text
@@ -116,6 +130,11 @@ class WatchSummary(SavedVerdict):
     #: Whether the job was seen with a file under `data` open or mapped.
     saw_data: bool = False
     logs: LogSources | None = None
+    #: With `--hosts`, the verdict covers all of these, and the figures are those of the worst, which is `shown_host`.
+    hosts: list[WatchedHost] = []
+    shown_host: Text | None = None
+    #: The GPUs that were watched at the same time on other hosts.
+    gpus_elsewhere: int = 0
 
     def upgraded(self) -> "WatchSummary":
         if not self.logs or "shifted" in self.logs.model_fields_set:

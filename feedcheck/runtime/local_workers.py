@@ -19,7 +19,7 @@ from feedcheck.runtime.channel import Channel
 from feedcheck.runtime.messages import Envelope
 
 _EXIT_WAIT_S = 2.0
-_BOOT = "from feedcheck.runtime.worker import main; main(*map(int, sys.argv[1:]))"
+_BOOT = "from feedcheck.runtime.worker import main; main(sys.argv[1], *map(int, sys.argv[2:]))"
 _ENVIRONMENT = {"NO_GCE_CHECK": "true", "OPENBLAS_NUM_THREADS": "1"}
 
 
@@ -51,7 +51,7 @@ class LocalWorkers:
             ours, theirs = socket.socketpair()
             ends = [theirs, *([hub for hub, _ in spokes] if number == 0 else [spokes[number - 1][1]])]
             fds = [end.fileno() for end in ends]
-            arguments = [os.getpid(), number, *self._host_and_hosts, *fds]
+            arguments = [self.log.parent, os.getpid(), number, *self._host_and_hosts, *fds]
             with open_private(self.log, "ab") as log:
                 # Its own session keeps Ctrl-C for the coordinator. The log keeps a worker that is
                 # stuck in the kernel from holding the user's pipes open.

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from feedcheck.base.errors import Fault, FeedcheckError, from_os_error
@@ -34,6 +35,8 @@ class Worker:
     coordinator: Channel
     #: For worker 0, a channel to each other worker. For those, the one to worker 0.
     peers: list[Channel]
+    #: The session's folder on this host. On a remote host it is removed when the session ends.
+    folder: Path
     #: Set when the running call should wind up.
     stop: threading.Event = field(default_factory=threading.Event)
     #: The sums that come back from meetings of the hosts.
@@ -75,7 +78,7 @@ def load_modules(worker: Worker, names: Sequence[str]) -> None:
         import_module(name)
 
 
-def main(parent: int, number: int, host: int, hosts: int, *fds: int) -> None:
+def main(folder: str, parent: int, number: int, host: int, hosts: int, *fds: int) -> None:
     import resource  # Not on Windows, where the rest of the package must still import.
 
     die_with_parent()
@@ -84,7 +87,7 @@ def main(parent: int, number: int, host: int, hosts: int, *fds: int) -> None:
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     coordinator, *peers = (Channel(socket.socket(fileno=fd)) for fd in fds)
-    worker = Worker(number, host, hosts, coordinator, peers)
+    worker = Worker(number, host, hosts, coordinator, peers, Path(folder))
     calls: queue.SimpleQueue[Call[Any]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(worker, calls), daemon=True).start()
     while True:

@@ -6,7 +6,7 @@
 #     -v /mnt/data:/mnt/data:ro -v "$PWD":/results feedcheck run /mnt/data
 FROM python:3.11-slim-bookworm
 ARG EXTRAS=mpi
-RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev openmpi-bin && rm -rf /var/lib/apt/lists/*
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 COPY pyproject.toml hatch_build.py README.md /src/
 COPY feedcheck /src/feedcheck
 COPY pipelines /src/pipelines

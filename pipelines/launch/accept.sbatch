@@ -8,5 +8,4 @@
 # For real GPUs, add --gpus-per-node to sbatch.
 set -euo pipefail
 
-exec srun --mpi=pmix --cpu-bind=none --cpus-per-task="$SLURM_CPUS_ON_NODE" --kill-on-bad-exit=1 \
-  feedcheck accept --mpi --junit "feedcheck-$SLURM_JOB_ID.xml" "$@"
+exec feedcheck accept --hosts slurm --junit "feedcheck-$SLURM_JOB_ID.xml" "$@"

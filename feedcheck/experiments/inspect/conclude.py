@@ -1,10 +1,13 @@
 """What an inspection is asked and what it gathers, and the record and the words that follow from that."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from feedcheck.analysis.advice import advice_for
 from feedcheck.analysis.data_notices import damage_notices
-from feedcheck.base.answer import Answer, Table
+from feedcheck.analysis.host_differences import difference_notices
+from feedcheck.base.answer import NOT_MEASURED, Answer, Table
+from feedcheck.base.host_names import fold_names
 from feedcheck.base.paths import absolute
 from feedcheck.base.units import plural
 from feedcheck.datasets.formats import OPAQUE
@@ -12,17 +15,20 @@ from feedcheck.datasets.model import Dataset
 from feedcheck.experiments.facts import dataset_facts, mount_facts
 from feedcheck.experiments.gpu_paths import paths_table
 from feedcheck.experiments.inspect.settings import InspectSettings
-from feedcheck.runs.environment_record import Mount
+from feedcheck.runs.codes import Code
+from feedcheck.runs.environment_record import Host, Mount
 from feedcheck.runs.gpu_record import GpuDirect, GpuPath
 from feedcheck.runs.inspect_record import Inspection
 from feedcheck.runs.record import MOST_DAMAGED, Advice, Damaged, DatasetSummary, Notice
 from feedcheck.runtime.circumstances import Circumstances
+from feedcheck.runtime.cluster import Cluster
 
 
 @dataclass(frozen=True)
 class ResolvedInspection:
     data: tuple[str, ...]
     settings: InspectSettings
+    cluster: Cluster
 
     @property
     def timeout_s(self) -> float:
@@ -56,6 +62,7 @@ class InspectEvidence:
     gpu_paths: list[GpuPath] = field(default_factory=list)
     #: The mount's requests that were sent again, if they are more than any old mount has.
     retransmissions: int = 0
+    hosts: list[Host] = field(default_factory=list)
 
 
 def conclude(resolved: ResolvedInspection, evidence: InspectEvidence, circumstances: Circumstances) -> Inspection:
@@ -69,6 +76,7 @@ def conclude(resolved: ResolvedInspection, evidence: InspectEvidence, circumstan
         dataset=dataset,
         mount=evidence.mount,
         machine=circumstances.machine,
+        hosts=evidence.hosts,
         gpu_direct=evidence.gpu_direct,
         gpu_paths=evidence.gpu_paths,
         verified=settings.verify and circumstances.complete,
@@ -77,9 +85,29 @@ def conclude(resolved: ResolvedInspection, evidence: InspectEvidence, circumstan
         warnings=[
             *(found.notices if found else []),
             *damage_notices(damaged, 0 if settings.verify else len(damaged)),
+            *_lacking_notices(evidence.hosts),
+            *difference_notices(evidence.hosts),
             *advice,
         ],
     )
+
+
+def _lacking_notices(hosts: list[Host]) -> list[Notice]:
+    lacking = [host.title for host in hosts if host.mount is None]
+    message = f"On {fold_names(lacking)}, the data is missing or may not be read. Mount it there, under the same path."
+    return [Notice(code=Code.HOSTS_DIFFER, message=message)] if lacking else []
+
+
+def _hosts_table(hosts: list[Host]) -> Table:
+    """Hosts that see the same share a row."""
+    alike = defaultdict(list)
+    for host in hosts:
+        facts, machine = mount_facts(host.mount), host.machine
+        link = facts.get("Link") or facts.get("Links")
+        view = facts.get("Mount", "missing"), facts.get("Readahead"), link, machine.system, machine.gpu_driver
+        alike[tuple(cell or NOT_MEASURED for cell in view)].append(host.title)
+    rows = [[fold_names(names), *view] for view, names in alike.items()]
+    return Table(["Hosts", "Mount", "Readahead", "Link", "Kernel", "GPU driver"], rows, prose_columns=(0, 1, 3))
 
 
 def answer_of(found: Inspection) -> Answer:
@@ -96,4 +124,6 @@ def answer_of(found: Inspection) -> Answer:
             outcome = "every file can be read, but their format is not known, so their contents were not checked"
         lines.append(f"{'Verified:':<11}{outcome}")
     damage = Table(["File", "Problem"], [[each.path, each.problem] for each in found.damaged if found.verified])
-    return Answer(lines, [paths_table(found.gpu_paths), damage], next_steps=advice, notes=notes)
+    return Answer(
+        lines, [_hosts_table(found.hosts), paths_table(found.gpu_paths), damage], next_steps=advice, notes=notes
+    )

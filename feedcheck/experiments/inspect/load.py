@@ -8,7 +8,7 @@ from feedcheck.datasets.model import Dataset, SampleOptions
 from feedcheck.datasets.verify import damage_in
 from feedcheck.experiments.gpu_paths import missing_for_proof, missing_on_mount, path_to, without_proof
 from feedcheck.experiments.inspect.conclude import Description, FilesVerified
-from feedcheck.experiments.location import resolve_dataset
+from feedcheck.experiments.location import locate, resolve_dataset
 from feedcheck.experiments.survey import describe
 from feedcheck.io import remote
 from feedcheck.monitors.nvml import visible_gpus
@@ -26,6 +26,14 @@ def examine(worker: Worker, paths: Sequence[str], sample_options: SampleOptions,
     found = describe(worker, [resolve_dataset(worker, path, None) for path in paths], sample_options, tolerant=True)[0]
     dataset = found.dataset if verifying else None
     return Description(found.dataset_summary, found.mount, found.notices, found.damaged, dataset)
+
+
+def mount_under(worker: Worker, path: str) -> Mount | None:
+    """None if this host lacks the path, or may not enter it."""
+    try:
+        return locate(worker, path, None).mount
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
 
 
 def look_at_gpus(worker: Worker, mount: Mount) -> tuple[GpuDirect, list[GpuPath]]:

@@ -7,17 +7,18 @@ from tempfile import TemporaryDirectory
 
 from feedcheck.analysis.counters import NFS_RETRANSMISSIONS
 from feedcheck.base.errors import Fault
-from feedcheck.base.paths import is_url
+from feedcheck.base.paths import absolute, is_url
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets.model import Dataset, SampleOptions
+from feedcheck.experiments.every_host import hosts_with
 from feedcheck.experiments.inspect.conclude import FilesVerified, InspectEvidence, ResolvedInspection, conclude
-from feedcheck.experiments.inspect.load import examine, look_at_gpus, verify
+from feedcheck.experiments.inspect.load import examine, look_at_gpus, mount_under, verify
 from feedcheck.experiments.inspect.settings import InspectSettings
-from feedcheck.monitors.machine import usable_cores
 from feedcheck.monitors.nfs import totals_of
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.inspect_record import Inspection
 from feedcheck.runs.record import Damaged
+from feedcheck.runtime.cluster import Cluster
 from feedcheck.runtime.experiment import Experiment, conduct
 from feedcheck.runtime.messages import Call
 from feedcheck.runtime.session import Session
@@ -31,7 +32,8 @@ _MOST_WORKERS = 16
 
 
 def measure(session: Session, resolved: ResolvedInspection, evidence: InspectEvidence) -> None:
-    settings = resolved.settings
+    settings, cluster = resolved.settings, resolved.cluster
+    data = resolved.data if cluster.is_only_here else tuple(map(absolute, resolved.data))
     sample_options = SampleOptions(
         format=settings.format,
         sample_bytes=settings.sample_size,
@@ -40,18 +42,28 @@ def measure(session: Session, resolved: ResolvedInspection, evidence: InspectEvi
         sequence_length=settings.sequence_length,
     )
     try:
-        session.start_workers(min(usable_cores(), _MOST_WORKERS) if settings.verify else 1, [examine.__module__])
-        (found,) = session.call(Call(examine, resolved.data, sample_options, settings.verify))
+        workers = min(session.machines[0].cores, _MOST_WORKERS) if settings.verify else 1
+        session.start_workers(workers, [examine.__module__])
+        if settings.hosts:
+            evidence.hosts = hosts_with(session.names, session.machines, session.call(Call(mount_under, data[0])))
+        (found,) = session.call(Call(examine, data, sample_options, settings.verify), here_only=True)
         evidence.description, evidence.mount, evidence.damaged = found, found.mount, list(found.damaged)
         if not is_url(found.mount.path):
             with session.blaming(None):
-                [(evidence.gpu_direct, evidence.gpu_paths)] = session.call(Call(look_at_gpus, found.mount))
+                [(evidence.gpu_direct, evidence.gpu_paths)] = session.call(
+                    Call(look_at_gpus, found.mount), here_only=True
+                )
         if found.dataset:
             _verify(session, found.dataset, evidence.damaged)
     finally:
-        if evidence.mount is None and session.touching:
-            evidence.mount = detailed(mount_of(session.touching))
-        evidence.retransmissions = _retransmissions(evidence.mount)
+        with suppress(Fault):  # A host has died, which is the error that is on its way.
+            if evidence.mount is None and session.touching:
+                evidence.mount = cluster.on_first(_mount_in_table, session.touching)
+            evidence.retransmissions = cluster.on_first(_retransmissions, evidence.mount)
+
+
+def _mount_in_table(path: str) -> Mount:
+    return detailed(mount_of(path))
 
 
 def _verify(session: Session, dataset: Dataset, damaged: list[Damaged]) -> None:
@@ -64,7 +76,7 @@ def _verify(session: Session, dataset: Dataset, damaged: list[Damaged]) -> None:
         session.tell(Progress("Verifying", done / len(dataset.files)))
         return False
 
-    session.call(Call(verify, dataset, session.workers), session.workers, listen=listen)
+    session.call(Call(verify, dataset, session.workers), session.workers, here_only=True, listen=listen)
 
 
 def _retransmissions(mount: Mount | None) -> int:
@@ -77,9 +89,14 @@ def _retransmissions(mount: Mount | None) -> int:
 INSPECTION = Experiment(InspectEvidence, measure, conclude)
 
 
-def inspection_of(data: tuple[str, ...], settings: InspectSettings, tell: Listener) -> Inspection:
+def inspection_of(data: tuple[str, ...], settings: InspectSettings, cluster: Cluster, tell: Listener) -> Inspection:
     """It saves nothing. After a fault it gives what the mount table alone shows, with the `error`."""
     kept: list[Inspection] = []
-    with TemporaryDirectory(prefix="feedcheck-inspect-") as folder, suppress(Fault):
-        conduct(INSPECTION, ResolvedInspection(data, settings), Path(folder), tell, lambda found, _: kept.append(found))
+    resolved = ResolvedInspection(data, settings, cluster)
+    with TemporaryDirectory(prefix="feedcheck-inspect-") as folder:
+        try:
+            conduct(INSPECTION, resolved, Path(folder), tell, lambda found, _: kept.append(found), cluster=cluster)
+        except Fault:
+            if not kept:
+                raise
     return kept[-1]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from feedcheck.base.host_names import hosts_option
 from feedcheck.base.options import option, switch, whole, within
 from feedcheck.base.parsers import timeout_option
 from feedcheck.datasets.formats import format_option
@@ -23,3 +24,4 @@ class InspectSettings:
     sequence_length: int | None = sequence_length_option()
     clip_seconds: float | None = clip_seconds_option()
     timeout: float = timeout_option()
+    hosts: tuple[str, ...] | None = hosts_option()

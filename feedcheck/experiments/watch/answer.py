@@ -36,14 +36,19 @@ def headline(summary: WatchSummary) -> list[str]:
     if summary.verdict != "inconclusive":
         first += f", with {summary.confidence} confidence"
     gpus, length = plural(len(summary.gpus), "GPU"), format_duration(summary.elapsed_s)
+    if summary.hosts:
+        gpus = f"{plural(sum(host.gpus for host in summary.hosts), 'GPU')} on {plural(len(summary.hosts), 'server')}"
     first += f" (logs of {gpus} over {length})" if summary.logs else f" (watched {gpus} for {length})"
     if summary.cause and summary.findings:
         first += f": {CAUSES[summary.cause]}"
+    if summary.shown_host and summary.verdict == "starved":
+        first += f", on {summary.shown_host}"
     slowest = [rank for rank in summary.ranks if rank.rank == summary.starved_rank][:1]
     if slowest:
         first += f", at rank {summary.starved_rank}"
     held_up = [f"{rank_in_words(rank)} The other ranks waited for it." for rank in slowest]
-    return [first + ("" if summary.complete else ": incomplete"), summary.reason, *held_up, _seen(summary)]
+    seen = f"The figures below are {summary.shown_host}'s. " * bool(summary.shown_host) + _seen(summary)
+    return [first + ("" if summary.complete else ": incomplete"), summary.reason, *held_up, seen]
 
 
 def _seen(summary: WatchSummary) -> str:
@@ -67,7 +72,7 @@ def _seen(summary: WatchSummary) -> str:
 def answer_of(summary: WatchSummary) -> Answer:
     return Answer(
         lines=headline(summary),
-        tables=[losses_table(summary), stalls_table(summary), gpus_table(summary)],
+        tables=[hosts_table(summary), losses_table(summary), stalls_table(summary), gpus_table(summary)],
         next_steps=_next_steps(summary),
         notes=[warning.message for warning in summary.warnings],
         tone=summary.verdict,
@@ -81,6 +86,23 @@ def _next_steps(summary: WatchSummary) -> list[NextStep]:
     if summary.verdict == "starved" and not steps:
         steps.append(NextStep("To find the cause, run feedcheck run on this data when the job is over."))
     return steps
+
+
+def hosts_table(summary: WatchSummary, most: int = 16) -> Table:
+    """The least busy servers, of a watch on several."""
+    hosts = sorted(summary.hosts, key=lambda host: (host.verdict == "fed", host.utilization or 0))[:most]
+    rows = [
+        [
+            x.name,
+            x.verdict,
+            str(x.gpus),
+            format_fraction(x.utilization),
+            number(x.read_mb_s),
+            CAUSES[x.cause] if x.cause else NOT_MEASURED,
+        ]
+        for x in hosts
+    ]
+    return Table(["Server", "Verdict", "GPUs", "Utilization", "Read MB/s", "Cause"], rows)
 
 
 def losses_table(summary: WatchSummary) -> Table:

@@ -23,7 +23,8 @@ class ResolvedWatch:
     stdout: int | None = None
     #: Is told the command's exit status, even if the watch fails. That is None for a job left stuck on a dead mount.
     on_exit: Callable[[int | None], None] = lambda status: None
-    hosts: int = 1
+    #: Ends the watch early, as if its time were up.
+    is_over: Callable[[], bool] = lambda: False
 
     def __post_init__(self) -> None:
         if self.command and self.settings.duration:

@@ -49,7 +49,12 @@ KIND = Kind(
     facts=answer.watch_facts,
     figures=answer.watch_figures,
     template="watch.html",
-    template_values={"nfs_table": nfs_table, "stalls_table": answer.stalls_table, "losses_table": answer.losses_table},
+    template_values={
+        "nfs_table": nfs_table,
+        "stalls_table": answer.stalls_table,
+        "losses_table": answer.losses_table,
+        "hosts_table": answer.hosts_table,
+    },
     # One without a reason was killed, or is still going.
     concluded=lambda watch, timeline: watch if watch.reason else with_verdict(watch, timeline),
 )

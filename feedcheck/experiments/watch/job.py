@@ -1,8 +1,6 @@
 """Starts the watched job, or finds it by the files that it reads, and looks at its processes between readings.
 
 Whatever befalls the watching, a command that the watch was given runs to its end.
-
-Whatever befalls the watching, a command that the watch was given runs to its end.
 """
 
 import os

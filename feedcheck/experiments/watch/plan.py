@@ -133,7 +133,7 @@ class _Watcher:
         while True:
             next_look_s = self._follower.look_if_due()
             self._session.sleep(max(0.0, min(due_s - self._session.now_s(), next_look_s, _EXIT_CHECK_S)))
-            if self._job and self._job.has_ended():
+            if self._resolved.is_over() or (self._job and self._job.has_ended()):
                 return True
             if self._session.now_s() >= due_s:
                 return False

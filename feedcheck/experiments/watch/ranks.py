@@ -113,11 +113,12 @@ def rank_in_words(rank: WatchedRank) -> str:
 
 def peer_reservation(summary: WatchSummary) -> str | None:
     """Why the GPUs that were busy may only have been waiting for others, if so."""
-    ranks = max([len({each.rank for each in summary.ranks}), *(each.of_ranks or 0 for each in summary.ranks)])
-    if ranks > len(summary.gpus):
+    own_ranks, gpus = len({each.rank for each in summary.ranks}), len(summary.gpus) + summary.gpus_elsewhere
+    ranks = max([own_ranks, *(each.of_ranks or 0 for each in summary.ranks)])
+    if ranks > gpus or own_ranks > len(summary.gpus):
         return (
-            f"the job has {ranks} ranks and only {plural(len(summary.gpus), 'GPU')} could be watched, and a GPU that "
-            "waits for a peer also seems busy. Watch all of its GPUs, with the job on one server"
+            f"the job has {ranks} ranks and only {plural(gpus, 'GPU')} could be watched, and a GPU that "
+            "waits for a peer also seems busy. Watch all of its GPUs, and name its servers with --hosts"
         )
     if summary.least_utilization is not None and summary.least_utilization < PASS_LEVEL:
         return (

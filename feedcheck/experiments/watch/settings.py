@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from feedcheck.base.host_names import hosts_option
 from feedcheck.base.options import option, within
 from feedcheck.base.parsers import out_option, parse_path, parse_span, timeout_option
 from feedcheck.base.units import MB, parse_seconds, rate_in
@@ -29,4 +30,5 @@ class WatchSettings:
     supply: float | None = supply_option()
     supply_from: str | None = supply_from_option()
     timeout: float = timeout_option()
+    hosts: tuple[str, ...] | None = hosts_option()
     out: str | None = out_option()

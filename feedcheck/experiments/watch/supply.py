@@ -30,7 +30,7 @@ def given_supply(mb_s: float | None, run: str | None) -> KnownSupply | None:
         return supply
     raise InputError(
         f"{run}: has no ceiling of the storage's for one host. Name a complete run, or a bench with the read test, "
-        "that was made without --mpi or --rate and was not limited by its host's CPUs."
+        "that was made on one server, without --rate, and was not limited by its host's CPUs."
     )
 
 

@@ -173,5 +173,5 @@ class _HostSession(threading.Thread):
         self._workers.close()
         found = self._monitors.report()
         found = replace(found, warnings=[*self._workers.warnings(), *found.warnings])
-        files = {path.name: path.read_bytes() for path in self._folder.iterdir()}
+        files = {path.name: path.read_bytes() for path in self._folder.iterdir() if path.is_file()}
         self._reply(orders.Ended(found, files.pop(LOG)[-_LOG_TAIL_BYTES:], files))

@@ -39,8 +39,8 @@ _FOR_READERS = re.compile(
     r"|(?i:(https?|no|all)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NO_GCE_CHECK"
 )
 _MORE_VARIABLES = "FEEDCHECK_FORWARD"
-#: How Open MPI names a rank that has died, and a host whose daemon has.
-_DEAD_RANK = re.compile(r"process rank (\d+) with PID|Process name: +\[\S+,(\d+)\]")
+#: How the relay and Open MPI name a follower that has died, and a host whose daemon has.
+_DEAD_RANK = re.compile(r"(?:MPI lost rank |process rank |Process name: +\[\S+,)([1-9]\d*)")
 _DEAD_NODE = re.compile(r"Remote daemon: .* on node (\S+)|srun: error: (\S+): task \d+: (?:Killed|Exited)")
 _STARTING_S, _STARTING_A_HOST_S, _EXITING_S, _TICK_S = 45.0, 0.2, 8.0, 0.05
 
@@ -176,6 +176,8 @@ def _options(host_file: Path, by_slurm: bool, network: str) -> list[str]:
     }
     # The messages are small, and plain TCP keeps them off the RDMA fabric that is being measured.
     for_ranks = {"pml": "ob1", "btl": "self,sm,tcp", "btl_tcp_if_include": network}
+    # Without this, a rank whose peer has died aborts, and mpirun blames that rank and not the peer.
+    for_ranks["mpi_ft_enable"] = "1"
     return [
         *["--allow-run-as-root", "--bind-to", "none", "--map-by", "seq:oversubscribe", "--hostfile", str(host_file)],
         *["--wdir", "/"],
@@ -189,9 +191,9 @@ def why_mpirun_ended(log: str, names: Sequence[str]) -> str:
     """Takes all that mpirun and its ranks printed."""
     if node := _DEAD_NODE.search(log):
         return f"The link to {node[1] or node[2]} was lost. Check that host, its kernel log and its network."
-    if (rank := _DEAD_RANK.search(log)) and (number := int(rank[1] or rank[2])):
+    if rank := _DEAD_RANK.search(log):
         raised = re.findall(r"^[\w.]*(?:Error|Fault): .*", log, re.MULTILINE)
         said = f" ({raised[0][:300].rstrip('.')})" if raised else ""
-        return f"feedcheck died on {names[number - 1]}{said}. Check that host, and its kernel log (dmesg)."
+        return f"feedcheck died on {names[int(rank[1]) - 1]}{said}. Check that host, and its kernel log (dmesg)."
     said = " ".join(re.sub(r"-{10,}", "", log).split())[:400]
     return f"mpirun ended, and said: {said.rstrip('.')}." if said else "mpirun was killed. Check this host's log."

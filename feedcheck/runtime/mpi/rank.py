@@ -5,6 +5,7 @@ import queue
 import signal
 import socket
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -12,14 +13,29 @@ from feedcheck.runtime.channel import Channel
 from feedcheck.runtime.mpi.communicator import Communicator, join
 
 _TICK_S = 0.001
+#: After another rank has died, mpirun is given this long to see that death first.
+_LINGER_S = 3.0
 
 
 def main(coordinator: str) -> None:
     """Takes the path of the coordinator's socket. A rank that exits without finalizing makes mpirun end the others."""
     communicator = join(shared=False)
-    if communicator.rank == 0:
-        _relay(communicator, coordinator)
-        return
+    from mpi4py import MPI
+
+    try:
+        if communicator.rank == 0:
+            _relay(communicator, coordinator)
+        else:
+            _follow(communicator)
+    except MPI.Exception:
+        communicator.broken = "Another rank has died."
+        for rank in MPI.COMM_WORLD.Get_failed().Translate_ranks(None, MPI.COMM_WORLD.group):
+            print(f"MPI lost rank {rank}.", flush=True)
+        time.sleep(_LINGER_S)
+        raise SystemExit(1) from None
+
+
+def _follow(communicator: Communicator) -> None:
     from feedcheck.runtime.mpi.follower import serve  # The relay has no need of all that this loads.
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -141,12 +141,12 @@ def _host_limit(found: Measurement, measured: Measured) -> Notice | None:
         return Notice(code=Code.OUT_OF_ROOM, message=message)
     if link_is_full(found.link_fraction):
         return Notice(
-            code=Code.LINK_LIMIT, message="A server's network link was full. Add links, or servers with --mpi."
+            code=Code.LINK_LIMIT, message="A server's network link was full. Add links, or servers with --hosts."
         )
     if measured.stages and (limit := _gpu_limit(measured.stages[-1])):
         return limit
     if reaches(found.cpu_fraction, HOST_BOUND):
-        message = "The test host's CPUs set the limit, not the storage. Add cores, threads, or servers (--mpi)."
+        message = "The test host's CPUs set the limit, not the storage. Add cores, threads, or servers (--hosts)."
         return Notice(code=Code.CLIENT_LIMIT, message=message)
     if QUANTITIES[found.name].is_rate and found.offered and reaches(found.value, _HELD * found.offered):
         return Notice(code=Code.PACED, message="--rate set the limit, not the storage. Drop it to find the ceiling.")

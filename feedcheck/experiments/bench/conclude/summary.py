@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from feedcheck.analysis.counters import DONE_OPERATIONS, HOST_BUSY_S, READ_BYTES, RETRIES, WRITTEN_BYTES
+from feedcheck.analysis.host_differences import difference_notices
 from feedcheck.base.units import MB, plural
 from feedcheck.experiments.bench.conclude.figures import (
     gpu_direct_of,
@@ -50,6 +51,10 @@ def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circu
     measurements = [found[name] for name in QUANTITIES if name in found]
     traces, proof = [stage.trace for _, stage, _ in evidence.all_stages()], evidence.proof
     mount, model_mount = (own[0].mount if own else None for own in (evidence.locations, evidence.model_locations))
+    hosts = [
+        host.record(evidence.locations[host.rank].mount if mount else None)
+        for host in (circumstances.hosts if bench.hosts > 1 else [])
+    ]
     return BenchSummary(
         **circumstances.summary_fields(),
         warnings=[
@@ -59,6 +64,7 @@ def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circu
             *_model_elsewhere(evidence),
             *_retried(round(sum(trace.latest(RETRIES) for trace in traces))),
             *circumstances.warnings,
+            *difference_notices(hosts),
         ],
         mount=mount,
         versions=bench.versions,
@@ -72,10 +78,7 @@ def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circu
         cold_reads=ColdReads(
             method="direct" if evidence.direct else "evict", proof=proof.name, obstacle=proof.obstacle
         ),
-        hosts=[
-            host.record(evidence.locations[host.rank].mount if mount else None)
-            for host in (circumstances.hosts if bench.hosts > 1 else [])
-        ],
+        hosts=hosts,
         model_mount=model_mount if bench.writes else None,
         model_doubt=next((each.message for each in _model_elsewhere(evidence)), None),
         settings=bench.setup,

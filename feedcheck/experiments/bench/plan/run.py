@@ -19,7 +19,7 @@ from feedcheck.experiments.bench.plan.model import measure_model_load
 from feedcheck.experiments.bench.plan.space import Allowance, allowance_of
 from feedcheck.experiments.bench.plan.stages import MOST_TRIED_DEPTH, BenchStages
 from feedcheck.experiments.bench.resolve import DATA_TESTS, ENGINE_TESTS, ResolvedBench, worker_environment
-from feedcheck.experiments.every_host import require_one_kind_of_mount
+from feedcheck.experiments.every_host import require_one_kind_of_mount, tell_differences
 from feedcheck.experiments.location import Location, locate_folder, room_in
 from feedcheck.io import ENGINES, EngineKind
 from feedcheck.loads.files import ModelFile
@@ -57,6 +57,7 @@ def measure(session: Session, bench: ResolvedBench, evidence: BenchEvidence) -> 
         [(model, left_out)] = session.call(Call(find_model, setup.model), here_only=True)
         evidence.warnings += left_out
     evidence.locations = named if bench.writes else evidence.model_locations
+    tell_differences(session, [each.mount for each in evidence.locations])
     evidence.shift = _shift_between(session.hostnames())
     allowance = _ready_folder(session, bench, evidence) if bench.writes else Allowance(0, 0, 0)
     targets = (Target([each.mount], session.origin_s, load_counts_reads=True) for each in evidence.locations)
@@ -81,7 +82,7 @@ def measure(session: Session, bench: ResolvedBench, evidence: BenchEvidence) -> 
 
 def _locations_of(session: Session, path: str) -> list[Location]:
     locations = session.call(Call(locate_folder, path))
-    require_one_kind_of_mount(session, [own.mount for own in locations], f", {path}")
+    require_one_kind_of_mount(session.names, [own.mount for own in locations], path)
     return locations
 
 

@@ -14,7 +14,7 @@ from feedcheck.catalogs.workloads import is_imagenet
 from feedcheck.datasets.formats import check_decodable, format_named
 from feedcheck.datasets.model import Dataset
 from feedcheck.devices.training import Training
-from feedcheck.experiments.every_host import require_one_kind_of_mount, weakest_proof
+from feedcheck.experiments.every_host import require_one_kind_of_mount, tell_differences, weakest_proof
 from feedcheck.experiments.survey import Survey, sampled_sizes, survey, survey_here, survey_unread
 from feedcheck.experiments.training.device_choice import require_kernels_here, worker_environment
 from feedcheck.experiments.training.evidence import CheckpointTarget, Prepared
@@ -74,6 +74,7 @@ def prepare(
         *_checkpoint_notices(target, found.mount, setup),
     ]
     found, mounts_by_host = _handed_out(session, run, replace(found, notices=notices))
+    tell_differences(session, [mounts[0] for mounts in mounts_by_host])
     with session.blaming(None):
         # The trainer comes first: TensorFlow's GPUs cannot be chosen once a reader has started it.
         if run.choice.real_gpus and run.choice.framework and session.hosts > 1:
@@ -157,7 +158,7 @@ def _on_all_hosts(session: Session, found: Survey) -> tuple[Survey, list[list[Mo
     few = replace(found.dataset, files=list(found.dataset.files[:_COMPARED_FILES]), shard_sizes=None)
     (sizes,) = session.call(Call(sampled_sizes, few.files), here_only=True)
     surveys = session.call(Call(survey_here, sizes, replace(found, dataset=few)))
-    require_one_kind_of_mount(session, [own.mount for own in surveys], " the data")
+    require_one_kind_of_mount(session.names, [own.mount for own in surveys], "the data")
     everywhere = replace(
         found,
         direct=all(own.direct for own in (found, *surveys)),
