@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from feedcheck.base.options import always, choice, option, switch, whole, within
 from feedcheck.base.host_names import hosts_option
-from feedcheck.base.options import always, choice, option, whole, within
+from feedcheck.base.options import always, choice, option, switch, whole, within
 from feedcheck.base.parsers import (
     OwnCatalog,
     array_cache_option,

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from feedcheck.analysis.host_differences import difference_notices
 from feedcheck.analysis.advice import advice_for, fitting
+from feedcheck.analysis.host_differences import difference_notices
 from feedcheck.analysis.servers import far_behind
 from feedcheck.experiments.server_answers import with_differences
 from feedcheck.experiments.survey import Survey
@@ -93,7 +93,12 @@ def conclude(run: ResolvedRun, evidence: RunEvidence, circumstances: Circumstanc
         settings=setup.changed(gpus=tried or [1]) if setup.search else setup,
     )
     summary = summary.changed(stragglers=_stragglers(summary, evidence))
-    later = [*(survey.notices if survey else []), *evidence.warnings, *circumstances.warnings, *difference_notices(summary.hosts)]
+    later = [
+        *(survey.notices if survey else []),
+        *evidence.warnings,
+        *circumstances.warnings,
+        *difference_notices(summary.hosts),
+    ]
     return summary.changed(
         advice=_advice(summary, starved) if starved and complete else [],
         warnings=[*run.warnings, *notices_of(summary), *later],
