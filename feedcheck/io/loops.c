@@ -1,7 +1,7 @@
-/* A loop of system calls on many small files, which loops.h declares.
+/* Loops of system calls on many small files, which loops.h declares.
  *
- * Python hands its global lock over at every system call, and that costs more than a small read does. The loop
- * makes many calls without the lock. It does not judge the data: that is done once, in Python.
+ * Python hands its global lock over at every system call, and that costs more than a small read does. Each loop here
+ * makes many calls without the lock. None of them judges the data: that is done once, in Python.
  */
 #include "common.h"
 #include <errno.h>
@@ -55,4 +55,33 @@ int read_files(const char *folders, const char *names, const int64_t *starts, in
         if (problem) return problem;
     }
     return 0;
+}
+
+static int visit_names(int (*visit)(int, const char *), int folder, const char *names, int64_t count, double most_s,
+                       int64_t *done) {
+    double until_s = now_s() + most_s;
+    for (*done = 0; *done < count && (!*done || now_s() < until_s); ++*done, names += strlen(names) + 1)
+        if (TEMP_FAILURE_RETRY(visit(folder, names))) return errno;
+    return 0;
+}
+
+/* It makes a network file system ask its server, as `uncached_stat` in cache.py does. */
+static int stat_one(int folder, const char *name) {
+    struct statx status;
+    return statx(folder, name, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &status);
+}
+
+static int open_one(int folder, const char *name) {
+    int fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return -1;
+    close(fd);
+    return 0;
+}
+
+int stat_names(int folder, const char *names, int64_t count, double most_s, int64_t *done) {
+    return visit_names(stat_one, folder, names, count, most_s, done);
+}
+
+int open_names(int folder, const char *names, int64_t count, double most_s, int64_t *done) {
+    return visit_names(open_one, folder, names, count, most_s, done);
 }

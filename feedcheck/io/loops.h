@@ -28,8 +28,10 @@ int64_t queue_reap(struct queue *queue, const struct request *waiting, int64_t c
 /* Why `read_files` stopped at a file, other than for an error of the system's, which is positive. */
 enum { ENDED_EARLY = -1, ENDED_UNUSUALLY = -2 };
 
-/* Sets `*done` to the number of files that went well, and gives 0 or why the next one did not.
+/* The rest set `*done` to the number of items that went well, and give 0 or why the next one did not.
  * The first three arguments are a `PackedPaths`. It also stops at a file that begins with the first two bytes of `marks`
  * but does not end with the other two. `marks` may be NULL. */
 int read_files(const char *folders, const char *names, const int64_t *starts, int flags, int evict, const char *marks,
                char *buffer, int64_t room, int64_t *sizes, double *seconds, int64_t count, double most_s, int64_t *done);
+int stat_names(int folder, const char *names, int64_t count, double most_s, int64_t *done);
+int open_names(int folder, const char *names, int64_t count, double most_s, int64_t *done);

@@ -5,9 +5,11 @@ calls one by one from Python.
 """
 
 import os
+from collections.abc import Iterator
 from enum import Enum, auto
 from functools import cache
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +21,10 @@ from feedcheck.storage.pattern import NOISE
 
 #: A loop returns after this long, so that its counts are reported and a request to stop is seen.
 TIME_SLICE_S = 0.01
+#: What `visit_names` can do to a file.
+VISITS = ("stat", "open")
+
+_NAMES_AT_ONCE = 512
 
 
 class Compiled(NamedTuple):
@@ -94,3 +100,15 @@ def read_files(paths: PackedPaths, flags: int, buffer: memoryview, *, evict: boo
     problem = OSError(code, os.strerror(code)) if code > 0 else ends[code]
     read_to_the_end = done[0] + (problem is FileEnd.UNUSUAL)
     return FilesRead(sizes[: done[0]].tolist(), seconds[:read_to_the_end], problem, int(sizes[done[0]]) if code else 0)
+
+
+def visit_names(operation: str, folder_fd: int, names: Iterator[str]) -> Iterator[int]:
+    """Stats each name in a folder, or opens and closes it. After each time slice it yields how many it visited."""
+    ffi, library = compiled()
+    visit, done = getattr(library, f"{operation}_names"), ffi.new("int64_t *")
+    left: list[str] = []
+    while left := left or list(islice(names, _NAMES_AT_ONCE)):
+        if code := visit(folder_fd, os.fsencode("\0".join(left)), len(left), TIME_SLICE_S, done):
+            raise OSError(code, os.strerror(code))
+        del left[: done[0]]
+        yield done[0]

@@ -10,6 +10,7 @@ from itertools import cycle
 from typing import ClassVar
 
 from feedcheck.analysis.counters import DONE_OPERATIONS, Counter
+from feedcheck.io import loops
 from feedcheck.io.blocking import write_all
 from feedcheck.loads.files import FILES_A_FOLDER, SMALL_FILE_BYTES, SmallFiles, Stretch, stretches_for
 from feedcheck.loads.threads import LoadThread, fault_of
@@ -108,7 +109,7 @@ class Visiting:
     operation: str
 
     def work(self, thread: LoadThread) -> None:
-        call, once = _CALLS[self.operation], self.operation == "delete"
+        once = self.operation == "delete"
         stretches = stretches_for(
             thread.number, thread.concurrency.threads, self.files.created[thread.host].tolist(), thread.turn
         )
@@ -116,13 +117,25 @@ class Visiting:
             for path, names in self.files.by_folder(thread.host, stretch):
                 thread.path = path
                 with _entered(thread.path) as folder:
-                    for name in names:
-                        call(folder, name)
-                        thread.operations += 1
+                    for visited in self._visit(folder, names):
+                        thread.operations += visited
                         if thread.stop.is_set():
                             return
         if stretches:
             _sync_folder(thread.path)
+
+    def _visit(self, folder: int, names: Iterator[str]) -> Iterator[int]:
+        """Yields how many more names it has visited, at least after each time slice.
+
+        With many threads, Python's calls take two to four times the CPU time of the compiled loop's.
+        """
+        if loops.are_built() and self.operation in loops.VISITS:
+            yield from loops.visit_names(self.operation, folder, names)
+            return
+        call = _CALLS[self.operation]
+        for name in names:
+            call(folder, name)
+            yield 1
 
 
 @dataclass(frozen=True)

@@ -94,3 +94,15 @@ def test_evicting_makes_a_cached_file_come_from_the_disk(disk):
     with open(path, "rb") as file:
         settle(file.fileno())
     assert fetched(evict=True) >= ROOM > fetched(evict=False)
+
+
+@pytest.mark.parametrize("operation", loops.VISITS)
+@pytest.mark.parametrize("slice_s", [1e-9, 100])
+def test_every_name_is_visited_once_and_a_missing_one_raises(tmp_path, monkeypatch, operation, slice_s):
+    monkeypatch.setattr(loops, "TIME_SLICE_S", slice_s)
+    names = [os.path.basename(path) for path in written(tmp_path, [b""] * 600)]
+    folder = os.open(tmp_path, os.O_PATH)
+    assert sum(loops.visit_names(operation, folder, iter(names))) == 600
+    with pytest.raises(FileNotFoundError):
+        list(loops.visit_names(operation, folder, iter([*names, "gone"])))
+    os.close(folder)
