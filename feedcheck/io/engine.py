@@ -69,7 +69,7 @@ class IoEngine:
         pages = block_bytes // PAGE_BYTES
         #: A row for each request that the last `reap` gave, and a column for each of its pages.
         self.checksums = np.empty((queue_depth + max(1, _REAPED_PAGES // pages), pages), np.uint64)
-        #: Whether each block is evicted from the page cache once it has been read.
+        #: Whether each block is read without readahead, and is then evicted from the page cache.
         self.evicts = False
         #: The open files' paths, by the numbers that requests give as `file`.
         self.paths: dict[int, str] = {}

@@ -88,7 +88,9 @@ class BlockIo:
             written_bytes = self._whole_bytes(ended)
             self._tally.written_bytes += written_bytes
             reached += written_bytes
-            if not direct:
+            if timed and not direct:
+                ended["seconds"] += self._timed_flush(file)  # Or the latency would be that of the page cache.
+            elif not direct:
                 self._sync_if_due(file, written_bytes)
         self.engine.sync(file)
         return reached
@@ -135,10 +137,13 @@ class BlockIo:
         """Keeps buffered writes from running far ahead of the storage. One sync of them all could look like a hang."""
         self._unsynced_bytes += written_bytes
         if self._unsynced_bytes >= self._allowed_bytes:
-            began_s = time.monotonic()
-            self.engine.flush(file)
-            wanted = self._allowed_bytes * 2 if time.monotonic() - began_s < _SYNC_TAKES_S else self._allowed_bytes // 2
+            wanted = self._allowed_bytes * 2 if self._timed_flush(file) < _SYNC_TAKES_S else self._allowed_bytes // 2
             self._unsynced_bytes, self._allowed_bytes = 0, min(max(wanted, _LEAST_SYNC_BYTES), _MOST_SYNC_BYTES)
+
+    def _timed_flush(self, file: int) -> float:
+        began_s = time.monotonic()
+        self.engine.flush(file)
+        return time.monotonic() - began_s
 
     def _whole_bytes(self, ended: Requests) -> int:
         """Raises for a request that failed, or that came short."""

@@ -46,7 +46,10 @@ class _ReadingBack:
 
     def _open(self, thread: LoadThread, engine: IoEngine, number: int) -> int:
         thread.path = self.files.path(self._writer(thread), number)
-        return engine.open(thread.path, direct=self.mode == "direct")
+        file = engine.open(thread.path, direct=self.mode == "direct")
+        if engine.evicts:
+            os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
+        return file
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class SequentialReading(_ReadingBack):
 
     def read_part(self, thread: LoadThread, part: int, parts: int) -> None:
         with self.engine_for(thread) as engine:
+            # Readahead would fetch a paced block before it is due, and so hide its latency.
+            engine.evicts = self.mode == "evict" and bool(self.offered_bytes_s)
             self._blocks(thread, engine, part, parts).read(self._batches(thread, engine, part, parts))
 
     def engine_for(self, thread: LoadThread) -> AbstractContextManager[IoEngine]:
@@ -136,7 +141,6 @@ class RandomReading(_ReadingBack):
     def _open_stretch(self, thread: LoadThread, engine: IoEngine, stretch: Stretch) -> int:
         file = self._open(thread, engine, stretch.row)
         if engine.evicts:
-            os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
             evict_range(file, stretch.start * self.block_bytes, stretch.end * self.block_bytes)
         return file
 

@@ -1,5 +1,9 @@
 """The pacer, on a made-up clock."""
 
+import os
+import threading
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -8,7 +12,12 @@ from feedcheck.base.latency import percentile_ms
 from feedcheck.io.blocking import BlockingEngine
 from feedcheck.io.engine import new_requests
 from feedcheck.loads.blocks import BlockIo, Tally
+from feedcheck.loads.files import LargeFiles
 from feedcheck.loads.pacer import Pacer, RatePacer
+from feedcheck.loads.reading import SequentialReading
+from feedcheck.loads.threads import Concurrency, LoadThread
+from feedcheck.storage.cache import evict, page_is_cold
+from feedcheck.storage.pattern import fill
 
 
 class Clock:
@@ -61,3 +70,33 @@ def test_a_stall_shows_in_the_latency_of_all_that_fell_due_meanwhile_even_at_the
     BlockIo(Stalling(4096), tally, clock.is_set, pacer).read(iter([requests]))
     assert tally.latencies.total() == approx(1000, abs=2)
     assert percentile_ms(tally.latencies, 0.9) == approx(1000, rel=0.05)
+
+
+def test_a_buffered_write_is_timed_until_the_storage_has_it(clock):
+    class Buffering(BlockingEngine):
+        def write(self, file, offset, length):
+            return length
+
+        def flush(self, file):
+            clock.now_s += 0.05
+
+        def sync(self, file):
+            pass
+
+    pacer, tally = RatePacer(clock, 10 * 4096, 4096, 0, 1), Tally()
+    BlockIo(Buffering(4096), tally, clock.is_set, pacer).write(0, 0, range(20 * 4096), direct=False, timed=True)
+    assert percentile_ms(tally.latencies, 0.5) == approx(50, rel=0.05)
+
+
+def test_a_paced_read_through_the_page_cache_fetches_nothing_before_it_is_due(disk):
+    path, read_bytes = disk / "paced", 1 << 20
+    files = LargeFiles(SimpleNamespace(inside=lambda *names: str(path)), "data", 4 << 20, np.array([[read_bytes]]))
+    fill(content := memoryview(bytearray(files.file_bytes)), files.first_page(0, 0))
+    thread = LoadThread(worker=SimpleNamespace(host=0, stop=threading.Event()), number=0, concurrency=Concurrency(1))
+    with path.open("w+b", buffering=0) as file:
+        file.write(content)
+        os.fsync(file.fileno())
+        evict(file.fileno())
+        SequentialReading(files, 64 << 10, "evict", 0, offered_bytes_s=1e9, once=True).work(thread)
+        path.unlink()
+        assert thread.read_bytes == read_bytes and page_is_cold(file.fileno(), read_bytes)
