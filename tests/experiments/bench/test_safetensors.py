@@ -4,31 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from feedcheck import InputError
 from feedcheck.experiments.bench.load.safetensors import files_of_model, header_page, tensors_in
-from feedcheck.loads.files import stretches_for
-from feedcheck.loads.ramp import Ramp, fewest_near_best
-
-
-@given(st.lists(st.integers(0, 40), min_size=1, max_size=6), st.integers(1, 20), st.floats(0, 0.999))
-def test_the_parts_hold_every_item_once_and_are_equal(lengths, parts, turn):
-    items = [
-        [(row, at) for row, start, end in stretches_for(part, parts, lengths, turn) for at in range(start, end)]
-        for part in range(parts)
-    ]
-    assert sorted(item for own in items for item in own) == [(n, at) for n, x in enumerate(lengths) for at in range(x)]
-    assert max(map(len, items)) - min(map(len, items)) <= 1
-
-
-def test_threads_are_raised_past_one_unlucky_trial_and_the_fewest_that_do_are_chosen():
-    rates, ramp = {1: 50, 2: 100, 4: 95, 8: 190, 16: 180, 32: 195, 64: 900}, Ramp(factor=2, gain=1.05, patience=2)
-    assert list(ramp.climb(rates.get, 1, 256)) == [1, 2, 4, 8, 16, 32]
-    assert list(ramp.climb(lambda in_flight: in_flight, 2, 12)) == [2, 4, 8, 12]
-    assert list(ramp.climb(rates.get, 2, 256, to_beat=99)) == [2, 4]
-    assert fewest_near_best({1: 50, 2: 100, 4: 199, 8: 201, 16: 200}) == 4
 
 
 def tensors_of(content):
