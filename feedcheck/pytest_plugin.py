@@ -54,8 +54,12 @@ class _SpecFile(pytest.File):
             yield _CheckItem.from_parent(self, name=check.name, spec=self, check=check)
 
     def with_baselines(self, check: "Check") -> list["Check"]:
-        baselines = [each for each in self._spec.checks if each.name == check.baseline]
-        return [check, *(each for baseline in baselines for each in self.with_baselines(baseline))]
+        """All that running a check runs: its group, and their baselines."""
+        from feedcheck.acceptance.together import groups_of
+
+        group = next(group for group in groups_of(self._spec.checks) if check in group)
+        baselines = [each for each in self._spec.checks if any(each.name == own.baseline for own in group)]
+        return [*group, *(each for baseline in baselines for each in self.with_baselines(baseline))]
 
     @cached_property
     def runner(self) -> "Runner":
@@ -89,7 +93,7 @@ class _CheckItem(pytest.Item):
             pytest.fail("\n".join([f"{result.outcome.upper()}: {what_did_not_pass(result)}", *page]), pytrace=False)
 
     def _require_permission(self) -> None:
-        """A check runs its baseline first, so that one needs permission too."""
+        """A check runs its baseline and its group, so those need permission too."""
         for check in self._file.with_baselines(self._check):
             if why := check.why_not_allowed(self.config.getoption(_ALLOW), _ALLOW):
                 pytest.fail(f"INCONCLUSIVE: {why}", pytrace=False)

@@ -6,7 +6,9 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 from feedcheck.base.errors import InputError, closest, suggestion
+from feedcheck.base.host_names import parse_hosts
 from feedcheck.base.options import (
+    always,
     fill,
     flag,
     fraction,
@@ -18,14 +20,26 @@ from feedcheck.base.options import (
     text,
     within,
 )
-from feedcheck.base.parsers import parse_paths
+from feedcheck.base.parsers import parse_path, parse_paths
 from feedcheck.experiments.kind import AnyCheckable
 from feedcheck.experiments.limit import AnyLimit
 from feedcheck.experiments.server_options import parse_server_counts
 from feedcheck.experiments.table import CHECKABLE
+from feedcheck.experiments.training.settings import parse_ontap_url
 
 #: Options that hold for a whole spec, and so stand on the command line.
 _NOT_KEYS = ("out", "hosts", "mpi")
+
+
+_HEADING_KEYS = ("customer", "vendor", "array_model", "array_serial", "array_firmware")
+
+
+def _parse_own_hosts(value: object) -> tuple[str, ...]:
+    """A spec names them itself, and not through a file, so that they are among its promises."""
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ValueError('must be names in quotes, like "dgx[01-04]", or a list of those')
+    return parse_hosts(names)
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,11 @@ class CommonKeys:
     mount_type: str | None = option(None, text)
     description: str | None = option(None, paragraphs)
     servers: int | None = option(None, lambda value: max(parse_server_counts(value)))
+    hosts: tuple[str, ...] | None = option(None, _parse_own_hosts)
+    together: str | None = option(None, text)
+    #: The array to ask for its model, serial numbers and firmware. Training has options of these names too.
+    ontap: str | None = option(None, parse_ontap_url)
+    ontap_ca: str | None = option(None, parse_path, is_path=always)
     soak: bool = option(False, switch)
     recovered_share: float = option(0.9, within(fraction, 0.1, 0.99, '0.1 to 0.99, or a percentage like "90%"'))
 
@@ -68,7 +87,7 @@ def check_shared_keys(shared: Mapping[str, Any], tables: Sequence[object], where
 
 def as_keys(message: str, subject: AnyCheckable) -> str:
     """Rewords a message for the author of a spec, in which the experiment's flags are keys."""
-    keys = {flag(key): key for key in _keys_of(subject)}
+    keys = {flag(key): key for key in _keys_of(subject) if key not in _NOT_KEYS}
     message = re.sub(r"--array-cache (2TB|included)", r'array_cache = "\1"', message)
     return re.sub(r"(?<![\w/.-])--[a-z][a-z-]*", lambda found: keys.get(found[0], found[0]), message)
 
@@ -90,12 +109,12 @@ def parse_check(
     inherited = {key: value for key, value in (shared or {}).items() if key in keys and key not in overruled}
     values = inherited | dict(own)
     for key in values:
-        if key in ("customer", "vendor"):
+        if key in _HEADING_KEYS:
             raise InputError(f"{where} {key} holds for the whole spec. Move it above the first [[check]].")
-        if key in _NOT_KEYS:
+        if key in _NOT_KEYS and key not in keys:
             raise InputError(f"{where} {key} holds for the whole spec. Give it on the command line, as --{key}.")
         if key not in keys:
-            known = list(dict.fromkeys([*keys, "check", "test", "event", "customer", "vendor"]))
+            known = list(dict.fromkeys([*keys, "check", "test", "event", *_HEADING_KEYS]))
             fix = _fix_for_other_kind(key, subject) or closest(key, known) or suggestion(key, known)
             raise InputError(f"{where} {key} is neither a limit nor an option of {subject.command}. {fix}")
 
@@ -104,6 +123,7 @@ def parse_check(
 
     common, given = filled(CommonKeys), [limit for limit in subject.limits if limit.name in values]
     limits = {limit: parse_value(limit.unit.parse, values[limit.name], f"{where} {limit.name}") for limit in given}
+    values.pop("hosts", None)  # They are a part of the test's hosts, and not ones for the experiment to start.
     settings = filled(subject.settings)
     unused = set(subject.unused(settings)) - own.keys()
     return ParsedCheck(common, subject, limits, replace(settings, **dict.fromkeys(unused)))

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import combinations
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,10 +13,11 @@ from feedcheck.acceptance.judge import mount_result, worst
 from feedcheck.acceptance.keys import as_keys
 from feedcheck.acceptance.record import EXIT_STATUS, CheckOutlook, Outlook
 from feedcheck.acceptance.spec import Check, Spec
+from feedcheck.acceptance.together import groups_of, shared_data
 from feedcheck.analysis.host_differences import differences_in_words
 from feedcheck.base.errors import FeedcheckError, InputError
 from feedcheck.base.progress import Listener, Progress, ignore
-from feedcheck.base.units import MB, plural
+from feedcheck.base.units import MB, format_bytes, plural
 from feedcheck.experiments.every_host import hosts_with, require_one_kind_of_mount
 from feedcheck.experiments.limit import MB_S
 from feedcheck.experiments.location import locate, locate_folder
@@ -33,14 +35,14 @@ class _Asker:
     """Makes each distinct call once, however many checks share it. Its worker lasts until an error ends it."""
 
     def __init__(self, log_folder: Path, cluster: Cluster) -> None:
-        self._log_folder, self._cluster = log_folder, cluster
+        self._log_folder, self.cluster = log_folder, cluster
         self._stack = ExitStack()
         self._session: LiveSession | None = None
         self._answers: dict[str, list[Any] | FeedcheckError] = {}
         self.timeout_s = 0.0
 
     def __call__(self, call: Call[Any], here_only: bool = False) -> list[Any]:
-        key = repr((call.function, call.arguments, here_only))
+        key = repr((call.function, call.arguments, here_only, self.cluster.ranks))
         if key not in self._answers:
             try:
                 self._answers[key] = self._ask(call, here_only)
@@ -52,10 +54,10 @@ class _Asker:
         return answer
 
     def _ask(self, call: Call[Any], here_only: bool) -> list[Any]:
-        if self._session is None or self._session.timeout_s != self.timeout_s:
+        if self._session is None or (self._session.timeout_s, self._session.names) != (self.timeout_s, self.cluster.names):
             self.close()
             self._session = self._stack.enter_context(
-                LiveSession(self._log_folder, self.timeout_s, ignore, self._cluster)
+                LiveSession(self._log_folder, self.timeout_s, ignore, self.cluster)
             )
             self._session.start_workers(1, [__name__])
         return self._session.call(call, here_only=here_only)
@@ -74,25 +76,64 @@ class _Asker:
 def outlook_of(spec: Spec, run_folder: Path, tell: Listener, kept: Collection[str] = ()) -> Outlook:
     """It leaves nothing behind. `run_folder` need not exist yet, and `kept` names the checks that will not be run."""
     require_linux()
-    checks = []
+    outlooks, groups = {}, groups_of(spec.checks)
     with TemporaryDirectory(prefix="feedcheck-outlook-") as log_folder, _Asker(Path(log_folder), spec.cluster) as ask:
         for number, check in enumerate(spec.checks, start=1):
             tell(Progress(f"Looking at check {number} of {len(spec.checks)}"))
             listed = _listed(check)
-            checks.append(
+            outlooks[check.name] = (
                 listed.changed(kept=True, estimated_s=0.0, open_ended=False)
                 if check.name in kept
                 else _examined(listed, check, spec, run_folder, ask)
             )
+        for group in (group for group in groups if len(group) > 1):
+            outlooks |= _as_group(group, outlooks, run_folder, ask)
+    checks = list(outlooks.values())
     outcome = worst(check.outcome or "passed" for check in checks)
     return Outlook(
         name=spec.name,
         spec=str(spec.path.absolute()),
         ready=outcome == "passed",
         exit_status=EXIT_STATUS[outcome],
-        estimated_s=sum(check.estimated_s for check in checks),
+        estimated_s=sum(check.estimated_s for check in checks) - sum(_saved_s(x) for x in groups if x[0].name not in kept),
         checks=checks,
     )
+
+
+def _saved_s(group: Sequence[Check]) -> float:
+    """Checks that run together get ready one by one, and are then measured for as long as the longest."""
+    shared_s = [check.subject.estimate(check.resolved).shared_s for check in group]
+    return sum(shared_s) - max(shared_s)
+
+
+def _as_group(
+    group: Sequence[Check], outlooks: Mapping[str, CheckOutlook], run_folder: Path, ask: _Asker
+) -> dict[str, CheckOutlook]:
+    """Adds what stands in the way of checks only because they run at the same time."""
+    own = {x.name: outlooks[x.name].changed(beside=[y.name for y in group if y is not x]) for x in group}
+    sound = [check for check in group if not own[check.name].kept and own[check.name].outcome in (None, "inconclusive")]
+
+    def followed(check: Check) -> list[str]:
+        """Its datasets, with their links followed. These answers were had before."""
+        ask.cluster = check.cluster
+        return [ask(Call(locate, path, str(run_folder)))[0].path for path in check.subject.datasets(check.resolved)]
+
+    for earlier, check in combinations(sound, 2):
+        if problem := shared_data(earlier, check, followed(earlier), followed(check)):
+            own[check.name] = own[check.name].changed(outcome="invalid", reason=problem)
+    for check in (own[each.name] for each in sound if own[each.name].needed_bytes):
+        sources = {mount.source for mount in check.mounts}
+        needed = sum(x.needed_bytes for x in own.values() if sources & {mount.source for mount in x.mounts})
+        if check.free_bytes is not None and needed > check.free_bytes:
+            reason = (
+                f"it and the checks beside it need {format_bytes(needed)} at once, and "
+                f"{format_bytes(check.free_bytes)} is free. Make room, or give smaller sizes."
+            )
+            own[check.name] = check.changed(outcome="invalid", reason=reason)
+    if stopped := next((x.name for x in own.values() if x.outcome in ("failed", "invalid", "fault")), None):
+        reason = f"{stopped!r} is to run beside it, and cannot."
+        own |= {name: x.changed(outcome="inconclusive", reason=reason) for name, x in own.items() if not x.outcome}
+    return own
 
 
 def _listed(check: Check) -> CheckOutlook:
@@ -106,12 +147,13 @@ def _listed(check: Check) -> CheckOutlook:
         events=[event.record().changed(command=event.command) for event in check.events],
         own_code=check.own_code,
         logs_in_to=check.logs_in_to,
+        hosts=check.own_hosts,
     )
 
 
 def _examined(listed: CheckOutlook, check: Check, spec: Spec, run_folder: Path, ask: _Asker) -> CheckOutlook:
     subject, resolved = check.subject, check.resolved
-    ask.timeout_s = resolved.timeout_s
+    ask.timeout_s, ask.cluster = resolved.timeout_s, check.cluster
     try:
         if check.servers:
             _require_servers(check.servers, [machine.hostname for machine in check.cluster.machines()])

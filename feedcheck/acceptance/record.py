@@ -8,6 +8,7 @@ from feedcheck.runs.base import Record, Text
 from feedcheck.runs.disruption_record import Disruptions, Event
 from feedcheck.runs.environment_record import Machine, Mount
 from feedcheck.runs.record import FORMAT_VERSION, Cause, Notice, Verdict
+from feedcheck.runs.storage_record import Controller
 
 Outcome = Literal["passed", "failed", "inconclusive", "fault", "invalid"]
 #: Worst first.
@@ -39,6 +40,29 @@ class Attempt(Record):
     run: RunName | None = None
 
 
+class Together(Record):
+    """What ran at the same time as a check."""
+
+    #: The name of their group, and those of the other checks.
+    name: Text
+    beside: list[Text]
+    #: How long this check was measured while their loads ran.
+    shared_s: float = 0.0
+
+
+class ArrayIdentity(Record):
+    """Which array was tested."""
+
+    #: As the spec states them.
+    model: list[Text] = []
+    serial: list[Text] = []
+    firmware: list[Text] = []
+    #: As ONTAP gave them. One whose answer had changed when the test was resumed is listed again.
+    controllers: list[Controller] = []
+    #: Why an array that the spec names gave none.
+    troubles: list[Text] = []
+
+
 class CheckResult(Record):
     name: Text
     description: Text | None = None
@@ -55,6 +79,9 @@ class CheckResult(Record):
     disruptions: Disruptions | None = None
     #: If it reads: how the array's own cache was dealt with, in words.
     array_cache: Text | None = None
+    #: The hosts that the spec gives it. Null if it runs on all of the test's.
+    hosts: list[Text] | None = None
+    together: Together | None = None
     run: RunName | None = None
     #: The SHA-256 of each file of results in that folder.
     files: dict[str, str] = {}
@@ -90,6 +117,7 @@ class Acceptance(Record):
     machine: Machine
     versions: dict[str, str]
     servers: int | None = None
+    array: ArrayIdentity = ArrayIdentity()
     started_at: str
     resumed_at: list[str] = []
     saved_at: str | None = None
@@ -124,6 +152,9 @@ class CheckOutlook(Record):
     own_code: Text | None = None
     #: The address to which it sends the user's ONTAP login.
     logs_in_to: Text | None = None
+    #: Its own hosts, if the spec gives it some, and the other checks that run at the same time.
+    hosts: list[Text] | None = None
+    beside: list[Text] = []
 
 
 class Outlook(Record):

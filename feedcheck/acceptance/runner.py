@@ -1,7 +1,9 @@
-"""Runs a spec's checks one by one. A fault in one leaves the others alone."""
+"""Runs a spec's checks one by one, or at the same time where it says so. A fault leaves the later checks alone."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -11,19 +13,33 @@ from feedcheck.acceptance.folder import load_checked_run
 from feedcheck.acceptance.judge import is_final, judged, judged_after_fault, mount_result, worst
 from feedcheck.acceptance.keys import as_keys
 from feedcheck.acceptance.promises import promises_in
-from feedcheck.acceptance.record import EXIT_STATUS, NOT_FINISHED, Acceptance, Attempt, CheckResult, Outlook
+from feedcheck.acceptance.record import (
+    EXIT_STATUS,
+    NOT_FINISHED,
+    Acceptance,
+    ArrayIdentity,
+    Attempt,
+    CheckResult,
+    Outcome,
+    Outlook,
+    Together,
+)
 from feedcheck.acceptance.spec import Check, Spec
+from feedcheck.acceptance.together import groups_of, held_to_partners
 from feedcheck.analysis import array_cache
 from feedcheck.base.errors import FeedcheckError, InputError, bugs_as_faults
 from feedcheck.experiments.table import kind_of
+from feedcheck.monitors.ontap.client import ArrayTrouble, OntapClient
+from feedcheck.monitors.ontap.identity import controllers_of
 from feedcheck.runs.base import timestamp
 from feedcheck.runs.bench_record import BenchSummary
 from feedcheck.runs.codes import Code
 from feedcheck.runs.folder import SUMMARY
 from feedcheck.runs.record import Notice, Saved, SavedVerdict
+from feedcheck.runtime.group import Group, Member, PartnerLost
 
 #: Saves a check's run into the folder that it is given.
-Measure = Callable[[Check, str], object]
+Measure = Callable[[Check, str, Member | None], object]
 
 
 class Runner:
@@ -43,7 +59,13 @@ class Runner:
         self._machine = earlier.machine if earlier else spec.cluster.machines()[0]
         self._started_at = earlier.started_at if earlier else timestamp()
         self._resumed_at = [*earlier.resumed_at, timestamp()] if earlier else []
-        self._results = {check.name: _unfinished(check) for check in spec.checks}
+        self._groups = {check.name: group for group in groups_of(spec.checks) for check in group}
+        self._results = {check.name: _unfinished(check, self._groups[check.name]) for check in spec.checks}
+        heading = spec.heading
+        self._array = (earlier.array if earlier else ArrayIdentity()).changed(
+            model=list(heading.array_model), serial=list(heading.array_serial), firmware=list(heading.array_firmware)
+        )
+        self._asked: set[str] = set()
         self._done: set[str] = set()
         self._kept = {check.name for check in outlook.checks if check.kept}
         #: A check whose events stopped part of the way, and so may have left the storage in any state.
@@ -63,21 +85,72 @@ class Runner:
         self._results[result.name] = self._results[result.name].changed(earlier_attempts=attempts)
 
     def run(self, check: Check) -> CheckResult:
+        """It also runs the check's baseline first, and the other checks of its group beside it."""
         if check.name in self._done:
             return self._results[check.name]
-        if isinstance(check.baseline, str):
-            self.run(next(each for each in self._spec.checks if each.name == check.baseline))
+        group = self._groups[check.name]
+        for baseline in (each.baseline for each in group if isinstance(each.baseline, str)):
+            self.run(next(each for each in self._spec.checks if each.name == baseline))
         if self._left_halfway:
-            self._results[check.name] = self._results[check.name].changed(
-                reason=f"It was not run, since the events of {self._left_halfway!r} stopped part of the way. "
-                "Put the storage right, and then use accept --resume."
-            )
+            for each in group:
+                self._results[each.name] = self._results[each.name].changed(
+                    reason=f"It was not run, since the events of {self._left_halfway!r} stopped part of the way. "
+                    "Put the storage right, and then use accept --resume."
+                )
             return self._results[check.name]
-        if (result := self._without_measuring(check)) is None:
-            result = self._measured(check)
-        self._results[check.name] = result
-        self._done.add(check.name)
-        return result
+        if refused := {each.name: result for each in group if (result := self._without_measuring(each))}:
+            reason = f"It was not run, since {next(iter(refused))!r} was to run beside it, and could not."
+            self._results |= {each.name: self._results[each.name].changed(reason=reason) for each in group} | refused
+        else:
+            self._begin(group)
+            if check.together:
+                self._measure_together(group, group[0].together or "")
+            else:
+                self._results[check.name] = self._measured(check)
+        self._done |= {each.name for each in group}
+        return self._results[check.name]
+
+    def _begin(self, group: Sequence[Check]) -> None:
+        for check in group:
+            self._ask_array(check)
+            self._results[check.name] = self._results[check.name].changed(started_at=timestamp())
+        # Saved first, so that a kill leaves no earlier result standing as this one's, and leaves a sign of this try.
+        self._save(self.record())
+
+    def _ask_array(self, check: Check) -> None:
+        """Each array is asked only once, since a wrong login that is repeated could lock the account."""
+        if not check.ontap or check.ontap in self._asked:
+            return
+        self._asked.add(check.ontap)
+        client, array = OntapClient(check.ontap, check.ontap_ca), self._array
+        try:
+            self._array = array.changed(controllers=list(dict.fromkeys([*array.controllers, *controllers_of(client)])))
+        except ArrayTrouble as trouble:
+            said = as_keys(f"{client.host} {trouble}.", check.subject)
+            self._array = array.changed(troubles=list(dict.fromkeys([*array.troubles, said])))
+
+    def _measure_together(self, checks: Sequence[Check], name: str) -> None:
+        group = Group(self._spec.cluster.interrupted)
+        members = [group.add(check.name, has_events=bool(check.events)) for check in checks]
+
+        def measure(check: Check, member: Member) -> None:
+            self._results[check.name] = self._measured(check, member)
+
+        try:
+            self._spec.cluster.at_once([partial(measure, *pair) for pair in zip(checks, members, strict=True)])
+        finally:
+            troubles = {check.name: why for check in checks if (why := self._why_no_load(check))}
+            results = [held_to_partners(self._results[each.name], name, each, troubles) for each in members]
+            # A group is kept whole or run again whole, and a second try must not replace what the storage got wrong.
+            finished = all(each.finished for each in results) or any(is_final(each, False) for each in results)
+            self._results |= {result.name: result.changed(finished=finished) for result in results}
+
+    def _why_no_load(self, check: Check) -> str | None:
+        run = self.runs.get(check.name)
+        if not run or not run.complete or self._results[check.name].outcome in ("fault", "invalid"):
+            return "It did not run to its end."
+        why = check.subject.why_no_load(run)
+        return why and as_keys(why, check.subject)
 
     def _without_measuring(self, check: Check) -> CheckResult | None:
         result, outlook = self._results[check.name], self._outlooks[check.name]
@@ -88,14 +161,12 @@ class Runner:
             return result.changed(outcome="invalid", reason=outlook.reason)
         return None
 
-    def _measured(self, check: Check) -> CheckResult:
+    def _measured(self, check: Check, member: Member | None = None) -> CheckResult:
         name, began_s = self._new_run_name(check), time.monotonic()
-        # Saved first, so that a kill leaves no earlier result standing as this one's, and leaves a sign of this try.
-        result = self._results[check.name] = self._results[check.name].changed(started_at=timestamp())
-        self._save(self.record())
+        result = self._results[check.name]
         try:
-            with bugs_as_faults("this check"):
-                self._measure(check, str(self._folder / name))
+            with bugs_as_faults("this check"), member.taking_part() if member else nullcontext():
+                self._measure(check, str(self._folder / name), member)
         except KeyboardInterrupt:
             result = self._cut_short(check, self._with_run(result, name))
             if failed := next((limit for limit in result.limits if limit.outcome == "failed"), None):
@@ -109,7 +180,9 @@ class Runner:
                 result = self._judged(check, result)
             else:
                 result = self._cut_short(check, self._with_run(result, name))
-            outcome = "invalid" if isinstance(error, InputError) else "fault"
+            outcome: Outcome = "invalid" if isinstance(error, InputError) else "fault"
+            if isinstance(error, PartnerLost):
+                outcome = worst(["inconclusive", *(limit.outcome for limit in result.limits)])
             result = result.changed(outcome=outcome, reason=as_keys(error.shareable_message, check.subject))
             return self._described(check, result, began_s, run_ended=False)
         return self._described(check, self._judged(check, self._with_run(result, name)), began_s, run_ended=True)
@@ -171,6 +244,7 @@ class Runner:
             machine=self._machine,
             versions={"feedcheck": feedcheck.__version__, **versions},
             servers=len(spec.cluster),
+            array=self._array,
             started_at=self._started_at,
             resumed_at=self._resumed_at,
             saved_at=timestamp(),
@@ -180,18 +254,24 @@ class Runner:
 
 
 def kept_checks(spec: Spec, earlier: Acceptance) -> set[str]:
-    """The names of those that a resumed test does not run again. A check is run again with its baseline."""
+    """The names of those that a resumed test does not run again. A check is run again with its baseline.
+
+    A group is run again whole, unless one of its checks has failed.
+    """
     kept = {check.name for check in earlier.checks if check.is_finished}
     failed = {check.name for check in earlier.checks if check.outcome == "failed"}
-    for check in spec.checks:
-        if isinstance(check.baseline, str) and check.baseline not in kept and check.name not in failed:
-            kept.discard(check.name)
+    for group in groups_of(spec.checks):
+        names, baselines = {each.name for each in group}, {x.baseline for x in group if isinstance(x.baseline, str)}
+        if not names <= kept or (not baselines <= kept and not names & failed):
+            kept -= names
     return kept
 
 
-def _unfinished(check: Check) -> CheckResult:
+def _unfinished(check: Check, group: Sequence[Check]) -> CheckResult:
+    beside = [each.name for each in group if each is not check]
     return CheckResult(
-        name=check.name, description=check.description, outcome="inconclusive", reason=NOT_FINISHED, finished=False
+        name=check.name, description=check.description, outcome="inconclusive", reason=NOT_FINISHED, finished=False,
+        hosts=check.own_hosts, together=Together(name=check.together, beside=beside) if check.together else None,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from feedcheck.acceptance.events import events_in
 from feedcheck.acceptance.keys import ParsedCheck, as_keys, check_shared_keys, parse_check, subject_of
+from feedcheck.acceptance.together import require_sound_groups
 from feedcheck.base.errors import InputError, suggestion
 from feedcheck.base.options import (
     fill,
@@ -24,6 +25,7 @@ from feedcheck.catalogs.toml_file import parse_toml
 from feedcheck.experiments.kind import AnyCheckable
 from feedcheck.experiments.limit import AnyLimit
 from feedcheck.experiments.table import CHECKABLE
+from feedcheck.monitors.ontap.client import OntapClient
 from feedcheck.runs.opening import load_run
 from feedcheck.runs.record import Saved
 from feedcheck.runtime.cluster import Cluster, this_host
@@ -57,6 +59,17 @@ class Check:
     soak: bool = False
     #: The hosts that it runs on.
     cluster: Cluster = field(default_factory=this_host)
+    #: Whether the spec chose those from among the test's.
+    has_own_hosts: bool = False
+    #: The name of the group of checks that run at the same time as it.
+    together: str | None = None
+    #: The address of the array, and the file of its certificate.
+    ontap: str | None = None
+    ontap_ca: str | None = None
+
+    @property
+    def own_hosts(self) -> list[str] | None:
+        return list(self.cluster.names) if self.has_own_hosts else None
 
     @property
     def events(self) -> tuple[PlannedEvent, ...]:
@@ -70,7 +83,7 @@ class Check:
     @property
     def logs_in_to(self) -> str | None:
         """The address to which it sends the user's ONTAP login. The spec's author chose it, so it needs permission."""
-        return self.subject.logs_in_to(self.resolved)
+        return self.ontap or self.subject.logs_in_to(self.resolved)
 
     def why_not_allowed(self, allow_commands: bool, flag: str) -> str | None:
         """Says why it may not be run, or gives None. `flag` is the flag that would allow the spec's code to run."""
@@ -97,6 +110,11 @@ class Check:
         return [*self.subject.datasets(self.resolved), *self.subject.scratch_folders(self.resolved)]
 
 
+def _parse_texts(value: object) -> tuple[str, ...]:
+    """An array of several controllers has several serial numbers."""
+    return tuple(map(text, value if isinstance(value, list) and value else [value]))
+
+
 @dataclass(frozen=True)
 class Heading:
     """The keys that are the spec's own, which its checks do not inherit."""
@@ -105,6 +123,9 @@ class Heading:
     customer: str | None = option(None, text)
     vendor: str | None = option(None, text)
     description: str | None = option(None, paragraphs)
+    array_model: tuple[str, ...] = option((), _parse_texts)
+    array_serial: tuple[str, ...] = option((), _parse_texts)
+    array_firmware: tuple[str, ...] = option((), _parse_texts)
 
 
 @dataclass(frozen=True)
@@ -146,6 +167,7 @@ def load_spec(path: Path, cluster: Cluster | None = None, stored_text: str | Non
         except InputError as error:
             raise InputError(f"{where} {as_keys(str(error), parsed.subject)}") from None
     _keep_out_of_datasets(list(checks.values()), path)
+    require_sound_groups(list(checks.values()), path)
     return Spec(path, spec_text, heading.name or path.stem, heading, cluster, list(checks.values()))
 
 
@@ -168,7 +190,11 @@ def _resolved(
     name: str, parsed: ParsedCheck, events: tuple[PlannedEvent, ...], folder: Path, cluster: Cluster
 ) -> Check:
     """Files that a spec names are found from its own folder."""
-    subject, settings = parsed.subject, found_from(folder, parsed.settings)
+    subject, settings, common = parsed.subject, found_from(folder, parsed.settings), found_from(folder, parsed.common)
+    if common.hosts:
+        cluster = cluster.only(common.hosts)
+    if common.ontap:
+        OntapClient(common.ontap, common.ontap_ca)  # It refuses a missing login or certificate, and sends nothing.
     if not (data := tuple(absolute(each, folder) for each in parsed.common.data)):
         raise InputError('data is missing. Add a line like data = "/mnt/data", above the first [[check]].')
     if events:
@@ -178,13 +204,17 @@ def _resolved(
     resolved = subject.resolve(data, settings, cluster)
     if events:
         resolved = subject.for_events(resolved)
+    if common.together:
+        resolved = subject.for_together(resolved)
     limits = parsed.limits or subject.default_limits(resolved)
     for limit, promised in limits.items():
         if lacking := limit.lacks(resolved, promised):
             raise InputError(f"{limit.name} needs {lacking}.")
+        if common.together and limit.name in subject.limits_measured_alone:
+            raise InputError(f"{limit.name} is not measured beside other loads. Move it to a check without together.")
         if limit.needs_events and not events:
             raise InputError(f"{limit.name} needs an event to recover from. Add a [[check.event]] below the check.")
-    common, failover = parsed.common, None
+    failover = None
     if events or any(limit.needs_outages for limit in limits):
         # A little longer than is allowed, so that a recovery which is too slow is seen to be so.
         allowed_s = [1.25 * promised + 10 for limit, promised in limits.items() if limit.needs_events]
@@ -204,6 +234,10 @@ def _resolved(
         common.servers,
         common.soak,
         cluster,
+        has_own_hosts=bool(common.hosts),
+        together=common.together,
+        ontap=common.ontap,
+        ontap_ca=common.ontap_ca,
     )
 
 

@@ -14,6 +14,7 @@ from feedcheck.acceptance.record import Acceptance, Outlook
 from feedcheck.acceptance.runner import Runner, kept_checks
 from feedcheck.acceptance.settings import AcceptSettings
 from feedcheck.acceptance.spec import Spec, load_spec
+from feedcheck.acceptance.together import groups_of
 from feedcheck.api.acceptance_result import AcceptanceResult
 from feedcheck.api.base import Result
 from feedcheck.api.calls import run_check
@@ -132,9 +133,11 @@ def _carry_out(
     say(f"{dry_run.time_line(outlook)} The results go to {folder}.")
     try:
         save_whole_spec(folder, spec.text)
-        for number, (check, own) in enumerate(zip(spec.checks, outlook.checks, strict=True), start=1):
-            say(f"Check {number} of {len(spec.checks)}: {check.name}{' (kept)' * own.kept}")
-            runner.run(check)
+        lines = dry_run.check_lines(outlook)
+        for group in groups_of(spec.checks):
+            for check in group:
+                say(lines[check.name])
+            runner.run(group[0])
     except KeyboardInterrupt:
         raise Interrupted(folder) from None
     finally:

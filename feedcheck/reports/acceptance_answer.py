@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from feedcheck.acceptance.record import Acceptance, CheckResult, LimitResult, Verification
 from feedcheck.acceptance.spec import limit_named
 from feedcheck.base.answer import NOT_MEASURED, Answer, Table, TonedCell
-from feedcheck.base.units import format_time, plural
+from feedcheck.base.host_names import fold_names
+from feedcheck.reports.conditions import disagreement_lines
+from feedcheck.base.units import format_duration, format_time, plural
 from feedcheck.reports.disruptions import disruptions_table, outages_line
 from feedcheck.runs.codes import Code
 
@@ -53,9 +55,20 @@ def reasons_of(check: CheckResult) -> list[str]:
     return list(dict.fromkeys(filter(None, [check.reason, *(limit.reason for limit in check.limits)])))
 
 
+def company_line(check: CheckResult) -> str | None:
+    """Says on which hosts it ran, if they were its own, and what ran beside it."""
+    hosts = f" on {fold_names(check.hosts)}" if check.hosts else ""
+    if not (together := check.together):
+        return f"Its load is{hosts}." if hosts else None
+    beside = " and ".join(map(repr, together.beside))
+    if not together.shared_s:
+        return f"It was to be measured{hosts} beside {beside}."
+    return f"Measured{hosts} for {format_duration(together.shared_s)} beside {beside}."
+
+
 def _notes(check: CheckResult) -> list[str]:
     outages = outages_line(check.disruptions) if check.disruptions else None
-    return list(filter(None, [*reasons_of(check), outages, _run_line(check), check.scope]))
+    return list(filter(None, [*reasons_of(check), outages, _run_line(check), check.scope, company_line(check)]))
 
 
 def attempt_lines(check: CheckResult) -> list[str]:
@@ -124,6 +137,10 @@ def warning_notes(checks: Sequence[CheckResult]) -> list[str]:
     return _each_once(checks, unsaid)
 
 
+def array_notes(acceptance: Acceptance) -> list[str]:
+    return [f"The array's model, serial number and firmware were not read: {x}" for x in acceptance.array.troubles]
+
+
 def _array_cache_line(checks: Sequence[CheckResult]) -> str | None:
     names: dict[str, list[str]] = defaultdict(list)
     for check in checks:
@@ -140,6 +157,7 @@ def _failover_line(checks: Sequence[CheckResult]) -> str:
 
 def _unusual(check: CheckResult) -> Iterator[str]:
     """A check that passed needs no note: its row says what was measured, and the page has its evidence."""
+    yield from filter(None, [company_line(check)])
     if check.disruptions and (
         check.outcome != "passed" or (check.disruptions.outage_count and not check.disruptions.events)
     ):
@@ -155,9 +173,10 @@ def answer_of(acceptance: Acceptance, changed: Sequence[str] = ()) -> Answer:
     lines = [f"{acceptance.outcome.upper()}: {acceptance.name}", f"Of {plural(len(checks), 'check')}: {counts}."]
     if changed:
         lines = [f"CHANGED: {acceptance.name}", f"Do not rely on it. Changed since it was saved: {', '.join(changed)}."]
+    lines += disagreement_lines(acceptance.array)
     lines += [*filter(None, [_resumed_line(acceptance)]), *(line for check in checks for line in _must_know(check))]
     lines.append(" ".join(filter(None, [_array_cache_line(checks), _failover_line(checks)])))
-    notes = [*reason_notes(checks), *_each_once(checks, _unusual)]
+    notes = [*reason_notes(checks), *_each_once(checks, _unusual), *array_notes(acceptance)]
     events = [
         disruptions_table(check.disruptions, check.name)
         for check in checks

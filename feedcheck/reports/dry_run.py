@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from feedcheck.acceptance.record import Acceptance, CheckOutlook, Outlook
 from feedcheck.base.answer import NOT_MEASURED, Answer, NextStep, Table, TonedCell
+from feedcheck.base.host_names import fold_names
 from feedcheck.base.units import MB, format_bytes, format_duration, format_mb_s, plural
 
 _FORESEEN = {
@@ -20,6 +21,19 @@ def time_line(outlook: Outlook) -> str:
     return (
         f"{plural(count, 'check')} to run, in {'at least' if more else 'about'} {format_duration(outlook.estimated_s)}."
     )
+
+
+def _company(check: CheckOutlook) -> str:
+    hosts = f", on {fold_names(check.hosts)}" if check.hosts else ""
+    return hosts + f", at the same time as {'; '.join(check.beside)}" * bool(check.beside)
+
+
+def check_lines(outlook: Outlook) -> dict[str, str]:
+    """By the check's name, what a real run says as it comes to it."""
+    return {
+        check.name: f"Check {number} of {len(outlook.checks)}: {check.name}{' (kept)' if check.kept else _company(check)}"
+        for number, check in enumerate(outlook.checks, start=1)
+    }
 
 
 def _problem_lines(outlook: Outlook) -> list[str]:
@@ -87,6 +101,7 @@ def answer_of(outlook: Outlook) -> Answer:
         f"{'READY' if outlook.ready else 'NOT READY'}: {outlook.name}",
         f"{time_line(outlook)} Nothing was measured.",
     ]
+    lines += [f"{check.name} runs{_company(check)[1:]}." for check in outlook.checks if _company(check)]
     rows = [row for check in outlook.checks for row in _rows(check)]
     mounts = dict.fromkeys(mount.title for check in outlook.checks for mount in check.mounts)
     differences = dict.fromkeys(line for check in outlook.checks for line in check.host_differences)

@@ -1,5 +1,8 @@
 """The page that a buyer and a vendor sign."""
 
+from collections import defaultdict
+from dataclasses import replace
+from feedcheck.base.host_names import fold_names
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -13,7 +16,7 @@ from feedcheck.base.secrets import program_of
 from feedcheck.base.units import format_duration, percent, plural
 from feedcheck.experiments.kind import SignOffFacts
 from feedcheck.experiments.table import kind_of
-from feedcheck.reports import acceptance_answer, disruptions, run_page
+from feedcheck.reports import acceptance_answer, conditions, disruptions, run_page
 from feedcheck.reports.html import render
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.opening import load_timeline
@@ -21,6 +24,8 @@ from feedcheck.runs.record import Saved
 from feedcheck.runs.training_record import Summary
 
 _MOST_PLOTS = 50
+#: Further lines of the answer follow the conditions, which must stay on the first page.
+_MOST_OPENING_LINES = 6
 #: A plot is not drawn again for printing, so it has from the start the width that fits both A4 and Letter.
 _PLOT_PIXELS = {"width": 670, "height": 300}
 
@@ -51,6 +56,8 @@ def promises_table(checks: Sequence[CheckResult], runs: Mapping[str, Saved]) -> 
         yield from ([*_promise_row(limit, check, runs.get(check.name)), TonedCell(limit.outcome)] for limit in limits)
         if check.outcome not in (limit.outcome for limit in limits):
             yield ["It did not run to its end. The spec below has its promises", NOT_MEASURED, TonedCell(check.outcome)]
+        if company := acceptance_answer.company_line(check):
+            yield [company, "", ""]
 
     def title(place: int, check: CheckResult) -> str:
         return f"{place}. {check.name}" + (f" ({format_duration(check.elapsed_s)})" if check.run else "")
@@ -68,8 +75,12 @@ def _facts_of(run: Saved) -> SignOffFacts:
 
 def _machines_table(acceptance: Acceptance, runs: Sequence[Saved]) -> Table:
     others = (each for run in runs for each in (run.machine, *(host.machine for host in _facts_of(run).hosts)))
-    rows = dict.fromkeys(tuple(run_page.machine_facts(each).values()) for each in (acceptance.machine, *others))
-    return Table(["Host", "System", "CPU", "Memory"], list(rows), prose_columns=(0,))
+    alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for machine in dict.fromkeys([acceptance.machine, *others]):
+        name, *facts = run_page.machine_facts(machine).values()
+        alike[tuple(facts)].append(name)
+    rows = [[fold_names(names, whole=True), *facts] for facts, names in alike.items()]
+    return Table(["Host", "System", "CPU", "Memory"], rows, prose_columns=(0,))
 
 
 def _mounts_table(runs: Sequence[Saved]) -> Table:
@@ -106,10 +117,15 @@ def page_of(acceptance: Acceptance, folder: Path, runs: Mapping[str, Saved], cha
     gpus = [gpu.name for run in runs.values() for gpu in run.gpus]
     gpus += [gpu.name for own in facts.values() for host in own.hosts for gpu in host.gpus]
     gpus += [name for own in facts.values() for name in own.other_gpus]
+    answer = acceptance_answer.answer_of(acceptance, changed)
     return render(
         "acceptance.html",
         _timelines(acceptance, folder, runs),
-        answer=acceptance_answer.answer_of(acceptance, changed),
+        answer=replace(answer, lines=answer.lines[:_MOST_OPENING_LINES]),
+        further_lines=answer.lines[_MOST_OPENING_LINES:],
+        conditions=conditions.conditions_table(acceptance, runs, facts),
+        own_conditions={name: conditions.conditions_line(run, facts[name]) for name, run in runs.items()},
+        array_notes=acceptance_answer.array_notes(acceptance),
         acceptance=acceptance,
         spec_text=spec_text,
         program_of=program_of,

@@ -64,6 +64,15 @@ class Array(Record):
     imbalance: float | None = None
 
 
+class Controller(Record):
+    """One node of an ONTAP cluster, as it describes itself."""
+
+    name: Text
+    model: Text | None = None
+    serial: Text | None = None
+    firmware: Text | None = None
+
+
 class Checkpoints(Record):
     #: Of one checkpoint, from all servers together.
     bytes: int

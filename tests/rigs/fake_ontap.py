@@ -1,4 +1,4 @@
-"""A local TLS server that follows ONTAP's documented contract for /api/storage/volumes."""
+"""A local TLS server that follows ONTAP's documented contract for /api/storage/volumes and /api/cluster/nodes."""
 
 import base64
 import json
@@ -14,6 +14,8 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 USER, PASSWORD = "monitor", "s3cret-w0rd"
 #: The FlexGroup's constituents, each with its MB/s. A read is 64 kB and takes 400 us.
 PARTS = {"train__0001": 70, "train__0002": 10, "train__0003": 10, "train__0004": 10}
+SERIALS = [f"79234500010{number}" for number in range(1, 5)]
+_VERSION = {"full": "NetApp Release 9.16.1P3: Thu Apr 24 02:50:10 UTC 2025", "generation": 9, "major": 16, "minor": 1}
 _PAGE, _CLOCK_AHEAD_S = 3, 7200
 
 
@@ -29,20 +31,28 @@ def _record(name, mb_s):
     return {"uuid": f"id-{name}", "name": name, "style": "flexgroup", "svm": {"name": "ml"}, "statistics": statistics}
 
 
+def _node(number, serial, fields):
+    """A collection gives only the keys of its records, and the fields that are asked for."""
+    known = {"model": "AFF-A90", "serial_number": serial, "version": _VERSION}
+    return {"uuid": f"id-{number}", "name": f"row7-{number:02}", **{x: known[x] for x in fields if x in known}}
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
-        query = dict(parse_qsl(urlsplit(self.path).query))
+        collection, query = urlsplit(self.path).path, dict(parse_qsl(urlsplit(self.path).query))
         if self.headers["Authorization"] != "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode():
             return self._send(401, {"error": {"message": "not authorized", "code": "6"}})
-        if query.get("is_constituent") == "true" and query.get("flexgroup.uuid") == "id-train":
+        if collection == "/api/cluster/nodes":
+            records = [_node(*each, query.get("fields", "").split(",")) for each in enumerate(SERIALS, start=1)]
+        elif query.get("is_constituent") == "true" and query.get("flexgroup.uuid") == "id-train":
             records = [_record(*part) for part in PARTS.items()]
         else:
             records = [_record("train", sum(PARTS.values()))] if query.get("name") == "train" else []
         start = int(query.get("start", 0))
         page = {"records": records[start : start + _PAGE], "_links": {}}
         if start + _PAGE < len(records):
-            page["_links"]["next"] = {"href": "/api/storage/volumes?" + urlencode(query | {"start": start + _PAGE})}
+            page["_links"]["next"] = {"href": f"{collection}?" + urlencode(query | {"start": start + _PAGE})}
         self._send(200, page)
 
     def _send(self, status, document):

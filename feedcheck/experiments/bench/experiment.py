@@ -7,7 +7,7 @@ from dataclasses import replace
 from feedcheck.analysis.array_cache import cache_reservation, unknown_cache
 from feedcheck.base.answer import Table
 from feedcheck.base.errors import InputError
-from feedcheck.base.units import either
+from feedcheck.base.units import either, format_bytes
 from feedcheck.experiments.bench import answer, page
 from feedcheck.experiments.bench.conclude.summary import conclude, timeline_of
 from feedcheck.experiments.bench.evidence import BenchEvidence
@@ -137,6 +137,22 @@ BENCHES = Comparable(
 )
 
 
+def _data_in_words(bench: BenchSummary) -> str | None:
+    """The most distinct data that one of its results rests on."""
+    sizes = {x.test: x.working_set_bytes for x in bench.measurements if x.working_set_bytes and x.test != "checkpoint"}
+    model_bytes = sizes.pop("model-load", 0) // bench.settings.hosts
+    said = [f"{format_bytes(max(sizes.values()))} of test files"] if sizes else []
+    return "; ".join(said + [f"a model of {format_bytes(model_bytes)}"] * bool(model_bytes)) or None
+
+
+def _checkpoint_in_words(bench: BenchSummary) -> str | None:
+    setup = bench.settings
+    if not setup.checkpoint_bytes:
+        return None
+    each = f" ({format_bytes(setup.checkpoint_bytes)} from each server)" * (setup.hosts > 1)
+    return f"{format_bytes(setup.checkpoint_bytes * setup.hosts)}{each}"
+
+
 class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
     command = "bench"
     key, example = "test", 'test = "write"'
@@ -201,7 +217,8 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
         figures = Table(table.headers, [[QUANTITIES[name].title, *rest] for name, *rest in table.rows])
         gpus = [path.name for path in bench.gpu_paths]
         return SignOffFacts(
-            figures, bool(bench.bytes_read + bench.bytes_written), bench.hosts, [bench.model_mount], gpus
+            figures, bool(bench.bytes_read + bench.bytes_written), bench.hosts, [bench.model_mount], gpus,
+ gpus=f"{len(gpus)} real ({', '.join(dict.fromkeys(gpus))}), read into flat out" if gpus else None, data=_data_in_words(bench), checkpoint=_checkpoint_in_words(bench),
         )
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from feedcheck.analysis.rate import STEADY_STEPS
 from feedcheck.base.errors import InputError
+from feedcheck.base.units import format_bytes, format_duration, format_mb_s, plural
 from feedcheck.catalogs.workloads import load_workload
 from feedcheck.experiments.kind import Checkable, Kind, SignOffFacts
 from feedcheck.experiments.limit import Limit
@@ -25,7 +26,7 @@ from feedcheck.experiments.training.load.checkpoints import check_folder
 from feedcheck.experiments.training.plan.preparation import check_dataset
 from feedcheck.experiments.training.plan.run import THOROUGH_SPENDING_S, measure
 from feedcheck.experiments.training.plan.sweep import bytes_to_flush
-from feedcheck.experiments.training.readings import unreached
+from feedcheck.experiments.training.readings import judged_points, unreached
 from feedcheck.experiments.training.resolve import ResolvedRun, resolve
 from feedcheck.experiments.training.settings import RunSettings
 from feedcheck.runs.environment_record import Mount
@@ -96,6 +97,37 @@ def lacks_for_events(settings: RunSettings) -> str | None:
     if settings.epochs:
         return "a duration in place of epochs"
     return 'a count of gpus in place of "max"' if settings.gpus == "max" else None
+
+
+def _gpus_in_words(run: Summary) -> str | None:
+    if not (points := judged_points(run)):
+        return None
+    setup, largest = run.settings, points[-1]
+    models = ", ".join(dict.fromkeys(gpu.name for gpu in run.gpus))
+    emulated = "emulated" + (f" {setup.gpu_model.upper()}" if setup.gpu_model else "")
+    real = f"real {models}".strip() + " at an emulated step time" * run.steps_are_emulated
+    kind = {"emulated": emulated, "cpu": "CPU ranks in place of GPUs"}.get(run.device, real)
+    rate = f"{setup.gpu_rate:,.6g}" if setup.gpu_rate else f"a measured {largest.synthetic_samples_per_s / largest.gpus:,.1f}"
+    return (
+        f"{', '.join(str(point.gpus) for point in points)} {kind}, each taking {rate} samples/s "
+        f"({format_mb_s(largest.demand_mb_s / largest.gpus)}) of {setup.workload}"
+    )
+
+
+def _data_in_words(run: Summary) -> str | None:
+    if not (dataset := run.dataset):
+        return None
+    size = "about " * (not dataset.bytes_exact) + format_bytes(dataset.bytes)
+    files = plural(dataset.files, "file")
+    return f"a dataset of {size} in {files} ({dataset.format}), of which {format_bytes(run.working_set_bytes)} was read"
+
+
+def _checkpoint_in_words(run: Summary) -> str | None:
+    setup = run.settings
+    if not setup.checkpoint_bytes or not setup.checkpoint_every_s:
+        return None
+    each = f" ({format_bytes(setup.checkpoint_bytes)} from each server)" * (setup.hosts > 1)
+    return f"{format_bytes(setup.checkpoint_bytes * setup.hosts)}{each} every {format_duration(setup.checkpoint_every_s)}"
 
 
 class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
@@ -186,7 +218,7 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
 
     def sign_off(self, run: Summary) -> SignOffFacts:
         figures = sentences.answer_of(run).tables[0]
-        return SignOffFacts(figures, bool(run.points), run.hosts, [run.checkpoint_mount, *run.mirrors])
+        return SignOffFacts(figures, bool(run.points), run.hosts, [run.checkpoint_mount, *run.mirrors], gpus=_gpus_in_words(run), data=_data_in_words(run), checkpoint=_checkpoint_in_words(run))
 
 
 TRAINING_CHECKS = TrainingChecks()

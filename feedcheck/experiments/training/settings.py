@@ -67,7 +67,7 @@ def _parse_reader(value: object) -> str:
     return str(choice(*READERS)(value))
 
 
-def _parse_url(value: object) -> str:
+def parse_ontap_url(value: object) -> str:
     if "@" in text(value):
         raise ValueError("holds a login. Set ONTAP_USERNAME and ONTAP_PASSWORD in the environment instead")
     try:
@@ -153,7 +153,7 @@ class RunSettings:
     hosts: tuple[str, ...] | None = hosts_option()
     mpi: bool = mpi_option()
     mirrors: bool = option(False, switch, "the paths are mounts of one volume: spread the GPUs over them")
-    ontap: str | None = option(None, _parse_url, "also record this ONTAP cluster's side, read-only", "URL")
+    ontap: str | None = option(None, parse_ontap_url, "also record this ONTAP cluster's side, read-only", "URL")
     volume: str | None = option(None, text, "for --ontap: the volume, as NAME or SVM:NAME", "NAME")
     ontap_ca: str | None = option(None, parse_path, "for --ontap: its own certificate, or its CA's", "FILE", always)
     timeout: float = timeout_option()

@@ -41,17 +41,20 @@ class OntapClient:
             raise InputError(f"--ontap-ca: {ca_file} is not a readable certificate. Give a PEM file.") from None
 
     def volumes(self, **query: str) -> list[dict[str, Any]]:
+        return self.records("/api/storage/volumes", **query)
+
+    def records(self, collection: str, **query: str) -> list[dict[str, Any]]:
         records: list[dict[str, Any]] = []
-        path = f"/api/storage/volumes?{urlencode(query)}"
+        path = f"{collection}?{urlencode(query)}"
         for _ in range(_MOST_PAGES):
-            page = self._get(path)
+            page = self._get(path, collection)
             records += page["records"]
             if not (href := page.get("_links", {}).get("next", {}).get("href")):
                 return records
             path = urlsplit(href)._replace(scheme="", netloc="").geturl()
         raise ArrayTrouble("sent a list without an end", lasting=True)
 
-    def _get(self, path: str) -> Any:
+    def _get(self, path: str, collection: str) -> Any:
         try:
             with closing(self._connected()) as connection:
                 connection.request("GET", path, headers={"Authorization": self._authorization})
@@ -63,7 +66,7 @@ class OntapClient:
         if response.status == 401:
             raise ArrayTrouble("refused the login (401). Check ONTAP_USERNAME and ONTAP_PASSWORD", lasting=True)
         if response.status == 403:
-            raise ArrayTrouble("denied access (403). Let the user read /api/storage/volumes", lasting=True)
+            raise ArrayTrouble(f"denied access (403). Let the user read {collection}", lasting=True)
         if response.status != 200:
             raise ArrayTrouble(f"answered with status {response.status}. Check that it runs ONTAP 9.7 or later")
         return json.loads(body)
