@@ -56,7 +56,7 @@ class CommonKeys:
     together: str | None = option(None, text)
     #: The array to ask for its model, serial numbers and firmware. Training has options of these names too.
     ontap: str | None = option(None, parse_ontap_url)
-    ontap_ca: str | None = option(None, parse_path, is_path=always)
+    ontap_ca: str | None = option(None, parse_path, names_file=always)
     soak: bool = option(False, switch)
     recovered_share: float = option(0.9, within(fraction, 0.1, 0.99, '0.1 to 0.99, or a percentage like "90%"'))
 

@@ -54,7 +54,10 @@ class _Asker:
         return answer
 
     def _ask(self, call: Call[Any], here_only: bool) -> list[Any]:
-        if self._session is None or (self._session.timeout_s, self._session.names) != (self.timeout_s, self.cluster.names):
+        if self._session is None or (self._session.timeout_s, self._session.names) != (
+            self.timeout_s,
+            self.cluster.names,
+        ):
             self.close()
             self._session = self._stack.enter_context(
                 LiveSession(self._log_folder, self.timeout_s, ignore, self.cluster)
@@ -95,7 +98,8 @@ def outlook_of(spec: Spec, run_folder: Path, tell: Listener, kept: Collection[st
         spec=str(spec.path.absolute()),
         ready=outcome == "passed",
         exit_status=EXIT_STATUS[outcome],
-        estimated_s=sum(check.estimated_s for check in checks) - sum(_saved_s(x) for x in groups if x[0].name not in kept),
+        estimated_s=sum(check.estimated_s for check in checks)
+        - sum(_saved_s(x) for x in groups if x[0].name not in kept),
         checks=checks,
     )
 
@@ -121,15 +125,15 @@ def _as_group(
     for earlier, check in combinations(sound, 2):
         if problem := shared_data(earlier, check, followed(earlier), followed(check)):
             own[check.name] = own[check.name].changed(outcome="invalid", reason=problem)
-    for check in (own[each.name] for each in sound if own[each.name].needed_bytes):
-        sources = {mount.source for mount in check.mounts}
+    for writer in (own[each.name] for each in sound if own[each.name].needed_bytes):
+        sources = {mount.source for mount in writer.mounts}
         needed = sum(x.needed_bytes for x in own.values() if sources & {mount.source for mount in x.mounts})
-        if check.free_bytes is not None and needed > check.free_bytes:
+        if writer.free_bytes is not None and needed > writer.free_bytes:
             reason = (
                 f"it and the checks beside it need {format_bytes(needed)} at once, and "
-                f"{format_bytes(check.free_bytes)} is free. Make room, or give smaller sizes."
+                f"{format_bytes(writer.free_bytes)} is free. Make room, or give smaller sizes."
             )
-            own[check.name] = check.changed(outcome="invalid", reason=reason)
+            own[writer.name] = writer.changed(outcome="invalid", reason=reason)
     if stopped := next((x.name for x in own.values() if x.outcome in ("failed", "invalid", "fault")), None):
         reason = f"{stopped!r} is to run beside it, and cannot."
         own |= {name: x.changed(outcome="inconclusive", reason=reason) for name, x in own.items() if not x.outcome}

@@ -270,8 +270,13 @@ def kept_checks(spec: Spec, earlier: Acceptance) -> set[str]:
 def _unfinished(check: Check, group: Sequence[Check]) -> CheckResult:
     beside = [each.name for each in group if each is not check]
     return CheckResult(
-        name=check.name, description=check.description, outcome="inconclusive", reason=NOT_FINISHED, finished=False,
-        hosts=check.own_hosts, together=Together(name=check.together, beside=beside) if check.together else None,
+        name=check.name,
+        description=check.description,
+        outcome="inconclusive",
+        reason=NOT_FINISHED,
+        finished=False,
+        hosts=check.own_hosts,
+        together=Together(name=check.together, beside=beside) if check.together else None,
     )
 
 

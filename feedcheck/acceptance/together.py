@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from feedcheck.acceptance.record import CheckResult, Together
 from feedcheck.base.errors import InputError
 from feedcheck.base.host_names import fold_names
-from feedcheck.base.options import squeeze
 from feedcheck.base.paths import fixed_part
 from feedcheck.base.units import percent
 from feedcheck.runtime.group import Member, fraction_covered
@@ -24,10 +23,12 @@ _LEAST_COVERED = 0.97
 
 
 def groups_of(checks: Iterable["Check"]) -> list[list["Check"]]:
-    """In the order in which they run: each at the place of its first check. A check that runs alone is a group of one."""
+    """In the order in which they run, which is that of their first checks. A lone check is a group of one."""
     groups: dict[tuple[bool, str], list[Check]] = defaultdict(list)
     for check in checks:
-        groups[(True, squeeze(check.together) or check.together) if check.together else (False, check.name)].append(check)
+        groups[(True, check.together.casefold()) if check.together else (False, check.name)].append(
+            check
+        )
     return list(groups.values())
 
 

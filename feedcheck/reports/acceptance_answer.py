@@ -7,8 +7,8 @@ from feedcheck.acceptance.record import Acceptance, CheckResult, LimitResult, Ve
 from feedcheck.acceptance.spec import limit_named
 from feedcheck.base.answer import NOT_MEASURED, Answer, Table, TonedCell
 from feedcheck.base.host_names import fold_names
-from feedcheck.reports.conditions import disagreement_lines
 from feedcheck.base.units import format_duration, format_time, plural
+from feedcheck.reports.conditions import disagreement_lines
 from feedcheck.reports.disruptions import disruptions_table, outages_line
 from feedcheck.runs.codes import Code
 

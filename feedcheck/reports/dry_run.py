@@ -30,8 +30,9 @@ def _company(check: CheckOutlook) -> str:
 
 def check_lines(outlook: Outlook) -> dict[str, str]:
     """By the check's name, what a real run says as it comes to it."""
+    count = len(outlook.checks)
     return {
-        check.name: f"Check {number} of {len(outlook.checks)}: {check.name}{' (kept)' if check.kept else _company(check)}"
+        check.name: f"Check {number} of {count}: {check.name}{' (kept)' if check.kept else _company(check)}"
         for number, check in enumerate(outlook.checks, start=1)
     }
 

@@ -1,9 +1,8 @@
 """The page that a buyer and a vendor sign."""
 
 from collections import defaultdict
-from dataclasses import replace
-from feedcheck.base.host_names import fold_names
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import plotly.graph_objects as go
@@ -12,6 +11,7 @@ from feedcheck.acceptance.promises import promises_in
 from feedcheck.acceptance.record import Acceptance, CheckResult, LimitResult
 from feedcheck.acceptance.spec import limit_named
 from feedcheck.base.answer import NOT_MEASURED, Table, TonedCell
+from feedcheck.base.host_names import fold_names
 from feedcheck.base.secrets import program_of
 from feedcheck.base.units import format_duration, percent, plural
 from feedcheck.experiments.kind import SignOffFacts

@@ -66,6 +66,7 @@ class BenchResults(Record):
     visible_s: float | None = None
     new_file_visible_s: float | None = None
     new_size_visible_s: float | None = None
+    awaited_file_visible_s: float | None = None
 
     def __getitem__(self, name: str) -> float | None:
         return dict(self)[name]  # type: ignore[no-any-return]
@@ -161,7 +162,23 @@ class BenchSummary(Saved):
 
     def upgraded(self) -> "BenchSummary":
         said = (warning.message for warning in self.warnings if warning.code == Code.MODEL_ELSEWHERE)
-        return self if "model_doubt" in self.model_fields_set else self.changed(model_doubt=next(said, None))
+        bench = self if "model_doubt" in self.model_fields_set else self.changed(model_doubt=next(said, None))
+        return bench if "awaited_file_visible_s" in self.results.model_fields_set else bench._with_awaited_file()
+
+    def _with_awaited_file(self) -> "BenchSummary":
+        """Releases up to 0.2.0 looked for every new file before it was written, and `visible_s` included that time."""
+        if not self.measurement("new_file_visible_s"):
+            return self
+        return self.changed(
+            results=self.results.changed(
+                visible_s=None, new_file_visible_s=None, awaited_file_visible_s=self.results.new_file_visible_s
+            ),
+            measurements=[
+                each.changed(name="awaited_file_visible_s") if each.name == "new_file_visible_s" else each
+                for each in self.measurements
+                if each.name != "visible_s"
+            ],
+        )
 
     def measurement(self, name: str) -> Measurement | None:
         return next((each for each in self.measurements if each.name == name), None)

@@ -38,6 +38,7 @@ _HEADLINES = {
     "restore_s": "restored in {}",
     "model_load_s": "the model loaded in {}",
     "visible_s": "a change seen in {}",
+    "awaited_file_visible_s": "an awaited file seen in {}",
 }
 #: A sentence compares at most so many results.
 _MOST_COMPARED = 3

@@ -217,8 +217,14 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
         figures = Table(table.headers, [[QUANTITIES[name].title, *rest] for name, *rest in table.rows])
         gpus = [path.name for path in bench.gpu_paths]
         return SignOffFacts(
-            figures, bool(bench.bytes_read + bench.bytes_written), bench.hosts, [bench.model_mount], gpus,
- gpus=f"{len(gpus)} real ({', '.join(dict.fromkeys(gpus))}), read into flat out" if gpus else None, data=_data_in_words(bench), checkpoint=_checkpoint_in_words(bench),
+            figures,
+            bool(bench.bytes_read + bench.bytes_written),
+            bench.hosts,
+            [bench.model_mount],
+            gpus,
+            gpus=f"{len(gpus)} real ({', '.join(dict.fromkeys(gpus))}), read into flat out" if gpus else None,
+            data=_data_in_words(bench),
+            checkpoint=_checkpoint_in_words(bench),
         )
 
 

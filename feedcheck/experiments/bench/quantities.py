@@ -59,5 +59,6 @@ _ALL = (
     Quantity("visible_s", "visibility", "Seeing another server's change", "s", derived=True),
     Quantity("new_file_visible_s", "visibility", "Seeing a new file", "s"),
     Quantity("new_size_visible_s", "visibility", "Seeing a new size", "s"),
+    Quantity("awaited_file_visible_s", "visibility", "Seeing a new file whose missing name was cached", "s"),
 )
 QUANTITIES = {quantity.name: quantity for quantity in _ALL}

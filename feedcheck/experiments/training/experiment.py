@@ -107,7 +107,11 @@ def _gpus_in_words(run: Summary) -> str | None:
     emulated = "emulated" + (f" {setup.gpu_model.upper()}" if setup.gpu_model else "")
     real = f"real {models}".strip() + " at an emulated step time" * run.steps_are_emulated
     kind = {"emulated": emulated, "cpu": "CPU ranks in place of GPUs"}.get(run.device, real)
-    rate = f"{setup.gpu_rate:,.6g}" if setup.gpu_rate else f"a measured {largest.synthetic_samples_per_s / largest.gpus:,.1f}"
+    rate = (
+        f"{setup.gpu_rate:,.6g}"
+        if setup.gpu_rate
+        else f"a measured {largest.synthetic_samples_per_s / largest.gpus:,.1f}"
+    )
     return (
         f"{', '.join(str(point.gpus) for point in points)} {kind}, each taking {rate} samples/s "
         f"({format_mb_s(largest.demand_mb_s / largest.gpus)}) of {setup.workload}"
@@ -127,7 +131,9 @@ def _checkpoint_in_words(run: Summary) -> str | None:
     if not setup.checkpoint_bytes or not setup.checkpoint_every_s:
         return None
     each = f" ({format_bytes(setup.checkpoint_bytes)} from each server)" * (setup.hosts > 1)
-    return f"{format_bytes(setup.checkpoint_bytes * setup.hosts)}{each} every {format_duration(setup.checkpoint_every_s)}"
+    return (
+        f"{format_bytes(setup.checkpoint_bytes * setup.hosts)}{each} every {format_duration(setup.checkpoint_every_s)}"
+    )
 
 
 class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
@@ -218,7 +224,15 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
 
     def sign_off(self, run: Summary) -> SignOffFacts:
         figures = sentences.answer_of(run).tables[0]
-        return SignOffFacts(figures, bool(run.points), run.hosts, [run.checkpoint_mount, *run.mirrors], gpus=_gpus_in_words(run), data=_data_in_words(run), checkpoint=_checkpoint_in_words(run))
+        return SignOffFacts(
+            figures,
+            bool(run.points),
+            run.hosts,
+            [run.checkpoint_mount, *run.mirrors],
+            gpus=_gpus_in_words(run),
+            data=_data_in_words(run),
+            checkpoint=_checkpoint_in_words(run),
+        )
 
 
 TRAINING_CHECKS = TrainingChecks()

@@ -1,5 +1,7 @@
 """The metadata test, in many folders and then in one that all servers share; and the visibility test."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from feedcheck.base.progress import Progress
@@ -52,13 +54,21 @@ def _measure_in(stages: BenchStages, files: SmallFiles, most_files: int) -> None
 
 def measure_visibility(stages: BenchStages) -> None:
     """Every host changes a file of its own while it watches another's, so no clocks are compared."""
+    _time_changes(stages, ["new_file_visible_s", "new_size_visible_s"], looks_first=False)
+    # A program that waits for a file has looked for it before, and its host remembers that it was not there.
+    _time_changes(stages, ["awaited_file_visible_s"], looks_first=True)
+
+
+def _time_changes(stages: BenchStages, names: Sequence[str], looks_first: bool) -> None:
+    """Each repeat adds a page to a new file for each of the results. It ends early if a change is never seen."""
     session, setup, evidence = stages.session, stages.setup, stages.evidence
     for repeat in range(setup.repeats):
-        own = [stages.folder.inside(server_folder(host), f"watched-{repeat}") for host in range(setup.hosts)]
+        stem = f"{'awaited' if looks_first else 'watched'}-{repeat}"
+        own = [stages.folder.inside(server_folder(host), stem) for host in range(setup.hosts)]
         watched = own[evidence.shift :] + own[: evidence.shift]
-        # A program that waits for a file has looked for it before, and its host remembers that it was not there.
-        session.call(Call(look_for, watched, 1, 0.0))
-        for pages, name in enumerate(("new_file_visible_s", "new_size_visible_s"), start=1):
+        if looks_first:
+            session.call(Call(look_for, watched, 1, 0.0))
+        for pages, name in enumerate(names, start=1):
             session.tell(Progress(QUANTITIES[name].title))
             began_s = session.now_s()
             session.call(Call(append_page, own))
