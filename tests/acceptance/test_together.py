@@ -1,0 +1,165 @@
+"""Checks that run at the same time. The rig's reads and writes share one limit, which is the truth."""
+
+import os
+import shutil
+import signal
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+import feedcheck
+from feedcheck.acceptance.record import CheckResult, LimitResult
+from feedcheck.acceptance.spec import load_spec
+from feedcheck.acceptance.together import groups_of, held_to_partners
+from feedcheck.runtime.cluster import Cluster
+from feedcheck.runtime.group import Group, PartnerLost
+from tests.support import cluster_of, start
+
+READS = 'test = "read"\nthreads = 2\nsize = "16MB"\nduration = 1\nmin_read_mb_s = 45'
+WRITES = 'test = "write"\nthreads = 2\nsize = "16MB"\nduration = 1\nmin_write_mb_s = 10'
+CHECKPOINTS = 'test = "checkpoint"\nthreads = 2\ncheckpoint = "30MB"\nmax_checkpoint_s = 0.8'
+TRAINING = "gpus = 1\ngpu_rate = 400\nbatch_size = 16\nthreads = 2\nduration = 2\nmin_utilization = 0.9"
+BOTH = '\ntogether = "both"'
+
+
+def write_spec(data, **checks):
+    tables = "".join(f'[[check]]\nname = "{name}"\n{keys}\n' for name, keys in checks.items())
+    Path("spec.toml").write_text(f'data = "{data}"\narray_cache = 0\n{tables}')
+    return Path("spec.toml")
+
+
+@pytest.fixture
+def storage(slow_storage, disk):
+    with tempfile.TemporaryDirectory(dir=disk) as store, slow_storage(store, write_rate=999, shared_rate=60) as mounted:
+        mounted.store = Path(store)
+        yield mounted
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "said"),
+    [
+        (READS + BOTH, WRITES, "check 1: no other check has together"),
+        (READS + BOTH, 'test = "metadata"\nmin_stat_ops_s = 1' + BOTH, "check 2: together needs one steady test"),
+        (READS + BOTH, CHECKPOINTS + BOTH + "\nmax_restore_s = 9", "check 2: max_restore_s is not measured beside"),
+        (TRAINING + BOTH + "\nmin_ceiling_mb_s = 1", TRAINING, "check 1: min_ceiling_mb_s is not measured beside"),
+        ("gpu_rate = 9\ngpus = [1, 2]" + BOTH, TRAINING, "check 1: .* one count of GPUs"),
+        ('gpu_rate = 9\ngpus = "max"' + BOTH, TRAINING, "check 1: .* one count of GPUs"),
+        ("gpu_rate = 9\nepochs = 2" + BOTH, TRAINING, "check 1: .* a duration in place of epochs"),
+        (TRAINING + BOTH, TRAINING + BOTH + '\nhosts = "node2"', "check 2: 'a' reads /mnt/data on node2 at the same"),
+        (TRAINING + BOTH, TRAINING + BOTH + '\nbaseline = "a"\nmax_loss = 0.1', "check 2: its baseline must run before"),
+        (READS + '\nhosts = "node[3-4]"', WRITES, "check 1: node4: not among the hosts under test"),
+        (READS + "\nhosts = 2", WRITES, "check 1: hosts.* must be names"),
+    ],
+)
+def test_a_group_that_could_not_be_judged_is_refused_with_its_place(first, second, said):
+    with pytest.raises(feedcheck.InputError, match=f"spec.toml: {said}"):
+        load_spec(write_spec("/mnt/data", a=first, b=second), cluster_of(3))
+
+
+def test_a_check_is_resolved_for_its_own_hosts_and_a_group_runs_at_the_place_of_its_first():
+    own = READS + '\nhosts = ["node[2-3]"]' + BOTH
+    spec = load_spec(write_spec("/mnt/data", a=own, b=READS, c=WRITES + BOTH.upper()), cluster_of(3))
+    assert [check.resolved.hosts for check in spec.checks] == [2, 3, 3]
+    assert spec.checks[0].cluster.names == ("node2", "node3")
+    assert [[check.name for check in group] for group in groups_of(spec.checks)] == [["a", "c"], ["b"]]
+
+
+@pytest.mark.parametrize(
+    ("loaded", "trouble", "outcomes", "shared_s"),
+    [
+        ([(0, 15), (15.01, 30)], {}, ["passed", "failed"], 10),
+        ([(0, 19)], {}, ["inconclusive", "failed"], 9),
+        ([(11, 30)], {}, ["inconclusive", "failed"], 9),
+        ([], {}, ["inconclusive", "failed"], 0),
+        ([(0, 30)], {"other": "Its reads were warm."}, ["inconclusive", "failed"], 10),
+    ],
+)
+def test_a_limit_passes_only_under_the_whole_of_its_partners_load(loaded, trouble, outcomes, shared_s):
+    group = Group(threading.Event())
+    own, other = group.add("own"), group.add("other")
+    own.measured, other.loaded = [(10, 20)], loaded
+    limits = [LimitResult(name="min_read_mb_s", outcome=each, promised=1) for each in ("passed", "failed")]
+    result = held_to_partners(CheckResult(name="own", outcome="failed", limits=limits), "both", own, trouble)
+    assert [limit.outcome for limit in result.limits] == outcomes
+    assert result.together.shared_s == approx(shared_s, abs=0.02)
+
+
+def test_a_member_that_ends_before_its_load_frees_the_others():
+    cluster = Cluster(("node1",))
+    group = Group(cluster.interrupted)
+    waiting, ending = group.add("waiting"), group.add("ending")
+
+    def wait():
+        with pytest.raises(PartnerLost), waiting.taking_part():
+            waiting.meet()
+
+    def end():
+        with ending.taking_part():
+            pass
+
+    cluster.at_once([wait, end])
+
+
+def test_a_dry_run_counts_the_shared_time_once_and_the_space_of_all(store):
+    def dry_run(keys):
+        return feedcheck.accept(write_spec(store, a=keys, b=keys), dry_run=True, progress=False)
+
+    long = 'test = "write"\nthreads = 2\nduration = 600\nmin_write_mb_s = 1'
+    assert dry_run(long + BOTH).estimated_s == approx(600, abs=30)
+    over_half = dry_run(f"{long}\nsize = {round(shutil.disk_usage(store).free * 0.6)}{BOTH}")
+    assert over_half.exit_status == 2 and "at once" in over_half.checks[0].reason
+
+
+@pytest.mark.slow
+def test_reads_that_pass_alone_fail_beside_checkpoints(storage):
+    spec = write_spec(storage.path, alone=READS, reads=READS + BOTH, checkpoints=CHECKPOINTS + BOTH)
+    result = feedcheck.accept(spec, junit="junit.xml", out="out", progress=False)
+    alone, reads, checkpoints = result.checks
+    assert [check.outcome for check in (alone, reads)] == ["passed", "failed"]
+    # What the two got adds up to the limit, so each was measured while the other ran.
+    assert reads.limits[0].measured + 30 / checkpoints.limits[0].measured == approx(60, rel=0.2)
+    assert reads.together.beside == ["checkpoints"] and reads.together.shared_s >= 2.9
+    assert not reads.warnings and os.listdir(storage.store) == []
+    for page in ("junit.xml", "out/sign-off.html"):
+        assert "Measured for 3 s beside" in Path(page).read_text()
+
+
+@pytest.mark.bench
+def test_gpus_that_are_fed_alone_lose_what_a_paced_load_takes(storage, shards):
+    """They need 44 MB/s of the 60, and the writes take 30."""
+    shutil.copytree(shards, storage.store / "data")
+    training = f'{TRAINING}\ndata = "{storage.path}/data"'
+    paced = WRITES.replace("threads = 2", 'threads = 16\nrate = "30MB/s"')
+    spec = write_spec(storage.path, alone=training, training=training + BOTH, writes=paced + BOTH)
+    alone, beside, writes = feedcheck.accept(spec, progress=False).checks
+    assert [check.outcome for check in (alone, beside, writes)] == ["passed", "failed", "passed"]
+    assert beside.limits[0].measured == approx(30 / 44, abs=0.08) and beside.cause != "latency"
+
+
+@pytest.mark.bench
+def test_ctrl_c_passes_nothing_and_a_resumed_group_runs_again_whole(storage):
+    keys = {"reads": READS.replace("45", "10") + BOTH, "writes": WRITES.replace("= 1\n", "= 6\n") + BOTH}
+    job = start("accept", write_spec(storage.path, **keys), "--out", "out")
+    next(line for line in job.stderr if line.startswith("reads: Reads"))
+    job.send_signal(signal.SIGINT)
+    job.communicate(timeout=60)
+    assert job.returncode == 130 and os.listdir(storage.store) == []
+    assert [check.outcome for check in feedcheck.load("out").checks] == ["inconclusive"] * 2
+    result = feedcheck.accept(resume="out", progress=False)
+    assert [(check.outcome, check.run) for check in result.checks] == [("passed", f"check-0{n}-2") for n in (1, 2)]
+    assert result.checks[0].together.shared_s > 5.5
+
+
+@pytest.mark.bench
+def test_no_check_passes_beside_one_that_met_a_fault(storage, slow_storage, disk):
+    with tempfile.TemporaryDirectory(dir=disk) as store, slow_storage(store, write_rate=30) as other:
+        writes = WRITES.replace("= 1\n", "= 60\n") + f'\ndata = "{other.path}"\ntimeout = 2'
+        job = start("accept", write_spec(storage.path, reads=READS + BOTH, writes=writes + BOTH), "--out", "out")
+        next(line for line in job.stderr if line.startswith("writes: Writes"))
+        other.hang()
+        job.communicate(timeout=60)
+    checks = feedcheck.load("out").checks
+    assert [(check.outcome, check.finished) for check in checks] == [("inconclusive", False), ("fault", False)]
