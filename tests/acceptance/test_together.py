@@ -48,8 +48,12 @@ def storage(slow_storage, disk):
         ("gpu_rate = 9\ngpus = [1, 2]" + BOTH, TRAINING, "check 1: .* one count of GPUs"),
         ('gpu_rate = 9\ngpus = "max"' + BOTH, TRAINING, "check 1: .* one count of GPUs"),
         ("gpu_rate = 9\nepochs = 2" + BOTH, TRAINING, "check 1: .* a duration in place of epochs"),
-        (TRAINING + BOTH, TRAINING + BOTH + '\nhosts = "node2"', "check 2: 'a' reads /mnt/data on node2 at the same"),
-        (TRAINING + BOTH, TRAINING + BOTH + '\nbaseline = "a"\nmax_loss = 0.1', "check 2: its baseline must run before"),
+        (TRAINING + BOTH, TRAINING + BOTH + '\nhosts = "node1"', "check 2: 'a' reads /mnt/data on node1 at the same"),
+        (
+            TRAINING + BOTH,
+            TRAINING + BOTH + '\nbaseline = "a"\nmax_loss = 0.1',
+            "check 2: its baseline must run before",
+        ),
         (READS + '\nhosts = "node[3-4]"', WRITES, "check 1: node4: not among the hosts under test"),
         (READS + "\nhosts = 2", WRITES, "check 1: hosts.* must be names"),
     ],
@@ -60,10 +64,10 @@ def test_a_group_that_could_not_be_judged_is_refused_with_its_place(first, secon
 
 
 def test_a_check_is_resolved_for_its_own_hosts_and_a_group_runs_at_the_place_of_its_first():
-    own = READS + '\nhosts = ["node[2-3]"]' + BOTH
+    own = READS + '\nhosts = ["node[1,3]"]' + BOTH
     spec = load_spec(write_spec("/mnt/data", a=own, b=READS, c=WRITES + BOTH.upper()), cluster_of(3))
     assert [check.resolved.hosts for check in spec.checks] == [2, 3, 3]
-    assert spec.checks[0].cluster.names == ("node2", "node3")
+    assert spec.checks[0].cluster.names == ("node1", "node3")
     assert [[check.name for check in group] for group in groups_of(spec.checks)] == [["a", "c"], ["b"]]
 
 
@@ -132,7 +136,7 @@ def test_gpus_that_are_fed_alone_lose_what_a_paced_load_takes(storage, shards):
     """They need 44 MB/s of the 60, and the writes take 30."""
     shutil.copytree(shards, storage.store / "data")
     training = f'{TRAINING}\ndata = "{storage.path}/data"'
-    paced = WRITES.replace("threads = 2", 'threads = 16\nrate = "30MB/s"')
+    paced = WRITES.replace("threads = 2", 'threads = 12\nrate = "30MB/s"')
     spec = write_spec(storage.path, alone=training, training=training + BOTH, writes=paced + BOTH)
     alone, beside, writes = feedcheck.accept(spec, progress=False).checks
     assert [check.outcome for check in (alone, beside, writes)] == ["passed", "failed", "passed"]

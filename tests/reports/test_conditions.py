@@ -20,7 +20,8 @@ def test_the_array_is_stated_and_read_and_lies_under_the_digest(store, tmp_path,
     monkeypatch.setenv("ONTAP_PASSWORD", PASSWORD)
     with fake_ontap(tmp_path) as array:
         Path("spec.toml").write_text(
-            f'array_model = "NetApp AFF A90"\narray_firmware = "9.15.1 <b>"\nontap = "{array.url}"\nontap_ca = "ca.pem"\n'
+            f'array_model = "NetApp AFF A90"\narray_firmware = "9.15.1 <b>"\n'
+            f'ontap = "{array.url}"\nontap_ca = "ca.pem"\n'
             f'[[check]]\ndata = "{store}"\ntest = "checkpoint"\ncheckpoint = "2MB"\nmax_checkpoint_s = 60'
         )
         with pytest.raises(feedcheck.InputError, match="sends your ONTAP login"):
