@@ -6,7 +6,12 @@
 #     -v /mnt/data:/mnt/data:ro -v "$PWD":/results feedcheck run /mnt/data
 FROM python:3.11-slim-bookworm
 ARG EXTRAS=mpi
-RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
+# ssh is for mpijob.yaml, whose workers alone start the server. The image keeps no host key.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev openssh-client openssh-server \
+    && rm -rf /var/lib/apt/lists/* /etc/ssh/ssh_host_* \
+    && useradd --create-home --uid 1000 feedcheck
+COPY pipelines/launch/sshd_config /etc/ssh/feedcheck_sshd_config
+COPY pipelines/launch/ssh_config /etc/ssh/ssh_config.d/feedcheck.conf
 COPY pyproject.toml hatch_build.py README.md /src/
 COPY feedcheck /src/feedcheck
 COPY pipelines /src/pipelines

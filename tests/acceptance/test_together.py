@@ -45,6 +45,8 @@ def storage(slow_storage, disk):
         (READS + BOTH, 'test = "metadata"\nmin_stat_ops_s = 1' + BOTH, "check 2: together needs one steady test"),
         (READS + BOTH, CHECKPOINTS + BOTH + "\nmax_restore_s = 9", "check 2: max_restore_s is not measured beside"),
         (TRAINING + BOTH + "\nmin_ceiling_mb_s = 1", TRAINING, "check 1: min_ceiling_mb_s is not measured beside"),
+        (TRAINING + BOTH + "\nmin_server_read_mb_s = 1", READS, "check 1: min_server_read_mb_s is not measured"),
+        (READS + BOTH + "\nservers = [1, 3]", READS, "check 1: together measures one set of servers"),
         ("gpu_rate = 9\ngpus = [1, 2]" + BOTH, TRAINING, "check 1: .* one count of GPUs"),
         ('gpu_rate = 9\ngpus = "max"' + BOTH, TRAINING, "check 1: .* one count of GPUs"),
         ("gpu_rate = 9\nepochs = 2" + BOTH, TRAINING, "check 1: .* a duration in place of epochs"),

@@ -187,6 +187,8 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
             raise InputError(
                 f"together needs one steady test: {either(_UNBROKEN_TESTS)}. Give each test its own check."
             )
+        if bench.sets.counts or bench.setup.each:
+            raise InputError("together measures one set of servers. Drop each, and give servers one count at most.")
         return replace(bench, together=True)
 
     def why_no_load(self, bench: BenchSummary) -> str | None:

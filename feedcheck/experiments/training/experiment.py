@@ -142,7 +142,7 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
     settings = RunSettings
     limits = tuple(LIMITS.values())
     rivals = (("gpu_model", "gpu_rate"), ("duration", "epochs"))
-    limits_measured_alone = ("min_ceiling_mb_s",)
+    limits_measured_alone = ("min_ceiling_mb_s", "min_server_read_mb_s")
     why_no_load = staticmethod(unreached)
     look = staticmethod(look)
     estimate = staticmethod(estimate)
@@ -167,6 +167,8 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
     def for_together(self, run: ResolvedRun) -> ResolvedRun:
         if run.setup.epochs:
             raise InputError("together needs a steady load. Give a duration in place of epochs.")
+        if run.sets.counts:
+            raise InputError("together measures one set of servers. Give servers one count, or drop it.")
         if len(run.planned_gpus) != 1:
             raise InputError("together needs a steady load. Give one count of GPUs, like gpus = 8.")
         return replace(run, setup=run.setup.changed(duration_s=run.setup.duration_s or THOROUGH.least_s))
