@@ -31,6 +31,7 @@ from feedcheck.experiments.training.resolve import resolve
 from feedcheck.experiments.training.settings import RunSettings
 from feedcheck.runs.environment_record import Machine, Mount
 from feedcheck.runtime.circumstances import Circumstances, HostReport
+from feedcheck.runtime.cluster import this_host
 from feedcheck.runtime.messages import Counted
 from feedcheck.runtime.pauses import Pause
 from feedcheck.runtime.session import FirstHost
@@ -172,7 +173,7 @@ class FakeSession:
 def simulated(model, resolve=resolve, **options):
     """Gives the summary of a whole run, and its session. By default each of 4 GPUs needs 25 MB/s, in steps of 0.1 s."""
     settings = fill(RunSettings, {"gpus": 4, "gpu_rate": 250, "batch_size": 25, "threads": 2} | options)
-    run = replace(resolve(("/mnt/data",), settings), cores=MACHINE.cores, workers=MACHINE.cores)
+    run = replace(resolve(("/mnt/data",), settings, this_host()), cores=MACHINE.cores, workers=MACHINE.cores)
     session, evidence = FakeSession(model), TRAINING.new_evidence()
     TRAINING.measure(session, run, evidence)
     session.evidence = evidence
