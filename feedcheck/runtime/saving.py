@@ -36,7 +36,7 @@ def conduct_and_save(
         try:
             conduct(experiment, resolved, folder, tell, keeper.keep, failover, cluster, member)
             if cluster and len(cluster) > 1 and not keeper.failure:
-                _follow_up(experiment, resolved, keeper, tell, cluster)
+                _follow_up(experiment, resolved, keeper, tell, cluster, is_alone=member is None)
             if keeper.failure:
                 raise keeper.failure
         except (KeyboardInterrupt, FeedcheckError) as error:
@@ -50,9 +50,17 @@ def conduct_and_save(
 
 
 def _follow_up(
-    experiment: Experiment[S, Any, Any], resolved: S, keeper: "_Keeper", tell: Listener, cluster: Cluster
+    experiment: Experiment[S, Any, Any],
+    resolved: S,
+    keeper: "_Keeper",
+    tell: Listener,
+    cluster: Cluster,
+    is_alone: bool,
 ) -> None:
-    """Runs the follow-ups one after another. The summary is incomplete until the last has ended."""
+    """Runs the follow-ups one after another. The summary is incomplete until the last has ended.
+
+    They need the storage to themselves, so none is run for an experiment that has others beside it.
+    """
     if not (whole := keeper.latest):
         return
     done: list[tuple[FollowUp[S], Saved]] = []
@@ -64,7 +72,7 @@ def _follow_up(
         keeper.keep(summary.changed(complete=complete, error=error, elapsed_s=elapsed_s), None)
 
     try:
-        for each in experiment.follow_ups(resolved, whole):
+        for each in experiment.follow_ups(resolved, whole) if is_alone else ():
             save()
             tell(Progress(each.doing, final=True))
             hosts = cluster.only(cluster.names[rank] for rank in each.ranks)

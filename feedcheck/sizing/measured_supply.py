@@ -46,7 +46,7 @@ def measured_supply(path: str, figures: Figures) -> Supply:
     text = "" if is_folder and not os.path.isfile(file) else read_text(file, _MOST_BYTES)
     if is_mlperf_summary(text) or '"fio version"' in text or file.name != run_folder.SUMMARY:
         supply = other_tools_supply(text, path, figures)
-    elif isinstance(summary := opening.load(Path(path), BenchSummary)[1], BenchSummary):
+    elif isinstance(summary := opening.load(Path(path), BenchSummary, Summary)[1], BenchSummary):
         supply = _bench_supply(summary, path, figures)
     else:
         supply = Supply(_run_supply(path, figures))

@@ -7,7 +7,7 @@ are slow or only got a small share of a full array. `--servers` then measures gr
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from feedcheck.analysis.servers import MeasuredSet, curve_of, far_behind, sound_server, still_behind
+from feedcheck.analysis.servers import ROOM_TO_SPARE, MeasuredSet, curve_of, far_behind, sound_server, still_behind
 from feedcheck.base.host_names import fold_names
 from feedcheck.base.units import plural
 from feedcheck.experiments.server_answers import with_differences
@@ -28,6 +28,7 @@ _SUSPECTS = "suspects-1"
 #: A second look needs only the ceiling, so its one point is this short.
 _SECOND_LOOK_S = 1.0
 _SERVERS_OWN_LIMIT = "The servers' own CPUs or links set the limit, not the storage."
+_WARMED = "It read from the array's cache, so its total is held to what all the servers got from behind that."
 #: A set that starves for one of these shows that the array feeds no more.
 _CAUSES_IN_THE_ARRAY = ("bandwidth", "uneven", "stalls", "writes")
 
@@ -122,7 +123,7 @@ def _measured_set(ranks: Sequence[int], part: Summary, whole: Summary) -> Measur
     record = ServerSet(
         servers=len(ranks),
         total=total,
-        doubt=may_be_cached(part),
+        doubt=may_be_cached(part) or (_WARMED if total < ROOM_TO_SPARE * part.ceiling_mb_s else None),
         host_limit=_SERVERS_OWN_LIMIT if host_bound(raw) or link_bound(raw) else None,
         stragglers=[each.name for each in whole.stragglers if each.rank in ranks],
         verdict=_verdict(part, whole),

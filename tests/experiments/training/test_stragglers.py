@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
+import feedcheck
 from feedcheck.acceptance.judge import judged
 from feedcheck.acceptance.spec import load_spec
 from feedcheck.experiments.training.answer.sentences import answer_of
 from feedcheck.experiments.training.conclude.stragglers import slow_writers
+from feedcheck.runs.folder import save_summary, save_timeline
 from feedcheck.runs.servers_record import ServerFigure
 from feedcheck.runs.storage_record import Checkpoints
 from tests.fake_session import simulated_on_servers
@@ -77,3 +79,12 @@ def test_a_server_is_a_slow_writer_only_if_the_array_had_room_while_it_went_on(t
 def test_the_measured_ratio_is_the_most_servers_that_were_fed(limits, array, plateau, said):
     run = simulated_on_servers(limits, array, servers="1,2,3,4,5")
     assert run.scaling.curves[0].plateau == (plateau and approx(plateau, rel=0.05)) and said in answer_of(run).lines[-1]
+    (folder := Path("run")).mkdir()
+    save_summary(folder, run)
+    save_timeline(folder, [])
+    Path("site.toml").write_text(
+        'server = "dgx-1"\ndemand = "10MB/s"\nservers = 4\nstorage = "a800"\nsupply_from = "run"\n[rack]\npower_kw = 30'
+    )
+    for sized in (feedcheck.size(supply_from="run"), feedcheck.plan("site.toml")):
+        warnings = " ".join(each.message for each in sized.warnings)
+        assert ("The plateau of" in warnings, "only a lower bound" in warnings) == (bool(plateau), not plateau)
