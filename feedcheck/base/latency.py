@@ -14,6 +14,11 @@ def bucket_of(seconds: float) -> int:
     return math.ceil(math.log2(seconds + 1e-9) * BUCKETS_A_DOUBLING)
 
 
+def buckets_of(seconds: NDArray[np.float64]) -> NDArray[np.int64]:
+    buckets: NDArray[np.int64] = np.ceil(np.log2(seconds + 1e-9) * BUCKETS_A_DOUBLING).astype(np.int64)
+    return buckets
+
+
 def percentile_ms(counts: Mapping[int, int], fraction: float) -> float:
     left = fraction * sum(counts.values())
     for bucket in sorted(counts):
@@ -28,5 +33,5 @@ def total_s(counts: Mapping[int, int]) -> float:
 
 def histogram_of(seconds: NDArray[np.float64]) -> dict[int, int]:
     """Gives how many of the times fall into each bucket, as `bucket_of` numbers them."""
-    buckets, counts = np.unique(np.ceil(np.log2(seconds + 1e-9) * BUCKETS_A_DOUBLING), return_counts=True)
-    return dict(zip(buckets.astype(int).tolist(), counts.tolist(), strict=True))
+    buckets, counts = np.unique(buckets_of(seconds), return_counts=True)
+    return dict(zip(buckets.tolist(), counts.tolist(), strict=True))

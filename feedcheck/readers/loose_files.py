@@ -2,7 +2,7 @@
 
 import time
 
-from feedcheck.base.latency import bucket_of, histogram_of
+from feedcheck.base.latency import bucket_of, buckets_of
 from feedcheck.datasets import store
 from feedcheck.datasets.file_list import packed_paths
 from feedcheck.datasets.formats import format_named
@@ -104,7 +104,7 @@ class LooseFiles:
             read = loops.read_files(
                 paths.after(done), self._file_queue.flags, buffer, evict=self._cache.evicting, marks=self._marks
             )
-            self._latencies.update(histogram_of(read.seconds))
+            self._latencies.update(buckets_of(read.seconds).tolist())
             sizes += read.sizes
             done += len(read.sizes)
             if read.problem:
