@@ -29,6 +29,7 @@ USUAL_MINUTES = {
     "watch_cost": 1,
     "logs": 1.5,
     "plans": 0.5,
+    "cluster": 2.5,
     "soak": 2,
 }
 #: These run only by name. With ":full", a benchmark runs all of its cases.

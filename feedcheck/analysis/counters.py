@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 
-class OverHosts(Enum):
-    """How the counts of several MPI ranks make one."""
+class OverHosts(IntEnum):
+    """How the counts of several MPI ranks make one. As an integer it is quick to hash, and so is a `Counter`."""
 
     #: Each rank counts only its own work.
     SUM = auto()

@@ -220,8 +220,9 @@ class LiveSession:
     ) -> None:
         if self._failover and self.touching:
             observers = [self._failover.log_stage(trace, observers), *observers]
+        gap_s = self._remote.interval_s - orders.NEWS_EVERY_S if self._remote else 0.0
         follower = StageFollower(
-            trace, observers, self._read_monitors, self.now_s, partial(self._send, Stop(), workers)
+            trace, observers, self._read_monitors, self.now_s, partial(self._send, Stop(), workers), gap_s
         )
         trace.hosts, trace.machines = self.hosts, len(self._distinct)
         trace.began_s, trace.cut_short = self.now_s(), True
@@ -235,6 +236,8 @@ class LiveSession:
                 also_suspect=also_suspect,
                 quiet_s=lambda: follower.quiet_s,
             )
+            if gap_s:
+                follower.note_counters()
             trace.latencies, trace.cut_short = sum(latencies, Counter[int]()), False
         finally:
             trace.ended_s = self.now_s()

@@ -5,6 +5,7 @@ the worker may send `Progress`, `Touching`, `Counted` or messages of the experim
 send `Stop` or a `BackgroundCall`. Any message from a worker shows that its storage still answers.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
@@ -61,6 +62,14 @@ class Touching:
     """The path that the worker is about to use, so that a hang can be blamed on the right mount."""
 
     path: str
+
+
+class Timed(ABC):
+    """News from the first host that holds times by its `time.monotonic`. No other message may hold such a time."""
+
+    @abstractmethod
+    def later_by(self, seconds: float) -> "Timed":
+        """The runtime calls it to put those times on the coordinator's clock."""
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,11 @@ class StageFollower:
         read_monitors: Callable[[], Totals],
         clock: Callable[[], float],
         stop: Callable[[], None],
+        least_gap_s: float = 0.0,
     ) -> None:
+        """The counters of a large cluster are costly to add up, and so are noted only once in `least_gap_s`."""
+        self._least_gap_s, self._noted_s = least_gap_s, float("-inf")
+        self._unnoted = self._times_waits = False
         self._trace, self._observers = trace, observers
         self._read_monitors, self._clock, self._stop = read_monitors, clock, stop
         self._counted: dict[tuple[int, int], Totals] = {}
@@ -36,19 +40,28 @@ class StageFollower:
 
     def follow(self, messages: Sequence[object]) -> bool:
         """Says whether the counters show progress."""
-        # Reading the counters as a load's report arrives puts a reading at each edge of the measured time.
-        totals, now_s = self._read_monitors(), self._clock()
-        self._trace.note(now_s, totals)
-        if reports := [message for message in messages if isinstance(message, Counted)]:
-            self._counted |= {(report.host, report.worker): report.totals for report in reports}
-            self._trace.note(now_s, added(*self._counted.values()))
+        reports = [message for message in messages if isinstance(message, Counted)]
+        for report in reports:
+            self._counted[report.host, report.worker], self._unnoted = report.totals, True
+        moved = self._clock() - self._noted_s >= self._least_gap_s and self.note_counters()
+        now_s = self._clock()
         news = [message.news if isinstance(message, Counted) else message for message in messages]
         satisfied = [observer.observe(news, now_s) for observer in self._observers]
         if all(satisfied) and self._trace.stopped_s is None:
             self._trace.stopped_s = now_s
             self._stop()
         # A monitor that times the threads' waits must look between the steps too.
-        self.quiet_s = self._until_next_step_s() if reports and UNANSWERED_S not in totals else 0.0
+        self.quiet_s = self._until_next_step_s() if reports and not self._times_waits else 0.0
+        return moved
+
+    def note_counters(self) -> bool:
+        """Says whether they show progress."""
+        # Reading the counters as a load's report arrives puts a reading at each edge of the measured time.
+        totals, now_s = self._read_monitors(), self._clock()
+        self._trace.note(now_s, totals)
+        if self._unnoted:
+            self._trace.note(now_s, added(*self._counted.values()))
+        self._noted_s, self._unnoted, self._times_waits = now_s, False, UNANSWERED_S in totals
         return self._moved(totals, now_s)
 
     def _until_next_step_s(self) -> float:

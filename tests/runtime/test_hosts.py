@@ -14,6 +14,7 @@ from feedcheck.base.host_names import parse_hosts
 from feedcheck.base.options import parse_value
 from feedcheck.runtime.mpi.first_look import failure_problem, version_problem
 from feedcheck.runtime.mpi.launcher import variables_for_readers
+from feedcheck.runtime.mpi.remote_hosts import RemoteClock
 from tests.rigs import scripted_job_path
 from tests.rigs.fake_nvidia import H100
 from tests.rigs.hosts import hosts
@@ -98,6 +99,16 @@ def test_another_version_and_a_missing_extra_are_named():
 def test_only_the_variables_of_readers_and_those_that_are_asked_for_are_passed_on():
     passed = {"AWS_SECRET_ACCESS_KEY": "x", "https_proxy": "x", "FEEDCHECK_FORWARD": "MINE,OTHER", "MINE": "x"}
     assert variables_for_readers(passed | {"HOME": "x", "GITHUB_TOKEN": "x"}) == passed
+
+
+def test_a_remote_clock_is_found_from_its_quickest_message_and_its_drift_is_followed():
+    clock, errors_s = RemoteClock(), []
+    for tick in range(20_000):
+        now_s = tick * 0.05
+        remote_s = 86_400 + now_s * 1.0001
+        clock.note(remote_s, now_s + (0.001 if tick % 10 == 0 else 0.2))
+        errors_s.append(remote_s + clock.offset_s(now_s) - now_s)
+    assert max(map(abs, errors_s)) < 0.002
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """In the coordinator: carries the messages of every conversation with the followers, and knows which are alive.
 
-It compares no two clocks. A thread of its own does the receiving, so that the followers hear from the coordinator
-whatever its other threads are doing.
+A thread of its own does the receiving, so that the followers hear from the coordinator whatever its other threads do.
 """
 
 import itertools

@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from feedcheck.base.errors import InputError
@@ -43,6 +43,8 @@ class Seen:
     interfaces: list[str]
     #: The address at which ssh reached it, if ssh did.
     reached_at: str | None
+    #: Whether it is the coordinator's host, under whatever name.
+    is_this_host: bool = False
 
 
 class Problem(NamedTuple):
@@ -51,8 +53,8 @@ class Problem(NamedTuple):
     cure: Callable[[str], str]
 
 
-def look_at_hosts(names: Sequence[str], by_slurm: bool) -> list[str]:
-    """Gives the networks that join these hosts to this one. It raises one error that names every bad host."""
+def look_at_hosts(names: Sequence[str], by_slurm: bool) -> dict[str, Seen]:
+    """Gives what each host says of itself. It raises one error that names every bad host."""
     own = Seen(**self_report.report())
     pool = ThreadPoolExecutor(_AT_ONCE)
     started: list[subprocess.Popen[str]] = []
@@ -66,16 +68,16 @@ def look_at_hosts(names: Sequence[str], by_slurm: bool) -> list[str]:
         raise InputError(_in_words(problems, len(names)))
     seen = {name: each for name, each in found.items() if isinstance(each, Seen)}
     _require_distinct(seen)
-    return networks_between(own, {name: each for name, each in seen.items() if each.hostname != own.hostname})
+    return seen
 
 
-def is_this_host(name: str) -> bool:
+def _names_this_host(name: str) -> bool:
     return name.lower() in ("localhost", socket.gethostname().lower(), socket.gethostname().lower().partition(".")[0])
 
 
 def _look_at(name: str, own: Seen, by_slurm: bool, started: "list[subprocess.Popen[str]]") -> Seen | Problem:
-    if is_this_host(name):
-        return own
+    if _names_this_host(name):
+        return replace(own, is_this_host=True)
     # The program goes in on stdin, so that no remote shell has to parse it.
     paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
     program = f"{python_running(f'sys.path[:0] = {paths!r}')[-1]}\n{inspect.getsource(self_report)}"
@@ -96,7 +98,8 @@ def _look_at(name: str, own: Seen, by_slurm: bool, started: "list[subprocess.Pop
     # A login script may print lines of its own.
     if (answer := printed.rpartition(self_report.MARK))[1]:
         seen = Seen(**json.loads(answer[2].splitlines()[0]))
-        return version_problem(seen.versions, own.versions) or seen
+        is_this_host = (seen.hostname, seen.interfaces) == (own.hostname, own.interfaces)
+        return version_problem(seen.versions, own.versions) or replace(seen, is_this_host=is_this_host)
     return failure_problem(name, process.returncode, complaint, by_slurm)
 
 
@@ -160,10 +163,10 @@ def _require_distinct(seen: dict[str, Seen]) -> None:
             raise InputError(f"--hosts: {first} and {name} are one machine, {each.hostname}. Name it once.")
 
 
-def networks_between(own: Seen, others: dict[str, Seen]) -> list[str]:
+def networks_to(hosts: dict[str, Seen]) -> list[str]:
     """Those on which the hosts were reached. Left to itself, MPI also tries networks that lead nowhere, as docker0."""
-    networks = set()
-    for name, other in others.items():
+    networks, own = set(), Seen(**self_report.report())
+    for name, other in ((name, each) for name, each in hosts.items() if not each.is_this_host):
         with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
             address = other.reached_at or socket.gethostbyname(name)
             probe.connect((address, 22))  # Chooses the route, and sends nothing.

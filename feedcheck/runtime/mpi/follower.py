@@ -15,14 +15,16 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from feedcheck.analysis.counters import Totals
 from feedcheck.base.errors import Fault, FeedcheckError
 from feedcheck.base.processes import ProcessGroup
+from feedcheck.base.progress import Progress
 from feedcheck.monitors.machine import describe_machine
 from feedcheck.monitors.protocol import MonitorSet
 from feedcheck.runs.base import LOG
 from feedcheck.runtime.blame import suspect_mounts
 from feedcheck.runtime.local_workers import LocalWorkers
-from feedcheck.runtime.messages import Done, Envelope
+from feedcheck.runtime.messages import Alive, Counted, Done, Envelope, Meet, Touching
 from feedcheck.runtime.mpi import orders
 from feedcheck.runtime.mpi.communicator import Communicator
 from feedcheck.runtime.pauses import LocalThreads
@@ -31,8 +33,8 @@ from feedcheck.runtime.worker import for_users
 _BUSY_TICK_S, _IDLE_TICK_S = 0.001, 0.01
 #: The coordinator's silence is borne for a session's timeout and this grace, and with no session for the idle time.
 _GRACE_S, _IDLE_S = 10.0, 900.0
-#: Workers' messages come with counters that are at most this fraction of the interval between news old.
-_FRESH_FRACTION = 0.2
+#: Counters are read this much before they are due, if a worker's message is to be sent in any case.
+_EARLY_S = 0.04
 _LOG_TAIL_BYTES, _WINDING_UP_S = 20_000, 5.0
 
 Reply = Callable[[object], None]
@@ -104,6 +106,8 @@ class _HostSession(threading.Thread):
         self._workers = LocalWorkers(self._folder / LOG, begin.timeout_s, self._host, len(begin.ranks))
         self._threads = LocalThreads(ProcessGroup(lambda: self._workers.pids))
         self._monitors = MonitorSet()
+        self._totals: Totals = {}
+        self._routine: dict[object, Envelope] = {}
         #: After a failure, of which the coordinator has been told, the workers are left alone.
         self._failed = self._ending = False
 
@@ -131,13 +135,35 @@ class _HostSession(threading.Thread):
             self._obey(self._orders.get())
 
     def _send_news(self, envelopes: list[Envelope]) -> None:
-        age = (time.monotonic() - self._read_s) / self._interval_s
+        age_s = time.monotonic() - self._read_s
+        if self._interval_s > orders.NEWS_EVERY_S:
+            envelopes = self._unless_routine(envelopes, due=age_s >= self._interval_s)
         # A stage's trace ends with its last answer, and must hold all that the stage read.
-        if age >= (_FRESH_FRACTION if envelopes else 1) or any(isinstance(each.message, Done) for each in envelopes):
-            self._read_s = time.monotonic()
-            self._reply(orders.News(envelopes, self._monitors.read(), 0 if self._host else self._threads.bytes_read()))
+        answered = any(isinstance(each.message, Done) for each in envelopes)
+        if answered or age_s >= self._interval_s - (_EARLY_S if envelopes else 0):
+            self._read_s, before, self._totals = time.monotonic(), self._totals, self._monitors.read()
+            whole = before.keys() != self._totals.keys()
+            changed = {each: total for each, total in self._totals.items() if whole or total != before[each]}
+            bytes_read = 0 if self._host else self._threads.bytes_read()
+            self._reply(orders.News(envelopes, time.monotonic(), changed, whole, bytes_read))
         elif envelopes:
-            self._reply(orders.News(envelopes))
+            self._reply(orders.News(envelopes, time.monotonic()))
+
+    def _unless_routine(self, envelopes: list[Envelope], due: bool) -> list[Envelope]:
+        """In a large cluster, a message that the next of its kind makes worthless waits, and only the last is sent."""
+        urgent = []
+        for envelope in envelopes:
+            match message := envelope.message:
+                case Counted(news=None):
+                    self._routine[envelope.worker] = envelope
+                case Alive() | Touching() | Progress(final=False):
+                    self._routine[type(message)] = envelope
+                case _:
+                    urgent.append(envelope)
+        if not due and all(isinstance(each.message, Meet) for each in urgent):
+            return urgent
+        routine, self._routine = self._routine, {}
+        return [*routine.values(), *urgent]
 
     def _obey(self, order: object) -> None:
         match order:
@@ -166,7 +192,7 @@ class _HostSession(threading.Thread):
         if not isinstance(error, FeedcheckError):
             with suppress(OSError), self._workers.log.open("a") as log:
                 traceback.print_exc(file=log)
-        self._reply(orders.News([Envelope(self._host, 0, for_users(error))]))
+        self._reply(orders.News([Envelope(self._host, 0, for_users(error))], time.monotonic()))
 
     def _end(self) -> None:
         self._monitors.close()

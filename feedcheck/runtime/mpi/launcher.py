@@ -10,6 +10,7 @@ import select
 import socket
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -21,10 +22,11 @@ from feedcheck.base.extras import MPI, install_line
 from feedcheck.base.host_names import fold_names, slurm_allocation
 from feedcheck.base.processes import python_running
 from feedcheck.base.secrets import environment_without_logins
+from feedcheck.runs.environment_record import Machine
 from feedcheck.runtime.channel import Channel
 from feedcheck.runtime.mpi.communicator import launched_ranks, own_mpi_prefix
 from feedcheck.runtime.mpi.dispatcher import Dispatcher
-from feedcheck.runtime.mpi.first_look import SSH, is_this_host, look_at_hosts
+from feedcheck.runtime.mpi.first_look import SSH, Seen, look_at_hosts, networks_to
 
 _RANK = "from feedcheck.runtime.mpi.rank import main; main(sys.argv[1])"
 #: Has mpirun wind everything up if the coordinator is killed.
@@ -47,23 +49,38 @@ _STARTING_S, _STARTING_A_HOST_S, _EXITING_S, _TICK_S = 45.0, 0.2, 8.0, 0.05
 
 @contextmanager
 def launched(names: Sequence[str]) -> Iterator[Dispatcher]:
-    """Starts a follower on each host, with ranks from 1 on. Afterwards nothing of it is left running."""
+    """Starts a follower on each host, and lists them in the same order. Afterwards nothing of it is left running."""
     if not (prefix := own_mpi_prefix()) or not MPI.installed:
         raise InputError(f"--hosts needs the mpi extra, which brings Open MPI. Run {install_line('mpi')}.")
     if launched_ranks() > 1:
         raise InputError("--hosts starts its own ranks. Run feedcheck once, without mpirun or srun, or use --mpi.")
     by_slurm = set(names) <= set(slurm_allocation())
-    networks = look_at_hosts(names, by_slurm)
+    seen = look_at_hosts(names, by_slurm)
+    network = os.environ.get(_NETWORK) or ",".join(networks_to(seen))
     with ExitStack() as stack:
-        relay = _Relay(
-            prefix / "bin" / "mpirun", names, by_slurm, os.environ.get(_NETWORK) or ",".join(networks), stack
-        )
-        dispatcher = Dispatcher(relay, dict(enumerate(names, start=1)), shares_signals=False)
+        relay = _Relay(prefix / "bin" / "mpirun", seen, by_slurm, network, stack)
+        dispatcher = Dispatcher(relay, relay.names, shares_signals=False)
         stack.enter_context(dispatcher.joined(relay.starting_s, relay.advice))
+        dispatcher.names = relay.names = _names_by_rank(seen, relay.names, dispatcher.machines)
         # srun passes on every variable by itself, and sets each host's own for its GPUs.
         settle = partial(_settle, os.getcwd(), {} if by_slurm else variables_for_readers(environment_without_logins()))
         dispatcher.ask(list(dispatcher.names), settle, relay.starting_s)
         yield dispatcher
+
+
+def _names_by_rank(
+    seen: Mapping[str, Seen], planned: Mapping[int, str], machines: Mapping[int, Machine]
+) -> dict[int, str]:
+    """In the user's order. Each follower is told by its hostname, so that no figure goes under the wrong name."""
+    ranks: dict[str, list[int]] = defaultdict(list)
+    for rank in planned:
+        ranks[machines[rank].hostname].append(rank)
+    names = {}
+    for name, host in seen.items():
+        if not ranks[host.hostname]:
+            raise Fault(f"mpirun started nothing on {name}, whose hostname was {host.hostname}. Check that name.")
+        names[ranks[host.hostname].pop(0)] = name
+    return names
 
 
 def variables_for_readers(variables: Mapping[str, str]) -> dict[str, str]:
@@ -81,9 +98,15 @@ def _settle(folder: str, variables: Mapping[str, str]) -> None:
 class _Relay:
     """The `Transport` that leads through the relay rank."""
 
-    def __init__(self, mpirun: Path, names: Sequence[str], by_slurm: bool, network: str, stack: ExitStack) -> None:
+    def __init__(self, mpirun: Path, hosts: dict[str, Seen], by_slurm: bool, network: str, stack: ExitStack) -> None:
         self.broken: str | None = None
-        self._names, self.starting_s = names, _STARTING_S + _STARTING_A_HOST_S * len(names)
+        # srun starts the daemons in the allocation's order, and mpirun counts on that being the host file's.
+        order = [name for name in slurm_allocation() if name in hosts] if by_slurm else hosts
+        remote = [name for name in order if not hosts[name].is_this_host]
+        local = [name for name, host in hosts.items() if host.is_this_host]
+        #: The followers' hosts, by rank. Ranks fill the host file's slots in order, from this host's on.
+        self.names = dict(enumerate([*local, *remote], start=1))
+        self.starting_s = _STARTING_S + _STARTING_A_HOST_S * len(hosts)
         self.advice = (
             f"MPI needs TCP, on any port, between this host and the others, and tried {network or 'every network'}. "
             f"Open the firewall there, or name another network, as in {_NETWORK}=10.0.0.0/24."
@@ -97,9 +120,9 @@ class _Relay:
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         listener.bind(address)
         listener.listen()
-        here = socket.gethostname()
-        (folder / "hosts").write_text("".join(f"{here if is_this_host(name) else name}\n" for name in (here, *names)))
-        command = [str(mpirun), *_options(folder / "hosts", by_slurm, network), "-n", str(len(names) + 1)]
+        slots = {socket.gethostname(): 1 + len(local)} | dict.fromkeys(remote, 1)
+        (folder / "hosts").write_text("".join(f"{name} slots={count}\n" for name, count in slots.items()))
+        command = [str(mpirun), *_options(folder / "hosts", remote, by_slurm, network), "-n", str(len(hosts) + 1)]
         with self._log.open("wb") as log:
             # Its own session keeps Ctrl-C for the coordinator, which then ends the hosts' sessions in good order.
             self._process = subprocess.Popen(
@@ -127,7 +150,7 @@ class _Relay:
         poll.register(self._channel, select.POLLIN)
         messages: list[tuple[int, bytes]] = []
         try:
-            while len(messages) < len(self._names) and poll.poll(0 if messages else 1000 * _TICK_S):
+            while len(messages) < len(self.names) and poll.poll(0 if messages else 1000 * _TICK_S):
                 messages += self._channel.receive()
         except (EOFError, OSError):
             raise Fault(self._why_it_ended()) from None
@@ -141,12 +164,12 @@ class _Relay:
                 return listener.accept()[0]
             if self._process.poll() is not None:
                 raise Fault(f"{self._why_it_ended()} {self.advice}")
-        raise Fault(f"MPI did not start on {fold_names(self._names)} in {self.starting_s:.0f} s. {self.advice}")
+        raise Fault(f"MPI did not start on {fold_names(self.names.values())} in {self.starting_s:.0f} s. {self.advice}")
 
     def _why_it_ended(self) -> str:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXITING_S)
-        return why_mpirun_ended(self._log.read_text(errors="replace"), self._names)
+        return why_mpirun_ended(self._log.read_text(errors="replace"), self.names)
 
     def _dismiss(self) -> None:
         with suppress(OSError, subprocess.TimeoutExpired):
@@ -163,11 +186,12 @@ class _Relay:
             self._process.wait()
 
 
-def _options(host_file: Path, by_slurm: bool, network: str) -> list[str]:
+def _options(host_file: Path, remote: Sequence[str], by_slurm: bool, network: str) -> list[str]:
     for_daemons = {
         # The host file alone says where ranks go, since this host need not be in the allocation.
         "ras": "^slurm,pbs",
         "plm": "slurm" if by_slurm else "ssh",
+        "plm_slurm_args": f"--overlap --nodelist={','.join(remote)}" if by_slurm else "",
         "plm_ssh_agent": " ".join(SSH),
         # Only this host needs to be able to log in to the others.
         "plm_ssh_no_tree_spawn": "1",
@@ -179,7 +203,7 @@ def _options(host_file: Path, by_slurm: bool, network: str) -> list[str]:
     # Without this, a rank whose peer has died aborts, and mpirun blames that rank and not the peer.
     for_ranks["mpi_ft_enable"] = "1"
     return [
-        *["--allow-run-as-root", "--bind-to", "none", "--map-by", "seq:oversubscribe", "--hostfile", str(host_file)],
+        *["--allow-run-as-root", "--bind-to", "none", "--map-by", "slot", "--hostfile", str(host_file)],
         *["--wdir", "/"],
         *(word for name, value in for_daemons.items() if value for word in ("--prtemca", name, value)),
         *(word for name, value in for_ranks.items() if value for word in ("--mca", name, value)),
@@ -187,13 +211,13 @@ def _options(host_file: Path, by_slurm: bool, network: str) -> list[str]:
     ]
 
 
-def why_mpirun_ended(log: str, names: Sequence[str]) -> str:
+def why_mpirun_ended(log: str, names: Mapping[int, str]) -> str:
     """Takes all that mpirun and its ranks printed."""
     if node := _DEAD_NODE.search(log):
         return f"The link to {node[1] or node[2]} was lost. Check that host, its kernel log and its network."
     if rank := _DEAD_RANK.search(log):
         raised = re.findall(r"^[\w.]*(?:Error|Fault): .*", log, re.MULTILINE)
         said = f" ({raised[0][:300].rstrip('.')})" if raised else ""
-        return f"feedcheck died on {names[int(rank[1]) - 1]}{said}. Check that host, and its kernel log (dmesg)."
+        return f"feedcheck died on {names[int(rank[1])]}{said}. Check that host, and its kernel log (dmesg)."
     said = " ".join(re.sub(r"-{10,}", "", log).split())[:400]
     return f"mpirun ended, and said: {said.rstrip('.')}." if said else "mpirun was killed. Check this host's log."

@@ -24,11 +24,11 @@ from feedcheck.runtime.session import Environment, MonitorOpener
 NO_CONVERSATION = 0
 BEAT_EVERY_S = 1.0
 #: How often a host sends its counters; and how many such messages the coordinator gets in a second, at most.
-_NEWS_EVERY_S, _MOST_NEWS_A_SECOND = 0.05, 1000
+NEWS_EVERY_S, _MOST_NEWS_A_SECOND = 0.05, 2000
 
 
 def news_interval_s(hosts: int) -> float:
-    return max(_NEWS_EVERY_S, hosts / _MOST_NEWS_A_SECOND)
+    return max(NEWS_EVERY_S, hosts / _MOST_NEWS_A_SECOND)
 
 
 def pack(conversation: int, message: object) -> bytes:
@@ -125,8 +125,11 @@ class NameSuspects:
 @dataclass(frozen=True)
 class News:
     envelopes: Sequence[Envelope]
-    #: The monitors' counters, if they were read.
+    #: When it was sent, by the host's clock.
+    sent_s: float
+    #: The monitors' counters, if they were read. Unless they are `whole`, those that have not changed are left out.
     totals: Totals | None = None
+    whole: bool = True
     #: With those, and from the first host alone: all that its workers have read.
     bytes_read: int = 0
 

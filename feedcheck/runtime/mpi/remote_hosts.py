@@ -1,8 +1,10 @@
 """One session's view of those of its hosts that have a follower. It shares no folder with them."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from feedcheck.analysis.counters import Totals
@@ -11,7 +13,7 @@ from feedcheck.base.secrets import open_private
 from feedcheck.monitors.protocol import MonitorReport
 from feedcheck.runs.base import LOG
 from feedcheck.runs.environment_record import Mount
-from feedcheck.runtime.messages import Envelope
+from feedcheck.runtime.messages import Call, Counted, Envelope, Timed
 from feedcheck.runtime.mpi import orders
 from feedcheck.runtime.mpi.dispatcher import Dispatcher
 from feedcheck.runtime.pauses import ThreadsSeen
@@ -21,6 +23,31 @@ _LEAST_PATIENCE_S = 5.0
 #: After a launcher's signal, a host whose news is this late is taken to be its cause.
 _SUSPECT_S = 0.45
 _TICK_S, _CHECK_EVERY_S, _FRESH_LOOK_S, _NAMING_S, _ENDING_S = 0.005, 0.25, 0.2, 3.0, 30.0
+
+
+class RemoteClock:
+    """Puts the first host's times on the coordinator's clock, to within the time that its quickest message takes."""
+
+    #: The offset follows the drift of the two clocks no faster than NTP would, so that it never shows in a rate.
+    _MOST_DRIFT = 0.0005
+
+    def __init__(self) -> None:
+        self._lags_s: deque[float] = deque(maxlen=200)
+        self._offset_s: float | None = None
+        self._used_s = 0.0
+
+    def note(self, sent_s: float, arrived_s: float) -> None:
+        self._lags_s.append(arrived_s - sent_s)
+
+    def reset(self) -> None:
+        """Between two stages the offset may jump."""
+        self._offset_s = None
+
+    def offset_s(self, now_s: float) -> float:
+        best_s, most_s = min(self._lags_s), self._MOST_DRIFT * (now_s - self._used_s)
+        before_s = best_s if self._offset_s is None else self._offset_s
+        self._offset_s, self._used_s = min(before_s + most_s, max(before_s - most_s, best_s)), now_s
+        return self._offset_s
 
 
 class RemoteHosts:
@@ -33,7 +60,7 @@ class RemoteHosts:
         self._dispatcher, self._patience_s = dispatcher, max(timeout_s, _LEAST_PATIENCE_S)
         self._ranks = {host: rank for host, rank in enumerate(ranks) if rank}
         self._hosts = {rank: host for host, rank in self._ranks.items()}
-        self._interval_s = orders.news_interval_s(len(ranks))
+        self.interval_s = orders.news_interval_s(len(ranks))
         #: Each host's latest counters.
         self.totals: dict[int, Totals] = {}
         self.begun: dict[int, orders.Begun] = {}
@@ -42,7 +69,7 @@ class RemoteHosts:
         self._suspects: dict[int, Sequence[Mount]] = {}
         self._seen: ThreadsSeen | None = None
         self._seen_s = self._checked_s = 0.0
-        self._bytes_read = 0
+        self._bytes_read, self._clock = 0, RemoteClock()
         self._stack = ExitStack()
         self._conversation = self._stack.enter_context(dispatcher.conversation(wake))
         try:
@@ -55,6 +82,8 @@ class RemoteHosts:
 
     def order(self, order: object, host: int | None = None) -> None:
         """Sends it to this host, or by default to all."""
+        if isinstance(order, orders.Forward) and isinstance(order.message, Call):
+            self._clock.reset()
         ranks = list(self._hosts) if host is None else [self._ranks[host]]
         self._dispatcher.send(ranks, self._conversation.number, order)
 
@@ -95,7 +124,7 @@ class RemoteHosts:
         """A launcher sends a signal when a rank has died, and then leaves only a second."""
         if not self._dispatcher.shares_signals:
             return None
-        lost = self._dispatcher.find_lost(self._hosts, self._interval_s + _SUSPECT_S)
+        lost = self._dispatcher.find_lost(self._hosts, self.interval_s + _SUSPECT_S)
         self._dispatcher.give_up("Interrupted.")
         return Fault(self._dispatcher.broken) if lost else None
 
@@ -122,17 +151,28 @@ class RemoteHosts:
             time.sleep(_TICK_S)
             self._take_in()
 
+    def _take_news(self, host: int, news: orders.News) -> None:
+        if news.totals is not None:
+            self.totals[host] = news.totals if news.whole else {**self.totals.get(host, {}), **news.totals}
+        if host:
+            self._envelopes += news.envelopes
+            return
+        self._clock.note(news.sent_s, now_s := time.monotonic())
+        if news.totals is not None:
+            self._bytes_read = news.bytes_read
+        for envelope in news.envelopes:
+            if isinstance(report := envelope.message, Counted) and isinstance(report.news, Timed):
+                report = replace(report, news=report.news.later_by(self._clock.offset_s(now_s)))
+            self._envelopes.append(envelope._replace(message=report))
+
     def _take_in(self) -> None:
         inbox = self._conversation.inbox
         for _ in range(len(inbox)):
             rank, message = inbox.popleft()
             host = self._hosts[rank]
             match message:
-                case orders.News(envelopes, totals, bytes_read):
-                    self._envelopes += envelopes
-                    if totals is not None:
-                        self.totals[host] = totals
-                        self._bytes_read = self._bytes_read if host else bytes_read
+                case orders.News():
+                    self._take_news(host, message)
                 case ThreadsSeen():
                     self._seen, self._seen_s = message, time.monotonic()
                 case orders.Answer(mounts):

@@ -9,6 +9,7 @@ from feedcheck.datasets.model import Dataset
 from feedcheck.devices.training import Trainer
 from feedcheck.readers.declaration import Reader
 from feedcheck.readers.protocol import Decoding
+from feedcheck.runtime.messages import Timed
 from feedcheck.storage.cache import CacheMode
 
 if TYPE_CHECKING:
@@ -91,11 +92,14 @@ class PacedStep(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Steps:
+class Steps(Timed):
     """The first worker's news for the coordinator: the steps since its last, and where all workers stand."""
 
     steps: list[PacedStep]
     tally: Tally
+
+    def later_by(self, seconds: float) -> "Steps":
+        return Steps([step._replace(start_s=step.start_s + seconds) for step in self.steps], self.tally)
 
 
 class CheckpointFile(NamedTuple):
