@@ -91,14 +91,14 @@ def _count_in(ranges: str) -> int:
     return sum(abs(int(last or first) - int(first)) + 1 for first, last in ends)
 
 
-def fold_names(names: Iterable[str]) -> str:
-    """Gives dgx01, dgx02 and dgx03 as dgx[01-03]. A list that stays long is cut short, with a count of the rest."""
+def fold_names(names: Iterable[str], whole: bool = False) -> str:
+    """Gives dgx01, dgx02 and dgx03 as dgx[01-03]. Unless it must be `whole`, a list that stays long is cut short."""
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
     listed = list(dict.fromkeys(names))
     if all(map(_PLAIN_NAME.fullmatch, listed)):
         folded = str(NodeSet.fromlist(listed, resolver=RESOLVER_NOGROUP))
-        if len(folded) <= _LONGEST_SHOWN:
+        if whole or len(folded) <= _LONGEST_SHOWN:
             return folded
     rest = f" and {len(listed) - _MOST_SHOWN:,} more" if len(listed) > _MOST_SHOWN else ""
     return ", ".join(listed[:_MOST_SHOWN]) + rest
