@@ -26,7 +26,9 @@ def groups_of(checks: Iterable["Check"]) -> list[list["Check"]]:
     """In the order in which they run, which is that of their first checks. A lone check is a group of one."""
     groups: dict[tuple[bool, str], list[Check]] = defaultdict(list)
     for check in checks:
-        groups[(True, check.together.casefold()) if check.together else (False, check.name)].append(check)
+        groups[(True, " ".join(check.together.casefold().split())) if check.together else (False, check.name)].append(
+            check
+        )
     return list(groups.values())
 
 

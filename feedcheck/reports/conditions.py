@@ -17,7 +17,7 @@ from feedcheck.experiments.kind import SignOffFacts
 from feedcheck.runs.record import Saved
 
 #: The table must fit on the first page, however many checks and controllers there are.
-_MOST_ROWS, _MOST_SERIALS, _MOST_RANGES = 3, 24, 6
+_MOST_ROWS, _MOST_SERIALS, _MOST_IN_A_LINE, _MOST_RANGES = 3, 24, 2, 3
 _MAKERS_WORDS = re.compile(r"\b(netapp|ontap|release)\b", re.IGNORECASE)
 
 
@@ -50,14 +50,15 @@ def _traits_of(array: ArrayIdentity) -> list[_Trait]:
     ]
 
 
-def _listed(values: Sequence[str]) -> str:
-    rest = len(values) - _MOST_SERIALS
-    return ", ".join(values[:_MOST_SERIALS]) + f", and {rest:,} more in acceptance.json" * (rest > 0)
+def _listed(values: Sequence[str], most: int = _MOST_SERIALS) -> str:
+    rest = len(values) - most
+    return ", ".join(values[:most]) + f" and {rest:,} more" * (rest > 0)
 
 
 def disagreement_lines(array: ArrayIdentity) -> list[str]:
     return [
-        f"The spec states the array's {each.title} as {_listed(each.stated)}, but ONTAP says {_listed(each.read)}."
+        f"The spec states the array's {each.title} as {_listed(each.stated, _MOST_IN_A_LINE)}, "
+        f"but the array gives {_listed(each.read, _MOST_IN_A_LINE)}."
         for each in _traits_of(array)
         if each.disagrees
     ]
@@ -68,11 +69,11 @@ def _array_rows(array: ArrayIdentity) -> Iterator[list[str]]:
         title = f"Array's {trait.title}"
         if trait.disagrees:
             yield [title, _listed(trait.read), "read from ONTAP"]
-            yield ["", _listed(trait.stated), TonedCell("stated in the spec, and differs", "failed")]
+            yield ["", _listed(trait.stated), TonedCell("stated, and differs", "failed")]
         elif trait.read:
-            yield [title, _listed(trait.read), "read from ONTAP" + ", as stated" * bool(trait.stated)]
+            yield [title, _listed(trait.read), "stated and read" if trait.stated else "read from ONTAP"]
         elif trait.stated:
-            yield [title, _listed(trait.stated), "stated in the spec, not verified"]
+            yield [title, _listed(trait.stated), "stated in the spec"]
         else:
             yield [title, "not stated", ""]
 

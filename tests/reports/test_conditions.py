@@ -31,7 +31,7 @@ def test_the_array_is_stated_and_read_and_lies_under_the_digest(store, tmp_path,
     assert [each.serial for each in result.array.controllers] == SERIALS
     page = Path("out/sign-off.html").read_text()
     first = page[page.index("<body>") : page.index("Promised and measured")]
-    for said in ("AFF-A90", "read from ONTAP, as stated", SERIALS[3], "but ONTAP says ONTAP 9.16.1P3", "2 MB"):
+    for said in ("AFF-A90", "stated and read", SERIALS[3], "but the array gives ONTAP 9.16.1P3", "2 MB"):
         assert said in first
     assert "<b>" not in first and PASSWORD not in page and result.verify().unchanged
     record = json.loads(Path("out/acceptance.json").read_text())

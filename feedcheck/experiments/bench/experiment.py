@@ -193,7 +193,8 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
 
     def why_no_load(self, bench: BenchSummary) -> str | None:
         """A load that the array's own cache served has reached the array all the same."""
-        return next((each.doubt for each in bench.measurements if each.doubt and not each.may_be_cached), None)
+        loads = (each for each in bench.measurements if QUANTITIES[each.name].unit != "ms")
+        return next((each.doubt for each in loads if each.doubt and not each.may_be_cached), None)
 
     def datasets(self, bench: ResolvedBench) -> list[str]:
         return [bench.setup.model] if bench.setup.model else []

@@ -123,7 +123,7 @@ def _data_in_words(run: Summary) -> str | None:
         return None
     size = "about " * (not dataset.bytes_exact) + format_bytes(dataset.bytes)
     files = plural(dataset.files, "file")
-    return f"a dataset of {size} in {files} ({dataset.format}), of which {format_bytes(run.working_set_bytes)} was read"
+    return f"a dataset of {size} in {files} ({dataset.format}); {format_bytes(run.working_set_bytes)} of it read"
 
 
 def _checkpoint_in_words(run: Summary) -> str | None:

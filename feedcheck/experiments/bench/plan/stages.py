@@ -71,6 +71,8 @@ class BenchStages:
         self._numbers = count()
         #: A library that the stages call, and whose hang would look like the mount's.
         self.also_suspect: str | None = None
+        #: The files that last pushed the data out of the array's cache.
+        self._filler: LargeFiles | None = None
 
     @property
     def folder(self) -> BenchFolder:
@@ -249,7 +251,9 @@ class BenchStages:
         def may_end(elapsed_s: float, reached: bool) -> bool:
             return member.may_end(elapsed_s, reached and (events is None or events.settled))
 
-        with self.beside_others(member, tried, task, concurrency, counts):
+        # Until the measured time begins, the load must not bring the data back into the array's cache.
+        before = replace(task, files=self._filler) if self._filler else task
+        with self.beside_others(member, before, task, concurrency, counts):
             self.measure(name, task, concurrency, replace(length, may_end=may_end), counts)
 
     def for_trials_and_measuring(self, name: str, task: DataTask) -> tuple[DataTask, DataTask]:
@@ -272,7 +276,7 @@ class BenchStages:
 
     def flush_array_cache(self) -> None:
         size_bytes = filler_bytes(self.setup)
-        filler = LargeFiles.holding(
+        self._filler = filler = LargeFiles.holding(
             size_bytes, self.file_count(size_bytes, FILLING_THREADS), self.setup.hosts, self.folder, "filler"
         )
         self.fill(filler, "Pushing the data out of the array's cache")
