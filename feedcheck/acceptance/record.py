@@ -76,6 +76,8 @@ class CheckResult(Record):
     cause: Cause | None = None
     answer: Text | None = None
     warnings: list[Notice] = []
+    #: The servers that its run showed to be far slower than the others.
+    stragglers: list[Text] = []
     disruptions: Disruptions | None = None
     #: If it reads: how the array's own cache was dealt with, in words.
     array_cache: Text | None = None

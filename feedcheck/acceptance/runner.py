@@ -36,6 +36,7 @@ from feedcheck.runs.bench_record import BenchSummary
 from feedcheck.runs.codes import Code
 from feedcheck.runs.folder import SUMMARY
 from feedcheck.runs.record import Notice, Saved, SavedVerdict
+from feedcheck.runs.training_record import Summary
 from feedcheck.runtime.group import Group, Member, PartnerLost
 
 #: Saves a check's run into the folder that it is given.
@@ -209,8 +210,8 @@ class Runner:
             result = result.changed(disruptions=run.disruptions, array_cache=_array_cache_in_words(check, run))
             if isinstance(run, SavedVerdict):
                 result = result.changed(verdict=run.verdict, cause=run.cause)
-            elif isinstance(run, BenchSummary):
-                result = result.changed(cause=run.cause)
+            if isinstance(run, BenchSummary | Summary):
+                result = result.changed(cause=run.cause, stragglers=[each.name for each in run.stragglers])
         return result.changed(elapsed_s=time.monotonic() - began_s, finished=is_final(result, run_ended))
 
     def _with_run(self, result: CheckResult, name: str | None) -> CheckResult:

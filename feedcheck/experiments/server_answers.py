@@ -47,12 +47,15 @@ def names_of(stragglers: Sequence[Straggler]) -> str:
     return fold_names(each.name for each in stragglers)
 
 
+def are_stragglers(names: Sequence[str]) -> str:
+    return f"{fold_names(names)} {'is a straggler' if len(set(names)) == 1 else 'are stragglers'}"
+
+
 def stragglers_in_headline(stragglers: Sequence[Straggler]) -> str:
     """Like "dgx03 is a straggler, with MTU 1500 (others: 9000)". Of several, it gives a difference that all share."""
     listed = stragglers[:MOST_LISTED]
     shared = [each for each in listed[0].differences if all(each in other.differences for other in listed)]
-    verb = "is a straggler" if len(stragglers) == 1 else "are stragglers"
-    return f"{names_of(stragglers)} {verb}" + (f", with {shared[0]}" if shared else "")
+    return are_stragglers([each.name for each in stragglers]) + (f", with {shared[0]}" if shared else "")
 
 
 def what_differs(straggler: Straggler) -> str:

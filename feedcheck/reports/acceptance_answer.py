@@ -8,6 +8,7 @@ from feedcheck.acceptance.spec import limit_named
 from feedcheck.base.answer import NOT_MEASURED, Answer, Table, TonedCell
 from feedcheck.base.host_names import fold_names
 from feedcheck.base.units import format_duration, format_time, plural
+from feedcheck.experiments.server_answers import are_stragglers
 from feedcheck.reports.conditions import disagreement_lines
 from feedcheck.reports.disruptions import disruptions_table, outages_line
 from feedcheck.runs.codes import Code
@@ -171,6 +172,8 @@ def answer_of(acceptance: Acceptance, changed: Sequence[str] = ()) -> Answer:
     checks = acceptance.checks
     counts = ", ".join(f"{count} {outcome}" for outcome, count in Counter(check.outcome for check in checks).items())
     lines = [f"{acceptance.outcome.upper()}: {acceptance.name}", f"Of {plural(len(checks), 'check')}: {counts}."]
+    if stragglers := [name for check in checks for name in check.stragglers]:
+        lines[0] += f"; {are_stragglers(stragglers)}"
     if changed:
         lines = [f"CHANGED: {acceptance.name}", f"Do not rely on it. Changed since it was saved: {', '.join(changed)}."]
     lines += disagreement_lines(acceptance.array)

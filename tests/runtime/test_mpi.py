@@ -69,7 +69,7 @@ def test_a_sign_off_names_the_straggler_behind_a_total_that_passes(slow_storage,
     (check,), (straggler,) = feedcheck.load("rank0/out").checks, feedcheck.load("rank0/out/check-01").stragglers
     assert (check.cause, [each.outcome for each in check.limits]) == ("straggler", ["passed", "failed"])
     assert (straggler.rank, straggler.value, straggler.usual) == approx((1, 3, 20), rel=0.2)
-    assert f"{straggler.name} is a sick client" in " ".join(out.split())
+    assert f"FAILED: spec; {straggler.name} is a straggler" in " ".join(out.split())
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)])
