@@ -9,6 +9,7 @@ from feedcheck.base.parsers import OwnCatalog
 from feedcheck.base.units import plural
 from feedcheck.catalogs.hardware import Server, Storage
 from feedcheck.catalogs.loading import load_catalog
+from feedcheck.catalogs.workloads import load_workload
 from feedcheck.runs.servers_record import ModelledRatio
 
 
@@ -54,17 +55,20 @@ def server_sets(
     hardware = load_catalog(catalog)
     hardware.find(Server, server, "--server")
     hardware.find(Storage, storage, "--storage")
+    if workload := sizing.get("workload"):
+        load_workload(workload)
     return ServerSets(smaller, {"server": server, "storage": storage, "catalog": catalog, **sizing})
 
 
-def for_check(settings: Any, hosts: int) -> Any:
+def for_check(settings: Any, hosts: int, *only_for_sets: str) -> Any:
     """In a spec, `servers` also says how many the promise is for, which the look before the test holds it to.
 
     So one count asks for no sets, and too few hosts are left for that look to refuse.
+    `only_for_sets` names any further options that go with the sets.
     """
     counts = list(settings.servers or ())
     if len(counts) > 1 and counts[-1] <= hosts:
         return settings
     if len(counts) > 1:
-        return replace(settings, servers=None, server=None, storage=None)
+        return replace(settings, servers=None, server=None, storage=None, **dict.fromkeys(only_for_sets))
     return replace(settings, servers=None)

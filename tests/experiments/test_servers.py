@@ -212,3 +212,17 @@ def test_in_a_spec_only_a_list_of_servers_asks_for_sets(servers, counts):
     Path("spec.toml").write_text(f'servers = {servers}\n[[check]]\ndata = "/mnt"\ntest = "read"\nmin_read_mb_s = 1')
     (check,) = load_spec(Path("spec.toml"), cluster_of(4)).checks
     assert (check.servers, check.resolved.sets.counts) == (4, counts)
+
+
+@pytest.mark.parametrize(
+    ("shared", "models"),
+    [("", [False] * 3), ('servers = [1, 4]\nserver = "dgx-1"\nstorage = "a800"', [True, True, False])],
+)
+def test_a_check_inherits_only_the_keys_for_sets_that_it_has_a_use_for(shared, models):
+    Path("spec.toml").write_text(
+        f'workload = "alexnet"\n{shared}\n[[check]]\ndata = "/data"\ngpus = 1\ngpu_model = "v100"\n'
+        '[[check]]\ndata = "/mnt"\ntest = "read"\nmin_read_mb_s = 1\n'
+        '[[check]]\ndata = "/mnt"\ntest = "checkpoint"\nsize = "1GB"\nmax_checkpoint_s = 9'
+    )
+    checks = load_spec(Path("spec.toml"), cluster_of(4)).checks
+    assert [bool(check.resolved.sets.sizing) for check in checks] == models

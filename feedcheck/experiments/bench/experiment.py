@@ -18,7 +18,7 @@ from feedcheck.experiments.bench.load.model import find_model
 from feedcheck.experiments.bench.plan.run import measure, tidy
 from feedcheck.experiments.bench.plan.space import allowance_of, bytes_to_get_behind_cache
 from feedcheck.experiments.bench.plan.stages import trial_seconds
-from feedcheck.experiments.bench.quantities import QUANTITIES
+from feedcheck.experiments.bench.quantities import QUANTITIES, SCALED_TESTS
 from feedcheck.experiments.bench.resolve import READ_TESTS, TESTS_OF_OPTION, ResolvedBench, resolve
 from feedcheck.experiments.bench.settings import BenchSettings
 from feedcheck.experiments.comparison import BETWEEN_RUNS, Change, Comparable, Facts, change_between, common_facts
@@ -173,11 +173,17 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
                 raise InputError(
                     f'the time of a {test} means nothing without its size. Add a line like size = "100 GB".'
                 )
-        bench = resolve(data[0], for_check(settings, len(cluster)), cluster)
+        bench = resolve(data[0], for_check(settings, len(cluster), "workload", "catalog"), cluster)
         return replace(bench, usual_data_s=_CHECK_DATA_S, usual_metadata_s=_CHECK_METADATA_S)
 
     def unused(self, settings: BenchSettings) -> list[str]:
-        return [name for name, tests in TESTS_OF_OPTION.items() if not set(tests) & set(settings.test or ())]
+        tests = set(settings.test or ())
+        unused = [name for name, takers in TESTS_OF_OPTION.items() if not set(takers) & tests]
+        if not (scales := tests & set(SCALED_TESTS) and len(settings.servers or ()) > 1):
+            unused += ["servers", "server", "storage"]
+        if not (scales and settings.server):
+            unused += ["workload", "catalog"]
+        return unused + ["each"] * (tests == {"visibility"})
 
     def for_events(self, bench: ResolvedBench) -> ResolvedBench:
         return replace(bench, has_events=True)

@@ -21,7 +21,7 @@ from feedcheck.analysis.servers import (
 from feedcheck.base.host_names import fold_names
 from feedcheck.base.units import plural
 from feedcheck.experiments.bench.answer import straggler_evidence
-from feedcheck.experiments.bench.quantities import QUANTITIES, SCALED_RESULTS
+from feedcheck.experiments.bench.quantities import QUANTITIES, SCALED_RESULTS, SCALED_TESTS
 from feedcheck.experiments.bench.resolve import ResolvedBench
 from feedcheck.experiments.server_answers import with_differences
 from feedcheck.experiments.server_sets import ServerSets
@@ -78,7 +78,7 @@ def _second_look(bench: ResolvedBench, hosts: int, tests: Collection[str]) -> Re
 def _smaller_set(bench: ResolvedBench, hosts: int) -> ResolvedBench:
     """Fewer servers share as much data as all did, so that no cache holds more of it."""
     size_bytes = bench.setup.size_bytes and math.ceil(bench.setup.size_bytes * bench.hosts / hosts)
-    return _on_fewer(bench, hosts, {QUANTITIES[name].test for name in SCALED_RESULTS}, size_bytes=size_bytes)
+    return _on_fewer(bench, hosts, SCALED_TESTS, size_bytes=size_bytes)
 
 
 def _compares_servers(found: Measurement) -> bool:

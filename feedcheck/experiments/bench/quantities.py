@@ -62,3 +62,4 @@ _ALL = (
     Quantity("awaited_file_visible_s", "visibility", "Seeing a new file whose missing name was cached", "s"),
 )
 QUANTITIES = {quantity.name: quantity for quantity in _ALL}
+SCALED_TESTS = tuple(dict.fromkeys(QUANTITIES[name].test for name in SCALED_RESULTS))

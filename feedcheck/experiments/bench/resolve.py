@@ -11,7 +11,7 @@ from feedcheck.base.paths import absolute, is_url
 from feedcheck.base.units import MB, either, format_bytes, plural
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES
 from feedcheck.experiments.bench.load.folder import folder_type
-from feedcheck.experiments.bench.quantities import QUANTITIES, SCALED_RESULTS
+from feedcheck.experiments.bench.quantities import SCALED_TESTS
 from feedcheck.experiments.bench.settings import DEFAULT_TESTS, TESTS, BenchSettings
 from feedcheck.experiments.launch import launch_warnings
 from feedcheck.experiments.server_sets import ServerSets, server_sets
@@ -153,7 +153,7 @@ def resolve(folder: str | None, settings: BenchSettings, cluster: Cluster | None
         engine="fsspec" if on_bucket else settings.engine,
         queue_depth=_queue_depth_of(settings),
         rate_mb_s=settings.rate,
-        each=settings.each,
+        each=bool(settings.each),
     )
     sets = _sets_of(settings, tests, hosts)
     warnings = list(launch_warnings(settings.mpi, cluster))
@@ -170,9 +170,8 @@ def resolve(folder: str | None, settings: BenchSettings, cluster: Cluster | None
 def _sets_of(settings: BenchSettings, tests: tuple[str, ...], hosts: int) -> ServerSets:
     if settings.each and (hosts < 2 or tests == ("visibility",)):
         raise InputError("--each needs two servers or more, and a test that one can run alone. Name them with --hosts.")
-    scaled = list(dict.fromkeys(QUANTITIES[name].test for name in SCALED_RESULTS))
-    if settings.servers and not set(scaled) & set(tests):
-        raise InputError(f"--servers is for the test {either(scaled)}. Add that to --test, or drop the option.")
+    if settings.servers and not set(SCALED_TESTS) & set(tests):
+        raise InputError(f"--servers is for the test {either(SCALED_TESTS)}. Add that to --test, or drop the option.")
     if (settings.workload or settings.catalog) and not settings.server:
         raise InputError("--workload and --catalog are for --server and --storage. Add those, or drop the option.")
     return server_sets(
