@@ -33,7 +33,7 @@ from feedcheck.loads.threads import HostFinished
 from feedcheck.runs.environment_record import Machine
 from feedcheck.runtime.channel import Channel
 from feedcheck.runtime.cluster import Cluster
-from feedcheck.runtime.messages import Call, Counted, Envelope
+from feedcheck.runtime.messages import Call, Counted, Envelope, Meet
 from feedcheck.runtime.mpi import orders
 from feedcheck.runtime.mpi.dispatcher import Dispatcher
 from feedcheck.runtime.mpi.follower import serve
@@ -98,6 +98,9 @@ def _on_host(envelope: Envelope, host: int) -> Envelope:
     if isinstance(report, Counted) and isinstance(report.news, HostFinished | None):
         totals = {each if each.host is None else each.on_host(host): count for each, count in report.totals.items()}
         report = replace(report, host=host, totals=totals, news=report.news and replace(report.news, host=host))
+    elif isinstance(report, Meet):
+        counts = {each if each.host is None else each.on_host(host): n for each, n in report.value.counts.items()}
+        report = Meet(replace(report.value, counts=counts))
     elif isinstance(report, Counted):
         report = None  # Only the first host reports a run's steps.
     return Envelope(host, envelope.worker, report)
@@ -152,9 +155,13 @@ def coordinate(job: tuple[str, Path]) -> tuple[float, float, float]:
 
 def run(work: Path) -> Iterator[bool]:
     generated(work / "data", "450MB", format="images")
-    row(f"{HOSTS:,} hosts", "Wall s", "CPU s", "Peak MB", "Summary MB", "Page MB")
+    row(f"{HOSTS:,} hosts", "Wall s", "CPU s", "Peak MB", "Summary MB", "Page MB", "GPUs busy")
     for command in ("run", "bench"):
         [(wall_s, cpu_s, peak_mb)] = side_by_side(coordinate, [(command, work)])
         sizes_mb = [(work / command / name).stat().st_size / 1e6 for name in ("summary.json", "report.html")]
         met = cpu_s / wall_s <= _MOST_CORES and peak_mb <= _MOST_MB and max(sizes_mb) <= _MOST_FILE_MB
-        yield row(command, f"{wall_s:.0f}", f"{cpu_s:.1f}", f"{peak_mb:.0f}", *(f"{x:.1f}" for x in sizes_mb), met=met)
+        # The disk is far faster than the one real host needs, so any idle time is the cost of keeping in step.
+        busy = f"{feedcheck.load(work / command).points[0].utilization:.0%}" if command == "run" else "-"
+        yield row(
+            command, f"{wall_s:.0f}", f"{cpu_s:.1f}", f"{peak_mb:.0f}", *(f"{x:.1f}" for x in sizes_mb), busy, met=met
+        )

@@ -10,23 +10,26 @@ from pathlib import Path
 
 import pytest
 
+import feedcheck
 from tests.rigs import torch_job_path
 from tests.rigs.fake_nvidia import H100
+from tests.rigs.hosts import hosts
 
 GUIDES = Path(__file__).parent.parent / "docs" / "guides"
+_PROGRAMS = Path(sys.executable).parent
 _BLOCK = re.compile(r"(?:`(?P<name>[\w.]+)`:\n\n)?```(?P<kind>\w+)\n(?P<text>.*?)```", re.DOTALL)
 
 
-def follow(guide, mount="/mnt/data"):
+def follow(guide, mount="/mnt/data", shell=("sh",), programs=_PROGRAMS):
     """Gives each output that the guide shows, with what the block before it really printed."""
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "COLUMNS": "120"}
+    environment = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}", "COLUMNS": "120"}
     variables, printed, outputs = {}, "", []
     for block in _BLOCK.finditer((GUIDES / f"{guide}.md").read_text()):
-        text = block["text"].replace("/mnt/data", str(mount))
+        text = block["text"].replace("/mnt/data", str(mount)).replace("dgx[01-08]", "node[1-8]")
         if block["kind"] == "toml":
             Path(block["name"]).write_text(text)
         elif block["kind"] == "sh":
-            done = subprocess.run(["sh", "-ec", text], capture_output=True, text=True, env=environment)
+            done = subprocess.run([*shell, "-ec", text], capture_output=True, text=True, env=environment)
             # A watch leaves stdout to its job. Status 1 is "failed" or "starved", and 3 "inconclusive".
             printed = done.stdout or done.stderr
             assert done.returncode in (0, 1, 3) and "Traceback" not in done.stderr, done.stderr
@@ -60,10 +63,26 @@ def assert_answers_agree(outputs):
 
 
 @pytest.mark.bench
-def test_the_guide_to_accepting_storage_ends_in_a_page_to_sign(slow_storage, disk):
+def test_the_guide_to_accepting_storage_ends_in_a_page_to_sign(slow_storage, disk, monkeypatch):
+    """It runs on eight hosts, after a plain install with pipx, and with the system's MPI hidden on all of them."""
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    subprocess.run(
+        [_PROGRAMS / "uv", "pip", "install", "-q", "--python", sys.executable, "--target=pipx", "pipx"], check=True
+    )
+    places = {"PIPX_HOME": os.path.abspath("home"), "PIPX_BIN_DIR": os.path.abspath("bin"), "PYTHONPATH": "pipx"}
+    pipx = [sys.executable, "-m", "pipx", "install", f"{GUIDES.parents[1]}[mpi]"]
+    subprocess.run(pipx, env=os.environ | places | {"PIPX_MAN_DIR": os.path.abspath("man")}, check=True)
+    hide = 'for each in /usr/bin/mpirun /usr/bin/orte* /usr/lib/*/libmpi.so*; do mount --bind /dev/null "$each"; done'
     (folder := disk / "guide").mkdir()
-    with slow_storage(folder, 200, write_rate=80) as storage:
-        assert_answers_agree(follow("accept-storage", storage.path))
+    with slow_storage(folder, 200, write_rate=80) as storage, hosts(8) as rig:
+        for shell in (["sh", "-c"], *(["ssh", f"node{number}"] for number in range(1, 9))):
+            rig.run(*shell, hide)
+        outputs = follow("accept-storage", storage.path, [*rig.on_login_node, "sh"], os.path.abspath("bin"))
+    assert_answers_agree(outputs)
+    print(*(printed for _, printed in outputs))
+    assert [
+        (check.outcome, len(feedcheck.load(f"row7/{check.run}").hosts)) for check in feedcheck.load("row7").checks
+    ] == [("failed", 8), ("passed", 8)]
     assert "Example Storage" in Path("row7/sign-off.html").read_text()
 
 

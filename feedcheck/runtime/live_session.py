@@ -27,6 +27,7 @@ from feedcheck.runtime.failover.recorder import FailoverRecorder
 from feedcheck.runtime.group import Member
 from feedcheck.runtime.load import Load, run_load
 from feedcheck.runtime.local_workers import LocalWorkers
+from feedcheck.runtime.lockstep import sum_in_pairs
 from feedcheck.runtime.messages import Alive, BackgroundCall, Call, Done, Envelope, Meet, Stop, Touching
 from feedcheck.runtime.mpi import orders
 from feedcheck.runtime.mpi.remote_hosts import RemoteHosts
@@ -284,8 +285,9 @@ class LiveSession:
                 else:
                     envelopes.append(envelope)
             while all(self._meetings):
-                first, *rest = (waiting.popleft() for waiting in self._meetings)
-                self._send(Meet(sum(rest, first)), 1)
+                total = sum_in_pairs([waiting.popleft() for waiting in self._meetings])
+                self._send(Meet(total), 1, first_only=True)
+                self._remote.order_others(orders.Forward(Meet(total.for_other_hosts()), 1))
         return envelopes
 
     def _handle(self, envelopes: Sequence[Envelope], results: dict[tuple[int, int], R]) -> list[object]:

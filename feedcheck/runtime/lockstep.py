@@ -4,7 +4,7 @@ Each worker sends a value to its host's first worker, which adds them up and sen
 first workers do the same through the coordinator.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 from feedcheck.runtime.messages import Meet
@@ -15,7 +15,19 @@ class Summable(Protocol):
     def __add__(self, other: Any, /) -> Any: ...
 
 
+class SummableOverHosts(Summable, Protocol):
+    def for_other_hosts(self) -> Any:
+        """The sum without what only the first host needs, which may grow with the number of hosts."""
+
+
 T = TypeVar("T", bound=Summable)
+H = TypeVar("H", bound=SummableOverHosts)
+
+
+def sum_in_pairs(values: Sequence[T]) -> T:
+    """A sum that grows with each value would be copied once for each, if they were added one by one."""
+    middle = len(values) // 2
+    return cast(T, sum_in_pairs(values[:middle]) + sum_in_pairs(values[middle:])) if middle else values[0]
 
 
 def sum_over_workers(worker: Worker, workers: int, value: T, finish: Callable[[T], T]) -> T:
@@ -33,14 +45,14 @@ def sum_over_workers(worker: Worker, workers: int, value: T, finish: Callable[[T
         raise PeerLost from None
 
 
-class HostMeetings(Generic[T]):
+class HostMeetings(Generic[H]):
     """For a host's first worker. It may get up to `lag` meetings ahead of the slowest host."""
 
     def __init__(self, worker: Worker, lag: int) -> None:
         self._worker, self._lag, self._unanswered = worker, lag, 0
-        self._latest: T | None = None
+        self._latest: H | None = None
 
-    def meet(self, value: T) -> T:
+    def meet(self, value: H) -> H:
         """Gives the sum of the latest meeting that it had to wait for."""
         self._worker.send(Meet(value))
         self._unanswered += 1

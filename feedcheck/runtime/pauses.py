@@ -39,6 +39,9 @@ class ThreadsSeen(NamedTuple):
 
 
 class WorkerThreads(Protocol):
+    #: For how long after a look a thread is taken to be still waiting, if no other look says so.
+    trusted_s: float
+
     def look(self) -> ThreadsSeen | None:
         """None if there is no fresh look yet."""
 
@@ -47,6 +50,8 @@ class WorkerThreads(Protocol):
 
 class LocalThreads:
     """The threads of this host's workers. Looking at them takes at most a twentieth of a core."""
+
+    trusted_s = float("inf")
 
     def __init__(self, processes: ProcessGroup) -> None:
         self._processes, self._next_look_s = processes, 0.0
@@ -75,7 +80,7 @@ class PauseFinder:
         self._threads, self._allowance_s, self._alive_s = threads, allowance_s, now_s
         #: The threads that wait for a read, each with the mark of when it last ran; and the bytes read until then.
         self._waiting: dict[str, bytes] = {}
-        self._read_bytes = 0
+        self._read_bytes, self._looked_s = 0, now_s
 
     def note(self, now_s: float, progressed: bool) -> Pause | None:
         """Gives the pause that has just ended, if one has."""
@@ -90,7 +95,7 @@ class PauseFinder:
             self._alive_s, self._read_bytes = max(self._alive_s, now_s - 2 * _LOOK_EVERY_S), self._threads.bytes_read()
         elif not waiting and not seen.all_idle:
             self._alive_s = now_s
-        self._waiting = waiting
+        self._waiting, self._looked_s = waiting, now_s
         return None
 
     def excuse(self, now_s: float) -> None:
@@ -100,7 +105,8 @@ class PauseFinder:
     def _ended(self, now_s: float) -> Pause | None:
         start_s, seen_waiting = self._alive_s, bool(self._waiting)
         self.excuse(now_s)
-        if seen_waiting and now_s - start_s >= LEAST_PAUSE_S:
-            return Pause(start_s, now_s, max(0, self._threads.bytes_read() - self._read_bytes))
+        end_s = min(now_s, self._looked_s + self._threads.trusted_s)
+        if seen_waiting and end_s - start_s >= LEAST_PAUSE_S:
+            return Pause(start_s, end_s, max(0, self._threads.bytes_read() - self._read_bytes))
         # A wait for a socket, or on another host, cannot be seen. Only a long silence shows that.
         return Pause(start_s, now_s) if now_s - start_s > self._allowance_s + LONG_STALL_S else None

@@ -22,6 +22,7 @@ from feedcheck.runtime.pauses import ThreadsSeen
 _LEAST_PATIENCE_S = 5.0
 #: After a launcher's signal, a host whose news is this late is taken to be its cause.
 _SUSPECT_S = 0.45
+_TRUSTED_S = 0.15
 _TICK_S, _CHECK_EVERY_S, _FRESH_LOOK_S, _NAMING_S, _ENDING_S = 0.005, 0.25, 0.2, 3.0, 30.0
 
 
@@ -61,6 +62,8 @@ class RemoteHosts:
         self._ranks = {host: rank for host, rank in enumerate(ranks) if rank}
         self._hosts = {rank: host for host, rank in self._ranks.items()}
         self.interval_s = orders.news_interval_s(len(ranks))
+        # A large cluster's progress shows late, which must not pass for a wait that went on.
+        self.trusted_s = _TRUSTED_S if self.interval_s > orders.NEWS_EVERY_S else float("inf")
         #: Each host's latest counters.
         self.totals: dict[int, Totals] = {}
         self.begun: dict[int, orders.Begun] = {}
@@ -86,6 +89,10 @@ class RemoteHosts:
             self._clock.reset()
         ranks = list(self._hosts) if host is None else [self._ranks[host]]
         self._dispatcher.send(ranks, self._conversation.number, order)
+
+    def order_others(self, order: object) -> None:
+        """Sends it to all but the session's first host."""
+        self._dispatcher.send([rank for host, rank in self._ranks.items() if host], self._conversation.number, order)
 
     def receive(self) -> list[Envelope]:
         """The messages of their workers. It raises a `Fault` once a host is lost."""

@@ -50,7 +50,7 @@ def headline(summary: Summary) -> list[str]:
     setup, point = summary.settings, deciding_point(summary.points)
     gpu = device_title(summary)
     at = f" at {plural(point.gpus, 'GPU')}" if point and point.verdict == summary.verdict else ""
-    at += f" on {setup.hosts} servers" if setup.hosts > 1 else ""
+    at += f" on {setup.hosts:,} servers" if setup.hosts > 1 else ""
     first = f"{summary.verdict.upper()}{at} ({gpu}, {setup.workload})"
     if not summary.complete:
         why = summary.error or "The run was killed, or is still going."

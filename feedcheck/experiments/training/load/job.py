@@ -1,7 +1,7 @@
 """What a stage's workers are told, what they tell, and what they keep for the next stage."""
 
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from feedcheck.analysis.counters import Totals, added
@@ -75,6 +75,9 @@ class Tally:
             all_ended=self.all_ended and other.all_ended,
             stop=self.stop or other.stop,
         )
+
+    def for_other_hosts(self) -> "Tally":
+        return replace(self, counts={})
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,8 @@ from feedcheck.storage.cache import CacheControl
 
 #: A meeting of the hosts must fit into this. With shorter steps, they may drift apart by so long.
 _MEETING_S = 0.04
+#: The coordinator takes a message from each host, so the meetings of a large cluster take longer.
+_MEETING_A_HOST_S = 0.0005
 
 
 class Pipelines:
@@ -91,7 +93,8 @@ class Pipelines:
         self._streams: list[Stream] = [load_reader(job.reader).open_stream(partition) for partition in self._partitions]
         self._bytes = [0] * len(self._streams)
         self._samples, self._waited_s = 0, 0.0
-        lag = int(_MEETING_S / job.step_s) if job.step_s and not job.once and not state.trainer else 0
+        meeting_s = max(_MEETING_S, _MEETING_A_HOST_S * worker.hosts)
+        lag = int(meeting_s / job.step_s) if job.step_s and not job.once and not state.trainer else 0
         self._hosts = HostMeetings[Tally](worker, lag) if worker.hosts > 1 and worker.number == 0 else None
 
     def fetch(self) -> tuple[Sequence[Batch], Tally]:
