@@ -54,6 +54,8 @@ class _Copier:
 
     def __init__(self, channel: Channel) -> None:
         self._channel, self._call_is_for_all = channel, True
+        #: The hosts of each conversation. The real follower plays the first of them.
+        self._ranks: dict[int, Sequence[int]] = {orders.NO_CONVERSATION: range(1, HOSTS + 1)}
         self._orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -61,11 +63,14 @@ class _Copier:
         with suppress(EOFError):
             while True:
                 ranks, packed = self._channel.receive()
-                if ranks[0] == 1:
-                    order = orders.unpack(packed)[1]
-                    if isinstance(order, orders.Forward) and isinstance(order.message, Call):
-                        self._call_is_for_all = len(ranks) > 1
-                    self._orders.put(packed)
+                conversation, order = orders.unpack(packed)
+                if ranks[0] != self._ranks.setdefault(conversation, ranks)[0]:
+                    continue
+                if isinstance(order, orders.Begin):
+                    order = replace(order, ranks=[self.rank] * len(ranks))
+                elif isinstance(order, orders.Forward) and isinstance(order.message, Call):
+                    self._call_is_for_all = len(ranks) > 1
+                self._orders.put(orders.pack(conversation, order))
 
     def receive(self, wait_s: float) -> list[tuple[int, bytes]]:
         with suppress(queue.Empty):
@@ -77,8 +82,8 @@ class _Copier:
         if isinstance(message, orders.News) and message.totals is not None:
             nfs = dict.fromkeys(_BUSY_COUNTERS, time.monotonic()) | (_IDLE_COUNTERS if message.whole else {})
             message = replace(message, totals={**message.totals, **nfs})
-        copies = (self._copy(message, host) if host else message for host in range(HOSTS))
-        self._channel.send([(n, orders.pack(conversation, x)) for n, x in enumerate(copies, start=1) if x])
+        copies = {n: self._copy(message, host) if host else message for host, n in enumerate(self._ranks[conversation])}
+        self._channel.send([(n, orders.pack(conversation, x)) for n, x in copies.items() if x])
 
     def _copy(self, message: Any, host: int) -> Any:
         match message:
