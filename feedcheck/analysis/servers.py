@@ -5,13 +5,17 @@ suspects. Each experiment then looks at them while the array has room to spare.
 """
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from feedcheck.analysis.rate import margin_of_mean
+from feedcheck.analysis.thresholds import HOST_BOUND
 from feedcheck.analysis.trace import Series
+from feedcheck.base.measured import known, reaches
+from feedcheck.runs.environment_record import Host
 from feedcheck.runs.servers_record import ScalingCurve, ServerFigure, ServerSet
 
 #: A server is far behind below this fraction of a sound server's speed.
@@ -38,10 +42,19 @@ def relative_margin(series: Series | None, start_s: float, end_s: float) -> floa
     return margin_of_mean(np.diff(totals)) * spans / growth if growth > 0 else 0.0
 
 
+def is_warm(server: ServerFigure) -> bool:
+    """Whether its own cache may have served it. That is never so for writes, or where there is no proof either way."""
+    return server.cold_fraction is not None and server.cold_fraction < COLD_ON_ONE_SERVER
+
+
 def sound_server(servers: Sequence[ServerFigure], is_rate: bool = True) -> ServerFigure:
-    """The one to hold the others against. The median would not do, since most of the servers may be slow."""
+    """The one to hold the others against. The median would not do, since most of the servers may be slow.
+
+    A warm server only looks fast. If all are warm, none sets a standard, and the slowest is given.
+    """
     fastest_first = sorted(servers, key=lambda each: each.value, reverse=is_rate)
-    return fastest_first[math.floor(_LUCKY * (len(servers) - 1))]
+    cold = [each for each in fastest_first if not is_warm(each)] or fastest_first[-1:]
+    return cold[math.floor(_LUCKY * (len(cold) - 1))]
 
 
 def fraction_of_speed(value: float, usual: float, is_rate: bool = True) -> float:
@@ -75,8 +88,20 @@ def still_behind(
 
 
 def total_speed(servers: Sequence[ServerFigure], is_rate: bool = True) -> float:
-    """The sum of their rates. For times, it is the repeats that they would do in a second."""
-    return sum(each.value if is_rate else 1 / each.value for each in servers)
+    """The sum of the rates that they got from the storage. For times, it is the repeats that they do in a second."""
+    total = 0.0
+    for each in servers:
+        speed = each.value if is_rate else 1 / each.value
+        total += speed * known(each.cold_fraction) if is_warm(each) else speed
+    return total
+
+
+def shared_cpu_limit(cpu_fraction: float | None, hosts: Sequence[Host]) -> str | None:
+    """Says so if ranks that share a machine may have filled its CPUs. `cpu_fraction` is that of one rank."""
+    most_ranks = max(Counter(host.machine.hostname for host in hosts).values(), default=1)
+    if most_ranks > 1 and reaches(cpu_fraction, HOST_BOUND / most_ranks):
+        return "Ranks that share a machine may have filled its CPUs. Run one rank on each server."
+    return None
 
 
 class MeasuredSet(NamedTuple):
@@ -89,7 +114,9 @@ def curve_of(result: str, measured: Sequence[MeasuredSet]) -> ScalingCurve:
     """Takes the sets in any order. Each must be a part of the largest."""
     *smaller, whole = sorted(measured, key=lambda each: each.record.servers)
     curve = ScalingCurve(result=result, sets=[each.record for each in (*smaller, whole)])
-    first = next((each for each in smaller if _filled_the_array(each, whole)), None)
+    highest = max(each.record.total for each in measured if whole.record.doubt or not each.record.doubt)
+    near_the_top = (each for each in smaller if highest < _FLAT * each.record.total)
+    first = next((each for each in near_the_top if _filled_the_array(each, whole)), None)
     return curve.changed(plateau=whole.record.total, plateau_servers=first.record.servers) if first else curve
 
 
@@ -97,5 +124,9 @@ def _filled_the_array(part: MeasuredSet, whole: MeasuredSet) -> bool:
     """Slow servers add little to a total too. But only a full array makes the earlier servers give way to them."""
     if whole.record.host_limit or (part.record.doubt and not whole.record.doubt):
         return False
-    kept = sum(whole.rates.get(rank, math.inf) for rank in part.rates)
-    return whole.record.total < _FLAT * part.record.total and kept < ROOM_TO_SPARE * sum(part.rates.values())
+    if not whole.record.total or not part.record.total:
+        return False
+    had, kept = sum(part.rates.values()), sum(whole.rates.get(rank, math.inf) for rank in part.rates)
+    least_had = had * part.record.ends[0] / part.record.total
+    most_kept = kept * whole.record.ends[1] / whole.record.total
+    return kept < ROOM_TO_SPARE * had and most_kept < least_had

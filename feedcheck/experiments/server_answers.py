@@ -87,6 +87,8 @@ def _curve_in_words(curve: ScalingCurve, label: Label) -> str:
     said = f"{label.title} reached no plateau: {whole.servers:,} servers got {total}, and more may get more."
     if whole.stragglers:
         said += f" The total is held back by {fold_names(whole.stragglers)}."
+    elif whole.host_limit:
+        said += f" {whole.host_limit}"
     elif (efficiency := _efficiency(curve, whole)) is not None and efficiency < _BENDING:
         said += f" That is only {percent(efficiency)} of perfect scaling, so the limit may be near."
     return said + caveat
@@ -185,7 +187,7 @@ def _lines(curve: ScalingCurve) -> Iterator[go.Scatter]:
     if curve.plateau:
         dotted = {"color": ORANGE, "dash": "dot"}
         yield go.Scatter(x=[0, most], y=[curve.plateau] * 2, name="plateau", mode="lines", line=dotted)
-    ends = [(each.total, *(each.interval or (each.total, each.total))) for each in sets]
+    ends = [(each.total, *each.ends) for each in sets]
     yield go.Scatter(
         x=[each.servers for each in sets],
         y=[each.total for each in sets],

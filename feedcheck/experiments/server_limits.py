@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from feedcheck.analysis.servers import COLD_ON_ONE_SERVER
+from feedcheck.analysis.servers import FAR_BEHIND, is_warm, sound_server
 from feedcheck.base.host_names import fold_names
 from feedcheck.experiments.limit import Reading
 from feedcheck.runs.environment_record import Host
@@ -17,7 +17,7 @@ def slowest_server(
     no_pass: str | None,
     no_fail: str | None,
 ) -> Reading:
-    """The lowest of the servers' rates. `no_fail` does not excuse a straggler, since the others did better."""
+    """The lowest of the servers' rates. `no_fail` does not excuse a straggler that is far behind in this very rate."""
     if not servers:
         return Reading(None)
 
@@ -25,12 +25,13 @@ def slowest_server(
         return fold_names(hosts[each.rank].title for each in some) if hosts else "this server"
 
     failing = [each for each in servers if each.ends[1] < promised]
-    if warm := [each for each in servers if each.cold_fraction is not None and each.cold_fraction < COLD_ON_ONE_SERVER]:
+    if warm := list(filter(is_warm, servers)):
         no_pass = no_pass or f"The reads of {names(warm)} were not all proven cold."
+    far_behind_mb_s = FAR_BEHIND * sound_server(servers).value
     return Reading(
         min(each.value for each in servers),
         interval=(min(each.ends[0] for each in servers), min(each.ends[1] for each in servers)),
         no_pass=no_pass,
-        no_fail=None if any(each.rank in stragglers for each in failing) else no_fail,
+        no_fail=None if any(each.rank in stragglers and each.value < far_behind_mb_s for each in failing) else no_fail,
         why_failed=f"It is missed by {names(failing)}." if failing else None,
     )

@@ -46,6 +46,10 @@ class ServerSet(Record):
     #: In a run: `fed`, `starved` or `inconclusive`.
     verdict: str | None = None
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.interval or (self.total, self.total)
+
 
 class ScalingCurve(Record):
     """How one rate grew with the servers. The last set has all of them."""

@@ -7,17 +7,18 @@ from pathlib import Path
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.host_names import fold_names
+from feedcheck.base.measured import known
 from feedcheck.base.text_files import read_text
 from feedcheck.base.units import GB, MB, percent, plural
 from feedcheck.experiments.bench.conclude.notices import array_cache_reservation
 from feedcheck.experiments.training.conclude.causes import host_bound, link_bound
 from feedcheck.experiments.training.conclude.ceiling import best_trial
-from feedcheck.experiments.training.conclude.verdict import may_be_cached
+from feedcheck.experiments.training.conclude.verdict import many_zeros, may_be_cached
 from feedcheck.runs import folder as run_folder
 from feedcheck.runs import opening
 from feedcheck.runs.bench_record import BenchSummary, Measurement
 from feedcheck.runs.codes import Code
-from feedcheck.runs.servers_record import Scaling, Straggler
+from feedcheck.runs.servers_record import Scaling, ScalingCurve, Straggler
 from feedcheck.runs.storage_record import StatedCache
 from feedcheck.runs.training_record import Summary
 from feedcheck.sizing.figures import Figures
@@ -50,10 +51,11 @@ def measured_supply(path: str, figures: Figures) -> Supply:
         supply = _bench_supply(summary, path, figures)
     else:
         supply = Supply(_run_supply(path, figures))
-    if isinstance(summary, BenchSummary | Summary) and _told_of_servers(
-        summary.scaling, summary.stragglers, path, figures
-    ):
-        return supply
+    if isinstance(summary, BenchSummary | Summary):
+        curves = _supplying_curves(summary.scaling)
+        _warn_of_servers(curves, summary.stragglers, path, figures)
+        if curves and all(each.plateau_servers for each in curves):
+            return supply
     figures.warn(
         Code.MEASURED_SUPPLY,
         "The supply is what these clients got for this working set, and is taken as one array's. "
@@ -62,17 +64,22 @@ def measured_supply(path: str, figures: Figures) -> Supply:
     return supply
 
 
-def _told_of_servers(scaling: Scaling | None, stragglers: Sequence[Straggler], path: str, figures: Figures) -> bool:
-    """Says whether the supply is a plateau or only a lower bound. It gives False if no sets were measured.
+def _supplying_curves(scaling: Scaling | None) -> list[ScalingCurve]:
+    return [each for each in scaling.curves if each.result in _SUPPLIED] if scaling else []
+
+
+def _warn_of_servers(
+    curves: Sequence[ScalingCurve], stragglers: Sequence[Straggler], path: str, figures: Figures
+) -> None:
+    """Says whether the supply is a plateau or only a lower bound.
 
     Either way the figure is that of all the servers, which are the last set.
     """
     if stragglers:
         names = fold_names(each.name for each in stragglers)
         figures.warn(Code.STRAGGLER, f"In {path}, {names} fell far behind, so the array may give more.")
-    curves = [each for each in scaling.curves if each.result in _SUPPLIED] if scaling else []
     if flat := [each for each in curves if each.plateau_servers]:
-        said = " and ".join(f"{_SUPPLIED[x.result]} from {plural(x.plateau_servers or 0, 'server')} on" for x in flat)
+        said = " and ".join(f"{_SUPPLIED[x.result]} from {plural(known(x.plateau_servers), 'server')} on" for x in flat)
         figures.warn(Code.MEASURED_SUPPLY, f"The plateau of {path} is taken as one array's supply: that of {said}.")
     if rising := [each for each in curves if not each.plateau_servers]:
         fact = (
@@ -80,7 +87,6 @@ def _told_of_servers(scaling: Scaling | None, stragglers: Sequence[Straggler], p
             f"{rising[0].sets[-1].servers:,} servers. What they got is only a lower bound, so fewer arrays may do."
         )
         figures.warn(Code.NO_PLATEAU, fact, "Measure with more servers.")
-    return bool(curves)
 
 
 def other_tools_supply(text: str, path: str, figures: Figures) -> Supply:
@@ -140,6 +146,8 @@ def _run_supply(path: str, figures: Figures) -> float:
         figures.warn(Code.LOCAL_DISK, f"{path} measured the local disk, not an array.")
     if host_bound(raw) or link_bound(raw):
         figures.warn(Code.CLIENT_LIMIT, f"In {path} the test host or its link set the ceiling, not the storage.")
+    if zeros := many_zeros(run.dataset):
+        raise InputError(f"{path}: gives no supply. {zeros}. Run it on other data, such as that of feedcheck generate.")
     if reservation := may_be_cached(run):
         raise InputError(f"{path}: its ceiling gives no supply, so measure it again. {reservation}")
     _warn_of_cached_reads(run.settings.array_cache, path, figures)

@@ -17,12 +17,13 @@ from feedcheck.analysis.counters import (
     READ_BYTES,
     WRITTEN_BYTES,
 )
+from feedcheck.analysis.servers import MeasuredSet, curve_of
 from feedcheck.analysis.trace import Trace
 from feedcheck.base.errors import InputError
 from feedcheck.base.options import fill
 from feedcheck.experiments.bench.answer import answer_of
 from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage
-from feedcheck.experiments.bench.experiment import BENCH
+from feedcheck.experiments.bench.experiment import BENCH, BENCHES
 from feedcheck.experiments.bench.plan.space import filler_bytes
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.bench.resolve import resolve
@@ -30,6 +31,7 @@ from feedcheck.experiments.bench.settings import BenchSettings
 from feedcheck.experiments.location import Location
 from feedcheck.loads.threads import Concurrency
 from feedcheck.runs.folder import save_summary, save_timeline
+from feedcheck.runs.servers_record import ServerSet
 from feedcheck.runtime.circumstances import Circumstances, HostReport
 from feedcheck.sizing.modelled_ratio import with_modelled_ratio
 from feedcheck.storage.proof import DeviceCount
@@ -56,7 +58,9 @@ def stage_of(name, rates, noise, warm):
     return BenchStage(Concurrency(4), trace, took_s=dict(enumerate(took_s)))
 
 
-def benched(limits, array=math.inf, weights=None, slow_at=RESULTS, noise=0.0, warm=(), folder=None, **options):
+def benched(
+    limits, array=math.inf, weights=None, slow_at=RESULTS, noise=0.0, warm=(), folder=None, results=RESULTS, **options
+):
     """`limits` are the servers' own in the tests `slow_at`. In any other, all have the highest of them."""
 
     def one_bench(bench, ranks):
@@ -65,7 +69,8 @@ def benched(limits, array=math.inf, weights=None, slow_at=RESULTS, noise=0.0, wa
         for test in bench.setup.tests:
             own = [limits[rank] if test in slow_at else max(limits) for rank in ranks]
             rates = shares_of(array, own, weights and [weights[rank] for rank in ranks])
-            evidence.measured[RESULTS[test]].stages = [stage_of(RESULTS[test], rates, noise, warm)]
+            own_warm = [place for place, rank in enumerate(ranks) if rank in warm]
+            evidence.measured[results[test]].stages = [stage_of(results[test], rates, noise, own_warm)]
         hosts = [HostReport(n, MACHINE.changed(hostname=f"h{x}"), name=f"node{x + 1}") for n, x in enumerate(ranks)]
         return BENCH.conclude(bench, evidence, Circumstances("out", "2026-01-01T00:00:00+00:00", 60, hosts, True))
 
@@ -116,6 +121,19 @@ def test_equal_servers_that_share_a_full_array_unfairly_are_no_stragglers(weight
     assert "--each" in bench.warnings[0].message
 
 
+@pytest.mark.parametrize(("test", "result"), [("read", "read_mb_s"), ("checkpoint", "restore_s")])
+@pytest.mark.parametrize(("limits", "named"), [([100, 20], []), ([100, 20, 20, 3], ["node4"])])
+def test_no_server_is_held_against_one_that_read_from_its_own_cache(test, result, limits, named):
+    bench = benched(limits, warm=[0], test=test, results={test: result})
+    assert [each.name for each in bench.stragglers] == named
+
+
+def test_a_straggler_at_something_else_does_not_fail_a_rate_that_its_host_limited():
+    bench = benched([20, 20, 3], slow_at=["metadata"], test=["read", "metadata"])
+    bench = bench.changed(measurements=[each.changed(host_limit="Its CPUs.") for each in bench.measurements])
+    assert bench.stragglers and result_of(bench, "min_server_read_mb_s = 30").outcome == "inconclusive"
+
+
 def test_noise_makes_no_straggler():
     bench = benched([20] * 200, noise=0.5)
     assert (bench.stragglers, bench.cause) == ([], None)
@@ -164,6 +182,50 @@ def test_a_plateau_is_the_arrays_limit_and_never_that_of_slow_servers(limits, ar
     assert (curve.plateau, curve.plateau_servers) == approx(plateau)
 
 
+@pytest.mark.parametrize(
+    ("totals", "margin", "plateau_servers"),
+    [({1: 20, 2: 40, 4: 70, 8: 40}, 0, 4), ({4: 80, 5: 82}, 0.02, 4), ({4: 80, 5: 82}, 0.2, None)],
+)
+def test_a_plateau_begins_near_the_highest_total_and_is_not_made_of_noise(totals, margin, plateau_servers):
+    sets = [
+        MeasuredSet(
+            ServerSet(servers=servers, total=total, interval=(total * (1 - margin), total * (1 + margin))),
+            dict.fromkeys(range(servers), total / servers),
+        )
+        for servers, total in totals.items()
+    ]
+    assert curve_of("read_mb_s", sets).plateau_servers == plateau_servers
+
+
+@pytest.mark.parametrize(("machines", "plateau"), [("abcd", approx(30)), ("aaaa", None)])
+def test_ranks_that_fill_the_cpus_of_one_machine_show_no_plateau(machines, plateau):
+    bench = resolve("/mnt", fill(BenchSettings, {"test": "read", "servers": "2,4"}), cluster_of(4))
+    whole = benched([20] * 4, 30)
+    whole = whole.changed(
+        hosts=[x.changed(machine=MACHINE.changed(hostname=machines[x.rank])) for x in whole.hosts],
+        measurements=[each.changed(cpu_fraction=0.25) for each in whole.measurements],
+    )
+    joined = BENCH.joined(bench, whole, [(each, benched([20] * 2, 30)) for each in BENCH.follow_ups(bench, whole)])
+    assert joined.scaling.curves[0].plateau == plateau
+    assert ("share a machine" in " ".join(answer_of(joined).lines)) == (plateau is None)
+
+
+def test_a_rate_that_fell_to_nothing_is_not_plotted_at_its_mean():
+    bench = resolve("/mnt", fill(BenchSettings, {"test": "read", "servers": "2,4"}), cluster_of(4))
+    whole = benched([20] * 4)
+    whole = whole.changed(measurements=[each.changed(slowed_to=0.0) for each in whole.measurements])
+    joined = BENCH.joined(bench, whole, [(each, benched([20] * 2)) for each in BENCH.follow_ups(bench, whole)])
+    assert [each.total for each in joined.scaling.curves[0].sets] == approx([40, 0])
+
+
+@pytest.mark.parametrize(("offered", "changes"), [((4, None), 0), ((4, 8), 0), ((4, 4), 1), ((None, None), 1)])
+def test_latencies_compare_only_under_the_same_load(offered, changes):
+    """Each has 4 requests in flight, which is not the load of 4 requests a second."""
+    bench = benched([20])
+    latency = bench.measurements[0].changed(name="p99_read_ms")
+    assert len(BENCHES.changes(*(bench.changed(measurements=[latency.changed(offered=x)]) for x in offered))) == changes
+
+
 def test_smaller_sets_have_as_much_data_and_push_as_much_through_the_arrays_cache():
     bench = resolve("/mnt", fill(BenchSettings, {"servers": "1,2", "size": "1GB", "array_cache": "2GB"}), cluster_of(4))
     setups = [each.resolved.setup for each in BENCH.follow_ups(bench, benched([20] * 4))]
@@ -186,6 +248,7 @@ def test_the_measured_ratio_stands_beside_the_models_and_size_takes_the_plateau(
         sized = feedcheck.size(supply_from=folder)
         assert sized.supply_gb_s == approx(servers * model.demand_gb_s, rel=0.02)
         assert ("no-plateau" in [each.code for each in sized.warnings]) == (folder == "rising")
+        assert any("taken as one array's" in each.message for each in sized.warnings)
     assert "The total against the servers" in feedcheck.load("flat").report().read_text()
     assert "read_mb_s" in str(feedcheck.compare("flat", "rising"))
 
@@ -197,6 +260,7 @@ def test_the_measured_ratio_stands_beside_the_models_and_size_takes_the_plateau(
         ({"servers": 4}, "a count below"),
         ({"servers": "1,024"}, "thousands"),
         ({"servers": "1,2", "test": "checkpoint"}, "--servers is for the test"),
+        ({"servers": "1,2", "rate": "100MB/s"}, "--rate would set"),
         ({"servers": "1,2", "server": "dgx-1"}, "go together"),
         ({"servers": "1,2", "server": "dgx-9", "storage": "a800"}, "--server"),
         ({"storage": "a800"}, "are for --servers"),
@@ -216,13 +280,14 @@ def test_in_a_spec_only_a_list_of_servers_asks_for_sets(servers, counts):
 
 @pytest.mark.parametrize(
     ("shared", "models"),
-    [("", [False] * 3), ('servers = [1, 4]\nserver = "dgx-1"\nstorage = "a800"', [True, True, False])],
+    [("", [False] * 4), ('servers = [1, 4]\nserver = "dgx-1"\nstorage = "a800"', [True, True, False, False])],
 )
 def test_a_check_inherits_only_the_keys_for_sets_that_it_has_a_use_for(shared, models):
     Path("spec.toml").write_text(
         f'workload = "alexnet"\n{shared}\n[[check]]\ndata = "/data"\ngpus = 1\ngpu_model = "v100"\n'
         '[[check]]\ndata = "/mnt"\ntest = "read"\nmin_read_mb_s = 1\n'
-        '[[check]]\ndata = "/mnt"\ntest = "checkpoint"\nsize = "1GB"\nmax_checkpoint_s = 9'
+        '[[check]]\ndata = "/mnt"\ntest = "checkpoint"\nsize = "1GB"\nmax_checkpoint_s = 9\n'
+        '[[check]]\ndata = "/mnt"\ntest = "read"\nrate = "100MB/s"\nmin_read_mb_s = 1'
     )
     checks = load_spec(Path("spec.toml"), cluster_of(4)).checks
     assert [bool(check.resolved.sets.sizing) for check in checks] == models

@@ -93,14 +93,19 @@ def lacks_for_events(settings: BenchSettings) -> str | None:
     return None if steady else f"one steady test: {either(_STEADY_TESTS)}"
 
 
+def _same_load(before: Measurement, after: Measurement) -> bool:
+    """A paced test's load is the rate that it offered. Any other's is its requests in flight."""
+    if before.offered or after.offered:
+        return before.offered == after.offered
+    return before.in_flight == after.in_flight
+
+
 def _change_in(before: Measurement, after: Measurement) -> Change | None:
     if not (before.value and after.value and before.interval and after.interval):
         return None
     if QUANTITIES[after.name].is_rate and (before.offered or after.offered):
         return None  # A paced rate says what was offered, and not what the storage can do.
-    if QUANTITIES[after.name].unit == "ms" and (before.offered or before.in_flight) != (
-        after.offered or after.in_flight
-    ):
+    if QUANTITIES[after.name].unit == "ms" and not _same_load(before, after):
         return None  # Latency grows with the load.
     (before_low, before_high), (after_low, after_high) = before.interval, after.interval
     down = math.hypot(1 - after_low / after.value, before_high / before.value - 1, BETWEEN_RUNS)
@@ -179,7 +184,9 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
     def unused(self, settings: BenchSettings) -> list[str]:
         tests = set(settings.test or ())
         unused = [name for name, takers in TESTS_OF_OPTION.items() if not set(takers) & tests]
-        if not (scales := tests & set(SCALED_TESTS) and len(settings.servers or ()) > 1):
+        is_paced = settings.rate and "rate" not in unused
+        scales = tests & set(SCALED_TESTS) and len(settings.servers or ()) > 1 and not is_paced
+        if not scales:
             unused += ["servers", "server", "storage"]
         if not (scales and settings.server):
             unused += ["workload", "catalog"]

@@ -14,11 +14,13 @@ from feedcheck.analysis.servers import (
     curve_of,
     far_behind,
     fraction_of_speed,
+    shared_cpu_limit,
     sound_server,
     still_behind,
     total_speed,
 )
 from feedcheck.base.host_names import fold_names
+from feedcheck.base.measured import known
 from feedcheck.base.units import plural
 from feedcheck.experiments.bench.answer import straggler_evidence
 from feedcheck.experiments.bench.quantities import QUANTITIES, SCALED_RESULTS, SCALED_TESTS
@@ -27,6 +29,7 @@ from feedcheck.experiments.server_answers import with_differences
 from feedcheck.experiments.server_sets import ServerSets
 from feedcheck.runs.bench_record import BenchSummary, Measurement
 from feedcheck.runs.codes import Code
+from feedcheck.runs.environment_record import Host
 from feedcheck.runs.record import Notice
 from feedcheck.runs.servers_record import Scaling, ServerFigure, ServerSet, Straggler
 from feedcheck.runtime.experiment import FollowUp
@@ -102,7 +105,7 @@ def _suspects(found: Measurement) -> tuple[int, ...]:
 
 def joined(bench: ResolvedBench, whole: BenchSummary, done: Done) -> BenchSummary:
     """Adds what the follow-ups have shown so far."""
-    measurements, slow, full, notices = [], list[Straggler](), [], []
+    measurements, slow, full, unproven = [], list[Straggler](), [], []
     for found in whole.measurements:
         again = _without_the_others(found.name, done)
         by_rank = {each.rank: each.value for part in again for each in part}
@@ -112,15 +115,16 @@ def joined(bench: ResolvedBench, whole: BenchSummary, done: Done) -> BenchSummar
         if bench.setup.each and len(by_rank) == bench.hosts:
             alone = [each for part in again for each in part]
             own, usual = _behind(found.name, alone), sound_server(alone, QUANTITIES[found.name].is_rate)
-            full += [found.name] * _fills_the_array(found, alone)
+            if _fills_the_array(found, alone):
+                full.append(found.name)
         else:
             own, usual = _still_behind(found, again), sound_server(found.servers, QUANTITIES[found.name].is_rate)
         slow += [
             Straggler(rank=x.rank, name=whole.hosts[x.rank].title, result=found.name, value=x.value, usual=usual.value)
             for x in own
         ]
-        if (unproven := set(_suspects(found)) - {each.rank for each in own}) and not bench.setup.each:
-            notices.append((found.name, unproven))
+        if (ranks := set(_suspects(found)) - {each.rank for each in own}) and not bench.setup.each:
+            unproven.append((found.name, ranks))
     stragglers = with_differences(_worst_of_each(slow), whole.hosts)
     summary = whole.changed(
         measurements=measurements,
@@ -131,7 +135,7 @@ def joined(bench: ResolvedBench, whole: BenchSummary, done: Done) -> BenchSummar
     )
     earlier = {each.message for each in whole.warnings}
     left = (x for _, part in done for x in part.warnings if x.code == Code.LEFT_BEHIND and x.message not in earlier)
-    return summary.changed(warnings=[*_notices(summary, notices), *whole.warnings, *left])
+    return summary.changed(warnings=[*_notices(summary, unproven), *whole.warnings, *left])
 
 
 def _without_the_others(name: str, done: Done) -> list[list[ServerFigure]]:
@@ -180,7 +184,7 @@ def _scaling(bench: ResolvedBench, whole: BenchSummary, done: Done, slow: Sequen
     for name in SCALED_RESULTS:
         names = {each.rank: each.name for each in slow if each.result == name}
         sets = [
-            _measured_set(found, ranks, [names[rank] for rank in ranks if rank in names])
+            _measured_set(found, ranks, part.hosts, [names[rank] for rank in ranks if rank in names])
             for ranks, part in [*parts, (tuple(range(bench.hosts)), whole)]
             if (found := part.measurement(name))
         ]
@@ -190,7 +194,7 @@ def _scaling(bench: ResolvedBench, whole: BenchSummary, done: Done, slow: Sequen
     reads = scaling.curve("read_mb_s")
     if not model or not reads or reads.sets[-1].doubt:
         return scaling
-    least_mb_s = (reads.sets[-1].interval or (reads.sets[-1].total,))[0]
+    least_mb_s = reads.sets[-1].ends[0]
     return scaling.changed(
         demand_mb_s=model.demand_mb_s,
         servers_per_array=math.floor(least_mb_s / model.demand_mb_s),
@@ -198,13 +202,15 @@ def _scaling(bench: ResolvedBench, whole: BenchSummary, done: Done, slow: Sequen
     )
 
 
-def _measured_set(found: Measurement, ranks: Sequence[int], stragglers: list[str]) -> MeasuredSet:
+def _measured_set(
+    found: Measurement, ranks: Sequence[int], hosts: Sequence[Host], stragglers: list[str]
+) -> MeasuredSet:
     record = ServerSet(
         servers=len(ranks),
-        total=found.slowed_to or found.value or 0,
+        total=known(found.value) if found.slowed_to is None else found.slowed_to,
         interval=found.interval,
         doubt=found.doubt,
-        host_limit=found.host_limit,
+        host_limit=found.host_limit or shared_cpu_limit(found.cpu_fraction, hosts),
         stragglers=stragglers,
     )
     return MeasuredSet(record, {ranks[each.rank]: each.value for each in found.servers})

@@ -172,6 +172,10 @@ def _sets_of(settings: BenchSettings, tests: tuple[str, ...], hosts: int) -> Ser
         raise InputError("--each needs two servers or more, and a test that one can run alone. Name them with --hosts.")
     if settings.servers and not set(SCALED_TESTS) & set(tests):
         raise InputError(f"--servers is for the test {either(SCALED_TESTS)}. Add that to --test, or drop the option.")
+    if settings.servers and settings.rate:
+        raise InputError(
+            "--servers looks for the array's limit, and --rate would set one of its own. Drop one of them."
+        )
     if (settings.workload or settings.catalog) and not settings.server:
         raise InputError("--workload and --catalog are for --server and --storage. Add those, or drop the option.")
     return server_sets(

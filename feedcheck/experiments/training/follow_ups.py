@@ -7,7 +7,15 @@ are slow or only got a small share of a full array. `--servers` then measures gr
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from feedcheck.analysis.servers import ROOM_TO_SPARE, MeasuredSet, curve_of, far_behind, sound_server, still_behind
+from feedcheck.analysis.servers import (
+    ROOM_TO_SPARE,
+    MeasuredSet,
+    curve_of,
+    far_behind,
+    shared_cpu_limit,
+    sound_server,
+    still_behind,
+)
 from feedcheck.base.host_names import fold_names
 from feedcheck.base.units import plural
 from feedcheck.experiments.server_answers import with_differences
@@ -16,7 +24,7 @@ from feedcheck.experiments.training.conclude.causes import host_bound, link_boun
 from feedcheck.experiments.training.conclude.ceiling import best_trial
 from feedcheck.experiments.training.conclude.notices import straggler_notice
 from feedcheck.experiments.training.conclude.stopping import STORAGE
-from feedcheck.experiments.training.conclude.verdict import may_be_cached
+from feedcheck.experiments.training.conclude.verdict import many_zeros, may_be_cached
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.runs.codes import Code
 from feedcheck.runs.servers_record import Scaling, ServerSet, Straggler
@@ -38,7 +46,8 @@ def follow_ups(run: ResolvedRun, whole: Summary) -> Iterator[FollowUp[ResolvedRu
     if not (raw := best_trial(whole.raw)):
         return
     behind, named = {each.rank for each in far_behind(raw.servers)}, {each.rank for each in whole.stragglers}
-    if suspects := tuple(sorted(behind - named)):
+    # Where some files are slow or cached, a server's rate may show only which of them it was dealt.
+    if (suspects := tuple(sorted(behind - named))) and not (whole.uneven or whole.array_cache):
         doing = f"Testing {fold_names(whole.hosts[rank].title for rank in suspects)} again, without the faster servers"
         yield FollowUp(_SUSPECTS, doing, suspects, _second_look(run, len(suspects)))
     for ranks in run.sets.ranks(run.hosts, behind | named):
@@ -88,13 +97,15 @@ def _with_scaling(run: ResolvedRun, whole: Summary, done: Done) -> Summary:
     for ranks, part in parts:
         verdict, point = _verdict(part, whole), _largest(part)
         if verdict == "starved":
-            is_lower_bound = point.cause not in (*_CAUSES_IN_THE_ARRAY, None) or len(ranks) > fed + 1
+            # One server may starve by a limit of its own, such as its one connection's.
+            is_shared = fed > 0 or curve.plateau_servers == 1
+            is_lower_bound = not (is_shared and point.cause in (*_CAUSES_IN_THE_ARRAY, None) and len(ranks) == fed + 1)
             break
         fed = len(ranks) if verdict == "fed" else fed
     scaling = Scaling(
         curves=[curve],
         demand_mb_s=_largest(whole).demand_mb_s / run.hosts,
-        servers_per_array=None if may_be_cached(whole) else fed,
+        servers_per_array=None if may_be_cached(whole) or many_zeros(whole.dataset) else fed,
         is_lower_bound=is_lower_bound,
         model=run.sets.model,
     )
@@ -120,11 +131,13 @@ def _measured_set(ranks: Sequence[int], part: Summary, whole: Summary) -> Measur
     if not part.ceiling_mb_s or not part.points or not (raw := best_trial(part.raw)):
         return None
     total = min(part.ceiling_mb_s, _uncached_mb_s(whole))
+    own_limit = _SERVERS_OWN_LIMIT if host_bound(raw) or link_bound(raw) else None
+    warmed = _WARMED if total < ROOM_TO_SPARE * part.ceiling_mb_s else None
     record = ServerSet(
         servers=len(ranks),
         total=total,
-        doubt=may_be_cached(part) or (_WARMED if total < ROOM_TO_SPARE * part.ceiling_mb_s else None),
-        host_limit=_SERVERS_OWN_LIMIT if host_bound(raw) or link_bound(raw) else None,
+        doubt=may_be_cached(part) or many_zeros(part.dataset) or warmed,
+        host_limit=own_limit or shared_cpu_limit(raw.cpu_fraction, part.hosts),
         stragglers=[each.name for each in whole.stragglers if each.rank in ranks],
         verdict=_verdict(part, whole),
     )

@@ -235,8 +235,9 @@ def _server_write_mb_s(run: Summary, promised: float, baseline: Summary | None) 
     """The slowest server's rate over its checkpoints, at each point."""
     reservation = run.checkpoint_doubt and _CHECKPOINT_RESERVATIONS[run.checkpoint_doubt]
     for point in judged_points(run):
-        servers, no_pass = point.checkpoints.servers if point.checkpoints else [], time_at(point, None).no_pass
-        reading = slowest_server(servers, run.hosts, promised, (), reservation or no_pass, reservation)
+        servers, at_point = point.checkpoints.servers if point.checkpoints else [], time_at(point, None)
+        no_pass, no_fail = reservation or at_point.no_pass, reservation or at_point.no_fail
+        reading = slowest_server(servers, run.hosts, promised, (), no_pass, no_fail)
         yield replace(reading, gpus=point.gpus)
 
 

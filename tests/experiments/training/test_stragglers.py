@@ -9,11 +9,20 @@ from pytest import approx
 import feedcheck
 from feedcheck.acceptance.judge import judged
 from feedcheck.acceptance.spec import load_spec
+from feedcheck.analysis.counters import DELIVERED_BYTES, FETCHED_BYTES
+from feedcheck.analysis.trace import Trace
+from feedcheck.base.errors import InputError
+from feedcheck.base.options import fill
 from feedcheck.experiments.training.answer.sentences import answer_of
+from feedcheck.experiments.training.conclude.ceiling import raw_trial_of
 from feedcheck.experiments.training.conclude.stragglers import slow_writers
+from feedcheck.experiments.training.follow_ups import follow_ups
+from feedcheck.experiments.training.resolve import resolve
+from feedcheck.experiments.training.settings import RunSettings
 from feedcheck.runs.folder import save_summary, save_timeline
 from feedcheck.runs.servers_record import ServerFigure
-from feedcheck.runs.storage_record import Checkpoints
+from feedcheck.runs.storage_record import ArrayCache, Checkpoints
+from feedcheck.storage.proof import DeviceCount
 from tests.fake_session import simulated_on_servers
 from tests.support import cluster_of
 
@@ -57,6 +66,65 @@ def test_each_server_is_held_to_its_rate_flat_out():
     (check,) = load_spec(Path("spec.toml"), cluster_of(3)).checks
     (missed,), (met,) = (judged(simulated_on_servers([20, mb_s, 20]), check, None) for mb_s in (12, 18))
     assert (missed.outcome, missed.reason, met.outcome) == ("failed", "It is missed by node2.", "passed")
+
+
+def test_only_a_servers_own_cold_reads_are_sure():
+    trace, counts = Trace(DeviceCount(), hosts=2), {DELIVERED_BYTES: 40e6, FETCHED_BYTES: 40e6}
+    for rank, fetched in enumerate([23e6, 17e6]):
+        counts |= {DELIVERED_BYTES.on_host(rank): 20e6, FETCHED_BYTES.on_host(rank): fetched}
+    for second in range(2):
+        trace.note(second, {counter: count * second for counter, count in counts.items()})
+    assert [each.ends[0] for each in raw_trial_of(trace, 0, 1, 2, 1, []).servers] == approx([19.4, 16.4])
+
+
+@pytest.mark.parametrize(
+    ("promised", "doubt", "cause", "outcome"),
+    [
+        (7, None, None, "passed"),
+        (9, None, None, "inconclusive"),
+        (15, None, None, "failed"),
+        (7, "warm", None, "inconclusive"),
+        (15, None, "client", "inconclusive"),
+    ],
+)
+def test_each_server_is_held_to_its_slowest_checkpoint(promised, doubt, cause, outcome):
+    Path("spec.toml").write_text(
+        '[[check]]\ndata = "/mnt"\ngpus = 1\ngpu_rate = 100\ncheckpoint = "1GB"\ncheckpoint_every = "60s"\n'
+        f'checkpoint_dir = "/scratch"\nmin_server_write_mb_s = {promised}'
+    )
+    (check,), run = load_spec(Path("spec.toml"), cluster_of(2)).checks, simulated_on_servers([20, 20])
+    servers = [ServerFigure(rank=0, value=20), ServerFigure(rank=1, value=10, interval=(8, 12))]
+    point = run.points[0].changed(checkpoints=Checkpoints.model_construct(servers=servers), cause=cause)
+    (result,) = judged(run.changed(points=[point], checkpoint_doubt=doubt), check, None)
+    assert (result.outcome, result.measured) == (outcome, 10)
+    assert (result.reason == "It is missed by node2.") == (outcome == "failed")
+
+
+def test_the_slowest_server_sets_the_most_gpus_though_it_is_no_straggler():
+    """In step, three servers get 3 * 30 MB/s, and a GPU needs 9 MB/s to pass."""
+    run = simulated_on_servers([40, 30, 40])
+    assert (run.stragglers, run.max_gpus) == ([], 10)
+
+
+def test_a_server_that_may_only_have_missed_the_arrays_cache_is_not_tested_again():
+    run = resolve(("/mnt/data",), fill(RunSettings, {"gpus": 1, "gpu_rate": 100}), cluster_of(2))
+    whole = simulated_on_servers([40, 12]).changed(stragglers=[])
+    cached = whole.changed(array_cache=ArrayCache(first_read_mb_s=20, reread_mb_s=80, uncached_mb_s=12))
+    assert [[each.ranks for each in follow_ups(run, found)] for found in (whole, cached)] == [[(1,)], []]
+
+
+@pytest.mark.parametrize(("limit", "array", "said"), [(5, math.inf, ": not known,"), (20, 5, ": less than 1:1,")])
+def test_one_starved_server_shows_the_arrays_limit_only_if_more_get_no_more(limit, array, said):
+    assert said in answer_of(simulated_on_servers([limit] * 2, array, servers="1,2")).lines[-1]
+
+
+def test_a_run_on_zeros_gives_no_supply():
+    run = simulated_on_servers([20, 20])
+    (folder := Path("run")).mkdir()
+    save_summary(folder, run.changed(dataset=run.dataset.changed(zero_fraction=1.0)))
+    save_timeline(folder, [])
+    with pytest.raises(InputError, match="zeros"):
+        feedcheck.size(supply_from="run")
 
 
 @pytest.mark.parametrize(("times_s", "slow"), [([5, 5, 30, 5], [2]), ([5, 10, 15, 20], []), ([5, 5, 6, 5], [])])

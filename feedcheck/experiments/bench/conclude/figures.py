@@ -79,7 +79,7 @@ def _rates_of_servers(stage: BenchStage, counter: Counter, unit: float, reads: b
         )
         margin = value * math.hypot(spread, _LEAST_MARGIN, _EDGES_S / took_s)
         cold = cold_fraction_of(replace(stage, trace=own)) if reads else None
-        interval = (max(0.0, value - margin) * (cold or 1), value + margin)
+        interval = (max(0.0, value - margin) * (1 if cold is None else cold), value + margin)
         yield ServerFigure(rank=rank, value=value, interval=interval, cold_fraction=cold)
 
 
@@ -117,14 +117,24 @@ def time_of_stages(quantity: Quantity, stages: Sequence[BenchStage], cores: int)
         interval=(max(mean_s - margin_s, min(times_s) / 2), max(mean_s + margin_s, *times_s)),
         times_s=times_s,
         working_set_bytes=int(stages[-1].trace.latest(WRITTEN_BYTES) + stages[-1].trace.latest(READ_BYTES)),
-        servers=[_time_of_server(rank, stages) for rank in sorted(stages[-1].took_s)],
+        servers=list(_times_of_servers(stages, quantity.reads)),
     )
 
 
-def _time_of_server(rank: int, stages: Sequence[BenchStage]) -> ServerFigure:
-    """Its interval reaches from its best repeat to its worst."""
-    times_s = [stage.took_s[rank] for stage in stages]
-    return ServerFigure(rank=rank, value=float(np.mean(times_s)), interval=(min(times_s), max(times_s)))
+def _times_of_servers(stages: Sequence[BenchStage], reads: bool) -> Iterator[ServerFigure]:
+    """Each one's interval reaches from its best repeat to its worst."""
+    by_host = [[replace(stage, trace=own) for own in stage.trace.of_each_host()] for stage in stages]
+    for rank in sorted(stages[-1].took_s):
+        times_s, cold = [stage.took_s[rank] for stage in stages], None
+        if reads:
+            cold = _least_cold_fraction([repeat[rank] for repeat in by_host])
+        interval = min(times_s), max(times_s)
+        yield ServerFigure(rank=rank, value=float(np.mean(times_s)), interval=interval, cold_fraction=cold)
+
+
+def _least_cold_fraction(stages: Sequence[BenchStage]) -> float | None:
+    colds = [cold_fraction_of(stage) for stage in stages]
+    return None if None in colds else min(map(known, colds))
 
 
 def time_of_sightings(name: str, sightings: Sequence[Sighting]) -> Measurement:
@@ -147,14 +157,13 @@ def _without_value(quantity: Quantity, stages: Sequence[BenchStage], cores: int)
     cpu_s = sum(map(_cpu_s, stages))
     # In the mixed test, either half of the threads may have been the busy one.
     busy_threads = stages[-1].concurrency.threads // (2 if quantity.test == "mixed" else 1)
-    colds = [cold_fraction_of(stage) for stage in stages] if quantity.reads else [None]
     return Measurement(
         name=quantity.name,
         test=quantity.test,
         value=None,
         **_concurrency_of(stages[-1]),
         measured_s=measured_s,
-        cold_fraction=None if None in colds else min(map(known, colds)),
+        cold_fraction=_least_cold_fraction(stages) if quantity.reads else None,
         cpu_fraction=min(1.0, cpu_s / measured_s / min(cores, busy_threads)),
         nfs=nfs_stats(last.changes(last.began_s, last.ended_s), stages[-1].elapsed_s),
     )

@@ -47,13 +47,16 @@ def raw_trial_of(
 
 
 def _rates_of_servers(trace: Trace, start_s: float, end_s: float, fetched_per_byte: float) -> Iterator[ServerFigure]:
+    """`fetched_per_byte` is that of all servers, so each one's interval reaches down to what its own proof shows."""
     for rank, own in enumerate(trace.of_each_host()):
         delivered, proven = own.counted(DELIVERED_BYTES, start_s, end_s), own.storage_bytes(start_s, end_s)
         mb_s = delivered * fetched_per_byte / (end_s - start_s) / MB
         spread = relative_margin(own.counters.get(DELIVERED_BYTES), start_s, end_s)
         margin = mb_s * math.hypot(spread, _LEAST_SERVER_MARGIN)
         cold = min(1.0, proven / delivered) if proven is not None and delivered else None
-        yield ServerFigure(rank=rank, value=mb_s, interval=(max(0.0, mb_s - margin), mb_s + margin), cold_fraction=cold)
+        sure_mb_s = mb_s if proven is None else min(mb_s, proven / (end_s - start_s) / MB)
+        interval = max(0.0, sure_mb_s - margin), mb_s + margin
+        yield ServerFigure(rank=rank, value=mb_s, interval=interval, cold_fraction=cold)
 
 
 def ended_rising(trials: Sequence[RawTrial]) -> bool:

@@ -119,11 +119,16 @@ def _stragglers(summary: Summary, evidence: RunEvidence) -> list[Straggler]:
 
 
 def _in_step(ceiling_mb_s: float | None, evidence: RunEvidence) -> float | None:
-    """Servers that step together may get no more than the slowest one does, times their number."""
+    """Servers that step together may get no more than the slowest one does, times their number.
+
+    Of many equal servers, one is always unlucky. So any that is not far behind counts with its interval's high end.
+    """
     raw = best_trial(evidence.raw)
-    if not ceiling_mb_s or not raw or not (behind := far_behind(raw.servers)):
+    if not ceiling_mb_s or not raw or len(raw.servers) < 2:
         return ceiling_mb_s
-    return min(ceiling_mb_s, behind[0].value * len(raw.servers))
+    behind = far_behind(raw.servers)
+    slowest_mb_s = behind[0].value if behind else min(each.ends[1] for each in raw.servers)
+    return min(ceiling_mb_s, slowest_mb_s * len(raw.servers))
 
 
 def _most_gpus(run: ResolvedRun, survey: Survey, points: list[Point], ceiling_mb_s: float | None) -> SearchResult:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
 from typing import NamedTuple
 
@@ -67,9 +68,11 @@ def read_pieces(worker: Worker, sweep: Sweep) -> list[Piece]:
     began_s = time.monotonic()
 
     def read_until_done(number: int) -> None:
-        on_files, on_urls = BlockingEngine(sweep.piece_bytes), ObjectEngine(sweep.piece_bytes)
-        while (start_s := time.monotonic() - began_s) < sweep.most_s and (spot := next(spots, None)):
-            engine = on_urls if is_url(dataset.files[spot[0]]) else on_files
+        # A list may name both files and URLs, but few do, so each kind's engine is made when it is first needed.
+        engine_for = cache(lambda is_remote: (ObjectEngine if is_remote else BlockingEngine)(sweep.piece_bytes))
+        while time.monotonic() - began_s < sweep.most_s and (spot := next(spots, None)):
+            engine = engine_for(is_url(dataset.files[spot[0]]))
+            start_s = time.monotonic() - began_s
             with suppress(Damage):
                 file_bytes, got = _read(copies[next(turns) % len(copies)], spot, engine, sweep)
                 pieces.append(Piece(spot, file_bytes, got, start_s, time.monotonic() - began_s - start_s))
@@ -85,8 +88,7 @@ def _read(dataset: Dataset, spot: tuple[int, float], engine: BlockingEngine, swe
     at, how_far = spot
     try:
         file = engine.open(dataset.files[at], sweep.direct)
-        # A database's file may end in space that holds nothing yet.
-        size = dataset.shard_sizes[at] if dataset.shard_sizes else engine.size_of(file)
+        size = _used_bytes(dataset, at, engine, file)
         offset, length = sweep.span_of(how_far, size)
         if not sweep.direct:
             engine.evict(file)
@@ -95,3 +97,12 @@ def _read(dataset: Dataset, spot: tuple[int, float], engine: BlockingEngine, swe
         raise damage_of(error, dataset.files[at]) from None
     finally:
         engine.finish()
+
+
+def _used_bytes(dataset: Dataset, at: int, engine: BlockingEngine, file: int) -> int:
+    """A database's file may end in space that holds nothing yet, and any file may have shrunk since it was listed."""
+    if not dataset.shard_sizes:
+        return engine.size_of(file)
+    if is_url(dataset.files[at]):
+        return dataset.shard_sizes[at]  # To ask would take a request, which would count in the piece's time.
+    return min(dataset.shard_sizes[at], engine.size_of(file))
