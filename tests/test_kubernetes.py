@@ -1,5 +1,8 @@
 """No Kubernetes runs here, so this checks what the MPIJob asks for, and that the image's files agree with it."""
 
+from fnmatch import fnmatchcase
+
+import pytest
 import yaml
 
 from feedcheck.catalogs import shipped
@@ -31,6 +34,22 @@ def test_no_two_workers_share_a_node():
     (rule,) = WORKER["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
     assert rule["topologyKey"] == "kubernetes.io/hostname"
     assert rule["labelSelector"]["matchLabels"] == ROLES["Worker"]["template"]["metadata"]["labels"]
+
+
+@pytest.mark.parametrize(
+    ("host", "is_pod"),
+    [
+        ("feedcheck-worker-0.feedcheck.default.svc", True),
+        ("feedcheck-worker-12.feedcheck.default.svc.cluster.local", True),
+        ("gpu-worker-01", False),
+        ("gpu-worker-01.example.com", False),
+    ],
+)
+def test_the_image_skips_the_check_of_a_host_key_only_for_pods(host, is_pod):
+    (patterns,) = (
+        line.split()[1:] for line in (LAUNCH / "ssh_config").read_text().splitlines() if line.startswith("Host ")
+    )
+    assert any(fnmatchcase(host, each) for each in patterns) == is_pod
 
 
 def test_the_image_has_the_user_the_port_and_the_key_that_the_pods_use():

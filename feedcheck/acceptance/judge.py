@@ -39,6 +39,8 @@ def mount_result(promised: str, mounts: Iterable[Mount]) -> LimitResult:
 
 def judged(run: Saved, check: Check, baseline: Saved | None) -> list[LimitResult]:
     results, reservation, why_overstated = [], check.subject.reservation(run), check.subject.why_overstated(run)
+    if check.together:
+        why_overstated = why_overstated or check.subject.why_overstated_beside_others(run)
     if check.mount_type:
         results.append(mount_result(check.mount_type, check.subject.mounts(run)))
         if results[0].outcome == "passed" and (unlisted := check.subject.mounts_reservation(run)):

@@ -181,7 +181,8 @@ def _examined(listed: CheckOutlook, check: Check, spec: Spec, run_folder: Path, 
     except FeedcheckError as error:
         outcome = "invalid" if isinstance(error, InputError) else "fault"
         return listed.changed(outcome=outcome, reason=as_keys(str(error), subject))
-    cached = found.cache_reservation if any(limit.cache_helps for limit in check.limits) else None
+    reservation = found.cache_reservation or (found.cache_reservation_beside_others if check.together else None)
+    cached = reservation if any(limit.cache_helps for limit in check.limits) else None
     if reasons := " ".join(filter(None, [check.missing_failover, cached])):
         return listed.changed(outcome="inconclusive", reason=as_keys(reasons, subject))
     return listed

@@ -123,32 +123,38 @@ class Runner:
         if not check.ontap or check.ontap in self._asked:
             return
         self._asked.add(check.ontap)
-        client, array = OntapClient(check.ontap, check.ontap_ca), self._array
+        client = OntapClient(check.ontap, check.ontap_ca)
+        # This answer replaces the trouble that the same array gave before the test was resumed.
+        array = self._array.changed(troubles=[x for x in self._array.troubles if not x.startswith(f"{client.host} ")])
         try:
             self._array = array.changed(controllers=list(dict.fromkeys([*array.controllers, *controllers_of(client)])))
         except ArrayTrouble as trouble:
             said = as_keys(f"{client.host} {trouble}.", check.subject)
-            self._array = array.changed(troubles=list(dict.fromkeys([*array.troubles, said])))
+            self._array = array.changed(troubles=[*array.troubles, said])
 
     def _measure_together(self, checks: Sequence[Check], name: str) -> None:
         group = Group(self._spec.cluster.interrupted)
         members = [group.add(check.name, has_events=bool(check.events)) for check in checks]
 
+        # No result enters the record until it has been held to the other loads, however often Ctrl-C is pressed.
+        unchecked: dict[str, CheckResult] = {}
+
         def measure(check: Check, member: Member) -> None:
-            self._results[check.name] = self._measured(check, member)
+            unchecked[check.name] = self._measured(check, member)
 
         try:
             self._spec.cluster.at_once([partial(measure, *pair) for pair in zip(checks, members, strict=True)])
         finally:
-            troubles = {check.name: why for check in checks if (why := self._why_no_load(check))}
-            results = [held_to_partners(self._results[each.name], name, each, troubles) for each in members]
+            latest = self._results | unchecked
+            troubles = {check.name: why for check in checks if (why := self._why_no_load(check, latest[check.name]))}
+            results = [held_to_partners(latest[each.name], name, each, troubles) for each in members]
             # A group is kept whole or run again whole, and a second try must not replace what the storage got wrong.
             finished = all(each.finished for each in results) or any(is_final(each, False) for each in results)
             self._results |= {result.name: result.changed(finished=finished) for result in results}
 
-    def _why_no_load(self, check: Check) -> str | None:
+    def _why_no_load(self, check: Check, result: CheckResult) -> str | None:
         run = self.runs.get(check.name)
-        if not run or not run.complete or self._results[check.name].outcome in ("fault", "invalid"):
+        if not run or not run.complete or result.outcome in ("fault", "invalid"):
             return "It did not run to its end."
         why = check.subject.why_no_load(run)
         return why and as_keys(why, check.subject)

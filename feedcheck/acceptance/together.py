@@ -23,12 +23,11 @@ _LEAST_COVERED = 0.97
 
 
 def groups_of(checks: Iterable["Check"]) -> list[list["Check"]]:
-    """In the order in which they run, which is that of their first checks. A lone check is a group of one."""
-    groups: dict[tuple[bool, str], list[Check]] = defaultdict(list)
+    """Gives the groups in the order in which they run, that of their first checks. A lone check is a group of one."""
+    groups: dict[tuple[str, str], list[Check]] = defaultdict(list)
     for check in checks:
-        groups[(True, " ".join(check.together.casefold().split())) if check.together else (False, check.name)].append(
-            check
-        )
+        key = ("group", " ".join(check.together.casefold().split())) if check.together else ("check", check.name)
+        groups[key].append(check)
     return list(groups.values())
 
 
@@ -61,7 +60,7 @@ def _problems_of(group: Sequence["Check"], places: Mapping[str, int]) -> Iterabl
 
 
 def common_hosts(one: "Check", other: "Check") -> str:
-    """Their names, folded. It is empty if there are none."""
+    """Gives the folded names of the hosts on which both run, or an empty text."""
     return fold_names(sorted(set(one.cluster.names) & set(other.cluster.names)))
 
 
@@ -81,7 +80,7 @@ def held_to_partners(result: CheckResult, name: str, member: Member, troubles: M
 
     `name` is the group's. `troubles` says, for each check whose load cannot be relied on, why not.
     """
-    partners = [each for each in member.group.members if each is not member]
+    partners = member.partners
     covered = {
         each.name: min((fraction_covered(span, each.loaded) for span in member.measured), default=0.0)
         for each in partners

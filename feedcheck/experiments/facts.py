@@ -26,6 +26,7 @@ CAUSES = {
     "stalls": "the storage stalls",
     "writes": "pauses to write",
     "straggler": "a slow server",
+    "contention": "the other checks' loads",
     "unknown": "cause unknown",
 }
 

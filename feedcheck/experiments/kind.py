@@ -128,6 +128,10 @@ class Checkable(ABC, Generic[SettingsT, ResolvedT, SummaryT]):
     def reservation(self, summary: SummaryT, /) -> str | None:
         """Why its rates cannot be trusted, if so."""
 
+    def why_overstated_beside_others(self, summary: SummaryT, /) -> str | None:
+        """Why a rate may not hold under the other checks' loads, although it was measured beside them."""
+        return None
+
     def why_no_load(self, summary: SummaryT, /) -> str | None:
         """Why its load may not have reached the storage, if so."""
         return self.reservation(summary)

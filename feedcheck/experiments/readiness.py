@@ -24,6 +24,8 @@ class Readiness:
     free_bytes: int | None = None
     #: Why the array's cache may serve its reads, with the fix.
     cache_reservation: str | None = None
+    #: The same, for a reason that holds only beside the loads of other checks.
+    cache_reservation_beside_others: str | None = None
     #: What it will write or read only in order to get behind that cache.
     cache_work_bytes: int = 0
 

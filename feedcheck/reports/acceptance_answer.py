@@ -31,7 +31,8 @@ def in_its_unit(result: LimitResult, value: float | str | None) -> str:
 def _limits_table(checks: Sequence[CheckResult]) -> Table:
     def rows(check: CheckResult) -> Iterator[list[str]]:
         for limit in check.limits:
-            margin = "+" * ((limit.margin or 0) > 0) + in_its_unit(limit, limit.margin)
+            sign = "+" if (limit.margin or 0) > 0 else ""
+            margin = sign + in_its_unit(limit, limit.margin)
             figures = [in_its_unit(limit, limit.promised), in_its_unit(limit, limit.measured), margin]
             yield [limit.name, *figures, str(limit.gpus or NOT_MEASURED), TonedCell(limit.outcome)]
         if check.outcome not in (limit.outcome for limit in check.limits):
@@ -132,7 +133,7 @@ def warning_notes(checks: Sequence[CheckResult]) -> list[str]:
     """It leaves out those that the first lines of the answer give."""
 
     def unsaid(check: CheckResult) -> Iterator[str]:
-        said_above = [*_SAID_FIRST, *[Code.SMALL_DATASET] * bool(check.array_cache)]
+        said_above = (*_SAID_FIRST, Code.SMALL_DATASET) if check.array_cache else _SAID_FIRST
         return (warning.message for warning in check.warnings if warning.code not in said_above)
 
     return _each_once(checks, unsaid)
@@ -147,7 +148,7 @@ def _array_cache_line(checks: Sequence[CheckResult]) -> str | None:
     for check in checks:
         if check.array_cache:
             names[check.array_cache].append(check.name)
-    parts = [said + f" ({'; '.join(own)})" * (len(names) > 1) for said, own in names.items()]
+    parts = [f"{said} ({'; '.join(own)})" if len(names) > 1 else said for said, own in names.items()]
     return f"The array's cache: {'; '.join(parts)}." if parts else None
 
 

@@ -51,8 +51,8 @@ def _traits_of(array: ArrayIdentity) -> list[_Trait]:
 
 
 def _listed(values: Sequence[str], most: int = _MOST_SERIALS) -> str:
-    rest = len(values) - most
-    return ", ".join(values[:most]) + f" and {rest:,} more" * (rest > 0)
+    shown, rest = ", ".join(values[:most]), len(values) - most
+    return f"{shown} and {rest:,} more" if rest > 0 else shown
 
 
 def disagreement_lines(array: ArrayIdentity) -> list[str]:
@@ -93,7 +93,7 @@ def _checks_in_words(places: Sequence[int]) -> str:
     ranges = [f"{first}-{last}" if last > first else str(first) for first, last in zip(firsts, lasts, strict=True)]
     if len(ranges) > _MOST_RANGES:
         return plural(len(places), "check")
-    return f"check{'s' * (len(places) > 1)} {', '.join(ranges)}"
+    return f"{'checks' if len(places) > 1 else 'check'} {', '.join(ranges)}"
 
 
 def conditions_table(acceptance: Acceptance, runs: Mapping[str, Saved], facts: Mapping[str, SignOffFacts]) -> Table:

@@ -24,15 +24,21 @@ def time_line(outlook: Outlook) -> str:
 
 
 def _company(check: CheckOutlook) -> str:
-    hosts = f", on {fold_names(check.hosts)}" if check.hosts else ""
-    return hosts + f", at the same time as {'; '.join(check.beside)}" * bool(check.beside)
+    """Says on which hosts it runs, if they are its own, and beside which checks. It is empty for most checks."""
+    hosts = f"on {fold_names(check.hosts)}" if check.hosts else None
+    beside = f"at the same time as {'; '.join(check.beside)}" if check.beside else None
+    return ", ".join(filter(None, [hosts, beside]))
+
+
+def _check_title(check: CheckOutlook) -> str:
+    return f"{check.name} (kept)" if check.kept else ", ".join(filter(None, [check.name, _company(check)]))
 
 
 def check_lines(outlook: Outlook) -> dict[str, str]:
     """By the check's name, what a real run says as it comes to it."""
     count = len(outlook.checks)
     return {
-        check.name: f"Check {number} of {count}: {check.name}{' (kept)' if check.kept else _company(check)}"
+        check.name: f"Check {number} of {count}: {_check_title(check)}"
         for number, check in enumerate(outlook.checks, start=1)
     }
 
@@ -84,7 +90,8 @@ def _space(check: CheckOutlook) -> str:
 
 
 def _rows(check: CheckOutlook) -> Iterator[list[str]]:
-    time = NOT_MEASURED if check.kept else format_duration(check.estimated_s) + " or more" * check.open_ended
+    estimate = format_duration(check.estimated_s)
+    time = NOT_MEASURED if check.kept else f"{estimate} or more" if check.open_ended else estimate
     first, *others = check.promises
     yield [check.name, _state(check), time, _space(check), first]
     yield from (["", "", "", "", promise] for promise in others)
@@ -102,7 +109,7 @@ def answer_of(outlook: Outlook) -> Answer:
         f"{'READY' if outlook.ready else 'NOT READY'}: {outlook.name}",
         f"{time_line(outlook)} Nothing was measured.",
     ]
-    lines += [f"{check.name} runs{_company(check)[1:]}." for check in outlook.checks if _company(check)]
+    lines += [f"{check.name} runs {_company(check)}." for check in outlook.checks if _company(check)]
     rows = [row for check in outlook.checks for row in _rows(check)]
     mounts = dict.fromkeys(mount.title for check in outlook.checks for mount in check.mounts)
     differences = dict.fromkeys(line for check in outlook.checks for line in check.host_differences)

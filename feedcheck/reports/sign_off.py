@@ -45,7 +45,8 @@ def _promise_row(result: LimitResult, check: CheckResult, run: Saved | None) -> 
         return [promise, said]
     if run.device == "emulated":
         return [promise, f"{said} on {plural(result.gpus, 'emulated GPU')}"]
-    return [promise, f"{said} on {plural(result.gpus, 'GPU')}{', at an emulated step time' * run.steps_are_emulated}"]
+    pace = ", at an emulated step time" if run.steps_are_emulated else ""
+    return [promise, f"{said} on {plural(result.gpus, 'GPU')}{pace}"]
 
 
 def promises_table(checks: Sequence[CheckResult], runs: Mapping[str, Saved]) -> Table:

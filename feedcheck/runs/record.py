@@ -16,7 +16,9 @@ FORMAT_VERSION = 1
 MOST_DAMAGED = 1000
 
 Verdict = Literal["fed", "starved", "inconclusive"]
-Cause = Literal["cpu", "bandwidth", "uneven", "link", "client", "latency", "stalls", "writes", "straggler", "unknown"]
+Cause = Literal[
+    "cpu", "bandwidth", "uneven", "link", "client", "latency", "stalls", "writes", "straggler", "contention", "unknown"
+]
 ProofName = Literal["server", "device", "probe", "remote", "none"]
 
 

@@ -66,6 +66,10 @@ class Member:
     loaded: list[Span] = field(default_factory=list)
     measured: list[Span] = field(default_factory=list)
 
+    @property
+    def partners(self) -> list["Member"]:
+        return [each for each in self.group.members if each is not self]
+
     @contextmanager
     def taking_part(self) -> Iterator[None]:
         """Holds the whole experiment. It first waits until the earlier members are ready."""

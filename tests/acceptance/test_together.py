@@ -11,11 +11,13 @@ import pytest
 from pytest import approx
 
 import feedcheck
+from feedcheck.acceptance.judge import judged
 from feedcheck.acceptance.record import CheckResult, LimitResult
 from feedcheck.acceptance.spec import load_spec
 from feedcheck.acceptance.together import groups_of, held_to_partners
 from feedcheck.runtime.cluster import Cluster
-from feedcheck.runtime.group import Group, PartnerLost
+from feedcheck.runtime.group import Group, PartnerLost, Phase
+from tests.fake_session import FakeSession, Model, simulated
 from tests.support import cluster_of, start
 
 READS = 'test = "read"\nthreads = 2\nsize = "16MB"\nduration = 1\nmin_read_mb_s = 45'
@@ -93,6 +95,65 @@ def test_a_limit_passes_only_under_the_whole_of_its_partners_load(loaded, troubl
     assert result.together.shared_s == approx(shared_s, abs=0.02)
 
 
+def simulated_beside(model, monkeypatch, **options):
+    """A run beside a check named "writes". Its model takes the time and whether that check's load is running."""
+    group = Group(threading.Event())
+    own, other = group.add("own"), group.add("writes")
+    other.phase = Phase.DONE
+    monkeypatch.setattr(FakeSession, "member", own)
+    mb_s = model.pop("mb_s")
+    return simulated(Model(lambda _: mb_s(Phase.READY <= own.phase < Phase.STOPPED), **model), duration=10, **options)[
+        0
+    ]
+
+
+@pytest.mark.parametrize(
+    ("alone_mb_s", "beside_mb_s", "latency_s", "causes"),
+    [
+        (150, 60, 0, ["contention"]),
+        (150, 85, 0, ["contention"]),
+        (70, 30, 0, ["contention", "bandwidth"]),
+        (70, 68, 0, ["bandwidth"]),
+        (500, 400, 0.02, ["latency"]),
+    ],
+)
+def test_the_other_loads_are_the_cause_only_if_the_gpus_do_better_alone(
+    monkeypatch, alone_mb_s, beside_mb_s, latency_s, causes
+):
+    """The GPUs need 100 MB/s."""
+    model = {"mb_s": lambda loaded: beside_mb_s if loaded else alone_mb_s, "latency_s": latency_s}
+    run = simulated_beside(model, monkeypatch)
+    assert (run.verdict, run.causes) == ("starved", causes)
+    assert ("beside 'writes'" in run.points[0].findings[0].evidence) == (causes[0] == "contention")
+
+
+@pytest.mark.parametrize(
+    ("cache", "slow_files", "together", "outcome"),
+    [
+        ("50GB", {}, BOTH, "passed"),
+        ("500GB", {}, "", "passed"),
+        ("500GB", {}, BOTH, "inconclusive"),
+        ("included", {}, BOTH, "passed"),
+        ("included", {"slow_every": 8, "slow_mb_s": 40}, "", "passed"),
+        ("included", {"slow_every": 8, "slow_mb_s": 40}, BOTH, "inconclusive"),
+    ],
+)
+def test_disks_and_slow_files_that_were_timed_alone_vouch_for_nothing_in_a_group(cache, slow_files, together, outcome):
+    """The dataset has 1,024 GB, of which the GPUs read 1 GB."""
+    run, _ = simulated(Model(lambda _: 1000, **slow_files), duration=10, array_cache=cache)
+    spec = load_spec(
+        write_spec("/mnt/data", a=TRAINING + together, b=f'{WRITES}\ndata = "/mnt/scratch"{together}'), cluster_of(1)
+    )
+    assert [limit.outcome for limit in judged(run, spec.checks[0], None)] == [outcome]
+
+
+def test_a_dry_run_foresees_that_the_cache_may_serve_a_group(few_shards, store):
+    training = f'gpus = 1\ngpu_rate = 10\nbatch_size = 1\ndata = "{few_shards}"\narray_cache = "4MB"'
+    spec = write_spec(store, alone=training, beside=training + BOTH, writes=WRITES + BOTH)
+    alone, beside, _ = feedcheck.accept(spec, dry_run=True, progress=False).checks
+    assert (alone.outcome, beside.outcome) == (None, "inconclusive") and "40 MB or more" in beside.reason
+
+
 def test_a_member_that_ends_before_its_load_frees_the_others():
     cluster = Cluster(("node1",))
     group = Group(cluster.interrupted)
@@ -142,7 +203,7 @@ def test_gpus_that_are_fed_alone_lose_what_a_paced_load_takes(storage, shards):
     spec = write_spec(storage.path, alone=training, training=training + BOTH, writes=paced + BOTH)
     alone, beside, writes = feedcheck.accept(spec, progress=False).checks
     assert [check.outcome for check in (alone, beside, writes)] == ["passed", "failed", "passed"]
-    assert beside.limits[0].measured == approx(30 / 44, abs=0.08) and beside.cause != "latency"
+    assert beside.limits[0].measured == approx(30 / 44, abs=0.08) and beside.cause == "contention"
 
 
 @pytest.mark.bench

@@ -7,12 +7,14 @@ import pytest
 
 import feedcheck
 from feedcheck.acceptance.folder import load_acceptance, runs_of
-from feedcheck.acceptance.record import ArrayIdentity
+from feedcheck.acceptance.record import ArrayIdentity, CheckOutlook, Outlook
+from feedcheck.acceptance.runner import Runner
+from feedcheck.acceptance.spec import load_spec
 from feedcheck.experiments.kind import SignOffFacts
 from feedcheck.reports.conditions import conditions_table, disagreement_lines
 from feedcheck.runs.storage_record import Controller
 from tests.rigs.fake_ontap import PASSWORD, SERIALS, USER, fake_ontap
-from tests.support import STORED
+from tests.support import STORED, cluster_of
 
 
 def test_the_array_is_stated_and_read_and_lies_under_the_digest(store, tmp_path, monkeypatch):
@@ -38,6 +40,30 @@ def test_the_array_is_stated_and_read_and_lies_under_the_digest(store, tmp_path,
     record["array"]["controllers"][0]["serial"] = "1"
     Path("out/acceptance.json").write_text(json.dumps(record))
     assert not feedcheck.load("out").verify().unchanged
+
+
+def test_a_resumed_test_no_longer_says_that_an_array_which_has_answered_was_not_read(store, tmp_path, monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    def attempt(password, earlier=None):
+        monkeypatch.setenv("ONTAP_PASSWORD", password)
+        spec = load_spec(Path("spec.toml"), cluster_of(1))
+        checks = [CheckOutlook(name=each.name) for each in spec.checks]
+        outlook = Outlook(name="", spec="", ready=True, exit_status=0, estimated_s=0, checks=checks)
+        runner = Runner(spec, outlook, tmp_path, interrupted, earlier=earlier)
+        with pytest.raises(KeyboardInterrupt):
+            runner.run(spec.checks[0])
+        return runner.record()
+
+    monkeypatch.setenv("ONTAP_USERNAME", USER)
+    with fake_ontap(tmp_path) as array:
+        check = f'[[check]]\ndata = "{store}"\ntest = "write"\nmin_write_mb_s = 1'
+        Path("spec.toml").write_text(f'ontap = "{array.url}"\nontap_ca = "ca.pem"\n{check}')
+        refused = attempt("mistyped")
+        read = attempt(PASSWORD, refused)
+    assert "refused the login" in refused.array.troubles[0]
+    assert (read.array.troubles, [each.serial for each in read.array.controllers]) == ([], SERIALS)
 
 
 @pytest.mark.parametrize(

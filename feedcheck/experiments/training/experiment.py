@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from feedcheck.analysis.array_cache import stated_bytes
 from feedcheck.analysis.rate import STEADY_STEPS
 from feedcheck.base.errors import InputError
 from feedcheck.base.units import format_bytes, format_duration, format_mb_s, plural
@@ -44,6 +45,21 @@ _FIXED_S = 10.0
 #: How long it takes to get a point ready.
 _EMULATED_POINT_S, _REAL_POINT_S = 3.0, 60.0
 _SEARCHED_POINTS = 6
+#: A point that read this fraction of the data has met its slow files.
+_MOST_OF_THE_DATA = 0.9
+#: In a group, the dataset must be so many times the array's cache, which then serves at most a tenth of the reads.
+_TIMES_THE_CACHE = 10
+
+
+def _cached_beside_others(cache: StatedCache | None, data_bytes: int) -> str | None:
+    """GPUs read files at random, so the array's cache serves about that fraction of the data which it holds."""
+    least_bytes = _TIMES_THE_CACHE * stated_bytes(cache)
+    if data_bytes >= least_bytes:
+        return None
+    return (
+        "Beside other loads, the array's cache may serve much of this dataset and hide what they take from its disks. "
+        f"Use a dataset of {format_bytes(least_bytes)} or more, or give --array-cache included."
+    )
 
 
 def look(run: ResolvedRun, ask: Ask) -> Readiness:
@@ -62,6 +78,7 @@ def look(run: ResolvedRun, ask: Ask) -> Readiness:
         needed_bytes=needed_bytes,
         free_bytes=free_bytes,
         cache_reservation=why_overstated(setup, found.mount, found.dataset_summary),
+        cache_reservation_beside_others=_cached_beside_others(setup.array_cache, found.dataset_summary.unique_bytes),
         cache_work_bytes=bytes_to_flush(setup, found.dataset),
     )
 
@@ -208,6 +225,18 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
 
     def why_overstated(self, run: Summary) -> str | None:
         return why_overstated(run.settings, run.mount, run.dataset)
+
+    def why_overstated_beside_others(self, run: Summary) -> str | None:
+        """The sweep times the array's disks and its slow files alone, so only the point shows them under load."""
+        if not run.dataset:
+            return None
+        read_bytes = min((point.working_set_bytes for point in run.points), default=0)
+        if run.uneven and read_bytes < _MOST_OF_THE_DATA * run.dataset.unique_bytes:
+            return (
+                "Some files are slow, and it may have read none of them beside the other loads. Move those files, or "
+                "give a duration in which all the data is read."
+            )
+        return _cached_beside_others(run.settings.array_cache, run.dataset.unique_bytes)
 
     def mounts(self, run: Summary) -> list[Mount]:
         checkpoints = None if run.settings.checkpoint_elsewhere else run.checkpoint_mount

@@ -2,11 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from feedcheck.analysis.counters import DELIVERED_BYTES, FETCHED_BYTES
 from feedcheck.experiments.training.conclude.causes import Clues, findings_of
 from feedcheck.experiments.training.conclude.ceiling import ceiling_of, max_gpus_of
 from feedcheck.experiments.training.conclude.points import discounted, judged, point_of
 from feedcheck.experiments.training.conclude.verdict import run_verdict, verdict_of
-from feedcheck.experiments.training.evidence import PointEvidence
+from feedcheck.experiments.training.evidence import CheckpointTimes, PointEvidence
 from feedcheck.runs.training_record import RawTrial
 from tests.support import SETUP, point, trace_of
 
@@ -50,6 +51,44 @@ def test_a_probed_point_that_outruns_the_ceiling_was_not_cold():
 def test_keeping_up_on_samples_smaller_than_the_datasets_is_not_fed():
     assert verdict_of(point_of(1, PointEvidence([trace_of([0.1] * 50)]), SETUP, 100_000), 0.9) == "fed"
     assert verdict_of(point_of(1, PointEvidence([trace_of([0.1] * 50)]), SETUP, 200_000), 0.9) == "inconclusive"
+
+
+def paused_point(cold_in_pauses=1.0, cold_between=1.0, buffered=True, every_s=2.0, hosts=1):
+    """In each 2 s, one step of 1 MB waits 1 s for a checkpoint, and ten follow. Three of those are read ahead."""
+    periods_s, read_mb = [1.0, *[0.1] * 10] * 5, [4.0, *[0.7 if buffered else 1.0] * 10] * 5
+    trace, read, cold = trace_of(periods_s), 0.0, 0.0
+    trace.counters.clear()
+    trace.hosts = hosts
+    for start_s, period_s, size_mb in zip(trace.starts_s, [0, *periods_s], [0, *read_mb], strict=True):
+        read += size_mb * 1e6
+        cold += size_mb * 1e6 * (cold_in_pauses if period_s == 1 else cold_between)
+        totals = {DELIVERED_BYTES: read, FETCHED_BYTES: cold}
+        trace.note(start_s, totals)
+        for host in range(hosts if hosts > 1 else 0):
+            for counter, total in totals.items():
+                trace.counters[counter.on_host(host)].add(start_s, total / hosts, 0)
+    times = CheckpointTimes([(start_s + 0.1, start_s + 0.9) for start_s in trace.starts_s[:-1:11]])
+    setup = SETUP.changed(checkpoint_bytes=10**6, checkpoint_every_s=every_s, checkpoint_pauses=True)
+    return point_of(1, PointEvidence([trace], times), setup, 100_000)
+
+
+@pytest.mark.parametrize(
+    ("how", "cold_fraction"),
+    [
+        ({}, 1.0),
+        ({"hosts": 2}, 1.0),
+        ({"cold_in_pauses": 0}, 0.7),
+        ({"cold_between": 0.5}, 0.65),
+        ({"cold_between": 0.5, "buffered": False}, 0.5),
+        ({"every_s": 20}, 0.73),
+    ],
+)
+def test_buffers_that_refill_during_checkpoints_count_only_as_far_as_they_were_cold_and_used(how, cold_fraction):
+    found = paused_point(**how)
+    assert [each.cold_fraction for each in (found, *found.hosts)] == pytest.approx(
+        [cold_fraction] * (1 + len(found.hosts))
+    )
+    assert found.read_mb_s <= 7.01, "The storage's rate is still that between the checkpoints."
 
 
 def trial(mb_s, cold=1.0, cpu=0.1):

@@ -41,6 +41,9 @@ class Clues:
     trial_utilization: float | None = None
     #: For a user's own reader that RAM can feed, which has no trial: the threads per GPU that waited or computed.
     busy_threads: float | None = None
+    #: For a point that was measured beside other checks: their names, and its utilization once they had ended.
+    beside: Sequence[str] = ()
+    alone_utilization: float | None = None
     #: For a fed point, the fewest threads per GPU that were found to stay fed.
     min_threads: int | None = None
     array_cache: ArrayCache | None = None
@@ -104,6 +107,12 @@ def trial_cures(point: Point, clues: Clues, pass_level: float) -> bool:
     return clues.trial_utilization is not None and clues.trial_utilization >= _goal(point, clues, pass_level)
 
 
+def contention_explains(point: Point, clues: Clues, pass_level: float) -> bool:
+    """Whether the same GPUs and threads were fed, or did clearly better, without the other checks' loads."""
+    alone, best = clues.alone_utilization, point.utilization_interval[1] if point.utilization_interval else 0
+    return alone is not None and (alone >= pass_level or best < _EXPLAINS * alone)
+
+
 def stalls_explain(point: Point, clues: Clues, pass_level: float) -> bool:
     """A trial that fell between two stalls would seem to cure them, so this is asked first."""
     return bool(point.stalled_s) and _between_stalls(point) >= _goal(point, clues, pass_level)
@@ -133,6 +142,8 @@ def findings_of(point: Point, clues: Clues, setup: Setup, cores: int) -> list[Fi
         return findings
     if stalls_explain(point, clues, setup.pass_level):
         return [_stalls(point), *findings]
+    if contention_explains(point, clues, setup.pass_level):
+        return [_contention(point, clues), *findings]
     if trial_cures(point, clues, setup.pass_level):
         return [_latency(point, clues, setup), *findings]
     # A reader that takes files one after another may be on the slow ones alone for a while.
@@ -235,6 +246,16 @@ def _stalls(point: Point) -> Finding:
         evidence=f"Reads stopped for {point.stalled_s:.1f} s of {point.measured_s:.0f}, and for up to "
         f"{point.longest_stall_s:.1f} s at a time. In between they were {percent(_between_stalls(point))} busy.",
         advice="The page shows when. Look for snapshots, takeovers or other load on the storage at those times.",
+    )
+
+
+def _contention(point: Point, clues: Clues) -> Finding:
+    return Finding(
+        cause="contention",
+        evidence=f"They reach {percent(known(point.utilization))} beside {' and '.join(map(repr, clues.beside))}, "
+        f"and {percent(known(clues.alone_utilization))} alone.",
+        advice="Add bandwidth where the loads meet, in the storage or in the hosts that they share, or limit the "
+        "other load.",
     )
 
 

@@ -121,7 +121,9 @@ def point_of(
     end_s, samples = start_s + rate.measured_s, rate.samples_per_s * rate.measured_s
     changes = cold.changes(start_s, end_s)
     busy_s = changes.get(HOST_BUSY_S)
-    hosts = reads_by_host(cold, start_s, end_s, rate.sample_bytes * samples)
+    consumed_bytes = rate.sample_bytes * samples
+    refilled, *refilled_by_host = _refilled_fractions(whole, cold, evidence.checkpoints, setup)
+    hosts = reads_by_host(cold, start_s, end_s, consumed_bytes, refilled_by_host)
     amplification = rate.supply and max(1.0, rate.supply)
     if (fetched := cold.proof.fetched_bytes(cold, start_s, end_s)) and changes.get(DELIVERED_BYTES):
         # Pieces are drawn at random, and so are fair. The storage must give all that they bring along.
@@ -133,7 +135,7 @@ def point_of(
         read_mb_s=rate.read_mb_s,
         utilization=rate.utilization,
         utilization_interval=(low * fairness if fairness < UNFAIR_SAMPLES else low, high),
-        cold_fraction=cold_on_all(rate.cold_fraction, hosts),
+        cold_fraction=cold_on_all(_plus(rate.cold_fraction, refilled), hosts),
         hosts=hosts,
         checkpoints=checkpoints_of(whole, evidence.checkpoints, setup.checkpoint_bytes),
         correlation=correlation_of(cold),
@@ -154,6 +156,38 @@ def point_of(
         link_fraction=link_fraction(changes, rate.measured_s, mounts, cold.machines),
         mirrors=mirror_rates(changes, rate.measured_s),
     )
+
+
+def _refilled_fractions(whole: PacedTrace, between: PacedTrace, times: CheckpointTimes, setup: Setup) -> list[float]:
+    """The fraction of the bytes consumed between checkpoints that were read cold, into buffers, during them.
+
+    The first is for all hosts together, and each host's own follows. `between` is `whole` without the checkpoints.
+    """
+    if between is whole or not between.window() or not setup.checkpoint_every_s:
+        return [0.0] * (1 + whole.hosts)
+    # A run that is shorter than its checkpoints' periods has more refills than a long job would.
+    window, periods_s = whole.window(), len(times.writes_s) * setup.checkpoint_every_s
+    recurring = min(1.0, (whole.starts_s[window.stop] - whole.starts_s[window.start]) / periods_s)
+
+    def totals(steps: PacedTrace, counts: Trace, hosts: int) -> tuple[float, float, float]:
+        """The bytes that were consumed, read, and proven cold in the measured time."""
+        first, last = steps.window().start, steps.window().stop
+        span_s = steps.starts_s[first], steps.starts_s[last]
+        consumed = (steps.bytes[last] - steps.bytes[first]) / hosts
+        return consumed, counts.counted(DELIVERED_BYTES, *span_s), counts.storage_bytes(*span_s) or 0.0
+
+    def fraction(in_all: Trace, in_between: Trace, hosts: int) -> float:
+        kept = consumed, read, _ = totals(between, in_between, hosts)
+        paused_consumed, paused_read, paused_cold = np.subtract(totals(whole, in_all, hosts), kept)
+        filled, drained = min(paused_read, paused_cold) - paused_consumed, consumed - read
+        return max(0.0, float(min(recurring * filled, drained))) / consumed
+
+    by_host = zip(whole.of_each_host(), between.of_each_host(), strict=True)
+    return [fraction(whole, between, 1), *(fraction(*own, whole.hosts) for own in by_host)]
+
+
+def _plus(cold_fraction: float | None, refilled: float) -> float | None:
+    return None if cold_fraction is None else min(1.0, cold_fraction + refilled)
 
 
 def _epoch(number: int, trace: PacedTrace, samples_a_step: int) -> Epoch:
@@ -245,7 +279,10 @@ def _write_rate(rank: int, took_s: Sequence[float], size_bytes: int) -> ServerFi
     return ServerFigure(rank=rank, value=size_mb * len(took_s) / sum(took_s), interval=interval)
 
 
-def reads_by_host(trace: Trace, start_s: float, end_s: float, consumed_bytes: float) -> list[HostReads]:
+def reads_by_host(
+    trace: Trace, start_s: float, end_s: float, consumed_bytes: float, refilled: Sequence[float] = ()
+) -> list[HostReads]:
+    """`refilled` gives, by rank, the fraction of its bytes that were read cold while a checkpoint paused the GPUs."""
     span_s = end_s - start_s
     hosts = []
     for rank, own in enumerate(trace.of_each_host() if trace.hosts > 1 else ()):
@@ -255,7 +292,9 @@ def reads_by_host(trace: Trace, start_s: float, end_s: float, consumed_bytes: fl
             HostReads(
                 rank=rank,
                 read_mb_s=own.read_bytes(start_s, end_s) / span_s / MB,
-                cold_fraction=proven and min(1.0, proven * trace.hosts / consumed_bytes),
+                cold_fraction=_plus(
+                    proven and proven * trace.hosts / consumed_bytes, refilled[rank] if refilled else 0
+                ),
                 cpu_fraction=busy_s and min(1.0, busy_s / span_s),
                 wait_fraction=waited_s and min(1.0, waited_s / span_s),
             )

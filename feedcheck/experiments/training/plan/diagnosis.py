@@ -15,6 +15,7 @@ from feedcheck.base.units import plural
 from feedcheck.experiments.training.conclude.causes import (
     Clues,
     allowed_utilization,
+    contention_explains,
     explained,
     stalls_explain,
     trial_cures,
@@ -28,6 +29,7 @@ from feedcheck.experiments.training.settings import MAX_TOTAL_THREADS
 from feedcheck.runs.codes import Code
 from feedcheck.runs.record import Notice
 from feedcheck.runs.training_record import Point, Setup
+from feedcheck.runtime.group import Member
 
 _log = logging.getLogger(__name__)
 
@@ -71,13 +73,16 @@ def diagnose(stages: Stages) -> None:
                 evidence.warnings.append(Notice(code=Code.NO_CACHED_STAGE, message=message))
                 needs_names = True
             ram_keeps_up = reaches(own.clues.cached_utilization, run.setup.pass_level)
-        if run.reader.own and not stages.session.member:
+        if stages.session.member:
+            own.clues = _with_trial_alone(stages, point, own.clues, stages.session.member)
+        if contention_explains(point, own.clues, run.setup.pass_level):
+            _log.info("Trying no more threads, since the other checks' loads starved these GPUs.")
+        elif run.reader.own:
             waiting, computing = _busy_threads(point, own.traces[0], run.hosts)
             # Without a trial from RAM, only a reader that plainly waits is known not to be short of CPU.
             if not needs_names or (waiting > computing and _has_free_cores(point)):
                 own.clues = replace(own.clues, busy_threads=waiting + computing)
-        # The other checks' loads have ended by now, so any trial would seem to cure what they caused.
-        elif not stages.session.member and not stalls_explain(point, own.clues, run.setup.pass_level):
+        elif not stalls_explain(point, own.clues, run.setup.pass_level):
             own.clues = _with_trial(stages, point, own.clues, run.setup)
         stages.session.save()
 
@@ -117,6 +122,18 @@ def _with_cached(stages: Stages, point: Point, clues: Clues) -> Clues:
     busy_s = trace.change(HOST_BUSY_S, start_s, start_s + rate.measured_s)
     busy = None if busy_s is None else min(1.0, busy_s / rate.measured_s)
     return replace(clues, cached_utilization=rate.utilization, cached_cpu_fraction=busy)
+
+
+def _with_trial_alone(stages: Stages, point: Point, clues: Clues, member: Member) -> Clues:
+    """The other checks' loads have ended by now, so the same threads show what those loads had cost."""
+    setup = stages.run.setup
+    if explained(point, clues, setup.pass_level) or stalls_explain(point, clues, setup.pass_level):
+        return clues
+    _log.info("Feeding %d starved GPUs alone, to see whether the other checks' loads are the cause.", point.gpus)
+    if (rate := rate_of(stages.trial(point.gpus, setup.threads))) is None or rate.cold_fraction is None:
+        return clues
+    beside = [each.name for each in member.partners]
+    return replace(clues, beside=beside, alone_utilization=rate.utilization * rate.cold_fraction)
 
 
 def _with_trial(stages: Stages, point: Point, clues: Clues, setup: Setup) -> Clues:
