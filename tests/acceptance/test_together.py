@@ -130,9 +130,9 @@ def test_the_other_loads_are_the_cause_only_if_the_gpus_do_better_alone(
 @pytest.mark.parametrize(
     ("cache", "slow_files", "together", "outcome"),
     [
-        ("50GB", {}, BOTH, "passed"),
-        ("500GB", {}, "", "passed"),
-        ("500GB", {}, BOTH, "inconclusive"),
+        (50 * 10**9, {}, BOTH, "passed"),
+        (500 * 10**9, {}, "", "passed"),
+        (500 * 10**9, {}, BOTH, "inconclusive"),
         ("included", {}, BOTH, "passed"),
         ("included", {"slow_every": 8, "slow_mb_s": 40}, "", "passed"),
         ("included", {"slow_every": 8, "slow_mb_s": 40}, BOTH, "inconclusive"),
@@ -140,7 +140,8 @@ def test_the_other_loads_are_the_cause_only_if_the_gpus_do_better_alone(
 )
 def test_disks_and_slow_files_that_were_timed_alone_vouch_for_nothing_in_a_group(cache, slow_files, together, outcome):
     """The dataset has 1,024 GB, of which the GPUs read 1 GB."""
-    run, _ = simulated(Model(lambda _: 1000, **slow_files), duration=10, array_cache=cache)
+    run, _ = simulated(Model(lambda _: 1000, **slow_files), duration=10, array_cache="included")
+    run = run.changed(settings=run.settings.changed(array_cache=cache))
     spec = load_spec(
         write_spec("/mnt/data", a=TRAINING + together, b=f'{WRITES}\ndata = "/mnt/scratch"{together}'), cluster_of(1)
     )
