@@ -106,6 +106,8 @@ RETRIES = Counter("retries", detail=True)
 MIRROR_BYTES = Counter("mirror_bytes", detail=True)
 #: How long a host has waited for its own batches.
 WAITED_S = Counter("waited_s", by_host=True, detail=True)
+#: How long the GPUs of all hosts have stood idle with their batches ready, waiting for the coordinator.
+COORDINATOR_WAIT_S = Counter("coordinator_wait_s")
 
 
 def added(*parts: Totals) -> dict[Counter, float]:

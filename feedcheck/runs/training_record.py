@@ -137,6 +137,8 @@ class Point(Record):
     longest_stall_s: float | None = None
     #: The measured time that went to stalls in which next to nothing was read.
     stalled_s: float | None = None
+    #: On several hosts: the measured time in which the GPUs had their batches, and waited for the coordinator.
+    coordinator_wait_s: float | None = None
     working_set_bytes: int = 0
     #: The threads per GPU with which a trial cured `latency`. For a user's own reader, an estimate.
     advised_threads: int | None = None

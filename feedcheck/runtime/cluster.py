@@ -3,7 +3,7 @@
 import socket
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -12,16 +12,20 @@ from typing import ParamSpec, TypeVar
 
 from feedcheck.base.errors import Fault, FeedcheckError, InputError
 from feedcheck.base.host_names import fold_names
+from feedcheck.base.secrets import environment_without_logins
 from feedcheck.monitors.machine import describe_machine, require_linux
 from feedcheck.runs.environment_record import Machine
 from feedcheck.runtime.mpi.communicator import join
 from feedcheck.runtime.mpi.dispatcher import Dispatcher
 from feedcheck.runtime.mpi.follower import serve
 from feedcheck.runtime.mpi.launcher import launched
+from feedcheck.runtime.mpi.variables import set_variables, variables_for_urls
 
 P = ParamSpec("P")
 R = TypeVar("R")
 _PATIENCE_S, _JOINING_S = 60.0, 120.0
+#: A function that a host runs outside any session may load a framework, or remove a great many files.
+_LONGEST_CALL_S = 3600.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Cluster:
     dispatcher: Dispatcher | None = None
     #: While this is set, each session on the cluster ends as it would on Ctrl-C.
     interrupted: threading.Event = field(default_factory=threading.Event, compare=False)
+    #: The data that its hosts have been given the logins for.
+    _opened_paths: set[str] = field(default_factory=set, compare=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -72,6 +78,13 @@ class Cluster:
         """The words that begin a message about these hosts. With no other host, there is no need to name this one."""
         return f"On {fold_names(self.names[n] for n in places)}: " if self.dispatcher and places else ""
 
+    def forward_logins(self, paths: Collection[str]) -> None:
+        """Gives the hosts the variables that it takes to reach these paths, if any is a URL."""
+        self._opened_paths.update(paths)
+        variables = variables_for_urls(environment_without_logins(), paths)
+        if variables and self.dispatcher and self.dispatcher.forwards_variables:
+            self.dispatcher.ask(self.ranks, partial(set_variables, variables), _PATIENCE_S)
+
     def on_first(self, function: Callable[P, R], *arguments: P.args, **keywords: P.kwargs) -> R:
         """Runs a function on the first host, outside any session. Nothing times it, so it must not touch the storage.
 
@@ -80,7 +93,8 @@ class Cluster:
         if self.first_is_here:
             return function(*arguments, **keywords)
         assert self.dispatcher
-        (answer,) = self.dispatcher.ask(self.ranks[:1], partial(function, *arguments, **keywords), _PATIENCE_S)
+        call = partial(function, *arguments, **keywords)
+        (answer,) = self.dispatcher.ask(self.ranks[:1], call, _PATIENCE_S, _LONGEST_CALL_S)
         if error := answer.error:
             kind = InputError if isinstance(error, InputError) else Fault
             raise kind(f"{self.on([0])}{error}", private=error.private)
@@ -94,6 +108,7 @@ class Cluster:
         for name in self.names[:2]:
             with suppress(FeedcheckError), open_cluster(hosts=[name]) as alone:
                 assert alone
+                alone.forward_logins(self._opened_paths)
                 return alone.on_first(function, *arguments, **keywords)
         raise Fault(self.dispatcher.broken)
 

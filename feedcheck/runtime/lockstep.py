@@ -22,6 +22,13 @@ class SummableOverHosts(Summable, Protocol):
 
 T = TypeVar("T", bound=Summable)
 H = TypeVar("H", bound=SummableOverHosts)
+#: A meeting of the hosts is given this long, or so long for each host if that is more.
+_MEETING_S, _MEETING_A_HOST_S = 0.04, 0.0005
+
+
+def steps_ahead(hosts: int, step_s: float) -> int:
+    """How far a host may get ahead of the slowest, so that it need not wait for a meeting that outlasts a step."""
+    return int(max(_MEETING_S, _MEETING_A_HOST_S * hosts) / step_s)
 
 
 def sum_in_pairs(values: Sequence[T]) -> T:
@@ -53,7 +60,7 @@ class HostMeetings(Generic[H]):
         self._latest: H | None = None
 
     def meet(self, value: H) -> H:
-        """Gives the sum of the latest meeting that it had to wait for."""
+        """Adds a value over all hosts. The sum may be `lag` meetings old."""
         self._worker.send(Meet(value))
         self._unanswered += 1
         self._catch_up(0 if self._latest is None else self._lag)

@@ -2,19 +2,26 @@
 
 import json
 import signal
+import socket
 import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import feedcheck
-from feedcheck.base.errors import InputError
+from feedcheck.base.errors import Fault, InputError
 from feedcheck.base.host_names import parse_hosts
 from feedcheck.base.options import parse_value
+from feedcheck.runtime.cluster import Cluster
+from feedcheck.runtime.mpi import orders, self_report
+from feedcheck.runtime.mpi.dispatcher import Dispatcher
 from feedcheck.runtime.mpi.first_look import failure_problem, version_problem
-from feedcheck.runtime.mpi.launcher import variables_for_readers
 from feedcheck.runtime.mpi.remote_hosts import RemoteClock
+from feedcheck.runtime.mpi.variables import variables_for_readers
+from tests.fake_session import MACHINE
 from tests.rigs import scripted_job_path
 from tests.rigs.fake_nvidia import H100
 from tests.rigs.hosts import hosts
@@ -96,9 +103,69 @@ def test_another_version_and_a_missing_extra_are_named():
     assert version_problem({"feedcheck": "0.3.0"}, here).what.startswith("lacks openmpi")
 
 
-def test_only_the_variables_of_readers_and_those_that_are_asked_for_are_passed_on():
-    passed = {"AWS_SECRET_ACCESS_KEY": "x", "https_proxy": "x", "FEEDCHECK_FORWARD": "MINE,OTHER", "MINE": "x"}
-    assert variables_for_readers(passed | {"HOME": "x", "GITHUB_TOKEN": "x"}) == passed
+def test_only_the_settings_of_readers_and_the_variables_that_are_asked_for_are_always_passed_on():
+    passed = {"HF_HOME": "x", "TF_USE_LEGACY_KERAS": "1", "FEEDCHECK_FORWARD": "MINE,MY_KEY", "MY_KEY": "x"}
+    kept = dict.fromkeys(["HOME", "GITHUB_TOKEN", "AWS_SECRET_ACCESS_KEY", "HF_TOKEN", "https_proxy"], "x")
+    assert variables_for_readers(passed | kept) == passed
+
+
+class Followers:
+    """The transport to one follower, which keeps the functions that it is sent, and answers unless it is `stuck`."""
+
+    broken = None
+
+    def __init__(self, stuck=False):
+        self.stuck, self.functions, self._replies = stuck, [], [(orders.NO_CONVERSATION, MACHINE)]
+
+    def send(self, ranks, message):
+        conversation, order = orders.unpack(message)
+        if isinstance(order, orders.Question) and not self.stuck:
+            self.functions.append(order.function)
+            self._replies.append((conversation, orders.Answer()))
+
+    def flushed(self):
+        return True
+
+    def receive(self, wait_s):
+        time.sleep(wait_s)
+        reply = self._replies.pop() if self._replies else (orders.NO_CONVERSATION, orders.Heartbeat())
+        return [(1, orders.pack(*reply))]
+
+
+@pytest.mark.parametrize(
+    ("data", "sent"),
+    [
+        ("/mnt/data", ""),
+        ("s3://bucket/train", "AWS_SECRET_ACCESS_KEY FSSPEC_S3_KEY https_proxy"),
+        ("simplecache::gs://bucket/train", "GOOGLE_APPLICATION_CREDENTIALS https_proxy"),
+        ("sftp://host/train", "FSSPEC_SFTP_PASSWORD https_proxy"),
+    ],
+)
+def test_a_login_is_sent_only_for_the_store_that_holds_the_data(data, sent, monkeypatch):
+    logins = {"AWS_SECRET_ACCESS_KEY", "FSSPEC_S3_KEY", "FSSPEC_SFTP_PASSWORD", "GOOGLE_APPLICATION_CREDENTIALS"}
+    logins |= {"HF_TOKEN", "ONTAP_PASSWORD", "https_proxy"}
+    for name in logins:
+        monkeypatch.setenv(name, "x")
+    dispatcher = Dispatcher(followers := Followers(), {1: "dgx1"}, shares_signals=False)
+    dispatcher.forwards_variables = True
+    with dispatcher.joined(5, ""):
+        Cluster(("dgx1",), (1,), dispatcher).forward_logins([data])
+    assert {name for function in followers.functions for name in function.args[0]} & logins == set(sent.split())
+
+
+def test_a_host_that_is_alive_but_never_answers_is_named(monkeypatch):
+    monkeypatch.setattr(orders, "BEAT_EVERY_S", 0.05)
+    dispatcher = Dispatcher(Followers(stuck=True), {1: "dgx1"}, shares_signals=False)
+    with dispatcher.joined(5, ""), pytest.raises(Fault, match="On dgx1: no answer"):
+        dispatcher.ask([1], int, patience_s=60, longest_s=0.1)
+
+
+def test_the_address_at_which_ssh_arrived_must_be_one_of_the_hosts_own(monkeypatch):
+    address = SimpleNamespace(family=socket.AF_INET, address="110.0.0.1", netmask="255.0.0.0")
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: {"eth0": [address]})
+    for arrived, reached_at in (("110.0.0.1", "110.0.0.1"), ("10.0.0.1", None)):
+        monkeypatch.setenv("SSH_CONNECTION", f"10.0.0.9 50000 {arrived} 22")
+        assert self_report.report()["reached_at"] == reached_at
 
 
 def test_a_remote_clock_is_found_from_its_quickest_message_and_its_drift_is_followed():
@@ -147,8 +214,8 @@ def test_a_host_that_dies_midway_is_named_and_what_was_measured_is_kept(rig, sha
 @pytest.mark.bench
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_ending_the_coordinator_leaves_nothing_running_and_no_secret_was_on_a_command_line(rig, shards, number):
-    job = measuring(rig, shards, AWS_SECRET_ACCESS_KEY="hush-hush")
-    assert all(worker.environ()["AWS_SECRET_ACCESS_KEY"] == "hush-hush" for worker in rig.follower(2).children())
+    job = measuring(rig, shards, MY_TOKEN="hush-hush", FEEDCHECK_FORWARD="MY_TOKEN")
+    assert all(worker.environ()["MY_TOKEN"] == "hush-hush" for worker in rig.follower(2).children())
     assert not any("hush-hush" in " ".join(each.cmdline()) for each in rig.processes())
     psutil.Process(job.pid).children()[0].send_signal(number)
     _, err = job.communicate(timeout=60)

@@ -122,6 +122,7 @@ def resolve(folder: str | None, settings: BenchSettings, cluster: Cluster | None
     hosts = len(cluster)
     if on_bucket := bool(folder and is_url(folder := absolute(folder))):
         folder, settings = str(folder).rstrip("/"), _for_bucket(str(folder), settings)
+        cluster.forward_logins([folder])
     elif settings.engine and ENGINES[settings.engine].takes_urls:
         raise InputError(f"--engine {settings.engine} is for a bucket. Drop it, or name one like s3://bucket/prefix.")
     tests = _tests_of(settings)

@@ -91,6 +91,7 @@ INSPECTION = Experiment(InspectEvidence, measure, conclude)
 
 def inspection_of(data: tuple[str, ...], settings: InspectSettings, cluster: Cluster, tell: Listener) -> Inspection:
     """It saves nothing. After a fault it gives what the mount table alone shows, with the `error`."""
+    cluster.forward_logins(data)
     kept: list[Inspection] = []
     resolved = ResolvedInspection(data, settings, cluster)
     with TemporaryDirectory(prefix="feedcheck-inspect-") as folder:

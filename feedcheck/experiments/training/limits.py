@@ -50,6 +50,7 @@ _CHECKPOINT_RESERVATIONS = {
     "elsewhere": "The checkpoints did not go to the data's storage. If that is meant, add checkpoint_elsewhere = true.",
 }
 _CACHED = 'The array\'s cache served some of these reads. Time those from behind it with test = "random-read".'
+_COORDINATOR_STALLED = "That wait may have been for the host that runs feedcheck. Run it on a host with free cores."
 #: Sizes may be estimates, and filling and draining the buffers reads some seconds' worth too.
 _SIZE_MARGIN, _UNTIMED_S = 1.1, 30
 
@@ -73,7 +74,8 @@ def _window_utilization(run: Summary, promised: float, baseline: Summary | None)
             continue
         # An epoch's worst stretch is no better than its mean, and only its cold fraction is sure.
         worst = min(worst, point.utilization or 0)
-        yield reading_at(point, worst, (worst * fraction_not_warm(point), worst))
+        best = min(1.0, worst + (point.coordinator_wait_s or 0) / WORST_WINDOW_S)
+        yield reading_at(point, worst, (worst * fraction_not_warm(point), best))
 
 
 def _window_utilization_lacks(run: ResolvedRun, promised: float) -> str | None:
@@ -84,7 +86,10 @@ def _stall_s(run: Summary, promised: float, baseline: Summary | None) -> Iterato
     """The longest wait for data, in any stage. A search's other counts are meant to starve, and are left out."""
     anywhere_s = [] if run.settings.search or run.longest_stall_s is None else [run.longest_stall_s]
     for point in judged_points(run):
-        yield time_at(point, None if point.longest_stall_s is None else max([point.longest_stall_s, *anywhere_s]))
+        reading = time_at(point, None if point.longest_stall_s is None else max([point.longest_stall_s, *anywhere_s]))
+        if reading.value and promised < reading.value <= promised + (point.coordinator_wait_s or 0):
+            reading = replace(reading, no_fail=reading.no_fail or _COORDINATOR_STALLED)
+        yield reading
 
 
 def _outage_s_lacks(run: ResolvedRun, promised: float) -> str | None:

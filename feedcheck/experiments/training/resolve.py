@@ -118,6 +118,7 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
         raise InputError(
             f"{'--mpi' if settings.mpi else '--hosts'} needs a dataset that every host has mounted. Name it."
         )
+    cluster.forward_logins(data)
     choice = cluster.on_first(choose_device, settings, workload, has_data=bool(data))
     reader, decode, cores = choice.reader, _decode(settings, choice), cluster.on_first(usable_cores)
     if settings.distort and decode == "none":

@@ -49,6 +49,8 @@ class Dispatcher:
         self._transport, self.names = transport, names
         #: Whether a signal to this process came from a launcher, which then ends the followers too.
         self.shares_signals = shares_signals
+        #: Whether the followers lack the user's variables, as after ssh, unless they are sent them.
+        self.forwards_variables = False
         self.machines: dict[int, Machine] = {}
         self._conversations: dict[int, Conversation] = {}
         self._numbers = itertools.count(orders.NO_CONVERSATION + 1)
@@ -118,8 +120,15 @@ class Dispatcher:
         names = fold_names(self.names[rank] for rank in ranks)
         self.give_up(f"No word from {names}, which died or hangs. Check that host and its log.")
 
-    def ask(self, ranks: Sequence[int], function: Callable[[], object], patience_s: float) -> list[orders.Answer]:
-        """Has each of these followers run the function. `patience_s` is for their silence, and not for the function."""
+    def ask(
+        self, ranks: Sequence[int], function: Callable[[], object], patience_s: float, longest_s: float | None = None
+    ) -> list[orders.Answer]:
+        """Has each of these followers run the function. They may be silent for `patience_s`.
+
+        The function may take `longest_s`, or by default as long as that.
+        """
+        longest_s = longest_s or patience_s
+        deadline_s = time.monotonic() + longest_s
         answers: dict[int, orders.Answer] = {}
         arrived = threading.Event()
         with self.conversation(arrived.set) as conversation:
@@ -131,6 +140,9 @@ class Dispatcher:
                 while conversation.inbox:
                     rank, answer = conversation.inbox.popleft()
                     answers[rank] = answer
+                if time.monotonic() > deadline_s and (late := [rank for rank in ranks if rank not in answers]):
+                    names = fold_names(self.names[rank] for rank in late)
+                    raise Fault(f"On {names}: no answer in {longest_s:.0f} s. Look for a hung mount.")
         return [answers[rank] for rank in ranks]
 
     def _receive(self) -> None:

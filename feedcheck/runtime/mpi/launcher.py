@@ -27,6 +27,7 @@ from feedcheck.runtime.channel import Channel
 from feedcheck.runtime.mpi.communicator import launched_ranks, own_mpi_prefix
 from feedcheck.runtime.mpi.dispatcher import Dispatcher
 from feedcheck.runtime.mpi.first_look import SSH, Seen, look_at_hosts, networks_to
+from feedcheck.runtime.mpi.variables import set_variables, variables_for_readers
 
 _RANK = "from feedcheck.runtime.mpi.rank import main; main(sys.argv[1])"
 #: Has mpirun wind everything up if the coordinator is killed.
@@ -35,12 +36,6 @@ _MPIRUN = "from feedcheck.base.processes import exec_until_parent_dies; exec_unt
 _NETWORK = "OMPI_MCA_btl_tcp_if_include"
 #: A follower needs these in order to start. mpirun takes only their names.
 _AT_START = ("PYTHONPATH", "LD_LIBRARY_PATH")
-#: What readers, their libraries and object stores take from the environment. The user's variable names any more.
-_FOR_READERS = re.compile(
-    r"(AWS|S3|FSSPEC|GOOGLE|GCSFS|AZURE|HF|CUDA|CUFILE|DALI|NCCL|TF|KERAS|TORCH|PYTORCH|JAX|XLA|OMP|HDF5|FEEDCHECK)_.*"
-    r"|(?i:(https?|no|all)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NO_GCE_CHECK"
-)
-_MORE_VARIABLES = "FEEDCHECK_FORWARD"
 #: How the relay and Open MPI name a follower that has died, and a host whose daemon has.
 _DEAD_RANK = re.compile(r"(?:MPI lost rank |process rank |Process name: +\[\S+,)([1-9]\d*)")
 _DEAD_NODE = re.compile(r"Remote daemon: .* on node (\S+)|srun: error: (\S+): task \d+: (?:Killed|Exited)")
@@ -63,6 +58,7 @@ def launched(names: Sequence[str]) -> Iterator[Dispatcher]:
         stack.enter_context(dispatcher.joined(relay.starting_s, relay.advice))
         dispatcher.names = relay.names = _names_by_rank(seen, relay.names, dispatcher.machines)
         # srun passes on every variable by itself, and sets each host's own for its GPUs.
+        dispatcher.forwards_variables = not by_slurm
         settle = partial(_settle, os.getcwd(), {} if by_slurm else variables_for_readers(environment_without_logins()))
         dispatcher.ask(list(dispatcher.names), settle, relay.starting_s)
         yield dispatcher
@@ -83,14 +79,8 @@ def _names_by_rank(
     return names
 
 
-def variables_for_readers(variables: Mapping[str, str]) -> dict[str, str]:
-    """They may hold secrets, and so go in a message, and on no command line."""
-    more = variables.get(_MORE_VARIABLES, "").replace(",", " ").split()
-    return {name: value for name, value in variables.items() if name in more or _FOR_READERS.fullmatch(name)}
-
-
 def _settle(folder: str, variables: Mapping[str, str]) -> None:
-    os.environ.update(variables)
+    set_variables(variables)
     with suppress(OSError):
         os.chdir(folder)
 

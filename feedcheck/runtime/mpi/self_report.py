@@ -29,7 +29,7 @@ def report() -> dict[str, Any]:
             versions[package] = version(package)
     connection = os.environ.get("SSH_CONNECTION", "").split()
     # Under srun that variable is a copy of the user's own, and names another host's address.
-    reached_at = next((each for each in connection[2:3] if f"{each}/" in " ".join(interfaces)), None)
+    reached_at = next((each for each in connection[2:3] if each in (own.partition("/")[0] for own in interfaces)), None)
     return {"hostname": socket.gethostname(), "versions": versions, "interfaces": interfaces, "reached_at": reached_at}
 
 

@@ -25,6 +25,7 @@ from feedcheck.base.units import MB
 from feedcheck.experiments.training.conclude.cache_and_slow_files import epoch_limit, held_to
 from feedcheck.experiments.training.conclude.causes import Clues, advised_threads, findings_of
 from feedcheck.experiments.training.conclude.ceiling import best_trial, ceiling_of, ended_rising
+from feedcheck.experiments.training.conclude.lockstep import with_lockstep_margins
 from feedcheck.experiments.training.conclude.stragglers import waited_for
 from feedcheck.experiments.training.conclude.verdict import (
     UNFAIR_SAMPLES,
@@ -129,7 +130,7 @@ def point_of(
         # Pieces are drawn at random, and so are fair. The storage must give all that they bring along.
         amplification, fairness = fairness * max(1.0, fetched / changes[DELIVERED_BYTES]), 1.0
         point = point.changed(demand_mb_s=point.demand_mb_s * amplification)
-    return point.changed(
+    point = point.changed(
         read_amplification=amplification,
         samples_per_s=rate.samples_per_s,
         read_mb_s=rate.read_mb_s,
@@ -156,6 +157,7 @@ def point_of(
         link_fraction=link_fraction(changes, rate.measured_s, mounts, cold.machines),
         mirrors=mirror_rates(changes, rate.measured_s),
     )
+    return with_lockstep_margins(point, cold, setup)
 
 
 def _refilled_fractions(whole: PacedTrace, between: PacedTrace, times: CheckpointTimes, setup: Setup) -> list[float]:

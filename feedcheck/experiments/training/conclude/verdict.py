@@ -14,6 +14,8 @@ from feedcheck.runs.training_record import Point, Setup, Summary
 #: Samples this much smaller than the dataset's mean are not a fair test of it.
 UNFAIR_SAMPLES = 0.95
 _MANY_ZEROS = 0.25
+#: Waits for the coordinator are named once they take this fraction of the time.
+_NOTABLE_WAIT = 0.01
 
 
 def clears(low: float, cold_fraction: float | None, pass_level: float) -> bool:
@@ -60,6 +62,8 @@ def flaw_of(point: Point, setup: Setup, obstacle: str | None, stored_fraction: f
             f"{percent(1 - stored_fraction)} of the data is holes in sparse files, which the storage need not read. "
             "Test with real data, or with that of feedcheck generate."
         )
+    if held := _held_by_coordinator(point, setup.pass_level):
+        return held
     if point.epochs and point.steps < STEADY_STEPS:
         return (
             f"Of the pass's {point.epochs[0].steps} steps, {point.steps} came between filling the reader's buffers and "
@@ -88,6 +92,18 @@ def flaw_of(point: Point, setup: Setup, obstacle: str | None, stored_fraction: f
             "test on data that is far larger than the storage's cache, or move the slow files."
         )
     return None if point.steady else f"The rate was still falling at the end. {longer}"
+
+
+def _held_by_coordinator(point: Point, pass_level: float) -> str | None:
+    """Says so, with the fix, if waits for the coordinator helped to keep the GPUs below this level."""
+    fraction = (point.coordinator_wait_s or 0) / (point.measured_s or 1)
+    if fraction < _NOTABLE_WAIT or known(point.utilization) >= pass_level:
+        return None
+    return (
+        f"The test host held the GPUs back, not the storage: for {percent(fraction)} of the time every server had its "
+        "batch, and waited for the host that runs feedcheck. Run it on a host with free cores, or give a larger "
+        "--batch-size."
+    )
 
 
 def inconclusive_if_dataset_too_small(point: Point, dataset: Dataset, setup: Setup) -> Point:

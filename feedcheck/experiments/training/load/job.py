@@ -61,6 +61,9 @@ class Tally:
     any_ended: bool = False
     all_ended: bool = False
     stop: bool = False
+    #: The idle time that the last meeting of the hosts cost. A sum keeps the least, since a host whose own batch was
+    #: late waits only for the coordinator, and the others wait for that host too.
+    coordinator_wait_s: float = 0.0
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -74,6 +77,7 @@ class Tally:
             any_ended=self.any_ended or other.any_ended,
             all_ended=self.all_ended and other.all_ended,
             stop=self.stop or other.stop,
+            coordinator_wait_s=min(self.coordinator_wait_s, other.coordinator_wait_s),
         )
 
     def for_other_hosts(self) -> "Tally":

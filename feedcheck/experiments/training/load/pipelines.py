@@ -6,7 +6,7 @@ import heapq
 import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 
 from feedcheck.analysis.counters import (
     COLD_PROBES,
+    COORDINATOR_WAIT_S,
     DELIVERED_BYTES,
     DISTINCT_BYTES,
     MIRROR_BYTES,
@@ -36,14 +37,9 @@ from feedcheck.io.remote import Traffic
 from feedcheck.readers import load_reader
 from feedcheck.readers.protocol import DamageLog, Partition, Stream
 from feedcheck.runs.record import Damaged
-from feedcheck.runtime.lockstep import HostMeetings, sum_over_workers
+from feedcheck.runtime.lockstep import HostMeetings, steps_ahead, sum_over_workers
 from feedcheck.runtime.worker import Worker
 from feedcheck.storage.cache import CacheControl
-
-#: A meeting of the hosts must fit into this. With shorter steps, they may drift apart by so long.
-_MEETING_S = 0.04
-#: The coordinator takes a message from each host, so the meetings of a large cluster take longer.
-_MEETING_A_HOST_S = 0.0005
 
 
 class Pipelines:
@@ -92,10 +88,9 @@ class Pipelines:
         ]
         self._streams: list[Stream] = [load_reader(job.reader).open_stream(partition) for partition in self._partitions]
         self._bytes = [0] * len(self._streams)
-        self._samples, self._waited_s = 0, 0.0
-        meeting_s = max(_MEETING_S, _MEETING_A_HOST_S * worker.hosts)
-        lag = int(meeting_s / job.step_s) if job.step_s and not job.once and not state.trainer else 0
-        self._hosts = HostMeetings[Tally](worker, lag) if worker.hosts > 1 and worker.number == 0 else None
+        self._samples = 0
+        lag = steps_ahead(worker.hosts, job.step_s) if job.step_s and not job.once and not state.trainer else 0
+        self._hosts = OtherHosts(worker, job.step_s, lag) if worker.hosts > 1 and worker.number == 0 else None
 
     def fetch(self) -> tuple[Sequence[Batch], Tally]:
         """Takes a batch from each stream, then waits for the other workers: one late batch stalls all."""
@@ -161,14 +156,34 @@ class Pipelines:
         return counts
 
     def _meet_hosts(self, began_s: float, here: Tally) -> Tally:
-        """Keeps this host in step with the others, as an all-reduce would."""
-        if self._hosts is None:
-            return here
+        return self._hosts.meet(began_s, here) if self._hosts else here
+
+
+class OtherHosts:
+    """For a host's first worker: keeps it in step with the others, as an all-reduce would, and times its waits."""
+
+    def __init__(
+        self, worker: Worker, step_s: float | None, lag: int, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._meetings, self._host, self._clock = HostMeetings[Tally](worker, lag), worker.host, clock
+        self._step_s = step_s or math.inf
+        self._waited_s = self._last_idle_s = self._coordinator_wait_s = 0.0
+
+    def meet(self, began_s: float, here: Tally) -> Tally:
+        """Takes when this host began to fetch, and where it stands. It gives where all hosts stand."""
         self._waited_s += max(0.0, here.ready_s - began_s)
-        counts = {**here.counts, WAITED_S.on_host(self._worker.host): self._waited_s}
-        total = self._hosts.meet(replace(here, counts=counts))
+        counts = {**here.counts, WAITED_S.on_host(self._host): self._waited_s}
+        arrived_s = self._clock()
+        total = self._meetings.meet(replace(here, counts=counts, coordinator_wait_s=self._last_idle_s))
+        met_s = self._clock()
+        # The GPUs compute meanwhile, so a meeting costs only the time by which it outlasts their step.
+        self._last_idle_s = max(0.0, met_s - arrived_s - self._step_s)
+        self._coordinator_wait_s += total.coordinator_wait_s
         # The other hosts' clocks mean nothing here.
-        return replace(total, ready_s=time.monotonic())
+        return replace(total, ready_s=met_s, counts={**total.counts, COORDINATOR_WAIT_S: self._coordinator_wait_s})
+
+    def close(self) -> None:
+        self._meetings.close()
 
 
 def gpus_per_pipeline(gpus: int, files: int) -> list[int]:
