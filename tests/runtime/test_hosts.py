@@ -15,12 +15,13 @@ import feedcheck
 from feedcheck.base.errors import Fault, InputError
 from feedcheck.base.host_names import parse_hosts
 from feedcheck.base.options import parse_value
+from feedcheck.experiments.logins import forward_logins
 from feedcheck.runtime.cluster import Cluster
 from feedcheck.runtime.mpi import orders, self_report
 from feedcheck.runtime.mpi.dispatcher import Dispatcher
 from feedcheck.runtime.mpi.first_look import failure_problem, version_problem
 from feedcheck.runtime.mpi.remote_hosts import RemoteClock
-from feedcheck.runtime.mpi.variables import variables_for_readers
+from feedcheck.runtime.mpi.variables import set_variables, variables_for_readers
 from tests.fake_session import MACHINE
 from tests.rigs import scripted_job_path
 from tests.rigs.fake_nvidia import H100
@@ -110,18 +111,19 @@ def test_only_the_settings_of_readers_and_the_variables_that_are_asked_for_are_a
 
 
 class Followers:
-    """The transport to one follower, which keeps the functions that it is sent, and answers unless it is `stuck`."""
+    """The transport to one follower, which keeps the variables that it is sent, and answers unless it is `stuck`."""
 
     broken = None
 
     def __init__(self, stuck=False):
-        self.stuck, self.functions, self._replies = stuck, [], [(orders.NO_CONVERSATION, MACHINE)]
+        self.stuck, self.variables, self._replies = stuck, {}, [(orders.NO_CONVERSATION, MACHINE)]
 
     def send(self, ranks, message):
         conversation, order = orders.unpack(message)
         if isinstance(order, orders.Question) and not self.stuck:
-            self.functions.append(order.function)
-            self._replies.append((conversation, orders.Answer()))
+            call = order.function
+            result = self.variables.update(*call.args) if call.func is set_variables else call()
+            self._replies.append((conversation, orders.Answer(result)))
 
     def flushed(self):
         return True
@@ -138,19 +140,23 @@ class Followers:
         ("/mnt/data", ""),
         ("s3://bucket/train", "AWS_SECRET_ACCESS_KEY FSSPEC_S3_KEY https_proxy"),
         ("simplecache::gs://bucket/train", "GOOGLE_APPLICATION_CREDENTIALS https_proxy"),
+        ("urls.txt", "AWS_SECRET_ACCESS_KEY FSSPEC_S3_KEY https_proxy"),
+        ("paths.txt", ""),
         ("sftp://host/train", "FSSPEC_SFTP_PASSWORD https_proxy"),
     ],
 )
 def test_a_login_is_sent_only_for_the_store_that_holds_the_data(data, sent, monkeypatch):
     logins = {"AWS_SECRET_ACCESS_KEY", "FSSPEC_S3_KEY", "FSSPEC_SFTP_PASSWORD", "GOOGLE_APPLICATION_CREDENTIALS"}
     logins |= {"HF_TOKEN", "ONTAP_PASSWORD", "https_proxy"}
+    Path("urls.txt").write_text('"s3://bucket/a.tar" 1\n', "utf-16")
+    Path("paths.txt").write_text("a.tar\n")
     for name in logins:
         monkeypatch.setenv(name, "x")
     dispatcher = Dispatcher(followers := Followers(), {1: "dgx1"}, shares_signals=False)
     dispatcher.forwards_variables = True
     with dispatcher.joined(5, ""):
-        Cluster(("dgx1",), (1,), dispatcher).forward_logins([data])
-    assert {name for function in followers.functions for name in function.args[0]} & logins == set(sent.split())
+        forward_logins(Cluster(("dgx1",), (1,), dispatcher), [data])
+    assert followers.variables.keys() & logins == set(sent.split())
 
 
 def test_a_host_that_is_alive_but_never_answers_is_named(monkeypatch):

@@ -14,6 +14,7 @@ from feedcheck.experiments.every_host import hosts_with
 from feedcheck.experiments.inspect.conclude import FilesVerified, InspectEvidence, ResolvedInspection, conclude
 from feedcheck.experiments.inspect.load import examine, look_at_gpus, mount_under, verify
 from feedcheck.experiments.inspect.settings import InspectSettings
+from feedcheck.experiments.logins import forward_logins
 from feedcheck.monitors.nfs import totals_of
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.inspect_record import Inspection
@@ -91,7 +92,7 @@ INSPECTION = Experiment(InspectEvidence, measure, conclude)
 
 def inspection_of(data: tuple[str, ...], settings: InspectSettings, cluster: Cluster, tell: Listener) -> Inspection:
     """It saves nothing. After a fault it gives what the mount table alone shows, with the `error`."""
-    cluster.forward_logins(data)
+    forward_logins(cluster, data)
     kept: list[Inspection] = []
     resolved = ResolvedInspection(data, settings, cluster)
     with TemporaryDirectory(prefix="feedcheck-inspect-") as folder:

@@ -17,6 +17,7 @@ from feedcheck.catalogs.workloads import Workload, load_workload
 from feedcheck.datasets.formats import OPAQUE
 from feedcheck.datasets.model import SampleOptions
 from feedcheck.experiments.launch import launch_warnings
+from feedcheck.experiments.logins import forward_logins
 from feedcheck.experiments.server_sets import ServerSets, server_sets
 from feedcheck.experiments.training.conclude.stopping import DEMO, STORAGE, SYNTHETIC, Patience
 from feedcheck.experiments.training.device_choice import DeviceChoice, choose_device, require_uploading
@@ -118,7 +119,7 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
         raise InputError(
             f"{'--mpi' if settings.mpi else '--hosts'} needs a dataset that every host has mounted. Name it."
         )
-    cluster.forward_logins(data)
+    forward_logins(cluster, data)
     choice = cluster.on_first(choose_device, settings, workload, has_data=bool(data))
     reader, decode, cores = choice.reader, _decode(settings, choice), cluster.on_first(usable_cores)
     if settings.distort and decode == "none":

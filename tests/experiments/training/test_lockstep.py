@@ -82,6 +82,11 @@ def test_a_slow_coordinator_neither_starves_a_healthy_storage_nor_fails_its_limi
     assert not can_fail(run, point, "min_read_mb_s", 0.95 * point.demand_mb_s)
 
 
+def test_a_rate_that_falls_because_the_coordinator_slows_is_put_down_to_it(run):
+    point = point_with(run, lambda step: (0, 0.15 if step > 98 else 0.005))
+    assert point.utilization > 0.9 and "The test host held" in point.reason
+
+
 @pytest.mark.parametrize("coordinator_s", [0.005, 0.16])
 def test_waiting_for_another_hosts_batch_is_still_the_storages_time(run, coordinator_s):
     point = point_with(run, lambda step: (0.2, coordinator_s))

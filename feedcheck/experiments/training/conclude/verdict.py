@@ -97,7 +97,7 @@ def flaw_of(point: Point, setup: Setup, obstacle: str | None, stored_fraction: f
 def _held_by_coordinator(point: Point, pass_level: float) -> str | None:
     """Says so, with the fix, if waits for the coordinator helped to keep the GPUs below this level."""
     fraction = (point.coordinator_wait_s or 0) / (point.measured_s or 1)
-    if fraction < _NOTABLE_WAIT or known(point.utilization) >= pass_level:
+    if fraction < _NOTABLE_WAIT or known(point.utilization_interval)[0] >= pass_level:
         return None
     return (
         f"The test host held the GPUs back, not the storage: for {percent(fraction)} of the time every server had its "
