@@ -91,6 +91,12 @@ def test_buffers_that_refill_during_checkpoints_count_only_as_far_as_they_were_c
     assert found.read_mb_s <= 7.01, "The storage's rate is still that between the checkpoints."
 
 
+def test_refilled_buffers_may_outrun_the_ceiling_but_probed_reads_may_not():
+    """Between the checkpoints, the GPUs take 10 MB/s and the reader gets 7."""
+    assert discounted(paused_point(), ceiling_mb_s=6.93).cold_fraction == pytest.approx(0.99)
+    assert discounted(paused_point(), ceiling_mb_s=3.5).cold_fraction == pytest.approx(0.5)
+
+
 def trial(mb_s, cold=1.0, cpu=0.1):
     return RawTrial(threads=16, read_mb_s=mb_s, cold_fraction=cold, cpu_fraction=cpu)
 

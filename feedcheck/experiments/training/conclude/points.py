@@ -223,8 +223,11 @@ def discounted(point: Point, ceiling_mb_s: float | None) -> Point:
     """For probed reads. A probe cannot see everything, so what outruns the raw ceiling does not count as cold."""
     if point.cold_fraction is None or not ceiling_mb_s or not point.read_mb_s or point.read_mb_s <= ceiling_mb_s:
         return point
-    cold_fraction = min(point.cold_fraction, ceiling_mb_s / point.demand_mb_s / (point.utilization or 1))
-    return point.changed(cold_fraction=cold_fraction)
+    possible = ceiling_mb_s / point.demand_mb_s / (point.utilization or 1)
+    if point.checkpoints:
+        # GPUs may outrun the ceiling on buffers that refilled during the checkpoints, though the reads may not.
+        possible = max(possible, point.cold_fraction * ceiling_mb_s / point.read_mb_s)
+    return point.changed(cold_fraction=min(point.cold_fraction, possible))
 
 
 def judged(
