@@ -7,6 +7,7 @@ import pytest
 from feedcheck.analysis.counters import COORDINATOR_WAIT_S, DELIVERED_BYTES, FETCHED_BYTES, WAITED_S
 from feedcheck.analysis.trace import PacedTrace
 from feedcheck.experiments.training.conclude.causes import Clues
+from feedcheck.experiments.training.conclude.lockstep import synthetic_step
 from feedcheck.experiments.training.conclude.points import judged, point_of
 from feedcheck.experiments.training.evidence import PointEvidence
 from feedcheck.experiments.training.limits import LIMITS
@@ -96,6 +97,20 @@ def test_waiting_for_another_hosts_batch_is_still_the_storages_time(run, coordin
 def test_a_meeting_that_fits_into_a_step_costs_nothing(run):
     point = point_with(run, lambda step: (0, 0.09))
     assert (point.verdict, point.coordinator_wait_s) == ("fed", 0)
+
+
+@pytest.mark.parametrize(("meeting_s", "verdict"), [(0.001, "fed"), (0.04, "inconclusive")])
+def test_a_slow_coordinator_does_not_lower_the_demand_of_real_gpus(run, meeting_s, verdict):
+    """GPUs of 0.1 s a step, with meetings of 0.04 s, seem to need only what a storage of 0.14 s a batch gives."""
+    period_s = STEP_S + meeting_s
+    without_data = PacedTrace(DeviceCount(), step_s=1e-6, hosts=2, first=0)
+    for step in range(120):
+        note(without_data, step * period_s, step, {COORDINATOR_WAIT_S: step * meeting_s})
+    step_s, error = synthetic_step(without_data)
+    from_storage = PacedTrace(DeviceCount(), step_s=step_s, step_error=error, hosts=2, first=0)
+    for step in range(120):
+        note(from_storage, step * period_s, step, {COORDINATOR_WAIT_S: 0})
+    assert judge(run, from_storage).verdict == verdict
 
 
 def test_only_a_stall_of_the_storage_fails_the_limit_on_stalls(run):

@@ -1,6 +1,7 @@
 """What keeping several hosts in step leaves unknown of a point's utilization."""
 
 from feedcheck.analysis.counters import COORDINATOR_WAIT_S
+from feedcheck.analysis.rate import rate_of
 from feedcheck.analysis.trace import PacedTrace
 from feedcheck.base.measured import known
 from feedcheck.runs.training_record import Point, Setup
@@ -8,6 +9,17 @@ from feedcheck.runtime.lockstep import steps_ahead
 
 #: A wait is counted some meetings after it ends, and a busy coordinator hears of that later still.
 _COUNTED_LATE_S = 2.0
+
+
+def synthetic_step(trace: PacedTrace) -> tuple[float, float]:
+    """Gives the step of real GPUs that never wait for data, in seconds, and its relative error.
+
+    The hosts meet at every step. That time may have lengthened the step, and so lowered the GPUs' demand.
+    """
+    rate = known(rate_of(trace))
+    start_s = trace.starts_s[trace.window().start]
+    meetings_s = trace.counted(COORDINATOR_WAIT_S, start_s, start_s + rate.measured_s)
+    return rate.measured_s / rate.steps, rate.relative_error + meetings_s / rate.measured_s
 
 
 def with_lockstep_margins(point: Point, trace: PacedTrace, setup: Setup) -> Point:

@@ -7,13 +7,13 @@ from functools import partial
 from typing import NamedTuple
 
 from feedcheck.analysis.counters import RETRIES
-from feedcheck.analysis.rate import rate_of
 from feedcheck.analysis.timeline import moments_of
 from feedcheck.analysis.trace import PacedTrace
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import plural
 from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.conclude.ceiling import raw_trial_of
+from feedcheck.experiments.training.conclude.lockstep import synthetic_step
 from feedcheck.experiments.training.conclude.stopping import BRIEF, THOROUGH, Patience, enough, synthetic_enough
 from feedcheck.experiments.training.evidence import PointEvidence, Prepared, RunEvidence
 from feedcheck.experiments.training.load.feeding import Feeding, join_ranks
@@ -95,9 +95,7 @@ class Stages:
         ending = WhenEnough(partial(synthetic_enough, patience=self.run.synthetic_patience))
         with self.session.blaming(None):
             self._run(job, trace, _Label("synthetic", f"{plural(gpus, 'GPU')}, synthetic", gpus), ending)
-        rate = rate_of(trace)
-        assert rate
-        self._steps[gpus] = (rate.measured_s / rate.steps, rate.relative_error)
+        self._steps[gpus] = synthetic_step(trace)
 
     def storage(self, gpus: int, point: PointEvidence) -> None:
         setup, target = self.run.setup, self.prepared.checkpoint_target
