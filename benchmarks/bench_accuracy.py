@@ -20,6 +20,11 @@ USUAL_CASES: list[Case] = [
         "--test write,read --duration 4 --rate 50MB/s",
         {"write_mb_s": 50, "read_mb_s": 50},
     ),
+    (
+        {"write_rate": 400, "read_ms": 50},
+        "--test random-read --duration 4 --size 64MB --rate 200iops",
+        {"read_ops_s": 200, "p99_read_ms": 50},
+    ),
     ({"mb_s": 10, "write_rate": 400, "read_ms": 10}, "--test random-read --duration 3", {"read_ops_s": 10e6 / 4096}),
     # The rig wakes up to a millisecond late, which a long delay makes a small fraction of the 99th percentile.
     (

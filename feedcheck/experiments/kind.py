@@ -35,6 +35,8 @@ class SignOffFacts:
     gpus: str | None = None
     data: str | None = None
     checkpoint: str | None = None
+    #: By a result's name, the load that a promise of it must state.
+    loads: Mapping[str, str] = field(default_factory=dict)
 
 
 class Checkable(ABC, Generic[SettingsT, ResolvedT, SummaryT]):

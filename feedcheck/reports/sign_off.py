@@ -39,6 +39,8 @@ def _promise_row(result: LimitResult, check: CheckResult, run: Saved | None) -> 
         return [f"{promise} under load", f"{measured:g} of {promised:g}"]
     said = acceptance_answer.in_its_unit(result, measured)
     promise = limit.promise_in_words(promised) if limit else f"{result.name} = {promised:g}"
+    if run and (load := _facts_of(run).loads.get(result.name.partition("_")[2].removeprefix("server_"))):
+        promise += f", {load}"
     if limit and limit.needs_events and check.disruptions and (fraction := check.disruptions.recovered_share):
         promise += f", to {percent(fraction)} of what it was"
     if not result.gpus or not isinstance(run, Summary):

@@ -44,6 +44,9 @@ class BenchResults(Record):
     read_mb_s: float | None = None
     read_ops_s: float | None = None
     p99_read_ms: float | None = None
+    p99_write_ms: float | None = None
+    p99_sequential_read_ms: float | None = None
+    p99_mixed_read_ms: float | None = None
     mixed_read_mb_s: float | None = None
     mixed_write_mb_s: float | None = None
     gpu_copy_mb_s: float | None = None
@@ -98,6 +101,8 @@ class Measurement(Record):
     gave_up_s: float | None = None
     #: The rate that `--rate` offered, in the unit of the test's rate. The figure is then not the storage's ceiling.
     offered: float | None = None
+    #: It fell behind what was offered. A latency is then that of the backlog, and passes no limit.
+    fell_behind: bool = False
     #: Why the storage may be worse than this, so that it passes no limit.
     doubt: Text | None = None
     #: The only doubt is that the array's own cache may have served it.

@@ -110,7 +110,7 @@ class Code(str, Enum):
     MODEL_ELSEWHERE = "model-elsewhere"
     OTHER_BENCH = "other-bench"
     OUT_OF_ROOM = "out-of-room"
-    PACED = "paced"
+    RATE_NOT_REACHED = "rate-not-reached"
     SLOWED = "slowed"
     STILL_RISING = "still-rising"
 

@@ -6,8 +6,8 @@ from feedcheck.analysis import array_cache
 from feedcheck.analysis.servers import fraction_of_speed
 from feedcheck.base.answer import NOT_MEASURED, Answer, NextStep, Table, format_fraction
 from feedcheck.base.measured import known
-from feedcheck.base.units import format_bytes, plural
-from feedcheck.experiments.bench.quantities import QUANTITIES, format_figure
+from feedcheck.base.units import MB, format_bytes, plural
+from feedcheck.experiments.bench.quantities import LATENCY_OF, QUANTITIES, format_figure
 from feedcheck.experiments.gpu_paths import paths_table
 from feedcheck.experiments.server_answers import (
     MOST_LISTED,
@@ -119,23 +119,47 @@ def _value(found: Measurement) -> str:
     return f"{format_figure(found.value)} {unit}"
 
 
+def _pace(found: Measurement) -> str:
+    offered = f"{format_figure(known(found.offered))} {QUANTITIES[found.name].unit}"
+    return f"the rate of {offered} was not reached" if found.fell_behind else f"paced at {offered}"
+
+
+def load_in_words(bench: BenchSummary, found: Measurement) -> str | None:
+    """The load without which a promise of a latency, or of a paced rate, means nothing."""
+    setup, block = bench.settings, f"{(found.block_bytes or 0) // 1024:,} KiB"
+    each = " on each server" * (setup.hosts > 1)
+    requests = {"write": "writes", "mixed": "reads and writes, half each"}.get(found.test, "reads")
+    if found.offered and setup.rate_mb_s and found.block_bytes:
+        ops_s = format_figure(setup.rate_mb_s * MB / found.block_bytes)
+        return f"at {setup.rate_mb_s:,.6g} MB/s ({ops_s} ops/s) of {block} {requests}{each}"
+    if QUANTITIES[found.name].unit == "ms":
+        return f"with {plural(found.in_flight or 1, 'read')} of {block} in flight{each}"
+    return None
+
+
 def _claim(found: Measurement) -> str:
     """A figure that may be too good is only a bound, and one that fell is not the rate to count on."""
     bound = "at most " if QUANTITIES[found.name].is_rate else "no less than "
     said = bound + _value(found) if found.doubt and found.value is not None else _value(found)
     if found.offered:
-        latency = f", 99 % within {format_figure(found.latency.p99_ms)} ms" if found.latency else ""
-        said += f" (paced at {format_figure(found.offered)}{latency})"
+        latency = (
+            f", 99 % within {format_figure(found.latency.p99_ms)} ms" if found.latency and not found.fell_behind else ""
+        )
+        said += f" ({_pace(found)}{latency})"
     return said if found.slowed_to is None else f"{said} (slowing to {format_figure(found.slowed_to)})"
 
 
 def _notes(found: Measurement) -> Iterator[str]:
     if found.doubt:
         yield "may be cached" if found.may_be_cached else "may be too good"
-    elif found.host_limit:
+    is_rate = QUANTITIES[found.name].is_rate
+    is_held = is_rate and found.offered and not found.fell_behind
+    if found.host_limit and not is_held and (found.may_be_cached or not found.doubt):
         yield "the storage may do better"
-    if found.offered and QUANTITIES[found.name].is_rate:
-        yield f"paced at {format_figure(found.offered)}"
+    if found.offered and is_rate:
+        yield _pace(found)
+    elif found.fell_behind:
+        yield "the rate was not reached"
     if found.slowed_to is not None:
         yield f"slowed to {format_figure(found.slowed_to)}"
     if found.gave_up_s:
@@ -245,7 +269,10 @@ def _one_at_a_time(bench: BenchSummary) -> Iterator[str]:
 
 def scope_of(bench: BenchSummary) -> str:
     """How far the result reaches, in a sentence."""
-    setup, seconds = bench.settings, sum(x.measured_s for x in bench.measurements if not QUANTITIES[x.name].derived)
+    # A latency is timed in the stage of its rate, and the mixed test's writes in that of its reads.
+    shared = {*LATENCY_OF.values(), "mixed_write_mb_s"}
+    seconds = sum(x.measured_s for x in bench.measurements if not (QUANTITIES[x.name].derived or x.name in shared))
+    setup = bench.settings
     return (
         f"The {' and '.join(setup.tests)} test{'s' * (len(setup.tests) > 1)} from {_servers(bench)}, for "
         f"{seconds:,.0f} s.{_checkpoint(bench)}" + _model(bench)

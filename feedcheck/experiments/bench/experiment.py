@@ -105,8 +105,10 @@ def _change_in(before: Measurement, after: Measurement) -> Change | None:
         return None
     if QUANTITIES[after.name].is_rate and (before.offered or after.offered):
         return None  # A paced rate says what was offered, and not what the storage can do.
-    if QUANTITIES[after.name].unit == "ms" and not _same_load(before, after):
-        return None  # Latency grows with the load.
+    if QUANTITIES[after.name].unit == "ms" and (
+        before.fell_behind or after.fell_behind or not _same_load(before, after)
+    ):
+        return None  # Latency grows with the load, and a backlog with the time.
     (before_low, before_high), (after_low, after_high) = before.interval, after.interval
     down = math.hypot(1 - after_low / after.value, before_high / before.value - 1, BETWEEN_RUNS)
     up = math.hypot(after_high / after.value - 1, 1 - before_low / before.value, BETWEEN_RUNS)
@@ -146,7 +148,10 @@ def _data_in_words(bench: BenchSummary) -> str | None:
     """The most distinct data that one of its results rests on."""
     sizes = {x.test: x.working_set_bytes for x in bench.measurements if x.working_set_bytes and x.test != "checkpoint"}
     model_bytes = sizes.pop("model-load", 0) // bench.settings.hosts
-    said = [f"{format_bytes(max(sizes.values()))} of test files"] if sizes else []
+    used, whole = max(sizes.values(), default=0), (bench.settings.size_bytes or 0) * bench.settings.hosts
+    said = [f"{format_bytes(used)} of test files"] if sizes else []
+    if sizes and used < 0.9 * whole:
+        said = [f"{format_bytes(whole)} of test files, of which {format_bytes(used)} was used"]
     return "; ".join(said + [f"a model of {format_bytes(model_bytes)}"] * bool(model_bytes)) or None
 
 
@@ -241,6 +246,7 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
             gpus=f"{len(gpus)} real ({', '.join(dict.fromkeys(gpus))}), read into flat out" if gpus else None,
             data=_data_in_words(bench),
             checkpoint=_checkpoint_in_words(bench),
+            loads={x.name: load for x in bench.measurements if (load := answer.load_in_words(bench, x))},
         )
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from feedcheck.base.options import within
 from feedcheck.base.units import measured_in
-from feedcheck.experiments.bench.quantities import QUANTITIES, Quantity, format_figure
+from feedcheck.experiments.bench.quantities import LATENCY_OF, QUANTITIES, Quantity, format_figure
 from feedcheck.experiments.bench.resolve import ResolvedBench
 from feedcheck.experiments.bench.settings import BenchSettings
 from feedcheck.experiments.disruption_limits import outage_limit, recovery_limit
@@ -22,7 +22,12 @@ _UNITS = {"MB/s": MB_S, "ops/s": _OPS_S, "ms": MILLISECONDS, "s": SECONDS}
 
 
 def _read(quantity: Quantity, bench: BenchSummary, promised: float, baseline: object) -> Iterator[Reading]:
-    if found := bench.measurement(quantity.name):
+    found = bench.measurement(quantity.name)
+    if found and found.fell_behind and not quantity.is_rate:
+        # There is no latency at a load that was not held, since the backlog grows for as long as the test lasts.
+        why = found.host_limit or "The storage could not hold it."
+        yield Reading(None, no_pass=f"The rate was not reached. {why}", absent=not found.host_limit)
+    elif found:
         # A cache can only flatter a figure. So one that misses its promise with such help misses it all the more.
         given_up = found.gave_up_s and f"It was given up after {found.gave_up_s:,.0f} s."
         once = len(found.times_s) == 1 and "One repeat does not show how much the time varies. Give repeats = 3."
@@ -37,7 +42,11 @@ def _read(quantity: Quantity, bench: BenchSummary, promised: float, baseline: ob
 
 def _lacks(quantity: Quantity, bench: ResolvedBench, promised: float) -> str | None:
     if quantity.test not in bench.setup.tests:
-        return f'test = "{quantity.test}"'
+        own = [f"max_{name}" for name in LATENCY_OF.values() if QUANTITIES[name].test in bench.setup.tests]
+        instead = f". For this test, use {own[0]}" if own and quantity.unit == "ms" else ""
+        return f'test = "{quantity.test}"{instead}'
+    if quantity.unit == "ms" and quantity.test != "random-read" and not bench.setup.rate_mb_s:
+        return 'a line like rate = "200 MB/s", since it is measured only at a steady rate'
     if quantity.is_rate and (offered := bench.offered(quantity.test)) and promised >= offered:
         return f"a higher rate, or none, since this one offers only {format_figure(offered)} {quantity.unit}"
     if quantity.unit == "ms" and not (bench.setup.threads or bench.setup.rate_mb_s):

@@ -44,6 +44,8 @@ def concurrency_figure(benches: Sequence[BenchSummary]) -> go.Figure:
         for number, found in own:
             for marks in _marks(found, number, in_legend=len(benches) > 1 and not place):
                 figure.add_trace(marks, **cell)
+            if found.offered:
+                figure.add_hline(found.offered, line={"color": GREY, "dash": "dash"}, annotation_text="offered", **cell)
         ticks = sorted({n for _, found in own for n in (found.in_flight or 1, *map(_in_flight, found.trials))})
         figure.update_xaxes(type="log", tickvals=ticks, title={"text": "requests in flight", "standoff": 2}, **cell)
     figure.update_annotations(font_size=13).update_layout(height=rows * _ROW_PIXELS + 40)
@@ -129,6 +131,8 @@ def bench_facts(bench: BenchSummary) -> dict[str, dict[str, str]]:
         "Threads on each": str(setup.threads or "chosen by each test"),
         "Size on each": format_bytes(setup.size_bytes) if setup.size_bytes else "chosen by each test",
     }
+    if setup.rate_mb_s:
+        settings["Rate on each"] = f"{setup.rate_mb_s:,.6g} MB/s"
     if bench.gpu_paths:
         settings["GPUs"] = gpus_in_words(bench.gpu_paths)
     if "checkpoint" in setup.tests and setup.checkpoint_bytes:

@@ -8,6 +8,13 @@ QuantityUnit = Literal["MB/s", "ops/s", "ms", "s"]
 OPERATIONS = ("create", "stat", "open", "list", "delete")
 #: The rates that `--servers` follows as the servers grow.
 SCALED_RESULTS = ("write_mb_s", "read_mb_s", "read_ops_s", "gpu_copy_mb_s", "create_ops_s", "stat_ops_s")
+#: The latency that is timed along with a rate. Only that of random reads is also timed without `--rate`.
+LATENCY_OF = {
+    "write_mb_s": "p99_write_ms",
+    "read_mb_s": "p99_sequential_read_ms",
+    "read_ops_s": "p99_read_ms",
+    "mixed_read_mb_s": "p99_mixed_read_ms",
+}
 
 
 @dataclass(frozen=True)
@@ -39,11 +46,14 @@ def metadata_name(operation: str, one_folder: bool) -> str:
 _METADATA_TITLES = ("Creates", "Stats", "Opens", "Names listed", "Deletes")
 _ALL = (
     Quantity("write_mb_s", "write", "Writes", "MB/s"),
+    Quantity("p99_write_ms", "write", "Writes, 99th percentile", "ms"),
     Quantity("read_mb_s", "read", "Reads", "MB/s", reads=True),
+    Quantity("p99_sequential_read_ms", "read", "Reads, 99th percentile", "ms", reads=True),
     Quantity("read_ops_s", "random-read", "Random reads", "ops/s", reads=True),
     Quantity("p99_read_ms", "random-read", "Random reads, 99th percentile", "ms", reads=True),
     Quantity("mixed_read_mb_s", "mixed", "Reads beside writes", "MB/s", reads=True),
     Quantity("mixed_write_mb_s", "mixed", "Writes beside reads", "MB/s"),
+    Quantity("p99_mixed_read_ms", "mixed", "Reads beside writes, 99th percentile", "ms", reads=True),
     Quantity("gpu_copy_mb_s", "gpu-read", "Reads into GPUs through host memory", "MB/s", reads=True),
     Quantity("gpu_direct_mb_s", "gpu-read", "Reads into GPUs by GPUDirect Storage", "MB/s", reads=True),
     *(

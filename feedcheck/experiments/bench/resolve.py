@@ -12,7 +12,7 @@ from feedcheck.base.units import MB, either, format_bytes, plural
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES
 from feedcheck.experiments.bench.load.folder import folder_type
 from feedcheck.experiments.bench.quantities import SCALED_TESTS
-from feedcheck.experiments.bench.settings import DEFAULT_TESTS, TESTS, BenchSettings
+from feedcheck.experiments.bench.settings import DEFAULT_TESTS, TESTS, BenchSettings, Rate
 from feedcheck.experiments.launch import launch_warnings
 from feedcheck.experiments.server_sets import ServerSets, server_sets
 from feedcheck.io import ENGINES
@@ -107,7 +107,7 @@ class ResolvedBench:
             return None
         mb_s = self.setup.rate_mb_s * self.hosts
         if test == "random-read":
-            return mb_s * MB / self.block_bytes_of(test)
+            return round(mb_s * MB / self.block_bytes_of(test), 6)
         return mb_s / 2 if test == "mixed" else mb_s
 
     @property
@@ -120,12 +120,16 @@ def resolve(folder: str | None, settings: BenchSettings, cluster: Cluster | None
     require_linux()
     cluster = cluster or this_host()
     hosts = len(cluster)
+    if settings.rate and settings.rate.unit == "ops/s" and not settings.test:
+        settings = replace(settings, test=("random-read",))
     if on_bucket := bool(folder and is_url(folder := absolute(folder))):
         folder, settings = str(folder).rstrip("/"), _for_bucket(str(folder), settings)
         cluster.forward_logins([folder])
     elif settings.engine and ENGINES[settings.engine].takes_urls:
         raise InputError(f"--engine {settings.engine} is for a bucket. Drop it, or name one like s3://bucket/prefix.")
     tests = _tests_of(settings)
+    if settings.rate and ((settings.queue_depth or 1) > 1 or (settings.engine and ENGINES[settings.engine].queues)):
+        raise InputError("--rate paces threads that make one request at a time. Drop --engine and --queue-depth.")
     if "visibility" in tests and hosts < 2:
         raise InputError("The visibility test needs two servers or more. Name them with --hosts.")
     if settings.model and is_url(absolute(settings.model)):
@@ -153,7 +157,6 @@ def resolve(folder: str | None, settings: BenchSettings, cluster: Cluster | None
         array_cache=settings.array_cache,
         engine="fsspec" if on_bucket else settings.engine,
         queue_depth=_queue_depth_of(settings),
-        rate_mb_s=settings.rate,
         each=bool(settings.each),
     )
     sets = _sets_of(settings, tests, hosts)
@@ -164,7 +167,7 @@ def resolve(folder: str | None, settings: BenchSettings, cluster: Cluster | None
     if bench.writes and not folder:
         raise InputError("No folder is named. Name one on the storage to test, as in: feedcheck bench /mnt/scratch")
     if settings.rate:
-        _check_rate(bench, settings.rate)
+        return replace(bench, setup=setup.changed(rate_mb_s=_paced_mb_s(bench, settings.rate)))
     return bench
 
 
@@ -184,16 +187,29 @@ def _sets_of(settings: BenchSettings, tests: tuple[str, ...], hosts: int) -> Ser
     )
 
 
-def _check_rate(bench: ResolvedBench, rate_mb_s: float) -> None:
-    setup = bench.setup
-    if (setup.queue_depth or 1) > 1 or (setup.engine and ENGINES[setup.engine].queues):
-        raise InputError("--rate paces threads that make one request at a time. Drop --engine and --queue-depth.")
-    block_bytes = max(bench.block_bytes_of(test) for test in setup.tests if test in ENGINE_TESTS)
-    if rate_mb_s * MB < (least := _FEWEST_PACED_BLOCKS_S * block_bytes):
-        raise InputError(
-            f"--rate must make {_FEWEST_PACED_BLOCKS_S} requests a second. Give {format_bytes(least * 1.01)}/s "
-            "or more, or a smaller --block-size."
-        )
+def _paced_mb_s(bench: ResolvedBench, rate: Rate) -> float:
+    """Gives each server's rate in MB/s, or refuses one that is ambiguous or too low."""
+    tests = bench.setup.tests
+    blocks_bytes = {bench.block_bytes_of(test) for test in tests if test in ENGINE_TESTS}
+    if rate.unit is None and "random-read" in tests:
+        typed = f"{rate.amount:.10g}"
+        raise InputError(f"--rate {typed} may mean IOPS or MB/s for random-read. Write {typed}iops or {typed}MB/s.")
+    if rate.unit == "ops/s" and len(blocks_bytes) > 1:
+        raise InputError("--rate in IOPS needs one size of block. Run random-read by itself, or give a rate in MB/s.")
+    block_bytes, too_low = max(blocks_bytes), f"--rate must make {_FEWEST_PACED_BLOCKS_S} requests a second."
+    if rate.unit == "ops/s":
+        if rate.amount < _FEWEST_PACED_BLOCKS_S:
+            raise InputError(f"{too_low} Give {_FEWEST_PACED_BLOCKS_S}iops or more.")
+        return rate.amount * block_bytes / MB
+    if (most_bytes := rate.amount * MB / _FEWEST_PACED_BLOCKS_S) < block_bytes:
+        smaller = ", or a smaller --block-size" * (most_bytes >= _least_block_bytes(bench.setup))
+        least = format_bytes(_FEWEST_PACED_BLOCKS_S * block_bytes * 1.01)
+        raise InputError(f"{too_low} Give {least}/s or more{smaller}.")
+    return rate.amount
+
+
+def _least_block_bytes(setup: BenchSetup) -> int:
+    return PART_BYTES if setup.engine == "fsspec" and "write" in setup.tests else 4096
 
 
 def _for_bucket(url: str, settings: BenchSettings) -> BenchSettings:
@@ -268,8 +284,14 @@ def _check_blocks(bench: ResolvedBench) -> None:
     block_bytes = max((bench.block_bytes_of(test) for test in setup.tests if test in DATA_TESTS), default=0)
     in_flight_bytes = block_bytes * queue_depth * max(2 * ("mixed" in setup.tests), setup.threads or bench.gpus or 1)
     said = f"One block for each request in flight makes {format_bytes(in_flight_bytes)}"
-    options = either(["--threads", *["--queue-depth"] * (queue_depth > 1), "--block-size"])
+    can_fall = {
+        "--threads": (setup.threads or 0) > max(1, 2 * ("mixed" in setup.tests), bench.gpus),
+        "--queue-depth": queue_depth > 1,
+        "--block-size": block_bytes > _least_block_bytes(setup),
+    }
+    options = [name for name, can in can_fall.items() if can]
     if in_flight_bytes > (most_bytes := _MOST_BUFFER_BYTES / (GPU_BUFFERS_A_THREAD if bench.gpus else 1)):
-        raise InputError(f"{said}, over the limit of {most_bytes / 2**30:.2g} GiB. Lower {options}.")
+        raise InputError(f"{said}, over the limit of {most_bytes / 2**30:.2g} GiB. Lower {either(options)}.")
     if setup.size_bytes and in_flight_bytes > setup.size_bytes:
-        raise InputError(f"{said}, which is more than --size. Raise that, or lower {options}.")
+        lower = f", or lower {either(options)}" if options else ""
+        raise InputError(f"{said}, which is more than --size. Raise that{lower}.")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from feedcheck.base.host_names import hosts_option
 from feedcheck.base.options import always, choice, option, switch, whole, within
@@ -18,7 +18,7 @@ from feedcheck.base.parsers import (
     parse_written_bytes,
     timeout_option,
 )
-from feedcheck.base.units import MB, parse_bytes, rate_in
+from feedcheck.base.units import MB, parse_bytes, parse_quantity, rate_in
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES, parse_checkpoint
 from feedcheck.experiments.server_options import server_option, servers_option, storage_option
 from feedcheck.io import ENGINES
@@ -30,12 +30,30 @@ _MOST_GIVEN_THREADS = 1024
 _BLOCK_SIZES = [2**power for power in range(12, 27)]
 
 
+class Rate(NamedTuple):
+    amount: float
+    #: None for a bare number, which means MB/s wherever it could not mean IOPS.
+    unit: Literal["MB/s", "ops/s"] | None = "MB/s"
+
+
+def _parse_rate(value: object) -> Rate:
+    typed = str(value).strip()
+    if re.search(r"(?i)ops(/s)?$", typed):
+        units = {"iops": 1, "ops": 1, "ops/s": 1}
+        units |= {f"k{name}": 1000 for name in units}
+        return Rate(within(lambda text: parse_quantity(text, units, "5000iops"), 1, 10**9)(typed), "ops/s")
+    mb_s = within(rate_in(MB, refuses_lower_case=True), 0.001, 1e6, "0.001 MB/s to 1,000 GB/s")(value)
+    return Rate(mb_s, "MB/s" if typed[-1].isalpha() else None)
+
+
 def _parse_tests(value: object) -> tuple[str, ...]:
     listed = value if isinstance(value, Iterable) and not isinstance(value, str) else re.split("[,;]", str(value))
     if not (names := [name for each in listed if (name := str(each).strip())]):
         raise ValueError(f"names no test. Choose from {', '.join(TESTS)}")
     chosen = set()
     for name in names:
+        if re.fullmatch(r"(?i)rand(om)?.?(writes?|rw)", name):
+            raise ValueError(f"asks for random writes, which no test makes. Choose from {', '.join(TESTS)}")
         try:
             chosen.add(choice(*TESTS)(name))
         except ValueError as error:
@@ -66,12 +84,15 @@ class BenchSettings:
         "NAME",
     )
     queue_depth: int | None = option(
-        None, within(whole, 1, 1024), "the requests that each thread keeps in flight, with aio or io_uring", "N"
-    )
-    rate: float | None = option(
         None,
-        within(rate_in(MB, refuses_lower_case=True), 0.001, 1e6, "0.001 MB/s to 1,000 GB/s"),
-        "the load that each server holds, like 200MB/s, to measure the latency at it (default: flat out)",
+        within(whole, 1, 1024),
+        "the requests that each thread keeps in flight, with aio or io_uring (default: found; 32 with --engine)",
+        "N",
+    )
+    rate: Rate | None = option(
+        None,
+        _parse_rate,
+        "the load that each server holds, like 200MB/s or 5000iops, to measure the latency at it (default: flat out)",
         "RATE",
     )
     duration: float | None = option(
@@ -86,7 +107,7 @@ class BenchSettings:
     block_size: int | None = option(
         None,
         _parse_block_size,
-        "of each read and write (default: 1MiB; 4KiB for random-read, 4MiB for gpu-read)",
+        "of each read and write (default: 1MiB; 4KiB for random-read, 4MiB for gpu-read, 8MiB on a bucket)",
         "SIZE",
     )
     checkpoint: int | str | None = option(

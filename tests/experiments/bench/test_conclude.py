@@ -28,7 +28,7 @@ from feedcheck.experiments.bench.conclude.summary import conclude, timeline_of
 from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage, Sighting
 from feedcheck.experiments.bench.plan.space import allowance_of
 from feedcheck.experiments.bench.resolve import resolve
-from feedcheck.experiments.bench.settings import BenchSettings
+from feedcheck.experiments.bench.settings import BenchSettings, Rate
 from feedcheck.experiments.location import Location, Room
 from feedcheck.experiments.watch.supply import given_supply
 from feedcheck.loads.threads import Concurrency
@@ -218,9 +218,9 @@ def test_mixed_writes_pass_nothing_if_a_cache_served_the_reads_beside_them():
 
 
 def test_a_paced_rate_is_never_taken_for_the_storages_ceiling():
-    paced = summary_of({"read_mb_s": [stage_of([100] * 10)]}, folder="paced", rate=100)
+    paced = summary_of({"read_mb_s": [stage_of([100] * 10)]}, folder="paced", rate=Rate(100))
     summary_of({"read_mb_s": [stage_of([900] * 10)]}, folder="flat")
-    assert "reads 100 MB/s (paced at 100, 99 % within" in headline(paced)
+    assert "reads 100 MB/s (paced at 100 MB/s, 99 % within" in headline(paced)
     assert feedcheck.compare("flat", "paced").comparisons[0].changes == []
     with pytest.raises(feedcheck.InputError, match="was paced"):
         measured_supply("paced", None)

@@ -25,7 +25,7 @@ from feedcheck.base.latency import percentile_ms
 from feedcheck.base.measured import known
 from feedcheck.base.units import GB, MB
 from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage, Measured, Sighting
-from feedcheck.experiments.bench.quantities import QUANTITIES, Quantity
+from feedcheck.experiments.bench.quantities import LATENCY_OF, QUANTITIES, Quantity
 from feedcheck.runs.bench_record import Measurement, Trial
 from feedcheck.runs.gpu_record import GpuDirect, GpuPath
 from feedcheck.runs.servers_record import ServerFigure
@@ -39,6 +39,10 @@ _SLOWED = 0.85
 #: The histogram's buckets may put a percentile this much too high.
 _BUCKET_MARGIN = 0.011
 _MOST_NAMED = 8
+#: A paced load fell behind if its backlog at the end is over this fraction of its time, and over so many seconds.
+_BACKLOG_FRACTION, _LEAST_BACKLOG_S = 0.01, 0.1
+#: Below this fraction of its rate it fell behind, whatever its latencies say.
+_NEARLY_HELD = 0.9
 
 
 def rate_of_stages(quantity: Quantity, measured: Measured, cores: int, offered: float | None) -> Measurement:
@@ -52,8 +56,7 @@ def rate_of_stages(quantity: Quantity, measured: Measured, cores: int, offered: 
     slowed = late.max() < min(_SLOWED * early.mean(), early.min()) and "delete" not in quantity.name
     moved = stage.trace.latest(WRITTEN_BYTES) + stage.trace.latest(READ_BYTES)
     own_bytes = stage.trace.latest(counter) if in_bytes else moved
-    # The mixed test times only its reads, and random reads have a result of their own for it.
-    is_timed = offered and in_bytes and stage.trace.latencies and quantity.name != "mixed_write_mb_s"
+    is_timed = offered and stage.trace.latencies and quantity.name in LATENCY_OF
     return _without_value(quantity, [stage], cores).changed(
         value=value,
         offered=offered,
@@ -88,13 +91,33 @@ def _rates_by_span(stage: BenchStage, counter: Counter) -> NDArray[np.float64]:
     return np.diff([series.at(edge_s) * _SPANS / stage.elapsed_s for edge_s in edges_s])
 
 
+def backlog_s(rate: Measurement) -> float:
+    """How far the slowest server of a paced load was behind its schedule at the end."""
+    reached = min((each.value * len(rate.servers) for each in rate.servers), default=known(rate.value))
+    return rate.measured_s * (1 - reached / known(rate.offered))
+
+
+def fell_behind(rate: Measurement) -> bool:
+    """Whether a paced load's backlog grew, so that a longer test would find a longer latency."""
+    if not rate.offered:
+        return False
+    behind_s = backlog_s(rate)
+    if behind_s > (1 - _NEARLY_HELD) * rate.measured_s:
+        return True
+    if rate.latency:
+        # A load that is held also ends late, by one usual latency and its last sync. Only a backlog makes the last
+        # requests wait longer than the median one, and a backlog that grows evenly is twice that difference.
+        behind_s = 2 * (min(behind_s, rate.latency.max_ms / 1000) - rate.latency.p50_ms / 1000)
+    return behind_s > max(_BACKLOG_FRACTION * rate.measured_s, _LEAST_BACKLOG_S)
+
+
 def p99_of(rate: Measurement, latencies: Mapping[int, int]) -> Measurement:
     """The interval is between the ranks among which the true percentile lies 95 times in 100."""
     reach = 1.96 * math.sqrt(0.99 * 0.01 / sum(latencies.values()))
     low, high = (percentile_ms(latencies, min(1.0, 0.99 + side * reach)) for side in (-1, 1))
     latency = Latency.of(latencies)
     return rate.changed(
-        name="p99_read_ms",
+        name=LATENCY_OF[rate.name],
         value=latency.p99_ms,
         interval=(low * (1 - _BUCKET_MARGIN), high),
         latency=latency,

@@ -9,9 +9,9 @@ from feedcheck.analysis.network import usable_link_mb_s
 from feedcheck.analysis.thresholds import COLD, FEWEST_TIMED_READS, HOST_BOUND, link_is_full
 from feedcheck.base.measured import known, reaches
 from feedcheck.base.units import MB, percent
-from feedcheck.experiments.bench.conclude.figures import rates_mb_s
+from feedcheck.experiments.bench.conclude.figures import backlog_s, rates_mb_s
 from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage, Measured
-from feedcheck.experiments.bench.quantities import QUANTITIES, Quantity
+from feedcheck.experiments.bench.quantities import QUANTITIES, Quantity, format_figure
 from feedcheck.experiments.bench.resolve import ResolvedBench
 from feedcheck.experiments.location import Location
 from feedcheck.runs.bench_record import BenchSetup, Measurement
@@ -22,8 +22,6 @@ from feedcheck.storage.proof import NoProof, ServerCount
 
 #: A rate that ends below this fraction of its best trial has lost what made that trial fast.
 _BURST_SPENT = 0.7
-#: A paced test has held its rate if it reached this fraction of it.
-_HELD = 0.95
 #: The packets' headers leave about 0.8 to 0.9 of a PCIe link for data.
 _PCIE_FULL = 0.75
 #: Python runs one thread at a time, which can hold back a busy process only if it makes very many reads.
@@ -38,6 +36,8 @@ class BenchNotices:
     def __init__(self, bench: ResolvedBench, evidence: BenchEvidence, hostnames: Sequence[str]) -> None:
         self._bench, self._evidence, self._hostnames = bench, evidence, hostnames
         self._names: dict[Notice, list[str]] = defaultdict(list)
+        #: The paced tests that fell behind, and may have done so for want of threads.
+        self._short_of_threads: set[str] = set()
 
     def added_to(self, found: Measurement, measured: Measured) -> Measurement:
         quantity = QUANTITIES[found.name]
@@ -46,7 +46,8 @@ class BenchNotices:
         found = found.changed(link_fraction=_link_fraction(measured, locations, self._hostnames))
         reservation = self._reservation(quantity, found, measured, locations)
         found = found.changed(read_back_meanwhile=self._wrote_over_checked_data(quantity, measured))
-        limit = _host_limit(found, measured)
+        limit = _host_limit(found, measured) or self._too_few_requests(found, measured)
+        held = "--rate set the limit, not the storage." if found.offered and not found.fell_behind else None
         cached = None if reservation else array_cache_reservation(self._bench.setup, locations[0].mount, found)
         for notice in filter(
             None,
@@ -65,8 +66,30 @@ class BenchNotices:
         return found.changed(
             doubt=reservation.message if reservation else cached,
             may_be_cached=bool(cached),
-            host_limit=limit and limit.message,
+            host_limit=limit.message if limit else held if quantity.is_rate else None,
         )
+
+    def _too_few_requests(self, found: Measurement, measured: Measured) -> Notice | None:
+        """Says if more requests in flight might have raised the rate. It takes a test's rates before its latency."""
+        setup, is_rate = self._bench.setup, QUANTITIES[found.name].is_rate
+        if found.fell_behind and is_rate and (measured.still_rising or not measured.trials):
+            requests_s = known(found.offered) * (1 if found.name == "read_ops_s" else MB / known(found.block_bytes))
+            threads = known(found.threads) / (2 if found.test == "mixed" else 1)
+            # With a smaller backlog than that, the storage had been given every request that was due.
+            if backlog_s(found) * requests_s / setup.hosts >= threads:
+                self._short_of_threads.add(found.test)
+        if found.offered:
+            if not (found.fell_behind and found.test in self._short_of_threads):
+                return None
+            said = "Every thread was busy, so the threads may have set the limit, and not the storage."
+        elif measured.still_rising and is_rate:
+            said = "The rate was still rising at the most requests that were tried."
+        else:
+            return None
+        cure = "Drop --threads" if setup.threads else "Give more --threads"
+        if setup.size_bytes and 2 * known(found.in_flight) * (found.block_bytes or 0) > setup.size_bytes:
+            cure += ", and raise --size to make room for more"
+        return Notice(code=Code.STILL_RISING, message=f"{said} {cure}.")
 
     def _wrote_over_checked_data(self, quantity: Quantity, measured: Measured) -> bool:
         files = measured.files if self._bench.has_events and quantity.test == "write" else None
@@ -97,7 +120,10 @@ class BenchNotices:
             message = "Some ranks share one machine's mount, and so its cache. Run one rank on each server."
             return Notice(code=Code.CLIENT_CACHE, message=message)
         if quantity.unit == "ms" and found.latency and not reaches(found.latency.reads, FEWEST_TIMED_READS):
-            return Notice(code=Code.FEW_READS, message="Too few reads were timed. Give a longer --duration.")
+            return Notice(
+                code=Code.FEW_READS,
+                message=f"Too few {'reads' if quantity.reads else 'writes'} were timed. Give a longer --duration.",
+            )
         return None
 
     def _share_a_cache(self, locations: Sequence[Location]) -> bool:
@@ -105,6 +131,12 @@ class BenchNotices:
         return len(caches) < len(locations)
 
     def _other_notices(self, quantity: Quantity, found: Measurement) -> Iterator[Notice]:
+        if found.fell_behind and quantity.is_rate:
+            message = (
+                f"The rate of {format_figure(known(found.offered))} {quantity.unit} was not reached. Its latency is "
+                "that of the backlog, and grows with --duration."
+            )
+            yield Notice(code=Code.RATE_NOT_REACHED, message=message)
         # Only the measurement itself is kept from a stated cache, and not its trials.
         trials = [] if quantity.reads and stated_bytes(self._bench.setup.array_cache) else found.trials
         best_trial = max((trial.value for trial in trials), default=0)
@@ -148,11 +180,6 @@ def _host_limit(found: Measurement, measured: Measured) -> Notice | None:
     if reaches(found.cpu_fraction, HOST_BOUND):
         message = "The test host's CPUs set the limit, not the storage. Add cores, threads, or servers (--hosts)."
         return Notice(code=Code.CLIENT_LIMIT, message=message)
-    if QUANTITIES[found.name].is_rate and found.offered and reaches(found.value, _HELD * found.offered):
-        return Notice(code=Code.PACED, message="--rate set the limit, not the storage. Drop it to find the ceiling.")
-    if measured.still_rising and QUANTITIES[found.name].is_rate:
-        message = "The rate was still rising at the most requests that were tried. Give more --threads."
-        return Notice(code=Code.STILL_RISING, message=message)
     return None
 
 

@@ -11,6 +11,7 @@ from feedcheck.analysis.counters import DONE_OPERATIONS, HOST_BUSY_S, READ_BYTES
 from feedcheck.analysis.host_differences import difference_notices
 from feedcheck.base.units import MB, plural
 from feedcheck.experiments.bench.conclude.figures import (
+    fell_behind,
     gpu_direct_of,
     gpu_paths_of,
     p99_of,
@@ -89,6 +90,7 @@ def _measurements(
     bench: ResolvedBench, by_name: Mapping[str, Measured], notices: BenchNotices, complete: bool
 ) -> Iterator[Measurement]:
     """A stage that was cut short gives no figure: its last writes were never synced, or its last reads checked."""
+    latencies, behind = [], set()
     for name, measured in by_name.items():
         if not (finished := [stage for stage in measured.stages if stage.finished]):
             continue
@@ -97,11 +99,16 @@ def _measurements(
             if complete or len(finished) == bench.setup.repeats or finished[-1].given_up:
                 yield notices.added_to(time_of_stages(quantity, finished, bench.cores), measured)
             continue
-        yield notices.added_to(
-            rate := rate_of_stages(quantity, measured, bench.cores, bench.offered(quantity.test)), measured
-        )
-        if name == "read_ops_s":
-            yield notices.added_to(p99_of(rate, finished[-1].trace.latencies), measured)
+        rate = rate_of_stages(quantity, measured, bench.cores, bench.offered(quantity.test))
+        if fell_behind(rate):
+            rate = rate.changed(fell_behind=True)
+            behind.add(rate.test)
+        yield notices.added_to(rate, measured)
+        if rate.latency or name == "read_ops_s":
+            latencies.append((p99_of(rate, finished[-1].trace.latencies), measured))
+    for latency, measured in latencies:
+        # The mixed test's reads had less beside them than was promised if its writes fell behind.
+        yield notices.added_to(latency.changed(fell_behind=latency.test in behind), measured)
 
 
 def _seconds(measurement: Measurement) -> float:

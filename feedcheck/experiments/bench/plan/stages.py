@@ -107,7 +107,9 @@ class BenchStages:
         events: Observer | None = None,
     ) -> BenchStage:
         """Adds the stage to `stages` before it begins. `counts` is told how far the task got with its files."""
-        _log.info("%s, with %d requests in flight (%s).", doing, concurrency.in_flight, concurrency.engine.name)
+        _log.info(
+            "%s, with %s in flight (%s).", doing, plural(concurrency.in_flight, "request"), concurrency.engine.name
+        )
         proof, direct = self.evidence.proof, self.evidence.direct
         # Where nothing counts, the proof is that direct reads were seen to leave no page in the cache.
         trace = Trace(proof, direct, work=task.work_counter)
@@ -144,8 +146,11 @@ class BenchStages:
             enough=enough,
         )
         if max(rates.values()) >= enough:
-            return usual._replace(threads=min(most, _SPARE_THREADS_FACTOR * max(rates)))
-        return usual._replace(threads=self._chosen(name, rates, most))
+            threads = min(most, _SPARE_THREADS_FACTOR * max(rates))
+            self.evidence.measured[name].still_rising = threads < 2 * max(rates)
+            _log.info("Taking %s, so that a request seldom waits for one.", plural(threads, "thread"))
+            return usual._replace(threads=threads)
+        return usual._replace(threads=self._chosen(name, rates, most, "thread count"))
 
     def _choose_concurrency(self, name: str, task: DataTask, most: MostAtOnce, counts: Counts | None) -> Concurrency:
         """Raises the threads, and then sees whether a queue does better. What is given is not tried."""
@@ -185,7 +190,7 @@ class BenchStages:
         )
         if max(rates.values()) <= _QUEUE_RAMP.gain * to_beat:
             return None
-        return one_each._replace(queue_depth=self._chosen(name, rates, most))
+        return one_each._replace(queue_depth=self._chosen(name, rates, most, "queue depth"))
 
     def _trial(self, name: str, task: Task, concurrency: Concurrency, seconds: float, counts: Counts | None) -> float:
         doing = f"{QUANTITIES[name].title}: trying {plural(concurrency.threads, 'thread')}"
@@ -193,11 +198,11 @@ class BenchStages:
         trials, length = self.evidence.measured[name].trials, Length(trial_seconds(seconds))
         return self.run(trials, task, concurrency, doing, length, counts).rate(DONE_OPERATIONS)
 
-    def _chosen(self, name: str, rates: dict[int, float], most: int) -> int:
+    def _chosen(self, name: str, rates: dict[int, float], most: int, what: str) -> int:
         """Takes the rates by the threads or the depth that was tried. It notes whether the last was still a gain."""
         chosen = fewest_near_best(rates)
-        tried = ", ".join(f"{count}: {rate:,.0f}" for count, rate in rates.items())
-        _log.info("Taking %d, the fewest that came near the best of these requests a second: %s.", chosen, tried)
+        tried = ", ".join(f"{rate:,.1f} at {count}" for count, rate in rates.items())
+        _log.info("Taking a %s of %d, the least that came near the best. Requests a second: %s.", what, chosen, tried)
         self.evidence.measured[name].still_rising = chosen == most and not _RAMP.has_levelled([*rates.values()], 1)
         return chosen
 
@@ -300,7 +305,7 @@ class _StageObserver:
                 if self.counts is not None:
                     self.counts[message.host, list(message.reached)] = list(message.reached.values())
         moved, operations = trace.latest(READ_BYTES) + trace.latest(WRITTEN_BYTES), trace.latest(DONE_OPERATIONS)
-        small = trace.work == DONE_OPERATIONS
+        small = trace.work == DONE_OPERATIONS and not (trace.latest(READ_BYTES) and trace.latest(WRITTEN_BYTES))
         rate = f"{operations / elapsed_s:,.0f} ops/s" if small else format_mb_s(moved / elapsed_s / MB)
         self.tell(Progress(f"{self.doing}, {rate}" if operations else self.doing))
         return self.length.may_end(elapsed_s, elapsed_s >= self.length.seconds and moved >= self.length.least_bytes)
