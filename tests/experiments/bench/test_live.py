@@ -192,7 +192,7 @@ def test_mixed_reads_and_writes_each_get_the_rigs_rate_and_are_held_to_limits(sl
 def test_a_paced_test_holds_its_rate_and_one_that_the_storage_cannot_hold_shows_its_backlog(slow_storage, store):
     with slow_storage(store, 10, write_rate=400) as storage:
         found = bench(storage.path, test="write,read", rate="20MB/s", block_size="64k", threads=4, duration=1)
-    writes, reads = found.measurement("write_mb_s"), found.measurement("read_mb_s")
+    writes, _, reads, _ = found.measurements
     assert (writes.value, reads.value) == approx((20, 10), rel=0.2) and "rate-not-reached" in codes(found)
     # The last reads fell due half a second before they were made.
     assert reads.latency.p99_ms > 350 and reads.offered == 20
