@@ -59,6 +59,8 @@ def from_os_error(error: OSError, path: str | Path | None = None) -> FeedcheckEr
     """Tells what the user can put right (a name, a permission) from what the storage did."""
     name = path or error.filename or "I/O"
     what = f"{os.fsdecode(name) if isinstance(name, bytes) else name}: {error.strerror or error}."
+    if error.errno == errno.ENAMETOOLONG:
+        return InputError(f"{what[:100]}...: {error.strerror}. Check the path, or give a shorter one.")
     if error.errno == errno.EMFILE:
         return HostLimit(f"{what} Raise the hard limit, which ulimit -Hn shows, or use fewer --gpus or --threads.")
     if error.errno == errno.ENFILE:
