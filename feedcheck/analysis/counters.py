@@ -93,6 +93,7 @@ NVML_BUSY_S = Counter("nvml_busy_s", OverHosts.SUM)
 DONE_OPERATIONS = Counter("done_operations", OverHosts.SUM, by_host=True)
 READ_BYTES = Counter("read_bytes", OverHosts.SUM, by_host=True)
 WRITTEN_BYTES = Counter("written_bytes", OverHosts.SUM, by_host=True)
+SYNCED_BYTES = Counter("synced_bytes", OverHosts.SUM)
 TAKEN_SAMPLES = Counter("taken_samples", detail=True)
 DISTINCT_BYTES = Counter("distinct_bytes", detail=True)
 #: Pages that were probed just before they were read, and those of them that were not cached.

@@ -31,6 +31,7 @@ class Tally:
     operations: int = 0
     read_bytes: int = 0
     written_bytes: int = 0
+    synced_bytes: int = 0
     #: By `latency.bucket_of` their time, for the loads that time their requests.
     latencies: Counter[int] = field(default_factory=Counter)
 
@@ -93,6 +94,7 @@ class BlockIo:
             elif not direct:
                 self._sync_if_due(file, written_bytes)
         self.engine.sync(file)
+        self._tally.synced_bytes = self._tally.written_bytes
         return reached
 
     def _carry_out(self, batches: Iterator[Requests], timed: bool) -> Iterator[Requests]:
@@ -143,6 +145,7 @@ class BlockIo:
     def _timed_flush(self, file: int) -> float:
         began_s = time.monotonic()
         self.engine.flush(file)
+        self._tally.synced_bytes = self._tally.written_bytes
         return time.monotonic() - began_s
 
     def _whole_bytes(self, ended: Requests) -> int:

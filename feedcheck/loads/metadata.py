@@ -78,6 +78,7 @@ class Creating:
                 thread.reached[thread.number] += 1
                 thread.operations += 1
                 thread.written_bytes += SMALL_FILE_BYTES
+                thread.synced_bytes += SMALL_FILE_BYTES
                 if thread.stop.is_set():
                     return
 

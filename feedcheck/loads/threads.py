@@ -21,6 +21,7 @@ from feedcheck.analysis.counters import (
     PROBES,
     READ_BYTES,
     RETRIES,
+    SYNCED_BYTES,
     WRITTEN_BYTES,
     Counter,
     Totals,
@@ -175,6 +176,7 @@ def _status_of(threads: Sequence[LoadThread], running: int) -> _Status:
         # The kernel's own count of what a process has read leaves out queued and mapped reads.
         DELIVERED_BYTES: read_bytes,
         WRITTEN_BYTES: sum(thread.written_bytes for thread in threads),
+        SYNCED_BYTES: sum(thread.synced_bytes for thread in threads),
         PROBES: sum(thread.probes for thread in threads),
         COLD_PROBES: sum(thread.cold_probes for thread in threads),
     }

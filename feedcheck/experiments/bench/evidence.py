@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from feedcheck.analysis.counters import Counter
+from feedcheck.analysis.counters import DONE_OPERATIONS, READ_BYTES, SYNCED_BYTES, WRITTEN_BYTES, Counter
+from feedcheck.analysis.servers import far_behind
 from feedcheck.analysis.trace import Trace
 from feedcheck.experiments.bench.load.folder import BenchFolder
 from feedcheck.experiments.every_host import weakest_proof
@@ -15,6 +16,7 @@ from feedcheck.loads.threads import Concurrency
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.gpu_record import GpuDirect, GpuPath
 from feedcheck.runs.record import Notice
+from feedcheck.runs.servers_record import ServerFigure
 from feedcheck.storage.proof import Proof
 
 
@@ -43,6 +45,8 @@ class BenchStage:
     counts_fetches: bool = False
     #: By rank, how long each host took.
     took_s: dict[int, float] = field(default_factory=dict)
+    #: By rank, when the coordinator heard that each host had finished.
+    finished_s: dict[int, float] = field(default_factory=dict)
     #: It was stopped before it had done what it set out to do.
     given_up: bool = False
     #: If it read into GPUs: their reports, host by host.
@@ -67,8 +71,28 @@ class BenchStage:
     def finished(self) -> bool:
         return self.trace.ended_s > 0 and not self.trace.cut_short
 
+    @property
+    def tail_from_s(self) -> float | None:
+        """From when only servers that are far behind the others were still at work, if there was such a time."""
+        if len(self.finished_s) < 2:
+            return None
+        servers = [
+            ServerFigure(rank=rank, value=self.trace.latest(DONE_OPERATIONS.on_host(rank)) / took_s)
+            for rank, took_s in self.took_s.items()
+        ]
+        slow = {each.rank for each in far_behind(servers)}
+        others_s = max(at_s for rank, at_s in self.finished_s.items() if rank not in slow)
+        return others_s if others_s < max(self.finished_s.values()) else None
+
     def rate(self, counter: Counter) -> float:
-        return self.trace.latest(counter) / self.elapsed_s
+        """It leaves out a slow server's tail. Adding up the servers' own rates could exceed what the array gave."""
+        trace, whole = self.trace, self.trace.latest(counter) / self.elapsed_s
+        if (end_s := self.tail_from_s) is None:
+            return whole
+        done, written, synced = (trace.counted(x, trace.began_s, end_s) for x in (counter, WRITTEN_BYTES, SYNCED_BYTES))
+        if written and counter != READ_BYTES:
+            done *= synced / written
+        return max(whole, done / (end_s - trace.began_s))
 
 
 @dataclass(eq=False)

@@ -18,6 +18,7 @@ from feedcheck.analysis.counters import (
     NFS_TIMEOUTS,
     READ_BYTES,
     SERVER_BYTES,
+    SYNCED_BYTES,
     WORKER_CPU_S,
     WRITTEN_BYTES,
 )
@@ -229,3 +230,31 @@ def test_a_paced_rate_is_never_taken_for_the_storages_ceiling():
     assert outcome(paced, "read", 'rate = "50 MB/s"\nmin_read_mb_s = 90') == "passed"
     with pytest.raises(feedcheck.InputError, match="offers only 100 MB/s"):
         outcome(paced, "read", 'rate = "50 MB/s"\nmin_read_mb_s = 101')
+
+
+def on_servers(name, *mb_each_second, last_syncs_at_its_end=False):
+    """The result of servers that each finish when their own seconds run out."""
+    counter, seconds = WRITTEN_BYTES if "write" in name else READ_BYTES, max(map(len, mb_each_second))
+    trace = Trace(DeviceCount(), began_s=100, ended_s=100 + seconds, hosts=len(mb_each_second))
+    for second in range(seconds + 1):
+        done = [sum(own[:second]) for own in mb_each_second]
+        synced = sum(done[:-1] if last_syncs_at_its_end and second < seconds else done)
+        for rank, mb in [*enumerate(done), (None, sum(done))]:
+            trace.note(100 + second, {counter.on_host(rank): mb * 1e6, DONE_OPERATIONS.on_host(rank): mb})
+        trace.note(100 + second, {SYNCED_BYTES: synced * 1e6})
+    took_s = dict(enumerate(map(len, mb_each_second)))
+    stage = BenchStage(Concurrency(4), trace, 1.0, took_s=took_s, finished_s={n: 100 + s for n, s in took_s.items()})
+    return summary_of({name: [stage]}, hostnames="abcd").measurement(name)
+
+
+@pytest.mark.parametrize("name", ["read_mb_s", "write_mb_s", "mixed_write_mb_s", "stat_ops_s"])
+def test_the_tail_of_a_slow_server_neither_lowers_the_total_nor_raises_it_nor_hides_a_slowdown(name):
+    steady = on_servers(name, *[[20] * 10] * 3, [3] * 14)
+    assert (steady.value, steady.slowed_to) == (approx(63), None) and steady.interval == approx((63, 63), rel=0.01)
+    assert on_servers(name, *[[20] * 10] * 3, [0] * 10 + [60]).value == approx(60)
+    assert on_servers(name, *[[20] * 7 + [5] * 3] * 3, [3] * 14).slowed_to == approx(18)
+
+
+def test_what_a_slow_server_had_not_synced_is_not_in_the_total():
+    found = on_servers("write_mb_s", *[[20] * 10] * 3, [3] * 14, last_syncs_at_its_end=True)
+    assert found.value == approx(60) and found.interval[1] > 63

@@ -46,7 +46,7 @@ _NEARLY_HELD = 0.9
 
 
 def rate_of_stages(quantity: Quantity, measured: Measured, cores: int, offered: float | None) -> Measurement:
-    """The rate is all that the stage did, over all of its time. The interval comes from ten spans of that time."""
+    """The rate is over the stage's time, without a slow server's tail. The interval comes from ten spans of that."""
     stage, in_bytes = measured.stages[-1], quantity.unit == "MB/s"
     counter, unit = (READ_BYTES if quantity.reads else WRITTEN_BYTES, MB) if in_bytes else (DONE_OPERATIONS, 1)
     value, spans = stage.rate(counter) / unit, _rates_by_span(stage, counter) / unit
@@ -54,6 +54,8 @@ def rate_of_stages(quantity: Quantity, measured: Measured, cores: int, offered: 
     # The last span alone shows nothing, since the threads end one by one in it. Deletes run out of files that way.
     early, late = spans[:5], spans[-2:]
     slowed = late.max() < min(_SLOWED * early.mean(), early.min()) and "delete" not in quantity.name
+    # What a slow server had yet to sync is not in the rate, though the storage may have had it.
+    most = max(value, float(spans.mean())) if stage.tail_from_s else value
     moved = stage.trace.latest(WRITTEN_BYTES) + stage.trace.latest(READ_BYTES)
     own_bytes = stage.trace.latest(counter) if in_bytes else moved
     is_timed = offered and stage.trace.latencies and quantity.name in LATENCY_OF
@@ -61,7 +63,7 @@ def rate_of_stages(quantity: Quantity, measured: Measured, cores: int, offered: 
         value=value,
         offered=offered,
         latency=Latency.of(stage.trace.latencies) if is_timed else None,
-        interval=(max(0.0, min(value - margin, float(late.mean()) if slowed else value)), value + margin),
+        interval=(max(0.0, min(value - margin, float(late.mean()) if slowed else value)), most + margin),
         slowed_to=float(late.mean()) if slowed else None,
         block_bytes=measured.block_bytes,
         cpu_s_per_gb=_cpu_s(stage) * stage.trace.hosts / (moved / GB) if in_bytes and moved else None,
@@ -87,8 +89,10 @@ def _rates_of_servers(stage: BenchStage, counter: Counter, unit: float, reads: b
 
 
 def _rates_by_span(stage: BenchStage, counter: Counter) -> NDArray[np.float64]:
-    series, edges_s = stage.trace.counters[counter], np.linspace(stage.trace.began_s, stage.trace.ended_s, _SPANS + 1)
-    return np.diff([series.at(edge_s) * _SPANS / stage.elapsed_s for edge_s in edges_s])
+    trace, tail_from_s = stage.trace, stage.tail_from_s
+    edges_s = np.linspace(trace.began_s, tail_from_s or trace.ended_s, _SPANS + 1)
+    counted_s = tail_from_s - trace.began_s if tail_from_s else stage.elapsed_s
+    return np.diff([trace.counters[counter].at(edge_s) * _SPANS / counted_s for edge_s in edges_s])
 
 
 def backlog_s(rate: Measurement) -> float:
@@ -249,7 +253,7 @@ def gpu_paths_of(evidence: BenchEvidence, direct: GpuDirect | None) -> list[GpuP
 
 
 def rates_mb_s(stage: BenchStage) -> list[float]:
-    """Each GPU's, over the whole stage, so that they add up to the result."""
+    """Each GPU's, over the whole stage."""
     return [each.read_bytes / stage.elapsed_s / MB for each in stage.gpus]
 
 

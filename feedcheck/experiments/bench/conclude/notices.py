@@ -163,7 +163,7 @@ def _link_fraction(measured: Measured, locations: Sequence[Location], hostnames:
     stage, fractions = measured.stages[-1], defaultdict[str, float](float)
     for rank, (name, speed_mb_s) in enumerate(zip(hostnames, speeds_mb_s, strict=True)):
         moved = max(stage.trace.latest(counter.on_host(rank)) for counter in (READ_BYTES, WRITTEN_BYTES))
-        fractions[name] += moved / stage.elapsed_s / MB / (speed_mb_s or 1)
+        fractions[name] += moved / stage.took_s.get(rank, stage.elapsed_s) / MB / (speed_mb_s or 1)
     return max(fractions.values())
 
 

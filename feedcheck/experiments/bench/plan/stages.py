@@ -302,6 +302,7 @@ class _StageObserver:
         for message in news:
             if isinstance(message, HostFinished):
                 self.stage.took_s[message.host] = message.took_s
+                self.stage.finished_s[message.host] = now_s
                 if self.counts is not None:
                     self.counts[message.host, list(message.reached)] = list(message.reached.values())
         moved, operations = trace.latest(READ_BYTES) + trace.latest(WRITTEN_BYTES), trace.latest(DONE_OPERATIONS)
