@@ -48,6 +48,8 @@ class Together(Record):
     beside: list[Text]
     #: How long this check was measured while their loads ran.
     shared_s: float = 0.0
+    #: Those of them whose data lay on another NFS server or local disk than its own.
+    elsewhere: list[Text] = []
 
 
 class ArrayIdentity(Record):

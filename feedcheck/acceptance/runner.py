@@ -25,7 +25,7 @@ from feedcheck.acceptance.record import (
     Together,
 )
 from feedcheck.acceptance.spec import Check, Spec
-from feedcheck.acceptance.together import groups_of, held_to_partners
+from feedcheck.acceptance.together import common_hosts, groups_of, held_to_partners, lie_apart
 from feedcheck.analysis import array_cache
 from feedcheck.base.errors import FeedcheckError, InputError, bugs_as_faults
 from feedcheck.experiments.table import kind_of
@@ -34,6 +34,7 @@ from feedcheck.monitors.ontap.identity import controllers_of
 from feedcheck.runs.base import timestamp
 from feedcheck.runs.bench_record import BenchSummary
 from feedcheck.runs.codes import Code
+from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.folder import SUMMARY
 from feedcheck.runs.record import Notice, Saved, SavedVerdict
 from feedcheck.runs.training_record import Summary
@@ -147,10 +148,19 @@ class Runner:
         finally:
             latest = self._results | unchecked
             troubles = {check.name: why for check in checks if (why := self._why_no_load(check, latest[check.name]))}
-            results = [held_to_partners(latest[each.name], name, each, troubles) for each in members]
+            results = [held_to_partners(latest[check.name], name, member, troubles, self._elsewhere(check)) for check, member in zip(checks, members, strict=True)]
             # A group is kept whole or run again whole, and a second try must not replace what the storage got wrong.
             finished = all(each.finished for each in results) or any(is_final(each, False) for each in results)
             self._results |= {result.name: result.changed(finished=finished) for result in results}
+
+    def _elsewhere(self, check: Check) -> list[str]:
+        """The names of its partners that evidently loaded other storage."""
+
+        def mounts(each: Check) -> Sequence[Mount]:
+            return each.subject.mounts(self.runs[each.name]) if each.name in self.runs else []
+
+        partners = (each for each in self._groups[check.name] if each is not check)
+        return [x.name for x in partners if lie_apart(mounts(check), mounts(x), bool(common_hosts(check, x)))]
 
     def _why_no_load(self, check: Check, result: CheckResult) -> str | None:
         run = self.runs.get(check.name)

@@ -11,6 +11,7 @@ from feedcheck.base.errors import InputError
 from feedcheck.base.host_names import fold_names
 from feedcheck.base.paths import fixed_part
 from feedcheck.base.units import percent
+from feedcheck.runs.environment_record import Mount
 from feedcheck.runtime.group import Member, fraction_covered
 
 if TYPE_CHECKING:
@@ -75,7 +76,20 @@ def shared_data(earlier: "Check", check: "Check", theirs: Sequence[str], own: Se
     return None
 
 
-def held_to_partners(result: CheckResult, name: str, member: Member, troubles: Mapping[str, str]) -> CheckResult:
+def lie_apart(own: Sequence[Mount], theirs: Sequence[Mount], share_a_host: bool) -> bool:
+    """Whether two checks evidently used different storage. Only NFS mounts and local disks tell what they lie on."""
+
+    def differ(one: Mount, other: Mount) -> bool:
+        if not all(each.is_nfs or each.is_local_disk for each in (one, other)):
+            return False
+        return not one.same_storage_as(other) or (one.is_local_disk and not share_a_host)
+
+    return bool(own and theirs) and all(differ(one, other) for one in own for other in theirs)
+
+
+def held_to_partners(
+    result: CheckResult, name: str, member: Member, troubles: Mapping[str, str], elsewhere: Sequence[str] = ()
+) -> CheckResult:
     """Says what ran beside a check, and takes back each pass that was not measured under all of those loads.
 
     `name` is the group's. `troubles` says, for each check whose load cannot be relied on, why not.
@@ -89,7 +103,7 @@ def held_to_partners(result: CheckResult, name: str, member: Member, troubles: M
         sum((end_s - start_s) * fraction_covered((start_s, end_s), each.loaded) for start_s, end_s in member.measured)
         for each in partners
     )
-    result = result.changed(together=Together(name=name, beside=list(covered), shared_s=shared_s))
+    result = result.changed(together=Together(name=name, beside=list(covered), shared_s=shared_s, elsewhere=list(elsewhere)))
     reasons = [f"{each!r} was to load the storage meanwhile. {troubles[each]}" for each in covered if each in troubles]
     reasons += [
         f"The load of {each!r} ran for only {percent(fraction)} of a measurement. Give a longer duration, or a larger "

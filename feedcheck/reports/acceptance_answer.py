@@ -65,7 +65,13 @@ def company_line(check: CheckResult) -> str | None:
     beside = " and ".join(map(repr, together.beside))
     if not together.shared_s:
         return f"It was to be measured{hosts} beside {beside}."
-    return f"Measured{hosts} for {format_duration(together.shared_s)} beside {beside}."
+    said = f"Measured{hosts} for {format_duration(together.shared_s)} beside {beside}."
+    if together.elsewhere:
+        said += (
+            f" The data of {' and '.join(map(repr, together.elsewhere))} lay on another NFS server or local disk, so "
+            "that load may not have reached this check's storage."
+        )
+    return said
 
 
 def _notes(check: CheckResult) -> list[str]:

@@ -14,9 +14,13 @@ import feedcheck
 from feedcheck.acceptance.judge import judged
 from feedcheck.acceptance.record import CheckResult, LimitResult
 from feedcheck.acceptance.spec import load_spec
-from feedcheck.acceptance.together import groups_of, held_to_partners
+from feedcheck.acceptance.together import groups_of, held_to_partners, lie_apart
+from feedcheck.experiments.table import kind_of
+from feedcheck.reports.acceptance_answer import company_line
+from feedcheck.runs.environment_record import Mount
 from feedcheck.runtime.cluster import Cluster
 from feedcheck.runtime.group import Group, PartnerLost, Phase
+from tests.experiments.bench.test_paced import paced as paced_bench
 from tests.fake_session import FakeSession, Model, simulated
 from tests.support import cluster_of, start
 
@@ -93,6 +97,35 @@ def test_a_limit_passes_only_under_the_whole_of_its_partners_load(loaded, troubl
     result = held_to_partners(CheckResult(name="own", outcome="failed", limits=limits), "both", own, trouble)
     assert [limit.outcome for limit in result.limits] == outcomes
     assert result.together.shared_s == approx(shared_s, abs=0.02)
+
+
+def test_a_load_that_fell_short_of_its_pace_cannot_be_relied_on():
+    runs = [paced_bench("write", 100), paced_bench("write", 60)]
+    runs += [simulated(Model(lambda _, mb_s=mb_s: mb_s), duration=10)[0] for mb_s in (1000, 60)]
+    reasons = [kind_of(run).checkable.why_no_load(run) for run in runs]
+    assert reasons[::2] == [None, None] and all("lighter than the spec says" in each for each in reasons[1::2])
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "share_a_host", "apart"),
+    [
+        ("nfs a:/x 0:1", "nfs4 a:/y 0:2", False, False),
+        ("nfs a:/x 0:1", "nfs b:/x 0:2", True, True),
+        ("nfs a:/x 0:1", "xfs /dev/sda 8:0", True, True),
+        ("xfs /dev/sda 8:0", "xfs /dev/sdb 8:16", True, True),
+        ("xfs /dev/sda 8:0", "xfs /dev/sda 8:0", True, False),
+        ("xfs /dev/sda 8:0", "xfs /dev/sda 8:0", False, True),
+        ("fuse x 0:1", "fuse y 0:2", True, False),
+    ],
+)
+def test_partners_on_evidently_different_storage_are_named(one, other, share_a_host, apart):
+    mounts = [[Mount(path="/m", type=t, source=s, device=d, options="")] for t, s, d in map(str.split, (one, other))]
+    assert lie_apart(*mounts, share_a_host) == apart
+    group = Group(threading.Event())
+    own, partner = group.add("own"), group.add("other")
+    own.measured = partner.loaded = [(10, 20)]
+    result = held_to_partners(CheckResult(name="own", outcome="passed"), "both", own, {}, ["other"] if apart else [])
+    assert ("The data of 'other' lay on another" in company_line(result)) == apart
 
 
 def simulated_beside(model, monkeypatch, **options):
@@ -203,7 +236,7 @@ def test_gpus_that_are_fed_alone_lose_what_a_paced_load_takes(storage, shards):
     paced = WRITES.replace("threads = 2", 'threads = 12\nrate = "30MB/s"')
     spec = write_spec(storage.path, alone=training, training=training + BOTH, writes=paced + BOTH)
     alone, beside, writes = feedcheck.accept(spec, progress=False).checks
-    assert [check.outcome for check in (alone, beside, writes)] == ["passed", "failed", "passed"]
+    assert [check.outcome for check in (alone, beside, writes)] == ["passed", "failed", "inconclusive"]
     assert beside.limits[0].measured == approx(30 / 44, abs=0.08) and beside.cause == "contention"
 
 

@@ -211,7 +211,9 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
 
     def why_no_load(self, bench: BenchSummary) -> str | None:
         """A load that the array's own cache served has reached the array all the same."""
-        loads = (each for each in bench.measurements if QUANTITIES[each.name].unit != "ms")
+        loads = [each for each in bench.measurements if QUANTITIES[each.name].unit != "ms"]
+        if any(each.fell_behind for each in loads):
+            return "It did not reach its rate, so its load was lighter than the spec says."
         return next((each.doubt for each in loads if each.doubt and not each.may_be_cached), None)
 
     def datasets(self, bench: ResolvedBench) -> list[str]:

@@ -226,6 +226,12 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
     def why_overstated(self, run: Summary) -> str | None:
         return why_overstated(run.settings, run.mount, run.dataset)
 
+    def why_no_load(self, run: Summary) -> str | None:
+        """GPUs are bound to idle during checkpoints and events, which are part of the load that the spec says."""
+        if run.verdict == "starved" and run.cause != "writes" and not (run.disruptions and run.disruptions.events):
+            return "Its GPUs starved, so its load was lighter than the spec says."
+        return super().why_no_load(run)
+
     def why_overstated_beside_others(self, run: Summary) -> str | None:
         """The sweep times the array's disks and its slow files alone, so only the point shows them under load."""
         if not run.dataset:
