@@ -102,5 +102,5 @@ def _result(limit: AnyLimit, promised: float, reading: Reading) -> LimitResult:
         failed = result.changed(outcome="failed", reason=reading.why_failed)
         return result.changed(reason=reading.no_fail) if reading.no_fail else failed
     span = f"{limit.unit.show(low)} and {limit.unit.in_words(high)}"
-    close = f"{limit.name} is between {span}, too close to the limit to call."
+    close = f"The result is between {span}, too close to the limit of {limit.unit.in_words(promised)} to call."
     return result.changed(reason=reading.no_pass or f"{close} Measure for longer.")

@@ -60,7 +60,7 @@ def stragglers_in_headline(stragglers: Sequence[Straggler]) -> str:
 
 def what_differs(straggler: Straggler) -> str:
     if not straggler.differences:
-        return f"The mount, link and kernel of {straggler.name} look like the others', so check its cable and port."
+        return f"No difference was seen in the setup of {straggler.name}, so check its link, cable and port."
     return f"{straggler.name} has {'; '.join(straggler.differences[:_MOST_DIFFERENCES])}."
 
 

@@ -33,5 +33,5 @@ def slowest_server(
         interval=(min(each.ends[0] for each in servers), min(each.ends[1] for each in servers)),
         no_pass=no_pass,
         no_fail=None if any(each.rank in stragglers and each.value < far_behind_mb_s for each in failing) else no_fail,
-        why_failed=f"It is missed by {names(failing)}." if failing else None,
+        why_failed=f"The rate promised for each server is missed by {names(failing)}." if failing else None,
     )

@@ -8,6 +8,7 @@ from feedcheck.acceptance.spec import limit_named
 from feedcheck.base.answer import NOT_MEASURED, Answer, Table, TonedCell
 from feedcheck.base.host_names import fold_names
 from feedcheck.base.units import format_duration, format_time, plural
+from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.server_answers import are_stragglers
 from feedcheck.reports.conditions import disagreement_lines
 from feedcheck.reports.disruptions import disruptions_table, outages_line
@@ -135,12 +136,20 @@ def reason_notes(checks: Sequence[CheckResult]) -> list[str]:
     return _each_once(checks, reasons_of)
 
 
+def _in_words(message: str) -> str:
+    """A bench's warning opens with the keys of the results that it holds for, which a signer does not know."""
+    keys, _, said = message.partition(": ")
+    if not all(key in QUANTITIES for key in keys.split(", ")):
+        return message
+    return f"{said.removesuffix('.')} ({'; '.join(QUANTITIES[key].title for key in keys.split(', '))})."
+
+
 def warning_notes(checks: Sequence[CheckResult]) -> list[str]:
     """It leaves out those that the first lines of the answer give."""
 
     def unsaid(check: CheckResult) -> Iterator[str]:
         said_above = (*_SAID_FIRST, Code.SMALL_DATASET) if check.array_cache else _SAID_FIRST
-        return (warning.message for warning in check.warnings if warning.code not in said_above)
+        return (_in_words(warning.message) for warning in check.warnings if warning.code not in said_above)
 
     return _each_once(checks, unsaid)
 

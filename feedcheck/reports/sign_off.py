@@ -63,7 +63,7 @@ def promises_table(checks: Sequence[CheckResult], runs: Mapping[str, Saved]) -> 
             yield [company, "", ""]
 
     def title(place: int, check: CheckResult) -> str:
-        return f"{place}. {check.name}" + (f" ({format_duration(check.elapsed_s)})" if check.run else "")
+        return f"{place}. {check.name}" + (f" (took {format_duration(check.elapsed_s)} in all)" if check.run else "")
 
     numbered = ((title(place, check), check) for place, check in enumerate(checks, start=1))
     listed = [["" if at else name, *row] for name, check in numbered for at, row in enumerate(rows(check))]

@@ -246,8 +246,9 @@ def straggler_evidence(bench: BenchSummary) -> str:
     title, unit = label_of(slowest.result)
     kind = "is a sick client" if len(bench.stragglers) == 1 else "are sick clients"
     return (
-        f"{names} {kind}, slow even without the other servers. {title}: {format_figure(slowest.value)} {unit} on "
-        f"{slowest.name}, and {format_figure(slowest.usual)} {unit} on a sound server. {what_differs(slowest)}"
+        f"{names} {kind}, slow even without the other servers: {format_figure(slowest.value)} {unit} on "
+        f"{slowest.name}, and {format_figure(slowest.usual)} {unit} on a sound server ({title}). "
+        f"{what_differs(slowest)}"
     )
 
 

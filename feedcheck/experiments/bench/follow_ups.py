@@ -173,7 +173,7 @@ def _notices(bench: BenchSummary, unproven: Sequence[tuple[str, set[int]]]) -> I
         names = fold_names(bench.hosts[rank].title for _, ranks in unproven for rank in sorted(ranks))
         message = (
             f"{', '.join(name for name, _ in unproven)}: The share of {names} was small, which a full array may "
-            "cause too. --each tells a sick client from a full array."
+            "cause too. To tell which, test the servers one at a time, with --each."
         )
         yield Notice(code=Code.UNEVEN_SHARES, message=message)
 

@@ -140,7 +140,7 @@ def hosts_table(summary: Summary) -> Table:
     raw, stragglers = best_trial(summary.raw), {each.rank for each in summary.stragglers}
     flat_out = {each.rank: each.value for each in raw.servers} if raw else {}
     return Table(
-        ["GPUs", "Rank", "Host", "Read MB/s", "Cold", "CPU", "Waiting", "Flat out MB/s"],
+        ["GPUs", "Rank", "Host", "Read MB/s", "Cold", "CPU", "Batch not ready", "Flat out MB/s"],
         [
             [
                 str(point.gpus),

@@ -104,7 +104,7 @@ def _slow_servers(summary: Summary) -> Iterator[Notice]:
     elif raw and (behind := far_behind(raw.servers)):
         message = (
             f"Flat out, the share of {fold_names(summary.hosts[each.rank].title for each in behind)} was small, which "
-            "a full array may cause too. feedcheck bench --each tells a sick client from a full array."
+            "a full array may cause too. To tell which, test the servers one at a time, in a bench with --each."
         )
         yield Notice(code=Code.UNEVEN_SHARES, message=message)
 

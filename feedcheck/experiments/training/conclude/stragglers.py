@@ -71,8 +71,8 @@ def straggler_finding(point: Point, slow: Sequence[SlowServer], names: Sequence[
     waits = max(known(point.hosts[each.rank].wait_fraction) for each in slow)
     return Finding(
         cause="straggler",
-        evidence=f"Each server needs {format_mb_s(point.demand_mb_s / len(point.hosts))}, and all waited for "
-        f"{all_names} {percent(waits)} of the time. Flat out, {names[slowest.rank]} reads "
+        evidence=f"Each server needs {format_mb_s(point.demand_mb_s / len(point.hosts))}. The next batch of "
+        f"{all_names} was still being read {percent(waits)} of the time, and held up the others. Flat out, {names[slowest.rank]} reads "
         f"{format_mb_s(slowest.mb_s)}, and a sound server {format_mb_s(slowest.usual_mb_s)}.",
         advice=_advice(all_names),
     )
