@@ -37,7 +37,7 @@ def dataset_facts(dataset: DatasetSummary | None) -> dict[str, str]:
     size = format_bytes(dataset.bytes) + ("" if dataset.bytes_exact else ", estimated from a sample")
     about = "" if dataset.samples_exact else "about "
     facts = {
-        "Dataset": f"{dataset.format}{' in gzip' * dataset.gzip}: {plural(dataset.files, 'file')}, {size}",
+        "Dataset": f"{dataset.format}{' in gzip' if dataset.gzip else ''}: {plural(dataset.files, 'file')}, {size}",
         "Samples": f"{about}{dataset.samples:,}, mean {format_bytes(dataset.mean_sample_bytes)}",
     }
     if dataset.sample_doubt:

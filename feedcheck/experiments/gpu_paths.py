@@ -49,7 +49,7 @@ def path_to(gpu: NvmlGpu, rank: int, gpu_number: int, mount: Mount, block: str |
 def missing_for_direct(mount: Mount, nvidia_fs: Path = NVIDIA_FS) -> Iterator[str]:
     """What this host and this mount can be seen to lack, each with its fix. Only cuFile knows of all."""
     if not nvidia_fs.exists():
-        other_way = ", unless PCI P2PDMA is set up for an NVMe disk" * (mount.kind in _LOCAL_KINDS)
+        other_way = ", unless PCI P2PDMA is set up for an NVMe disk" if mount.kind in _LOCAL_KINDS else ""
         yield f"The nvidia-fs module is not loaded. Install and load it{other_way}."
     yield from missing_on_mount(mount)
 
@@ -96,7 +96,7 @@ def paths_table(paths: Sequence[GpuPath]) -> Table:
             [
                 f"{each.gpu} of rank {each.rank}" if several_hosts else str(each.gpu),
                 each.name,
-                _link_text(each.pcie) + f" of {_link_text(each.best_pcie)}" * (each.best_pcie not in (None, each.pcie)),
+                _link_text(each.pcie) + (f" of {_link_text(each.best_pcie)}" if each.best_pcie not in (None, each.pcie) else ""),
                 f"{each.adapter}: {_DISTANCES[each.distance]} ({each.distance})" if each.distance else "not known",
                 *[number(each.gpu_copy_mb_s), number(each.gpu_direct_mb_s)] * measured,
             ]

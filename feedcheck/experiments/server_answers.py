@@ -99,7 +99,7 @@ def _measured_ratio(scaling: Scaling) -> str | None:
     reads = scaling.curve("read_mb_s") or scaling.curve("ceiling_mb_s")
     if count is None or not demand or not reads:
         return None
-    least = "at least " * scaling.is_lower_bound
+    least = "at least " if scaling.is_lower_bound else ""
     ratio = f"{least}1:{count:,}" if count else "not known" if least else "less than 1:1"
     if reads.result == "read_mb_s":
         total = format_mb_s(reads.sets[-1].total)

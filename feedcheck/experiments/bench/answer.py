@@ -93,13 +93,13 @@ def _gpu_lines(bench: BenchSummary) -> Iterator[str]:
 
 def _servers(bench: BenchSummary) -> str:
     servers = len({host.machine.hostname for host in bench.hosts}) or 1
-    return f"{bench.settings.hosts} ranks on " * (servers < bench.settings.hosts) + plural(servers, "server")
+    return (f"{bench.settings.hosts} ranks on " if servers < bench.settings.hosts else "") + plural(servers, "server")
 
 
 def _array_cache(bench: BenchSummary) -> str:
     stated, tests = bench.settings.array_cache, bench.settings.tests
     said = "" if stated is None else f" The array's cache: {array_cache.in_words(stated)}."
-    return said + " The metadata is that of new files, which the storage has cached." * ("metadata" in tests)
+    return f"{said} The metadata is that of new files, which the storage has cached." if "metadata" in tests else said
 
 
 def _checkpoint(bench: BenchSummary) -> str:
@@ -127,7 +127,7 @@ def _pace(found: Measurement) -> str:
 def load_in_words(bench: BenchSummary, found: Measurement) -> str | None:
     """The load without which a promise of a latency, or of a paced rate, means nothing."""
     setup, block = bench.settings, f"{(found.block_bytes or 0) // 1024:,} KiB"
-    each = " on each server" * (setup.hosts > 1)
+    each = " on each server" if setup.hosts > 1 else ""
     requests = {"write": "writes", "mixed": "reads and writes, half each"}.get(found.test, "reads")
     if found.offered and setup.rate_mb_s and found.block_bytes:
         ops_s = format_figure(setup.rate_mb_s * MB / found.block_bytes)
@@ -168,8 +168,8 @@ def _notes(found: Measurement) -> Iterator[str]:
 
 def _in_flight(found: Measurement) -> str:
     """Like "8" for eight plain threads, or "2 x 32 aio" for two with a queue each."""
-    queues = f" x {found.queue_depth}" * (found.queue_depth > 1)
-    return f"{found.threads or NOT_MEASURED}{queues}" + f" {found.engine}" * (found.engine != THREADS.name)
+    queues = f" x {found.queue_depth}" if found.queue_depth > 1 else ""
+    return f"{found.threads or NOT_MEASURED}{queues}" + (f" {found.engine}" if found.engine != THREADS.name else "")
 
 
 def results_table(bench: BenchSummary) -> Table:
@@ -230,7 +230,7 @@ def servers_table(bench: BenchSummary) -> Table:
     return Table(
         ["Rank", "Host", *(each.name for each in shown)],
         [
-            [str(host.rank), host.title + ", a straggler" * (host.rank in stragglers)]
+            [str(host.rank), f"{host.title}, a straggler" if host.rank in stragglers else host.title]
             + [cell(each, host.rank) for each in shown]
             for host in slowest_listed(bench.hosts if shown else [], slowness)
         ],
@@ -275,7 +275,7 @@ def scope_of(bench: BenchSummary) -> str:
     seconds = sum(x.measured_s for x in bench.measurements if not (QUANTITIES[x.name].derived or x.name in shared))
     setup = bench.settings
     return (
-        f"The {' and '.join(setup.tests)} test{'s' * (len(setup.tests) > 1)} from {_servers(bench)}, for "
+        f"The {' and '.join(setup.tests)} test{'s' if len(setup.tests) > 1 else ''} from {_servers(bench)}, for "
         f"{seconds:,.0f} s.{_checkpoint(bench)}" + _model(bench)
     )
 

@@ -159,7 +159,7 @@ def _checkpoint_in_words(bench: BenchSummary) -> str | None:
     setup = bench.settings
     if not setup.checkpoint_bytes:
         return None
-    each = f" ({format_bytes(setup.checkpoint_bytes)} from each server)" * (setup.hosts > 1)
+    each = f" ({format_bytes(setup.checkpoint_bytes)} from each server)" if setup.hosts > 1 else ""
     return f"{format_bytes(setup.checkpoint_bytes * setup.hosts)}{each}"
 
 

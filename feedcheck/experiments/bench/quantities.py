@@ -40,7 +40,7 @@ def format_figure(value: float) -> str:
 
 
 def metadata_name(operation: str, one_folder: bool) -> str:
-    return f"{'one_folder_' * one_folder}{operation}_ops_s"
+    return f"{'one_folder_' if one_folder else ''}{operation}_ops_s"
 
 
 _METADATA_TITLES = ("Creates", "Stats", "Opens", "Names listed", "Deletes")
@@ -57,7 +57,7 @@ _ALL = (
     Quantity("gpu_copy_mb_s", "gpu-read", "Reads into GPUs through host memory", "MB/s", reads=True),
     Quantity("gpu_direct_mb_s", "gpu-read", "Reads into GPUs by GPUDirect Storage", "MB/s", reads=True),
     *(
-        Quantity(metadata_name(operation, one_folder), "metadata", title + " in one folder" * one_folder, "ops/s")
+        Quantity(metadata_name(operation, one_folder), "metadata", f"{title} in one folder" if one_folder else title, "ops/s")
         for one_folder in (False, True)
         for operation, title in zip(OPERATIONS, _METADATA_TITLES, strict=True)
     ),

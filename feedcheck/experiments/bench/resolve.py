@@ -202,7 +202,7 @@ def _paced_mb_s(bench: ResolvedBench, rate: Rate) -> float:
             raise InputError(f"{too_low} Give {_FEWEST_PACED_BLOCKS_S}iops or more.")
         return rate.amount * block_bytes / MB
     if (most_bytes := rate.amount * MB / _FEWEST_PACED_BLOCKS_S) < block_bytes:
-        smaller = ", or a smaller --block-size" * (most_bytes >= _least_block_bytes(bench.setup))
+        smaller = ", or a smaller --block-size" if most_bytes >= _least_block_bytes(bench.setup) else ""
         least = format_bytes(_FEWEST_PACED_BLOCKS_S * block_bytes * 1.01)
         raise InputError(f"{too_low} Give {least}/s or more{smaller}.")
     return rate.amount

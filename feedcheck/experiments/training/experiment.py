@@ -122,7 +122,7 @@ def _gpus_in_words(run: Summary) -> str | None:
     setup, largest = run.settings, points[-1]
     models = ", ".join(dict.fromkeys(gpu.name for gpu in run.gpus))
     emulated = "emulated" + (f" {setup.gpu_model.upper()}" if setup.gpu_model else "")
-    real = f"real {models}".strip() + " at an emulated step time" * run.steps_are_emulated
+    real = f"real {models}".strip() + (" at an emulated step time" if run.steps_are_emulated else "")
     kind = {"emulated": emulated, "cpu": "CPU ranks in place of GPUs"}.get(run.device, real)
     rate = (
         f"{setup.gpu_rate:,.6g}"
@@ -138,7 +138,7 @@ def _gpus_in_words(run: Summary) -> str | None:
 def _data_in_words(run: Summary) -> str | None:
     if not (dataset := run.dataset):
         return None
-    size = "about " * (not dataset.bytes_exact) + format_bytes(dataset.bytes)
+    size = ("" if dataset.bytes_exact else "about ") + format_bytes(dataset.bytes)
     files = plural(dataset.files, "file")
     return f"a dataset of {size} in {files} ({dataset.format}); {format_bytes(run.working_set_bytes)} of it read"
 
@@ -147,7 +147,7 @@ def _checkpoint_in_words(run: Summary) -> str | None:
     setup = run.settings
     if not setup.checkpoint_bytes or not setup.checkpoint_every_s:
         return None
-    each = f" ({format_bytes(setup.checkpoint_bytes)} from each server)" * (setup.hosts > 1)
+    each = f" ({format_bytes(setup.checkpoint_bytes)} from each server)" if setup.hosts > 1 else ""
     return (
         f"{format_bytes(setup.checkpoint_bytes * setup.hosts)}{each} every {format_duration(setup.checkpoint_every_s)}"
     )

@@ -225,7 +225,7 @@ def _working_set_out_of_reach(run: ResolvedRun, promised: float, found: Readines
 
 
 def _working_set_show(count: float) -> str:
-    return "-" * (count < 0) + format_bytes(abs(count))
+    return ("-" if count < 0 else "") + format_bytes(abs(count))
 
 
 def _checkpoint_s(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:

@@ -47,7 +47,7 @@ def headline(summary: WatchSummary) -> list[str]:
     if slowest:
         first += f", at rank {summary.starved_rank}"
     held_up = [f"{rank_in_words(rank)} The other ranks waited for it." for rank in slowest]
-    seen = f"The figures below are {summary.shown_host}'s. " * bool(summary.shown_host) + _seen(summary)
+    seen = (f"The figures below are {summary.shown_host}'s. " if summary.shown_host else "") + _seen(summary)
     return [first + ("" if summary.complete else ": incomplete"), summary.reason, *held_up, seen]
 
 

@@ -45,7 +45,7 @@ def find_model(worker: Worker, path: str) -> tuple[list[ModelFile], list[Notice]
             found[os.path.realpath(name)] = ModelFile(name, status.st_size)
     if not found:
         raise InputError(f"{path}: holds no .safetensors file. Name a model's folder, or drop --model to generate one.")
-    named = ", ".join(copies[:3]) + f" and {len(copies) - 3} more" * (len(copies) > 3)
+    named = ", ".join(copies[:3]) + (f" and {len(copies) - 3} more" if len(copies) > 3 else "")
     message = f"Left out as further copies of the weights: {named}. To time a copy, name its folder or its file."
     return list(found.values()), [Notice(code=Code.MODEL_COPIES, message=message)] if copies else []
 

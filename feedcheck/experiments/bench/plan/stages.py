@@ -194,7 +194,8 @@ class BenchStages:
 
     def _trial(self, name: str, task: Task, concurrency: Concurrency, seconds: float, counts: Counts | None) -> float:
         doing = f"{QUANTITIES[name].title}: trying {plural(concurrency.threads, 'thread')}"
-        doing += f" with {concurrency.engine.name} queues of {concurrency.queue_depth}" * concurrency.engine.queues
+        if concurrency.engine.queues:
+            doing += f" with {concurrency.engine.name} queues of {concurrency.queue_depth}"
         trials, length = self.evidence.measured[name].trials, Length(trial_seconds(seconds))
         return self.run(trials, task, concurrency, doing, length, counts).rate(DONE_OPERATIONS)
 
