@@ -72,6 +72,8 @@ class CheckResult(Record):
     reason: Text | None = None
     #: How far its result reaches.
     scope: str | None = None
+    #: In words, so that a check that measured nothing still shows them.
+    promises: list[Text] = []
     limits: list[LimitResult] = []
     #: Its run's own verdict, the first line of that run's answer, and its warnings. A check may pass despite them.
     verdict: Verdict | None = None

@@ -148,7 +148,10 @@ class Runner:
         finally:
             latest = self._results | unchecked
             troubles = {check.name: why for check in checks if (why := self._why_no_load(check, latest[check.name]))}
-            results = [held_to_partners(latest[check.name], name, member, troubles, self._elsewhere(check)) for check, member in zip(checks, members, strict=True)]
+            results = [
+                held_to_partners(latest[check.name], name, member, troubles, self._elsewhere(check))
+                for check, member in zip(checks, members, strict=True)
+            ]
             # A group is kept whole or run again whole, and a second try must not replace what the storage got wrong.
             finished = all(each.finished for each in results) or any(is_final(each, False) for each in results)
             self._results |= {result.name: result.changed(finished=finished) for result in results}
@@ -292,6 +295,7 @@ def _unfinished(check: Check, group: Sequence[Check]) -> CheckResult:
         outcome="inconclusive",
         reason=NOT_FINISHED,
         finished=False,
+        promises=[limit.promise_in_words(promised) for limit, promised in check.limits.items()],
         hosts=check.own_hosts,
         together=Together(name=check.together, beside=beside) if check.together else None,
     )

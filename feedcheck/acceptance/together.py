@@ -103,7 +103,9 @@ def held_to_partners(
         sum((end_s - start_s) * fraction_covered((start_s, end_s), each.loaded) for start_s, end_s in member.measured)
         for each in partners
     )
-    result = result.changed(together=Together(name=name, beside=list(covered), shared_s=shared_s, elsewhere=list(elsewhere)))
+    result = result.changed(
+        together=Together(name=name, beside=list(covered), shared_s=shared_s, elsewhere=list(elsewhere))
+    )
     reasons = [f"{each!r} was to load the storage meanwhile. {troubles[each]}" for each in covered if each in troubles]
     reasons += [
         f"The load of {each!r} ran for only {percent(fraction)} of a measurement. Give a longer duration, or a larger "

@@ -96,7 +96,8 @@ def paths_table(paths: Sequence[GpuPath]) -> Table:
             [
                 f"{each.gpu} of rank {each.rank}" if several_hosts else str(each.gpu),
                 each.name,
-                _link_text(each.pcie) + (f" of {_link_text(each.best_pcie)}" if each.best_pcie not in (None, each.pcie) else ""),
+                _link_text(each.pcie)
+                + (f" of {_link_text(each.best_pcie)}" if each.best_pcie not in (None, each.pcie) else ""),
                 f"{each.adapter}: {_DISTANCES[each.distance]} ({each.distance})" if each.distance else "not known",
                 *[number(each.gpu_copy_mb_s), number(each.gpu_direct_mb_s)] * measured,
             ]

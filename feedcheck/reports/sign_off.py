@@ -58,7 +58,8 @@ def promises_table(checks: Sequence[CheckResult], runs: Mapping[str, Saved]) -> 
         limits = [x for x in check.limits if x.name != "mount_type" or x.outcome != "passed"]
         yield from ([*_promise_row(limit, check, runs.get(check.name)), TonedCell(limit.outcome)] for limit in limits)
         if check.outcome not in (limit.outcome for limit in limits):
-            yield ["It did not run to its end. The spec below has its promises", NOT_MEASURED, TonedCell(check.outcome)]
+            promises = "; ".join(check.promises) or "The spec below has its promises"
+            yield [f"It did not run to its end. {promises}", NOT_MEASURED, TonedCell(check.outcome)]
         if company := acceptance_answer.company_line(check):
             yield [company, "", ""]
 

@@ -156,7 +156,11 @@ def test_a_limit_on_each_server_names_those_that_miss_it():
     assert result_of(bench, "min_read_mb_s = 40").outcome == "passed"
     for test in ("read", "write"):
         missed = result_of(bench, f"min_server_{test}_mb_s = 10", test)
-        assert (missed.outcome, missed.measured, missed.reason) == ("failed", approx(3), "The rate promised for each server is missed by node[2-3].")
+        assert (missed.outcome, missed.measured, missed.reason) == (
+            "failed",
+            approx(3),
+            "The rate promised for each server is missed by node[2-3].",
+        )
     outcomes = [result_of(bench, f"min_server_read_mb_s = {mb_s}").outcome for mb_s in (2.5, 3)]
     assert outcomes == ["passed", "inconclusive"]
 

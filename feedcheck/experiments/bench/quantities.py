@@ -57,7 +57,9 @@ _ALL = (
     Quantity("gpu_copy_mb_s", "gpu-read", "Reads into GPUs through host memory", "MB/s", reads=True),
     Quantity("gpu_direct_mb_s", "gpu-read", "Reads into GPUs by GPUDirect Storage", "MB/s", reads=True),
     *(
-        Quantity(metadata_name(operation, one_folder), "metadata", f"{title} in one folder" if one_folder else title, "ops/s")
+        Quantity(
+            metadata_name(operation, one_folder), "metadata", f"{title} in one folder" if one_folder else title, "ops/s"
+        )
         for one_folder in (False, True)
         for operation, title in zip(OPERATIONS, _METADATA_TITLES, strict=True)
     ),

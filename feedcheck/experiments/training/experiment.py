@@ -160,7 +160,6 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
     limits = tuple(LIMITS.values())
     rivals = (("gpu_model", "gpu_rate"), ("duration", "epochs"))
     limits_measured_alone = ("min_ceiling_mb_s", "min_server_read_mb_s")
-    why_no_load = staticmethod(unreached)
     look = staticmethod(look)
     estimate = staticmethod(estimate)
     lacks_for_events = staticmethod(lacks_for_events)
@@ -230,7 +229,7 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
         """GPUs are bound to idle during checkpoints and events, which are part of the load that the spec says."""
         if run.verdict == "starved" and run.cause != "writes" and not (run.disruptions and run.disruptions.events):
             return "Its GPUs starved, so its load was lighter than the spec says."
-        return super().why_no_load(run)
+        return unreached(run)
 
     def why_overstated_beside_others(self, run: Summary) -> str | None:
         """The sweep times the array's disks and its slow files alone, so only the point shows them under load."""

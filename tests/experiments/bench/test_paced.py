@@ -16,6 +16,7 @@ from feedcheck.experiments.bench.conclude.summary import conclude
 from feedcheck.experiments.bench.evidence import BenchEvidence, Measured
 from feedcheck.experiments.location import Location
 from feedcheck.monitors.machine import describe_machine
+from feedcheck.reports.acceptance_answer import warning_notes
 from feedcheck.reports.sign_off import promises_table
 from feedcheck.runtime.circumstances import Circumstances, HostReport
 from feedcheck.storage.proof import DeviceCount
@@ -134,3 +135,10 @@ def test_a_spec_is_told_what_its_paced_check_needs(lines, said):
     Path("spec.toml").write_text(f'data = "/mnt"\n[[check]]\n{lines}')
     with pytest.raises(feedcheck.InputError, match=said):
         load_spec(Path("spec.toml"), cluster_of(1))
+
+
+def test_the_sign_off_gives_a_warnings_results_and_an_unfinished_checks_promises_in_words():
+    check = CheckResult(name="a", outcome="fault", promises=["Writes at least 9 MB/s"], warnings=paced("write", 50).warnings)
+    assert "Writes at least 9 MB/s" in promises_table([check], {}).rows[0][1]
+    notes = " ".join(warning_notes([check]))
+    assert "(Writes)." in notes and "write_mb_s" not in notes

@@ -65,7 +65,11 @@ def test_each_server_is_held_to_its_rate_flat_out():
     Path("spec.toml").write_text('[[check]]\ndata = "/mnt"\ngpus = 1\ngpu_rate = 100\nmin_server_read_mb_s = 15')
     (check,) = load_spec(Path("spec.toml"), cluster_of(3)).checks
     (missed,), (met,) = (judged(simulated_on_servers([20, mb_s, 20]), check, None) for mb_s in (12, 18))
-    assert (missed.outcome, missed.reason, met.outcome) == ("failed", "The rate promised for each server is missed by node2.", "passed")
+    assert (missed.outcome, missed.reason, met.outcome) == (
+        "failed",
+        "The rate promised for each server is missed by node2.",
+        "passed",
+    )
 
 
 def test_only_a_servers_own_cold_reads_are_sure():

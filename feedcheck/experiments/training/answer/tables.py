@@ -145,7 +145,8 @@ def hosts_table(summary: Summary) -> Table:
             [
                 str(point.gpus),
                 str(host.rank),
-                names.get(host.rank, NOT_MEASURED) + (", a straggler" if host.rank in {*stragglers, point.straggler} else ""),
+                names.get(host.rank, NOT_MEASURED)
+                + (", a straggler" if host.rank in {*stragglers, point.straggler} else ""),
                 number(host.read_mb_s),
                 *map(format_fraction, (host.cold_fraction, host.cpu_fraction, host.wait_fraction)),
                 number(flat_out.get(host.rank)),

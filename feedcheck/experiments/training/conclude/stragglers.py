@@ -72,7 +72,8 @@ def straggler_finding(point: Point, slow: Sequence[SlowServer], names: Sequence[
     return Finding(
         cause="straggler",
         evidence=f"Each server needs {format_mb_s(point.demand_mb_s / len(point.hosts))}. The next batch of "
-        f"{all_names} was still being read {percent(waits)} of the time, and held up the others. Flat out, {names[slowest.rank]} reads "
+        f"{all_names} was still being read {percent(waits)} of the time, and held up the others. "
+        f"Flat out, {names[slowest.rank]} reads "
         f"{format_mb_s(slowest.mb_s)}, and a sound server {format_mb_s(slowest.usual_mb_s)}.",
         advice=_advice(all_names),
     )
