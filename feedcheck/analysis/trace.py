@@ -4,6 +4,7 @@ from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Protocol
 
 from feedcheck.analysis.counters import DELIVERED_BYTES, Counter, Totals
@@ -43,6 +44,11 @@ class Series:
 
     def rate(self, start_s: float, end_s: float) -> float:
         return (self.at(end_s) - self.at(start_s)) / (end_s - start_s)
+
+    def less(self, part: "Series") -> "Series":
+        """The same series without a part that was read at other moments. It never falls."""
+        rest = [total - part.at(time_s) for time_s, total in zip(self.times_s, self.totals, strict=True)]
+        return Series(self.times_s, array("d", accumulate(reversed(rest), min))[::-1])
 
     def without(self, start_s: float, end_s: float) -> "Series":
         """The same series, as if this time had never passed."""

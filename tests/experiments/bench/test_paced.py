@@ -138,7 +138,9 @@ def test_a_spec_is_told_what_its_paced_check_needs(lines, said):
 
 
 def test_the_sign_off_gives_a_warnings_results_and_an_unfinished_checks_promises_in_words():
-    check = CheckResult(name="a", outcome="fault", promises=["Writes at least 9 MB/s"], warnings=paced("write", 50).warnings)
+    check = CheckResult(
+        name="a", outcome="fault", promises=["Writes at least 9 MB/s"], warnings=paced("write", 50).warnings
+    )
     assert "Writes at least 9 MB/s" in promises_table([check], {}).rows[0][1]
     notes = " ".join(warning_notes([check]))
     assert "(Writes)." in notes and "write_mb_s" not in notes

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from feedcheck.base.errors import Fault, InputError
+from feedcheck.base.process_facts import contents
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import format_bytes
 from feedcheck.experiments.location import resolve_links
@@ -45,6 +46,15 @@ class Freed:
     """This host's last checkpoint is gone."""
 
 
+@dataclass(frozen=True)
+class ReadBack:
+    """What reading a checkpoint has added to a worker's counts, since its thread last said so."""
+
+    host: int
+    delivered_bytes: int
+    fetched_bytes: int
+
+
 def check_folder(worker: Worker, folder: str, size_bytes: int, data: list[str]) -> CheckpointTarget:
     path = resolve_links(worker, folder)
     if any(Path(path).is_relative_to(os.path.realpath(each)) for each in data):
@@ -59,7 +69,7 @@ def check_folder(worker: Worker, folder: str, size_bytes: int, data: list[str]) 
 
 def write_checkpoint(worker: Worker, folder: str, size_bytes: int, count: int, gpus_pause: bool) -> None:
     def write(file: CheckpointFile) -> None:
-        with _blocks_of(worker, file, folder) as (blocks, number):
+        with _blocks_of(worker, file, folder, lambda: worker.send(Wrote(False, worker.host))) as (blocks, number):
             blocks.write(number, file.first_page, range(file.size_bytes), direct=False)
 
     state = worker.state(TrainingState)
@@ -89,7 +99,15 @@ def restore_checkpoint(worker: Worker, folder: str) -> None:
     def read(file: CheckpointFile) -> None:
         with suppress(OSError):
             fcntl.fcntl(file.fd, fcntl.F_SETFL, fcntl.fcntl(file.fd, fcntl.F_GETFL) | os.O_DIRECT)
-        with _blocks_of(worker, file, folder) as (blocks, number):
+        told = _read_by_this_thread()
+
+        def tell() -> None:
+            nonlocal told
+            before, told = told, _read_by_this_thread()
+            worker.send(ReadBack(worker.host, told[0] - before[0], told[1] - before[1]))
+
+        tell()
+        with _blocks_of(worker, file, folder, tell) as (blocks, number):
             blocks.read(iter([blocks_between(number, 0, file.size_bytes, CHECKPOINT_BLOCK_BYTES, file.first_page)]))
 
     with _explained(folder, Fault):
@@ -111,15 +129,23 @@ def make_room(worker: Worker, folder: str, checking: bool) -> None:
 
 
 @contextmanager
-def _blocks_of(worker: Worker, file: CheckpointFile, folder: str) -> Iterator[tuple[BlockIo, int]]:
+def _blocks_of(
+    worker: Worker, file: CheckpointFile, folder: str, report: Callable[[], None]
+) -> Iterator[tuple[BlockIo, int]]:
     """Gives what a bench writes and reads its checkpoints with, and the file's number there."""
 
     def report_and_go_on() -> bool:
-        worker.send(Wrote(False, worker.host))
+        report()
         return False
 
     with closing(THREADS.open(CHECKPOINT_BLOCK_BYTES)) as engine:
         yield BlockIo(engine, Tally(), report_and_go_on), engine.adopt(os.dup(file.fd), f"A checkpoint in {folder}")
+
+
+def _read_by_this_thread() -> tuple[int, int]:
+    """The bytes that were delivered to it, and those that were fetched for it, as the kernel counts them."""
+    counts = dict(line.split(b": ") for line in contents("/proc/thread-self/io").splitlines())
+    return int(counts.get(b"rchar", 0)), int(counts.get(b"read_bytes", 0))
 
 
 def _files_of(worker: Worker) -> list[CheckpointFile]:

@@ -1,13 +1,17 @@
 """Has every host write a checkpoint at the same moments, during a stage."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
-from feedcheck.analysis.trace import PacedTrace
+from feedcheck.analysis.counters import DELIVERED_BYTES, FETCHED_BYTES, MOUNT_DELIVERED_BYTES, SERVER_BYTES, Counter
+from feedcheck.analysis.trace import PacedTrace, Series
 from feedcheck.base.errors import Fault
+from feedcheck.base.paths import is_url
 from feedcheck.experiments.training.evidence import CheckpointTimes
 from feedcheck.experiments.training.load.checkpoints import (
     Freed,
+    ReadBack,
     Wrote,
     drop_checkpoint,
     evict_checkpoint,
@@ -15,6 +19,7 @@ from feedcheck.experiments.training.load.checkpoints import (
     restore_checkpoint,
     write_checkpoint,
 )
+from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.training_record import Setup
 from feedcheck.runtime.messages import Call
 from feedcheck.runtime.session import Session
@@ -40,6 +45,7 @@ class CheckpointWriter:
             self._duration_s = math.inf  # The measured time lasts until the other checks have enough too.
         self._asked_s = self._began_s = self._heard_s = self._not_before_s = 0.0
         self._hosts_writing = self._hosts_freeing = 0
+        self._read_back: defaultdict[Counter, Series] = defaultdict(Series)
 
     @property
     def is_writing(self) -> bool:
@@ -53,6 +59,9 @@ class CheckpointWriter:
                 if not self._hosts_freeing:
                     self._began_s = now_s
                     self._session.call_in_background(self._write)
+            elif isinstance(message, ReadBack):
+                self._heard_s = now_s
+                self._note(message, now_s)
             elif isinstance(message, Wrote):
                 self._heard_s, self._hosts_writing = now_s, self._hosts_writing - message.done
                 if message.done:
@@ -74,6 +83,22 @@ class CheckpointWriter:
                 after_event = bool(self._session.events and self._session.events.begun)
                 self._session.call_in_background(Call(make_room, self._folder, after_event))
         return not self._hosts_writing
+
+    def _note(self, news: ReadBack, now_s: float) -> None:
+        for counter, count in ((DELIVERED_BYTES, news.delivered_bytes), (FETCHED_BYTES, news.fetched_bytes)):
+            for series in (self._read_back[counter], self._read_back[counter.on_host(news.host)]):
+                series.add(now_s, (series.totals[-1] if series.totals else 0) + count, 0)
+
+    def leave_out_read_backs(self, checkpoints: Mount, data: Sequence[Mount]) -> None:
+        """Takes the checkpoints that were read back out of the stage's counts, which are to be the dataset's alone."""
+        swollen = {FETCHED_BYTES: FETCHED_BYTES}
+        if not is_url(data[0].path):  # The load counts a URL's bytes by itself.
+            swollen[DELIVERED_BYTES] = DELIVERED_BYTES
+        if any(each.is_nfs and each.device == checkpoints.device for each in data):
+            swollen |= {SERVER_BYTES: FETCHED_BYTES, MOUNT_DELIVERED_BYTES: DELIVERED_BYTES}
+        for counter, series in self._trace.counters.items():
+            if (by := swollen.get(counter.on_host(None))) and (part := self._read_back.get(by.on_host(counter.host))):
+                self._trace.counters[counter] = series.less(part)
 
     def _timed_from_s(self) -> float:
         """Freeing the checkpoint before is no part of this one's time, unless the storage stood still meanwhile."""

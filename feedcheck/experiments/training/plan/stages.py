@@ -112,7 +112,11 @@ class Stages:
             ending = shared = SharedWindow(member, trace, setup.duration_s or patience.least_s, events, writer)
             member.meet()
         label = _Label("storage", f"{plural(gpus, 'GPU')}, from storage", gpus)
-        self._run(job, trace, label, ending, writer, events, shared)
+        try:
+            self._run(job, trace, label, ending, writer, events, shared)
+        finally:
+            if writer and target:
+                writer.leave_out_read_backs(target.mount, self.prepared.mounts_by_host[0])
         if shared:
             shared.leave()
         if writer and target:
