@@ -13,9 +13,8 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import TypeVar
-
-import psutil
 
 from feedcheck.base.file_locks import try_lock
 from feedcheck.base.progress import Listener, Progress
@@ -62,9 +61,12 @@ class _Holder:
 
     hostname: str
     pid: int
-    started_at: float
+    #: In clock ticks since boot, which setting the clock does not change.
+    started_at: float | None
     #: Whether other hosts can see its lock.
     locked_on_server: bool
+    #: Where `pid` and `started_at` have their meaning.
+    process_table: str | None = None
 
 
 def claim(folder: WorkFolder) -> int:
@@ -72,7 +74,7 @@ def claim(folder: WorkFolder) -> int:
     os.mkdir(folder.path)
     marker = os.open(folder.marker, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644)
     shared = try_lock(marker) is True and _locks_reach_server(folder.parent)
-    holder = _Holder(socket.gethostname(), os.getpid(), psutil.Process().create_time(), shared)
+    holder = _Holder(socket.gethostname(), os.getpid(), _start_of(os.getpid()), shared, _process_table())
     os.write(marker, json.dumps(asdict(holder)).encode())
     os.fsync(marker)
     return marker
@@ -97,18 +99,30 @@ def is_abandoned(folder: WorkFolder) -> bool:
     try:
         with open(os.open(folder.marker, os.O_RDWR | os.O_NOFOLLOW), "r+b", buffering=0) as marker:
             holder, locked = _Holder(**json.loads(marker.read(1000))), try_lock(marker.fileno())
+        if holder.hostname == socket.gethostname() and holder.process_table == (_process_table() or "unknown"):
+            return locked is not False and _start_of(holder.pid) != holder.started_at
     except (OSError, ValueError, TypeError):
         return False
-    if holder.hostname == socket.gethostname():
-        return locked is not False and not _is_running(holder)
     return locked is True and holder.locked_on_server and _locks_reach_server(folder.parent)
 
 
-def _is_running(holder: _Holder) -> bool:
-    with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(holder.pid)
-        return process.status() != psutil.STATUS_ZOMBIE and abs(process.create_time() - holder.started_at) < 2
-    return False
+def _process_table() -> str | None:
+    """Names the boot and the namespaces in which this process sees others. Containers may share a host's name."""
+    with suppress(OSError):
+        if os.readlink("/proc/self") == str(os.getpid()):  # Otherwise /proc is that of another namespace.
+            boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+            clock = os.readlink("/proc/self/ns/time") if os.path.exists("/proc/self/ns/time") else ""
+            return f"{boot} {os.readlink('/proc/self/ns/pid')} {clock}"
+    return None
+
+
+def _start_of(pid: int) -> int | None:
+    """It is None if the process has ended."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    return None if fields[0] == b"Z" else int(fields[19])
 
 
 def _locks_reach_server(path: str) -> bool:

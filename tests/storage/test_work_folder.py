@@ -26,11 +26,32 @@ def test_a_folder_that_is_held_is_not_abandoned_but_one_whose_process_has_gone_i
     os.close(marker)
 
 
-@pytest.mark.parametrize("change", [{"hostname": "elsewhere"}, {"someone": "else"}])
+@pytest.mark.parametrize(
+    "change",
+    [{"hostname": "elsewhere"}, {"process_table": "another boot"}, {"process_table": None}, {"someone": "else"}],
+)
 def test_a_marker_from_a_host_whose_locks_are_unseen_or_of_another_shape_proves_nothing(abandoned, change):
     marker = Path(abandoned.marker)
     marker.write_text(json.dumps(json.loads(marker.read_text()) | change))
     assert not work_folder.is_abandoned(abandoned)
+
+
+def test_a_running_process_keeps_its_folder_though_its_lock_is_unseen_but_a_reused_pid_does_not():
+    os.close(work_folder.claim(held := WorkFolder.new_in(os.getcwd())))
+    assert not work_folder.is_abandoned(held)
+    marker = Path(held.marker)
+    marker.write_text(json.dumps(json.loads(marker.read_text()) | {"started_at": 1}))
+    assert work_folder.is_abandoned(held)
+
+
+@pytest.mark.parametrize("own_proc", [["--mount-proc"], []])
+def test_from_another_pid_namespace_a_running_process_is_not_taken_to_have_ended(own_proc):
+    container = ["unshare", "--map-root-user", "--pid", "--fork", *own_proc]
+    if subprocess.run([*container, "true"], check=False).returncode:
+        pytest.skip("It needs namespaces.")
+    os.close(work_folder.claim(held := WorkFolder.new_in(os.getcwd())))
+    code = f"from feedcheck.storage.work_folder import *; print(is_abandoned({held!r}))"
+    assert subprocess.check_output([*container, sys.executable, "-c", code], text=True) == "False\n"
 
 
 def test_folders_that_only_look_like_ours_are_not_found(abandoned):

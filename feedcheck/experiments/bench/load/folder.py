@@ -6,6 +6,7 @@ The methods that take a `Worker` are sent to the workers as calls. `remove` runs
 import errno
 import math
 import os
+import shlex
 import time
 from collections.abc import Collection
 from contextlib import suppress
@@ -111,7 +112,7 @@ def _clear_leftover(folder: WorkFolder, tell: Listener) -> Notice:
     if not work_folder.is_abandoned(folder):
         message = (
             f"{folder.path} belongs to another bench, which may still be running and would then share the "
-            "storage. If it is not, run bench on the host that made the folder, which removes it."
+            f"storage. If you know that it has ended, remove the folder with: rm -r {shlex.quote(folder.path)}"
         )
         return Notice(code=Code.OTHER_BENCH, message=message)
     if why := work_folder.remove(folder, tell):
