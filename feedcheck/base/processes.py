@@ -28,6 +28,15 @@ def exec_until_parent_dies(command: list[str]) -> None:
     os.execv(command[0], command)
 
 
+def end_processes(processes: list[psutil.Process], patience_s: float) -> None:
+    """Asks them to end, and kills those that have not after `patience_s`. A pid that was reused is left alone."""
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        for process in processes:
+            with suppress(psutil.Error):
+                process.send_signal(number)
+        processes = psutil.wait_procs(processes, patience_s)[1]
+
+
 def families(pids: Iterable[int]) -> set[int]:
     """These processes and all their descendants."""
     found, todo = set(), list(pids)

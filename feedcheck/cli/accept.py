@@ -36,9 +36,7 @@ def _accept(arguments: argparse.Namespace) -> int:
         for check in feedcheck.load(interrupt.folder).checks:
             for warning in (each for each in check.warnings if each.code == Code.EVENTS_UNFINISHED):
                 complain(f"{check.name}: {warning.message}")
-        flags = [flag(name) for name in ("allow_commands", "mpi") if getattr(arguments, name)]
-        flags += ["--hosts", arguments.hosts] if arguments.hosts else []
-        complain(f"To go on: {shlex.join(['feedcheck', 'accept', '--resume', str(interrupt.folder), *flags])}")
+        _say_how_to_resume(interrupt.folder, arguments)
         raise
     except FeedcheckError as error:
         show_measured_before(error, SIGN_OFF, arguments.json)
@@ -47,4 +45,12 @@ def _accept(arguments: argparse.Namespace) -> int:
         return 0
     saved = [] if arguments.dry_run else [where_saved(Path(result.folder, SIGN_OFF))]
     show(result, arguments.json, *saved)
+    if not arguments.dry_run and any(check.outcome == "fault" and not check.finished for check in result.checks):
+        _say_how_to_resume(result.folder, arguments)
     return int(result.exit_status)
+
+
+def _say_how_to_resume(folder: Path | str, arguments: argparse.Namespace) -> None:
+    flags = [flag(name) for name in ("allow_commands", "mpi") if getattr(arguments, name)]
+    flags += ["--hosts", arguments.hosts] if arguments.hosts else []
+    complain(f"To go on: {shlex.join(['feedcheck', 'accept', '--resume', str(folder), *flags])}")

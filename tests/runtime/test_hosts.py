@@ -243,6 +243,22 @@ def test_a_bench_whose_first_host_dies_leaves_no_files(rig, disk):
 
 
 @pytest.mark.bench
+def test_a_host_that_is_cut_off_leaves_no_process_here_or_there_and_the_test_can_be_resumed(disk):
+    (folder := disk / "cut-off").mkdir()
+    keys = 'test = "read"\nsize = "4MB"\nthreads = 1\nrate = "1MB/s"\nduration = 600\ntimeout = 5\nmin_read_mb_s = 1'
+    Path("spec.toml").write_text(f'[[check]]\ndata = "{folder}"\narray_cache = 0\n{keys}')
+    with hosts(2) as two:
+        job = two.start("feedcheck", "accept", "spec.toml", *BOTH, "--out", "o")
+        wait_until(lambda: job.poll() is not None or list(folder.glob("*/server-1*/*")))
+        two.run("ip", "link", "set", "to2", "down")
+        _, err = job.communicate(timeout=90)
+        assert job.returncode == 4 and f"--resume {Path('o').absolute()} --hosts 'node[1-2]'" in err, err
+        assert "ssh" not in [each.name() for each in two.processes()]
+        # The ssh server's own process for the login is not ours to end.
+        wait_until(lambda: all(each.name().startswith("sshd") for each in two.processes()))
+
+
+@pytest.mark.bench
 def test_the_login_node_needs_no_mount_and_each_hosts_view_is_shown(few_shards):
     Path("mnt").mkdir()
     data = Path("mnt/data").absolute()

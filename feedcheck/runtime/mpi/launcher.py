@@ -17,10 +17,12 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
+
 from feedcheck.base.errors import Fault, InputError
 from feedcheck.base.extras import MPI, install_line
 from feedcheck.base.host_names import fold_names, slurm_allocation
-from feedcheck.base.processes import python_running
+from feedcheck.base.processes import end_processes, python_running
 from feedcheck.base.secrets import environment_without_logins
 from feedcheck.runs.environment_record import Machine
 from feedcheck.runtime.channel import Channel
@@ -39,6 +41,8 @@ _AT_START = ("PYTHONPATH", "LD_LIBRARY_PATH")
 #: How the relay and Open MPI name a follower that has died, and a host whose daemon has.
 _DEAD_RANK = re.compile(r"(?:MPI lost rank |process rank |Process name: +\[\S+,)([1-9]\d*)")
 _DEAD_NODE = re.compile(r"Remote daemon: .* on node (\S+)|srun: error: (\S+): task \d+: (?:Killed|Exited)")
+#: An ssh to a lost host ends after 15 minutes, even if the coordinator was killed and so cannot end it.
+_KEEP_ALIVE = ("-o", "ServerAliveInterval=60", "-o", "ServerAliveCountMax=15")
 _STARTING_S, _STARTING_A_HOST_S, _EXITING_S, _TICK_S = 45.0, 0.2, 8.0, 0.05
 
 
@@ -123,6 +127,8 @@ class _Relay:
                 start_new_session=True,
                 env=environment_without_logins(),
             )
+        #: mpirun leaves behind the ssh to a host that no longer answers.
+        self._children: set[psutil.Process] = set()
         stack.callback(self._end_mpirun)
         self._channel = Channel(stack.enter_context(self._accepted(listener)))
         stack.callback(self._dismiss)
@@ -150,11 +156,18 @@ class _Relay:
         listener.settimeout(_TICK_S)
         deadline_s = time.monotonic() + self.starting_s
         while time.monotonic() < deadline_s:
-            with suppress(TimeoutError):
-                return listener.accept()[0]
+            try:
+                with suppress(TimeoutError):
+                    return listener.accept()[0]
+            finally:
+                self._note_children()
             if self._process.poll() is not None:
                 raise Fault(f"{self._why_it_ended()} {self.advice}")
         raise Fault(f"MPI did not start on {fold_names(self.names.values())} in {self.starting_s:.0f} s. {self.advice}")
+
+    def _note_children(self) -> None:
+        if self._process.poll() is None:
+            self._children.update(psutil.Process(self._process.pid).children())
 
     def _why_it_ended(self) -> str:
         with suppress(subprocess.TimeoutExpired):
@@ -174,6 +187,7 @@ class _Relay:
         except subprocess.TimeoutExpired:
             self._process.kill()  # Its daemons then end their ranks.
             self._process.wait()
+        end_processes(list(self._children), patience_s=1.0)
 
 
 def _options(host_file: Path, remote: Sequence[str], by_slurm: bool, network: str) -> list[str]:
@@ -182,7 +196,7 @@ def _options(host_file: Path, remote: Sequence[str], by_slurm: bool, network: st
         "ras": "^slurm,pbs",
         "plm": "slurm" if by_slurm else "ssh",
         "plm_slurm_args": f"--overlap --nodelist={','.join(remote)}" if by_slurm else "",
-        "plm_ssh_agent": " ".join(SSH),
+        "plm_ssh_agent": " ".join([*SSH, *_KEEP_ALIVE]),
         # Only this host needs to be able to log in to the others.
         "plm_ssh_no_tree_spawn": "1",
         "prte_keep_fqdn_hostnames": "1",

@@ -4,17 +4,23 @@ import os
 import queue
 import signal
 import socket
+import subprocess
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+import psutil
+
+from feedcheck.base.errors import Fault
+from feedcheck.base.processes import end_processes, python_running
 from feedcheck.runtime.channel import Channel
 from feedcheck.runtime.mpi.communicator import Communicator, join
 
 _TICK_S = 0.001
 #: After another rank has died, mpirun is given this long to see that death first.
 _LINGER_S = 3.0
+_END_DAEMON = "from feedcheck.runtime.mpi.rank import end_daemon; end_daemon(int(sys.argv[1]))"
 
 
 def main(coordinator: str) -> None:
@@ -32,7 +38,27 @@ def main(coordinator: str) -> None:
         for rank in MPI.COMM_WORLD.Get_failed().Translate_ranks(None, MPI.COMM_WORLD.group):
             print(f"MPI lost rank {rank}.", flush=True)
         time.sleep(_LINGER_S)
+        _have_daemon_ended(communicator)
         raise SystemExit(1) from None
+    except Fault:
+        _have_daemon_ended(communicator)
+        raise
+
+
+def _have_daemon_ended(communicator: Communicator) -> None:
+    """On a host that is cut off, Open MPI's daemon outlives its rank, and waits for an mpirun that it cannot reach."""
+    if communicator.rank and psutil.Process(daemon := os.getppid()).name() == "prted":
+        nowhere = subprocess.DEVNULL
+        command = [*python_running(_END_DAEMON), str(daemon)]
+        subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True)
+
+
+def end_daemon(pid: int) -> None:
+    """The daemon first has time to report how its rank ended, in case mpirun can still be reached."""
+    with suppress(psutil.NoSuchProcess):
+        daemon = psutil.Process(pid)
+        daemons = [each for each in (daemon, daemon.parent(), *daemon.children()) if each and each.name() == "prted"]
+        end_processes(psutil.wait_procs(daemons, _LINGER_S)[1], _LINGER_S)
 
 
 def _follow(communicator: Communicator) -> None:
