@@ -101,6 +101,7 @@ def outlook_of(spec: Spec, run_folder: Path, tell: Listener, kept: Collection[st
         estimated_s=sum(check.estimated_s for check in checks)
         - sum(_saved_s(x) for x in groups if x[0].name not in kept),
         checks=checks,
+        hosts=list(spec.cluster.names) if spec.cluster.dispatcher else [],
     )
 
 
@@ -152,6 +153,7 @@ def _listed(check: Check) -> CheckOutlook:
         own_code=check.own_code,
         logs_in_to=check.logs_in_to,
         hosts=check.own_hosts,
+        rate_mb_s=estimate.rate_mb_s,
     )
 
 

@@ -161,6 +161,8 @@ class CheckOutlook(Record):
     #: Its own hosts, if the spec gives it some, and the other checks that run at the same time.
     hosts: list[Text] | None = None
     beside: list[Text] = []
+    #: The load that each server holds, if the check is paced.
+    rate_mb_s: float | None = None
 
 
 class Outlook(Record):
@@ -174,6 +176,8 @@ class Outlook(Record):
     exit_status: int
     estimated_s: float
     checks: list[CheckOutlook]
+    #: The servers under test, unless that is only this host.
+    hosts: list[Text] = []
 
 
 class Verification(Record):

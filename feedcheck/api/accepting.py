@@ -104,9 +104,10 @@ def _resumed(path: Path | None, settings: AcceptSettings, cluster: Cluster) -> I
         spec_text = spec_to_resume(folder, earlier, path)
         if earlier.servers not in (None, len(cluster)):
             began_on = plural(earlier.servers or 1, "server")
-            raise InputError(
-                f"{folder}: began on {began_on}, and {len(cluster)} would go on with it. Start it as before."
-            )
+            fix = "Start it as before."
+            if len(cluster) == 1:
+                fix = "Add --hosts with the same servers as before, or --mpi under the same launcher."
+            raise InputError(f"{folder}: began on {began_on}, and {len(cluster)} would go on with it. {fix}")
         yield folder, load_spec(path or Path(earlier.spec), cluster, spec_text), earlier
 
 

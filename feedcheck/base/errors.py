@@ -3,6 +3,7 @@
 import difflib
 import errno
 import os
+import re
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from feedcheck.base.secrets import shareable
+
+#: What other tools call our keys.
+_SYNONYMS = {"min_iops": "min_read_ops_s", "min_read_iops": "min_read_ops_s", "iodepth": "queue_depth"}
 
 
 class FeedcheckError(Exception):
@@ -65,6 +69,9 @@ def from_os_error(error: OSError, path: str | Path | None = None) -> FeedcheckEr
         return HostLimit(f"{what} Raise the hard limit, which ulimit -Hn shows, or use fewer --gpus or --threads.")
     if error.errno == errno.ENFILE:
         return HostLimit(f"{what} Raise the host's fs.file-max, or stop other programs.")
+    if isinstance(error, PermissionError) and "://" in what:
+        keys = " (AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE)" * bool(re.match("s3a?://", what))
+        return InputError(f"{what} Check your login{keys}, and that it has access there.")
     if isinstance(error, PermissionError):
         return InputError(f"{what} Run as a user who has access, or name another path.")
     if isinstance(error, FileNotFoundError) and "://" in what:
@@ -93,7 +100,8 @@ def bugs_as_faults(doing: str) -> Iterator[None]:
 
 def closest(typed: str, known: Iterable[str]) -> str | None:
     """Asks whether the most similar name was meant, if any is similar."""
-    close = difflib.get_close_matches(typed.lower(), list(known), n=1)
+    names, meant = list(known), _SYNONYMS.get(typed.lower())
+    close = [meant] if meant in names else difflib.get_close_matches(typed.lower(), names, n=1)
     return f"Did you mean {close[0]}?" if close else None
 
 

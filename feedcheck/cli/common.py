@@ -27,7 +27,8 @@ class CommandParser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **keywords)
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{safe_to_echo(message)}. See {self.prog} --help.")
+        hint = " In bench, that is --queue-depth." if "--iodepth" in message else ""
+        raise InputError(f"{safe_to_echo(message)}.{hint} See {self.prog} --help.")
 
 
 def add_command(

@@ -2,7 +2,8 @@
 
 import argparse
 
-from feedcheck.base.errors import Fault
+from feedcheck.base.errors import Fault, InputError
+from feedcheck.base.host_names import fold_names
 from feedcheck.cli.common import Commands, add_command, add_options, options_in, show
 from feedcheck.experiments.inspect.settings import InspectSettings
 
@@ -20,4 +21,6 @@ def _inspect(arguments: argparse.Namespace) -> int:
     show(found, arguments.json)
     if found.error:
         raise Fault(found.error)
+    if lacking := [host.name or host.machine.hostname for host in found.hosts if host.mount is None]:
+        raise InputError(f"The data cannot be read on {fold_names(lacking)}. Mount it there, under the same path.")
     return 1 if arguments.verify and found.damaged_count else 0

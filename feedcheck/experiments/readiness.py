@@ -36,3 +36,5 @@ class Estimate(NamedTuple):
     open_ended: bool = False
     #: The part of its time that passes at the same time as the other checks', if it is one of a group.
     shared_s: float = 0.0
+    #: The load that each server holds meanwhile, if it is paced.
+    rate_mb_s: float | None = None

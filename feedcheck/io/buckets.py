@@ -38,7 +38,9 @@ def _writing_to(url: str) -> Iterator[None]:
     try:
         yield
     except PermissionError:
-        raise InputError(f"{url}: access denied. Name a prefix in which you may write and delete.") from None
+        raise InputError(
+            f"{url}: access denied. Name a prefix in which you may write and delete, or check your keys."
+        ) from None
     except Exception as error:
         said = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
         raise Fault(f"{url}: cannot be written ({said}). Check the server, and the bucket's quota.") from None

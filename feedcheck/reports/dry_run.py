@@ -109,6 +109,10 @@ def answer_of(outlook: Outlook) -> Answer:
         f"{'READY' if outlook.ready else 'NOT READY'}: {outlook.name}",
         f"{time_line(outlook)} Nothing was measured.",
     ]
+    if outlook.hosts:
+        lines.append(f"It tests {plural(len(outlook.hosts), 'server')}: {fold_names(outlook.hosts)}.")
+    paced = (check for check in outlook.checks if check.rate_mb_s)
+    lines += [f"{check.name} is paced at {check.rate_mb_s:,.6g} MB/s on each server." for check in paced]
     lines += [f"{check.name} runs {_company(check)}." for check in outlook.checks if _company(check)]
     rows = [row for check in outlook.checks for row in _rows(check)]
     mounts = dict.fromkeys(mount.title for check in outlook.checks for mount in check.mounts)

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import feedcheck
+from feedcheck.acceptance.record import Outlook
+from feedcheck.reports.dry_run import answer_of
 from tests.support import cli
 
 #: Two GPUs that ask for about 70 MB/s of these shards.
@@ -45,3 +47,10 @@ def test_a_real_run_refuses_the_last_check_before_it_measures_the_first(few_shar
     with pytest.raises(feedcheck.InputError, match="check 2: min_read_mb_s cannot be met"):
         feedcheck.accept(write_spec(f'{data}duration = "8h"', f"{data}min_read_mb_s = 100"), progress=False)
     assert os.listdir() == ["spec.toml"]
+
+
+def test_a_dry_run_states_the_servers_and_a_paced_load():
+    keys = f'data = "{Path.cwd()}"\ntest = "write"\nrate = "20 MB/s"\nmin_write_mb_s = 1'
+    found = feedcheck.accept(write_spec(keys), dry_run=True, progress=False).to_dict()
+    said = " ".join(answer_of(Outlook.model_validate(found | {"hosts": ["n1", "n2"]})).lines)
+    assert "It tests 2 servers: n[1-2]." in said and "is paced at 20 MB/s on each server." in said

@@ -245,7 +245,7 @@ def test_a_bench_whose_first_host_dies_leaves_no_files(rig, disk):
 @pytest.mark.bench
 def test_a_host_that_is_cut_off_leaves_no_process_here_or_there_and_the_test_can_be_resumed(disk):
     (folder := disk / "cut-off").mkdir()
-    keys = 'test = "read"\nsize = "4MB"\nthreads = 1\nrate = "1MB/s"\nduration = 600\ntimeout = 5\nmin_read_mb_s = 1'
+    keys = 'test = "read"\nsize = "4MB"\nthreads = 1\nrate = "8MB/s"\nduration = 600\ntimeout = 5\nmin_read_mb_s = 1'
     Path("spec.toml").write_text(f'[[check]]\ndata = "{folder}"\narray_cache = 0\n{keys}')
     with hosts(2) as two:
         job = two.start("feedcheck", "accept", "spec.toml", *BOTH, "--out", "o")
@@ -266,7 +266,9 @@ def test_the_login_node_needs_no_mount_and_each_hosts_view_is_shown(few_shards):
         mounting = f"mount -t tmpfs -o size={{}} data {data.parent} && cp -r {few_shards} {data}"
         for name, size in (("node1", "50m"), ("node2", "50m"), ("node3", "60m")):
             four.run("ssh", name, mounting.format(size))
-        found = json.loads(four.run("feedcheck", "inspect", data, "--hosts", "node[1-4]", "--json").stdout)
+        done = four.run("feedcheck", "inspect", data, "--hosts", "node[1-4]", "--json")
+        found = json.loads(done.stdout)
+        assert done.returncode == 2 and "cannot be read on node4" in done.stderr
         Path("spec.toml").write_text(f'[[check]]\ndata = "{data}"\n{ENDLESS}')
         dry_run = four.run("feedcheck", "accept", "spec.toml", "--dry-run", "--hosts", "node[1-3]")
     assert [host["mount"] and host["mount"]["type"] for host in found["hosts"]] == ["tmpfs"] * 3 + [None]

@@ -74,7 +74,7 @@ def look(bench: ResolvedBench, ask: Ask) -> Readiness:
 
 def estimate(bench: ResolvedBench) -> Estimate:
     one, benches = _estimate_of_one(bench), 1 + len(bench.sets.counts) + bench.hosts * bench.setup.each
-    return one._replace(seconds=benches * one.seconds)
+    return one._replace(seconds=benches * one.seconds, rate_mb_s=bench.setup.rate_mb_s)
 
 
 def _estimate_of_one(bench: ResolvedBench) -> Estimate:
