@@ -1,26 +1,29 @@
 """Workloads, built in or from users' own files, and the checkpoint sizes of some well-known models."""
 
 import re
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from feedcheck.base.errors import InputError, suggestion
-from feedcheck.base.options import fill, option, squeeze, text, whole, within
+from feedcheck.base.options import fill, key_of, keyed, number, option, squeeze, text, whole, within
 from feedcheck.base.parsers import (
     parse_batch_size,
     parse_gpu_rate,
     parse_pass_level,
     parse_sample_bytes,
+    parse_span,
     parse_threads,
     parse_written_bytes,
 )
 from feedcheck.base.units import parse_bytes
 from feedcheck.catalogs import shipped
+from feedcheck.catalogs.loader_model import FileKind
 from feedcheck.catalogs.toml_file import read_toml
 from feedcheck.datasets.formats import parse_format
 from feedcheck.datasets.settings import parse_sequence_length
 
 _GIB = 2**30
+_MOST_FILE_KINDS = 16
 #: What MLPerf Storage's runs write: `checkpoint_size_GB` in github.com/mlcommons/storage_results_v3.0, which is in GiB.
 CHECKPOINT_BYTES = {
     "llama3-8b": round(104.70 * _GIB),
@@ -62,6 +65,12 @@ def parse_model(value: object) -> str:
     return model
 
 
+def _parse_file_kinds(value: object) -> tuple[FileKind, ...]:
+    """`_read` has parsed the tables already, so that a message can name the table and its key."""
+    assert isinstance(value, list)
+    return tuple(value)
+
+
 @dataclass(frozen=True)
 class Workload:
     name: str = option("", text)
@@ -84,6 +93,13 @@ class Workload:
     job_gpus: int | None = option(None, within(whole, 1, 10**6))
     #: What is emulated unless --gpu-model says otherwise.
     gpu_model: str = option("v100", text)
+    #: The GPU on which `gpu_rate` was recorded, if the catalog knows it.
+    recorded_gpu: str | None = option(None, text)
+    checkpoint_every: float | None = option(None, parse_span)
+    #: The time for which a thread that reads is busy with each sample, and so is not reading.
+    compute_ms: float | None = option(None, within(number, 0, 1e6))
+    #: The job's files and calls. Without them, the data is read as its format's usual loader reads it.
+    files: tuple[FileKind, ...] = option((), _parse_file_kinds)
 
 
 def load_workload(name_or_path: str, where: str = "--workload") -> Workload:
@@ -101,12 +117,24 @@ def _read(path: Path, inherit: bool) -> Workload:
     values = read_toml(path)
     if not values:
         raise InputError(f'{path}: no settings. Give at least model = "resnet50" or gpu_rate = 1000.')
-    workload = fill(Workload, values, lambda key: f"{path}: {key}")
+    kinds = {key: _file_kinds(tables, path) for key, tables in values.items() if key_of(key) == "files"}
+    workload = fill(Workload, values | kinds, lambda key: f"{path}: {key}")
     if inherit and workload.model:
         given = {squeeze(key) for key in values} | {"name"}
-        base = asdict(load_workload(workload.model))
-        workload = replace(workload, **{key: base[key] for key in base if squeeze(key) not in given})
+        base, keys = load_workload(workload.model), [field.name for field in fields(Workload)]
+        workload = replace(workload, **{key: getattr(base, key) for key in keys if squeeze(key) not in given})
     return replace(workload, name=workload.name or path.stem)
+
+
+def _file_kinds(tables: object, path: Path) -> list[FileKind]:
+    tables = tables if isinstance(tables, list) else [tables]
+    if len(tables) > _MOST_FILE_KINDS:
+        raise InputError(f"{path}: [[files]] is over the limit of {_MOST_FILE_KINDS} kinds. Join those that are alike.")
+    return [_file_kind(table, f"{path}: [[files]] {place}:") for place, table in enumerate(tables, start=1)]
+
+
+def _file_kind(table: object, where: str) -> FileKind:
+    return fill(FileKind, keyed(table, where), lambda key: f"{where} {key}")
 
 
 def is_imagenet(workload: Workload) -> bool:
