@@ -120,8 +120,11 @@ def test_files_are_read_into_every_gpu_and_a_direct_rate_comes_only_with_its_pro
 def test_cufiles_statistics_show_its_own_fallback(shards):
     """The real library is made to fall back, so that its counts have a known truth."""
     command = [sys.executable, "-c", COUNTED, files_in(shards)[0]]
-    counts = json.loads(subprocess.check_output(command, timeout=60))
-    print(counts)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    if "HANDLE_NOT_REGISTERED" in done.stderr:
+        pytest.skip("cuFile takes no file on this mount, not even to fall back")
+    print(done.stdout, done.stderr)
+    counts = json.loads(done.stdout)
     assert counts["posix_reads"] >= 3 and (counts["read_bytes"], counts["p2p_reads"], counts["nvfs_reads"]) == (
         3 << 20,
         0,

@@ -72,3 +72,13 @@ def test_a_stated_cache_that_no_read_was_timed_behind_leaves_no_point_fed():
     run, session = simulated(Model(lambda elapsed_s: 400), array_cache="10GB")
     session.evidence.swept_undisturbed = False
     assert for_long_job(run.points, run.settings, session.evidence, [])[0].verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("gpu_rate", "nvml", "verdict"),
+    [(None, 0.46, "inconclusive"), (None, 0.95, "fed"), (None, None, "fed"), (100, 0.0, "fed")],
+)
+def test_real_gpus_that_idle_with_their_data_at_hand_asked_for_too_little(gpu_rate, nvml, verdict):
+    run, session = simulated(Model(lambda elapsed_s: 400))
+    points, setup = [run.points[0].changed(nvml_utilization=nvml)], run.settings.changed(gpu_rate=gpu_rate)
+    assert for_long_job(points, setup, session.evidence, [])[0].verdict == verdict

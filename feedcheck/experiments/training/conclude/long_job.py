@@ -23,6 +23,8 @@ _BUFFERED_STEPS, _BUFFERED_S = 2, 0.2
 _LEAST_TRAINING = 0.01
 #: Checkpoints that cost less of the time than this are no cause.
 _WORTH_NAMING = 0.02
+#: NVML leaves out the gaps between kernels, so a GPU at full load shows somewhat less than 1.
+_LEAST_NVML_UTILIZATION = 0.75
 
 
 def storage_pauses(evidence: RunEvidence, ceiling_mb_s: float | None) -> list[Pause]:
@@ -46,7 +48,17 @@ def for_long_job(
             if corrected[place].verdict == "fed":
                 break
     reason = _not_behind_cache(setup, evidence, survey) or (None if setup.gpu_rate else held_back(gpus))
-    return [_not_fed(point, reason) for point in corrected]
+    return [_not_fed(point, reason or _limited_by_host(point, setup)) for point in corrected]
+
+
+def _limited_by_host(point: Point, setup: Setup) -> str | None:
+    """Real GPUs that have their data and still stand idle are waiting for the host to launch their kernels."""
+    if setup.gpu_rate or point.nvml_utilization is None or point.nvml_utilization >= _LEAST_NVML_UTILIZATION:
+        return None
+    return (
+        f"The GPUs had their data, but NVML shows them only {percent(point.nvml_utilization)} busy, so they asked for "
+        "too little: the host cannot launch such short steps fast enough. Give a larger --batch-size."
+    )
 
 
 def _not_behind_cache(setup: Setup, evidence: RunEvidence, survey: Survey) -> str | None:
