@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from feedcheck.base.errors import InputError
+from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import GpuModel, PublishedRate
+from feedcheck.catalogs.workloads import Workload
 
 _PRECISIONS = ("mixed", "fp32")
 
@@ -67,3 +70,41 @@ def _estimate(gpu: GpuModel, yardsticks: list[_Yardstick]) -> tuple[float, str, 
         return faster[0].samples_per_s, f"an estimate: {faster[0].title}", least
     samples_per_s = float(f"{basis.samples_per_s * times:.5g}")
     return samples_per_s, f"an estimate: {times:.3g} times {basis.title}", least
+
+
+def recorded_rate_on(gpu: GpuModel | None, workload: Workload, catalog: Catalog, precision: str) -> PublishedRate:
+    """The workload's `gpu_rate`, scaled from its `recorded_gpu` to `gpu`.
+
+    The ratio is that of the two GPUs' rates for the workload's `model`, or else that of their general speeds. A scaled
+    rate is `assumed`. If either GPU is not known, the rate is left as it is, and has a `caveat`.
+    """
+    assert workload.gpu_rate
+    rate = PublishedRate(workload.model or "", None, workload.gpu_rate, "the recorded rate", from_user=True)
+    if not workload.recorded_gpu:
+        return replace(rate, caveat="the record has no recorded_gpu, so it was not scaled to this GPU")
+    recorded = catalog.find(GpuModel, workload.recorded_gpu, f"{workload.name}: recorded_gpu")
+    rate = replace(rate, source=f"the rate recorded on the {recorded.name}")
+    if gpu is None:
+        return replace(rate, caveat=f"it was recorded on the {recorded.name}, and this GPU is not known")
+    if gpu.key == recorded.key:
+        return rate
+    here, there = (each.rate(rate.model, precision) for each in (gpu, recorded))
+    if here and there:
+        times, basis = here.samples_per_s / there.samples_per_s, f"{rate.model} rates"
+    elif gpu.relative_speed and recorded.relative_speed:
+        times, basis = gpu.relative_speed / recorded.relative_speed, "general speeds"
+    else:
+        lacking = recorded if gpu.relative_speed else gpu
+        raise InputError(
+            f"{workload.name}: its rate cannot be scaled from the {recorded.name} to the {gpu.name}. "
+            f"Give relative_speed under [gpu.{lacking.key}] in a catalog file."
+        )
+    return replace(
+        rate,
+        samples_per_s=rate.samples_per_s * times,
+        source=f"an estimate: {times:.3g} times {rate.source}, by the two GPUs' {basis}",
+        caveat=here.caveat if here and there else None,
+        assumed=True,
+        scaled=True,
+        slower_gpu_per_s=rate.samples_per_s if times > 1 else None,
+    )
