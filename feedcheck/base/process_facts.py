@@ -12,18 +12,29 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
-SystemCall = Literal["write", "close", "other"]
+#: `open` is any call that looks up a path, `list` one that asks about a descriptor, and `fault` a page fault.
+SystemCall = Literal["open", "list", "read", "fault", "write", "close", "other"]
 
-#: By processor: the numbers of write, pwrite, writev, pwritev, pwritev2, fsync, fdatasync and msync; and of close.
-_CALLS = {
-    "x86_64": ({1, 18, 20, 296, 328, 74, 75, 26}, 3),
-    "aarch64": ({64, 68, 66, 70, 287, 82, 83, 227}, 57),
+_CALL_NUMBERS: dict[str, dict[SystemCall, tuple[int, ...]]] = {
+    "x86_64": {
+        "open": (2, 257, 437, 4, 6, 262, 332, 21, 269, 439, 89, 267),  # open, stat, access, readlink
+        "list": (217, 5),  # getdents, fstat
+        "read": (0, 17, 19, 295, 327, 187, 221),  # read, readahead, fadvise
+        "write": (1, 18, 20, 296, 328, 74, 75, 26),  # write, fsync, msync
+        "close": (3,),
+        "fault": (-1,),
+    },
+    "aarch64": {
+        "open": (56, 437, 79, 291, 48, 439, 78),
+        "list": (61, 80),
+        "read": (63, 67, 65, 69, 286, 213, 223),
+        "write": (64, 68, 66, 70, 287, 82, 83, 227),
+        "close": (57,),
+        "fault": (-1,),
+    },
 }
-#: By processor: the numbers of open, stat and their variants; and of those that read, write, sync or list.
-_FILE_CALLS = {
-    "x86_64": ({2, 4, 6, 257, 262, 332, 437}, {0, 17, 19, 295, 327, 217, *_CALLS["x86_64"][0]}),
-    "aarch64": ({56, 79, 291, 437}, {63, 67, 65, 69, 286, 61, *_CALLS["aarch64"][0]}),
-}
+#: This processor's calls, by their numbers as /proc writes them.
+_CALLS = {b"%d" % each: call for call, own in _CALL_NUMBERS.get(platform.machine(), {}).items() for each in own}
 _FORKED_WITHOUT_EXEC = 0x40
 #: Those of torchrun, Open MPI, MPICH and srun.
 _RANK_VARIABLES = (
@@ -42,6 +53,11 @@ _IDLE_PLACES = re.compile(
 #: File systems that wait for their servers' sockets in the caller's thread, in places that are named like those above.
 _STORAGE_PLACES = re.compile(
     rb"nfs|rpc_|SocketTk|IBVSocket|Fhgfs|(?i:beegfs)|cifs|smb2|ceph|ptlrpc|wekafs|gpfs|cxiWait"
+)
+#: Places that serve only one purpose. A wait for a FUSE or NFS server's answer, or for a block, may serve either.
+_OPENING_PLACES = re.compile(rb"lookup|d_alloc_parallel|walk_component|path_openat|iterate_dir|nfs4?_\w*open")
+_READING_PLACES = re.compile(
+    rb"folio_wait_bit|folio_lock|on_page_bit|lock_page|filemap_|file_read|_dio_|direct_(?i:io)"
 )
 _NO_PLACE = (b"0", b"")
 
@@ -95,23 +111,29 @@ def is_spawned(pid: int) -> bool:
 def system_call_of(thread: str) -> SystemCall | None:
     """The call in which it sleeps. Some hosts show that only to the process's ancestors."""
     number = contents(f"{thread}/syscall").partition(b" ")[0]
-    if not number.lstrip(b"-").isdigit() or platform.machine() not in _CALLS:
-        return None
-    writes, close = _CALLS[platform.machine()]
-    return "write" if int(number) in writes else "close" if int(number) == close else "other"
+    return _CALLS.get(number, "other") if _CALLS and number.lstrip(b"-").isdigit() else None
+
+
+def purpose_of_wait(thread: str, call: SystemCall | None) -> Literal["opening", "reading"] | None:
+    """What it waits on storage for, by its call or else by the place of its sleep. It is None if neither says."""
+    if call in ("open", "list", "close"):
+        return "opening"
+    if call in ("read", "fault"):
+        return "reading"
+    place = contents(f"{thread}/wchan")
+    if _OPENING_PLACES.search(place):
+        return "opening"
+    return "reading" if _READING_PLACES.search(place) else None
 
 
 def is_in_file_call(thread: str) -> bool:
     """Whether it sleeps in a call on a path, or on a descriptor that is no pipe, socket, terminal or other device."""
     number, descriptor, *_ = [*contents(f"{thread}/syscall").split(), b"", b""]
-    if not number.isdigit() or platform.machine() not in _FILE_CALLS:
-        return False
-    on_paths, on_descriptors = _FILE_CALLS[platform.machine()]
-    if int(number) in on_descriptors:
+    if (call := _CALLS.get(number)) in ("list", "read", "write"):
         with suppress(OSError, ValueError):
             target = os.readlink(f"{thread}/fd/{int(descriptor, 16)}")
             return target.startswith("/") and not target.startswith(("/dev/", "/proc/"))
-    return int(number) in on_paths
+    return call == "open"
 
 
 def resident_file_bytes(pid: int) -> int:

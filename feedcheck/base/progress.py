@@ -14,6 +14,8 @@ class Progress:
     curves: Sequence[tuple[float | None, float | None]] = ()
     #: A result, to be kept on the screen.
     final: bool = False
+    #: Its utilization and reads are those of one reading, and so are shown as a mean with those before it.
+    momentary: bool = False
 
 
 Listener = Callable[[Progress], None]

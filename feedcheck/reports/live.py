@@ -1,8 +1,11 @@
 """Progress on stderr: one live line in a terminal, and a line now and then in a log."""
 
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from statistics import fmean
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -43,16 +46,36 @@ def _spark(values: Sequence[float | None], top: float) -> str:
     return "".join(" " if value is None else _BARS[round(value / top * (len(_BARS) - 1))] for value in values)
 
 
+class _RecentMean:
+    """One reading of a job that works in bursts says little, so a line shows the mean of those since the last line."""
+
+    def __init__(self) -> None:
+        self._readings: deque[tuple[float, Progress]] = deque()
+
+    def with_reading(self, progress: Progress, now_s: float) -> Progress:
+        self._readings.append((now_s, progress))
+        while now_s - self._readings[0][0] >= _LOG_EVERY_S:
+            self._readings.popleft()
+        return replace(progress, utilization=self._mean("utilization"), read_mb_s=self._mean("read_mb_s"))
+
+    def _mean(self, figure: str) -> float | None:
+        values = [value for _, each in self._readings if (value := getattr(each, figure)) is not None]
+        return fmean(values) if values else None
+
+
 @contextmanager
 def live_progress(redraw: bool = True) -> Iterator[Listener]:
     """Without `redraw` it only adds lines, as it must while another program writes to the terminal."""
     console = Console(stderr=True)
     latest, spinner = Progress("Starting"), Spinner("dots")
+    recent = _RecentMean()
     began_s = logged_s = time.monotonic()
     animated = redraw and console.is_terminal and not console.is_dumb_terminal and not console.is_jupyter
 
     def tell(progress: Progress) -> None:
         nonlocal latest, logged_s
+        if progress.momentary:
+            progress = recent.with_reading(progress, time.monotonic())
         latest = progress
         if progress.final or (not animated and time.monotonic() - logged_s >= _LOG_EVERY_S):
             logged_s = time.monotonic()

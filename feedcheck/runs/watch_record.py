@@ -1,6 +1,6 @@
 """`summary.json` of `feedcheck watch`, and of `feedcheck correlate`."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from feedcheck.runs.base import Record, Text
 from feedcheck.runs.codes import Code
@@ -12,6 +12,11 @@ ReadSource = Literal["server", "device", "job", "delivered", "log"]
 Confidence = Literal["high", "medium", "low"]
 #: What a job did while its GPUs were idle. It is `unknown` where its processes were not seen.
 SpentOn = Literal["reading", "preparing", "writing", "nothing", "unknown"]
+#: `waiting` is a wait on the mount of which the kernel does not say whether it is to open or to read.
+WorkerState = Literal["opening", "reading", "waiting", "writing", "computing", "idle"]
+WORKER_STATES: tuple[WorkerState, ...] = get_args(WorkerState)
+#: What an inconclusive watch does show: that the GPUs were busy, or that they idled for another reason than data.
+Known = Literal["not_held_up", "idle_not_for_data"]
 
 
 class Stall(Record):
@@ -27,6 +32,21 @@ class Stall(Record):
     spent_on: SpentOn = "unknown"
 
 
+class TimeShares(Record):
+    """Where the time of a worker, or of several, went. The fractions add up to 1."""
+
+    #: Its number within its rank. Null for a training process that reads by itself, and for a mean.
+    worker: int | None = None
+    #: How many times it was looked at.
+    looks: int
+    opening: float
+    reading: float
+    waiting: float
+    writing: float
+    computing: float
+    idle: float
+
+
 class WatchedRank(Record):
     """One training process, and those who read for it."""
 
@@ -40,6 +60,8 @@ class WatchedRank(Record):
     workers_computing: float
     #: The files for which they were most often seen to wait, if the job has several ranks.
     awaited_files: list[Text] = []
+    #: Each worker's shares of the active time.
+    worker_times: list[TimeShares] = []
 
 
 class KnownSupply(Record):
@@ -89,10 +111,12 @@ class WatchSummary(SavedVerdict):
     read_source: ReadSource
     confidence: Confidence = "low"
     reason: Text = ""
+    known: Known | None = None
     read_mb_s: float | None = None
     cpu_fraction: float | None = None
-    #: Of the least busy GPU at each moment, from the first work to the last.
+    #: Of the least busy GPU at each moment, from the first work to the last, without the warm-up.
     utilization: float | None = None
+    warm_up_s: float = 0.0
     correlation: float | None = None
     #: How long utilization follows reads by.
     lag_s: float | None = None
@@ -109,6 +133,8 @@ class WatchSummary(SavedVerdict):
     #: Those that each has now. It is 0 where a training process reads by itself, and null if none was seen.
     workers: int | None = None
     ranks: list[WatchedRank] = []
+    #: The mean of all their workers' shares.
+    worker_time: TimeShares | None = None
     #: The rank whose loader held up the others, if one stands out.
     starved_rank: int | None = None
     write_mb_s: float | None = None

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from feedcheck.base.cgroups import memory_limit_bytes, tightest_quota
-from feedcheck.base.process_facts import Doing, doing_of
+from feedcheck.base.process_facts import Doing, doing_of, purpose_of_wait
 
 
 def write(files):
@@ -54,3 +54,21 @@ def test_only_a_sleep_that_shows_storage_is_blamed_on_it(place, state, doing):
 def test_the_tightest_limit_of_the_nested_cgroups_holds(files):
     write(files)
     assert (tightest_quota("process", Path("root")).cores, memory_limit_bytes("process", Path("root"))) == (1.5, 8000)
+
+
+@pytest.mark.parametrize(
+    ("call", "place", "purpose"),
+    [
+        ("open", "request_wait_answer", "opening"),
+        ("read", "rpc_wait_bit_killable", "reading"),
+        ("fault", "0", "reading"),
+        (None, "folio_wait_bit_common", "reading"),
+        (None, "d_alloc_parallel", "opening"),
+        (None, "request_wait_answer", None),
+        (None, "rpc_wait_bit_killable", None),
+        (None, "0", None),
+    ],
+)
+def test_a_wait_is_for_opening_or_for_reading_only_where_the_kernel_says_which(call, place, purpose):
+    write({"thread/wchan": place})
+    assert purpose_of_wait("thread", call) == purpose

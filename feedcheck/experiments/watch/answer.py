@@ -1,5 +1,7 @@
 """The sentences and tables of a watch, and the plots and facts on its page."""
 
+import shlex
+
 import plotly.graph_objects as go
 import pyarrow as pa
 
@@ -11,7 +13,7 @@ from feedcheck.experiments.facts import CAUSES, gpus_table, mount_facts
 from feedcheck.experiments.timeline_figures import over_time
 from feedcheck.experiments.watch.ranks import rank_in_words
 from feedcheck.experiments.watch.timeline import PASS_LEVEL
-from feedcheck.runs.watch_record import SpentOn, WatchSummary
+from feedcheck.runs.watch_record import WORKER_STATES, Known, SpentOn, TimeShares, WatchSummary
 
 SOURCES = {
     "server": "bytes from the NFS server, for all programs on this mount",
@@ -27,18 +29,24 @@ _SPENT_ON: dict[SpentOn, str] = {
     "nothing": "nothing to do with data",
     "unknown": "not known",
 }
+_KNOWN: dict[Known, str] = {
+    "not_held_up": "GPUs NOT HELD UP",
+    "idle_not_for_data": "GPUs IDLE, BUT NOT FOR LACK OF DATA",
+}
 #: A smaller fraction of the GPUs' time is not mentioned.
 _LEAST_LOSS = 0.01
 
 
 def headline(summary: WatchSummary) -> list[str]:
-    first = summary.verdict.upper()
+    first = _KNOWN[summary.known] if summary.known else summary.verdict.upper()
     if summary.verdict != "inconclusive":
         first += f", with {summary.confidence} confidence"
     gpus, length = plural(len(summary.gpus), "GPU"), format_duration(summary.elapsed_s)
     if summary.hosts:
         gpus = f"{plural(sum(host.gpus for host in summary.hosts), 'GPU')} on {plural(len(summary.hosts), 'server')}"
     first += f" (logs of {gpus} over {length})" if summary.logs else f" (watched {gpus} for {length})"
+    if summary.known:
+        first += ": inconclusive for the storage"
     if summary.cause and summary.findings:
         first += f": {CAUSES[summary.cause]}"
     if summary.shown_host and summary.verdict == "starved":
@@ -48,7 +56,14 @@ def headline(summary: WatchSummary) -> list[str]:
         first += f", at rank {summary.starved_rank}"
     held_up = [f"{rank_in_words(rank)} The other ranks waited for it." for rank in slowest]
     seen = (f"The figures below are {summary.shown_host}'s. " if summary.shown_host else "") + _seen(summary)
-    return [first + ("" if summary.complete else ": incomplete"), summary.reason, *held_up, seen]
+    workers = [f"Workers' time: {shares_in_words(summary.worker_time)}."] if summary.worker_time else []
+    return [first + ("" if summary.complete else ": incomplete"), summary.reason, *held_up, seen, *workers]
+
+
+def shares_in_words(shares: TimeShares) -> str:
+    """It leaves out those that round to nothing."""
+    named = [state for state in WORKER_STATES if getattr(shares, state) > _LEAST_LOSS / 2]
+    return ", ".join(f"{percent(getattr(shares, state))} {state}" for state in named)
 
 
 def _seen(summary: WatchSummary) -> str:
@@ -64,6 +79,8 @@ def _seen(summary: WatchSummary) -> str:
         seen.append(f"correlation {summary.correlation:.2f} at a lag of {summary.lag_s:g} s")
     if "writes" not in summary.causes and reaches(summary.checkpoint_fraction, _LEAST_LOSS):
         seen.append(f"writing cost {percent(known(summary.checkpoint_fraction))} of the GPUs' time")
+    if summary.warm_up_s:
+        seen.append(f"{summary.warm_up_s:,.1f} s of warm-up are left out")
     if summary.cached_at_s is not None:
         seen.append(f"the data came from RAM after {summary.cached_at_s:,.0f} s")
     return "; ".join(seen) + "."
@@ -85,6 +102,9 @@ def _next_steps(summary: WatchSummary) -> list[NextStep]:
     steps = [NextStep(each.advice) for each in first] + [NextStep(f"{x.evidence} {x.advice}") for x in others]
     if summary.verdict == "starved" and not steps:
         steps.append(NextStep("To find the cause, run feedcheck run on this data when the job is over."))
+    if summary.known:
+        text = "To find out whether the storage alone can keep GPUs busy, test it with cold reads when the job is over."
+        steps.append(NextStep(text, f"feedcheck run {shlex.quote(summary.data)}"))
     return steps
 
 
@@ -106,9 +126,10 @@ def hosts_table(summary: WatchSummary, most: int = 16) -> Table:
 
 
 def losses_table(summary: WatchSummary) -> Table:
+    were_busy = summary.verdict == "fed" or summary.known == "not_held_up"
     lost = sorted(summary.lost_fractions.items(), key=lambda item: -item[1])
     rows = [[_SPENT_ON[kind], format_fraction(fraction)] for kind, fraction in lost if fraction >= _LEAST_LOSS]
-    return Table(["While the GPUs were idle", "Share of all time"], rows if summary.verdict != "fed" else [])
+    return Table(["While the GPUs were idle", "Share of all time"], [] if were_busy else rows)
 
 
 def stalls_table(summary: WatchSummary, most: int = 10) -> Table:

@@ -13,6 +13,7 @@ from feedcheck.experiments.watch.patterns import best_correlation, cached_at, st
 from feedcheck.experiments.watch.ranks import slowest_rank
 from feedcheck.experiments.watch.timeline import Timeline
 from feedcheck.experiments.watch.verdict import judgement_of
+from feedcheck.experiments.watch.worker_time import mean_shares
 from feedcheck.runs.codes import Code
 from feedcheck.runs.record import Notice
 from feedcheck.runs.watch_record import WatchSummary
@@ -22,12 +23,15 @@ from feedcheck.runtime.circumstances import Circumstances
 def conclude(resolved: ResolvedWatch, evidence: WatchEvidence, circumstances: Circumstances) -> WatchSummary | None:
     if (watched := evidence.watched) is None:
         return None
+    whole = None if evidence.timeline is None else Timeline.of_table(evidence.timeline)
+    ranks = watched.rank_log.ranks(whole.active()) if whole else list(watched.ranks)
     summary = WatchSummary(
         **circumstances.summary_fields(),
         warnings=[*watched.warnings, *circumstances.warnings],
         mount=watched.location.mount,
         gpus=list(watched.gpus),
-        ranks=list(watched.ranks),
+        ranks=ranks,
+        worker_time=mean_shares(ranks),
         versions={"feedcheck": feedcheck.__version__},
         data=watched.location.path,
         command=list(resolved.command[:1]),
@@ -40,7 +44,7 @@ def conclude(resolved: ResolvedWatch, evidence: WatchEvidence, circumstances: Ci
     )
     # The watching begins later than the session does.
     summary = summary.changed(elapsed_s=watched.elapsed_s)
-    return summary if evidence.timeline is None else with_verdict(summary, evidence.timeline)
+    return summary if whole is None else concluded(summary, whole)
 
 
 def with_verdict(summary: WatchSummary, timeline: pa.Table) -> WatchSummary:
@@ -54,18 +58,20 @@ def concluded(summary: WatchSummary, whole: Timeline) -> WatchSummary:
     counted = summary.read_source != "delivered"
     summary = _with_figures(summary, active, losses).changed(
         elapsed_s=float(whole.time_s.max(initial=summary.elapsed_s)),
+        warm_up_s=float(whole.at_work().span_s.sum() - active.span_s.sum()),
         read_mb_s=whole.mean(whole.read_mb_s),
         write_mb_s=whole.mean(whole.write_mb_s),
         cpu_fraction=whole.mean(whole.cpu_fraction),
         cached_at_s=cached_at(active if len(active) else whole) if counted else None,
     )
-    verdict, confidence, reason, suspects = judgement_of(summary, whole, active, losses)
+    verdict, confidence, reason, suspects, known = judgement_of(summary, whole, active, losses)
     slowest = slowest_rank(summary)
     causes = [suspect.finding.cause for suspect in suspects]
     summary = summary.changed(
         verdict=verdict,
         confidence=confidence,
         reason=reason,
+        known=known,
         starved_rank=slowest.rank if slowest and verdict == "starved" and "writes" not in causes[:1] else None,
         cause=causes[0] if causes else None,
         causes=causes,

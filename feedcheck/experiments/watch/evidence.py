@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from feedcheck.base.errors import InputError
 from feedcheck.experiments.location import Location
+from feedcheck.experiments.watch.ranks import RankLog
 from feedcheck.experiments.watch.settings import WatchSettings
 from feedcheck.runs.gpu_record import Gpu
 from feedcheck.runs.record import Notice
@@ -48,6 +49,7 @@ class Watched:
     elapsed_s: float
     gpus: Sequence[Gpu]
     ranks: Sequence[WatchedRank]
+    rank_log: RankLog
     exit_status: int | None
     nfs: NfsStats | None
     warnings: Sequence[Notice]

@@ -10,7 +10,7 @@ from feedcheck.experiments.watch import answer
 from feedcheck.experiments.watch.conclude import conclude, with_verdict
 from feedcheck.experiments.watch.evidence import WatchEvidence
 from feedcheck.experiments.watch.plan import measure
-from feedcheck.runs.watch_record import WatchSummary
+from feedcheck.runs.watch_record import WORKER_STATES, WatchSummary
 from feedcheck.runtime.experiment import Experiment
 
 #: Each metric, with the key of its interval.
@@ -54,6 +54,8 @@ KIND = Kind(
         "stalls_table": answer.stalls_table,
         "losses_table": answer.losses_table,
         "hosts_table": answer.hosts_table,
+        "shares_in_words": answer.shares_in_words,
+        "worker_states": WORKER_STATES,
     },
     # One without a reason was killed, or is still going.
     concluded=lambda watch, timeline: watch if watch.reason else with_verdict(watch, timeline),

@@ -29,7 +29,7 @@ from feedcheck.experiments.watch.timeline import PASS_LEVEL
 from feedcheck.runs import opening
 from feedcheck.runs.folder import GPUS, SUMMARY, TIMELINE, replace_file, save_summary, save_timeline
 from feedcheck.runs.record import Notice
-from feedcheck.runs.watch_record import WatchedHost, WatchSummary
+from feedcheck.runs.watch_record import Known, WatchedHost, WatchSummary
 from feedcheck.runtime.circumstances import Circumstances
 from feedcheck.runtime.experiment import Experiment
 from feedcheck.runtime.messages import Call
@@ -172,9 +172,8 @@ class _Copies:
             busy = [each.utilization for each in self._latest.values() if each.utilization is not None]
             read_mb_s = sum(each.read_mb_s or 0 for each in self._latest.values())
             done = duration_s and (session.now_s() - began_s) / duration_s
-            session.tell(
-                Progress(f"Watching {plural(session.hosts, 'server')}", done, min(busy, default=None), read_mb_s)
-            )
+            doing = f"Watching {plural(session.hosts, 'server')}"
+            session.tell(Progress(doing, done, min(busy, default=None), read_mb_s, momentary=True))
             session.sleep(max(0.0, min(_ASK_EVERY_S, end_s - session.now_s())))
 
     def end(self) -> None:
@@ -274,11 +273,19 @@ def conclude(resolved: ResolvedWatch, evidence: HostsEvidence, circumstances: Ci
     if summary.verdict != "fed":
         alike = [name for name, watch in watches.items() if watch.verdict == summary.verdict and name != worst]
         also = f" Also {summary.verdict}: {fold_names(alike)}." if alike else ""
-        return summary.changed(reason=f"On {worst}: {summary.reason}{also}")
+        known = summary.known if _all_bear_out(summary.known, names, watches) else None
+        return summary.changed(reason=f"On {worst}: {summary.reason}{also}", known=known)
     if reservation := _reservation_about_fed_hosts(names, watches):
         return summary.changed(verdict="inconclusive", confidence="low", reason=reservation)
     confidence = min((watch.confidence for watch in watches.values()), key=_LEAST_SURE_FIRST.index)
     return summary.changed(confidence=confidence, reason=f"Every server was fed. On {worst}: {summary.reason}")
+
+
+def _all_bear_out(known: Known | None, names: Sequence[str], watches: dict[str, WatchSummary]) -> bool:
+    """Whether what one host's watch shows holds for the job. Its GPUs may have been waiting for another host's."""
+    if not all(name in watches and (watches[name].verdict == "fed" or watches[name].known) for name in names):
+        return False
+    return known != "not_held_up" or not _reservation_about_fed_hosts(names, watches)
 
 
 def _reservation_about_fed_hosts(names: Sequence[str], watches: dict[str, WatchSummary]) -> str | None:

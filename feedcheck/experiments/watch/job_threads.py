@@ -8,20 +8,28 @@ from typing import NamedTuple
 
 from feedcheck.base.process_facts import (
     Doing,
+    SystemCall,
     Transfers,
     doing_of,
     file_system_awaited_by,
+    purpose_of_wait,
     system_call_of,
     threads_of,
     transfers_of,
 )
 from feedcheck.experiments.watch.job_reads import DATA_BYTES, JobProcess
 from feedcheck.runs.environment_record import Mount
+from feedcheck.runs.watch_record import WorkerState
 
 #: A worker that has done nothing for this long, while others have, belongs to a loader that is not in use.
 _RESTING_S = 5.0
 #: A training process that reads by itself is preparing data only for this long after a read.
 _PREPARING_S = 1.0
+#: In place of a worker's id, for a training process that reads by itself.
+TRAINER = -1
+#: A worker with several threads is in the first of these states that any of them is in.
+_PRECEDENCE: tuple[WorkerState, ...] = ("reading", "opening", "waiting", "computing", "writing", "idle")
+_WAITS = ("opening", "reading", "waiting")
 
 
 class Loader(NamedTuple):
@@ -33,6 +41,8 @@ class Loader(NamedTuple):
     waiting: float
     computing: float
     waiting_pids: set[int]
+    #: By each worker's id. Unlike the figures above, it includes those that are resting.
+    states: dict[int, WorkerState]
 
 
 class JobLook(NamedTuple):
@@ -50,6 +60,7 @@ class _Thread:
     is_main: bool
     transfers: Transfers
     doing: Doing = Doing.IDLE
+    state: WorkerState = "idle"
     writing: bool = False
     reads_data: bool = False
     #: It has been seen waiting for a write, so what it writes goes to files and not to pipes.
@@ -85,9 +96,11 @@ class JobThreads:
         thread = thread or _Thread(pid, is_main, now)
         moved = Transfers(*(after - before for after, before in zip(now, thread.transfers, strict=True)))
         thread.transfers, thread.doing = now, doing
-        self._note_writes(path, thread, moved)
+        call = system_call_of(path) if doing is Doing.WAITING_FOR_STORAGE else None
+        self._note_writes(thread, moved, call)
         if thread.doing is Doing.WAITING_FOR_STORAGE and not thread.writing and self._waits_elsewhere(path):
             thread.doing = Doing.IDLE
+        thread.state = _state_of(path, thread, call)
         if not process.importing:
             thread.read_bytes += moved.read
             waits = thread.doing is Doing.WAITING_FOR_STORAGE and not thread.writing
@@ -98,13 +111,12 @@ class JobThreads:
             thread.active_at_s = now_s
         return thread
 
-    def _note_writes(self, path: str, thread: _Thread, moved: Transfers) -> None:
+    def _note_writes(self, thread: _Thread, moved: Transfers, call: SystemCall | None) -> None:
         if moved.read or moved.written >= DATA_BYTES:
             thread.wrote_last = moved.written >= max(DATA_BYTES, 10 * moved.read)
         waits_to_write = False
         if thread.doing is Doing.WAITING_FOR_STORAGE:
-            call = system_call_of(path)
-            waits_to_write = call == "write" or (call != "other" and thread.wrote_last)
+            waits_to_write = call == "write" or (call in ("close", None) and thread.wrote_last)
         thread.writes_files |= waits_to_write
         # The kernel has two counts, each of which misses some writes. One moves during a write, and one after it.
         before = max(thread.stored_bytes, thread.handed_bytes)
@@ -128,36 +140,42 @@ class JobThreads:
             if thread.pid not in parents:
                 is_worker = _is_worker(thread.pid, processes)
                 by_trainer[processes[thread.pid].lineage.parent if is_worker else thread.pid].append(thread)
-        awake = {pid: [x for x in own if now_s - x.active_at_s < _RESTING_S] for pid, own in by_trainer.items()}
-        loaders = {pid: _loader_of(pid, awake[pid] or own, now_s) for pid, own in by_trainer.items()}
         return JobLook(
-            loaders,
+            {pid: _loader_of(pid, own, now_s) for pid, own in by_trainer.items()},
             writing=any(thread.writing for thread in self._threads.values()),
             running_threads=sum(thread.doing is Doing.COMPUTING for thread in self._threads.values()),
         )
 
 
+def _state_of(path: str, thread: _Thread, call: SystemCall | None) -> WorkerState:
+    if thread.writing:
+        return "writing"
+    if thread.doing is Doing.WAITING_FOR_STORAGE:
+        return purpose_of_wait(path, call) or "waiting"
+    return "computing" if thread.doing is Doing.COMPUTING else "idle"
+
+
 def _loader_of(trainer: int, readers: Sequence[_Thread], now_s: float) -> Loader:
-    # A worker that is a process counts once, however many threads it has.
-    workers: dict[int, list[_Thread]] = defaultdict(list)
+    awake = [thread for thread in readers if now_s - thread.active_at_s < _RESTING_S] or readers
+    states = _worker_states(trainer, awake, now_s)
+    waiting = sum(state in _WAITS for state in states.values()) / len(states)
+    computing = sum(state == "computing" for state in states.values()) / len(states)
+    waiting_pids = {thread.pid for thread in awake if thread.doing is Doing.WAITING_FOR_STORAGE}
+    with_resting = states if len(awake) == len(readers) else _worker_states(trainer, readers, now_s) | states
+    return Loader(0 if TRAINER in states else len(states), waiting, computing, waiting_pids, with_resting)
+
+
+def _worker_states(trainer: int, readers: Sequence[_Thread], now_s: float) -> dict[int, WorkerState]:
+    """A worker that is a process counts once, however many threads it has."""
+    workers: dict[int, list[WorkerState]] = defaultdict(list)
     for thread in readers:
         if thread.pid != trainer or not thread.is_main:
-            workers[id(thread) if thread.pid == trainer else thread.pid].append(thread)
-    doings = [_doing_of(own) for own in workers.values()] or [_doing_of_trainer(thread, now_s) for thread in readers]
-    waiting, computing = (doings.count(each) / len(doings) for each in (Doing.WAITING_FOR_STORAGE, Doing.COMPUTING))
-    waiting_pids = {thread.pid for thread in readers if thread.doing is Doing.WAITING_FOR_STORAGE}
-    return Loader(len(workers), waiting, computing, waiting_pids)
-
-
-def _doing_of(threads: Sequence[_Thread]) -> Doing:
-    """What they do towards reading."""
-    doings = {thread.doing for thread in threads if not thread.writing}
-    return next((each for each in (Doing.WAITING_FOR_STORAGE, Doing.COMPUTING) if each in doings), Doing.IDLE)
-
-
-def _doing_of_trainer(thread: _Thread, now_s: float) -> Doing:
-    is_other_work = thread.doing is Doing.COMPUTING and now_s - thread.read_at_s >= _PREPARING_S
-    return Doing.IDLE if is_other_work else _doing_of([thread])
+            workers[id(thread) if thread.pid == trainer else thread.pid].append(thread.state)
+    if workers:
+        return {worker: min(states, key=_PRECEDENCE.index) for worker, states in workers.items()}
+    (main,) = readers
+    is_other_work = main.state == "computing" and now_s - main.read_at_s >= _PREPARING_S
+    return {TRAINER: "idle" if is_other_work else main.state}
 
 
 def _is_worker(pid: int, processes: Mapping[int, JobProcess]) -> bool:

@@ -7,15 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedcheck.analysis.thresholds import FULL_LINK
-from feedcheck.experiments.watch.timeline import LEAST_MB_S, PASS_LEVEL, Column, Timeline
+from feedcheck.experiments.watch.timeline import LEAST_MB_S, PASS_LEVEL, SATURATED, Column, Timeline
 from feedcheck.runs.watch_record import KnownSupply, SpentOn
 
 Rows = NDArray[np.bool_]
 #: For each kind, the fraction of each row's time that was lost to it.
 Losses = dict[SpentOn, Column]
 
-#: Workers that are busy for less of the time than this have batches ready, and so hold nothing up.
-_SATURATED = 0.75
 _WINDOW_S = 1.0
 #: A job that spends this fraction of a row's time writing has paused to write.
 _WRITING = 0.25
@@ -53,7 +51,7 @@ def losses_of(active: Timeline, supply: KnownSupply | None) -> Losses:
     # Threads that decode without reading, as DALI's do, show only in the host's CPU time.
     decoding = (active.cpu_fraction >= _CPU_FULL) & is_reading(active) & ~_has_several_workers(active)
     # Full cores may be another program's doing, so a job that is seen must be at work itself.
-    decoding &= ~seen | (active.smoothed(active.running_threads, _WINDOW_S) >= _SATURATED)
+    decoding &= ~seen | (active.smoothed(active.running_threads, _WINDOW_S) >= SATURATED)
     preparing, rest = preparing + rest * decoding, rest * ~decoding
     return {
         "reading": reading,
@@ -65,7 +63,7 @@ def losses_of(active: Timeline, supply: KnownSupply | None) -> Losses:
 
 
 def saturated(active: Timeline) -> Rows:
-    return active.smoothed(active.workers_waiting + active.workers_computing, _WINDOW_S) >= _SATURATED
+    return active.smoothed(active.workers_waiting + active.workers_computing, _WINDOW_S) >= SATURATED
 
 
 def is_reading(active: Timeline) -> Rows:
@@ -97,7 +95,7 @@ def reads_are_slow(active: Timeline) -> Rows:
 
 def _held_by_one_worker(active: Timeline) -> Rows:
     """Batches are handed over in order, so one worker that is stuck on a read leaves the others and the GPU idle."""
-    one_waits = active.smoothed(active.workers * active.workers_waiting, _WINDOW_S) >= _SATURATED
+    one_waits = active.smoothed(active.workers * active.workers_waiting, _WINDOW_S) >= SATURATED
     few_reads = active.read_mb_s < _FEW_READS * _while_busy(active, active.read_mb_s)
     return one_waits & few_reads & (active.utilization < STALLED)
 

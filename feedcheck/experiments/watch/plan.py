@@ -143,11 +143,8 @@ class _Watcher:
         self._recent.append(moment)
         curves = [(each.read_mb_s, each.utilization) for each in self._recent]
         duration_s = self._settings.duration
-        self._session.tell(
-            Progress(
-                "Watching", duration_s and moment.time_s / duration_s, moment.utilization, moment.read_mb_s, curves
-            )
-        )
+        done = duration_s and moment.time_s / duration_s
+        self._session.tell(Progress("Watching", done, moment.utilization, moment.read_mb_s, curves, momentary=True))
 
     def _save(self) -> None:
         self._note()
@@ -162,6 +159,7 @@ class _Watcher:
             elapsed_s=elapsed_s,
             gpus=self._gpus.report().gpus,
             ranks=self._follower.rank_log.ranks(),
+            rank_log=self._follower.rank_log,
             exit_status=self._job.exit_status if self._job else None,
             nfs=self._server.stats(elapsed_s) if self._server else None,
             warnings=[*self._warnings(), *(self._server.notices() if self._server else [])],

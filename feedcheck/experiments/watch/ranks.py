@@ -4,6 +4,7 @@ They step together, so the one whose loader is the busiest sets the pace. A GPU 
 and so busy GPUs may prove nothing.
 """
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,12 +13,15 @@ from typing import NamedTuple
 from feedcheck.base.process_facts import files_read_under, rank_of, uses_cuda
 from feedcheck.base.units import percent, plural
 from feedcheck.experiments.watch.job_threads import JobLook
-from feedcheck.experiments.watch.timeline import PASS_LEVEL
+from feedcheck.experiments.watch.timeline import PASS_LEVEL, Timeline
+from feedcheck.experiments.watch.worker_time import WorkerLog
 from feedcheck.runs.watch_record import WatchedRank, WatchSummary
 
 _NAMED_FILES, _MOST_KEPT_FILES = 3, 1000
 #: A process is a rank if it read in this fraction of the looks of the one that did so the most. Helpers come and go.
 _LEAST_LOOKS = 0.5
+#: A job may start a helper for each sample, so only this many of the processes that have gone are remembered.
+_MOST_GONE = 64
 #: A rank stands out if its loader is busy for this fraction of the time, and this many times as much as the median's.
 _BUSY, _STANDS_OUT = 0.4, 1.5
 
@@ -55,6 +59,7 @@ class _RankTotals:
     waiting: float = 0.0
     computing: float = 0.0
     awaited_files: Counter[str] = field(default_factory=Counter)
+    worker_log: WorkerLog = field(default_factory=WorkerLog)
 
 
 class RankLog:
@@ -63,8 +68,14 @@ class RankLog:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._totals: dict[int, _RankTotals] = {}
+        self._began_s = time.monotonic()
 
     def note(self, look: JobLook) -> None:
+        time_s = time.monotonic() - self._began_s
+        if len(self._totals) > len(look.loaders) + 2 * _MOST_GONE:
+            gone = sorted(self._totals.keys() - look.loaders.keys(), key=lambda pid: self._totals[pid].looks)
+            for pid in gone[:-_MOST_GONE]:
+                del self._totals[pid]
         for pid, loader in look.loaders.items():
             if pid not in self._totals:
                 self._totals[pid] = _RankTotals(rank_of(pid), uses_cuda(pid))
@@ -73,12 +84,19 @@ class RankLog:
             own.workers = max(own.workers, loader.workers)
             own.waiting += loader.waiting
             own.computing += loader.computing
+            own.worker_log.note(time_s, loader.states)
             if len(look.loaders) > 1 and loader.waiting_pids and len(own.awaited_files) < _MOST_KEPT_FILES:
                 own.awaited_files.update(files_read_under(min(loader.waiting_pids), self._folder))
 
-    def ranks(self) -> list[WatchedRank]:
-        """Ranks that no launcher has numbered are numbered in the order of their ids."""
+    def ranks(self, active: Timeline | None = None) -> list[WatchedRank]:
+        """Ranks that no launcher has numbered are numbered in the order of their ids.
+
+        Their workers' shares are of the `active` time, if it is given.
+        """
         found = {pid: x for pid, x in sorted(self._totals.items()) if x.workers or x.launched_as or x.uses_cuda}
+        if self._totals and not found:
+            # A training process that reads by itself may have been seen before it began to use its GPU.
+            found = dict([max(self._totals.items(), key=lambda item: item[1].looks)])
         most_looks = max((own.looks for own in found.values()), default=0)
         lasting = [(pid, own) for pid, own in found.items() if own.looks >= _LEAST_LOOKS * most_looks]
         return [
@@ -90,6 +108,7 @@ class RankLog:
                 workers_waiting=own.waiting / own.looks,
                 workers_computing=own.computing / own.looks,
                 awaited_files=[path for path, _ in own.awaited_files.most_common(_NAMED_FILES)],
+                worker_times=own.worker_log.shares(active),
             )
             for place, (pid, own) in enumerate(lasting)
         ]
@@ -111,8 +130,8 @@ def rank_in_words(rank: WatchedRank) -> str:
     return f"{who} waited on the mount {percent(rank.workers_waiting)} of the time{files}."
 
 
-def peer_reservation(summary: WatchSummary) -> str | None:
-    """Why the GPUs that were busy may only have been waiting for others, if so."""
+def unwatched_ranks(summary: WatchSummary) -> str | None:
+    """Says so if the job has ranks whose GPUs were not watched."""
     own_ranks, gpus = len({each.rank for each in summary.ranks}), len(summary.gpus) + summary.gpus_elsewhere
     ranks = max([own_ranks, *(each.of_ranks or 0 for each in summary.ranks)])
     if ranks > gpus or own_ranks > len(summary.gpus):
@@ -120,6 +139,13 @@ def peer_reservation(summary: WatchSummary) -> str | None:
             f"the job has {ranks} ranks and only {plural(gpus, 'GPU')} could be watched, and a GPU that "
             "waits for a peer also seems busy. Watch all of its GPUs, and name its servers with --hosts"
         )
+    return None
+
+
+def peer_reservation(summary: WatchSummary) -> str | None:
+    """Why the GPUs that were busy may only have been waiting for others, if so."""
+    if unwatched := unwatched_ranks(summary):
+        return unwatched
     if summary.least_utilization is not None and summary.least_utilization < PASS_LEVEL:
         return (
             "a GPU that waits for a peer also seems busy. If they waited in turn, the job computed for only "

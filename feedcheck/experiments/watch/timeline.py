@@ -17,6 +17,12 @@ PASS_LEVEL = 0.9
 LEAST_MB_S = 0.5
 #: The GPUs are at work from this mean utilization on.
 _WORKING = 0.02
+#: Workers that are busy for less of the time than this have batches ready, and so hold nothing up.
+SATURATED = 0.75
+#: A job trains steadily once its GPUs keep up this fraction of their usual utilization for so many seconds.
+_STEADY, _STEADY_S = 0.75, 2.0
+#: GPUs that have computed for longer than this in all are training, however slowly, and not warming up.
+_MOST_WARM_UP_WORK_S = 3.0
 #: GPUs that work in step differ by up to this much in a reading.
 _JITTER = 0.055
 #: An interval comes from the means of so many stretches of the timeline.
@@ -68,13 +74,39 @@ class Timeline:
     def __len__(self) -> int:
         return len(self.time_s)
 
-    def __getitem__(self, rows: slice) -> "Timeline":
+    def __getitem__(self, rows: slice | NDArray[np.bool_]) -> "Timeline":
         return Timeline(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    def active(self) -> "Timeline":
+    def at_work(self) -> "Timeline":
         """From the GPUs' first work to their last. Starting up and winding down are not stalls."""
         working = np.flatnonzero(self.nvml_utilization >= _WORKING)
         return self[working[0] : working[-1] + 1] if len(working) else self[:0]
+
+    def active(self) -> "Timeline":
+        """The time at work, without the warm-up in which the job moves its model to the GPUs and tunes its kernels.
+
+        A row is warm-up only if the job was seen, and its data held nothing up. So starving from the start counts.
+        """
+        own = self.at_work()
+        data_was_ready = (own.workers_waiting == 0) & (own.workers_computing < SATURATED) & ~(own.writing_fraction > 0)
+        warm_up = data_was_ready & (np.arange(len(own)) < own._first_steady_row())
+        return own[~warm_up] if warm_up.any() else own
+
+    def _first_steady_row(self) -> int:
+        """It is 0 if the GPUs did much work before they were steady."""
+        if not len(self):
+            return 0
+        busy, rows = np.nan_to_num(self.nvml_utilization), max(1, round(_STEADY_S / float(np.median(self.span_s))))
+        ahead = np.convolve(busy, np.ones(rows) / rows)[rows - 1 :]
+        # Weighted by the work done, so that a long warm-up does not lower it.
+        usual = np.average(ahead, weights=ahead)
+        first = int(np.argmax((ahead >= _STEADY * usual) & (busy >= usual / 2)))
+        return first if busy[:first] @ self.span_s[:first] <= _MOST_WARM_UP_WORK_S else 0
+
+    def covers(self, times_s: Column) -> NDArray[np.bool_]:
+        """Whether each of these times lies in one of its rows."""
+        rows = np.minimum(np.searchsorted(self.time_s, times_s), len(self) - 1)
+        return np.asarray((times_s <= self.time_s[rows]) & (times_s >= self.time_s[rows] - self.span_s[rows]))
 
     def mean(self, values: Column, weights: Column | NDArray[np.bool_] | float = 1.0) -> float | None:
         """Over time. `weights` can pick rows, or make some count for more."""

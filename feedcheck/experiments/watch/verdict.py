@@ -11,10 +11,10 @@ from feedcheck.base.units import percent, plural
 from feedcheck.experiments.watch.causes import Case, Suspect, suspects_of
 from feedcheck.experiments.watch.losses import Losses, is_reading
 from feedcheck.experiments.watch.patterns import fraction_without_reads
-from feedcheck.experiments.watch.ranks import peer_reservation, rank_in_words, slowest_rank
+from feedcheck.experiments.watch.ranks import peer_reservation, rank_in_words, slowest_rank, unwatched_ranks
 from feedcheck.experiments.watch.timeline import LEAST_MB_S, PASS_LEVEL, Timeline
 from feedcheck.runs.record import Verdict
-from feedcheck.runs.watch_record import Confidence, WatchSummary
+from feedcheck.runs.watch_record import Confidence, Known, WatchSummary
 
 _FEWEST_ROWS = 10
 _WIND_DOWN_S = 2.0
@@ -29,10 +29,11 @@ class Judgement(NamedTuple):
     confidence: Confidence
     reason: str
     suspects: Sequence[Suspect] = ()
+    known: Known | None = None
 
 
-def _unsure(reason: str) -> Judgement:
-    return Judgement("inconclusive", "low", reason)
+def _unsure(reason: str, known: Known | None = None) -> Judgement:
+    return Judgement("inconclusive", "low", reason, known=known)
 
 
 def judgement_of(summary: WatchSummary, whole: Timeline, active: Timeline, losses: Losses) -> Judgement:
@@ -59,11 +60,12 @@ def judgement_of(summary: WatchSummary, whole: Timeline, active: Timeline, losse
         slowest = slowest_rank(summary)
         return _unsure(f"{busy}, but {reservation}." + (f" {rank_in_words(slowest)}" if slowest else ""))
     if reservation := _reservation_about_busy_gpus(summary, whole, active):
-        return _unsure(
-            f"{busy}, so it was not held up. But {reservation}."
-            if summary.read_source == "delivered"
-            else f"{busy}, but {reservation}."
-        )
+        return _unsure(f"{busy}, but {reservation}.")
+    if reservation := _reservation_about_reads(summary, active):
+        if not summary.ranks:  # A job whose processes were not seen may have peers on other servers.
+            return _unsure(f"{busy}, but {reservation}.")
+        unknown = f"It is not known whether the storage alone can keep it that busy: {reservation}."
+        return _unsure(f"{busy}. {unknown}", "not_held_up")
     sure: Confidence = "medium" if len(summary.gpus) == 1 and summary.command else "low"
     return Judgement("fed", sure, f"{busy} while this mount was read.")
 
@@ -100,14 +102,18 @@ def _of_idle_gpus(case: Case, busy: str) -> Judgement:
         sign = f"the job's {plural(summary.workers, 'worker')} had time to spare"
     elif reading >= 0.5:
         sign = "the job was hardly seen to wait for data"
+    if unwatched := unwatched_ranks(summary):
+        return _unsure(f"{busy}, and {sign}. Another rank may have waited for its data: {unwatched}.")
+    seen_enough = summary.complete and summary.saw_data and to_data + lost["unknown"] < 1 - PASS_LEVEL
     return _unsure(
         f"{busy}, but {sign}, so the storage did not hold it up. "
-        "Look elsewhere: at pauses between epochs, evaluation, logging, other ranks, or the training loop itself."
+        "Look elsewhere: at pauses between epochs, evaluation, logging, other ranks, or the training loop itself.",
+        "idle_not_for_data" if seen_enough else None,
     )
 
 
 def _reservation_about_busy_gpus(summary: WatchSummary, whole: Timeline, active: Timeline) -> str | None:
-    """Why their being busy does not show that the storage fed them."""
+    """Why the readings do not show that they were busy throughout."""
     silent = max(gpu.silent_fraction or 0 for gpu in summary.gpus)
     gaps = max(silent, np.isnan(whole.utilization).mean()) > _MOST_GAPS
     if gaps or not summary.complete or any(gpu.lost or gpu.utilization is None for gpu in summary.gpus):
@@ -116,10 +122,15 @@ def _reservation_about_busy_gpus(summary: WatchSummary, whole: Timeline, active:
     if idle_s > (1 - PASS_LEVEL) * active.span_s.sum() + _WIND_DOWN_S:
         if_ended = ". If it ended, say when with --end" if summary.logs else ""
         return f"then all were idle for the last {idle_s:,.0f} s: the job ended, or it hung{if_ended}"
-    if summary.read_source == "delivered":
-        return "on this mount reads from storage cannot be told from cache hits"
     if summary.logs and summary.logs.short_overlap:
         return "the logs cover only a part of the time"
+    return None
+
+
+def _reservation_about_reads(summary: WatchSummary, active: Timeline) -> str | None:
+    """Why busy GPUs do not show that the storage fed them."""
+    if summary.read_source == "delivered":
+        return "this mount does not say whether the data came from the storage or from RAM"
     if np.isnan(active.read_mb_s).mean() > _MOST_GAPS:
         return "for much of that time the reads are not known"
     least_mb_s = max(LEAST_MB_S, 0.8 * (summary.delivered_mb_s or 0))

@@ -1,7 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from pytest import approx
 
+from feedcheck.experiments.watch import hosts
+from feedcheck.experiments.watch.answer import answer_of
 from feedcheck.experiments.watch.conclude import concluded
 from feedcheck.experiments.watch.timeline import Timeline, least_utilization
 from feedcheck.monitors.gpus import _RunningFigures
@@ -11,6 +15,7 @@ from tests.fake_session import MACHINE
 
 WATCH = WatchSummary.model_construct(
     complete=True,
+    data="/mnt/data",
     interval_s=1,
     read_source="server",
     gpus=[Gpu(uuid="a", name="GPU", utilization=0.9)],
@@ -22,13 +27,15 @@ BURSTS = ([100] * 8 + [5] * 5 + [100] * 13 + [5] * 3) * 4
 TRAINING = np.array(([1] * 7 + [0] * 5 + [1] * 8) * 3, float)
 
 
-def watched(reads, busy, supply=None, gpus=WATCH.gpus, ranks=(), **more):
+def watched(reads, busy, supply=None, gpus=WATCH.gpus, ranks=(), source="server", **more):
     """Each column is a list, or one value for all of a minute."""
     known = {"read_mb_s": reads, "utilization": busy, "nvml_utilization": busy, "span_s": 1, "cpu_fraction": 0.2} | more
     rows = max(np.size(column) for column in known.values())
     rows = 60 if rows == 1 else rows
     columns = {name: np.broadcast_to(np.array(column, float), rows) for name, column in known.items()}
-    summary = WATCH.changed(gpus=gpus, ranks=list(ranks), supply=supply and KnownSupply(mb_s=supply))
+    summary = WATCH.changed(
+        gpus=gpus, ranks=list(ranks), read_source=source, supply=supply and KnownSupply(mb_s=supply)
+    )
     return concluded(summary, Timeline.of(columns | {"time_s": np.arange(1.0, rows + 1)}))
 
 
@@ -170,3 +177,73 @@ def test_a_busy_gpu_of_a_job_with_unseen_ranks_is_not_fed():
 def test_gpus_that_are_each_busy_enough_are_not_fed_if_they_may_have_waited_in_turn():
     least = least_utilization(np.array([1, 0.92, 0.92, 0.92]))
     assert least == approx(0.76) and watched(100, 0.92, least_utilization=least).verdict == "inconclusive"
+
+
+#: The model is moved to the GPU, and a slow first step follows.
+WARM_UP = [0, 0, 0.05, 0, 0, 0.3, 0, 0]
+
+
+def test_warm_up_with_idle_workers_is_left_out():
+    run = watched([0] * 8 + [100] * 12, WARM_UP + [1] * 12, **workers(12, waiting=[0] * 8 + [0.1] * 12))
+    assert (run.verdict, run.utilization, run.warm_up_s, run.stalls) == ("fed", 1, 6, [])
+
+
+@pytest.mark.parametrize("doing", ["waiting", "computing", "writing"])
+def test_a_slow_start_counts_if_the_job_was_busy_with_its_data(doing):
+    run = watched(100, WARM_UP + [1] * 12, **workers(4, **{doing: [1] * 8 + [0] * 12}))
+    assert (run.verdict, run.utilization, run.warm_up_s) == ("starved", approx(12.35 / 18), 0)
+
+
+def test_only_the_part_of_a_warm_up_in_which_a_worker_waited_counts():
+    run = watched(100, WARM_UP + [1] * 12, **workers(8, waiting=[0, 0, 0, 1 / 8] + [0] * 16))
+    assert (run.utilization, run.warm_up_s) == (approx(12 / 13), 5)
+
+
+def test_a_stall_after_the_warm_up_still_counts():
+    busy = np.array(WARM_UP + [1] * 3 + [0] * 6 + [1] * 11)
+    run = watched(100 * busy, busy, **workers(4, waiting=[0] * 11 + [1] * 6 + [0] * 11))
+    assert (run.verdict, run.utilization) == ("starved", approx(0.7))
+
+
+def test_neither_an_unseen_jobs_start_nor_slow_training_is_taken_for_warm_up():
+    assert watched(100, WARM_UP + [1] * 12).warm_up_s == 0
+    assert watched(100, [0.3] * 30 + [1] * 30, **workers(4)).utilization == approx(0.65)
+
+
+RANK = WatchedRank(rank=0, of_ranks=None, pid=1, workers=4, workers_waiting=0.1, workers_computing=0.1)
+ONE_OF_TWO = RANK.changed(of_ranks=2)
+
+
+@pytest.mark.parametrize(
+    ("reads", "busy", "more", "lead"),
+    [
+        (100, 1, {"source": "delivered"}, "GPUs NOT HELD UP"),
+        ([100] * 20 + [0] * 40, 1, {}, "GPUs NOT HELD UP"),
+        (100 * TRAINING, TRAINING, workers(4), "GPUs IDLE, BUT NOT FOR LACK OF DATA"),
+        (100, 1, {"source": "delivered", "ranks": [ONE_OF_TWO]}, "INCONCLUSIVE"),
+        (100, 1, {"source": "delivered", "ranks": []}, "INCONCLUSIVE"),
+        (100, 0.92, {"source": "delivered", "least_utilization": 0.76}, "INCONCLUSIVE"),
+        (100, [1] * 30 + [0] * 30, {"source": "delivered"}, "INCONCLUSIVE"),
+        (100 * TRAINING, TRAINING, {**workers(4), "ranks": [ONE_OF_TWO]}, "INCONCLUSIVE"),
+    ],
+)
+def test_an_inconclusive_answer_leads_with_what_is_known_and_claims_no_more(reads, busy, more, lead):
+    run = watched(reads, busy, **{"ranks": [RANK], **more})
+    answer = answer_of(run)
+    assert run.verdict == answer.tone == "inconclusive" and answer.lines[0].startswith(f"{lead} (")
+    if lead == "INCONCLUSIVE":
+        assert "not held up" not in run.reason and "did not hold" not in run.reason
+    else:
+        assert answer.next_steps[0].command == "feedcheck run /mnt/data"
+
+
+@pytest.mark.parametrize(
+    ("other", "known"), [({"busy": 1}, "not_held_up"), ({"busy": 0.92}, None), ({"busy": 0.5}, None), (None, None)]
+)
+def test_a_job_on_several_hosts_was_not_held_up_only_if_none_may_have_waited_for_another(other, known):
+    watches = {"a": watched(100, 0.95, source="delivered", ranks=[RANK])}
+    watches |= {"b": watched(100, **other, ranks=[RANK])} if other else {}
+    machines = [SimpleNamespace(name=name) for name in "ab"]
+    circumstances = SimpleNamespace(hosts=machines, complete=True, error=None, folder="out", warnings=[])
+    run = hosts.conclude(SimpleNamespace(command=()), hosts.HostsEvidence(watches, over=True), circumstances)
+    assert (run.verdict, run.known) == ("inconclusive", known)
