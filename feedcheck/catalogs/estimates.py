@@ -1,14 +1,18 @@
-"""Estimates the training rates that nobody has published, from those of other GPUs."""
+"""Estimates what nobody has stated: training rates from those of other GPUs, and sizes that a workload leaves out."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from feedcheck.base.errors import InputError
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import GpuModel, PublishedRate
+from feedcheck.catalogs.loader_model import FileKind
 from feedcheck.catalogs.workloads import Workload
 
 _PRECISIONS = ("mixed", "fp32")
+#: As in ImageNet.
+_USUAL_SHARD_BYTES = 140e6
 
 
 @dataclass(frozen=True)
@@ -108,3 +112,24 @@ def recorded_rate_on(gpu: GpuModel | None, workload: Workload, catalog: Catalog,
         scaled=True,
         slower_gpu_per_s=rate.samples_per_s if times > 1 else None,
     )
+
+
+def sized_kinds(workload: Workload) -> list[FileKind]:
+    """The workload's kinds of file, each with its `sample_bytes` and `file_bytes`. A record has both already."""
+    kinds = list(workload.files)
+    # The main kind comes last, since it may take what the others leave of the workload's sample.
+    for place in reversed(range(len(kinds))):
+        kind, others_bytes = kinds[place], sum(each.sample_bytes or 0 for each in kinds[1:])
+        rest_bytes = 0 if place else max(0, (workload.sample_bytes or 0) - others_bytes)
+        opened_bytes = (kind.file_bytes or 0) * kind.opens_per_sample * (kind.order == "sequential")
+        if not (sample_bytes := kind.sample_bytes or round(opened_bytes) or rest_bytes):
+            raise InputError(
+                f"{workload.name}: [[files]] {place + 1} does not say how much a sample takes from such files. "
+                'Add a line like sample_bytes = "110 kB".'
+            )
+        if kind.opens_per_sample and kind.order == "sequential":
+            usual_bytes = sample_bytes / kind.opens_per_sample
+        else:
+            usual_bytes = sample_bytes * (workload.samples_per_file or max(1, _USUAL_SHARD_BYTES / sample_bytes))
+        kinds[place] = replace(kind, sample_bytes=sample_bytes, file_bytes=kind.file_bytes or math.ceil(usual_bytes))
+    return kinds

@@ -10,6 +10,8 @@ from feedcheck.catalogs.hardware import KINDS, PLURALS, Entry, missing_for_plan,
 from feedcheck.catalogs.workloads import Workload
 
 _INTERNAL = ("from_user", "scaled", "slower_gpu_per_s")
+#: A workload lists these only if it has them.
+_OF_A_RECORD = ("recorded_gpu", "checkpoint_every", "compute_ms", "files")
 _COLUMNS = {
     "gpu": ("memory_gb", "power_w"),
     "server": ("gpu", "gpus", "units", "power_w", "weight_kg", "ports", "port_gbit_s"),
@@ -29,7 +31,14 @@ def catalog_document(entries: Sequence[Entry], workloads: Sequence[Workload]) ->
         document[PLURALS[entry.kind]].append(
             {"key": entry.key, "name": entry.name, "maker": entry.maker, **figures_of(entry), **origins, **lacking}
         )
-    return document | {"workloads": [asdict(workload) for workload in workloads]}
+    return document | {"workloads": list(map(_workload_document, workloads))}
+
+
+def _workload_document(workload: Workload) -> dict[str, Any]:
+    values = {key: value for key, value in asdict(workload).items() if value or key not in _OF_A_RECORD}
+    if workload.files:
+        values["files"] = [kind | {"read_bytes": list(kind["read_bytes"])} for kind in values["files"]]
+    return values
 
 
 def _cell(entry: Entry, name: str) -> str:

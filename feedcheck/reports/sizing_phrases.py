@@ -133,6 +133,7 @@ def source_rows(sizing: Sizing) -> list[tuple[str, str]]:
             on = "" if workload == GIVEN_DEMAND else f" on {workload}"
             subject = "rate" if group.samples_per_s else "demand"
             rows[f"{group.server}{on}", f"The {subject} of a {group.server}{on} {_is_from(source)}."] = None
+        rows |= {(f"The record of {name}", said): None for name, said in group.from_records.items()}
     supply = f"from {sizing.supply_source}" if sizing.supply_is_cited else sizing.supply_source
     reads = f"The {sizing.storage}'s read rate of {format_gb_s(sizing.supply_gb_s)} {_is_from(supply)}."
     rows[sizing.storage, reads] = None

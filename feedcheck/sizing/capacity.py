@@ -186,7 +186,7 @@ def volumes_for(study: Study, stored: Stored) -> tuple[int, str] | None:
     volume_tb, volume_files = (study.figures.get(study.storage, name) for name in ("volume_tb", "volume_files"))
     if not (volume_tb and volume_files):
         return None
-    files_per_byte = study.total(lambda x: x.mean(lambda load: bool(load.operations_per_sample) / load.sample_bytes))
+    files_per_byte = study.total(lambda x: x.mean(lambda load: load.files_per_byte))
     files = stored.dataset_bytes * files_per_byte / study.servers
     volumes = math.ceil(max(stored.dataset_bytes / TB / volume_tb, files / volume_files))
     why = (

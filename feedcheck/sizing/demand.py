@@ -1,24 +1,29 @@
 """What one server asks of the storage."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from feedcheck.base.errors import InputError
-from feedcheck.base.units import GB
+from feedcheck.base.units import GB, format_bytes
 from feedcheck.catalogs.catalog import Catalog
+from feedcheck.catalogs.estimates import recorded_rate_on, sized_kinds
 from feedcheck.catalogs.hardware import GpuModel, PublishedRate, Server
+from feedcheck.catalogs.loader_model import FileKind
 from feedcheck.catalogs.workloads import Workload, load_workload
 from feedcheck.datasets.formats import format_named
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import Where, bare
 from feedcheck.sizing.settings import GroupSettings
+from feedcheck.sizing.traffic import OPERATIONS_PER_OPEN, MountSizes, traffic_of
 
 #: What a load is called if only its bytes a second were given.
 GIVEN_DEMAND = "the given demand"
-#: A cold file costs a LOOKUP, an ACCESS and a READ on NFS 3, and an OPEN, a READ and a CLOSE on NFS 4.
-OPERATIONS_PER_FILE = 3
+OPERATIONS_PER_FILE = OPERATIONS_PER_OPEN + 1
 #: How much higher a rate that is known to be low may be. The DGX H100's tuned ResNet-50 is this far above Lambda's.
 _TUNED_OVER_UNTUNED = 2.5
+#: From here on, the answer depends on a readahead that the user should check.
+_NOTED_AMPLIFICATION = 1.1
+_LARGE_FILE_BYTES = 10**15
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class ServerLoad:
     fraction: float
     samples_per_s: float
     sample_bytes: float
-    #: 0 for shards that are streamed, in large reads.
+    #: 0 for shards that are streamed in large reads, unless a record counts those.
     operations_per_sample: float
     #: Where the rate comes from, as in "8 times one GPU's rate, from ...".
     source: str
@@ -40,6 +45,27 @@ class ServerLoad:
     counts_samples: bool = True
     #: The least and the most that the true rate may be, as multiples of `samples_per_s`.
     rate_range: tuple[float, float] = (1, 1)
+    #: The bytes that the array gives for each byte that the job uses.
+    amplification: float = 1
+    #: The recorded job's kinds of file, if they apply; and what was worked out from them, in words.
+    kinds: tuple[FileKind, ...] = ()
+    from_record: str = ""
+
+    @property
+    def files_per_byte(self) -> float:
+        if self.kinds:
+            return sum((x.sample_bytes or 0) / (x.file_bytes or 1) for x in self.kinds) / self.sample_bytes
+        return bool(self.operations_per_sample) / self.sample_bytes
+
+    @property
+    def only_streams(self) -> bool:
+        """Whether it reads large files through readahead, as the tests behind an array's rating do."""
+        if not self.kinds:
+            return not self.operations_per_sample
+        return all(
+            x.order == "sequential" and x.access != "direct" and x.opens_per_sample + x.lookups_per_sample < 0.1
+            for x in self.kinds
+        )
 
     @property
     def tokens_per_s(self) -> float | None:
@@ -48,7 +74,7 @@ class ServerLoad:
 
     @property
     def gb_s(self) -> float:
-        return self.samples_per_s * self.sample_bytes / GB
+        return self.samples_per_s * self.sample_bytes * self.amplification / GB
 
 
 def published_loads(
@@ -58,7 +84,9 @@ def published_loads(
     loads = []
     for name, fraction in (settings.workload or {"resnet50": 1.0}).items():
         workload = load_workload(name, where("workload"))
-        if not (sample_bytes := settings.sample_size or workload.sample_bytes):
+        kinds = sized_kinds(workload)
+        recorded_bytes = sum(kind.sample_bytes or 0 for kind in kinds)
+        if not (sample_bytes := settings.sample_size or recorded_bytes or workload.sample_bytes):
             raise InputError(f'{name}: does not say how large a sample is. Add a line like sample_bytes = "110 kB".')
         given = bool(settings.demand or settings.server_rate)
         rate_range = (1.0, 1.0)
@@ -68,27 +96,80 @@ def published_loads(
             rate, source = settings.server_rate, "given"
         else:
             rate, source, rate_range = _published(workload, settings.precision, server, catalog, figures, where)
+        label = workload.name if settings.workload or not given else GIVEN_DEMAND
+        load = ServerLoad(label, fraction, rate, sample_bytes, 0, source, workload, not settings.demand, rate_range)
+        if kinds and settings.format in (None, workload.format):
+            load = _as_recorded(
+                load, [_scaled(x, sample_bytes / recorded_bytes) for x in kinds], settings, figures, where
+            )
+        else:
+            load = _as_usual(load, settings.format or workload.format, settings, figures, where)
         guidance = 0 if given or workload.sequence_length else server.guidance_gb_s or 0
-        if guidance > rate * sample_bytes / GB:
+        if guidance > load.gb_s:
             figures.warn(
                 Code.GUIDANCE,
                 f"Vendors allow {guidance:g} GB/s for a {server.name}, which is more than {workload.name} needs "
                 f"here. Source: {server.sources.get('guidance_gb_s', 'assumed')}.",
                 f"To allow as much, give that as {bare(where, 'demand')}.",
             )
-        format = format_named(settings.format or workload.format)
-        operations = OPERATIONS_PER_FILE if not format.sharded else int(format.accesses[0] != "stream")
-        if format.sharded and format.accesses[0] == "mmap" and not settings.demand:
-            figures.warn(
-                Code.READ_AMPLIFICATION,
-                f"A loader maps {format.name} into memory, and can then fetch 30 times the bytes that it uses, or "
-                "more. Only the bytes that it uses are counted here.",
-                f"To count what it fetches, give {bare(where, 'demand_from')} a run on your mount.",
-            )
-        label = workload.name if settings.workload or not given else GIVEN_DEMAND
-        counted = not settings.demand
-        loads.append(ServerLoad(label, fraction, rate, sample_bytes, operations, source, workload, counted, rate_range))
+        loads.append(load)
     return loads
+
+
+def _scaled(kind: FileKind, times: float) -> FileKind:
+    """The same number of files, for samples of another size."""
+    sample_bytes, file_bytes = (max(1, round((size or 0) * times)) for size in (kind.sample_bytes, kind.file_bytes))
+    return replace(kind, sample_bytes=sample_bytes, file_bytes=file_bytes)
+
+
+def _as_recorded(
+    load: ServerLoad, kinds: list[FileKind], settings: GroupSettings, figures: Figures, where: Where
+) -> ServerLoad:
+    mount = _mount_of(settings)
+    traffic = traffic_of(kinds, mount)
+    used = f"{format_bytes(load.sample_bytes, 4)}{' (as given)' if settings.sample_size else ''}"
+    said = (
+        f"By the record, a sample of {load.name} takes {used}, {traffic.opens:.3g} opens and {traffic.lookups:.3g} "
+        f"lookups. With a readahead of {mount.readahead_bytes / 1024:g} KiB and an rsize of "
+        f"{mount.rsize_bytes / 1024:g} KiB, the array gives it {format_bytes(traffic.fetched_bytes, 4)} in "
+        f"{traffic.reads:.3g} reads, which makes {traffic.operations:.3g} operations in all."
+    )
+    load = replace(load, operations_per_sample=traffic.operations, kinds=tuple(kinds), from_record=said)
+    return _amplified(load, traffic.fetched_bytes, settings, figures, where)
+
+
+def _as_usual(load: ServerLoad, name: str, settings: GroupSettings, figures: Figures, where: Where) -> ServerLoad:
+    """The data is read as its format's usual loader reads it."""
+    format = format_named(name)
+    if not format.sharded or format.accesses[0] != "mmap":
+        operations = OPERATIONS_PER_FILE if not format.sharded else int(format.accesses[0] != "stream")
+        return replace(load, operations_per_sample=operations)
+    kind = FileKind(_LARGE_FILE_BYTES, sample_bytes=round(load.sample_bytes), order="random", access="mmap")
+    traffic = traffic_of([kind], _mount_of(settings))
+    load = replace(load, operations_per_sample=traffic.operations if load.counts_samples else 1)
+    return _amplified(load, traffic.fetched_bytes, settings, figures, where)
+
+
+def _mount_of(settings: GroupSettings) -> MountSizes:
+    usual = MountSizes()
+    return MountSizes(settings.readahead or usual.readahead_bytes, settings.rsize or usual.rsize_bytes)
+
+
+def _amplified(
+    load: ServerLoad, fetched_bytes: float, settings: GroupSettings, figures: Figures, where: Where
+) -> ServerLoad:
+    """A demand that was given is what the array gives already."""
+    times = fetched_bytes / load.sample_bytes
+    if settings.demand:
+        return replace(load, operations_per_sample=load.operations_per_sample / (times if load.kinds else 1))
+    if times >= _NOTED_AMPLIFICATION and not settings.readahead:
+        figures.warn(
+            Code.READ_AMPLIFICATION,
+            f"{load.name} fetches {times:.3g} times the bytes that it uses, at Linux's usual readahead of "
+            f"{MountSizes().readahead_bytes / 1024:g} KiB. A mount with more fetches more.",
+            f"Give your mount's as {bare(where, 'readahead')}.",
+        )
+    return replace(load, amplification=times)
 
 
 def catalog_rate(
@@ -107,6 +188,8 @@ def _published(
     workload: Workload, precision: str, server: Server, catalog: Catalog, figures: Figures, where: Where
 ) -> tuple[float, str, tuple[float, float]]:
     """Gives the server's samples/s, their source, and their `rate_range`."""
+    if workload.gpu_rate and (workload.recorded_gpu or workload.files):
+        return _recorded(workload, precision, server, catalog, figures, where)
     if workload.gpu_rate:
         source = f"{server.gpus} times the rate that the workload gives for one GPU"
         return workload.gpu_rate * figures.need(server, "gpus"), source, (1, 1)
@@ -132,3 +215,20 @@ def _published(
     if times > 1:
         source = f"{times} times one GPU's rate, which is {source}"
     return samples_per_s, source, (rate.least_fraction, _TUNED_OVER_UNTUNED if rate.caveat else 1)
+
+
+def _recorded(
+    workload: Workload, precision: str, server: Server, catalog: Catalog, figures: Figures, where: Where
+) -> tuple[float, str, tuple[float, float]]:
+    """Like `_published`, for a rate that may have been recorded on another GPU."""
+    gpus = figures.need(server, "gpus")
+    figures.get(server, "gpu")  # For its warning, if the kind of GPU is assumed.
+    rate = recorded_rate_on(catalog.part_of(server, "gpu", GpuModel), workload, catalog, precision)
+    advice = f"Record the job on such a GPU, or give {bare(where, 'server_rate')}."
+    if rate.caveat:
+        figures.warn(Code.LOW_RATE, f"The {server.name}'s {workload.name} rate may be too low: {rate.caveat}.", advice)
+    if rate.assumed:
+        fact = f"{workload.name} was recorded on another GPU than the {server.name}'s, so its rate is {rate.source}."
+        figures.warn(Code.ASSUMED_RATE, fact, advice)
+    source = f"{gpus} times one GPU's {rate.samples_per_s:,.5g} samples/s, which is {rate.source}"
+    return rate.samples_per_s * gpus, source, (rate.least_fraction, _TUNED_OVER_UNTUNED if rate.caveat else 1)

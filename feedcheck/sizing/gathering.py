@@ -137,8 +137,9 @@ def _group(settings: GroupTable, catalog: Catalog, figures: Figures, where: Wher
         loads = published_loads(settings, server, catalog, figures, where)
     cache_share = 0 if isinstance(settings.cache_share, str) else settings.cache_share
     group = Group(settings, server, settings.servers or 1, loads, cache_share)
+    knows_interval = settings.checkpoint_every or all(job.recorded_every_s for job in jobs_of(group))
     if isinstance(settings.checkpoint, int):
-        if not settings.checkpoint_every:
+        if not knows_interval:
             raise InputError(f"{where('checkpoint')} and {bare(where, 'checkpoint_every')} go together. Give both.")
         known = max((x.workload.checkpoint_bytes or 0 for x in loads if x.workload), default=0)
         if settings.servers and (given := settings.checkpoint * settings.servers) < 0.5 * known:
@@ -146,7 +147,7 @@ def _group(settings: GroupTable, catalog: Catalog, figures: Figures, where: Wher
             fact = f"{said}, but this model's has {format_bytes(known)}."
             figures.warn(Code.SMALL_CHECKPOINT, fact)
     elif any(jobs_of(group)):
-        if not settings.checkpoint_every:
+        if not knows_interval:
             assumed = f"a checkpoint every {format_duration(ASSUMED_EVERY_S)}"
             figures.assume(assumed, f"If it is not, give {bare(where, 'checkpoint_every')}.")
         if not settings.servers:

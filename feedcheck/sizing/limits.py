@@ -66,6 +66,8 @@ def _operations(study: Study) -> Iterator[Need]:
         return
     makes = f"Each server makes {operations / study.servers:,.0f} small-file operations a second"
     if not (most := study.measured.read_ops_s or study.figures.get(study.storage, "read_ops_s")):
+        if all(load.only_streams for group in study.groups for load in group.loads):
+            return
         risk = "Unless its supply was measured on such files, it may feed far fewer servers."
         study.figures.warn(Code.UNCHECKED, f"{makes}, and it is not known how many an array can serve. {risk}")
         return

@@ -57,11 +57,14 @@ def first_epoch(study: Study, supply_gb_s: float) -> FirstEpoch | None:
     # The servers that cache share the arrays with those that do not.
     filling_gb_s = read_gb_s / demand_gb_s * study.total(lambda group: group.cold_demand_gb_s * bool(group.cache_share))
     copies_gb = study.total(lambda group: group.cache_share * dataset_gb * (group.settings.cache_share == "auto"))
+    # Readahead makes an epoch fetch more than the dataset holds.
+    used_gb_s = study.total(lambda group: group.mean(lambda load: load.gb_s / load.amplification))
+    epoch_gb = dataset_gb * demand_gb_s / used_gb_s
     return FirstEpoch(
         demand_gb_s=demand_gb_s,
         read_gb_s=read_gb_s,
-        epoch_s=dataset_gb / read_gb_s,
-        later_epoch_s=dataset_gb / demand_gb_s,
+        epoch_s=epoch_gb / read_gb_s,
+        later_epoch_s=epoch_gb / demand_gb_s,
         gpu_time_lost=1 - read_gb_s / demand_gb_s,
         fill_s=copies_gb / filling_gb_s if copies_gb else None,
     )

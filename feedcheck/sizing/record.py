@@ -49,6 +49,8 @@ class ServerGroup(Record):
     demand_arithmetic: Text
     #: Where the rate of each of its workloads comes from.
     demand_sources: dict[Text, Text] = {}
+    #: A sentence on the other figures that each recorded job gave.
+    from_records: dict[Text, Text] = {}
 
 
 class JobCheckpoints(Record):

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from feedcheck.base.measured import known
-from feedcheck.base.units import GB, format_bytes, format_gb_s, percent, plural
+from feedcheck.base.units import format_bytes, format_duration, format_gb_s, percent, plural
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import Racked
 from feedcheck.runs.codes import Code
@@ -85,7 +85,7 @@ def sizing_of(study: Study, one_switch_pair: bool = False) -> Sizing:
         supply_gb_s=study.supply_gb_s,
         samples_per_s=samples_per_s / servers if counts_samples else None,
         tokens_per_s=sum(tokens) / servers if len(tokens) == len(groups) else None,
-        sample_bytes=study.total(lambda group: group.mean(lambda load: load.gb_s)) * GB / samples_per_s,
+        sample_bytes=study.total(lambda group: group.mean(lambda x: x.samples_per_s * x.sample_bytes)) / samples_per_s,
         demand_source=_demand_source(groups),
         supply_source=study.supply_source,
         supply_is_cited=bool(study.storage and study.supply_source == study.storage.sources.get("read_gb_s")),
@@ -220,15 +220,27 @@ def _group(study: Study, group: Group) -> ServerGroup:
         demand_gb_s=group.demand_gb_s,
         demand_arithmetic=f"{cold} = {demand}" if counts_samples or group.cache_share else demand,
         demand_sources={load.name: load.source for load in group.loads},
+        from_records={x.name: x.from_record + _recorded_checkpoints(group, x) for x in group.loads if x.from_record},
     )
+
+
+def _recorded_checkpoints(group: Group, load: ServerLoad) -> str:
+    """Says which of the checkpoints' figures are the record's, and were not given."""
+    workload, settings, parts = known(load.workload), group.settings, []
+    if workload.checkpoint_bytes and not settings.checkpoint:
+        parts.append(f"size of {format_bytes(workload.checkpoint_bytes)}")
+    if workload.checkpoint_every and not settings.checkpoint_every and (parts or settings.checkpoint):
+        parts.append(f"interval of {format_duration(workload.checkpoint_every)}")
+    return f" The record also gives the checkpoints' {' and their '.join(parts)}." if parts else ""
 
 
 def _reads_of(load: ServerLoad) -> str:
     if not load.counts_samples:
         return format_gb_s(load.gb_s)
+    readahead = f" x {load.amplification:.3g} for readahead" if load.amplification >= 1.005 else ""
     if tokens := load.tokens_per_s:
-        return f"{tokens:,.0f} tokens/s x {load.gb_s * GB / tokens:.3g} B"
-    return f"{load.samples_per_s:,.0f} samples/s x {format_bytes(load.sample_bytes, 4)}"
+        return f"{tokens:,.0f} tokens/s x {load.samples_per_s * load.sample_bytes / tokens:.3g} B{readahead}"
+    return f"{load.samples_per_s:,.0f} samples/s x {format_bytes(load.sample_bytes, 4)}{readahead}"
 
 
 def _demand_source(groups: list[ServerGroup]) -> str:

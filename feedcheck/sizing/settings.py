@@ -22,6 +22,8 @@ _MOST_GROUPS = 20
 parse_servers = within(whole, 1, MOST_SERVERS)
 _parse_bandwidth = within(parse_gb_s, 1e-6, 2000, "1 kB/s to 2 TB/s; a bare number is GB/s")
 _parse_amount = within(parse_bytes, 1e6, 1e19, "1 MB to 10,000 PB, with its unit")
+_parse_readahead = within(parse_bytes, 4096, 2**30, '4 KiB to 1 GiB, like "128KiB"')
+_parse_rsize = within(parse_bytes, 4096, 2**24, '4 KiB to 16 MiB, like "256KiB"')
 _parse_fraction_below_1 = within(fraction, 0, 0.99, '0 to 0.99, or a percentage like "10%"')
 _parse_time = within(parse_seconds, 0.1, 1e7, "0.1 s to 115 days")
 
@@ -103,6 +105,10 @@ class GroupSettings:
         None, parse_sample_bytes, "stored bytes per sample (default: the workload's)", "SIZE"
     )
     format: str | None = option(None, parse_format, "how the data is stored (default: the workload's)", "NAME")
+    readahead: int | None = option(
+        None, _parse_readahead, "the mount's readahead, for mapped data and recorded jobs (default: 128KiB)", "SIZE"
+    )
+    rsize: int | None = option(None, _parse_rsize, "the mount's rsize, for recorded jobs (default: 256KiB)", "SIZE")
     demand: float | None = option(None, _parse_bandwidth, "one server's reads without a cache, like 4GB/s", "RATE")
     demand_from: str | None = option(
         None, parse_path, "take the demand from a run, or from a watch of a busy job", "RUN"

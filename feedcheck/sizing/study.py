@@ -63,6 +63,8 @@ class TrainingJob:
     name: str
     parts: tuple[JobPart, ...]
     checkpoint_gb: float
+    #: The time between checkpoints that its workload gives.
+    recorded_every_s: float | None = None
 
     @property
     def settings(self) -> GroupTable:
@@ -71,7 +73,7 @@ class TrainingJob:
 
     @property
     def every_s(self) -> float:
-        return self.settings.checkpoint_every or ASSUMED_EVERY_S
+        return self.settings.checkpoint_every or self.recorded_every_s or ASSUMED_EVERY_S
 
     @property
     def is_shared(self) -> bool:
@@ -164,16 +166,18 @@ def jobs_of(group: Group) -> Iterator[TrainingJob]:
     if given := group.settings.checkpoint:
         size = CHECKPOINT_BYTES[given] if isinstance(given, str) else given * group.count
         name = given if isinstance(given, str) else group.settings.job or " + ".join(x.name for x in group.loads)
-        yield TrainingJob(name, (JobPart(group, group.count, group.count * group.demand_gb_s),), size / GB)
+        every_s = min(filter(None, (x.workload.checkpoint_every for x in group.loads if x.workload)), default=None)
+        yield TrainingJob(name, (JobPart(group, group.count, group.count * group.demand_gb_s),), size / GB, every_s)
         return
     for load in group.loads:
         if load.workload and load.workload.checkpoint_bytes:
             servers = group.count * load.fraction
             part = JobPart(group, max(1, servers), servers * load.gb_s * group.uncached)
             # A measured load is named as its run was, and must still join a job that trains the same model.
-            yield TrainingJob(load.workload.name, (part,), load.workload.checkpoint_bytes / GB)
+            checkpoint_gb = load.workload.checkpoint_bytes / GB
+            yield TrainingJob(load.workload.name, (part,), checkpoint_gb, load.workload.checkpoint_every)
 
 
 def _joined(job: TrainingJob, other: TrainingJob) -> TrainingJob:
     gb = max(job.checkpoint_gb, other.checkpoint_gb) if job.is_shared else job.checkpoint_gb + other.checkpoint_gb
-    return TrainingJob(job.name, job.parts + other.parts, gb)
+    return replace(job, parts=job.parts + other.parts, checkpoint_gb=gb)

@@ -1,0 +1,94 @@
+"""What reaches the array when a job reads one sample: the bytes and the operations, after the client's readahead.
+
+The rules follow Linux's page cache, for data that is far larger than the cache. Where they are not exact they err high.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from feedcheck.catalogs.loader_model import FileKind
+
+#: Besides its reads, a cold file costs a LOOKUP and an ACCESS on NFS 3, and an OPEN and a CLOSE on NFS 4.
+OPERATIONS_PER_OPEN = 2
+_PAGE_BYTES, _FIRST_WINDOW_BYTES = 4096, 16_384
+
+
+@dataclass(frozen=True)
+class MountSizes:
+    """The defaults are Linux's readahead on NFS, and the rsize that NetApp advises for training."""
+
+    readahead_bytes: int = 128 << 10
+    rsize_bytes: int = 256 << 10
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Of one sample."""
+
+    fetched_bytes: float
+    reads: float
+    opens: float
+    lookups: float
+
+    @property
+    def operations(self) -> float:
+        return self.reads + OPERATIONS_PER_OPEN * self.opens + self.lookups
+
+
+def traffic_of(kinds: Sequence[FileKind], mount: MountSizes) -> Traffic:
+    """The kinds must have their sizes, as `sized_kinds` gives them."""
+    fetched_bytes = reads = 0.0
+    for kind in kinds:
+        assert kind.sample_bytes and kind.file_bytes
+        # A span is what is read without a jump: a piece, a whole file, or as much of a file as the job needs.
+        if kind.order == "random":
+            spans = kind.pieces_per_sample
+        else:
+            spans = max(kind.sample_bytes / kind.file_bytes, kind.opens_per_sample)
+        span_bytes = kind.sample_bytes / spans
+        fetched = min(_fetched_bytes(span_bytes, kind, mount), max(kind.file_bytes, span_bytes))
+        fetched_bytes += spans * fetched
+        reads += spans * _reads(fetched, kind, mount)
+    opens, lookups = sum(x.opens_per_sample for x in kinds), sum(x.lookups_per_sample for x in kinds)
+    return Traffic(fetched_bytes, reads, opens, lookups)
+
+
+def _fetched_bytes(span_bytes: float, kind: FileKind, mount: MountSizes) -> float:
+    if kind.access == "direct":
+        return span_bytes
+    # A span seldom starts where a page does.
+    touched, window = span_bytes + _PAGE_BYTES, mount.readahead_bytes
+    if window <= _PAGE_BYTES:
+        return touched
+    if kind.access == "mmap":
+        # A fault fetches the window around it. Touching its last quarter fetches the next, as does entering any later.
+        return window * (1 + (touched > window / 4) + max(0, math.ceil(touched / window - 0.5)))
+    if kind.order == "random" and span_bytes <= min(kind.read_bytes[0], max(window, mount.rsize_bytes)):
+        return touched
+    # A second call looks like a stream. The kernel then keeps up to two windows ahead, which grow as it goes on.
+    return touched + min(3 * span_bytes, 2 * _largest_window(kind, mount))
+
+
+def _largest_window(kind: FileKind, mount: MountSizes) -> int:
+    """A call that is larger than the readahead raises it, up to the size of a request."""
+    call_bytes = _PAGE_BYTES if kind.access == "mmap" else max(_PAGE_BYTES, kind.read_bytes[-1])
+    return max(mount.readahead_bytes, min(call_bytes, mount.rsize_bytes))
+
+
+def _reads(fetched_bytes: float, kind: FileKind, mount: MountSizes) -> float:
+    """The READs that fetch one span. Each window, or each direct call, is cut into requests of rsize."""
+    if kind.access == "direct":
+        *firsts, last = kind.read_bytes
+    else:
+        firsts, last = [], _largest_window(kind, mount)
+        window = max(_FIRST_WINDOW_BYTES, 2 * kind.read_bytes[0])
+        while kind.access == "read" and window < last:
+            firsts.append(window)
+            window *= 2
+    reads, left = 0, round(fetched_bytes)
+    for size in firsts:
+        reads += math.ceil(min(size, left) / mount.rsize_bytes)
+        left -= min(size, left)
+    whole, rest = divmod(left, last)
+    return reads + whole * math.ceil(last / mount.rsize_bytes) + math.ceil(rest / mount.rsize_bytes)
