@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from feedcheck.api.accepting import accept
-    from feedcheck.api.calls import bench, correlate, generate, load, run, watch
+    from feedcheck.api.calls import bench, correlate, load, run, watch
     from feedcheck.api.cataloging import catalog
     from feedcheck.api.comparing import compare
+    from feedcheck.api.generating import generate
     from feedcheck.api.inspecting import inspect
     from feedcheck.api.planning import Plan, plan
     from feedcheck.api.result import Run
@@ -52,7 +53,7 @@ _HOMES = {
     "bench": "api.calls",
     "compare": "api.comparing",
     "correlate": "api.calls",
-    "generate": "api.calls",
+    "generate": "api.generating",
     "inspect": "api.inspecting",
     "load": "api.calls",
     "run": "api.calls",

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,12 +15,7 @@ from feedcheck.api.keywords import keywords_from
 from feedcheck.api.result import Run
 from feedcheck.base.errors import FeedcheckError, InputError, Interrupted
 from feedcheck.base.options import fill
-from feedcheck.base.paths import is_url
 from feedcheck.base.progress import Listener, Progress
-from feedcheck.catalogs.workloads import is_imagenet, load_workload
-from feedcheck.datasets.formats import all_formats, format_named
-from feedcheck.datasets.generate import generate_dataset
-from feedcheck.datasets.settings import GenerateSettings
 from feedcheck.experiments.bench.experiment import BENCH
 from feedcheck.experiments.bench.resolve import resolve as resolve_bench
 from feedcheck.experiments.bench.settings import BenchSettings
@@ -42,8 +36,6 @@ from feedcheck.runtime.failover.plan import FailoverPlan
 from feedcheck.runtime.group import Member
 from feedcheck.runtime.saving import conduct_and_save
 from feedcheck.sizing.modelled_ratio import with_modelled_ratio
-
-_MOST_SAMPLE_BYTES = 1e9
 
 
 @keywords_from(RunSettings)
@@ -178,32 +170,3 @@ def load(folder: PathLike) -> Any:
     """Opens a run folder, from this release or any earlier one. It gives a `Run`, or what `accept` gave."""
     path = Path(paths_in([folder])[0]).absolute()
     return AcceptanceResult(found) if (found := acceptance_folder(path)) else Run(path)
-
-
-@keywords_from(GenerateSettings)
-def generate(folder: PathLike, *, progress: bool = True, **options: Any) -> dict[str, Any]:
-    """Writes ImageNet-like data, or resumes doing so, and returns what `generate --json` prints.
-
-    `options` are those of `feedcheck generate`: `generate("/mnt/data/fake", size="143GB")`.
-    """
-    settings = fill(GenerateSettings, options)
-    workload, path = load_workload(settings.workload), Path(paths_in([folder])[0]).absolute()
-    format = format_named(settings.format or workload.format)
-    shape: dict[str, Any] = {"gzip": settings.gzip, "samples_per_file": workload.samples_per_file}
-    if not (format.write_shard or format.write_sample):
-        raise InputError(f"generate cannot write {format.name} data. Give another --format.")
-    if settings.gzip and not format.may_be_gzipped:
-        able = " and ".join(each.name for each in all_formats() if each.may_be_gzipped and each.write_shard)
-        raise InputError(f"--gzip is for {able} shards. Drop it, or change --format.")
-    if is_url(str(folder)):
-        raise InputError(f"{folder}: generate writes to a folder. Write it there, and upload it.")
-    if not is_imagenet(workload):
-        if (workload.sample_bytes or 0) > _MOST_SAMPLE_BYTES:
-            raise InputError(f"{settings.workload}: sample_bytes is over the 1 GB that generate writes. Lower it.")
-        shape |= {"sample_bytes": workload.sample_bytes, "sample_sd_bytes": workload.sample_sd_bytes or 0}
-    elif format.usual_sample_bytes:
-        shape["sample_bytes"] = format.usual_sample_bytes
-    if format.codec:
-        format.codec.require_for(f"--format {format.name}")
-    with listening(progress) as tell:
-        return asdict(generate_dataset(path, format.name, settings.size, tell, **shape))

@@ -11,7 +11,7 @@ from feedcheck.datasets.settings import GenerateSettings
 
 
 def add(commands: Commands) -> None:
-    parser = add_command(commands, "generate", "write an ImageNet-like dataset", _generate)
+    parser = add_command(commands, "generate", "write a dataset like ImageNet, or like a recorded job's", _generate)
     parser.add_argument("folder", metavar="DIR", help="a new or empty folder, or one to resume")
     add_options(parser, GenerateSettings)
 
@@ -26,6 +26,8 @@ def _generate(arguments: argparse.Namespace) -> int:
     else:
         contents = f"{plural(made['samples'], 'sample')} in {plural(made['files'], 'file')}"
         print(printable(f"{made['path']} holds {contents} ({made['format']}, {format_bytes(made['bytes'])})."))
+        for note in made["notes"]:
+            print(note)
         workload = arguments.workload or ("llama3-8b" if format_named(made["format"]).holds_tokens else None)
         options = ["--workload", workload] if workload else []
         print(printable(f"Next: {shlex.join(['feedcheck', 'run', made['path'], *options])}"))

@@ -212,6 +212,8 @@ class Format:
     overhead_bytes: int = 0
     #: The size of a generated sample, where ImageNet's would make no sense.
     usual_sample_bytes: int | None = None
+    #: The least mean size of the files that `write_sample` can make.
+    least_file_bytes: int = 1000
 
     @property
     def sharded(self) -> bool:

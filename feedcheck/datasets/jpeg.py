@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 _PERCENTILES = (0, 5, 25, 50, 75, 85, 90, 95, 97, 99, 99.8, 100)
 _KILOBYTES = (2, 16, 57, 107, 146, 166, 182, 212, 252, 374, 480, 724)
 MEAN_BYTES, LEAST_BYTES = 109_600, 2000
+#: This has room for the headers and one unit of pixels.
+SMALLEST_BYTES = 400
 _MOST_SEGMENT_BYTES = 65_000
 _GREY_FRACTION = 0.023
 _USUAL_SHAPES = ((500, 375), (500, 333))

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 from typing import Any
 
 from feedcheck.datasets.model import Sample
 
-_ROWS_A_TABLE = 100
+#: A column of a table holds under 2 GiB, so large rows end a table early.
+_ROWS_A_TABLE, _TABLE_BYTES = 100, 256e6
 
 
 def fields_of_rows(table: Any) -> list[dict[str, bytes | memoryview]]:
@@ -69,6 +69,12 @@ def image_schema() -> Any:
 def image_tables(samples: Iterator[Sample]) -> Iterator[Any]:
     import pyarrow as pa
 
-    while group := list(islice(samples, _ROWS_A_TABLE)):
-        rows = [{"image": {"bytes": each.jpeg, "path": each.name}, "label": each.label} for each in group]
+    rows, size = [], 0
+    for each in samples:
+        rows.append({"image": {"bytes": each.jpeg, "path": each.name}, "label": each.label})
+        size += len(each.jpeg)
+        if len(rows) == _ROWS_A_TABLE or size >= _TABLE_BYTES:
+            yield pa.Table.from_pylist(rows, image_schema())
+            rows, size = [], 0
+    if rows:
         yield pa.Table.from_pylist(rows, image_schema())

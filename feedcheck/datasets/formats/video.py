@@ -22,6 +22,8 @@ _OTHER_BRANDS = (b"M4A ", b"M4B ", b"heic", b"heix", b"mif1", b"avif", b"crx ", 
 _MATROSKA = b"\x1a\x45\xdf\xa3"
 #: Noise of this size comes to about 4 Mbit/s, as a small real video does.
 _WIDTH, _HEIGHT, _FRAMES_A_SECOND = 192, 128, 30
+#: Frames fill this fraction of a file, less room for the last of them. The index takes the rest.
+_FILLED, _LAST_FRAME_BYTES, _BOX_HEADER_BYTES = 0.999, 20_000, 8
 
 
 def _claims(path: str, head: bytes) -> bool:
@@ -122,12 +124,16 @@ def _write(folder: Path, sample: Sample) -> Path:
             "mpeg4", _FRAMES_A_SECOND, width=_WIDTH, height=_HEIGHT, gop_size=_FRAMES_A_SECOND
         )
         stream.codec_context.qmin = stream.codec_context.qmax = 6
-        while written < len(sample.jpeg):
+        while not written or written < _FILLED * len(sample.jpeg) - _LAST_FRAME_BYTES:
             planes = random.integers(0, 256, (_HEIGHT * 3 // 2, _WIDTH), np.uint8)
             for packet in stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")):
                 written += packet.size
                 container.mux(packet)
         container.mux(stream.encode())
+    # Players pass over a "free" box, so one makes up the exact size.
+    if (room := len(sample.jpeg) - path.stat().st_size) >= _BOX_HEADER_BYTES:
+        with path.open("ab") as file:
+            file.write(room.to_bytes(4, "big") + b"free" + random.bytes(room - _BOX_HEADER_BYTES))
     return path
 
 
@@ -147,4 +153,5 @@ FORMAT = Format(
     accesses=("random",),
     write_sample=_write,
     usual_sample_bytes=4_000_000,
+    least_file_bytes=100_000,
 )
