@@ -85,12 +85,16 @@ class Timeline:
     def active(self) -> "Timeline":
         """The time at work, without the warm-up in which the job moves its model to the GPUs and tunes its kernels.
 
-        A row is warm-up only if the job was seen, and its data held nothing up. So starving from the start counts.
+        Only rows that are clear of data can be warm-up, so starving from the start counts.
         """
         own = self.at_work()
-        data_was_ready = (own.workers_waiting == 0) & (own.workers_computing < SATURATED) & ~(own.writing_fraction > 0)
-        warm_up = data_was_ready & (np.arange(len(own)) < own._first_steady_row())
+        warm_up = own.clear_of_data() & (np.arange(len(own)) < own._first_steady_row())
         return own[~warm_up] if warm_up.any() else own
+
+    def clear_of_data(self) -> NDArray[np.bool_]:
+        """The rows in which the job was seen, no worker waited on the mount, they had time to spare, and none wrote."""
+        have_time = (self.workers_waiting == 0) & (self.workers_computing < SATURATED)
+        return np.asarray(have_time & ~(self.writing_fraction > 0))
 
     def _first_steady_row(self) -> int:
         """It is 0 if the GPUs did much work before they were steady."""

@@ -119,7 +119,9 @@ def _reservation_about_busy_gpus(summary: WatchSummary, whole: Timeline, active:
     if gaps or not summary.complete or any(gpu.lost or gpu.utilization is None for gpu in summary.gpus):
         return "not every GPU has readings for all of the time"
     idle_s = whole.time_s[-1] - active.time_s[-1]
-    if idle_s > (1 - PASS_LEVEL) * active.span_s.sum() + _WIND_DOWN_S:
+    # A command that ended well did not hang, so the time that it took to shut down raises no doubt.
+    shut_down = whole.clear_of_data() & (whole.time_s > active.time_s[-1]) & (summary.exit_status == 0)
+    if idle_s - whole.span_s[shut_down].sum() > (1 - PASS_LEVEL) * active.span_s.sum() + _WIND_DOWN_S:
         if_ended = ". If it ended, say when with --end" if summary.logs else ""
         return f"then all were idle for the last {idle_s:,.0f} s: the job ended, or it hung{if_ended}"
     if summary.logs and summary.logs.short_overlap:

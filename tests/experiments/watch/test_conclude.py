@@ -27,14 +27,14 @@ BURSTS = ([100] * 8 + [5] * 5 + [100] * 13 + [5] * 3) * 4
 TRAINING = np.array(([1] * 7 + [0] * 5 + [1] * 8) * 3, float)
 
 
-def watched(reads, busy, supply=None, gpus=WATCH.gpus, ranks=(), source="server", **more):
+def watched(reads, busy, supply=None, gpus=WATCH.gpus, ranks=(), source="server", status=None, **more):
     """Each column is a list, or one value for all of a minute."""
     known = {"read_mb_s": reads, "utilization": busy, "nvml_utilization": busy, "span_s": 1, "cpu_fraction": 0.2} | more
     rows = max(np.size(column) for column in known.values())
     rows = 60 if rows == 1 else rows
     columns = {name: np.broadcast_to(np.array(column, float), rows) for name, column in known.items()}
     summary = WATCH.changed(
-        gpus=gpus, ranks=list(ranks), read_source=source, supply=supply and KnownSupply(mb_s=supply)
+        gpus=gpus, ranks=list(ranks), read_source=source, exit_status=status, supply=supply and KnownSupply(mb_s=supply)
     )
     return concluded(summary, Timeline.of(columns | {"time_s": np.arange(1.0, rows + 1)}))
 
@@ -220,6 +220,9 @@ ONE_OF_TWO = RANK.changed(of_ranks=2)
         (100, 1, {"source": "delivered"}, "GPUs NOT HELD UP"),
         ([100] * 20 + [0] * 40, 1, {}, "GPUs NOT HELD UP"),
         (100 * TRAINING, TRAINING, workers(4), "GPUs IDLE, BUT NOT FOR LACK OF DATA"),
+        (100, [1] * 20 + [0] * 9, {"source": "delivered", "status": 0, **workers(4)}, "GPUs NOT HELD UP"),
+        (100, [1] * 20 + [0] * 9, {"source": "delivered", "status": 130, **workers(4)}, "INCONCLUSIVE"),
+        (100, [1] * 20 + [0] * 9, {"source": "delivered", "status": 0, **workers(4, waiting=0.25)}, "INCONCLUSIVE"),
         (100, 1, {"source": "delivered", "ranks": [ONE_OF_TWO]}, "INCONCLUSIVE"),
         (100, 1, {"source": "delivered", "ranks": []}, "INCONCLUSIVE"),
         (100, 0.92, {"source": "delivered", "least_utilization": 0.76}, "INCONCLUSIVE"),
