@@ -21,7 +21,7 @@ from feedcheck.sizing.study import Group, Study
 
 READ_BANDWIDTH, SWITCH_PORTS, SERVER_LINKS = "read bandwidth", "switch ports", "server links"
 #: So few operations a second from each server trouble no array.
-_FEW_OPERATIONS = 20
+_FEW_OPERATIONS = 100
 
 
 @dataclass(frozen=True)
