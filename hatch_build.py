@@ -11,20 +11,23 @@ from typing import Any
 from cffi import FFI
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-FOLDER = "feedcheck/io"
+FOLDER, TRACER = "feedcheck/io", "tracer.c"
 
 
 def build_loops(sources: Path, target: Path) -> list[Path]:
-    """Writes the library, and cffi's module of its declarations. Neither needs Python's headers."""
-    library, declarations = target / "libloops.so", target / "_declarations.py"
+    """Writes the libraries, and cffi's module of the loops' declarations. None needs Python's headers."""
+    library, declarations, tracer = target / "libloops.so", target / "_declarations.py", target / "libtracer.so"
     compiler = shlex.split(os.environ.get("CC") or "cc")
     options = "-O3", "-shared", "-fPIC", "-Werror=implicit-function-declaration"
-    subprocess.run([*compiler, *options, "-o", library, *sorted(sources.glob("*.c"))], check=True)
+    loops = sorted(set(sources.glob("*.c")) - {sources / TRACER})
+    subprocess.run([*compiler, *options, "-o", library, *loops], check=True)
+    # Only `watch --record` needs the tracer, and it builds only with glibc 2.28 or later.
+    subprocess.run([*compiler, *options, "-o", tracer, sources / TRACER, "-Wl,--no-as-needed", "-l:libdl.so.2"])
     ffi = FFI()
     ffi.cdef((sources / "loops.h").read_text())
     ffi.set_source("feedcheck.io._declarations", None)
     ffi.emit_python_code(str(declarations))
-    return [library, declarations]
+    return [path for path in (library, declarations, tracer) if path.exists()]
 
 
 class CompileLoops(BuildHookInterface):

@@ -74,6 +74,19 @@ class KnownSupply(Record):
     is_link: bool = False
 
 
+class Recording(Record):
+    """What came of `--record`: a workload file, or the reason why none was written."""
+
+    path: Text | None = None
+    problem: Text | None = None
+    #: The steady training that it was made from, and the fraction of the job's bytes that it accounts for.
+    seconds: float = 0.0
+    coverage: float = 0.0
+    #: The job's GPUs on this host, and the samples/s that each would take. That is null if it is not known.
+    gpus: int = 0
+    gpu_rate: float | None = None
+
+
 class LogSources(Record):
     """Where `correlate` took its figures from."""
 
@@ -155,6 +168,7 @@ class WatchSummary(SavedVerdict):
     supply: KnownSupply | None = None
     #: Whether the job was seen with a file under `data` open or mapped.
     saw_data: bool = False
+    recording: Recording | None = None
     logs: LogSources | None = None
     #: With `--hosts`, the verdict covers all of these, and the figures are those of the worst, which is `shown_host`.
     hosts: list[WatchedHost] = []

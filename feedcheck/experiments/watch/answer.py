@@ -13,7 +13,7 @@ from feedcheck.experiments.facts import CAUSES, gpus_table, mount_facts
 from feedcheck.experiments.timeline_figures import over_time
 from feedcheck.experiments.watch.ranks import rank_in_words
 from feedcheck.experiments.watch.timeline import PASS_LEVEL
-from feedcheck.runs.watch_record import WORKER_STATES, Known, SpentOn, TimeShares, WatchSummary
+from feedcheck.runs.watch_record import WORKER_STATES, Known, Recording, SpentOn, TimeShares, WatchSummary
 
 SOURCES = {
     "server": "bytes from the NFS server, for all programs on this mount",
@@ -88,12 +88,24 @@ def _seen(summary: WatchSummary) -> str:
 
 def answer_of(summary: WatchSummary) -> Answer:
     return Answer(
-        lines=headline(summary),
+        lines=[*headline(summary), *_recording_in_words(summary.recording)],
         tables=[hosts_table(summary), losses_table(summary), stalls_table(summary), gpus_table(summary)],
         next_steps=_next_steps(summary),
         notes=[warning.message for warning in summary.warnings],
         tone=summary.verdict,
     )
+
+
+def _recording_in_words(recording: Recording | None) -> list[str]:
+    if recording is None or recording.path is None:
+        return [f"NO RECORD was written. {recording.problem}"] if recording else []
+    said = (
+        f"Recorded {format_duration(recording.seconds)} of training on {plural(recording.gpus, 'GPU')} in "
+        f"{recording.path}. It accounts for {percent(recording.coverage)} of the job's bytes."
+    )
+    if recording.gpu_rate is None:
+        said += " It has no gpu_rate, since no GPU reported its utilization and the loader had no time to spare."
+    return [said]
 
 
 def _next_steps(summary: WatchSummary) -> list[NextStep]:
@@ -102,7 +114,13 @@ def _next_steps(summary: WatchSummary) -> list[NextStep]:
     steps = [NextStep(each.advice) for each in first] + [NextStep(f"{x.evidence} {x.advice}") for x in others]
     if summary.verdict == "starved" and not steps:
         steps.append(NextStep("To find the cause, run feedcheck run on this data when the job is over."))
-    if summary.known:
+    if (recording := summary.recording) and recording.path:
+        command = ["feedcheck", "run", summary.data, "--workload", recording.path, "--gpus", str(recording.gpus)]
+        text = "To test any storage with this job, name its data there, and any number of GPUs."
+        if recording.gpu_rate is None:
+            text += " First add gpu_rate to the record: the samples/s of a GPU that never waits."
+        steps.append(NextStep(text, shlex.join(command)))
+    elif summary.known:
         text = "To find out whether the storage alone can keep GPUs busy, test it with cold reads when the job is over."
         steps.append(NextStep(text, f"feedcheck run {shlex.quote(summary.data)}"))
     return steps

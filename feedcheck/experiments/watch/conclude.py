@@ -40,6 +40,7 @@ def conclude(resolved: ResolvedWatch, evidence: WatchEvidence, circumstances: Ci
         read_source=watched.read_source,
         nfs=watched.nfs,
         supply=evidence.supply,
+        recording=evidence.recording,
         saw_data=watched.saw_data,
     )
     # The watching begins later than the session does.

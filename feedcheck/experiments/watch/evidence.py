@@ -12,7 +12,7 @@ from feedcheck.experiments.watch.settings import WatchSettings
 from feedcheck.runs.gpu_record import Gpu
 from feedcheck.runs.record import Notice
 from feedcheck.runs.storage_record import NfsStats
-from feedcheck.runs.watch_record import KnownSupply, ReadSource, WatchedRank
+from feedcheck.runs.watch_record import KnownSupply, ReadSource, Recording, WatchedRank
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,13 @@ class ResolvedWatch:
     def __post_init__(self) -> None:
         if self.command and self.settings.duration:
             raise InputError("--duration and a command each set how long to watch. Give one of them.")
+        if self.settings.record and not self.command:
+            raise InputError("--record must start the job itself. Drop --duration, and add -- and your job's command.")
+        if self.settings.record and self.settings.hosts:
+            raise InputError(
+                "--record follows a job on one server, and its record then holds for any number. "
+                "Drop --hosts, and run it on one of the job's servers, around the command that starts the ranks there."
+            )
         if not self.command and not self.settings.duration:
             raise InputError("Say how long to watch: --duration 10min, or -- and then your job's command.")
 
@@ -62,3 +69,4 @@ class WatchEvidence:
     watched: Watched | None = None
     #: The timeline, once the watching is over. Until then it is only on disk, since it may be days long.
     timeline: pa.Table | None = None
+    recording: Recording | None = None

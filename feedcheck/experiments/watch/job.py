@@ -43,10 +43,16 @@ _SAVED_UP_S = 10.0
 
 
 class WatchedJob:
-    def __init__(self, watch: ResolvedWatch, hung: Callable[[], object], stack: ExitStack) -> None:
+    def __init__(
+        self,
+        watch: ResolvedWatch,
+        hung: Callable[[], object],
+        stack: ExitStack,
+        env: dict[str, str] | None = None,
+    ) -> None:
         """Starts it, and passes it our signals until `stack` closes. `hung` says whether its storage is dead."""
         try:
-            self._process = subprocess.Popen(watch.command, stdout=watch.stdout)
+            self._process = subprocess.Popen(watch.command, stdout=watch.stdout, env=env)
         except OSError as error:
             program = program_of(watch.command[0], otherwise="The first word after --")
             raise InputError(f"{program}: {error.strerror}. Check the command, and give it without quotes.") from None

@@ -14,6 +14,7 @@ from feedcheck.base.progress import Listener, Progress
 from feedcheck.experiments.location import Location, locate
 from feedcheck.experiments.watch.evidence import ResolvedWatch, Watched, WatchEvidence
 from feedcheck.experiments.watch.job import FolderUsers, JobFollower, WatchedJob
+from feedcheck.experiments.watch.recording.recorder import Recorder
 from feedcheck.experiments.watch.rows import RowMaker
 from feedcheck.experiments.watch.supply import earlier_supply, given_supply
 from feedcheck.monitors import open_monitors
@@ -60,13 +61,14 @@ class _Watcher:
         self._source = _read_source(location, bool(resolved.command))
         self._server = ServerWatch(location.mount, resolved.timeout_s, session.tell) if location.mount.is_nfs else None
         self._job: WatchedJob | None = None
+        self._recorder: Recorder | None = None
         self._recent: deque[Moment] = deque(maxlen=_SHOWN_MOMENTS)
 
     def watch(self) -> None:
         try:
             with ExitStack() as stack:
                 if self._resolved.command:
-                    self._job = WatchedJob(self._resolved, self._hung, stack)
+                    self._start_job(stack)
                 self._start_monitors()
                 self._save()
                 self._record()
@@ -76,6 +78,19 @@ class _Watcher:
                 self._finish()
             raise
         self._finish()
+        if self._recorder and (watched := self._evidence.watched):
+            self._session.save()
+            timeline = self._evidence.timeline
+            self._evidence.recording = self._recorder.save(timeline, self._origin_s, watched.gpus, watched.ranks)
+
+    def _start_job(self, stack: ExitStack) -> None:
+        if path := self._settings.record:
+            self._recorder = Recorder(self._session, path, self._resolved.data, self._location.path)
+            stack.callback(self._recorder.stop)
+        variables = self._recorder.environment() if self._recorder else None
+        self._job = WatchedJob(self._resolved, self._hung, stack, variables)
+        if self._recorder:
+            self._recorder.follow(self._job.pid)
 
     def _finish(self) -> None:
         if self._evidence.watched:
@@ -114,7 +129,10 @@ class _Watcher:
             changes = {each: max(0.0, totals[each] - before[each]) for each in totals if each in before}
             if now_s - before_s >= interval_s / 4:
                 readings, activity = self._gpus.poll(interval_s), self._follower.take_activity()
-                self._add(rows.row(now_s - self._origin_s, now_s - before_s, changes, readings, activity))
+                moment = rows.row(now_s - self._origin_s, now_s - before_s, changes, readings, activity)
+                self._add(moment)
+                if self._recorder:
+                    self._recorder.note(moment, readings)
             before_s, before = now_s, totals
             if (hung := self._hung()) and not self._job:
                 raise Fault(hung)

@@ -1,0 +1,98 @@
+"""The ring in which the preloaded io/tracer.c logs a job's calls.
+
+It lies in a file in memory that has no name, so the paths in it vanish with feedcheck, however that ends.
+"""
+
+import mmap
+import os
+from collections.abc import Mapping
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+import feedcheck.io
+from feedcheck.base.errors import InputError
+from feedcheck.base.memory_files import new_memory_file
+
+LIBRARY = Path(feedcheck.io.__file__).with_name("libtracer.so")
+#: tracer.c explains the fields of these two. It does not use a ring whose size differs from its own.
+EVENT = np.dtype(
+    [
+        *((name, "i8") for name in ("time_ns", "offset", "compute_ns")),
+        *((name, "u4") for name in ("asked", "got", "took_us", "pid", "thread")),
+        *[("file_bytes", "i8"), ("file", "u4"), ("suffix", "u4"), ("parts", "u1", 4), ("operation", "u1")],
+        ("padding", "u1", 7),
+    ]
+)
+_RING = np.dtype(
+    [
+        *((name, "u8") for name in ("size", "on", "count", "has_mappings", "device")),
+        *((name, "u8") for name in ("data_bytes", "elsewhere_bytes", "no_data_bytes")),
+        *[("folders", "S4096", 2), ("names", "S1024", 4096), ("events", EVENT, 1 << 21)],
+    ]
+)
+Events = NDArray[np.void]
+
+
+class Operation(IntEnum):
+    OPEN, READ, DIRECT_READ, LOOKUP, MAP, UNMAP, MESSAGE = range(1, 8)
+
+
+def only(events: Events, *operations: Operation) -> Events:
+    return np.asarray(events[np.isin(events["operation"], operations)])
+
+
+def suffix_code(path: str) -> int:
+    """A file's suffix, as an event has it."""
+    _, dot, suffix = os.fsencode(path).rpartition(b"/")[2].rpartition(b".")
+    return int.from_bytes(suffix.translate(None, b"0123456789")[:4], "little") if dot else 0
+
+
+def require_tracer() -> None:
+    if not LIBRARY.exists():
+        raise InputError(
+            "--record needs feedcheck's tracer, which was not compiled when feedcheck was installed. Install a C "
+            "compiler (apt install gcc libc6-dev), and then install feedcheck again. It needs glibc 2.28 or later."
+        )
+
+
+class Trace:
+    def __init__(self, real_folder: str, named_folder: str) -> None:
+        """Takes the data's path with its links followed, and as the user gave it."""
+        self._descriptor = new_memory_file()
+        os.ftruncate(self._descriptor, _RING.itemsize)
+        self._ring = np.frombuffer(mmap.mmap(self._descriptor, _RING.itemsize), _RING)
+        self._ring["folders"] = [os.fsencode(each).rstrip(b"/")[:4094] + b"/" for each in (real_folder, named_folder)]
+        self._ring["size"], self._ring["on"] = _RING.itemsize, 1
+
+    def environment(self, own: Mapping[str, str]) -> dict[str, str]:
+        """The job's variables. Libraries that it preloads already stay in front, as sanitizers require."""
+        variables = {**own, "FEEDCHECK_TRACE": f"/proc/{os.getpid()}/fd/{self._descriptor}"}
+        added = {"LD_PRELOAD": str(LIBRARY)}
+        if " " in str(LIBRARY):  # LD_PRELOAD is split at spaces.
+            added = {"LD_PRELOAD": LIBRARY.name, "LD_LIBRARY_PATH": str(LIBRARY.parent)}
+        return variables | {name: ":".join(filter(None, [own.get(name), value])) for name, value in added.items()}
+
+    def counter(self, name: str) -> int:
+        return int(self._ring[name][0])
+
+    def switch_off(self) -> None:
+        self._ring["on"] = 0
+
+    def events(self) -> tuple[Events, bool]:
+        """The latest events in order of time, and whether earlier ones were overwritten."""
+        events = self._ring["events"][0][: self.counter("count")]
+        order = np.argsort(events["time_ns"], kind="stable")
+        return events[order[events["time_ns"][order] > 0]], self.counter("count") > len(events)
+
+    def names(self) -> list[str]:
+        """The paths of some files that the job has opened lately."""
+        names = self._ring["names"][0]
+        return [os.fsdecode(name.partition(b"\0")[0]) for name in names[names != b""]]
+
+    def close(self) -> None:
+        """The memory is freed once the job's last process has gone too."""
+        self.switch_off()
+        os.close(self._descriptor)
