@@ -72,6 +72,8 @@ class CheckResult(Record):
     reason: Text | None = None
     #: How far its result reaches.
     scope: str | None = None
+    #: All that its workload file says, if it names one. The digest so covers it, even if the check never ran.
+    workload_text: Text | None = None
     #: In words, so that a check that measured nothing still shows them.
     promises: list[Text] = []
     limits: list[LimitResult] = []

@@ -278,6 +278,7 @@ def kept_checks(spec: Spec, earlier: Acceptance) -> set[str]:
 
     A group is run again whole, unless one of its checks has failed.
     """
+    _require_same_workloads(spec, earlier)
     kept = {check.name for check in earlier.checks if check.is_finished}
     failed = {check.name for check in earlier.checks if check.outcome == "failed"}
     for group in groups_of(spec.checks):
@@ -285,6 +286,15 @@ def kept_checks(spec: Spec, earlier: Acceptance) -> set[str]:
         if not names <= kept or (not baselines <= kept and not names & failed):
             kept -= names
     return kept
+
+
+def _require_same_workloads(spec: Spec, earlier: Acceptance) -> None:
+    for check, result in zip(spec.checks, earlier.checks, strict=False):
+        if result.workload_text not in (None, _unfinished(check, ()).shareable().workload_text):
+            raise InputError(
+                f"{spec.path}: the workload file of {check.name!r} has changed since the test began. "
+                "Put it back as it was, or start a new test."
+            )
 
 
 def _unfinished(check: Check, group: Sequence[Check]) -> CheckResult:
@@ -295,6 +305,7 @@ def _unfinished(check: Check, group: Sequence[Check]) -> CheckResult:
         outcome="inconclusive",
         reason=NOT_FINISHED,
         finished=False,
+        workload_text=check.workload_text,
         promises=[limit.promise_in_words(promised) for limit, promised in check.limits.items()],
         hosts=check.own_hosts,
         together=Together(name=check.together, beside=beside) if check.together else None,

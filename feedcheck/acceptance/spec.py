@@ -25,6 +25,7 @@ from feedcheck.catalogs.toml_file import parse_toml
 from feedcheck.experiments.kind import AnyCheckable
 from feedcheck.experiments.limit import AnyLimit
 from feedcheck.experiments.table import CHECKABLE
+from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.monitors.ontap.client import OntapClient
 from feedcheck.runs.opening import load_run
 from feedcheck.runs.record import Saved
@@ -79,6 +80,11 @@ class Check:
     def own_code(self) -> str | None:
         """The Python function of the spec's own that it runs, as FILE.py:FUNCTION."""
         return self.subject.own_code(self.resolved)
+
+    @property
+    def workload_text(self) -> str | None:
+        """What the workload file says, if it names one."""
+        return self.resolved.setup.workload_text if isinstance(self.resolved, ResolvedRun) else None
 
     @property
     def logs_in_to(self) -> str | None:

@@ -7,7 +7,7 @@ holds on any storage. It has no names either, so it can be given to a vendor.
 from dataclasses import dataclass
 from typing import Literal
 
-from feedcheck.base.options import choice, number, option, whole, within
+from feedcheck.base.options import choice, number, option, switch, whole, within
 from feedcheck.base.units import parse_bytes
 
 _MOST_READ_SIZES = 16
@@ -36,6 +36,8 @@ class FileKind:
     access: Literal["read", "mmap", "direct"] = option("read", choice("read", "mmap", "direct"))
     #: The sizes that the calls ask for, from the start of a file or a piece. The last one repeats.
     read_bytes: tuple[int, ...] = option((1 << 20,), _parse_read_sizes)
+    #: Whether the reads pass through a buffer of the mount's block size, as Python's do. None is then smaller than it.
+    block_buffered: bool = option(False, switch)
     #: In a random order, the separate places that one sample reads.
     pieces_per_sample: float = option(1.0, within(number, 1e-6, 1e6))
     #: It is 1 for a photo, a small fraction for shards, and 0 for files that stay open.

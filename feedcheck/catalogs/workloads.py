@@ -1,5 +1,6 @@
 """Workloads, built in or from users' own files, and the checkpoint sizes of some well-known models."""
 
+import json
 import re
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -135,6 +136,18 @@ def _file_kinds(tables: object, path: Path) -> list[FileKind]:
 
 def _file_kind(table: object, where: str) -> FileKind:
     return fill(FileKind, keyed(table, where), lambda key: f"{where} {key}")
+
+
+def as_toml(workload: Workload) -> str:
+    """A workload file with the same effect. It leaves out the defaults, and has none of the user's comments."""
+
+    def lines_of(settings: Workload | FileKind, inherits: bool = False) -> list[str]:
+        values = ((field, getattr(settings, field.name)) for field in fields(settings) if field.name != "files")
+        stated = ((field.name, x) for field, x in values if x is not None and (inherits or x != field.default))
+        return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in stated]
+
+    tables = (line for kind in workload.files for line in ("", "[[files]]", *lines_of(kind)))
+    return "\n".join([*lines_of(workload, bool(workload.model)), *tables, ""])
 
 
 def is_imagenet(workload: Workload) -> bool:

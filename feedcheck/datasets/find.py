@@ -1,6 +1,8 @@
 """Finds the dataset in some places: its format, its files, and what a sample is."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -8,7 +10,7 @@ from feedcheck.base.errors import InputError
 from feedcheck.base.paths import is_url
 from feedcheck.base.progress import Listener
 from feedcheck.base.units import format_bytes, plural
-from feedcheck.datasets import companions, loose, path_tables, shards
+from feedcheck.datasets import companions, loose, path_tables, recorded, shards
 from feedcheck.datasets.declaration import Format, Standing
 from feedcheck.datasets.file_list import FileList
 from feedcheck.datasets.formats import OPAQUE, format_named
@@ -95,14 +97,30 @@ def _is_sharded(format: Format, options: SampleOptions) -> bool:
 
 def dataset_among(listed: ListedFiles, tell: Listener, options: SampleOptions, tolerant: bool) -> Discovery:
     """Chooses the dataset, and reads as much of it as it takes to count its samples."""
-    choice = _choose(listed, tell, options)
-    candidates = list(choice.usable.values())
-    named, unknown_sample = path_tables.follow(choice.dataset, candidates, listed.listing, options, tell)
-    if named:
-        found = _discovery_of_rows(named, listed, tell, options, tolerant)
+    if options.recorded:
+        found = _discovery_for_job(listed, tell, options)
     else:
-        found = _discovery_of(choice, listed, tell, options, tolerant, unknown_sample)
-    return replace(found, dataset=replace(found.dataset, signed_urls=listed.listing.signed_urls))
+        choice = _choose(listed, tell, options)
+        candidates = list(choice.usable.values())
+        named, unknown_sample = path_tables.follow(choice.dataset, candidates, listed.listing, options, tell)
+        if named:
+            found = _discovery_of_rows(named, listed, tell, options, tolerant)
+        else:
+            found = _discovery_of(choice, listed, tell, options, tolerant, unknown_sample)
+    dataset = replace(found.dataset, signed_urls=listed.listing.signed_urls)
+    if not dataset.is_remote:
+        with suppress(OSError):
+            dataset = replace(dataset, block_bytes=os.stat(dataset.files[0]).st_blksize)
+    return replace(found, dataset=dataset)
+
+
+def _discovery_for_job(listed: ListedFiles, tell: Listener, options: SampleOptions) -> Discovery:
+    listing, known, damaged = listed.listing, listed.known, list[Damage]()
+    dataset = recorded.dataset_for_job(options.recorded, listing.by_suffix, known, listed.where, damaged, tell)
+    used = {suffix_of(path) for each in dataset.parts for path in each.files[:SNIFFED_FILES]}
+    others = [FileList.shuffled(chunks[:1])[0] for suffix, chunks in listing.by_suffix.items() if suffix not in used]
+    strays = max(0, known.files - len(dataset.files) - dataset.companion_files - len(damaged)) if others else 0
+    return Discovery(dataset, sorted(damaged, key=str), strays, others[:_NAMED], listing.held_out)
 
 
 def _choose(listed: ListedFiles, tell: Listener, options: SampleOptions) -> _Choice:

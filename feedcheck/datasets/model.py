@@ -21,6 +21,32 @@ Access = Literal["stream", "random", "mmap"]
 ACCESSES: tuple[Access, ...] = ("stream", "random", "mmap")
 #: Samples that are read at the same time lie this many spans apart on average, so that they never overlap.
 _SPANS_A_THREAD = 2.5
+#: A thread streams at least so many readahead windows of a shard, so that little of what is fetched goes unused.
+_WINDOWS_A_STREAM = 16
+_LEAST_SHARD_BYTES = 256_000
+
+
+@dataclass(frozen=True)
+class FileShape:
+    """What a recorded job takes from one kind of file."""
+
+    file_bytes: int
+    sample_bytes: int
+    access: Access
+    #: What it reads at one place.
+    piece_bytes: float
+    opens_per_sample: float
+
+    @property
+    def is_loose(self) -> bool:
+        """Whether each file is read whole, and is too small to be a shard."""
+        return self.access == "stream" and self.file_bytes <= max(2 * self.sample_bytes, _LEAST_SHARD_BYTES)
+
+    @property
+    def files_a_sample(self) -> float:
+        """For loose files. The recorded figures are means of a few, so about one is one."""
+        files = max(self.sample_bytes / self.file_bytes, min(1, self.opens_per_sample))
+        return 1 if abs(files - 1) < 0.05 else files
 
 
 @dataclass(frozen=True)
@@ -37,6 +63,8 @@ class SampleOptions:
     whole_files: bool = False
     #: How many files, or records of shards, make one sample.
     sample_files: int | None = None
+    #: A recorded job's kinds of file. They settle what a sample is, in place of all the above.
+    recorded: tuple[FileShape, ...] = ()
 
     @property
     def fixes_sample(self) -> bool:
@@ -111,6 +139,11 @@ class Dataset:
     #: Their bytes are part of `bytes`, but they are not among `files`.
     companions: tuple[Companion, ...] = ()
     companion_files: int = 0
+    #: Whether a recorded job says what a sample is. The files' contents are then not parsed.
+    is_recorded: bool = False
+    #: The files of that job's other kinds, of which each sample takes one sample too. They count as `companion_files`,
+    #: but their bytes are no part of `bytes`.
+    further: tuple["Dataset", ...] = ()
     #: Keywords that a format's `examine` leaves for its own `splitter` and `count`.
     reading: Mapping[str, Any] = field(default_factory=dict)
     #: Set if a sample is a clip of so many seconds.
@@ -127,6 +160,8 @@ class Dataset:
     chunk_bytes: float | None = None
     #: How far the kernel may read beyond what is asked for.
     readahead_bytes: int = 1 << 20
+    #: The size of read that the mount prefers, which Python takes for its buffer.
+    block_bytes: int = 4096
     #: Where several pipelines share the files: (n, count) gives this one the nth of `count` equal parts of each.
     part: tuple[int, int] = (0, 1)
 
@@ -146,8 +181,19 @@ class Dataset:
         return self.files[0], self.shard_sizes[0]
 
     @property
-    def mean_sample_bytes(self) -> float:
+    def own_sample_bytes(self) -> float:
+        """What a sample takes of `bytes`."""
         return self.sample_bytes or self.bytes / self.samples
+
+    @property
+    def mean_sample_bytes(self) -> float:
+        return self.own_sample_bytes + sum(each.own_sample_bytes for each in self.further)
+
+    @property
+    def parts(self) -> list["Dataset"]:
+        """A dataset for each kind of file, with no `further` ones."""
+        further = (replace(each, readahead_bytes=self.readahead_bytes) for each in self.further)
+        return [replace(self, further=(), companion_files=0), *further] if self.further else [self]
 
     @property
     def unique_bytes(self) -> int:
@@ -173,12 +219,18 @@ class Dataset:
         return self.access != "stream"
 
     @property
+    def has_pieces(self) -> bool:
+        return any(each.in_pieces for each in self.parts)
+
+    @property
     def mean_piece_bytes(self) -> float:
         return self.piece_bytes or self.mean_sample_bytes
 
     @property
     def reads_a_sample(self) -> float:
         """How many pieces, or else how many files, a loader fetches for each sample."""
+        if self.further:
+            return sum(each.reads_a_sample for each in self.parts)
         if self.in_pieces:
             return self.mean_sample_bytes / self.mean_piece_bytes
         return (len(self.files) + self.companion_files) / self.samples
@@ -202,6 +254,13 @@ class Dataset:
     def most_threads(self) -> int:
         """How many pieces can be read at once without any two sharing a fetch."""
         return max(1, int(self.bytes / self.span_bytes / _SPANS_A_THREAD)) if self.shares_files else len(self.files)
+
+    @property
+    def most_workers(self) -> int:
+        """How many of a recorded job's workers can each have a file, a long stretch of a shard, or a piece."""
+        if self.sharded and not self.in_pieces:
+            return max(len(self.files), self.bytes // (_WINDOWS_A_STREAM * self.readahead_bytes))
+        return self.most_threads
 
 
 class Damage(InputError):

@@ -11,7 +11,7 @@ from feedcheck.datasets.model import Dataset
 def with_files(dataset: Dataset, indexes: Sequence[int] | Any) -> Dataset:
     sizes = None if dataset.shard_sizes is None else [dataset.shard_sizes[index] for index in indexes]
     total = sum(sizes) // dataset.part[1] if sizes else round(len(indexes) * dataset.bytes / len(dataset.files))
-    samples = max(1, round(total / dataset.mean_sample_bytes))
+    samples = max(1, round(total / dataset.own_sample_bytes))
     return replace(
         dataset, files=take(dataset.files, indexes), shard_sizes=sizes, bytes=total, samples=samples, exact=False
     )
@@ -27,4 +27,4 @@ def portion(dataset: Dataset, number: int, count: int) -> Dataset:
 def part_of_each(dataset: Dataset, number: int, count: int) -> Dataset:
     part = dataset.part[0] * count + number, dataset.part[1] * count
     samples = max(1, round(dataset.samples / count))
-    return replace(dataset, part=part, bytes=round(samples * dataset.mean_sample_bytes), samples=samples, exact=False)
+    return replace(dataset, part=part, bytes=round(samples * dataset.own_sample_bytes), samples=samples, exact=False)

@@ -28,7 +28,7 @@ _CHUNK_BYTES, _HEADER_BYTES = 1 << 20, 512
 
 
 def splitter_of(dataset: Dataset, path: str, size: float) -> Splitter:
-    if (new := format_named(dataset.format).splitter) is None:
+    if dataset.is_recorded or (new := format_named(dataset.format).splitter) is None:
         return Splitter()
     if dataset.gzip:
         return gunzip.Unpacker(path, new(path, math.inf, **dataset.reading))

@@ -25,6 +25,11 @@ void queue_close(struct queue *queue);
 int64_t queue_reap(struct queue *queue, const struct request *waiting, int64_t count, int64_t *started,
                    struct request *done, uint64_t *checksums, int64_t most_done, double most_s);
 
+/* Reads `length` bytes, or up to the file's end, in calls of the given sizes, of which the last repeats. No call reaches
+ * beyond `room`. It gives the bytes read, or minus the errno. */
+int64_t read_in_calls(int fd, int64_t offset, int64_t length, char *buffer, int64_t room, const int64_t *calls,
+                      int64_t call_count);
+
 /* Why `read_files` stopped at a file, other than for an error of the system's, which is positive. */
 enum { ENDED_EARLY = -1, ENDED_UNUSUALLY = -2 };
 
@@ -32,6 +37,7 @@ enum { ENDED_EARLY = -1, ENDED_UNUSUALLY = -2 };
  * The first three arguments are a `PackedPaths`. It also stops at a file that begins with the first two bytes of `marks`
  * but does not end with the other two. `marks` may be NULL. */
 int read_files(const char *folders, const char *names, const int64_t *starts, int flags, int evict, const char *marks,
-               char *buffer, int64_t room, int64_t *sizes, double *seconds, int64_t count, double most_s, int64_t *done);
+               char *buffer, int64_t room, const int64_t *calls, int64_t call_count, int64_t *sizes, double *seconds,
+               int64_t count, double most_s, int64_t *done);
 int stat_names(int folder, const char *names, int64_t count, double most_s, int64_t *done);
 int open_names(int folder, const char *names, int64_t count, double most_s, int64_t *done);

@@ -5,7 +5,7 @@ calls one by one from Python.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import cache
 from importlib import import_module
@@ -42,12 +42,12 @@ def compiled() -> Compiled:
 
 @cache
 def are_built() -> bool:
-    """False too if the library was built for another system, or for requests with other fields."""
+    """False too if the library was built for another system, or from other declarations."""
     try:
         fields = compiled().ffi.typeof("struct request").fields
     except (ImportError, OSError):
         return False
-    return tuple(name for name, _ in fields) == REQUEST.names
+    return tuple(name for name, _ in fields) == REQUEST.names and hasattr(compiled().library, "read_in_calls")
 
 
 @cache
@@ -84,17 +84,30 @@ class FilesRead(NamedTuple):
     problem_bytes: int
 
 
-def read_files(paths: PackedPaths, flags: int, buffer: memoryview, *, evict: bool, marks: bytes | None) -> FilesRead:
+def read_in_calls(fd: int, offset: int, length: int, buffer: memoryview, calls: Sequence[int]) -> int:
+    """Reads in calls of these sizes, of which the last repeats. It gives fewer bytes than `length` if the file ends."""
+    ffi, library = compiled()
+    count: int = library.read_in_calls(fd, offset, length, ffi.from_buffer(buffer), len(buffer), calls, len(calls))
+    if count < 0:
+        raise OSError(-count, os.strerror(-count))
+    return count
+
+
+def read_files(
+    paths: PackedPaths, flags: int, buffer: memoryview, *, evict: bool, marks: bytes | None, calls: Sequence[int] = ()
+) -> FilesRead:
     """Reads whole files into the buffer, each over the last, for one time slice or until a file is odd.
 
-    A file that begins with the first two bytes of `marks` is odd unless it ends with the other two.
+    A file that begins with the first two bytes of `marks` is odd unless it ends with the other two. `calls` are the
+    sizes of the reads, which otherwise fill the buffer.
     """
     ffi, library = compiled()
     count, done = len(paths.starts), ffi.new("int64_t *")
     sizes, seconds = np.zeros(count, np.int64), np.zeros(count)
     sources = paths.folders, ffi.from_buffer(paths.names), ffi.from_buffer("int64_t[]", paths.starts)
     results = ffi.from_buffer("int64_t[]", sizes), ffi.from_buffer("double[]", seconds)
-    how = flags, evict, marks or ffi.NULL, ffi.from_buffer(buffer), len(buffer)
+    calls = calls or (len(buffer),)
+    how = flags, evict, marks or ffi.NULL, ffi.from_buffer(buffer), len(buffer), calls, len(calls)
     code = library.read_files(*sources, *how, *results, count, TIME_SLICE_S, done)
     ends = {0: None, library.ENDED_EARLY: FileEnd.EARLY, library.ENDED_UNUSUALLY: FileEnd.UNUSUAL}
     problem = OSError(code, os.strerror(code)) if code > 0 else ends[code]

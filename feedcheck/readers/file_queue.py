@@ -1,40 +1,47 @@
 """Opens a pipeline's files for the native reader, and reads them."""
 
 import os
+import queue
+import random
 import threading
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from contextlib import suppress
 
 from feedcheck.base.progress import Progress
 from feedcheck.datasets import store
-from feedcheck.datasets.formats import format_named, is_read_like_pillow
+from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.model import Damage
 from feedcheck.io import remote
+from feedcheck.io.calls import BLOCK_BYTES
+from feedcheck.readers.loader import own_work
 from feedcheck.readers.protocol import Partition
+from feedcheck.storage.cache import page_is_cold
+from feedcheck.storage.ranges import evict_range
 
-BLOCK_BYTES = 4096
-#: Pillow takes a picture in reads of this size, after a first one that fills Python's buffer.
-_PILLOW_READ_BYTES = 65536
 _READING = Progress("Reading")
+_LOOK_S = 0.05
 
 
 class OpenFile:
-    """An open file. That of a URL has no descriptor."""
+    """An open file, which is to be read from `start` up to `size`. That of a URL has no descriptor."""
 
-    __slots__ = ("at", "fd", "path", "size")
+    __slots__ = ("at", "fd", "path", "size", "start")
 
-    def __init__(self, at: int, path: str, fd: int, size: int) -> None:
-        self.at, self.path, self.fd, self.size = at, path, fd, size
+    def __init__(self, at: int, path: str, fd: int, size: int, start: int = 0) -> None:
+        self.at, self.path, self.fd, self.size, self.start = at, path, fd, size, start
 
 
 class FileQueue:
-    """Gives each file to one thread at a time, so that two reads never share one fetch."""
+    """Gives each file to one thread at a time, so that two reads never share one fetch.
 
-    def __init__(self, partition: Partition) -> None:
-        self._partition, self._files, self._count = partition, partition.dataset.files, len(partition.dataset.files)
-        self._remote = partition.dataset.is_remote
-        self._like_pillow = is_read_like_pillow(partition.dataset) and not partition.cache.direct
-        self._has_spare_room = bool(format_named(partition.dataset.format).used_bytes)
+    With several `stretches`, it cuts each shard into so many, and gives them out as if they were files.
+    """
+
+    def __init__(self, partition: Partition, stretches: int = 1) -> None:
+        dataset = partition.dataset
+        self._partition, self._files, self._count = partition, dataset.files, len(dataset.files) * stretches
+        self._remote, self._calls, self._stretches = dataset.is_remote, partition.calls, stretches
+        self._has_spare_room = bool(format_named(dataset.format).used_bytes)
         self.flags = os.O_RDONLY | (os.O_DIRECT if partition.cache.direct else 0)
         self._lock, self._turns = threading.Lock(), 0
         self._in_use: set[int] = set()
@@ -43,20 +50,44 @@ class FileQueue:
     def open_next(self) -> OpenFile | None:
         """None when the pass is over, or when other threads have all that is left."""
         while (at := self._next()) is not None:
-            path, fd, sizes = self._files[at], -1, self._partition.dataset.shard_sizes
+            stretch, file = divmod(at, len(self._files))
+            path, fd, sizes = self._files[file], -1, self._partition.dataset.shard_sizes
             if self._remote:
-                return OpenFile(at, path, fd, sizes[at] if sizes else -1)
+                return OpenFile(at, path, fd, sizes[file] if sizes else -1)
             try:
-                fd = os.open(path, self.flags)
-                if not self._partition.cache.direct:
-                    self._partition.cache.prepare(fd)
+                fd = self._calls.open(path, self._partition.cache.direct)
                 size = os.fstat(fd).st_size
-                return OpenFile(at, path, fd, min(size, sizes[at]) if sizes and self._has_spare_room else size)
+                size = min(size, sizes[file]) if sizes and self._has_spare_room else size
+                return self._prepared(OpenFile(at, path, fd, size), stretch)
             except OSError as error:
                 if not isinstance(damage := store.damage_of(error, path), Damage):
                     raise
                 self.drop(OpenFile(at, path, fd, 0), damage)
         return None
+
+    def _prepared(self, file: OpenFile, stretch: int) -> OpenFile:
+        cache, dataset = self._partition.cache, self._partition.dataset
+        part, parts = dataset.part if dataset.sharded else (0, 1)
+        if (count := parts * self._stretches) == 1:
+            self._prepare(file.fd)
+            return file
+        number, blocks = part * self._stretches + stretch, -(-file.size // BLOCK_BYTES)
+        start, end = (min(file.size, blocks * each // count * BLOCK_BYTES) for each in (number, number + 1))
+        if cache.evicting and start < end:
+            with own_work():
+                evict_range(file.fd, start, end)
+                if cache.probing:
+                    cache.note_probe(page_is_cold(file.fd, random.randrange(start, end)))
+                    evict_range(file.fd, start, end)
+        return OpenFile(file.at, file.path, file.fd, end, start)
+
+    def _prepare(self, fd: int) -> None:
+        if not self._partition.cache.direct:
+            with own_work():
+                self._partition.cache.prepare(fd)
+
+    def close(self) -> None:
+        """Comes once no thread reads any more."""
 
     def _next(self) -> int | None:
         with self._lock:
@@ -108,10 +139,7 @@ class FileQueue:
                 if len(content := remote.read(open_file.path, offset, offset + wanted)) == wanted:
                     return memoryview(content)
             else:
-                # No more than the file holds: NFS would send requests for all of the buffer.
-                end = wanted + -wanted % BLOCK_BYTES
-                while got < wanted and (count := os.preadv(open_file.fd, [buffer[got:end]], offset + got)):
-                    got += count
+                got = self._calls.read(open_file.fd, offset, wanted, buffer, from_start=offset == open_file.start)
         except OSError as error:
             raise store.damage_of(error, open_file.path) from None
         if got < wanted:
@@ -123,14 +151,13 @@ class FileQueue:
         if self._remote:
             return len(self._partition.upload_if_asked(memoryview(store.contents(path)))) if store.exists(path) else 0
         try:
-            fd = os.open(path, self.flags)
+            fd = self._calls.open(path, self._partition.cache.direct)
         except FileNotFoundError:
             return 0
         except OSError as error:
             raise store.damage_of(error, path) from None
         try:
-            if not self._partition.cache.direct:
-                self._partition.cache.prepare(fd)
+            self._prepare(fd)
             return sum(map(len, self.chunks(OpenFile(-1, path, fd, os.fstat(fd).st_size), buffer)))
         finally:
             os.close(fd)
@@ -139,12 +166,60 @@ class FileQueue:
         if self._remote:
             self._partition.tell(_READING)
             yield self._partition.upload_if_asked(memoryview(store.contents(open_file.path)))
-        if self._like_pillow:
-            # The kernel's readahead grows only step by step, so each of these may cost a round trip.
-            first = min(len(buffer), os.fstat(open_file.fd).st_blksize)
-            starts = [0, *range(first, open_file.size, max(first, _PILLOW_READ_BYTES))] if open_file.size else []
-            for start, end in pairwise([*starts, open_file.size]):
-                yield self.read(open_file, start, buffer[: end - start])
-            return
         for offset in range(0, open_file.size, len(buffer)):
             yield self.read(open_file, offset, buffer)
+
+
+class OpenedAhead(FileQueue):
+    """For a loader such as DALI, in which a few threads open the files, and others read them."""
+
+    def __init__(self, partition: Partition, stretches: int = 1) -> None:
+        super().__init__(partition, stretches)
+        self._opened: queue.SimpleQueue[OpenFile | BaseException | None] = queue.SimpleQueue()
+        self._room, self._closed = threading.Semaphore(2 * partition.threads), threading.Event()
+        self._openers = [
+            threading.Thread(target=self._open_files, daemon=True) for _ in range(partition.calls.opening_threads or 1)
+        ]
+        self._running = len(self._openers)
+        for thread in self._openers:
+            thread.start()
+
+    def _open_files(self) -> None:
+        try:
+            while self._room.acquire() and not self._closed.is_set():
+                if open_file := super().open_next():
+                    self._opened.put(open_file)
+                elif self._partition.once:
+                    break
+                else:
+                    self._room.release()
+                    self._closed.wait(_LOOK_S)  # Every file is in use.
+        except BaseException as error:
+            self._opened.put(error)
+        with self._lock:
+            self._running -= 1
+            if not self._running:
+                self._opened.put(None)
+
+    def open_next(self) -> OpenFile | None:
+        if isinstance(opened := self._opened.get(), OpenFile):
+            self._room.release()
+            return opened
+        self._opened.put(opened)  # The other threads must learn of the end too.
+        if opened:
+            raise opened
+        return None
+
+    def close(self) -> None:
+        self._closed.set()
+        self._room.release(len(self._openers))
+        for thread in self._openers:
+            thread.join()
+        with suppress(queue.Empty):
+            while True:
+                if isinstance(opened := self._opened.get_nowait(), OpenFile):
+                    self.give_back(opened)
+
+
+def file_queue_for(partition: Partition, stretches: int = 1) -> FileQueue:
+    return (OpenedAhead if partition.calls.opening_threads else FileQueue)(partition, stretches)

@@ -10,10 +10,10 @@ from feedcheck.datasets.model import Damage
 from feedcheck.datasets.pictures import JPEG_END, check_whole, open_picture
 from feedcheck.io import loops
 from feedcheck.io.loops import FileEnd
-from feedcheck.readers.file_queue import FileQueue
+from feedcheck.readers.file_queue import file_queue_for
 from feedcheck.readers.pillow_decode import resized
 from feedcheck.readers.protocol import CHUNK_BYTES, Partition
-from feedcheck.readers.source import SampleCutter, Samples
+from feedcheck.readers.source import LargeBuffers, SampleCutter, Samples
 
 _JPEG_START = b"\xff\xd8"
 #: Where files come quickly, a thread takes a run of them at once, which lasts about one time slice of the loop.
@@ -32,6 +32,8 @@ def longest_run(partition: Partition) -> int:
     if (
         not (is_plain and loops.are_built())
         or must_probe
+        or not partition.calls.is_one_open_and_reads
+        or (partition.calls.access == "direct" and not partition.cache.direct)
         or partition.upload
         or dataset.mean_sample_bytes > CHUNK_BYTES / 2
     ):
@@ -47,7 +49,7 @@ class LooseFiles:
     def __init__(self, partition: Partition) -> None:
         self.threads, self.closing = min(partition.threads, len(partition.dataset.files)), False
         self._file_queue, self._decoding, self._latencies = (
-            FileQueue(partition),
+            file_queue_for(partition),
             partition.decoding,
             partition.latencies,
         )
@@ -57,11 +59,16 @@ class LooseFiles:
         self._files, self._cache, self._longest_run = partition.dataset.files, partition.cache, longest_run(partition)
         #: The compiled loop stops at a file that begins like a JPEG and does not end like one.
         self._marks = _JPEG_START + JPEG_END if self._images else None
+        self._read_bytes, self._buffer_bytes, self._buffers = (
+            partition.calls.read_bytes,
+            partition.buffer_bytes,
+            LargeBuffers(),
+        )
         #: How many files lately took one time slice.
         self._run = 1
 
     def read(self, thread: int, buffer: memoryview) -> Samples | None:
-        began_s, run = time.monotonic(), self._run
+        began_s, run, buffer = time.monotonic(), self._run, self._buffers.at_least(self._buffer_bytes, buffer)
         samples = self._read_run(run, buffer) if run >= _LEAST_RUN else self._read_one(buffer, began_s)
         if samples and self._longest_run >= _LEAST_RUN:
             fitting = int(len(samples[0]) * loops.TIME_SLICE_S / (time.monotonic() - began_s))
@@ -102,7 +109,12 @@ class LooseFiles:
         paths, sizes, damaged, done = packed_paths(self._files, places), [], [], 0
         while done < len(places) and not self.closing:
             read = loops.read_files(
-                paths.after(done), self._file_queue.flags, buffer, evict=self._cache.evicting, marks=self._marks
+                paths.after(done),
+                self._file_queue.flags,
+                buffer,
+                evict=self._cache.evicting,
+                marks=self._marks,
+                calls=self._read_bytes,
             )
             self._latencies.update(buckets_of(read.seconds).tolist())
             sizes += read.sizes
@@ -134,4 +146,4 @@ class LooseFiles:
         self._whole.add(at)
 
     def close(self) -> None:
-        pass
+        self._file_queue.close()

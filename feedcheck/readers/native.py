@@ -1,4 +1,4 @@
-"""The tuned path: threads that make large reads into reused buffers, and count whole samples.
+"""The tuned path: threads that read into reused buffers, count whole samples, and sleep where a loader would compute.
 
 Threads are there to overlap waiting. On data in RAM nothing waits, and they only fight over the GIL. So where the data
 may lie in RAM, a stream begins with a thread for each of its cores, and starts the rest once reads are seen to wait.
@@ -14,6 +14,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from feedcheck.devices import Batch
+from feedcheck.readers.loader import Computing
 from feedcheck.readers.loose_files import longest_run
 from feedcheck.readers.native_sources import source_of
 from feedcheck.readers.pillow_decode import Picture
@@ -50,7 +51,9 @@ class NativeStream:
         self._threads: list[threading.Thread] = []
         self._looked = time.monotonic(), time.process_time()
         own_cores = math.ceil(len(os.sched_getaffinity(0)) / partition.ranks_on_mount)
-        may_be_in_ram = partition.reads_wait and not partition.decoding and not partition.dataset.is_compressed
+        self._compute_s = partition.loader.compute_s_on(self._source.threads)
+        is_busy = partition.decoding or partition.dataset.is_compressed or self._compute_s
+        may_be_in_ram = partition.reads_wait and not is_busy
         self._start_threads(own_cores if may_be_in_ram else self._source.threads)
 
     def _start_threads(self, count: int) -> None:
@@ -109,8 +112,9 @@ class NativeStream:
         free_most_buffers()
 
     def _work(self, number: int) -> None:
+        computing = Computing(self._compute_s, lambda: self._closed) if self._compute_s else None
         try:
-            while (samples := self._read(number)) and self._offer(*samples):
+            while (samples := self._read(number, computing)) and self._offer(*samples):
                 pass
         except BaseException as error:
             self._error = self._error or error
@@ -119,9 +123,12 @@ class NativeStream:
                 self._running -= 1
                 self._filled.notify()
 
-    def _read(self, number: int) -> Samples | None:
+    def _read(self, number: int, computing: Computing | None) -> Samples | None:
+        began_s = time.monotonic()
         samples = self._source.read(number, buffer := take_buffer(self._fills_buffers))
         put_back(buffer)
+        if samples and computing:
+            computing.spend(len(samples[0]), time.monotonic() - began_s)
         return samples
 
     def _offer(self, sizes: Iterable[int], pictures: Iterable[Picture]) -> bool:

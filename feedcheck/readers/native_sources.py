@@ -1,11 +1,14 @@
 """How the native reader's threads get samples out of each format."""
 
+import math
 import os
 import random
 import threading
 import time
+from dataclasses import replace
 from typing import BinaryIO, cast
 
+from feedcheck.base.errors import InputError
 from feedcheck.base.latency import bucket_of
 from feedcheck.datasets import store
 from feedcheck.datasets.declaration import Splitter
@@ -14,12 +17,12 @@ from feedcheck.datasets.formats.video import read_clip
 from feedcheck.datasets.model import Damage, NoSamples, SampleContents
 from feedcheck.datasets.pictures import picture_in
 from feedcheck.datasets.shards import splitter_of
-from feedcheck.readers.file_queue import FileQueue, OpenFile
+from feedcheck.readers.file_queue import FileQueue, OpenFile, file_queue_for
 from feedcheck.readers.loose_files import LooseFiles
 from feedcheck.readers.pieces import Pieces
 from feedcheck.readers.pillow_decode import decode, resized
 from feedcheck.readers.protocol import Partition
-from feedcheck.readers.source import SampleCutter, Samples, Source
+from feedcheck.readers.source import LargeBuffers, SampleCutter, Samples, Source
 
 
 class _ShardThread:
@@ -103,10 +106,8 @@ class _ShardThread:
             self._turn.notify_all()
             return
         try:
-            self._splitter, self._size = (
-                splitter_of(self._partition.dataset, open_file.path, open_file.size),
-                open_file.size,
-            )
+            self._splitter = splitter_of(self._partition.dataset, open_file.path, open_file.size)
+            self._size, self._claimed, self._split = open_file.size, open_file.start, open_file.start
         except Damage as damage:
             self._damage = damage
 
@@ -117,21 +118,28 @@ class _ShardThread:
 
 
 class Shards:
-    """With fewer shards than threads, several threads serve each lane."""
+    """With fewer shards than threads, several threads serve each lane.
+
+    A recorded job's workers never share a stream. So there the shards are cut into a stretch for each, if they can be.
+    """
 
     def __init__(self, partition: Partition) -> None:
         self.threads, self.closing, self._partition = partition.threads, False, partition
-        file_queue = FileQueue(partition)
+        dataset, self._chunk_bytes, self._buffers = partition.dataset, partition.chunk_bytes, LargeBuffers()
+        files, stretches = len(dataset.files), 1
+        if dataset.is_recorded:
+            stretches = math.ceil(min(partition.threads, dataset.most_workers) / files)
+        self._file_queue = file_queue_for(partition, stretches)
         self._shard_threads = [
-            _ShardThread(file_queue, partition) for _ in range(min(partition.threads, len(partition.dataset.files)))
+            _ShardThread(self._file_queue, partition) for _ in range(min(partition.threads, files * stretches))
         ]
-        dataset, self._chunk_bytes = partition.dataset, partition.chunk_bytes
         by_size = dataset.sample_bytes or not format_named(dataset.format).splitter
         self._cutter = SampleCutter(dataset.mean_sample_bytes) if by_size else None
         #: The bytes read since the last good picture, lest wholly damaged shards be read for ever.
         self._bytes_since_good_picture = 0
 
     def read(self, thread: int, buffer: memoryview) -> Samples | None:
+        buffer = self._buffers.at_least(self._chunk_bytes, buffer)
         # A lane ends when its shard is dropped and the others are taken. Its threads then help another.
         for step in range(len(self._shard_threads)):
             if result := self._shard_threads[(thread + step) % len(self._shard_threads)].read(
@@ -162,10 +170,63 @@ class Shards:
     def close(self) -> None:
         for lane in self._shard_threads:
             lane.close()
+        self._file_queue.close()
+
+
+class SeveralKinds:
+    """For a recorded job whose samples take from several kinds of file. One thread reads all of a sample."""
+
+    def __init__(self, partition: Partition) -> None:
+        parts = zip(partition.dataset.parts, partition.loader.calls, strict=True)
+        partitions = [
+            # Only the main kind ends a pass.
+            replace(
+                partition, dataset=own, loader=replace(partition.loader, calls=(calls,)), once=partition.once and not at
+            )
+            for at, (own, calls) in enumerate(parts)
+        ]
+        self._sources = list(map(source_of, partitions))
+        self._examples = [each.dataset.files[0] for each in partitions]
+        self.threads, self._closing = min(source.threads for source in self._sources), False
+        #: By thread and kind: the sizes of the samples that were read before their turn.
+        self._ahead = [[list[int]() for _ in self._sources] for _ in range(self.threads)]
+
+    @property
+    def closing(self) -> bool:
+        return self._closing
+
+    @closing.setter
+    def closing(self, closing: bool) -> None:
+        self._closing = closing
+        for source in self._sources:
+            source.closing = closing
+
+    def read(self, thread: int, buffer: memoryview) -> Samples | None:
+        if (samples := self._sources[0].read(thread, buffer)) is None:
+            return None
+        sizes = samples[0]
+        for kind in range(1, len(self._sources)):
+            ahead = self._ahead[thread][kind]
+            while len(ahead) < len(sizes):
+                more = self._sources[kind].read(thread, buffer)
+                if self._closing:
+                    return None
+                if more is None:
+                    raise InputError(f"{self._examples[kind]}: too few such files for so many workers. Use more data.")
+                ahead += more[0]
+            sizes = [size + more_bytes for size, more_bytes in zip(sizes, ahead, strict=False)]
+            del ahead[: len(sizes)]
+        return sizes, []
+
+    def close(self) -> None:
+        for source in self._sources:
+            source.close()
 
 
 def source_of(partition: Partition) -> Source:
     dataset = partition.dataset
+    if dataset.further:
+        return SeveralKinds(partition)
     if dataset.clip_s:
         return Clips(partition)
     if is_fetched_in_pieces(dataset, partition.decoding is not None):

@@ -12,6 +12,7 @@ import time
 import weakref
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate, count
 
 from feedcheck.base.latency import bucket_of
@@ -22,11 +23,13 @@ from feedcheck.datasets.declaration import Extent, Layout, WholeFileLayout
 from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.model import Damage, SampleContents
 from feedcheck.datasets.pictures import picture_in
+from feedcheck.io.calls import BLOCK_BYTES
+from feedcheck.readers.loader import own_work
 from feedcheck.readers.pillow_decode import decode
 from feedcheck.readers.protocol import Partition
-from feedcheck.readers.source import SampleCutter, Samples
-from feedcheck.storage.cache import page_is_cold, settle
-from feedcheck.storage.ranges import MappedReads, cached_around, evict_range, read_range
+from feedcheck.readers.source import LargeBuffers, SampleCutter, Samples
+from feedcheck.storage.cache import major_faults, page_is_cold, settle
+from feedcheck.storage.ranges import cached_around, evict_range, read_range
 
 #: A probe costs a round trip of its own, so only one read in so many is preceded by one. A mapping needs none.
 _PROBE_EVERY = 64
@@ -42,27 +45,23 @@ class OpenShard:
         dataset = partition.dataset
         assert dataset.shard_sizes
         self.path, size = dataset.files[at], dataset.shard_sizes[at]
-        if own := format_named(dataset.format).layout:
+        if not dataset.is_recorded and (own := format_named(dataset.format).layout):
             self.layout = own(self.path, size, dataset.image_feature if partition.decoding else None)
         else:
             evenly = WholeFileLayout if dataset.chunk_bytes else Layout
             self.layout = evenly(size, max(1, int(size / dataset.mean_piece_bytes)))
         number, count = dataset.part
         self.pieces = range(self.layout.pieces * number // count, self.layout.pieces * (number + 1) // count)
-        self.fd = opened(self.path)
+        try:
+            self.fd = partition.calls.open_once(self.path, partition.cache.direct)
+        except OSError as error:
+            raise store.damage_of(error, self.path) from None
         weakref.finalize(self, os.close, self.fd)
         if partition.cache.evicting:
             settle(self.fd)
             evict_range(self.fd, size * number // count, size * (number + 1) // count)
             if not dataset.in_pieces:
                 partition.cache.prepare(self.fd)
-
-
-def opened(path: str) -> int:
-    try:
-        return os.open(path, os.O_RDONLY)
-    except OSError as error:
-        raise store.damage_of(error, path) from None
 
 
 class PieceOrder:
@@ -132,7 +131,8 @@ class Pieces:
         self.closing, self._partition, self._order = False, partition, PieceOrder(partition)
         self.threads = min(partition.threads, self._order.most_threads) if self._evicting else partition.threads
         self._cutter = SampleCutter(dataset.sample_bytes) if dataset.sample_bytes else None
-        self._mappers = [MappedReads() for _ in range(self.threads)] if dataset.access == "mmap" else []
+        self._calls = replace(partition.calls, access="mmap") if dataset.access == "mmap" else partition.calls
+        self._buffers = LargeBuffers()
         self._reach_bytes, self._reads, self._damaged_in_a_row = 2 * dataset.readahead_bytes, count(), 0
 
     def read(self, thread: int, buffer: memoryview) -> Samples | None:
@@ -140,9 +140,9 @@ class Pieces:
             return None
         partition, (shard, piece) = self._partition, taken
         try:
-            contents, pictures = self._fetch(thread, shard, piece)[1], []
+            contents, pictures = self._fetch(shard, piece, buffer)[1], []
             if partition.decoding:
-                sample = SampleContents(f"sample {piece + 1:,}", shard.layout.fields(contents))
+                sample = SampleContents(f"sample {piece + 1:,}", shard.layout.fields(list(map(bytes, contents))))
                 encoded = picture_in(sample, partition.dataset.image_feature, shard.path)
                 pictures = [decode(encoded, partition.decoding, shard.path, sample.place)]
         except Damage as damage:
@@ -152,19 +152,18 @@ class Pieces:
                 raise
             return [], []
         for content in contents if partition.upload else ():
-            partition.upload_if_asked(memoryview(content))
+            partition.upload_if_asked(content)
         self._damaged_in_a_row, size = 0, sum(map(len, contents))
         return self._cutter.sizes(shard.layout.size / shard.layout.pieces, size) if self._cutter else [size], pictures
 
     def close(self) -> None:
-        while self._mappers:
-            self._mappers.pop().close()
+        pass
 
     def fetched_per_byte_read(self) -> float:
         """For a mount that counts nothing: reads a few pieces, and looks how much of the file each brought along."""
         most = min(_GAUGED_PIECES, max(1, self._partition.dataset.most_threads // 4))
         taken = filter(None, (self._order.take() for _ in range(most)))
-        read = [(shard, self._fetch(0, shard, piece)[0]) for shard, piece in taken]
+        read = [(shard, self._fetch(shard, piece, memoryview(b""))[0]) for shard, piece in taken]
         time.sleep(_READAHEAD_ENDS_S)
         fetched = sum(
             map_in_threads(lambda each: self._cached_bytes(*each), read, "Gauging readahead", self._partition.tell)
@@ -179,34 +178,48 @@ class Pieces:
                 total, reached = total + end - max(start, reached), end
         return total
 
-    def _fetch(self, thread: int, shard: OpenShard, piece: int) -> tuple[Sequence[Extent], list[bytes]]:
-        began_s, fd = time.monotonic(), opened(shard.path) if shard.layout.reopens else shard.fd
+    def _fetch(self, shard: OpenShard, piece: int, buffer: memoryview) -> tuple[Sequence[Extent], list[memoryview]]:
+        began_s, own_fd = time.monotonic(), -1
         try:
+            own_fd = self._calls.open(shard.path, self._partition.cache.direct, needed=shard.layout.reopens)
+            fd = shard.fd if own_fd < 0 else own_fd
             extents = [each for each in shard.layout.extents(piece, lambda at: read_range(fd, *at)) if each.length]
-            self._evict(fd, extents)
-            contents = self._mapped(thread, fd, extents) if self._mappers else self._plain(fd, extents)
+            with own_work():
+                self._prepare(fd, extents)
+            contents = self._read(fd, extents, buffer)
         except OSError as error:
             raise store.damage_of(error, shard.path) from None
         finally:
-            if fd != shard.fd:
-                os.close(fd)
+            if own_fd >= 0:
+                os.close(own_fd)
         if sum(map(len, contents)) < sum(extent.length for extent in extents):
             raise Damage(shard.path, "shrank while it was read")
         self._partition.latencies[bucket_of(time.monotonic() - began_s)] += 1
-        return extents, contents or [b""]
+        return extents, contents or [memoryview(b"")]
+
+    def _prepare(self, fd: int, extents: Sequence[Extent]) -> None:
+        self._evict(fd, extents)
+        is_probed = self._partition.dataset.access == "random" and not self._partition.cache.direct
+        if extents and is_probed and not next(self._reads) % _PROBE_EVERY:
+            # The page in the middle is the least likely to be shared with another sample.
+            self._partition.cache.note_probe(page_is_cold(fd, extents[0].offset + extents[0].length // 2))
+            self._evict(fd, extents)
 
     def _evict(self, fd: int, extents: Sequence[Extent]) -> None:
         for offset, length in extents if self._evicting else ():
             evict_range(fd, offset - self._reach_bytes, offset + length + self._reach_bytes)
 
-    def _mapped(self, thread: int, fd: int, extents: Sequence[Extent]) -> list[bytes]:
-        read = [self._mappers[thread].read(fd, *extent) for extent in extents]
-        self._partition.cache.note_probe(any(fetched for _, fetched in read))
-        return [content for content, _ in read]
-
-    def _plain(self, fd: int, extents: Sequence[Extent]) -> list[bytes]:
-        if extents and self._partition.dataset.in_pieces and not next(self._reads) % _PROBE_EVERY:
-            # The page in the middle is the least likely to be shared with another sample.
-            self._partition.cache.note_probe(page_is_cold(fd, extents[0].offset + extents[0].length // 2))
-            self._evict(fd, extents)
-        return [read_range(fd, *extent) for extent in extents]
+    def _read(self, fd: int, extents: Sequence[Extent], buffer: memoryview) -> list[memoryview]:
+        cache, is_mapped = self._partition.cache, self._calls.access == "mmap"
+        buffer = self._buffers.at_least(sum(extent.length + 2 * BLOCK_BYTES for extent in extents), buffer)
+        contents, faults = [], major_faults() if is_mapped else 0
+        for offset, length in extents:
+            # O_DIRECT reads whole blocks.
+            lead = offset % BLOCK_BYTES if cache.direct else 0
+            room = lead + length + (-(lead + length) % BLOCK_BYTES if cache.direct else 0)
+            got = self._calls.read(fd, offset - lead, lead + length, buffer[:room])
+            contents.append(buffer[lead:got])
+            buffer = buffer[room:]
+        if is_mapped:
+            cache.note_probe(major_faults() > faults)
+        return contents

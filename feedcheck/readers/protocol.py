@@ -15,6 +15,8 @@ from feedcheck.base.progress import Listener, Progress
 from feedcheck.datasets.model import Damage, Dataset, NoSamples
 from feedcheck.datasets.verify import damage_in
 from feedcheck.devices import Batch
+from feedcheck.io.calls import BLOCK_BYTES, Calls
+from feedcheck.readers.loader import Loader
 
 #: Larger shuffle buffers only lengthen start-up: once full, they change nothing that storage sees.
 SHUFFLE_SAMPLES, _SHUFFLE_BYTES = 256, 16e6
@@ -114,6 +116,12 @@ class Partition:
     damage: DamageLog = field(default_factory=DamageLog)
     #: Given where the data may lie in RAM, and set once any stream of this worker finds that its reads do wait.
     reads_wait: threading.Event | None = None
+    #: The calls that `native_sources.source_of` makes, and the computing for which the native reader waits.
+    loader: Loader = field(default_factory=Loader)
+
+    @property
+    def calls(self) -> Calls:
+        return self.loader.calls[0]
 
     @property
     def shuffle_samples(self) -> int:
@@ -143,7 +151,25 @@ class Partition:
 
     @property
     def chunk_bytes(self) -> int:
-        return chunk_bytes_for(self.prefetch_batches, self.batch_size, self.dataset)
+        """What a thread reads of a shard before it counts the samples, and computes."""
+        most_bytes = chunk_bytes_for(self.prefetch_batches, self.batch_size, self.dataset)
+        if not self.dataset.is_recorded:
+            return most_bytes
+        if self.loader.compute_s:
+            # The job stops after each sample, and readahead goes on meanwhile.
+            most_bytes = min(most_bytes, max(_LEAST_CHUNK_BYTES, round(self.dataset.own_sample_bytes)))
+        call_bytes = BLOCK_BYTES if self.calls.access == "mmap" else self.calls.read_bytes[-1]
+        return max(1, most_bytes // call_bytes) * call_bytes
+
+    @property
+    def buffer_bytes(self) -> int:
+        """The room that a thread needs for its largest call, if a recorded job's are larger than the usual buffer."""
+        if not self.dataset.is_recorded or self.dataset.in_pieces:
+            return CHUNK_BYTES
+        largest = max(self.calls.read_bytes) if self.calls.access != "mmap" else 0
+        if not self.dataset.sharded:
+            largest = min(largest, 2 * self.dataset.bytes // len(self.dataset.files))
+        return max(CHUNK_BYTES, largest + -largest % BLOCK_BYTES)
 
     def batches_in(self, buffer_bytes: float) -> int:
         return int(buffer_bytes / self.dataset.mean_sample_bytes / self.batch_size) + 1

@@ -11,6 +11,7 @@ from typing import Protocol
 from feedcheck.readers.pillow_decode import Picture
 from feedcheck.readers.protocol import CHUNK_BYTES
 from feedcheck.storage.pages import HUGE_PAGE_BYTES, huge_pages, small_pages
+from feedcheck.storage.ranges import close_idle_copies
 
 #: The sizes of some samples, and their pictures if they are decoded.
 Samples = tuple[list[int], list[Picture]]
@@ -64,6 +65,19 @@ def take_buffer(will_be_filled: bool = False) -> memoryview:
         return memory[:CHUNK_BYTES]
 
 
+class LargeBuffers(threading.local):
+    """A buffer for each thread, for the few reads that do not fit into the usual one."""
+
+    _memory = memoryview(b"")
+
+    def at_least(self, size_bytes: int, usual: memoryview) -> memoryview:
+        if size_bytes <= len(usual):
+            return usual
+        if len(self._memory) < size_bytes:
+            self._memory = memoryview(small_pages(size_bytes))
+        return self._memory
+
+
 def put_back(buffer: memoryview) -> None:
     """Most threads are waiting for room at any moment, and need no buffer then."""
     _idle.append(buffer)
@@ -72,3 +86,4 @@ def put_back(buffer: memoryview) -> None:
 def free_most_buffers() -> None:
     """The next stage may need far fewer, and its own memory for other things."""
     del _idle[_KEPT_BUFFERS:]
+    close_idle_copies()

@@ -29,7 +29,7 @@ from feedcheck.runs.storage_record import (
 
 CheckpointReservation = Literal["warm", "elsewhere"]
 Scope = Literal["storage", "pipeline"]
-SearchLimit = Literal["storage", "link", "host", "straggler", "search", "unknown"]
+SearchLimit = Literal["storage", "link", "host", "straggler", "workers", "search", "unknown"]
 
 
 class Setup(Record):
@@ -73,6 +73,28 @@ class Setup(Record):
     #: Whether the GPUs pause while a checkpoint is written.
     checkpoint_pauses: bool = False
     array_cache: StatedCache | None = None
+    #: Whether the workload is a recorded job, whose own calls were made.
+    replay: bool = False
+    #: The workload's own computing for each sample, for which the threads waited. Null for the usual loader's.
+    compute_ms: float | None = None
+    #: All that a user's workload file says, without its comments.
+    workload_text: Text | None = None
+    #: The workload has checkpoints, and the run wrote none.
+    checkpoints_left_out: bool = False
+
+    @property
+    def workload_settings(self) -> dict[str, str]:
+        """The lines of `workload_text` by their keys. Those of a kind of file have its number in front."""
+        settings: dict[str, str] = {}
+        for number, table in enumerate((self.workload_text or "").split("\n[[files]]\n")):
+            lines = (line.partition(" = ") for line in table.split("\n") if line)
+            settings |= {f"files {number} {key}" if number else key: value for key, _, value in lines}
+        return settings
+
+    @property
+    def compute_utilization(self) -> float | None:
+        """The utilization that the workload's computing alone allows. Above 1, its threads have time to read."""
+        return self.threads * 1000 / self.compute_ms / self.gpu_rate if self.compute_ms and self.gpu_rate else None
 
     def decodes(self, scope: Scope) -> bool:
         """Whether this host's CPUs prepare the samples, and so may give out before the storage does."""

@@ -49,7 +49,7 @@ def context_switches() -> int:
 def uncached_stat(folder_fd: int, name: str) -> None:
     """Makes a network file system ask its server for a file's attributes. Python has no call for that."""
     statx, ignored_result = _statx()
-    if statx(folder_fd, name.encode(), _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS, ignored_result):
+    if statx(folder_fd, os.fsencode(name), _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS, ignored_result):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 

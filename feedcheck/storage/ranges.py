@@ -3,11 +3,16 @@
 import errno
 import mmap
 import os
+from contextlib import suppress
 
 from feedcheck.base.memory_files import new_memory_file
-from feedcheck.storage.cache import major_faults, page_is_cold
+from feedcheck.storage.cache import page_is_cold
 
 _PAGE = mmap.PAGESIZE
+#: Files in RAM that no thread is copying into. A forked process must not share its parent's.
+_idle_copies: list[int] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle_copies.clear)
 
 
 def evict_range(fd: int, start: int, end: int) -> None:
@@ -52,23 +57,26 @@ def map_and_copy(fd: int, offset: int, length: int, copy: int, alone: bool = Fal
         return copy_mapped(mapping, lead, lead + length, copy)
 
 
-class MappedReads:
-    """One thread's reads through a mapping.
+def read_mapped(fd: int, offset: int, target: memoryview) -> int:
+    """Fills `target` through a mapping, and gives its length, or 0 if the file ends too soon.
 
     Reading the copy back puts the bytes into the process's count of what it has read, which leaves mapped pages out.
     """
+    try:
+        copy = _idle_copies.pop()
+    except IndexError:
+        copy = new_memory_file()
+    try:
+        copied = map_and_copy(fd, offset, len(target), copy)
+        return os.preadv(copy, [target[:copied]], 0)
+    finally:
+        _idle_copies.append(copy)
 
-    def __init__(self) -> None:
-        self._copy = new_memory_file()
 
-    def read(self, fd: int, offset: int, length: int) -> tuple[bytes, bool]:
-        """Gives the bytes, and whether any had to be fetched. It gives fewer if the file ends before them."""
-        before = major_faults()
-        copied = map_and_copy(fd, offset, length, self._copy)
-        return os.pread(self._copy, copied, 0), major_faults() > before
-
-    def close(self) -> None:
-        os.close(self._copy)
+def close_idle_copies() -> None:
+    with suppress(IndexError):
+        while True:
+            os.close(_idle_copies.pop())
 
 
 def cached_around(fd: int, start: int, end: int, reach_bytes: int) -> tuple[int, int]:

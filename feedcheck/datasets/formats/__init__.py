@@ -53,7 +53,7 @@ def is_fetched_in_pieces(dataset: Dataset, decoding: bool) -> bool:
 
 
 def is_read_like_pillow(dataset: Dataset) -> bool:
-    """Photos with masks or labels are loaded by Python code, through the page cache and a little at a time."""
+    """Photos with masks or labels are loaded by Python code, through the page cache, whatever the framework is."""
     return bool(dataset.companions) and format_named(dataset.format).is_picture and not dataset.is_remote
 
 

@@ -88,7 +88,7 @@ def choose_device(settings: RunSettings, workload: Workload, has_data: bool) -> 
             raise InputError(f"--gpu-model and --gpu-rate are for emulated steps. Drop them, or {other_fix}.")
         return _real(settings.device, settings, workload, reader)
     fallback = None
-    if settings.device == "auto" and not emulating and not workload.gpu_rate and has_data:
+    if settings.device == "auto" and not emulating and not workload.gpu_rate and not workload.files and has_data:
         try:
             return _real("cuda", settings, workload, reader)
         except _CannotTrain as error:
@@ -98,7 +98,7 @@ def choose_device(settings: RunSettings, workload: Workload, has_data: bool) -> 
 
 def _only_takes_bytes(settings: RunSettings, workload: Workload) -> bool:
     """Whether real GPUs get undecoded batches at an emulated step time: one that was asked for, or the only kind."""
-    if workload.model in TRAINABLE:
+    if workload.model in TRAINABLE and not workload.files:
         return settings.decode == "none" and bool(settings.gpu_model or settings.gpu_rate)
     return settings.decode in ("auto", "none")
 

@@ -7,6 +7,7 @@ from feedcheck.datasets.formats import is_fetched_in_pieces, is_read_like_pillow
 from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.conclude.causes import Clues
 from feedcheck.readers.declaration import Reader
+from feedcheck.readers.loader import Loader
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.record import Damaged, Moment, Notice
 from feedcheck.runs.storage_record import ArrayCache, Uneven
@@ -44,18 +45,21 @@ class Prepared:
     def proof(self) -> Proof:
         own = self.survey.proof
         return (
-            PieceProof(None, own, self.fetched_per_byte) if self.survey.dataset.in_pieces and not own.obstacle else own
+            PieceProof(None, own, self.fetched_per_byte) if self.survey.dataset.has_pieces and not own.obstacle else own
         )
 
     @property
     def probing(self) -> bool:
         """Whether readers must probe the page cache for the proof."""
-        return self.survey.proof.probed or self.survey.dataset.in_pieces
+        return self.survey.proof.probed or self.survey.dataset.has_pieces
 
-    def cold_mode(self, reader: Reader, decoding: bool = False) -> CacheMode:
+    def cold_mode(self, reader: Reader, loader: Loader, decoding: bool = False) -> CacheMode:
         """How this reader's reads are kept cold on this data."""
         survey, format = self.survey, self.survey.dataset.format
-        if is_fetched_in_pieces(survey.dataset, decoding) or is_read_like_pillow(survey.dataset):
+        if survey.dataset.is_recorded:
+            return "direct" if survey.direct and all(each.access == "direct" for each in loader.calls) else "evict"
+        in_small_reads = loader.calls != Loader().calls or is_read_like_pillow(survey.dataset)
+        if in_small_reads or is_fetched_in_pieces(survey.dataset, decoding):
             return "evict"  # Such loaders read through the page cache, and its readahead is part of what they cost.
         possible = survey.unaligned_direct if format in reader.unaligned else survey.direct
         return "direct" if possible and reader.direct and format not in reader.buffered else "evict"

@@ -22,7 +22,7 @@ from feedcheck.experiments.training.conclude.summary import conclude
 from feedcheck.experiments.training.conclude.verdict import why_overstated
 from feedcheck.experiments.training.evidence import RunEvidence
 from feedcheck.experiments.training.follow_ups import follow_ups, joined
-from feedcheck.experiments.training.limits import LIMITS
+from feedcheck.experiments.training.limits import CHECKPOINT_RESERVATIONS, LIMITS
 from feedcheck.experiments.training.load.checkpoints import check_folder
 from feedcheck.experiments.training.plan.preparation import check_dataset
 from feedcheck.experiments.training.plan.run import THOROUGH_SPENDING_S, measure
@@ -132,7 +132,7 @@ def _gpus_in_words(run: Summary) -> str | None:
     return (
         f"{', '.join(str(point.gpus) for point in points)} {kind}, each taking {rate} samples/s "
         f"({format_mb_s(largest.demand_mb_s / largest.gpus)}) of {setup.workload}"
-    )
+    ) + (f", a recorded job whose reads were made {sentences.workers_in_words(setup)}" if setup.replay else "")
 
 
 def _data_in_words(run: Summary) -> str | None:
@@ -167,10 +167,16 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
 
     def resolve(self, data: tuple[str, ...], settings: RunSettings, cluster: Cluster) -> ResolvedRun:
         """A check that asks for no emulation needs real GPUs, and never falls back."""
-        emulating = settings.gpu_model or settings.gpu_rate or load_workload(settings.workload).gpu_rate
+        workload = load_workload(settings.workload)
+        emulating = settings.gpu_model or settings.gpu_rate or workload.gpu_rate or workload.files
         if settings.device == "auto" and not emulating:
             settings = replace(settings, device="emulated" if settings.gpus == "max" else "cuda")
         run = resolve(data, for_check(settings, len(cluster)), cluster)
+        if run.setup.checkpoints_left_out:
+            raise InputError(
+                f"{settings.workload} has checkpoints, and the check would not write them. Add --checkpoint-dir, or "
+                "promise only its reads with a copy of that file without checkpoint_bytes."
+            )
         if settings.duration:
             return replace(run, thorough=True)
         # With checkpoints, a point lasts two of their periods unless that is too short.
@@ -212,6 +218,8 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
 
     def reservation(self, run: Summary) -> str | None:
         """A point that is only too close to the pass level to call has sound figures."""
+        if run.settings.replay and run.checkpoint_doubt:
+            return CHECKPOINT_RESERVATIONS[run.checkpoint_doubt]
         flawed = [point for point in run.points if point.verdict == "inconclusive" and not point.too_close]
         sound = run.verdict != "inconclusive" or (run.complete and run.points and not flawed)
         if sound or gpus_found_by_search(run):

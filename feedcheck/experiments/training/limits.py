@@ -45,7 +45,7 @@ from feedcheck.runs.training_record import Summary
 
 #: The mean size of a sample is itself estimated.
 _MEAN_SIZE_MARGIN = 1.02
-_CHECKPOINT_RESERVATIONS = {
+CHECKPOINT_RESERVATIONS = {
     "warm": "The checkpoints' folder is not on storage whose writes can be trusted.",
     "elsewhere": "The checkpoints did not go to the data's storage. If that is meant, add checkpoint_elsewhere = true.",
 }
@@ -230,7 +230,7 @@ def _working_set_show(count: float) -> str:
 
 def _checkpoint_s(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
     """The longest checkpoint at each point."""
-    reservation = run.checkpoint_doubt and _CHECKPOINT_RESERVATIONS[run.checkpoint_doubt]
+    reservation = run.checkpoint_doubt and CHECKPOINT_RESERVATIONS[run.checkpoint_doubt]
     for point in judged_points(run):
         reading = time_at(point, point.checkpoints.write_s if point.checkpoints else None)
         yield replace(reading, no_pass=reservation, no_fail=reservation) if reservation else reading
@@ -238,7 +238,7 @@ def _checkpoint_s(run: Summary, promised: float, baseline: Summary | None) -> It
 
 def _server_write_mb_s(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
     """The slowest server's rate over its checkpoints, at each point."""
-    reservation = run.checkpoint_doubt and _CHECKPOINT_RESERVATIONS[run.checkpoint_doubt]
+    reservation = run.checkpoint_doubt and CHECKPOINT_RESERVATIONS[run.checkpoint_doubt]
     for point in judged_points(run):
         servers, at_point = point.checkpoints.servers if point.checkpoints else [], time_at(point, None)
         no_pass, no_fail = reservation or at_point.no_pass, reservation or at_point.no_fail

@@ -97,4 +97,9 @@ def run_facts(summary: Summary) -> dict[str, dict[str, str]]:
         "Pass level": percent(setup.pass_level),
         "Length": f"{setup.epochs} epochs" if setup.epochs else length,
     }
-    return {"Storage": storage, "Settings": settings}
+    if not setup.replay:
+        return {"Storage": storage, "Settings": settings}
+    settings["Reader"] = (
+        f"a replay of the recorded job, {sentences.workers_in_words(setup)}, in batches of {setup.batch_size}"
+    )
+    return {"Storage": storage, "Settings": settings, "Recorded job": setup.workload_settings}

@@ -1,40 +1,49 @@
 """Fills in a run's defaults, and refuses what cannot work, before anything starts."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.extras import CUDA
-from feedcheck.base.paths import absolute
+from feedcheck.base.measured import known
+from feedcheck.base.options import flag
+from feedcheck.base.paths import absolute, is_url
 from feedcheck.base.units import either
 from feedcheck.catalogs.catalog import Catalog
+from feedcheck.catalogs.estimates import recorded_rate_on
 from feedcheck.catalogs.hardware import GpuModel
 from feedcheck.catalogs.loading import load_catalog
-from feedcheck.catalogs.workloads import Workload, load_workload
+from feedcheck.catalogs.workloads import Workload, as_toml, built_in_named, load_workload
 from feedcheck.datasets.formats import OPAQUE
 from feedcheck.datasets.model import SampleOptions
 from feedcheck.experiments.launch import launch_warnings
 from feedcheck.experiments.logins import forward_logins
 from feedcheck.experiments.server_sets import ServerSets, server_sets
+from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.conclude.stopping import DEMO, STORAGE, SYNTHETIC, Patience
 from feedcheck.experiments.training.device_choice import DeviceChoice, choose_device, require_uploading
+from feedcheck.experiments.training.loaders import loader_for, replayed_kinds
 from feedcheck.experiments.training.settings import MAX_GPUS, MAX_TOTAL_THREADS, RunSettings
 from feedcheck.monitors.machine import require_linux, usable_cores, versions_with
 from feedcheck.monitors.ontap.client import OntapClient
 from feedcheck.monitors.protocol import ArrayAddress
-from feedcheck.readers import READERS
+from feedcheck.readers import NATIVE, READERS
 from feedcheck.readers.declaration import Reader
+from feedcheck.readers.loader import Loader
 from feedcheck.runs.codes import Code
 from feedcheck.runs.record import Notice
 from feedcheck.runs.training_record import Scope, Setup
 from feedcheck.runtime.cluster import Cluster, this_host
 
 _STEP_LEAST_S, _STEP_MOST_S = 0.0005, 60.0
-
-
+#: A point with checkpoints lasts two of their periods, within these limits. The second is for a workload's own period.
+_CHECKPOINTS_LEAST_S, _CHECKPOINTS_MOST_S = 10.0, 60.0
+#: A recorded job says all of this itself.
+_NOT_FOR_REPLAY = ("access", "sample_size", "sample_files", "sequence_length", "clip_seconds")
 _MOST_WORKERS, _MOST_FRAMEWORK_WORKERS = 64, 16
 
 
@@ -95,6 +104,13 @@ class ResolvedRun:
         """Whether the bytes that are read go to real GPUs as they are."""
         return self.choice.uploads_with(self.setup.decode)
 
+    def loader_on(self, found: Survey) -> Loader:
+        """The model that the reader follows on this data. A framework that opens the files itself follows none."""
+        if not self.reader.uses_sources:
+            return Loader()
+        waits = self.reader.lightweight and not self.asks_for_decoding
+        return loader_for(self.workload, found, self.setup.gpu_rate, waits)
+
     def most_gpus(self, files: int) -> int:
         """Where a search must stop, for each host."""
         most = min(MAX_GPUS, (MAX_GPUS if self.reader.forks else MAX_TOTAL_THREADS) // self.setup.threads)
@@ -119,6 +135,8 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
         raise InputError(
             f"{'--mpi' if settings.mpi else '--hosts'} needs a dataset that every host has mounted. Name it."
         )
+    if workload.files:
+        _check_replay(data, settings)
     forward_logins(cluster, data)
     choice = cluster.on_first(choose_device, settings, workload, has_data=bool(data))
     reader, decode, cores = choice.reader, _decode(settings, choice), cluster.on_first(usable_cores)
@@ -126,6 +144,9 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
         raise InputError("--distort needs decoded images. Add --decode cpu.")
     if reader.own and (settings.access or settings.clip_seconds):
         raise InputError("--access and --clip-seconds are for feedcheck's readers. Your own pipeline decides those.")
+    longest_s = math.inf if settings.checkpoint_every else _CHECKPOINTS_MOST_S
+    settings = _with_own_checkpoints(settings, workload, max(choice.counts), len(cluster))
+    periods_s = settings.checkpoint_every and min(longest_s, max(2 * settings.checkpoint_every, _CHECKPOINTS_LEAST_S))
     _check_together(data, settings)
     uploads = choice.uploads_with(decode)
     cluster.on_first(require_uploading, uploads)
@@ -145,7 +166,7 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
         threads=settings.threads or workload.threads,
         batch_size=settings.batch_size or workload.batch_size,
         pass_level=settings.pass_level or workload.pass_level,
-        duration_s=settings.duration or (max(2 * settings.checkpoint_every, 10) if settings.checkpoint_every else None),
+        duration_s=settings.duration or periods_s,
         epochs=settings.epochs,
         timeout_s=settings.timeout,
         search=settings.gpus == "max",
@@ -164,6 +185,10 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
         array_cache=settings.array_cache,
         checkpoint_elsewhere=settings.checkpoint_elsewhere,
         checkpoint_dir=settings.checkpoint_dir and os.path.abspath(settings.checkpoint_dir),
+        replay=bool(workload.files),
+        compute_ms=workload.compute_ms if reader.lightweight and decode == "none" else None,
+        workload_text=None if _is_built_in(settings.workload) else as_toml(workload),
+        checkpoints_left_out=_has_checkpoints(workload) and not settings.checkpoint,
     )
     _check_limits(setup)
     return ResolvedRun(
@@ -180,6 +205,7 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
             clip_s=settings.clip_seconds,
             sequence_length=setup.sequence_length,
             whole_files=workload.format == OPAQUE,
+            recorded=tuple(shape for _, shape in replayed_kinds(workload)),
         ),
         choice=choice,
         scope="pipeline" if reader.own or (not reader.lightweight and decode != "none") else "storage",
@@ -193,6 +219,43 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
         warnings=[*launch_warnings(settings.mpi, cluster), *_warnings(settings, choice, rate)],
         sets=_sets_of(settings, len(cluster)),
     )
+
+
+def _is_built_in(workload: str) -> bool:
+    return os.path.basename(workload) == workload and bool(built_in_named(workload))
+
+
+def _check_replay(data: tuple[str, ...], settings: RunSettings) -> None:
+    about = f"{settings.workload} is a recorded job"
+    if not data or any(map(is_url, data)):
+        raise InputError(
+            f"{about}, which reads files on a mount. Name a folder with its data, or with that of "
+            "feedcheck generate --workload."
+        )
+    others = {
+        f"--reader {settings.reader}": settings.reader not in (None, NATIVE.name),
+        f"--decode {settings.decode}": settings.decode not in ("auto", "none"),
+        "--device cpu": settings.device == "cpu",
+    }
+    others |= {flag(name): bool(getattr(settings, name)) for name in _NOT_FOR_REPLAY}
+    if given := next((name for name, is_given in others.items() if is_given), None):
+        raise InputError(f"{about}, and with {given} the run would be no replay of it. Drop that, or edit the file.")
+
+
+def _has_checkpoints(workload: Workload) -> bool:
+    """A built-in's checkpoint is only for sizing."""
+    return bool(workload.checkpoint_bytes and (workload.files or workload.checkpoint_every))
+
+
+def _with_own_checkpoints(settings: RunSettings, workload: Workload, gpus: int, hosts: int) -> RunSettings:
+    """The job's servers share a checkpoint. More GPUs do not make it larger, and fewer write only their part."""
+    if not settings.checkpoint_dir or not _has_checkpoints(workload):
+        return settings
+    if not (every_s := settings.checkpoint_every or workload.checkpoint_every):
+        raise InputError(f"{settings.workload} has no period for its checkpoints. Give --checkpoint-every.")
+    fraction = 1 if settings.gpus == "max" else min(1, gpus * hosts / (workload.job_gpus or 1))
+    own_bytes = math.ceil(known(workload.checkpoint_bytes) * fraction / hosts)
+    return replace(settings, checkpoint=settings.checkpoint or own_bytes, checkpoint_every=every_s)
 
 
 def _sets_of(settings: RunSettings, hosts: int) -> ServerSets:
@@ -264,6 +327,8 @@ def _rate(settings: RunSettings, workload: Workload, choice: DeviceChoice) -> _G
     gpu = catalog.find(GpuModel, settings.gpu_model or workload.gpu_model, "--gpu-model")
     if settings.gpu_rate:
         return _GpuRate(None, settings.gpu_rate, "--gpu-rate")
+    if workload.gpu_rate and (workload.recorded_gpu or (workload.files and settings.gpu_model)):
+        return _recorded_rate(settings, workload, catalog)
     if workload.gpu_rate and not settings.gpu_model:
         return _GpuRate(None, workload.gpu_rate, settings.workload)
     if workload.model is None:
@@ -283,6 +348,19 @@ def _rate(settings: RunSettings, workload: Workload, choice: DeviceChoice) -> _G
     used = settings.sequence_length or workload.sequence_length
     caveat = f"it is assumed, and {rate.source}" if rate.assumed else rate.caveat
     return _GpuRate(gpu.name, rate.samples_per_s * (published / used if published and used else 1), rate.source, caveat)
+
+
+def _recorded_rate(settings: RunSettings, workload: Workload, catalog: Catalog) -> _GpuRate:
+    if not workload.recorded_gpu:
+        raise InputError(
+            f"{settings.workload}: does not say on which GPU it was recorded, so its rate cannot be scaled. Add a line "
+            'like recorded_gpu = "a100", or give --gpu-rate in place of --gpu-model.'
+        )
+    if not settings.gpu_model and not catalog.match(GpuModel, workload.recorded_gpu):
+        return _GpuRate(None, workload.gpu_rate, settings.workload)
+    gpu = catalog.find(GpuModel, settings.gpu_model or workload.recorded_gpu, "--gpu-model")
+    rate = recorded_rate_on(gpu, workload, catalog, settings.precision)
+    return _GpuRate(gpu.name, rate.samples_per_s, rate.source, f"it is {rate.source}" if rate.assumed else rate.caveat)
 
 
 def _model_of_card(name: str, catalog: Catalog) -> GpuModel:

@@ -17,13 +17,14 @@ from feedcheck.experiments.training.answer.tables import (
 from feedcheck.experiments.training.conclude.search import bounds, gpus_found_by_search
 from feedcheck.experiments.training.conclude.verdict import deciding_point, many_zeros, may_be_cached
 from feedcheck.readers import reader_named
-from feedcheck.runs.training_record import Point, Summary
+from feedcheck.runs.training_record import Point, Setup, Summary
 
 _LIMITS = {
     "storage": "The storage set the limit.",
     "link": "This host's network link set the limit, not the storage.",
     "host": "This test host set the limit, not the storage, which may feed more.",
     "straggler": "A slow server set the limit, not the storage.",
+    "workers": "The job's own workers set the limit, not the storage.",
     "search": "That is the most that feedcheck emulates with these settings, so the storage may feed more.",
     "unknown": "What set the limit is not known.",
 }
@@ -62,16 +63,19 @@ def headline(summary: Summary) -> list[str]:
     if point is None:
         return [first, *filter(None, [why_sample_unknown(summary)])]
     cached = ", perhaps only from the array's cache" if may_be_cached(summary) else ""
+    untested = ", but the job's checkpoints were not tested" if setup.checkpoints_left_out else ""
     slow = f"; {stragglers_in_headline(summary.stragglers)}" if summary.stragglers else ""
     if gpus := gpus_found_by_search(summary):
         answer, evidence = _most_fed(summary, gpus)
-        return [answer + cached + slow, evidence, _reach(summary)]
+        return [answer + cached + untested + slow, evidence, _reach(summary)]
     if point.cause == "straggler" and summary.stragglers:
         first += f": {stragglers_in_headline(summary.stragglers)}"
+    elif point.cause == "cpu" and setup.compute_ms:
+        first += ": the job's own workers"
     elif point.cause:
         first += f": {CAUSES[point.cause]}"
     elif point.verdict == "fed":
-        first += f": the {summary.scope} keeps up{cached}"
+        first += f": the {summary.scope} keeps up{cached}{untested}"
     return [first + slow * (point.cause != "straggler"), _evidence(summary, point), _reach(summary)]
 
 
@@ -90,7 +94,7 @@ def _most_fed(summary: Summary, gpus: int) -> list[str]:
         evidence += (
             f" {starved.gpus} starve: {starved.findings[0].evidence[0].lower()}{starved.findings[0].evidence[1:]}"
         )
-    evidence += _threads_needed(next(point for point in summary.points if point.gpus == gpus))
+    evidence += _threads_needed(summary, next(point for point in summary.points if point.gpus == gpus))
     return [f"FEEDS {least}{plural(gpus, 'GPU')} ({device_title(summary)}, {setup.workload}): {servers}", evidence]
 
 
@@ -99,7 +103,7 @@ def _evidence(summary: Summary, point: Point) -> str:
         return point.reason or ""
     if point.findings:
         said = point.findings[0].evidence
-        if point.cause == "latency":
+        if _is_cured_by_threads(summary, point):
             return f"{said} {point.findings[0].advice}"
     else:
         said = f"They need {format_mb_s(point.demand_mb_s)} and were {percent(known(point.utilization))} busy"
@@ -107,10 +111,16 @@ def _evidence(summary: Summary, point: Point) -> str:
     if summary.max_gpus is not None and point.cause in (None, "bandwidth", "uneven", "link"):
         said += " With this host's CPUs, that" if summary.decodes else " That"
         said += f" feeds {'about ' if summary.max_gpus else ''}{plural(summary.max_gpus, 'GPU')}."
-    return said + _threads_needed(point)
+    return said + _threads_needed(summary, point)
 
 
-def _threads_needed(point: Point) -> str:
+def _is_cured_by_threads(summary: Summary, point: Point) -> bool:
+    return point.cause == "latency" or (point.cause == "cpu" and bool(summary.settings.compute_ms))
+
+
+def _threads_needed(summary: Summary, point: Point) -> str:
+    if point.min_threads and summary.settings.replay:
+        return f" The job needs {plural(point.min_threads, 'worker')} for each GPU here."
     if not point.min_threads or point.min_threads == 1:
         return " One read in flight per GPU is enough." if point.min_threads else ""
     return f" It took {point.min_threads} reads in flight per GPU to stay fed, so give a job at least so many workers."
@@ -123,7 +133,9 @@ def _reach(summary: Summary) -> str:
         if setup.data
         else "the local disk"
     )
-    if summary.scope == "pipeline":
+    if setup.replay:
+        said = f"Replayed a recorded job on {place}: its reads, {workers_in_words(setup)}"
+    elif summary.scope == "pipeline":
         said = f"Measured the whole {reader_title(summary)} pipeline on {place}, with this host's CPUs"
     else:
         gpus = " with emulated GPUs" if summary.device == "emulated" else ""
@@ -137,6 +149,12 @@ def _reach(summary: Summary) -> str:
         said += f". Samples were {'mapped' if dataset.access == 'mmap' else 'read'} one by one, in a random order"
     stated = None if setup.array_cache is None else f"The array's cache: {array_cache.in_words(setup.array_cache)}"
     return ". ".join(filter(None, [said, f"This rests on {basis_of(summary)}", stated, many_zeros(dataset)])) + "."
+
+
+def workers_in_words(setup: Setup) -> str:
+    return (
+        f"by {plural(setup.threads, 'worker')} for each GPU, with {setup.compute_ms or 0:.3g} ms of computing a sample"
+    )
 
 
 def basis_of(summary: Summary) -> str:
@@ -161,6 +179,8 @@ def next_steps(summary: Summary, with_reasons: bool = True) -> list[NextStep]:
     if summary.measured_gpu_rate and summary.device == "cuda":
         flags = f"--gpu-rate {summary.measured_gpu_rate:.1f} --batch-size {summary.settings.batch_size}"
         steps.append(NextStep(f"To emulate this GPU on another host: {flags}"))
+    if summary.settings.checkpoints_left_out:
+        steps.append(NextStep("To write the job's checkpoints too, add --checkpoint-dir with a folder for them."))
     if summary.settings.generated:
         steps.append(NextStep("To test your own storage, name a dataset on it: feedcheck run /mnt/data"))
     return list(dict.fromkeys(steps))
@@ -171,7 +191,7 @@ def _advised_in_headline(summary: Summary) -> str | None:
     point = deciding_point(summary.points)
     if point is None or not summary.complete or gpus_found_by_search(summary):
         return None
-    return point.findings[0].advice if point.cause == "latency" else point.reason
+    return point.findings[0].advice if _is_cured_by_threads(summary, point) else point.reason
 
 
 def label_of(result: str) -> Label:

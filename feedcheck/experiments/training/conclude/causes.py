@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from feedcheck.analysis.thresholds import HOST_BOUND, link_is_full, threads_to_advise
-from feedcheck.base.measured import known
+from feedcheck.base.measured import known, reaches
 from feedcheck.base.units import format_mb_s, percent, plural
 from feedcheck.experiments.training.conclude.ceiling import slow_mirror
 from feedcheck.experiments.training.conclude.stragglers import (
@@ -44,7 +44,9 @@ class Clues:
     #: For a point that was measured beside other checks: their names, and its utilization once they had ended.
     beside: Sequence[str] = ()
     alone_utilization: float | None = None
-    #: For a fed point, the fewest threads per GPU that were found to stay fed.
+    #: Where a recorded job's few opening threads held it back: the utilization once every thread opened its own files.
+    own_opens_utilization: float | None = None
+    #: For a fed point, or for a recorded job that a trial has fed: the fewest threads per GPU that stayed fed.
     min_threads: int | None = None
     array_cache: ArrayCache | None = None
     uneven: Uneven | None = None
@@ -136,16 +138,26 @@ def findings_of(point: Point, clues: Clues, setup: Setup, cores: int) -> list[Fi
         limits.append((0, straggler_finding(point, slow, clues.names)))
         ceiling_mb_s = math.inf if others_keep_up(point, clues.raw) and not clues.array_cache else ceiling_mb_s
     if ceiling_mb_s < point.demand_mb_s:
-        limits.append((ceiling_mb_s / point.demand_mb_s, _ceiling(point, clues, ceiling_mb_s)))
+        limits.append((ceiling_mb_s / point.demand_mb_s, _ceiling(point, clues, ceiling_mb_s, setup)))
+    computing = setup.compute_utilization or math.inf
+    # Threads that compute for nearly all of their time would gain little from faster storage.
+    only_computes = known(point.utilization) >= _EXPLAINS * computing
+    if computing < setup.pass_level or only_computes:
+        limits.append((computing, _too_few_workers(point, clues, setup)))
     findings = [finding for _, finding in sorted(limits, key=lambda limit: limit[0])]
-    if explained(point, clues, setup.pass_level):
+    if only_computes or explained(point, clues, setup.pass_level):
         return findings
     if stalls_explain(point, clues, setup.pass_level):
         return [_stalls(point), *findings]
     if contention_explains(point, clues, setup.pass_level):
         return [_contention(point, clues), *findings]
     if trial_cures(point, clues, setup.pass_level):
-        return [_latency(point, clues, setup), *findings]
+        # Of two limits that more threads cure, the one that takes more of their time comes first.
+        mostly_computes = known(point.utilization) > computing / 2
+        latency = _latency(point, clues, setup)
+        return [*findings, latency] if mostly_computes and computing < setup.pass_level else [latency, *findings]
+    if reaches(clues.own_opens_utilization, _goal(point, clues, setup.pass_level)):
+        return [_few_opening_threads(point, clues), *findings]
     # A reader that takes files one after another may be on the slow ones alone for a while.
     waits = uneven is not None and uneven.slow_mb_s < point.demand_mb_s
     if uneven and waits:
@@ -157,8 +169,10 @@ def findings_of(point: Point, clues: Clues, setup: Setup, cores: int) -> list[Fi
 
 def advised_threads(point: Point, clues: Clues) -> int | None:
     """Those that cure `latency`: a trial's, or else an estimate from the threads that were busy."""
+    if clues.own_opens_utilization is not None:
+        return None
     if clues.busy_threads is None:
-        return clues.trial_threads
+        return clues.min_threads or clues.trial_threads
     # A reader that waits on sockets, or without blocking a thread, shows no busy threads.
     return threads_to_advise(clues.busy_threads * _shortfall(point, clues)) if clues.busy_threads >= 0.3 else None
 
@@ -178,10 +192,43 @@ def _cpu(clues: Clues, setup: Setup, cores: int) -> Finding:
         advice = "Run feedcheck on a host with more free cores, or use --reader native on shards."
     else:
         advice = "Decode on more cores. To test the storage alone, use --decode none."
+    if setup.replay or setup.compute_ms:
+        # The job's own computing is only waited for, so it is the test host that ran out of CPU time.
+        return Finding(
+            cause="client",
+            evidence=f"From RAM, with no computing, they reach only {percent(known(clues.cached_utilization))}{load}.",
+            advice="Run feedcheck on a host with more free cores, or on several with --hosts.",
+        )
     return Finding(
         cause="cpu",
         evidence=f"From RAM too they reach only {percent(known(clues.cached_utilization))}{load}.",
         advice=advice,
+    )
+
+
+def _too_few_workers(point: Point, clues: Clues, setup: Setup) -> Finding:
+    computing, workers = known(setup.compute_utilization), plural(setup.threads, "worker")
+    least = max(setup.threads + 1, math.ceil(setup.threads * setup.pass_level / computing))
+    advice = f"Give the job at least {least} workers for each GPU, with a core for each, or make a sample cheaper."
+    if reaches(clues.trial_utilization, setup.pass_level):
+        needed = advised_threads(point, clues)
+        advice = f"Give the job {needed} workers for each GPU, and the cores for them: --threads {needed}."
+    bound = f"Even on storage that takes no time they reach only {percent(computing)}"
+    if computing >= setup.pass_level:
+        bound = "The job's workers have hardly any time left to read"
+    return Finding(
+        cause="cpu",
+        evidence=f"{bound}: each GPU has {workers}, and a sample takes {setup.compute_ms:.3g} ms of computing.",
+        advice=advice,
+    )
+
+
+def _few_opening_threads(point: Point, clues: Clues) -> Finding:
+    return Finding(
+        cause="latency",
+        evidence=f"They reach {percent(known(point.utilization))}, and more workers do not cure it, since few threads "
+        f"open all the files. If each worker opens its own, it is {percent(known(clues.own_opens_utilization))}.",
+        advice="Have the job open files on more threads, or put the data into shards.",
     )
 
 
@@ -198,7 +245,7 @@ def _uneven(point: Point, uneven: Uneven) -> Finding:
     )
 
 
-def _ceiling(point: Point, clues: Clues, ceiling_mb_s: float) -> Finding:
+def _ceiling(point: Point, clues: Clues, ceiling_mb_s: float, setup: Setup) -> Finding:
     need, got = format_mb_s(point.demand_mb_s), format_mb_s(ceiling_mb_s)
     if (cache := clues.array_cache) and cache.uncached_mb_s <= ceiling_mb_s:
         return Finding(
@@ -233,9 +280,11 @@ def _ceiling(point: Point, clues: Clues, ceiling_mb_s: float) -> Finding:
             "tried. The rate was still rising, so it may give more.",
             advice="Shorten the time that each read takes, or put fewer GPUs on this host.",
         )
+    is_hopeless = setup.replay and ceiling_mb_s < setup.pass_level * point.demand_mb_s
+    more = "so no number of workers would feed them" if is_hopeless else "and more threads add nothing"
     return Finding(
         cause="bandwidth",
-        evidence=f"They need {need}; the storage gives {got}, and more threads add nothing.",
+        evidence=f"They need {need}; the storage gives {got}, {more}.",
         advice="Add storage or network bandwidth, or put fewer GPUs on this mount.",
     )
 
@@ -260,11 +309,15 @@ def _contention(point: Point, clues: Clues) -> Finding:
 
 
 def _latency(point: Point, clues: Clues, setup: Setup) -> Finding:
+    noun, advice = "thread", f"Keep more requests in flight: --threads {clues.trial_threads}."
+    if setup.replay:
+        noun, needed = "worker", advised_threads(point, clues)
+        advice = f"Give the job {needed} workers for each GPU: --threads {needed}."
     return Finding(
         cause="latency",
-        evidence=f"They reach {percent(known(point.utilization))} with {plural(setup.threads, 'thread')} per GPU, "
+        evidence=f"They reach {percent(known(point.utilization))} with {plural(setup.threads, noun)} per GPU, "
         f"and {percent(known(clues.trial_utilization))} with {clues.trial_threads}.",
-        advice=f"Keep more requests in flight: --threads {clues.trial_threads}.",
+        advice=advice,
     )
 
 

@@ -44,8 +44,13 @@ def _reservation(run: Summary, metrics: Collection[str]) -> str | None:
 
 
 def _facts(run: Summary) -> Facts:
-    settings = {"device": run.device, "reader": run.reader, **run.settings.model_dump(exclude={"gpu_rate_source"})}
-    return {"settings": settings, "dataset": run.dataset.model_dump() if run.dataset else {}, **common_facts(run)}
+    setup = run.settings.model_dump(exclude={"gpu_rate_source", "workload_text"})
+    return {
+        "settings": {"device": run.device, "reader": run.reader, **setup},
+        "workload": run.settings.workload_settings if run.settings.replay else {},
+        "dataset": run.dataset.model_dump() if run.dataset else {},
+        **common_facts(run),
+    }
 
 
 RUNS = Comparable(_changes, _reservation, _facts, common="GPU count", rough=("ceiling_mb_s",))

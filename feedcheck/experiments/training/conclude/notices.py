@@ -35,6 +35,7 @@ def _loops_would_help(summary: Summary) -> bool:
     loose = summary.dataset is not None and summary.dataset.files == summary.dataset.samples
     causes = {point.cause for point in summary.points}
     only_reads = reader_named(summary.reader).uses_sources and summary.settings.decode == "none"
+    only_reads &= not summary.settings.compute_ms
     return loose and ("client" in causes or ("cpu" in causes and only_reads))
 
 
@@ -49,11 +50,18 @@ def notices_of(summary: Summary) -> Iterator[Notice]:
             message="feedcheck was installed without its compiled loops, so it takes more CPU time for small files. "
             "Install a C compiler, and then install feedcheck again.",
         )
-    if dataset and dataset.access == "stream" and dataset.files < (gpus := max(setup.gpus) * setup.hosts):
+    gpus = max(setup.gpus) * setup.hosts
+    if dataset and dataset.access == "stream" and dataset.files < gpus:
         yield Notice(
             code=Code.FEW_FILES,
             message=f"With {plural(dataset.files, 'file')} for {gpus} GPUs, some GPUs shared a "
             "pipeline. A real job needs at least one shard a GPU: split the data into more.",
+        )
+    elif setup.replay and dataset and dataset.access == "stream" and dataset.files < gpus * setup.threads:
+        yield Notice(
+            code=Code.FEW_FILES,
+            message=f"With {plural(dataset.files, 'file')} for {gpus * setup.threads:,} workers, each worker read a "
+            "part of one. The job itself needs at least one for each worker: split the data into more.",
         )
     yield from gpu_notices(summary.gpus)
     for point in summary.points:
@@ -125,13 +133,17 @@ def _amplification(summary: Summary) -> Iterator[Notice]:
         size = f" of {mount.read_ahead_kb:,} KiB" if mount.read_ahead_kb else ""
         advice = (
             f"Each page fault brings a whole readahead window{size}. Have the loader call madvise(MADV_RANDOM) or use "
-            "plain reads, or lower the mount's read_ahead_kb. --access random shows what plain reads would get."
+            "plain reads, or lower the mount's read_ahead_kb."
         )
+        other = "random shows what plain reads"
     else:
         advice = (
             "Each sample brings whole pages, a whole chunk or an index with it. Store each sample in a chunk of its "
-            "own, or read neighbouring samples together. --access stream shows what reading in order would get."
+            "own, or read neighbouring samples together."
         )
+        other = "stream shows what reading in order"
+    if not summary.settings.replay:
+        advice += f" --access {other} would get."
     said = f"The storage gave {times:.1f} bytes for each byte that was used, and the need counts them all."
     yield Notice(code=Code.READ_AMPLIFICATION, message=f"{said} {advice}")
 

@@ -20,7 +20,7 @@ from feedcheck.analysis.rate import rate_of
 from feedcheck.analysis.servers import COLD_ON_ONE_SERVER
 from feedcheck.analysis.timeline import correlation_of, nvml_utilization
 from feedcheck.analysis.trace import PacedTrace, Trace
-from feedcheck.base.measured import known
+from feedcheck.base.measured import known, reaches
 from feedcheck.base.units import MB
 from feedcheck.experiments.training.conclude.cache_and_slow_files import epoch_limit, held_to
 from feedcheck.experiments.training.conclude.causes import Clues, advised_threads, findings_of
@@ -237,6 +237,7 @@ def judged(
     findings = findings_of(point, clues, setup, cores) if verdict == "starved" else []
     causes = [finding.cause for finding in findings]
     cached = clues.cached_utilization
+    more_workers_feed = "cpu" in causes and reaches(clues.trial_utilization, setup.pass_level)
     return point.changed(
         verdict=verdict,
         cause=causes[0] if causes else None,
@@ -246,7 +247,7 @@ def judged(
         reason=reason_of(point, setup, obstacle, stored_fraction) if verdict == "inconclusive" else None,
         too_close=verdict == "inconclusive" and not flaw_of(point, setup, obstacle, stored_fraction),
         cached_samples_per_s=None if cached is None else cached * point.synthetic_samples_per_s,
-        advised_threads=advised_threads(point, clues) if "latency" in causes else None,
+        advised_threads=advised_threads(point, clues) if "latency" in causes or more_workers_feed else None,
         min_threads=clues.min_threads if verdict == "fed" else None,
     )
 

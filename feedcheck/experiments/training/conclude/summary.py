@@ -12,7 +12,7 @@ from feedcheck.experiments.training.conclude.ceiling import best_trial, max_gpus
 from feedcheck.experiments.training.conclude.long_job import for_long_job, storage_pauses
 from feedcheck.experiments.training.conclude.notices import notices_of
 from feedcheck.experiments.training.conclude.points import clues_for, points_and_ceiling
-from feedcheck.experiments.training.conclude.search import SearchResult, for_one_host, search_result
+from feedcheck.experiments.training.conclude.search import SearchResult, bounds, for_one_host, search_result
 from feedcheck.experiments.training.conclude.stragglers import slow_writers, with_slow_writers
 from feedcheck.experiments.training.conclude.verdict import deciding_point, run_verdict
 from feedcheck.experiments.training.evidence import Prepared, RunEvidence
@@ -137,11 +137,14 @@ def _most_gpus(run: ResolvedRun, survey: Survey, points: list[Point], ceiling_mb
         estimate = max_gpus_of(points, ceiling_mb_s, run.setup.pass_level, run.setup.decodes(run.scope))
         return SearchResult(estimate, False, None)
     found = search_result(for_one_host(points, run.hosts), run.most_gpus(len(survey.dataset.files)))
+    if run.setup.compute_ms and (starved := bounds(points)[1]) and starved.cause == "cpu":
+        found = replace(found, limit="workers")
     return replace(found, gpus=found.gpus and found.gpus * run.hosts)
 
 
 def _cold_reads(run: ResolvedRun, prepared: Prepared) -> ColdReads:
-    direct = not run.setup.epochs and prepared.cold_mode(run.reader, run.asks_for_decoding) == "direct"
+    mode = prepared.cold_mode(run.reader, run.loader_on(prepared.survey), run.asks_for_decoding)
+    direct = not run.setup.epochs and mode == "direct"
     proof = prepared.survey.proof
     return ColdReads(method="direct" if direct else "evict", proof=proof.name, obstacle=proof.obstacle)
 

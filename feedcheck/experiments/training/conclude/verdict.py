@@ -109,11 +109,16 @@ def _held_by_coordinator(point: Point, pass_level: float) -> str | None:
 def inconclusive_if_dataset_too_small(point: Point, dataset: Dataset, setup: Setup) -> Point:
     """Threads that read pieces must stay out of each other's readahead. Too little data leaves room for too few."""
     threads = point.gpus * (setup.threads if point.verdict == "starved" else 1)
-    if not dataset.in_pieces or threads <= dataset.most_threads or (dataset.clip_s and threads == point.gpus):
+    most = dataset.most_threads
+    if dataset.is_recorded and point.cause in ("latency", "unknown"):
+        most = min(each.most_workers for each in dataset.parts)
+    elif not dataset.in_pieces:
         return point
-    more = f"{threads:,} files" if dataset.clip_s else format_bytes(dataset.bytes * threads / dataset.most_threads)
+    if threads <= most or (dataset.clip_s and threads == point.gpus):
+        return point
+    more = f"{threads:,} files" if dataset.clip_s else format_bytes(dataset.bytes * threads / most)
     reason = (
-        f"The data has room for only {plural(dataset.most_threads, 'thread')} that do not share their reads, and "
+        f"The data has room for only {plural(most, 'thread')} that do not share their reads, and "
         f"{threads:,} were asked for. Use {more} or more, or fewer --threads."
     )
     return point.changed(

@@ -8,6 +8,7 @@ from feedcheck.analysis.counters import Totals, added
 from feedcheck.datasets.model import Dataset
 from feedcheck.devices.training import Trainer
 from feedcheck.readers.declaration import Reader
+from feedcheck.readers.loader import Loader
 from feedcheck.readers.protocol import Decoding
 from feedcheck.runtime.messages import Timed
 from feedcheck.storage.cache import CacheMode
@@ -41,6 +42,8 @@ class Job:
     planned_bytes: float = float("inf")
     #: Folders that hold the same files. The dataset names those in the first.
     mirrors: tuple[str, ...] = ()
+    #: For one GPU.
+    loader: Loader = field(default_factory=Loader)
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,7 @@ class Pipelines:
                 latencies=latencies,
                 damage=damage,
                 reads_wait=reads_wait,
+                loader=job.loader.for_gpus(gpus[number]),
             )
             for number, hand in zip(numbers, hands, strict=True)
         ]
@@ -198,6 +199,9 @@ def deal(dataset: Dataset, count: int, seed: int, wanted: Sequence[int] | None =
     It gives only the `wanted` ones, if those are named by their numbers.
     """
     numbers = range(count) if wanted is None else wanted
+    if dataset.further:
+        dealt = zip(*(deal(each, count, seed, numbers) for each in dataset.parts), strict=True)
+        return [replace(main, further=tuple(further)) for main, *further in dealt]
     if count > len(dataset.files):
         return [part_of_each(dataset, number, count) for number in numbers]
     generator = np.random.default_rng(seed)
@@ -237,4 +241,5 @@ def on_mirror(dataset: Dataset, mirrors: Sequence[str], pipeline: int) -> Datase
     """The same files, through this pipeline's mount."""
     if not mirrors or not (own := pipeline % len(mirrors)):
         return dataset
-    return replace(dataset, files=rebased(dataset.files, mirrors[0], mirrors[own]))
+    further = tuple(on_mirror(each, mirrors, pipeline) for each in dataset.further)
+    return replace(dataset, files=rebased(dataset.files, mirrors[0], mirrors[own]), further=further)

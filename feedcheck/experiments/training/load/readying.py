@@ -19,19 +19,22 @@ from feedcheck.experiments.training.load.job import TrainingState
 from feedcheck.io import remote
 from feedcheck.readers import load_reader
 from feedcheck.readers.declaration import Reader
+from feedcheck.readers.loader import Loader
 from feedcheck.readers.pieces import Pieces
 from feedcheck.readers.protocol import Partition
 from feedcheck.runtime.worker import Worker
 from feedcheck.storage.cache import CacheControl, CacheMode
 
 _RAM_SAMPLE_BYTES, _CACHED_PIECES, _CACHED_VIDEOS = 48_000_000, 4000, 2
+_COPIED_SHARDS = 8
 _BYTES = 400_000_000
 #: An epoch must outlast the warm-up of eight GPUs.
 _BYTES_FOR_EPOCHS = 2_000_000_000
 
 
 def take_dataset(worker: Worker, dataset: Dataset) -> None:
-    worker.state(TrainingState).dataset = replace(dataset, files=shared(dataset.files))
+    further = tuple(replace(each, files=shared(each.files)) for each in dataset.further)
+    worker.state(TrainingState).dataset = replace(dataset, files=shared(dataset.files), further=further)
 
 
 def pass_on_dataset(worker: Worker, workers: int) -> None:
@@ -53,11 +56,12 @@ def import_reader(worker: Worker, reader: Reader) -> None:
         raise InputError(f"--reader {reader.name}: its framework does not load ({error}). Install it again.") from None
 
 
-def gauge_readahead(worker: Worker) -> float:
+def gauge_readahead(worker: Worker, loader: Loader) -> float:
     """Gives the bytes that are fetched for each byte of a piece."""
     dataset = worker.state(TrainingState).dataset
     assert dataset
-    with closing(Pieces(_lone_partition(worker, dataset, "evict", once=False))) as pieces:
+    partition = _lone_partition(worker, dataset.parts[0], "evict", once=False)
+    with closing(Pieces(replace(partition, loader=loader))) as pieces:
         return pieces.fetched_per_byte_read()
 
 
@@ -87,10 +91,15 @@ def copy_to_ram(worker: Worker) -> None:
     """The page cache would not do for files that are opened often: opening a cached file still asks the server."""
     dataset = worker.state(TrainingState).dataset
     assert dataset
-    if dataset.sharded and not format_named(dataset.format).splitter:
+    dataset = dataset.parts[0]
+    if dataset.sharded and dataset.is_recorded:
+        few = dataset.files[:_COPIED_SHARDS]
+        contents = [store.read_at(path, 0, _RAM_SAMPLE_BYTES // len(few)) for path in few]
+    elif dataset.sharded and not format_named(dataset.format).splitter:
         worker.state(TrainingState).in_ram = _cached_part(worker, dataset)
         return
-    contents = (shards.ram_sample if dataset.sharded else loose.ram_sample)(dataset, _RAM_SAMPLE_BYTES, worker.tell)
+    else:
+        contents = (shards.ram_sample if dataset.sharded else loose.ram_sample)(dataset, _RAM_SAMPLE_BYTES, worker.tell)
     if not contents:
         raise InputError(f"{dataset.files[0]}: is damaged, or gone. Run feedcheck inspect --verify.")
     files = []

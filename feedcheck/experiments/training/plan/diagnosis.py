@@ -46,6 +46,8 @@ _MOST_TRIALS, _GUESSED_TRIALS = 6, 3
 _LONGEST_TRIAL_S = 30.0
 #: One thread plainly does the work of several that were, all together, busy for less than this fraction of the time.
 _EASY = 0.6
+#: The first guess of a job's workers aims at this utilization, which a short trial can tell from the pass level.
+_WELL_FED = 0.97
 #: A raw trial vouches for one thread a GPU if they need no more than this fraction of its rate.
 _WELL_WITHIN = 0.8
 #: More threads cannot help GPUs that have so many each, and so many times those with which the ceiling was reached.
@@ -84,6 +86,8 @@ def diagnose(stages: Stages) -> None:
                 own.clues = replace(own.clues, busy_threads=waiting + computing)
         elif not stalls_explain(point, own.clues, run.setup.pass_level):
             own.clues = _with_trial(stages, point, own.clues, run.setup)
+            if run.setup.replay:
+                own.clues = _with_needs_of_job(stages, point, own.clues, run.setup)
         stages.session.save()
 
 
@@ -159,6 +163,22 @@ def _with_trial(stages: Stages, point: Point, clues: Clues, setup: Setup) -> Clu
     return clues
 
 
+def _with_needs_of_job(stages: Stages, point: Point, clues: Clues, setup: Setup) -> Clues:
+    """Finds the fewest workers that feed a recorded job, or whether its opening threads keep any number from it."""
+    if not (threads := clues.trial_threads):
+        return clues
+    if reaches(clues.trial_utilization, setup.pass_level) and not stages.run.thorough:
+        guess = math.ceil(setup.threads * _WELL_FED / known(point.utilization))
+        return replace(clues, min_threads=_searched(stages, point.gpus, threads, guess, too_few=setup.threads))
+    loader = stages.loader.without_opening_threads()
+    if loader == stages.loader or trial_cures(point, clues, setup.pass_level):
+        return clues
+    _log.info("Having every thread open its own files, to see whether the job's opening threads are the cause.")
+    if (rate := rate_of(stages.trial(point.gpus, threads, loader))) is None or rate.cold_fraction is None:
+        return clues
+    return replace(clues, own_opens_utilization=rate.utilization * rate.cold_fraction)
+
+
 def find_fewest_threads(stages: Stages) -> None:
     """A check promises no such figure, and the threads of a user's own reader cannot be set."""
     run = stages.run
@@ -168,12 +188,13 @@ def find_fewest_threads(stages: Stages) -> None:
     enough, guess = run.setup.threads, 1
     for point in reversed(fed[-1:] if run.setup.search else fed):
         own = stages.evidence.points[point.gpus]
-        if enough == 1 or _one_would_do(point, own.traces[0], run.hosts) or _one_did_in_raw(stages, point):
+        if enough == 1 or _one_would_do(stages, point, own.traces[0]) or _one_did_in_raw(stages, point):
             enough = 1
         elif own.traces[0].step_s * STEADY_STEPS <= _LONGEST_TRIAL_S:
             stages.use(point.gpus)
             # What feeds more GPUs feeds fewer, and they seldom need much less.
-            enough = _searched(stages, point.gpus, enough, guess)
+            too_few = _too_few_to_compute(run.setup)
+            enough = _searched(stages, point.gpus, enough, guess, too_few)
             guess = enough - 1
         else:
             continue
@@ -181,10 +202,18 @@ def find_fewest_threads(stages: Stages) -> None:
     stages.session.save()
 
 
-def _one_would_do(point: Point, trace: PacedTrace, hosts: int) -> bool:
+def _too_few_to_compute(setup: Setup) -> int:
+    """The most threads that the workload's computing alone would hold below the pass level."""
+    computing = setup.compute_utilization
+    return math.ceil(setup.threads * setup.pass_level / computing) - 1 if computing else 0
+
+
+def _one_would_do(stages: Stages, point: Point, trace: PacedTrace) -> bool:
     if not trace.latencies or not point.measured_s or point.reader_cores is None:
         return False
-    return (total_s(trace.latencies) / point.measured_s + point.reader_cores * hosts) / point.gpus < _EASY
+    reading = (total_s(trace.latencies) / point.measured_s + point.reader_cores * stages.run.hosts) / point.gpus
+    computing = stages.loader.compute_s_on(1) * point.synthetic_samples_per_s / point.gpus
+    return reading < _EASY * (1 - computing)
 
 
 def _one_did_in_raw(stages: Stages, point: Point) -> bool:
@@ -196,9 +225,9 @@ def _one_did_in_raw(stages: Stages, point: Point) -> bool:
     return best is not None and point.demand_mb_s <= _WELL_WITHIN * best.read_mb_s
 
 
-def _searched(stages: Stages, gpus: int, enough: int, guess: int) -> int:
+def _searched(stages: Stages, gpus: int, enough: int, guess: int, too_few: int) -> int:
     """Narrows the gap between too few and enough. It gives a count that has been seen to stay fed."""
-    too_few, pass_level = 0, stages.run.setup.pass_level
+    pass_level = stages.run.setup.pass_level
     for trial in range(_MOST_TRIALS):
         if enough - too_few <= 1:
             break

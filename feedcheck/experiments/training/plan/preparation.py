@@ -88,7 +88,8 @@ def prepare(
         for reader in (NATIVE, run.reader):
             session.call(Call(import_reader, reader), run.workers, STARTUP_S)
     if found.dataset.shares_files and found.proof.probed:
-        return Prepared(found, mounts_by_host, target, *session.call(Call(gauge_readahead), here_only=True))
+        gauged = session.call(Call(gauge_readahead, run.loader_on(found)), here_only=True)
+        return Prepared(found, mounts_by_host, target, *gauged)
     return Prepared(found, mounts_by_host, target)
 
 
@@ -125,7 +126,7 @@ def check_dataset(dataset: Dataset, run: ResolvedRun, path: str) -> None:
 
 def _sample_notices(dataset: Dataset, run: ResolvedRun) -> Iterator[Notice]:
     workload, usual, mean = run.workload, run.workload.sample_bytes or 1, dataset.mean_sample_bytes
-    if workload.sequence_length and dataset.sharded and not dataset.image_feature:
+    if dataset.is_recorded or (workload.sequence_length and dataset.sharded and not dataset.image_feature):
         return
     if format_named(dataset.format).holds_tokens and run.setup.gpu_model:
         message = (

@@ -19,6 +19,7 @@ from feedcheck.experiments.training.evidence import PointEvidence, Prepared, Run
 from feedcheck.experiments.training.load.feeding import Feeding, join_ranks
 from feedcheck.experiments.training.load.job import Job
 from feedcheck.experiments.training.load.readying import copy_to_ram
+from feedcheck.experiments.training.loaders import flat_out
 from feedcheck.experiments.training.plan.checkpoints import CheckpointWriter
 from feedcheck.experiments.training.plan.observers import (
     Ending,
@@ -33,6 +34,7 @@ from feedcheck.experiments.training.plan.together import SharedWindow
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.monitors.gpus import GpusInUse
 from feedcheck.readers import NATIVE, SYNTHETIC_READER
+from feedcheck.readers.loader import Loader
 from feedcheck.readers.protocol import CHUNK_BYTES, Decoding, chunk_bytes_for
 from feedcheck.runs.training_record import RawTrial
 from feedcheck.runtime.messages import Call
@@ -44,6 +46,8 @@ _PREFETCH_S = 0.2
 _NOMINAL_STEP_S = 1e-6
 #: What one worker reads with ease in a second.
 _LIGHT_BYTES_S, _LIGHT_FILES_S = 500e6, 3000
+#: Small calls through the page cache take so many times the CPU time of large, direct ones.
+_SMALL_CALLS_COST = 2
 #: What each worker adds to the time of the meeting at every step.
 _MEETING_S = 0.0002
 
@@ -76,6 +80,10 @@ class Stages:
     @property
     def provable(self) -> bool:
         return not self.survey.proof.obstacle
+
+    @property
+    def loader(self) -> Loader:
+        return self.run.loader_on(self.survey)
 
     def use(self, gpus: int) -> list[float | None]:
         """Readies this many ranks of a real device, and gives the checksums of the first host's weights."""
@@ -133,15 +141,18 @@ class Stages:
         if not self._copied_to_ram:
             self.session.call(Call(copy_to_ram), self.session.workers)
             self._copied_to_ram = True
-        job = replace(self._job(gpus, BRIEF.most_s), from_ram=True, mode="keep", probing=False)
+        # With no computing to wait for, it shows what this host's own CPUs allow.
+        loader = Loader(self.loader.calls[:1])
+        job = replace(self._job(gpus, BRIEF.most_s), from_ram=True, mode="keep", probing=False, loader=loader)
         # Counting what is fetched from a disk makes the timeline show that nothing was.
         trace, label = self._new_trace(gpus, DeviceCount()), _Label("cached", f"{plural(gpus, 'GPU')}, from RAM", gpus)
         with self.session.blaming(None):
             self._run(job, trace, label, self._until_clear(BRIEF, needs_cold=False))
         return trace
 
-    def trial(self, gpus: int, threads: int) -> PacedTrace:
-        job, trace = replace(self._job(gpus, BRIEF.most_s), threads=threads), self._new_trace(gpus)
+    def trial(self, gpus: int, threads: int, loader: Loader | None = None) -> PacedTrace:
+        job = replace(self._job(gpus, BRIEF.most_s), threads=threads, loader=loader or self.loader)
+        trace = self._new_trace(gpus)
         label = _Label("trial", f"{plural(gpus, 'GPU')}, {plural(threads, 'thread')} each", gpus)
         self._run(job, trace, label, self._until_clear(BRIEF))
         return trace
@@ -154,7 +165,7 @@ class Stages:
         survey, dataset, hosts = self.survey, self.survey.dataset, self.run.hosts
         workers = min(self.session.workers, max(1, dataset.most_threads // hosts), threads)
         mirrors = len(survey.mirrors) or 1
-        pipelines = math.ceil(workers / mirrors) * mirrors
+        pipelines, loader = math.ceil(workers / mirrors) * mirrors, flat_out(self.loader, dataset)
         job = Job(
             reader=NATIVE,
             gpus=pipelines,
@@ -164,7 +175,8 @@ class Stages:
             batch_size=1,
             step_s=None,
             prefetch_batches=None,
-            mode=self.prepared.cold_mode(NATIVE),
+            mode=self.prepared.cold_mode(NATIVE, loader),
+            loader=loader,
             probing=self.prepared.probing,
             seed=secrets.randbits(32),
             may_be_in_ram=not self.provable,
@@ -180,7 +192,8 @@ class Stages:
         """Whether these GPUs' threads make the same reads as a raw trial's, and do nothing else."""
         job = self._job(gpus, 0)
         same_size = chunk_bytes_for(job.prefetch_batches, job.batch_size, self.survey.dataset) == CHUNK_BYTES
-        return self.run.only_fetches and same_size
+        same_calls = job.loader.calls == flat_out(job.loader, self.survey.dataset).calls
+        return self.run.only_fetches and same_size and same_calls and not job.loader.compute_s
 
     def step(self, gpus: int) -> tuple[float, float]:
         """The time of a step that never waits, and its relative error."""
@@ -210,7 +223,8 @@ class Stages:
             batch_size=setup.batch_size,
             step_s=step_s,
             prefetch_batches=min(64, max(2, math.ceil(_PREFETCH_S / step_s))),
-            mode=self.prepared.cold_mode(run.reader, run.asks_for_decoding),
+            mode=self.prepared.cold_mode(run.reader, self.loader, run.asks_for_decoding),
+            loader=self.loader,
             probing=self.prepared.probing,
             # Each stage starts at other files, so that one does not warm the array's cache for the next.
             seed=secrets.randbits(32),
@@ -228,6 +242,8 @@ class Stages:
             return most
         samples_per_s = gpus / self.run.hosts * self.run.setup.batch_size / step_s
         load = samples_per_s * (dataset.mean_sample_bytes / _LIGHT_BYTES_S + dataset.reads_a_sample / _LIGHT_FILES_S)
+        if self.loader.calls != Loader().calls:
+            load *= _SMALL_CALLS_COST
         return min(most, math.ceil(load), max(1, int(step_s / _MEETING_S)))
 
     def _run(self, job: Job, trace: PacedTrace, label: _Label, ending: Ending, *beside: Observer | None) -> None:

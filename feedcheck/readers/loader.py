@@ -1,0 +1,83 @@
+"""The model of a loader that the native reader follows: its calls, and its computing between them."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from feedcheck.io.calls import Calls
+
+#: A sleep costs as much CPU time as a small read. So while reads take less than the first time, the computing is added
+#: up, and is slept off once it reaches the second.
+_QUICK_S, _SUMMED_S = 0.002, 0.01
+#: A longer oversleep is not made up for, so that a paused process cannot come back faster than the job.
+_MOST_AHEAD_S = 0.05
+_LONGEST_SLEEP_S = 0.1
+
+
+@dataclass(frozen=True)
+class Loader:
+    """The default reads with the fewest calls, and computes nothing."""
+
+    #: For the dataset's own files, and then for each of its `further` datasets.
+    calls: tuple[Calls, ...] = (Calls(),)
+    #: How long a thread is busy with each sample, and so is not reading.
+    compute_s: float = 0.0
+    #: If set, a sample takes no longer than leaves a pipeline's threads time for so many a second.
+    least_samples_per_s: float | None = None
+
+    def for_gpus(self, count: int) -> "Loader":
+        """For a pipeline that so many GPUs share."""
+        calls = tuple(replace(x, opening_threads=x.opening_threads and count * x.opening_threads) for x in self.calls)
+        return Loader(calls, self.compute_s, self.least_samples_per_s and count * self.least_samples_per_s)
+
+    def without_opening_threads(self) -> "Loader":
+        return replace(self, calls=tuple(replace(each, opening_threads=None) for each in self.calls))
+
+    def compute_s_on(self, threads: int) -> float:
+        return min(self.compute_s, threads / self.least_samples_per_s) if self.least_samples_per_s else self.compute_s
+
+
+class _OwnWork(threading.local):
+    seconds = 0.0
+
+
+_own_work = _OwnWork()
+
+
+@contextmanager
+def own_work() -> Iterator[None]:
+    """Marks what a job would not do, such as evicting and probing. That time counts towards the thread's computing."""
+    began_s = time.monotonic()
+    try:
+        yield
+    finally:
+        _own_work.seconds += time.monotonic() - began_s
+
+
+class Computing:
+    """One thread's sleeps in place of the loader's computing. Their mean is exact, however late each one ends."""
+
+    def __init__(
+        self,
+        sample_s: float,
+        is_closing: Callable[[], bool],
+        clock: Callable[[], float] = time.monotonic,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        self._sample_s, self._is_closing, self._clock, self._sleep = sample_s, is_closing, clock, sleep
+        self._owed_s = 0.0
+
+    def spend(self, samples: int, reading_s: float) -> None:
+        """Takes the number of samples that were just read, and how long that took."""
+        if not samples:
+            return
+        spent_s, _own_work.seconds = _own_work.seconds, 0.0
+        self._owed_s += max(0.0, samples * self._sample_s - spent_s)
+        if self._owed_s < _SUMMED_S and reading_s < _QUICK_S:
+            return
+        while self._owed_s > 0 and not self._is_closing():
+            began_s = self._clock()
+            self._sleep(min(self._owed_s, _LONGEST_SLEEP_S))
+            self._owed_s = max(-_MOST_AHEAD_S, self._owed_s - (self._clock() - began_s))

@@ -1,0 +1,175 @@
+"""A pass over data by a recorded job's model: which files it takes, the calls that it makes, and its waits."""
+
+import os
+import threading
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+from feedcheck import InputError
+from feedcheck.base.progress import ignore
+from feedcheck.catalogs.loader_model import FileKind
+from feedcheck.catalogs.workloads import Workload
+from feedcheck.datasets.find import find_dataset
+from feedcheck.datasets.model import SampleOptions
+from feedcheck.experiments.survey import Survey
+from feedcheck.experiments.training.load.pipelines import deal
+from feedcheck.experiments.training.loaders import loader_for, replayed_kinds
+from feedcheck.io import loops
+from feedcheck.io.calls import Calls
+from feedcheck.readers.loader import Computing
+from feedcheck.readers.protocol import Partition
+from feedcheck.storage.cache import CacheControl
+from feedcheck.storage.pages import small_pages
+from tests.fake_session import MOUNT
+from tests.layouts import put
+from tests.support import one_pass
+
+PHOTO = FileKind(100_000, sample_bytes=100_000, read_bytes=(4096, 65536), opens_per_sample=1)
+MASK = FileKind(9000, sample_bytes=9000, read_bytes=(4096,), opens_per_sample=1)
+SHARD = FileKind(10**9, sample_bytes=100_000, read_bytes=(4096,))
+TABLE = FileKind(10**10, sample_bytes=100_000, order="random", access="mmap")
+
+
+def write(pattern, count, size):
+    for number in range(count):
+        put(Path("data", pattern.format(number)), os.urandom(size))
+
+
+def partition_for(*kinds, threads=2, mode="evict"):
+    workload = Workload("job", files=kinds)
+    options = SampleOptions(recorded=tuple(shape for _, shape in replayed_kinds(workload)))
+    dataset = find_dataset(["data"], ignore, options).dataset
+    loader = loader_for(workload, Survey(dataset, [], [MOUNT], []), 100, waits=True)
+    (hand,) = deal(dataset, 1, 0)
+    return Partition(hand, 4, threads, 2, None, CacheControl(mode, False), ignore, dataset, once=True, loader=loader)
+
+
+def taken(partition):
+    batches = one_pass("native", partition)
+    return sum(batch.samples for batch in batches), sum(batch.bytes for batch in batches)
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """Spies on the calls for the data, as Python makes them without the compiled loops."""
+    calls, real_open, real_read = [], os.open, os.preadv
+    monkeypatch.setattr(loops, "are_built", lambda: False)
+    monkeypatch.setattr(
+        os, "open", lambda x, *a, **k: calls.append(("open", x, threading.get_ident())) or real_open(x, *a, **k)
+    )
+    monkeypatch.setattr(os, "preadv", lambda fd, x, at: calls.append(("read", at, len(x[0]))) or real_read(fd, x, at))
+    return calls
+
+
+def test_a_photo_and_its_mask_are_read_in_the_jobs_own_calls(seen):
+    write("a/{}.dat", 10, 100_000)
+    write("b/other-{}.dat", 10, 9000)
+    partition = partition_for(PHOTO, MASK)
+    seen.clear()
+    assert taken(partition) == (10, 10 * 109_000)
+    assert Counter(Path(x[1]).parent.name for x in seen if x[0] == "open") == {"a": 10, "b": 10}
+    reads = Counter(x[1:] for x in seen if x[0] == "read")
+    assert reads == {(0, 4096): 20, (4096, 65536): 10, (69632, 32768): 10, (4096, 4096): 10, (8192, 4096): 10}
+
+
+@pytest.mark.skipif(not loops.are_built(), reason="no compiled loops")
+def test_the_compiled_loop_makes_as_many_calls_and_reads_the_same_bytes():
+    def calls_so_far():
+        return int(Path("/proc/thread-self/io").read_text().split()[5])
+
+    Path("file").write_bytes(content := os.urandom(100_000))
+    with open("file", "rb") as file:
+        idle = -calls_so_far() + (before := calls_so_far())
+        got = Calls(read_bytes=(4096, 32768)).read(file.fileno(), 0, 100_000, buffer := memoryview(small_pages(2**20)))
+        assert (got, calls_so_far() - before - idle, buffer[:got]) == (100_000, 4, content)
+
+
+@pytest.mark.parametrize("names", [("img_{}.png", "mask_{}.png"), ("s{}/x.jpg", "s{}/y.txt"), ("l/{}.npy", "r/{}.npy")])
+def test_kinds_are_told_apart_by_size_wherever_they_lie(names):
+    write(names[0], 12, 100_000)
+    write(names[1], 12, 9000)
+    assert taken(partition_for(PHOTO, MASK)) == (12, 12 * 109_000)
+
+
+def test_two_kinds_of_one_size_divide_the_files():
+    write("{}.dat", 12, 100_000)
+    assert taken(partition_for(PHOTO, PHOTO)) == (6, 12 * 100_000)
+
+
+def test_smaller_files_do_not_lighten_a_sample():
+    write("{}.dat", 20, 80_000)
+    assert taken(partition_for(PHOTO))[0] == 16
+
+
+@pytest.mark.parametrize(
+    ("size", "kinds"),
+    [(100_000, (PHOTO, MASK)), (30_000, (PHOTO,)), (2_000_000, (PHOTO,)), (100_000, (SHARD,)), (9000, (TABLE,))],
+)
+def test_data_of_another_shape_is_refused_with_the_fix(size, kinds):
+    write("{}.dat", 12, size)
+    put(Path("data/README.md"), b"x" * 9000)
+    with pytest.raises(InputError, match="feedcheck generate --workload"):
+        partition_for(*kinds)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"access": "mmap"},
+        {"read_bytes": (262144,)},
+        {"read_bytes": (8 << 20,), "access": "direct"},
+        {"opening_threads": 1},
+        {"order": "random", "access": "mmap"},
+        {"order": "random", "pieces_per_sample": 2.5},
+        {"order": "random", "access": "direct", "opens_per_sample": 1, "lookups_per_sample": 2},
+    ],
+)
+def test_large_files_of_any_format_are_cut_into_the_jobs_samples(changes, disk, monkeypatch):
+    mode = "direct" if changes.get("access") == "direct" else "evict"
+    (folder := disk / f"replay-{hash(str(changes))}").mkdir()
+    monkeypatch.chdir(folder)
+    write("{}.dat", 2, 3_000_000)
+    samples, size = taken(partition_for(FileKind(**vars(SHARD) | changes), mode=mode))
+    assert (samples, size) == (60, approx(6_000_000, rel=0.001))
+
+
+def test_each_worker_streams_a_stretch_of_its_own_where_shards_are_too_few(seen):
+    write("{}.dat", 1, 34_000_000)
+    partition = partition_for(FileKind(**vars(SHARD) | {"read_bytes": (262144,)}))
+    seen.clear()
+    assert taken(partition)[0] == 340
+    assert sum(x[0] == "open" for x in seen) == 2 and max(x[2] for x in seen if x[0] == "read") == 262144
+
+
+def test_a_file_is_opened_again_for_each_piece(seen):
+    write("{}.dat", 1, 2_000_000)
+    partition = partition_for(FileKind(10**9, 0, 100_000, "random", pieces_per_sample=2, opens_per_sample=2))
+    seen.clear()
+    assert taken(partition)[0] == 20 and sum(x[0] == "open" for x in seen) == 1 + 40
+
+
+def test_one_thread_opens_what_the_others_map(seen):
+    write("{}.dat", 30, 100_000)
+    partition = partition_for(FileKind(**vars(PHOTO) | {"access": "mmap", "opening_threads": 1}), threads=4)
+    seen.clear()
+    assert taken(partition) == (30, 3_000_000)
+    assert len({x[2] for x in seen if x[0] == "open"}) == 1
+
+
+def test_shards_may_come_with_a_loose_file_for_each_sample():
+    write("shards/{}.tar", 2, 2_000_000)
+    write("notes/{}.json", 40, 9000)
+    assert taken(partition_for(SHARD, MASK)) == (40, approx(40 * 109_000, rel=0.001))
+
+
+@pytest.mark.parametrize(("reading_s", "most_sleeps"), [(0.0001, 100), (0.01, 1000)])
+def test_sleeps_that_end_late_still_have_the_exact_mean_and_quick_samples_share_one(reading_s, most_sleeps):
+    slept = []
+    computing = Computing(0.001, lambda: False, lambda: sum(slept), lambda seconds: slept.append(seconds + 0.0004))
+    for _ in range(1000):
+        computing.spend(1, reading_s)
+    assert sum(slept) == approx(1, abs=0.011) and most_sleeps / 2 < len(slept) <= most_sleeps
