@@ -39,10 +39,6 @@ class TorchTrainer:
             shape = (training.batch_size, 3, training.image_size, training.image_size)
             self._synthetic = torch.randn(shape, device=self._device).contiguous(memory_format=torch.channels_last)
             self._labels = torch.randint(CLASSES, shape[:1], device=self._device)
-            if cuda:
-                # Python launches kernels more slowly than a fast GPU runs them, so the GPU would ask for too little.
-                with self._autocast():
-                    torch.cuda.make_graphed_callables(self._model, (self._synthetic.clone(),))
         except torch.cuda.OutOfMemoryError:
             raise training.out_of_memory() from None
         self._parallel = self._model
@@ -76,7 +72,8 @@ class TorchTrainer:
         start_s = time.monotonic()
         try:
             images = self._synthetic if data is None else self._images(data)
-            with self._autocast():
+            half = torch.float16 if training.cuda else torch.bfloat16
+            with torch.autocast(self._device.type, half, enabled=training.mixed):
                 loss = torch.nn.functional.cross_entropy(self._parallel(images), self._labels)
             self._optimizer.zero_grad()
             self._scaler.scale(loss).backward()
@@ -94,11 +91,6 @@ class TorchTrainer:
             checksum = float(sum(weights.abs().sum(dtype=torch.float64) for weights in self._model.parameters()))
         self._under_way.clear()
         return checksum
-
-    def _autocast(self) -> Any:
-        """A CUDA graph cannot hold weights that were cast and cached."""
-        half = torch.float16 if self._training.cuda else torch.bfloat16
-        return torch.autocast(self._device.type, half, enabled=self._training.mixed, cache_enabled=False)
 
     def _images(self, data: Any) -> Any:
         if type(data).__name__ == "TensorListGPU" and data.is_dense_tensor():
