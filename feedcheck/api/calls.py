@@ -90,6 +90,8 @@ def watch(data: PathLike, command: Sequence[PathLike] = (), *, progress: bool = 
     """Records reads from `data`'s mount and GPU utilization, around `command` or for `duration` seconds.
 
     With `hosts`, it watches those servers, and `command` runs here, as srun does.
+    With `record="job.toml"`, it writes the command's reads as a workload file. The result's `recording.path` is that
+    file, or else None, and then `recording.problem` says why.
     """
     return watch_job(data, command, options, progress)
 

@@ -1,6 +1,5 @@
 """What a job would ask of its storage if it never waited: the pace of its GPUs, and its checkpoints."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,8 @@ _MOSTLY = 0.9
 _LEAST_CHECKPOINT_BYTES, _LONGEST_GAP_S = 10e6, 2.0
 #: Smaller bursts than this fraction of the largest are logs, or samples of the model's output.
 _OF_THE_LARGEST = 0.3
+#: Beside writes that never stop, a checkpoint's are so many times faster.
+_STANDS_OUT = 3
 
 
 class Checkpoints(NamedTuple):
@@ -48,8 +49,13 @@ def unhindered_fraction(steady: Capture, loader: Loader) -> float | None:
     return max(0.01, rows.mean(rows.utilization + own_pauses) or 0)
 
 
-def checkpoints_of(writes: Sequence[Writes], since_s: float) -> Checkpoints | None:
-    """What the job wrote before `since_s`, as it started up, is no checkpoint."""
+def checkpoints_of(steady: Capture) -> Checkpoints | None:
+    """What the job wrote as it started up is no checkpoint, and nor is what it writes all the time."""
+    since_s, writes = steady.timeline.time_s[0] - steady.timeline.span_s[0], steady.writes
+    meanwhile = [each for each in writes if since_s < each.time_s < since_s + steady.seconds]
+    if sum(each.span_s for each in meanwhile) > _MOSTLY * steady.seconds:
+        usual_bytes_s = np.median([each.bytes / each.span_s for each in meanwhile])
+        writes = [each for each in writes if each.bytes / each.span_s > _STANDS_OUT * usual_bytes_s]
     bursts: list[Writes] = []
     for each in writes:
         if bursts and each.time_s - each.span_s - bursts[-1].time_s < _LONGEST_GAP_S:

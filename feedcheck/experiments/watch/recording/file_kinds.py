@@ -119,12 +119,13 @@ def _labels(events: Events) -> list[NDArray[np.uint32]]:
 
 
 def _take_turns(labels: NDArray[np.uint32], sizes: NDArray[np.int64]) -> bool:
-    """Whether the largest kind follows itself far more seldom than shuffled classes would."""
+    """Whether one kind is larger than the rest, and follows itself far more seldom than a shuffled class would."""
     values, which = np.unique(labels, return_inverse=True)
     if not 2 <= len(values) <= _MOST_KINDS:
         return False
     is_main = which == np.bincount(which, sizes).argmax()
-    return bool(is_main.sum() >= _MANY_OPENS and (is_main[1:] & is_main[:-1]).mean() < 0.2 * is_main.mean() ** 2)
+    stands_out = is_main.sum() >= _MANY_OPENS and abs(math.log(sizes[is_main].mean() / sizes[~is_main].mean())) > 0.2
+    return bool(stands_out and (is_main[1:] & is_main[:-1]).mean() < 0.2 * is_main.mean() ** 2)
 
 
 # ---- From calls ----
@@ -266,6 +267,18 @@ def _touched_bytes_s(looks: Sequence[MappedLook]) -> float:
 
 def _piece_bytes(run_bytes: float, granule_bytes: float, sample_bytes: float | None) -> float:
     """What the job uses of a run, which is longer by a granule on average. If a sample fits that, it is one sample."""
-    if sample_bytes and sample_bytes / 1.5 <= run_bytes <= 1.5 * (sample_bytes + granule_bytes):
+    # Where the kernel maps more than a block at a time, the granules differ in size, and their mean is less sure.
+    tolerance = 1.15 if granule_bytes < 1.2 * BLOCK_BYTES else 2
+    if sample_bytes and 1 / tolerance <= run_bytes / (sample_bytes + granule_bytes) <= tolerance:
         return sample_bytes
     return max(mmap.PAGESIZE, run_bytes - granule_bytes)
+
+
+def unmeasured_mapped_bytes(steady: Capture, kinds: Sequence[Traffic]) -> float:
+    """A guess at what the job took from mappings in which its pace could not be seen, since they filled too soon."""
+    looks = [look for look in steady.mapped if look.suffix not in {kind.suffix for kind in kinds}]
+    new = sum(look.growth.new / look.growth.blocks * look.mapped_bytes for look in looks)
+    full = (look.mapped_bytes for look in looks if look.growth.untouched < _LEAST_UNTOUCHED * look.growth.blocks)
+    # A full mapping is only an index, unless it is far larger than all else that was read.
+    largest = max(full, default=0)
+    return max(new, largest if largest > 10 * sum(kind.bytes for kind in kinds) else 0)

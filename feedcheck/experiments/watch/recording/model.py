@@ -11,7 +11,7 @@ from feedcheck.base.units import format_bytes, percent
 from feedcheck.catalogs.workloads import Workload
 from feedcheck.experiments.watch.recording.capture import ByteCounts, Capture, DataFormat, NoRecord
 from feedcheck.experiments.watch.recording.demand import checkpoints_of, unhindered_fraction
-from feedcheck.experiments.watch.recording.file_kinds import Traffic, traffic_of
+from feedcheck.experiments.watch.recording.file_kinds import Traffic, traffic_of, unmeasured_mapped_bytes
 from feedcheck.experiments.watch.recording.loader import loader_of
 from feedcheck.experiments.watch.recording.trace import Operation, only
 
@@ -55,7 +55,7 @@ def model_of(capture: Capture) -> Model:
         files[0] = replace(files[0], opening_threads=openers)
     seen_rate, unhindered = samples / steady.seconds / gpus, unhindered_fraction(steady, loader)
     gpu_rate = None if unhindered is None else min(1e7, max(0.01, seen_rate / unhindered))
-    checkpoints = checkpoints_of(capture.writes, steady.timeline.time_s[0] - steady.timeline.span_s[0])
+    checkpoints = checkpoints_of(steady)
     every_s = checkpoints.every_s if checkpoints else None
     workload = Workload(
         format=format.name,
@@ -109,16 +109,16 @@ def _coverage(steady: Capture, kinds: Sequence[Traffic]) -> float:
             bypassed if bypassed > 0.25 * recorded else 0
         ),
         "came from files that were opened, but not seen to be read. Record with another reader": _unread_bytes(steady),
+        "are in mappings that filled too soon to show the job's pace. Record it on more data": (
+            unmeasured_mapped_bytes(steady, kinds)
+        ),
         "came from files of too many kinds. Name only the folder of the training data": max(
             0, only(steady.events, Operation.READ, Operation.DIRECT_READ)["got"].sum() - recorded
         ),
     }
     whole = recorded + sum(missed.values())
     if not whole:
-        raise NoRecord(
-            "The job read nothing under DATA while it trained. If it holds its data in RAM, or maps data so small that "
-            "it soon has touched all, record it on more data."
-        )
+        raise NoRecord("The job read nothing under DATA while it trained. If it holds its data in RAM, give it more.")
     if recorded < LEAST_COVERAGE * whole:
         why = max(missed, key=missed.__getitem__)
         raise NoRecord(

@@ -1,0 +1,285 @@
+"""From made-up captures to workloads. Each job is described by its truth, which its record must give back."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from feedcheck.catalogs.workloads import load_workload
+from feedcheck.experiments.watch.recording.capture import ByteCounts, Capture, DataFormat, Look, NoRecord, Writes
+from feedcheck.experiments.watch.recording.mappings import BLOCK_BYTES, MappedLook, ThreadCounts, growth_of
+from feedcheck.experiments.watch.recording.model import model_of
+from feedcheck.experiments.watch.recording.recorder import own_gpus
+from feedcheck.experiments.watch.recording.trace import EVENT, Operation, suffix_code
+from feedcheck.experiments.watch.recording.workload_file import text_of
+from feedcheck.experiments.watch.timeline import Timeline
+from feedcheck.runs.gpu_record import Gpu
+
+SECONDS, RATE = 12, 100
+SHARDS = {suffix_code("a.tar"): DataFormat("webdataset", 50_000)}
+
+
+class Job:
+    """Logs calls as the tracer would. `at` sets the time and the thread of those that follow."""
+
+    def __init__(self):
+        self.rows, self.computed_ns = [], {}
+
+    def at(self, time_s, thread, pid=None, compute_ms=0):
+        self.time_ns, self.thread, self.pid = round(time_s * 1e9), thread, pid or thread
+        self.computed_ns[thread] = self.computed_ns.get(thread, 0) + round(compute_ms * 1e6)
+
+    def log(self, operation, file=0, size=0, offset=0, asked=0, got=0, name="", folder=0):
+        self.time_ns += 10_000
+        who = 5, self.pid, self.thread
+        what = size, file, suffix_code(name), (folder, 0, folder, 0)
+        self.rows.append((self.time_ns, offset, self.computed_ns[self.thread], asked, got, *who, *what, operation, 0))
+
+    def read_whole(self, file, size, calls=(1 << 20,), **naming):
+        self.log(Operation.OPEN, file, size, **naming)
+        offset, calls = 0, list(calls)
+        while offset < size:
+            asked = calls.pop(0) if len(calls) > 1 else calls[0]
+            self.log(Operation.READ, file, size, offset, asked, min(asked, size - offset), **naming)
+            offset += asked
+
+    def captured(self, utilization=1.0, waiting=0.0, computing=0.1, counts=None, **more):
+        """`counts` are those at the end. They rise evenly."""
+        times_s = np.arange(0.5, SECONDS + 0.1, 0.5)
+        figures = {"span_s": 0.5, "workers": 4, "workers_waiting": waiting, "workers_computing": computing}
+        figures |= {"utilization": utilization, "nvml_utilization": utilization, "cpu_fraction": 0.1}
+        timeline = Timeline.of({"time_s": times_s} | {name: np.ones(len(times_s)) * x for name, x in figures.items()})
+        looks = [Look(at, ByteCounts(*(round(x * at / SECONDS) for x in counts or ByteCounts()))) for at in times_s]
+        return Capture(np.sort(np.array(self.rows, EVENT), order="time_ns"), timeline, **{"looks": looks} | more)
+
+
+def turns(job, rate=RATE, workers=4, batch=10, compute_ms=2):
+    """A DataLoader: its workers take batches in turn. It yields each sample's number."""
+    for number in range(SECONDS * rate):
+        job.at(number / rate, 100 + number // batch % workers, compute_ms=compute_ms)
+        if number % batch == 0:
+            job.log(Operation.MESSAGE)
+        yield number
+
+
+def photos(**loader):
+    job = Job()
+    for number in turns(job, **loader):
+        job.read_whole(number, 90_000 + number % 2 * 20_000, (4096, 61_440, 65_536), name="a.jpg", folder=number % 7)
+    return job
+
+
+def workload_of(capture):
+    return model_of(capture).workload
+
+
+def test_a_loader_of_photos_gives_its_workers_batch_computing_and_calls():
+    job = workload_of(photos().captured())
+    assert (job.threads, job.batch_size) == (4, 10)
+    assert (job.gpu_rate, job.compute_ms, job.sample_bytes) == approx((RATE, 2, 100_000), rel=0.02)
+    (kind,) = job.files
+    assert (kind.order, kind.access, kind.read_bytes) == ("sequential", "read", (4096, 61_440, 65_536))
+    assert (kind.opens_per_sample, kind.file_bytes, kind.file_sd_bytes) == approx((1, 100_000, 10_000), rel=0.01)
+
+
+def test_several_ranks_share_the_workers_and_the_rate():
+    job = workload_of(photos().captured(gpus=2, job_gpus=16))
+    assert (job.threads, job.gpu_rate, job.job_gpus) == (2, approx(RATE / 2, rel=0.02), 16)
+
+
+def test_workers_that_start_anew_each_epoch_count_once():
+    capture = photos().captured()
+    for field in ("pid", "thread"):
+        capture.events[field] += (capture.events["time_ns"] // 3e9 * 10).astype("u4")
+    assert workload_of(capture).threads == 4
+
+
+@pytest.mark.parametrize("mask", [{"name": "a.png", "folder": 1}, {"name": "a.jpg", "folder": 2}])
+def test_masks_are_a_kind_of_their_own_whether_their_suffix_or_their_folder_differs(mask):
+    job = Job()
+    for number in turns(job):
+        job.read_whole(2 * number, 100_000, name="a.jpg", folder=1)
+        job.read_whole(2 * number + 1, 900, **mask)
+    workload = workload_of(job.captured())
+    assert [each.file_bytes for each in workload.files] == [100_000, 900]
+    assert workload.gpu_rate == approx(RATE, rel=0.02)
+
+
+def test_shuffled_photos_of_two_classes_and_two_suffixes_are_one_kind():
+    job, rng = Job(), np.random.default_rng(0)
+    for number in turns(job):
+        job.read_whole(number, 100_000, name=rng.choice(["a.jpg", "a.png"]), folder=rng.integers(2))
+    workload = workload_of(job.captured())
+    assert len(workload.files) == 1 and workload.gpu_rate == approx(RATE, rel=0.02)
+
+
+def test_a_pool_that_streams_two_shards_has_two_threads_however_many_take_turns():
+    job = Job()
+    for number in range(SECONDS * 20):
+        job.at(number / 20, thread=200 + number % 16, pid=1)
+        job.log(Operation.READ, number % 2, 10**9, number // 2 * 250_000, 250_000, 250_000, "a.tar")
+    workload = workload_of(job.captured(formats=SHARDS))
+    assert (workload.threads, workload.format, workload.gpu_rate) == (2, "webdataset", approx(RATE, rel=0.02))
+    assert (workload.files[0].order, workload.files[0].opens_per_sample) == ("sequential", approx(50_000 / 10**9))
+
+
+def test_pieces_at_random_places_are_counted_with_their_lookups():
+    job, rng = Job(), np.random.default_rng(0)
+    for _ in turns(job):
+        job.log(Operation.LOOKUP, 1, name="a.tar")
+        for place in rng.integers(10**9, size=2):
+            job.log(Operation.DIRECT_READ, 1, 10**9, place, 25_000, 25_000, "a.tar")
+    (kind,) = workload_of(job.captured(formats=SHARDS)).files
+    assert (kind.order, kind.access, kind.read_bytes, kind.opens_per_sample) == ("random", "direct", (25_000,), 0)
+    assert (kind.pieces_per_sample, kind.lookups_per_sample) == approx((2, 1), rel=0.02)
+
+
+def test_files_that_one_thread_maps_and_others_touch():
+    job = Job()
+    for number in range(SECONDS * RATE):
+        job.at(number / RATE, thread=9, pid=1)
+        for operation in (Operation.OPEN, Operation.MAP):
+            job.log(operation, number, 100_000, name="a.jpg")
+        job.log(Operation.UNMAP, number, 100_000, offset=102_400, got=1, name="a.jpg")
+    capture = job.captured()
+
+    def threads_at(time_s):
+        decoding = {thread: ThreadCounts(1, round(100 * time_s), 0, 0.1 * time_s) for thread in (2, 3, 4)}
+        return decoding | {1: ThreadCounts(1, 0, 0, time_s), 9: ThreadCounts(1, round(50 * time_s), 0, 0)}
+
+    workload = workload_of(replace(capture, looks=[x._replace(threads=threads_at(x.time_s)) for x in capture.looks]))
+    assert (workload.threads, workload.files[0].opening_threads, workload.files[0].access) == (3, 1, "mmap")
+    assert (workload.compute_ms, workload.sample_bytes) == approx((3, 100_000), rel=0.02)
+
+
+def mapping_touched(places, size, piece_bytes, granule=BLOCK_BYTES):
+    """A process touches `RATE` pieces a second, and the kernel maps whole granules."""
+    touched = last_new = np.zeros(size // BLOCK_BYTES, bool)
+    looks, step = [], granule // BLOCK_BYTES
+    for number, own in enumerate(np.split(places, 2 * SECONDS), start=1):
+        after = touched.copy()
+        for place in own:
+            after[place // granule * step : math.ceil((place + piece_bytes) / granule) * step] = True
+        growth = growth_of(touched, after, last_new)
+        looks.append(MappedLook(number / 2, 0.5, 1, suffix_code("a.tar"), growth, size, (size,)))
+        touched, last_new = after, after & ~touched
+    return looks
+
+
+@pytest.mark.parametrize(("size", "granule"), [(2**32, BLOCK_BYTES), (2**27, BLOCK_BYTES), (2**31, 2**21)])
+def test_mapped_samples_count_as_what_the_job_uses_however_much_the_kernel_maps(size, granule):
+    places = np.random.default_rng(1).integers(size, size=SECONDS * RATE)
+    job = workload_of(Job().captured(mapped=mapping_touched(places, size, 50_000, granule), formats=SHARDS))
+    assert (job.files[0].order, job.files[0].access, job.sample_bytes) == ("random", "mmap", 50_000)
+    assert job.gpu_rate == approx(RATE, rel=0.1)
+
+
+def test_mapped_pieces_of_an_unknown_format_are_measured():
+    places = np.random.default_rng(1).integers(2**32, size=SECONDS * RATE)
+    job = workload_of(Job().captured(mapped=mapping_touched(places, 2**32, 30_000)))
+    assert (job.gpu_rate, job.sample_bytes) == approx((RATE, 30_000), rel=0.1)
+
+
+def test_a_mapping_that_is_read_in_order():
+    looks = mapping_touched(np.arange(SECONDS * RATE) * 50_000, 2**30, 50_000)
+    job = workload_of(Job().captured(mapped=looks, formats=SHARDS))
+    assert (job.files[0].order, job.gpu_rate) == ("sequential", approx(RATE, rel=0.02))
+
+
+def test_labels_are_not_taken_for_the_data_when_that_is_a_full_mapping():
+    job = Job()
+    for number in turns(job):
+        job.read_whole(number, 10, name="a.txt")
+    looks = mapping_touched(np.random.default_rng(1).integers(2**23, size=SECONDS * RATE), 2**23, 500_000)
+    with pytest.raises(NoRecord, match="filled too soon"):
+        model_of(job.captured(mapped=looks))
+
+
+@pytest.mark.parametrize(
+    ("seen", "gpu_rate"),
+    [
+        pytest.param({"utilization": 0.25, "waiting": 0.85}, 4 * RATE, id="starved by the storage"),
+        pytest.param({"utilization": 0.5, "computing": 0.95}, 2 * RATE, id="starved by the CPU"),
+        pytest.param({"utilization": 0.35}, RATE, id="bound by its kernel launches"),
+        pytest.param({"utilization": np.nan}, RATE, id="no NVML, and idle workers"),
+        pytest.param({"utilization": np.nan, "waiting": 0.85}, None, id="no NVML, and busy workers"),
+    ],
+)
+def test_the_rate_is_that_of_a_gpu_that_never_waits_for_data(seen, gpu_rate):
+    assert workload_of(photos().captured(**seen)).gpu_rate == (gpu_rate and approx(gpu_rate, rel=0.02))
+
+
+def test_a_pause_for_evaluation_does_not_lower_the_rate():
+    utilization = np.ones(2 * SECONDS)
+    utilization[10:16] = 0
+    capture = photos().captured(utilization)
+    during = (capture.events["time_ns"] > 5e9) & (capture.events["time_ns"] < 8e9)
+    assert workload_of(replace(capture, events=capture.events[~during])).gpu_rate == approx(RATE, rel=0.02)
+
+
+def test_what_is_read_before_the_gpus_work_is_left_out():
+    job, utilization = photos(), np.ones(2 * SECONDS)
+    utilization[:6] = 0
+    job.at(1, 1)
+    job.read_whole(10**6, 10**9, (10**8,), name="index.json")
+    assert workload_of(job.captured(utilization)).sample_bytes == approx(100_000, rel=0.01)
+
+
+def test_checkpoints_are_the_large_bursts_after_the_start():
+    bursts = [Writes(start_s + part / 2, 0.5, 10**9) for start_s in (100, 700, 1300) for part in range(4)]
+    others = [Writes(0.5, 0.5, 10**11), Writes(400, 0.5, 2 * 10**7)]
+    job = workload_of(photos().captured(writes=sorted(bursts + others)))
+    assert (job.checkpoint_bytes, job.checkpoint_every) == (4 * 10**9, 600)
+
+
+def test_one_checkpoint_has_no_period_and_steady_logging_is_none():
+    logging = [Writes(number / 2, 0.5, 10**6) for number in range(1, 200)]
+    assert workload_of(photos().captured(writes=logging)).checkpoint_bytes is None
+    model = model_of(photos().captured(writes=[*logging, Writes(100, 0.5, 10**9)]))
+    assert (model.workload.checkpoint_bytes, model.workload.checkpoint_every) == (10**9, None)
+    assert "only one was seen" in text_of(model)
+
+
+@pytest.mark.parametrize(
+    ("more", "why"),
+    [
+        ({"counts": ByteCounts(read=24e7, data=12e7, elsewhere=12e7)}, "only 50 % .* outside DATA"),
+        ({"counts": ByteCounts(read=48e7, data=12e7)}, "only 25 % .* static program"),
+        ({"counts": ByteCounts(read=12e7, data=12e7, fetched=24e7), "unseen_interface": "io_uring"}, "50 % .*io_uring"),
+        ({"utilization": 0}, "never seen at work"),
+        ({"utilization": np.arange(2 * SECONDS) < 8}, "steadily for only"),
+    ],
+)
+def test_a_record_that_would_miss_much_is_refused_with_the_cause(more, why):
+    with pytest.raises(NoRecord, match=why):
+        model_of(photos().captured(**more))
+
+
+def test_readahead_and_pipes_are_not_missed_data():
+    counts = ByteCounts(read=62e7, fetched=50e7, data=12e7, no_data=50e7)
+    assert model_of(photos().captured(counts=counts)).coverage == approx(1)
+
+
+def test_a_job_that_never_opens_the_data_is_refused():
+    with pytest.raises(NoRecord, match="Name the folder that it reads"):
+        model_of(Job().captured())
+
+
+def test_the_gpus_of_other_programs_and_idle_ones_do_not_share_the_demand():
+    gpus = [Gpu(uuid=str(number), name="H100", other_pids=[7] * (number == 0)) for number in range(4)]
+    assert sorted(own_gpus(np.array([[1, 1], [0.5, 0.4], [0.4, 0.4], [0, 0]]), gpus, ranks=1)) == [1, 2]
+
+
+@pytest.mark.parametrize("figure", [1.234, 14.3, 0.012345, 1234.5, 123_456.0])
+def test_the_file_loads_with_the_figures_that_were_found(figure):
+    model = model_of(photos().captured(writes=[Writes(100, 1, 14_300_000), Writes(101 + 3 * figure, 1, 14_300_000)]))
+    size = round(figure * 1e6)
+    kind = replace(model.workload.files[0], file_bytes=size, order="random", pieces_per_sample=figure)
+    found = replace(model.workload, gpu_rate=figure, compute_ms=figure, checkpoint_every=figure + 1, files=(kind,))
+    Path("job.toml").write_text(text_of(replace(model, workload=found)))
+    job = load_workload("job.toml")
+    loaded = job.gpu_rate, job.compute_ms, job.checkpoint_every, job.files[0].pieces_per_sample, job.files[0].file_bytes
+    assert loaded == approx((figure, figure, figure + 1, figure, size), rel=0.005)
