@@ -27,7 +27,7 @@ from feedcheck.experiments.training.settings import RunSettings
 from feedcheck.experiments.watch.evidence import ResolvedWatch
 from feedcheck.experiments.watch.experiment import WATCH
 from feedcheck.experiments.watch.hosts import WATCH_ON_HOSTS
-from feedcheck.experiments.watch.settings import WatchSettings
+from feedcheck.experiments.watch.settings import RECORDING_INTERVAL_S, WatchSettings
 from feedcheck.reports import acceptance_answer, run_page
 from feedcheck.runs.opening import acceptance_folder
 from feedcheck.runtime.cluster import Cluster, open_cluster
@@ -107,6 +107,8 @@ def watch_job(
     """`ResolvedWatch` explains `stdout` and `on_exit`, which only the command line needs."""
     if isinstance(command, str):
         raise InputError("The command must be a list of words, like ['python', 'train.py'].")
+    if options.get("record") and options.get("interval") is None:
+        options = {**options, "interval": RECORDING_INTERVAL_S}
     path, words, settings = paths_in([data])[0], [str(word) for word in command], fill(WatchSettings, options)
     resolved = ResolvedWatch(path, words, settings, stdout, on_exit)
     with open_cluster(hosts=settings.hosts) as cluster:

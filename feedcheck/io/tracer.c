@@ -437,6 +437,7 @@ static void take_census(struct file file, uintptr_t address, size_t bytes) {
     for (long got; fd >= 0 && page < end; page += got / 8) {
         got = syscall(SYS_pread64, fd, entries, 8 * (end - page < 512 ? end - page : 512), 8 * page);
         if (got < 8) break;
+        ADD(no_data_bytes, got); /* The kernel counts these as the job's reads. */
         for (long each = 0; each < got / 8; each++) {
             uint64_t present = entries[each] >> 63;
             touched += present, places += present && !before, before = present;

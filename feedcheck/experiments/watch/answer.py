@@ -35,6 +35,7 @@ _KNOWN: dict[Known, str] = {
 }
 #: A smaller fraction of the GPUs' time is not mentioned.
 _LEAST_LOSS = 0.01
+_SHORT_RECORDING_S = 20
 
 
 def headline(summary: WatchSummary) -> list[str]:
@@ -103,6 +104,8 @@ def _recording_in_words(recording: Recording | None) -> list[str]:
         f"Recorded {format_duration(recording.seconds)} of training on {plural(recording.gpus, 'GPU')} in "
         f"{recording.path}. It accounts for {percent(recording.coverage)} of the job's bytes."
     )
+    if recording.seconds < _SHORT_RECORDING_S:
+        said += " That is short, so its rate may be off by 10 % or more: a minute is better."
     if recording.gpu_rate is None:
         said += " It has no gpu_rate, since no GPU reported its utilization and the loader had no time to spare."
     return [said]

@@ -8,6 +8,9 @@ from feedcheck.base.options import option, within
 from feedcheck.base.parsers import out_option, parse_path, parse_span, timeout_option
 from feedcheck.base.units import MB, parse_seconds, rate_in
 
+#: NVML reports on only the last fraction of a second, and a record's rate rests on the mean of its readings.
+RECORDING_INTERVAL_S = 0.25
+
 
 def _parse_supply_mb_s(value: object) -> float:
     if not str(value).strip()[-1:].isalpha():
@@ -26,7 +29,9 @@ def supply_from_option() -> Any:
 @dataclass(frozen=True)
 class WatchSettings:
     duration: float | None = option(None, parse_span, "how long to watch, like 90 or 24h", "S")
-    interval: float = option(0.5, within(parse_seconds, 0.1, 60), "seconds between readings (default: 0.5)", "S")
+    interval: float = option(
+        0.5, within(parse_seconds, 0.1, 60), "seconds between readings (default: 0.5; 0.25 with --record)", "S"
+    )
     record: str | None = option(None, parse_path, "write the command's reads as a workload file, like job.toml", "FILE")
     supply: float | None = supply_option()
     supply_from: str | None = supply_from_option()

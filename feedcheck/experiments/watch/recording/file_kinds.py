@@ -2,8 +2,10 @@
 
 import math
 import mmap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import median_high
 from typing import Literal
 
 import numpy as np
@@ -227,7 +229,7 @@ def _of_lasting_mappings(steady: Capture, suffix: int) -> Traffic | None:
         return None
     total = Growth(*map(sum, zip(*(look.growth for look in telling), strict=True)))
     looks, sizes = [look for own in readers for look in own], np.array(telling[-1].file_bytes)
-    process_seconds = sum(look.span_s for look in looks) * steady.seconds / covered_s(steady.mapped)
+    process_seconds = processes_of(looks) * steady.seconds
     traffic = Traffic(suffix, "mmap", "sequential", 0, sizes.mean(), sizes.std(), steady.events[:0], looks=looks)
     if 2 * total.continuing > total.new:
         touched = sum(look.growth.new / look.growth.blocks * look.mapped_bytes for look in telling)
@@ -248,8 +250,9 @@ def _until_last_growth(looks: Sequence[MappedLook]) -> Sequence[MappedLook]:
     return looks[: 1 + max(place for place, look in enumerate(looks) if look.growth.new)]
 
 
-def covered_s(looks: Sequence[MappedLook]) -> float:
-    return max(look.time_s for look in looks) - min(look.time_s - look.span_s for look in looks)
+def processes_of(looks: Sequence[MappedLook]) -> int:
+    """How many there usually are at once. The looks at all of them have the same times."""
+    return median_high(Counter(look.time_s for look in looks).values())
 
 
 def _touched_bytes_s(looks: Sequence[MappedLook]) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedcheck.experiments.watch.recording.capture import Capture
-from feedcheck.experiments.watch.recording.file_kinds import Traffic, covered_s
+from feedcheck.experiments.watch.recording.file_kinds import Traffic, processes_of
 from feedcheck.experiments.watch.recording.trace import Events, Operation, only
 
 #: A thread counts if it has this fraction of the faults, or of the calls, of the one that has the most.
@@ -41,13 +41,14 @@ def loader_of(steady: Capture, kinds: Sequence[Traffic]) -> Loader:
     pids = {look.pid for look in main.looks} or set(main.events["pid"].tolist())
     if main.access == "mmap":
         readers = _faulting_threads(steady, pids, set(messages["thread"].tolist()), set(compute_s)) or compute_s
-        threads = _mapping_processes(main) * max(1, round(len(readers) / len(pids)))
+        processes = processes_of(main.looks) if main.looks else _at_once(main.events, "pid")
+        threads = processes * max(1, round(len(readers) / len(pids)))
     else:
         reads = only(main.events, Operation.READ, Operation.DIRECT_READ)
         readers = {each: compute_s[each] for each in np.unique(reads["thread"]).tolist()}
-        threads = _at_once(reads["pid"], reads["time_ns"] / 1e9) * _threads_of_a_process(main, reads)
+        threads = _at_once(reads, "pid") * _threads_of_a_process(main, reads)
     opens = only(main.events, Operation.OPEN)
-    openers = _at_once(opens["thread"], opens["time_ns"] / 1e9) if main.is_whole_files else threads
+    openers = _at_once(opens, "thread") if main.is_whole_files else threads
     is_other_thread = ~np.isin(opens["thread"], list(readers))
     batches = int(np.isin(messages["thread"], list(readers)).sum())
     return Loader(
@@ -77,9 +78,9 @@ def _times_of_threads(calls: Events) -> tuple[dict[int, float], dict[int, float]
     return compute_s, busy_s
 
 
-def _at_once(ids: NDArray[np.uint32], times_s: NDArray[np.float64]) -> int:
-    """How many of them are usually in use at the same time. They may come and go, as workers do with the epochs."""
-    groups = _groups(ids)
+def _at_once(events: Events, field: str) -> int:
+    """How many processes, threads or files are usually in use at once. Workers come and go with the epochs."""
+    groups, times_s = _groups(events[field]), events["time_ns"] / 1e9
     least = _OF_MOST_CALLS * max(map(len, groups))
     # The middle of its use gives its span, so that one early call, as of a file that is opened ahead, counts little.
     early, late = np.array([np.quantile(times_s[own], [0.2, 0.8]) for own in groups if len(own) >= least]).T
@@ -88,22 +89,16 @@ def _at_once(ids: NDArray[np.uint32], times_s: NDArray[np.float64]) -> int:
     return max(1, round(float(np.median(in_use))))
 
 
-def _mapping_processes(main: Traffic) -> int:
-    if main.looks:
-        return max(1, round(sum(look.span_s for look in main.looks) / covered_s(main.looks)))
-    return _at_once(main.events["pid"], main.events["time_ns"] / 1e9)
-
-
 def _threads_of_a_process(main: Traffic, reads: Events) -> int:
     """A pool may pass a few tasks among many threads, so the count of its threads is only an upper limit."""
     pids, counts = np.unique(reads["pid"], return_counts=True)
     own = reads[reads["pid"] == pids[counts.argmax()]]
-    threads = _at_once(own["thread"], own["time_ns"] / 1e9)
+    threads = _at_once(own, "thread")
     if threads == 1:
         return 1
     most = _most_calls_at_once(main.events[main.events["pid"] == own["pid"][0]])
     if main.order == "sequential" and len(own) > 16 * len(np.unique(own["file"])):
-        most = _at_once(own["file"], own["time_ns"] / 1e9)  # Each shard is one stream.
+        most = _at_once(own, "file")  # Each shard is one stream.
     return min(threads, most)
 
 

@@ -179,11 +179,13 @@ class Recorder:
         )
 
     def _keep_looking(self, pid: int) -> None:
-        rest_s, fraction = _LOOK_EVERY_S, min(_MOST_OF_A_CORE, _MOST_OF_THE_HOST * max(4, os.cpu_count() or 1))
-        while not self._ended.wait(rest_s):
-            began_s, pids = time.thread_time(), families([pid])
-            self._look(pids)
-            rest_s = max(_LOOK_EVERY_S, (time.thread_time() - began_s) / fraction)
+        fraction = min(_MOST_OF_A_CORE, _MOST_OF_THE_HOST * max(4, os.cpu_count() or 1))
+        costs_s = deque([0.0], maxlen=2)
+        # One costly look alone, as the first at a mapping is, leaves no gap.
+        while not self._ended.wait(max(_LOOK_EVERY_S, min(costs_s) / fraction)):
+            began_s = time.thread_time()
+            self._look(families([pid]))
+            costs_s.append(time.thread_time() - began_s)
 
     def _look(self, pids: set[int]) -> None:
         traced = [self._trace.counter(name) for name in ("data_bytes", "elsewhere_bytes", "no_data_bytes")]
@@ -194,7 +196,7 @@ class Recorder:
         if not self._trace.counter("on"):
             return
         if self._trace.counter("has_mappings"):
-            self._look_at_mappings(pids)
+            self._look_at_mappings(pids, now_s)
         if len(self._looks) % _SELDOM == _SELDOM - 1 and not self._unseen_interface:
             self._unseen_interface = _unseen_interface_of(pids)
         threads = {thread: own for pid in self._mapping_pids & pids for thread, own in thread_counts_of(pid)}
@@ -203,7 +205,7 @@ class Recorder:
             while kept and kept[0].time_s < now_s - _TRACING_WITHOUT_GPUS_S:
                 kept.popleft()
 
-    def _look_at_mappings(self, pids: set[int]) -> None:
+    def _look_at_mappings(self, pids: set[int], now_s: float) -> None:
         if not self._mappings or len(self._looks) % _SELDOM == 0:
             self._folders = set(map(os.path.dirname, self._trace.names()))
 
@@ -212,7 +214,7 @@ class Recorder:
 
         self._mappings = {pid: self._mappings.get(pid) or ProcessMappings(pid) for pid in pids}
         for pid, mappings in self._mappings.items():
-            if looks := mappings.look(time.monotonic(), is_data):
+            if looks := mappings.look(now_s, is_data):
                 self._mapped += looks
                 self._mapping_pids.add(pid)
 

@@ -134,7 +134,7 @@ def test_what_would_waste_the_run_is_refused_before_the_job_starts(data, options
 SECRET_JOB = """
 import pathlib, sys, time
 files, began = list(pathlib.Path(sys.argv[1]).iterdir()), time.monotonic()
-for number in range(640):
+for number in range(750):
     files[number % len(files)].read_bytes()
     if number in (250, 600):
         pathlib.Path(sys.argv[2], f"secret-{number}.pt").write_bytes(bytes(20_000_000))
