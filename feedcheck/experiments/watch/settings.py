@@ -29,9 +29,7 @@ def supply_from_option() -> Any:
 @dataclass(frozen=True)
 class WatchSettings:
     duration: float | None = option(None, parse_span, "how long to watch, like 90 or 24h", "S")
-    interval: float = option(
-        0.5, within(parse_seconds, 0.1, 60), "seconds between readings (default: 0.5; 0.25 with --record)", "S"
-    )
+    interval: float = option(0.5, within(parse_seconds, 0.1, 60), "seconds between readings (default: 0.5)", "S")
     record: str | None = option(None, parse_path, "write the command's reads as a workload file, like job.toml", "FILE")
     supply: float | None = supply_option()
     supply_from: str | None = supply_from_option()
