@@ -112,7 +112,8 @@ class NativeStream:
         free_most_buffers()
 
     def _work(self, number: int) -> None:
-        computing = Computing(self._compute_s, lambda: self._closed) if self._compute_s else None
+        waits = self._compute_s, self._partition.loader.idle_fraction_on(self._source.threads)
+        computing = Computing(*waits, lambda: self._closed) if any(waits) else None
         try:
             while (samples := self._read(number, computing)) and self._offer(*samples):
                 pass

@@ -1,6 +1,7 @@
 """Gives the model of the loader that a run follows: a recorded job's own, or that of the format's usual loader."""
 
-from feedcheck.base.errors import InputError
+from feedcheck.base.measured import known
+from feedcheck.catalogs.estimates import sized_kinds
 from feedcheck.catalogs.loader_model import FileKind
 from feedcheck.catalogs.workloads import Workload
 from feedcheck.datasets.formats import format_named
@@ -16,8 +17,11 @@ _TARFILE = FileKind(read_bytes=(65536,), block_buffered=True)
 _SAMPLE_S, _DECODING_S_A_BYTE = 0.001, 15e-9
 #: A loader that keeps up with its GPU is taken to compute for at most this fraction of its threads' time.
 _MOST_COMPUTING = 0.5
-#: A file that is a whole sample is opened at least so often for each. A shard of unknown size is taken to be so large.
-_OPENED_EACH_TIME, _USUAL_SHARD_BYTES = 0.5, 10**9
+#: A DataLoader's worker holds the GIL while Arrow's pages fault in, and so cannot hand over the batch before. That
+#: keeps other workers waiting for their next. With 4 and 8 workers, they lost 0.2 to 0.4 of the time in faults.
+_ARROW_IDLE_FRACTION = 1 / 3
+#: A file that is a whole sample is opened at least so often for each.
+_OPENED_EACH_TIME = 0.5
 #: A file of at most this fraction of the main kind's size, which stays open, is an index that stays in the page cache.
 _INDEX = 0.01
 #: The names of so few files stay in the client's cache, even in a long job.
@@ -29,7 +33,7 @@ _LARGEST_READ_BYTES = 16 << 20
 
 def replayed_kinds(workload: Workload) -> list[tuple[FileKind, FileShape]]:
     """The recorded kinds of file that reach the storage, each with what it asks of the data."""
-    kinds = [(kind, _shape_of(kind, place, workload)) for place, kind in enumerate(workload.files)]
+    kinds = [(kind, _shape_of(kind)) for kind in sized_kinds(workload)]
 
     def is_index(kind: FileKind, shape: FileShape) -> bool:
         stays_open = kind.order == "random" and kind.opens_per_sample < _INDEX
@@ -38,16 +42,9 @@ def replayed_kinds(workload: Workload) -> list[tuple[FileKind, FileShape]]:
     return [*kinds[:1], *(each for each in kinds[1:] if not is_index(*each))]
 
 
-def _shape_of(kind: FileKind, place: int, workload: Workload) -> FileShape:
+def _shape_of(kind: FileKind) -> FileShape:
+    file_bytes, sample_bytes = known(kind.file_bytes), known(kind.sample_bytes)
     opens, reopened = kind.opens_per_sample, kind.opens_per_sample >= _OPENED_EACH_TIME
-    sample_bytes = kind.sample_bytes or (kind.file_bytes and reopened and round(opens * kind.file_bytes))
-    if not (sample_bytes := sample_bytes or (workload.sample_bytes if len(workload.files) == 1 else None)):
-        raise InputError(
-            f"{workload.name}: [[files]] {place + 1} does not say what a sample takes. Add a line like "
-            'sample_bytes = "110kB".'
-        )
-    whole_files = reopened and kind.order == "sequential"
-    file_bytes = kind.file_bytes or (max(1, round(sample_bytes / opens)) if whole_files else _USUAL_SHARD_BYTES)
     # A loader that opens a large file for each sample reads only a piece of it.
     in_pieces = kind.order == "random" or (reopened and sample_bytes / min(1, opens) < file_bytes / 2)
     access: Access = "stream" if not in_pieces else "mmap" if kind.access == "mmap" else "random"
@@ -66,7 +63,8 @@ def loader_for(workload: Workload, found: Survey, gpu_rate: float | None, waits:
     if not waits:
         return Loader(calls)
     if workload.files or workload.compute_ms is not None:
-        return Loader(calls, (workload.compute_ms or 0) / 1000)
+        maps_arrow = dataset.is_recorded and workload.format == "arrow" and dataset.access == "mmap"
+        return Loader(calls, (workload.compute_ms or 0) / 1000, idle_fraction=_ARROW_IDLE_FRACTION * maps_arrow)
     return Loader(calls, _usual_compute_s(dataset), gpu_rate and gpu_rate / _MOST_COMPUTING)
 
 
