@@ -33,7 +33,7 @@ def longest_run(partition: Partition) -> int:
         not (is_plain and loops.are_built())
         or must_probe
         or not partition.calls.is_one_open_and_reads
-        or (partition.calls.access == "direct" and not partition.cache.direct)
+        or (partition.calls.access == "direct" and partition.cache.evicting)
         or partition.upload
         or dataset.mean_sample_bytes > CHUNK_BYTES / 2
     ):

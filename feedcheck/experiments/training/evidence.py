@@ -58,7 +58,8 @@ class Prepared:
         survey, format = self.survey, self.survey.dataset.format
         if survey.dataset.is_recorded:
             return "direct" if survey.direct and all(each.access == "direct" for each in loader.calls) else "evict"
-        in_small_reads = loader.calls != Loader().calls or is_read_like_pillow(survey.dataset)
+        is_buffered = loader.calls != Loader().calls and loader.calls[0].access == "read"
+        in_small_reads = is_buffered or is_read_like_pillow(survey.dataset)
         if in_small_reads or is_fetched_in_pieces(survey.dataset, decoding):
             return "evict"  # Such loaders read through the page cache, and its readahead is part of what they cost.
         possible = survey.unaligned_direct if format in reader.unaligned else survey.direct

@@ -10,9 +10,11 @@ from feedcheck.experiments.survey import Survey
 from feedcheck.io.calls import BLOCK_BYTES, Calls
 from feedcheck.readers.loader import Loader
 
-#: What Pillow asks for, through Python's buffer; and reads that keep readahead going as tarfile's smaller ones do.
+#: What Pillow asks for, through Python's buffer.
 _PILLOW = FileKind(read_bytes=(4096, 61440, 65536), block_buffered=True)
-_TARFILE = FileKind(read_bytes=(65536,), block_buffered=True)
+#: The page cache takes several times the CPU time of O_DIRECT. Where that would limit a test host, direct reads stand
+#: for readahead's requests: its first two for a photo, and the windows that a stream of small reads keeps in flight.
+_FIRST_WINDOWS_BYTES, _WINDOWS_IN_FLIGHT = (16384, 65536), 1.6
 #: What a DataLoader's worker spends on any sample, and what decoding a JPEG adds for each byte.
 _SAMPLE_S, _DECODING_S_A_BYTE = 0.001, 15e-9
 #: A loader that keeps up with its GPU is taken to compute for at most this fraction of its threads' time.
@@ -93,23 +95,29 @@ def _read_sizes(kind: FileKind, dataset: Dataset) -> tuple[int, ...]:
     return tuple(size + -size % unit for size in sizes)
 
 
-def _usual_kind(dataset: Dataset) -> FileKind | None:
-    """None where the usual loader makes large reads, as DALI does of TFRecords, or one read for each piece."""
-    if dataset.is_remote or dataset.in_pieces:
-        return None
-    return _PILLOW if format_named(dataset.format).is_picture else _TARFILE if dataset.format == "webdataset" else None
-
-
 def _usual_calls(found: Survey) -> Calls:
-    if (kind := _usual_kind(found.dataset)) is None:
+    """The default serves loaders that make large reads, as DALI does of TFRecords, or one read for each piece."""
+    dataset = found.dataset
+    # Data that may lie in RAM is never called fed, and further calls would only add CPU time there.
+    if not _is_read_in_python(dataset) or (found.proof.obstacle and not dataset.companions):
         return Calls()
-    return Calls(read_bytes=_read_sizes(kind, found.dataset), cold_names=_opens_skip_lookups(found))
+    is_on_disk = found.mount.is_on_block_device and found.direct
+    if dataset.sharded or (is_on_disk and not dataset.companions):
+        sizes = *(() if dataset.sharded else _FIRST_WINDOWS_BYTES), round(_WINDOWS_IN_FLIGHT * dataset.readahead_bytes)
+        return Calls("direct", _read_sizes(FileKind(access="direct", read_bytes=sizes, block_buffered=True), dataset))
+    return Calls(read_bytes=_read_sizes(_PILLOW, dataset), cold_names=_opens_skip_lookups(found))
+
+
+def _is_read_in_python(dataset: Dataset) -> bool:
+    """Whether the usual loader streams the files in small calls, as Pillow and tarfile do."""
+    is_streamed = not dataset.is_remote and not dataset.in_pieces
+    return is_streamed and (format_named(dataset.format).is_picture or dataset.format == "webdataset")
 
 
 def _usual_compute_s(dataset: Dataset) -> float:
-    """Readers of large blocks leave the decoding to other threads, and so never stop reading."""
+    """A shard's stream never stops for the decoding: other threads do that, or readahead goes on meanwhile."""
     is_picture = format_named(dataset.format).is_picture
-    if not (dataset.in_pieces or is_picture or _usual_kind(dataset)):
+    if not (dataset.in_pieces or is_picture):
         return 0.0
     decodes = is_picture or dataset.image_feature
     return _SAMPLE_S + (_DECODING_S_A_BYTE * dataset.mean_sample_bytes if decodes else 0)
@@ -118,8 +126,8 @@ def _usual_compute_s(dataset: Dataset) -> float:
 def flat_out(loader: Loader, dataset: Dataset) -> Loader:
     """For the ceiling: the same calls, with no computing, and with every thread opening its own files.
 
-    Other readers than the usual one can take shards in large reads, so those set the ceiling unless a job was recorded.
+    Direct reads that only stand for a usual loader's readahead give way to large ones.
     """
-    if dataset.sharded and not dataset.is_recorded:
+    if not dataset.is_recorded and loader.calls[0].access == "direct":
         return Loader()
     return Loader(loader.without_opening_threads().calls)

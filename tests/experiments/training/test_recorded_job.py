@@ -59,7 +59,7 @@ class Workers(Model):
         # At 250 samples/s and a pass level of 0.9, each 4.44 ms of a sample take one worker.
         (20, Workers(), ["cpu"], 5, "Give the job 5 workers for each GPU"),
         (2, Workers(latency_s=0.022), ["latency"], 6, "Give the job 6 workers for each GPU"),
-        (20, Workers(latency_s=0.008), ["cpu", "latency"], 7, "Give the job 7 workers for each GPU"),
+        (12, Workers(latency_s=0.016), ["cpu", "latency"], 7, "Give the job 7 workers for each GPU"),
         (2, Workers(mb_s=lambda elapsed_s: 50), ["bandwidth"], None, "no number of workers"),
         (2, Workers(cpu_samples_s=500), ["client"], None, "this test host"),
         (4, Workers(latency_s=0.002), [], None, "The job needs 2 workers for each GPU"),

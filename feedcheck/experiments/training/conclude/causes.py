@@ -152,10 +152,9 @@ def findings_of(point: Point, clues: Clues, setup: Setup, cores: int) -> list[Fi
     if contention_explains(point, clues, setup.pass_level):
         return [_contention(point, clues), *findings]
     if trial_cures(point, clues, setup.pass_level):
-        # Of two limits that more threads cure, the one that takes more of their time comes first.
-        mostly_computes = known(point.utilization) > computing / 2
+        # Faster storage would not feed workers that cannot compute fast enough, so that cause comes first.
         latency = _latency(point, clues, setup)
-        return [*findings, latency] if mostly_computes and computing < setup.pass_level else [latency, *findings]
+        return [*findings, latency] if computing < setup.pass_level else [latency, *findings]
     if reaches(clues.own_opens_utilization, _goal(point, clues, setup.pass_level)):
         return [_few_opening_threads(point, clues), *findings]
     # A reader that takes files one after another may be on the slow ones alone for a while.
@@ -164,7 +163,8 @@ def findings_of(point: Point, clues: Clues, setup: Setup, cores: int) -> list[Fi
         return [_uneven(point, uneven), *findings]
     if clues.busy_threads is not None and clues.ceiling_mb_s is not None:
         return [_own_latency(point, clues), *findings]
-    return [_unknown(point, clues, setup), *findings]
+    unknown = _unknown(point, clues, setup)
+    return [*findings, unknown] if computing < setup.pass_level else [unknown, *findings]
 
 
 def advised_threads(point: Point, clues: Clues) -> int | None:
