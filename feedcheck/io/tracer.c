@@ -2,7 +2,7 @@
  *
  * Each call is passed on unchanged, and then logged in a ring in memory that all of the job's processes share with
  * feedcheck. So nothing is lost when a process is killed, and the log never grows. The library has no thread, lock,
- * signal handler or lasting descriptor, allocates nothing, and needs only the C library. If the ring is missing or
+ * signal handler or lasting descriptor, never calls malloc, and needs only the C library. If the ring is missing or
  * switched off, it only passes the calls on. experiments/watch/recording/trace.py makes the ring and reads it.
  */
 #undef _FORTIFY_SOURCE
@@ -31,7 +31,9 @@ __asm__(".symver dlsym,dlsym@GLIBC_2.17");
 #endif
 _Static_assert(sizeof(long) == 8, "The calls that end in 64 are taken to be the same as the others.");
 
-enum { EVENTS = 1 << 21, NAMES = 4096, DESCRIPTORS = 1024, MAPPINGS = 4096, SUFFIX = 4, PARTS = 4 };
+enum { EVENTS = 1 << 21, NAMES = 1024, DESCRIPTORS = 1024, MAPPINGS = 4096, SUFFIX = 4, PARTS = 4 };
+/* Calls that come within this time of each other are a burst, of which only one in so many gets the costly checks. */
+enum { CLOSE_NS = 100000, ONE_IN = 8 };
 enum operation { OPEN = 1, READ, DIRECT_READ, LOOKUP, MAP, UNMAP, MESSAGE };
 enum place { UNSEEN, IN_DATA, ELSEWHERE, NO_DATA, PIPE };
 
@@ -75,15 +77,21 @@ static long page_bytes;
 static struct descriptor { struct file file; enum place place; int direct; } descriptors[DESCRIPTORS];
 static struct mapping { void *address; struct file file; } mappings[MAPPINGS];
 static uint64_t next_census_ns;
-static __thread __attribute__((tls_model("initial-exec"))) uint64_t in_calls_ns;
+/* The process's id, in a page that the kernel clears in a forked child. */
+static uint32_t *own_pid;
+static __thread __attribute__((tls_model("initial-exec"))) struct {
+    uint32_t pid, id, last_file, unchecked;
+    int last_fd;
+    uint64_t in_calls_ns, compute_ns, last_call_ns, dice;
+} thread;
 
 #define ADD(counter, amount) __atomic_fetch_add(&ring->counter, amount, __ATOMIC_RELAXED)
 #define NEXT(type, name, parameters) \
     static type(*next) parameters;   \
     if (!next) next = dlsym(RTLD_NEXT, #name)
 /* The headers declare these names too, in several ways, so each wrapper gets its name only in the object file. */
-#define WRAPPER(type, name, parameters)               \
-    type traced_##name parameters __asm__(#name);     \
+#define WRAPPER(type, name, parameters)           \
+    type traced_##name parameters __asm__(#name); \
     type traced_##name parameters
 
 static int is_on(void) { return ring && __atomic_load_n(&ring->on, __ATOMIC_RELAXED); }
@@ -95,26 +103,42 @@ static uint64_t clock_ns(clockid_t clock) {
 }
 
 static uint32_t clamped(uint64_t value) { return value > UINT32_MAX ? UINT32_MAX : value; }
-static uint32_t id_of(uint64_t inode, uint64_t device) { return (inode + (device << 40)) * 0x9e3779b97f4a7c15ull >> 32; }
+
+static uint32_t id_of(uint64_t inode, uint64_t device) {
+    return (inode + (device << 40)) * 0x9e3779b97f4a7c15ull >> 32;
+}
 
 /* ---- Events ---- */
 
-struct start { uint64_t time_ns, cpu_ns; };
+/* `weight` is the number of calls for which this one's CPU time stands. */
+struct start { uint64_t time_ns, cpu_ns, weight; };
 
+/* The CPU clock costs as much as a small read. So in a burst, only a random few calls are timed. */
 static struct start begin(void) {
     if (!is_on()) return (struct start){0};
-    return (struct start){clock_ns(CLOCK_MONOTONIC), clock_ns(CLOCK_THREAD_CPUTIME_ID)};
+    struct start start = {clock_ns(CLOCK_MONOTONIC), 0, 1};
+    if (start.time_ns - thread.last_call_ns < CLOSE_NS && own_pid && *own_pid == thread.pid) {
+        thread.dice = thread.dice * 6364136223846793005ull + 1442695040888963407ull;
+        start.weight = (thread.dice >> 33) % ONE_IN ? 0 : ONE_IN;
+    }
+    if (start.weight) start.cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    return start;
 }
 
 static void log_event(enum operation operation, struct start start, struct file file, uint64_t offset, uint64_t asked,
                       uint64_t got) {
+    if (!start.time_ns) return;
+    uint32_t pid = own_pid && *own_pid ? *own_pid : syscall(SYS_getpid);
+    if (own_pid) *own_pid = pid;
+    if (thread.pid != pid) thread.pid = pid, thread.id = syscall(SYS_gettid);
+    if (start.weight) thread.compute_ns = start.cpu_ns - thread.in_calls_ns;
     struct event *event = &ring->events[ADD(count, 1) % EVENTS];
-    uint32_t pid = syscall(SYS_getpid), thread = syscall(SYS_gettid);
     uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
-    *event = (struct event){0, offset, start.cpu_ns - in_calls_ns, clamped(asked), clamped(got),
-                            clamped((now_ns - start.time_ns) / 1000), pid, thread, file, operation, {0}};
+    *event = (struct event){0, offset, thread.compute_ns, clamped(asked), clamped(got),
+                            clamped((now_ns - start.time_ns) / 1000), pid, thread.id, file, operation, {0}};
     __atomic_store_n(&event->time_ns, now_ns, __ATOMIC_RELEASE);
-    in_calls_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID) - start.cpu_ns;
+    thread.last_call_ns = start.time_ns;
+    if (start.weight) thread.in_calls_ns += start.weight * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - start.cpu_ns);
 }
 
 /* ---- Which file is it? ---- */
@@ -181,48 +205,54 @@ static long path_of(int fd, char *room, size_t room_bytes) {
     return length;
 }
 
-/* Only what the kernel has cached is asked for, so that no request goes to a file server. */
-static int status_of(int fd, unsigned fields, struct statx *status) {
-    return syscall(SYS_statx, fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO | fields, status);
+static void keep_name(struct file file, const char *path) {
+    if (strlen(path) < sizeof ring->names[0]) strcpy(ring->names[file.id % NAMES], path);
 }
 
-/* Descriptors are closed and copied in too many ways to follow, so each call checks the inode.
- * `given` is the path by which it has just been opened, or else NULL. */
-static struct descriptor identify(int fd, int folder, const char *given) {
+/* Descriptors are closed and copied in too many ways to follow, so each call checks the inode. It asks only for what
+ * the kernel has cached, so that no request goes to a file server.
+ * `given` is the path by which it has just been opened, or else NULL; `flags` are its flags, or else negative. */
+static struct descriptor identify(int fd, int folder, const char *given, long flags) {
     struct descriptor found = {.place = NO_DATA};
     struct statx status;
-    if (fd < 0 || status_of(fd, 0, &status)) return found;
+    long how = AT_EMPTY_PATH | AT_STATX_DONT_SYNC, fields = STATX_TYPE | STATX_INO;
+    if (fd < 0 || syscall(SYS_statx, fd, "", how, given ? fields | STATX_SIZE : fields, &status)) return found;
     if (!S_ISREG(status.stx_mode)) return found.place = S_ISFIFO(status.stx_mode) ? PIPE : NO_DATA, found;
     uint64_t major = status.stx_dev_major, minor = status.stx_dev_minor;
     uint64_t device = (minor & 0xff) | major << 8 | (minor & ~0xffull) << 12;
     struct descriptor *known = &descriptors[fd % DESCRIPTORS];
     found.file.id = id_of(status.stx_ino, device);
     if (!given && known->place && known->file.id == found.file.id) return *known;
+    if (!given) syscall(SYS_statx, fd, "", how, fields | STATX_SIZE, &status);
+    if (flags < 0) flags = syscall(SYS_fcntl, fd, F_GETFL);
+    if (!status.stx_size || (flags & O_ACCMODE) == O_WRONLY) return *known = found;
 
-    char path[sizeof ring->names[0]], room[sizeof path];
-    long length = path_of(fd, path, sizeof path), flags = syscall(SYS_fcntl, fd, F_GETFL);
-    if (length > 0 && !is_code(path) && !status_of(fd, STATX_SIZE, &status) && status.stx_size &&
-        (flags & O_ACCMODE) != O_WRONLY && strncmp(path, "/sys/", 5)) {
-        const char *rest = under_data(path);
-        if (!rest && given) rest = named_under_data(folder, given, room, sizeof room);
-        found.place = rest ? IN_DATA : ELSEWHERE;
-        found.direct = flags & O_DIRECT;
-        found.file.bytes = status.stx_size;
-        if (rest) {
-            note_name(&found.file, rest);
-            memcpy(ring->names[found.file.id % NAMES], path, length + 1);
-            ring->device = device;
-        }
+    /* Asking the kernel for the path is the costliest step, and is seldom needed. */
+    char room[sizeof ring->names[0]];
+    const char *path = given && given[0] == '/' ? given : room;
+    const char *rest = given && !strstr(given, "../") ? named_under_data(folder, given, room, sizeof room) : NULL;
+    if (!rest) {
+        if (path_of(fd, room, sizeof room) <= 0) return *known = found;
+        rest = under_data(path = room);
+    }
+    if (is_code(path) || !strncmp(path, "/sys/", 5)) return *known = found;
+    found.place = rest ? IN_DATA : ELSEWHERE;
+    found.direct = flags & O_DIRECT;
+    found.file.bytes = status.stx_size;
+    if (rest) {
+        note_name(&found.file, rest);
+        keep_name(found.file, path);
+        ring->device = device;
     }
     return *known = found;
 }
 
 /* ---- Opening ---- */
 
-static void opened(struct start start, int fd, int folder, const char *path) {
+static void opened(struct start start, int fd, int folder, const char *path, int flags) {
     if (!start.time_ns || fd < 0) return;
     int error = errno;
-    struct descriptor what = identify(fd, folder, path);
+    struct descriptor what = identify(fd, folder, path, flags);
     if (what.place == IN_DATA) log_event(OPEN, start, what.file, 0, 0, 0);
     errno = error;
 }
@@ -233,18 +263,18 @@ static int mode_in(int flags, va_list rest) {
 
 /* A memory allocator may open, read and map as it starts up, when dlsym must not be called. So until this library has
  * started, those calls go straight to the kernel. */
-#define OPENER(name, parameters, folder, ...)                              \
-    WRAPPER(int, name, parameters) {                                       \
-        va_list rest;                                                      \
-        va_start(rest, flags);                                             \
-        int mode = mode_in(flags, rest);                                   \
-        va_end(rest);                                                      \
+#define OPENER(name, parameters, folder, ...)                                \
+    WRAPPER(int, name, parameters) {                                         \
+        va_list rest;                                                        \
+        va_start(rest, flags);                                               \
+        int mode = mode_in(flags, rest);                                     \
+        va_end(rest);                                                        \
         if (!started) return syscall(SYS_openat, folder, path, flags, mode); \
-        NEXT(int, name, parameters);                                       \
-        struct start start = begin();                                      \
-        int fd = next(__VA_ARGS__, mode);                                  \
-        opened(start, fd, folder, path);                                   \
-        return fd;                                                         \
+        NEXT(int, name, parameters);                                         \
+        struct start start = begin();                                        \
+        int fd = next(__VA_ARGS__, mode);                                    \
+        opened(start, fd, folder, path, flags);                              \
+        return fd;                                                           \
     }
 OPENER(open, (const char *path, int flags, ...), AT_FDCWD, path, flags)
 OPENER(open64, (const char *path, int flags, ...), AT_FDCWD, path, flags)
@@ -256,13 +286,13 @@ OPENER(openat64, (int folder, const char *path, int flags, ...), folder, folder,
 CHECKED_OPENER(__open_2)
 CHECKED_OPENER(__open64_2)
 
-#define STREAM_OPENER(name)                                       \
-    WRAPPER(FILE *, name, (const char *path, const char *mode)) { \
-        NEXT(FILE *, name, (const char *, const char *));         \
-        struct start start = begin();                             \
-        FILE *stream = next(path, mode);                          \
-        if (stream) opened(start, stream->_fileno, AT_FDCWD, path); \
-        return stream;                                            \
+#define STREAM_OPENER(name)                                             \
+    WRAPPER(FILE *, name, (const char *path, const char *mode)) {       \
+        NEXT(FILE *, name, (const char *, const char *));               \
+        struct start start = begin();                                   \
+        FILE *stream = next(path, mode);                                \
+        if (stream) opened(start, stream->_fileno, AT_FDCWD, path, -1); \
+        return stream;                                                  \
     }
 STREAM_OPENER(fopen)
 STREAM_OPENER(fopen64)
@@ -275,7 +305,12 @@ static struct reading before_read(int fd) {
     struct reading reading = {0};
     if (!is_on()) return reading;
     int error = errno;
-    reading.what = identify(fd, AT_FDCWD, NULL);
+    /* In a burst of reads from one descriptor, only some check that it is still the same file. */
+    int in_burst = fd >= 0 && fd == thread.last_fd && clock_ns(CLOCK_MONOTONIC) - thread.last_call_ns < CLOSE_NS;
+    reading.what = descriptors[(unsigned)fd % DESCRIPTORS];
+    in_burst &= reading.what.place == IN_DATA && reading.what.file.id == thread.last_file;
+    if (!in_burst || ++thread.unchecked % ONE_IN == 0) reading.what = identify(fd, AT_FDCWD, NULL, -1);
+    thread.last_fd = reading.what.place == IN_DATA ? fd : -1, thread.last_file = reading.what.file.id;
     if (reading.what.place == IN_DATA) reading.start = begin();
     errno = error;
     return reading;
@@ -310,10 +345,10 @@ static uint64_t bytes_of(const struct iovec *parts, int count) {
     return bytes;
 }
 
-#define READ_THROUGH(name, parameters, offset, asked, ...) \
-    NEXT(ssize_t, name, parameters);                       \
-    struct reading reading = before_read(fd);              \
-    ssize_t got = next(fd, __VA_ARGS__);                   \
+#define READ_THROUGH(name, parameters, offset, asked, ...)    \
+    NEXT(ssize_t, name, parameters);                          \
+    struct reading reading = before_read(fd);                 \
+    ssize_t got = next(fd, __VA_ARGS__);                      \
     if (got > 0) after_read(reading, fd, offset, asked, got); \
     return got
 #define READER(name, parameters, ...) \
@@ -336,17 +371,17 @@ POSITIONED_READERS(pread, __pread_chk, preadv, preadv2)
 POSITIONED_READERS(pread64, __pread64_chk, preadv64, preadv64v2)
 
 /* stdio calls the kernel past any wrapper, so its reads are told from how far the descriptor has moved. */
-#define STREAM_READER(type, name, parameters, is_buffered, ...)                     \
-    WRAPPER(type, name, parameters) {                                               \
-        NEXT(type, name, parameters);                                               \
-        if (!is_on() || (is_buffered)) return next(__VA_ARGS__);                    \
-        int fd = stream->_fileno;                                                   \
-        struct reading reading = before_read(fd);                                   \
-        int64_t from = position_of(fd);                                             \
-        type result = next(__VA_ARGS__);                                            \
-        int64_t got = position_of(fd) - from;                                       \
-        after_read(reading, fd, from, got, got);                                    \
-        return result;                                                              \
+#define STREAM_READER(type, name, parameters, is_buffered, ...)  \
+    WRAPPER(type, name, parameters) {                            \
+        NEXT(type, name, parameters);                            \
+        if (!is_on() || (is_buffered)) return next(__VA_ARGS__); \
+        int fd = stream->_fileno;                                \
+        struct reading reading = before_read(fd);                \
+        int64_t from = position_of(fd);                          \
+        type result = next(__VA_ARGS__);                         \
+        int64_t got = position_of(fd) - from;                    \
+        after_read(reading, fd, from, got, got);                 \
+        return result;                                           \
     }
 #define HOLDS(bytes) ((size_t)(stream->_IO_read_end - stream->_IO_read_ptr) >= (bytes))
 STREAM_READER(size_t, fread, (void *into, size_t size, size_t count, FILE *stream), HOLDS(size * count), into, size,
@@ -374,15 +409,15 @@ static void looked_up(struct start start, int result, int folder, const char *pa
 }
 
 /* Which of these a C library has depends on its age, and a program may ask for one that it lacks. */
-#define LOOKER(name, parameters, folder, flags, ...)                                                 \
-    WRAPPER(int, name, parameters) {                                                                 \
-        NEXT(int, name, parameters);                                                                 \
-        struct start start = begin();                                                                \
+#define LOOKER(name, parameters, folder, flags, ...)                                                  \
+    WRAPPER(int, name, parameters) {                                                                  \
+        NEXT(int, name, parameters);                                                                  \
+        struct start start = begin();                                                                 \
         int result = next ? next(__VA_ARGS__) : syscall(SYS_newfstatat, folder, path, status, flags); \
-        looked_up(start, result, folder, path, status);                                              \
-        return result;                                                                               \
+        looked_up(start, result, folder, path, status);                                               \
+        return result;                                                                                \
     }
-#define LOOKERS(name, older, flags)                                                    \
+#define LOOKERS(name, older, flags)                                                      \
     LOOKER(name, (const char *path, struct stat *status), AT_FDCWD, flags, path, status) \
     LOOKER(older, (int version, const char *path, struct stat *status), AT_FDCWD, flags, version, path, status)
 LOOKERS(stat, __xstat, 0)
@@ -398,8 +433,11 @@ static struct mapping *slot_of(void *address) { return &mappings[id_of((uintptr_
 
 static void mapped(struct start start, void *address, int fd, off_t offset, size_t bytes) {
     int error = errno;
-    struct descriptor what = identify(fd, AT_FDCWD, NULL);
+    struct descriptor what = identify(fd, AT_FDCWD, NULL, -1);
     if (what.place == IN_DATA) {
+        /* A mapping that stays is found in /proc by its real path. */
+        char path[sizeof ring->names[0]];
+        if (bytes >= 1 << 20 && path_of(fd, path, sizeof path) > 0) keep_name(what.file, path);
         ring->has_mappings = 1;
         *slot_of(address) = (struct mapping){address, what.file};
         log_event(MAP, start, what.file, offset, bytes, 0);
@@ -429,8 +467,9 @@ WRAPPER(void *, mmap64, (void *at, size_t bytes, int protection, int flags, int 
 
 /* Logs how much of a mapping was touched. It passes over so many that this takes under 0.5 % of a thread's time. */
 static void take_census(struct file file, uintptr_t address, size_t bytes) {
+    if (clock_ns(CLOCK_MONOTONIC) < next_census_ns || bytes > 1ull << 36) return;
     struct start start = begin();
-    if (start.time_ns < next_census_ns || bytes > 1ull << 36) return;
+    uint64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     int error = errno, fd = syscall(SYS_openat, AT_FDCWD, "/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
     uint64_t entries[512], page = address / page_bytes, end = (address + bytes + page_bytes - 1) / page_bytes;
     uint64_t touched = 0, places = 0, before = 0;
@@ -444,7 +483,7 @@ static void take_census(struct file file, uintptr_t address, size_t bytes) {
         }
     }
     if (fd >= 0) syscall(SYS_close, fd);
-    next_census_ns = start.time_ns + 200 * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - start.cpu_ns);
+    next_census_ns = start.time_ns + 200 * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
     if (page == end) log_event(UNMAP, start, file, touched * page_bytes, bytes, places);
     errno = error;
 }
@@ -474,6 +513,8 @@ __attribute__((constructor)) static void attach(void) {
         fd = syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC);
     if (fd >= 0 && syscall(SYS_lseek, fd, 0L, SEEK_END) == sizeof *ring) {
         struct ring *found = map_directly(NULL, sizeof *ring, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+        void *page = map_directly(NULL, page_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (page != MAP_FAILED && !syscall(SYS_madvise, page, page_bytes, MADV_WIPEONFORK)) own_pid = page;
         if (found != MAP_FAILED && found->size == sizeof *ring) ring = found;
     }
     if (fd >= 0) syscall(SYS_close, fd);

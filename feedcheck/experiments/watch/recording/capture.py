@@ -105,10 +105,7 @@ class Capture:
             first_s = max(first_s, times_s[0])
         rows = rows[(rows.time_s - rows.span_s >= max(first_s, last_s - ENOUGH_S)) & (rows.time_s <= last_s)]
         if rows.span_s.sum() < (_LEAST_OF_A_FULL_RING_S if self.overflowed else _LEAST_S):
-            raise NoRecord(
-                f"The job was seen to read and train steadily for only {rows.span_s.sum():.0f} s. "
-                "Let it train for a minute. If it maps data so small that it soon has touched all, give it more."
-            )
+            raise NoRecord(self._why_too_short(rows.span_s.sum(), last_s))
         first_s, last_s = rows.time_s[0] - rows.span_s[0], rows.time_s[-1]
         return replace(
             self,
@@ -116,4 +113,16 @@ class Capture:
             timeline=self.timeline[(self.timeline.time_s >= rows.time_s[0]) & (self.timeline.time_s <= last_s)],
             looks=[look for look in self.looks if first_s <= look.time_s <= last_s],
             mapped=[look for look in self.mapped if first_s <= look.time_s - look.span_s / 2 <= last_s],
+        )
+
+    def _why_too_short(self, steady_s: float, last_read_s: float) -> str:
+        said = f"The job was seen to read and train steadily for only {steady_s:.0f} s"
+        rows = self.timeline.at_work() if self.has_utilization else self.timeline
+        if rows.time_s[-1] - last_read_s < _LEAST_S:
+            return f"{said}. Let it train for a minute."
+        if self.unseen_interface:
+            return f"{said}. It uses {self.unseen_interface}, which the tracer cannot see. Record with that turned off."
+        return (
+            f"{said}, and then went on without reading. Name the folder that holds its samples. "
+            "If it keeps them in RAM, or maps so few that it soon has touched all, record it on more data."
         )

@@ -30,7 +30,7 @@ _RING = np.dtype(
     [
         *((name, "u8") for name in ("size", "on", "count", "has_mappings", "device")),
         *((name, "u8") for name in ("data_bytes", "elsewhere_bytes", "no_data_bytes")),
-        *[("folders", "S4096", 2), ("names", "S1024", 4096), ("events", EVENT, 1 << 21)],
+        *[("folders", "S4096", 2), ("names", "S1024", 1024), ("events", EVENT, 1 << 21)],
     ]
 )
 Events = NDArray[np.void]

@@ -258,6 +258,14 @@ def test_a_record_that_would_miss_much_is_refused_with_the_cause(more, why):
         model_of(photos().captured(**more))
 
 
+@pytest.mark.parametrize(("interface", "why"), [(None, "went on without reading"), ("io_uring", "uses io_uring")])
+def test_a_job_that_is_seen_at_the_data_only_as_it_starts_is_not_told_to_train_for_longer(interface, why):
+    (job := Job()).at(1, 1)
+    job.read_whole(1, 1000)
+    with pytest.raises(NoRecord, match=why):
+        model_of(job.captured(unseen_interface=interface))
+
+
 def test_readahead_and_pipes_are_not_missed_data():
     counts = ByteCounts(read=62e7, fetched=50e7, data=12e7, no_data=50e7)
     assert model_of(photos().captured(counts=counts)).coverage == approx(1)

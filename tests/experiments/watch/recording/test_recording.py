@@ -36,7 +36,9 @@ def traced(data, code, **variables):
     trace = Trace(str(data), str(data))
     code = f"import ctypes, mmap, os; path = {str(data / 'secret-1.bin')!r}\n{code}"
     done = subprocess.run(
-        [sys.executable, "-S", "-c", code], env=trace.environment(os.environ | variables), capture_output=True
+        [sys.executable, "-S", "-Wignore", "-c", code],
+        env=trace.environment(os.environ | variables),
+        capture_output=True,
     )
     trace.close()
     assert done.stderr == b""
@@ -80,6 +82,17 @@ with mmap.mmap(fd, 0, prot=mmap.PROT_READ) as mapped:
 )
 def test_no_read_is_lost(data, code):
     assert reads_in(traced(data, code)) == [(3, 7)]
+
+
+def test_a_forked_child_and_a_thread_are_told_from_their_parent(data):
+    code = """
+import threading
+read = lambda: os.pread(os.open(path, 0), 1, 0)
+read(), (thread := threading.Thread(target=read)).start(), thread.join()
+os.wait() if os.fork() else read()
+"""
+    reads = only(traced(data, code).events()[0], Operation.READ)
+    assert (len(set(reads["pid"])), len(set(reads["thread"]))) == (2, 3)
 
 
 def test_other_files_are_only_counted_even_on_a_descriptor_that_the_data_had(data):
