@@ -11,9 +11,13 @@ from types import SimpleNamespace
 import pytest
 
 import feedcheck
+from feedcheck.catalogs.workloads import load_workload
 from feedcheck.devices import Batch
 from feedcheck.devices.gpu_check import cure_for, fitting_extra
 from feedcheck.devices.training import LEARNING_RATE, Training, open_trainer
+from feedcheck.experiments.training.device_choice import DeviceChoice, default_batch_size
+from feedcheck.experiments.training.settings import RunSettings
+from feedcheck.readers import NATIVE
 from tests.brief import command_for
 from tests.rigs.fake_nvidia import H100
 from tests.support import cli
@@ -204,3 +208,21 @@ def test_tfdata_keeps_each_batchs_sizes_on_the_host_and_in_order():
     batches = tf.data.Dataset.range(40).batch(4).map(lambda numbers: (numbers, 10 * numbers)).prefetch(3)
     taken = list(with_data_on("/CPU:0", batches))
     assert len(taken) == 10 and all(not tf.is_tensor(x) and list(10 * x) == list(data.numpy()) for x, data in taken)
+
+
+@pytest.mark.parametrize(
+    ("memory_gib", "options", "batch"),
+    [
+        (32, {}, 64),
+        (40, {}, 128),
+        (80, {}, 256),
+        (80, {"precision": "fp32"}, 64),
+        (80, {"workload": "alexnet"}, 512),
+        (80, {"workload": "own.toml"}, 64),
+    ],
+)
+def test_a_large_gpu_trains_built_in_workloads_on_a_larger_batch(memory_gib, options, batch):
+    Path("own.toml").write_text('model = "resnet50"')
+    settings = RunSettings(**options)
+    choice = DeviceChoice("cuda", NATIVE, (1,), gpu_memory_bytes=memory_gib << 30)
+    assert default_batch_size(settings, load_workload(settings.workload), choice) == batch

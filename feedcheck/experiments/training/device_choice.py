@@ -8,7 +8,7 @@ from pathlib import Path
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.extras import CUDA, TENSORFLOW, TORCH, Extra
-from feedcheck.catalogs.workloads import Workload
+from feedcheck.catalogs.workloads import Workload, built_in_named
 from feedcheck.devices import gpu_check
 from feedcheck.devices.training import TRAINABLE
 from feedcheck.experiments.training.settings import RunSettings
@@ -19,6 +19,8 @@ from feedcheck.runtime.worker import Worker
 
 _DEFAULT_GPUS = (1, 2, 4, 8)
 _MOST_CPU_RANKS = 16
+#: For a GPU with so much memory, the least batch whose step outlasts the launching of its kernels from Python.
+_LEAST_BATCHES = ((70e9, 256), (38e9, 128))
 _WORKER_VARIABLES = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
@@ -42,6 +44,8 @@ class DeviceChoice:
     gpu_name: str | None = None
     #: Why `auto` did not use real GPUs.
     fallback: str | None = None
+    #: The memory of the smallest GPU that trains.
+    gpu_memory_bytes: int | None = None
 
     @property
     def is_real(self) -> bool:
@@ -148,7 +152,17 @@ def _real(device: str, settings: RunSettings, workload: Workload, reader: Reader
     framework = reader.trains_with or _imported_framework(reader)
     _require_framework(framework, device, reader, gpus)
     _require_kernels(framework, gpus[: max(counts)])
-    return DeviceChoice(device, reader, counts, framework, gpus[0].description.name if gpus else None)
+    name = gpus[0].description.name if gpus else None
+    memory_bytes = min(filter(None, (gpu.description.memory_bytes for gpu in gpus[: max(counts)])), default=None)
+    return DeviceChoice(device, reader, counts, framework, name, gpu_memory_bytes=memory_bytes)
+
+
+def default_batch_size(settings: RunSettings, workload: Workload, choice: DeviceChoice) -> int:
+    """The built-in batches date from the V100. They leave a later GPU half idle, so that it asks for too little."""
+    if not choice.gpu_memory_bytes or settings.precision != "mixed" or not built_in_named(settings.workload):
+        return workload.batch_size
+    fitting = [batch for memory_bytes, batch in _LEAST_BATCHES if choice.gpu_memory_bytes >= memory_bytes]
+    return max([workload.batch_size, *fitting])
 
 
 def _cuda_gpus_and_counts(asked: tuple[int, ...] | None) -> tuple[list[NvmlGpu], tuple[int, ...]]:

@@ -25,7 +25,12 @@ from feedcheck.experiments.logins import forward_logins
 from feedcheck.experiments.server_sets import ServerSets, server_sets
 from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.conclude.stopping import DEMO, STORAGE, SYNTHETIC, Patience
-from feedcheck.experiments.training.device_choice import DeviceChoice, choose_device, require_uploading
+from feedcheck.experiments.training.device_choice import (
+    DeviceChoice,
+    choose_device,
+    default_batch_size,
+    require_uploading,
+)
 from feedcheck.experiments.training.loaders import loader_for, replayed_kinds
 from feedcheck.experiments.training.settings import MAX_GPUS, MAX_TOTAL_THREADS, RunSettings
 from feedcheck.monitors.machine import require_linux, usable_cores, versions_with
@@ -164,7 +169,7 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
         distort=decode != "none" and not reader.own and settings.distort is not False,
         image_size=workload.image_size,
         threads=settings.threads or workload.threads,
-        batch_size=settings.batch_size or workload.batch_size,
+        batch_size=settings.batch_size or default_batch_size(settings, workload, choice),
         pass_level=settings.pass_level or workload.pass_level,
         duration_s=settings.duration or periods_s,
         epochs=settings.epochs,
