@@ -87,8 +87,8 @@ def test_the_guide_to_accepting_storage_ends_in_a_page_to_sign(slow_storage, dis
 
 
 @pytest.mark.bench
-def test_the_guide_to_a_slow_job_cures_it(slow_storage, images, fake_gpus):
+def test_the_guide_to_a_slow_job_cures_it_and_replays_it(slow_storage, images, fake_gpus):
     fake_gpus.install(H100 | {"utilization": 0})
     Path("train.py").symlink_to(torch_job_path)
-    with slow_storage(images, open_ms=40) as storage:
+    with slow_storage(images, 60, open_ms=40) as storage:
         assert_answers_agree(follow("slow-job", storage.path))
