@@ -8,10 +8,13 @@ from feedcheck.base.units import percent
 from feedcheck.runs.codes import Code
 from feedcheck.runs.gpu_record import Gpu
 from feedcheck.runs.record import Notice
+from feedcheck.runs.training_record import Point, Setup
 
 _SLOWED_FRACTION = 0.05
 _SLOWER_CLOCK = 0.9
 _IDLE, _BUSY = 0.1, 0.5
+#: NVML leaves out the gaps between kernels, so a GPU at full load shows somewhat less than 1.
+_LEAST_BUSY_WITH_DATA = 0.85
 
 
 def idle_beside_busy(gpus: Sequence[Gpu]) -> list[int]:
@@ -27,6 +30,20 @@ def held_back(gpus: Sequence[Gpu]) -> str | None:
         if slowed or gpu.other_pids:
             what = "was slowed down to protect it" if slowed else "also ran another program"
             return f"A GPU {what}, so it asked for too little data. Cure that, or emulate it with --gpu-model."
+    return None
+
+
+def launch_bound(points: Sequence[Point], setup: Setup) -> str | None:
+    """Says so if real GPUs stood idle with their data at hand, so that the rate measured on them is too low."""
+    for point in () if setup.gpu_rate else points:
+        # NVML's samples say too little of a GPU that seldom works.
+        if point.utilization is None or point.utilization < _BUSY or point.nvml_utilization is None:
+            continue
+        if (busy := point.nvml_utilization / point.utilization) < _LEAST_BUSY_WITH_DATA:
+            return (
+                f"NVML shows the GPUs only {percent(busy)} busy while they had their data, so they asked for too "
+                "little: the host cannot launch such short steps fast enough. Give a larger --batch-size."
+            )
     return None
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from feedcheck.analysis.gpu_health import launch_bound
 from feedcheck.base.errors import InputError
 from feedcheck.base.units import MB, percent, plural
 from feedcheck.catalogs.catalog import Catalog
@@ -36,6 +37,8 @@ def _of_run(path: str, settings: GroupSettings, server: Server, catalog: Catalog
         raise InputError(f"{path}: ended before it measured a rate. Run it again.")
     if run.device == "cpu":
         raise InputError(f"{path}: trained on the CPU, which says nothing of a GPU's demand. Name another run.")
+    if too_low := launch_bound(run.points, run.settings):
+        raise InputError(f"{path}: {too_low}")
     whole = [point.synthetic_samples_per_s for point in run.points if point.gpus == gpus]
     rate = whole[0] if whole else gpus * max(point.synthetic_samples_per_s / point.gpus for point in run.points)
     gpu = run.settings.gpu_model

@@ -170,13 +170,14 @@ def own_rate_run(shards, workload, disk):
 
 @pytest.mark.parametrize("supply", [0.5, 2.0])
 def test_the_emulator_is_as_busy_as_the_real_device_at_the_same_rate(own_rate_run, shards, workload, supply):
-    period_s = own_rate_run.settings.batch_size / own_rate_run.measured_gpu_rate / supply
+    period_s = own_rate_run.settings.batch_size / own_rate_run.points[0].synthetic_samples_per_s / supply
     Path("paced.py").write_text(PACED.format(framework=FRAMEWORK, period_s=period_s))
     same = {"reader": "paced.py:batches", "decode": "none", "gpus": 1, "workload": workload, "duration": 5}
     real = run_briefly(shards, adapt=patient, device=DEVICE, precision=PRECISION, **same)
-    emulated = run_briefly(shards, gpu_rate=real.measured_gpu_rate, **same)
+    rate = real.points[0].synthetic_samples_per_s
+    emulated = run_briefly(shards, gpu_rate=rate, batch_size=real.settings.batch_size, **same)
     busy = [run.points[0].utilization for run in (real, emulated)]
-    print(f"Given {supply:g} of {real.measured_gpu_rate:.0f} samples/s: real {busy[0]:.3f}, emulated {busy[1]:.3f}")
+    print(f"Given {supply:g} of {rate:.0f} samples/s: real {busy[0]:.3f}, emulated {busy[1]:.3f}")
     assert busy[1] == approx(busy[0], abs=0.05 if DEVICE == "cuda" else 0.3)
 
 
@@ -202,13 +203,12 @@ def test_real_gpus_train_and_nvml_sees_them_work(shards, reader, decode, precisi
     options = {"reader": reader, "decode": decode, "precision": precision, "duration": 3}
     run = run_briefly(shards, device="cuda", gpus=min(2, len(GPUS)), **options)
     weights = run.points[-1].weights
-    print(
-        f"{reader}, {decode}, {precision}: {run.measured_gpu_rate:.0f} samples/s, {run.points[0].utilization:.2f} busy"
-    )
+    rate = run.points[0].synthetic_samples_per_s
+    print(f"{reader}, {decode}, {precision}: {rate:.0f} samples/s, {run.points[0].utilization:.2f} busy")
     assert (
         run.complete and len(set(weights.after)) == 1 and None not in weights.after and weights.after != weights.before
     )
-    assert run.measured_gpu_rate > 50 and run.gpus[0].peak_memory_bytes > 1e9
+    assert rate > 50 and run.gpus[0].peak_memory_bytes > 1e9
     assert run.gpus[0].mig or max(filter(None, run.gpu_timeline()["utilization"].to_pylist())) > 0.5
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
+import feedcheck
 from feedcheck.experiments.training.conclude.long_job import for_long_job, storage_pauses, with_checkpoints
 from feedcheck.experiments.training.evidence import RunEvidence
 from feedcheck.experiments.training.plan.run import measure
@@ -76,9 +77,26 @@ def test_a_stated_cache_that_no_read_was_timed_behind_leaves_no_point_fed():
 
 @pytest.mark.parametrize(
     ("gpu_rate", "nvml", "verdict"),
-    [(None, 0.46, "inconclusive"), (None, 0.95, "fed"), (None, None, "fed"), (100, 0.0, "fed")],
+    [
+        (None, 0.46, "inconclusive"),
+        (None, 0.8, "inconclusive"),
+        (None, 0.95, "fed"),
+        (None, None, "fed"),
+        (100, 0.0, "fed"),
+    ],
 )
 def test_real_gpus_that_idle_with_their_data_at_hand_asked_for_too_little(gpu_rate, nvml, verdict):
     run, session = simulated(Model(lambda elapsed_s: 400))
     points, setup = [run.points[0].changed(nvml_utilization=nvml)], run.settings.changed(gpu_rate=gpu_rate)
     assert for_long_job(points, setup, session.evidence, [])[0].verdict == verdict
+
+
+def test_the_rate_of_gpus_that_waited_for_the_host_sizes_no_storage():
+    run = simulated(Model(lambda elapsed_s: 400))[0]
+    idle = [run.points[0].changed(nvml_utilization=0.46)]
+    Path("run").mkdir()
+    Path("run/summary.json").write_text(
+        run.changed(device="cuda", points=idle, settings=run.settings.changed(gpu_rate=None)).model_dump_json()
+    )
+    with pytest.raises(feedcheck.InputError, match="only 46 % busy"):
+        feedcheck.size(server="dgx-h100", storage="a90", demand_from="run")

@@ -6,7 +6,7 @@ These corrections come last, and can only lower a verdict. The search uses the o
 from collections.abc import Sequence
 
 from feedcheck.analysis.array_cache import cache_reservation, fits, stated_bytes
-from feedcheck.analysis.gpu_health import held_back
+from feedcheck.analysis.gpu_health import held_back, launch_bound
 from feedcheck.analysis.rate import WORST_WINDOW_S
 from feedcheck.base.units import percent
 from feedcheck.experiments.survey import Survey
@@ -23,8 +23,6 @@ _BUFFERED_STEPS, _BUFFERED_S = 2, 0.2
 _LEAST_TRAINING = 0.01
 #: Checkpoints that cost less of the time than this are no cause.
 _WORTH_NAMING = 0.02
-#: NVML leaves out the gaps between kernels, so a GPU at full load shows somewhat less than 1.
-_LEAST_NVML_UTILIZATION = 0.75
 
 
 def storage_pauses(evidence: RunEvidence, ceiling_mb_s: float | None) -> list[Pause]:
@@ -47,18 +45,9 @@ def for_long_job(
             corrected[place] = _with_pauses(point, setup, evidence, pauses)
             if corrected[place].verdict == "fed":
                 break
-    reason = _not_behind_cache(setup, evidence, survey) or (None if setup.gpu_rate else held_back(gpus))
-    return [_not_fed(point, reason or _limited_by_host(point, setup)) for point in corrected]
-
-
-def _limited_by_host(point: Point, setup: Setup) -> str | None:
-    """Real GPUs that have their data and still stand idle are waiting for the host to launch their kernels."""
-    if setup.gpu_rate or point.nvml_utilization is None or point.nvml_utilization >= _LEAST_NVML_UTILIZATION:
-        return None
-    return (
-        f"The GPUs had their data, but NVML shows them only {percent(point.nvml_utilization)} busy, so they asked for "
-        "too little: the host cannot launch such short steps fast enough. Give a larger --batch-size."
-    )
+    slowed = None if setup.gpu_rate else held_back(gpus)
+    reason = _not_behind_cache(setup, evidence, survey) or slowed or launch_bound(points, setup)
+    return [_not_fed(point, reason) for point in corrected]
 
 
 def _not_behind_cache(setup: Setup, evidence: RunEvidence, survey: Survey) -> str | None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from feedcheck.analysis.advice import advice_for, fitting
+from feedcheck.analysis.gpu_health import launch_bound
 from feedcheck.analysis.host_differences import difference_notices
 from feedcheck.analysis.servers import far_behind
 from feedcheck.experiments.server_answers import with_differences
@@ -38,9 +39,10 @@ def conclude(run: ResolvedRun, evidence: RunEvidence, circumstances: Circumstanc
     starved = deciding_point(points) if verdict == "starved" else None
     paused = min(1.0, sum(each.seconds for each in pauses) / evidence.observed_s) if evidence.observed_s else None
     sustained_mb_s = ceiling_mb_s and ceiling_mb_s * (1 - (paused or 0))
+    rate_is_too_low = launch_bound(points, setup)
     most = (
         _most_gpus(run, survey, points, _in_step(sustained_mb_s, evidence))
-        if complete and survey
+        if complete and survey and not rate_is_too_low
         else SearchResult(None, False, None)
     )
     stalls_s = [
@@ -85,7 +87,7 @@ def conclude(run: ResolvedRun, evidence: RunEvidence, circumstances: Circumstanc
         damaged_count=len(damaged),
         damaged=damaged[:MOST_DAMAGED],
         retries=evidence.retries if survey and survey.dataset.is_remote else None,
-        measured_gpu_rate=None if setup.gpu_rate else max(own_rates, default=None),
+        measured_gpu_rate=None if setup.gpu_rate or rate_is_too_low else max(own_rates, default=None),
         dataset=survey.dataset_summary if survey else None,
         points=points,
         raw=evidence.raw,
