@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedcheck.analysis.thresholds import FULL_LINK
-from feedcheck.experiments.watch.timeline import LEAST_MB_S, PASS_LEVEL, SATURATED, Column, Timeline
+from feedcheck.experiments.watch.timeline import IO_WAITING, LEAST_MB_S, PASS_LEVEL, SATURATED, Column, Timeline
 from feedcheck.runs.watch_record import KnownSupply, SpentOn
 
 Rows = NDArray[np.bool_]
@@ -17,8 +17,8 @@ Losses = dict[SpentOn, Column]
 _WINDOW_S = 1.0
 #: A job that spends this fraction of a row's time writing has paused to write.
 _WRITING = 0.25
-#: The fractions of the host's time at which its CPUs count as full, and it counts as waiting for a disk.
-_CPU_FULL, _IO_WAITING = 0.9, 0.2
+#: The fraction of the host's time at which its CPUs count as full.
+_CPU_FULL = 0.9
 #: Reads sit at a ceiling between these fractions of it. Well above it, the ceiling is out of date.
 AT_SUPPLY = (0.85, 1.25)
 #: Without sight of the job, a figure in a stall must be so many times that in busy times to count.
@@ -60,6 +60,15 @@ def losses_of(active: Timeline, supply: KnownSupply | None) -> Losses:
         "nothing": rest * seen,
         "unknown": rest * ~seen,
     }
+
+
+def possibly_reading(active: Timeline, losses: Losses) -> Column:
+    """The part of each row's loss to "nothing" that waits for the storage can still have caused.
+
+    Batches are handed over in order, so a GPU can be held up for as long as any one worker waits.
+    """
+    some_worker_waits = np.nan_to_num(active.workers * active.workers_waiting)
+    return np.where(_waits_for_disk(active), losses["nothing"], np.minimum(losses["nothing"], some_worker_waits))
 
 
 def saturated(active: Timeline) -> Rows:
@@ -121,8 +130,11 @@ def _reads_hold_it_up(active: Timeline) -> Rows:
     usual_mb_s = _while_busy(active, active.read_mb_s)
     in_turn = active.read_mb_s >= max(LEAST_MB_S, _MORE_READS * usual_mb_s)
     in_turn &= np.mean(active.utilization >= PASS_LEVEL) >= 0.1
-    waits_for_disk = (active.io_wait_fraction >= _IO_WAITING) & is_reading(active)
-    return in_turn | reads_are_slow(active) | waits_for_disk
+    return in_turn | reads_are_slow(active) | _waits_for_disk(active)
+
+
+def _waits_for_disk(active: Timeline) -> Rows:
+    return (active.io_wait_fraction >= IO_WAITING) & is_reading(active)
 
 
 def _while_busy(active: Timeline, values: Column) -> float:

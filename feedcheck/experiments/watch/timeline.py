@@ -19,6 +19,8 @@ LEAST_MB_S = 0.5
 _WORKING = 0.02
 #: Workers that are busy for less of the time than this have batches ready, and so hold nothing up.
 SATURATED = 0.75
+#: A host waits for a disk from this fraction of its time on.
+IO_WAITING = 0.2
 #: A job trains steadily once its GPUs keep up this fraction of their usual utilization for so many seconds.
 _STEADY, _STEADY_S = 0.75, 2.0
 #: GPUs that have computed for longer than this in all are training, however slowly, and not warming up.
@@ -88,15 +90,19 @@ class Timeline:
         Only rows that are clear of data can be warm-up, so starving from the start counts.
         """
         own = self.at_work()
-        warm_up = own.clear_of_data() & (np.arange(len(own)) < own._first_steady_row())
+        warm_up = own.clear_of_data() & (np.arange(len(own)) < own.first_steady_row())
         return own[~warm_up] if warm_up.any() else own
 
     def clear_of_data(self) -> NDArray[np.bool_]:
-        """The rows in which the job was seen, no worker waited on the mount, they had time to spare, and none wrote."""
-        have_time = (self.workers_waiting == 0) & (self.workers_computing < SATURATED)
-        return np.asarray(have_time & ~(self.writing_fraction > 0))
+        """The rows in which the job was seen, its workers had time to spare, and nothing read, wrote or waited.
 
-    def _first_steady_row(self) -> int:
+        The workers alone do not show that: a thread that waits for io_uring, or for a client in user space, looks idle.
+        """
+        have_time = (self.workers_waiting == 0) & (self.workers_computing < SATURATED)
+        no_reads = (np.fmax(self.read_mb_s, self.delivered_mb_s) < LEAST_MB_S) & ~(self.io_wait_fraction >= IO_WAITING)
+        return np.asarray(have_time & no_reads & ~(self.writing_fraction > 0))
+
+    def first_steady_row(self) -> int:
         """It is 0 if the GPUs did much work before they were steady."""
         if not len(self):
             return 0

@@ -9,7 +9,7 @@ from feedcheck.analysis.gpu_health import idle_beside_busy
 from feedcheck.base.measured import reaches
 from feedcheck.base.units import percent, plural
 from feedcheck.experiments.watch.causes import Case, Suspect, suspects_of
-from feedcheck.experiments.watch.losses import Losses, is_reading
+from feedcheck.experiments.watch.losses import Losses, is_reading, possibly_reading
 from feedcheck.experiments.watch.patterns import fraction_without_reads
 from feedcheck.experiments.watch.ranks import peer_reservation, rank_in_words, slowest_rank, unwatched_ranks
 from feedcheck.experiments.watch.timeline import LEAST_MB_S, PASS_LEVEL, Timeline
@@ -18,6 +18,8 @@ from feedcheck.runs.watch_record import Confidence, Known, WatchSummary
 
 _FEWEST_ROWS = 10
 _WIND_DOWN_S = 2.0
+#: Idle GPUs raise no doubt for so long in a warm-up, and in the exit of a command that succeeded.
+_MOST_WARM_UP_S, _MOST_EXIT_S = 30.0, 10.0
 #: A job is starved if data and writes cost it more than the pass level allows, or this fraction of all that it lost.
 _MOST_OF_THE_LOSS = 0.6
 #: For a job to be fed, at most these fractions of its time may lack readings, and may pass without reads.
@@ -83,7 +85,8 @@ def _of_idle_gpus(case: Case, busy: str) -> Judgement:
         return _unsure(
             f"{busy}, but the job was never seen to read under {summary.data}. Watch the folder that it reads."
         )
-    if to_data >= min(1 - PASS_LEVEL, _MOST_OF_THE_LOSS * sum(lost.values())):
+    starving = min(1 - PASS_LEVEL, _MOST_OF_THE_LOSS * sum(lost.values()))
+    if to_data >= starving:
         suspects = suspects_of(case)
         reason = f"{busy}. {suspects[0].finding.evidence}"
         if lost["nothing"] >= 1 - PASS_LEVEL:
@@ -104,11 +107,21 @@ def _of_idle_gpus(case: Case, busy: str) -> Judgement:
         sign = "the job was hardly seen to wait for data"
     if unwatched := unwatched_ranks(summary):
         return _unsure(f"{busy}, and {sign}. Another rank may have waited for its data: {unwatched}.")
-    seen_enough = summary.complete and summary.saw_data and to_data + lost["unknown"] < 1 - PASS_LEVEL
+    places = "at pauses between epochs, evaluation, logging, other ranks, or the training loop itself"
+    in_doubt = case.active.mean(possibly_reading(case.active, case.losses)) or 0
+    if to_data + in_doubt >= starving:
+        return _unsure(
+            f"{busy}. Waits for the storage may have cost it up to {percent(lost['reading'] + in_doubt)} of the time, "
+            f"though the job's loader had time to spare: batches come in order, so one slow read holds up the rest. "
+            f"To tell, test the storage with feedcheck run. Look elsewhere too: {places}."
+        )
+    if not (summary.complete and summary.saw_data and to_data + in_doubt + lost["unknown"] < 1 - PASS_LEVEL):
+        return _unsure(
+            f"{busy}, and {sign}, but too little of the job was seen to rule out the storage. "
+            f"Look elsewhere too: {places}."
+        )
     return _unsure(
-        f"{busy}, but {sign}, so the storage did not hold it up. "
-        "Look elsewhere: at pauses between epochs, evaluation, logging, other ranks, or the training loop itself.",
-        "idle_not_for_data" if seen_enough else None,
+        f"{busy}, but {sign}, so the storage did not hold it up. Look elsewhere: {places}.", "idle_not_for_data"
     )
 
 
@@ -118,10 +131,16 @@ def _reservation_about_busy_gpus(summary: WatchSummary, whole: Timeline, active:
     gaps = max(silent, np.isnan(whole.utilization).mean()) > _MOST_GAPS
     if gaps or not summary.complete or any(gpu.lost or gpu.utilization is None for gpu in summary.gpus):
         return "not every GPU has readings for all of the time"
+    active_s, warm_up_s = float(active.span_s.sum()), summary.warm_up_s
+    # A stall of the storage that the job's threads do not show looks just like a warm-up, or like an exit.
+    with_warm_up = (summary.utilization or 0) * active_s / (active_s + warm_up_s)
+    if warm_up_s > min(_MOST_WARM_UP_S, active_s) and with_warm_up < PASS_LEVEL:
+        return f"only for {active_s:,.0f} s, after {warm_up_s:,.0f} s of a warm-up or a stall. Watch for longer"
     idle_s = whole.time_s[-1] - active.time_s[-1]
-    # A command that ended well did not hang, so the time that it took to shut down raises no doubt.
-    shut_down = whole.clear_of_data() & (whole.time_s > active.time_s[-1]) & (summary.exit_status == 0)
-    if idle_s - whole.span_s[shut_down].sum() > (1 - PASS_LEVEL) * active.span_s.sum() + _WIND_DOWN_S:
+    # A status of 0 does not rule out a hang: a pipe, a wrapper script or a handler for SIGTERM gives it too.
+    exiting = whole.clear_of_data() & (whole.time_s > active.time_s[-1]) & (summary.exit_status == 0)
+    exit_s = min(float(whole.span_s[exiting].sum()), _MOST_EXIT_S, active_s)
+    if idle_s - exit_s > (1 - PASS_LEVEL) * active_s + _WIND_DOWN_S:
         if_ended = ". If it ended, say when with --end" if summary.logs else ""
         return f"then all were idle for the last {idle_s:,.0f} s: the job ended, or it hung{if_ended}"
     if summary.logs and summary.logs.short_overlap:

@@ -195,13 +195,13 @@ def test_a_slow_start_counts_if_the_job_was_busy_with_its_data(doing):
 
 
 def test_only_the_part_of_a_warm_up_in_which_a_worker_waited_counts():
-    run = watched(100, WARM_UP + [1] * 12, **workers(8, waiting=[0, 0, 0, 1 / 8] + [0] * 16))
+    run = watched([0] * 8 + [100] * 12, WARM_UP + [1] * 12, **workers(8, waiting=[0, 0, 0, 1 / 8] + [0] * 16))
     assert (run.utilization, run.warm_up_s) == (approx(12 / 13), 5)
 
 
 def test_a_stall_after_the_warm_up_still_counts():
     busy = np.array(WARM_UP + [1] * 3 + [0] * 6 + [1] * 11)
-    run = watched(100 * busy, busy, **workers(4, waiting=[0] * 11 + [1] * 6 + [0] * 11))
+    run = watched(100 * (busy == 1), busy, **workers(4, waiting=[0] * 11 + [1] * 6 + [0] * 11))
     assert (run.verdict, run.utilization) == ("starved", approx(0.7))
 
 
@@ -212,6 +212,55 @@ def test_neither_an_unseen_jobs_start_nor_slow_training_is_taken_for_warm_up():
 
 RANK = WatchedRank(rank=0, of_ranks=None, pid=1, workers=4, workers_waiting=0.1, workers_computing=0.1)
 ONE_OF_TWO = RANK.changed(of_ranks=2)
+EXITING = np.array([1] * 20 + [0] * 9)
+
+
+@pytest.mark.parametrize(
+    ("reads", "more"), [(100, {}), ([3] * 20 + [100] * 30, {}), ([0] * 20 + [100] * 30, {"io_wait_fraction": 0.5})]
+)
+def test_a_start_with_reads_or_waits_for_a_disk_is_no_warm_up_though_the_workers_look_idle(reads, more):
+    run = watched(reads, [0.03] * 20 + [1] * 30, ranks=[RANK], **more, **workers(4))
+    assert (run.verdict, run.utilization, run.warm_up_s) == ("inconclusive", approx(30.6 / 50), 0)
+
+
+@pytest.mark.parametrize(
+    ("source", "passed"), [("server", ("fed", None)), ("delivered", ("inconclusive", "not_held_up"))]
+)
+@pytest.mark.parametrize(
+    ("before_s", "training_s", "after_s", "passes"),
+    [
+        (8, 15, 5, True),
+        (25, 60, 0, True),
+        (60, 600, 0, True),
+        (25, 15, 0, False),
+        (60, 120, 0, False),
+        (600, 15, 0, False),
+        (0, 15, 20, False),
+        (0, 120, 30, False),
+        (0, 15, 600, False),
+    ],
+)
+def test_only_a_short_warm_up_and_a_short_exit_are_forgiven(before_s, training_s, after_s, passes, source, passed):
+    training = np.repeat([0, 0, 1, 0], [1, before_s, training_s, after_s])
+    run = watched(100 * training, [0.05, *training[1:]], ranks=[RANK], source=source, status=0, **workers(4))
+    assert (run.verdict, run.known) == (passed if passes else ("inconclusive", None))
+
+
+def test_a_job_that_goes_on_reading_is_not_exiting():
+    verdicts = [watched(reads, EXITING, status=0, **workers(4)).verdict for reads in (100 * EXITING, 100)]
+    assert verdicts == ["fed", "inconclusive"]
+
+
+def test_the_most_that_waits_can_have_cost_is_the_time_in_which_some_worker_waited():
+    assert "up to 20 % of the time" in watched(50, 0.5, **workers(4, waiting=0.05)).reason
+    assert "up to 50 % of the time" in watched(50, 0.5, **workers(4, waiting=0.65)).reason
+
+
+@pytest.mark.parametrize("unseen", [{"complete": False}, {"saw_data": False}])
+def test_a_watch_that_saw_too_little_does_not_clear_the_storage(unseen, monkeypatch):
+    monkeypatch.setitem(globals(), "WATCH", WATCH.changed(**unseen))
+    run = watched(100 * TRAINING, TRAINING, **workers(4))
+    assert run.known is None and "too little of the job was seen" in run.reason
 
 
 @pytest.mark.parametrize(
@@ -220,9 +269,13 @@ ONE_OF_TWO = RANK.changed(of_ranks=2)
         (100, 1, {"source": "delivered"}, "GPUs NOT HELD UP"),
         ([100] * 20 + [0] * 40, 1, {}, "GPUs NOT HELD UP"),
         (100 * TRAINING, TRAINING, workers(4), "GPUs IDLE, BUT NOT FOR LACK OF DATA"),
-        (100, [1] * 20 + [0] * 9, {"source": "delivered", "status": 0, **workers(4)}, "GPUs NOT HELD UP"),
-        (100, [1] * 20 + [0] * 9, {"source": "delivered", "status": 130, **workers(4)}, "INCONCLUSIVE"),
-        (100, [1] * 20 + [0] * 9, {"source": "delivered", "status": 0, **workers(4, waiting=0.25)}, "INCONCLUSIVE"),
+        (100 * EXITING, EXITING, {"source": "delivered", "status": 0, **workers(4)}, "GPUs NOT HELD UP"),
+        (100 * EXITING, EXITING, {"source": "delivered", "status": 130, **workers(4)}, "INCONCLUSIVE"),
+        (100 * EXITING, EXITING, {"source": "delivered", "status": 0, **workers(4, waiting=0.25)}, "INCONCLUSIVE"),
+        (50, 0.5, workers(4, waiting=0.01, computing=0.3), "GPUs IDLE, BUT NOT FOR LACK OF DATA"),
+        (50, 0.5, workers(4, waiting=0.65, computing=0.05), "INCONCLUSIVE"),
+        (50, 0.5, workers(32, waiting=1 / 32), "INCONCLUSIVE"),
+        (50, 0.5, {"io_wait_fraction": 0.5, **workers(4)}, "INCONCLUSIVE"),
         (100, 1, {"source": "delivered", "ranks": [ONE_OF_TWO]}, "INCONCLUSIVE"),
         (100, 1, {"source": "delivered", "ranks": []}, "INCONCLUSIVE"),
         (100, 0.92, {"source": "delivered", "least_utilization": 0.76}, "INCONCLUSIVE"),
