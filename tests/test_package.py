@@ -1,10 +1,12 @@
 import ast
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -79,7 +81,21 @@ def wheel_built_with(compiler):
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="The loops need a C compiler.")
 def test_a_wheel_with_the_compiled_loops_is_for_one_platform():
-    assert "none-linux_" in wheel_built_with("cc").name and Path("installed/feedcheck/io/libloops.so").exists()
+    assert "none-linux_" in wheel_built_with("cc").name
+    assert {path.name for path in Path("installed/feedcheck/io").glob("*.so")} == {"libloops.so", "libtracer.so"}
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="The loops need a C compiler.")
+def test_a_tracer_that_fails_to_compile_is_reported_and_leaves_no_older_library():
+    (sources := Path("feedcheck/io")).mkdir(parents=True)
+    for name, text in {"loops.c": "int f;", "loops.h": "", "tracer.c": "broken", "libtracer.so": "older"}.items():
+        (sources / name).write_text(text)
+    warnings = []
+    hook = runpy.run_path(str(ROOT / "hatch_build.py"))["CompileLoops"]
+    hook = hook(".", {}, None, None, ".", "wheel", SimpleNamespace(display_warning=warnings.append))
+    hook.initialize("editable", {})
+    hook.finalize("editable", {}, "")
+    assert len(warnings) == 1 and "--record" in warnings[0] and not (sources / "libtracer.so").exists()
 
 
 def test_a_wheel_built_with_no_compiler_holds_the_catalog_the_workloads_and_the_pages():

@@ -2,8 +2,9 @@
  *
  * Each call is passed on unchanged, and then logged in a ring in memory that all of the job's processes share with
  * feedcheck. So nothing is lost when a process is killed, and the log never grows. The library has no thread, lock,
- * signal handler or lasting descriptor, never calls malloc, and needs only the C library. If the ring is missing or
- * switched off, it only passes the calls on. experiments/watch/recording/trace.py makes the ring and reads it.
+ * signal handler or lasting descriptor, and needs only the C library. Its wrappers call neither malloc nor the dynamic
+ * loader. If the ring is missing or switched off, they only pass the calls on.
+ * experiments/watch/recording/trace.py makes the ring and reads it.
  */
 #undef _FORTIFY_SOURCE
 #define _GNU_SOURCE
@@ -23,11 +24,13 @@
 #include <time.h>
 #include <unistd.h>
 
-/* The oldest version of the symbol, so that the library also loads in a container with an older C library. */
+/* The oldest versions of the symbols, so that the library also loads in a container with an older C library. */
 #if defined(__x86_64__)
 __asm__(".symver dlsym,dlsym@GLIBC_2.2.5");
+__asm__(".symver dlerror,dlerror@GLIBC_2.2.5");
 #elif defined(__aarch64__)
 __asm__(".symver dlsym,dlsym@GLIBC_2.17");
+__asm__(".symver dlerror,dlerror@GLIBC_2.17");
 #endif
 _Static_assert(sizeof(long) == 8, "The calls that end in 64 are taken to be the same as the others.");
 
@@ -71,7 +74,6 @@ struct ring {
 };
 
 static struct ring *ring;
-static int started;
 static long page_bytes;
 /* Threads may race for a slot of these tables. That can spoil an event, but nothing of the job's. */
 static struct descriptor { struct file file; enum place place; int direct; } descriptors[DESCRIPTORS];
@@ -85,10 +87,26 @@ static __thread __attribute__((tls_model("initial-exec"))) struct {
     uint64_t in_calls_ns, compute_ns, last_call_ns, dice;
 } thread;
 
+/* The functions that the wrappers stand in front of. All are looked up at the start: later, dlsym could wait for ever
+ * for the loader's lock, would erase the job's dlerror, and would be unsafe in a signal handler or an allocator.
+ * One is NULL until then, as in another library's constructor, and for good if this C library lacks it. Its wrapper
+ * then calls the kernel itself. */
+#define WRAPPED(EACH)                                                                              \
+    EACH(open) EACH(open64) EACH(openat) EACH(openat64) EACH(fopen) EACH(fopen64)                  \
+    EACH(read) EACH(__read_chk) EACH(readv) EACH(fread) EACH(fread_unlocked) EACH(__fread_chk)     \
+    EACH(pread) EACH(__pread_chk) EACH(preadv) EACH(preadv2)                                       \
+    EACH(pread64) EACH(__pread64_chk) EACH(preadv64) EACH(preadv64v2)                              \
+    EACH(stat) EACH(__xstat) EACH(lstat) EACH(__lxstat) EACH(fstatat) EACH(__fxstatat)             \
+    EACH(stat64) EACH(__xstat64) EACH(lstat64) EACH(__lxstat64) EACH(fstatat64) EACH(__fxstatat64) \
+    EACH(statx) EACH(access) EACH(mmap) EACH(munmap)
+#define AS_FIELD(name) void *name;
+static struct { WRAPPED(AS_FIELD) } originals;
+/* For stdio, which the kernel lacks, they use glibc's second names for fopen and fread. */
+extern FILE *_IO_fopen(const char *path, const char *mode);
+extern size_t _IO_fread(void *into, size_t size, size_t count, FILE *stream);
+
 #define ADD(counter, amount) __atomic_fetch_add(&ring->counter, amount, __ATOMIC_RELAXED)
-#define NEXT(type, name, parameters) \
-    static type(*next) parameters;   \
-    if (!next) next = dlsym(RTLD_NEXT, #name)
+#define NEXT(type, name, parameters) type(*next) parameters = __atomic_load_n(&originals.name, __ATOMIC_RELAXED)
 /* The headers declare these names too, in several ways, so each wrapper gets its name only in the object file. */
 #define WRAPPER(type, name, parameters)           \
     type traced_##name parameters __asm__(#name); \
@@ -106,6 +124,12 @@ static uint32_t clamped(uint64_t value) { return value > UINT32_MAX ? UINT32_MAX
 
 static uint32_t id_of(uint64_t inode, uint64_t device) {
     return (inode + (device << 40)) * 0x9e3779b97f4a7c15ull >> 32;
+}
+
+/* The device's number, as stat gives it. */
+static uint64_t device_of(const struct statx *status) {
+    uint64_t major = status->stx_dev_major, minor = status->stx_dev_minor;
+    return (minor & 0xff) | major << 8 | (minor & ~0xffull) << 12;
 }
 
 /* ---- Events ---- */
@@ -130,7 +154,10 @@ static void log_event(enum operation operation, struct start start, struct file 
     if (!start.time_ns) return;
     uint32_t pid = own_pid && *own_pid ? *own_pid : syscall(SYS_getpid);
     if (own_pid) *own_pid = pid;
-    if (thread.pid != pid) thread.pid = pid, thread.id = syscall(SYS_gettid);
+    if (thread.pid != pid) {
+        thread.pid = pid;
+        thread.id = syscall(SYS_gettid);
+    }
     if (start.weight) thread.compute_ns = start.cpu_ns - thread.in_calls_ns;
     struct event *event = &ring->events[ADD(count, 1) % EVENTS];
     uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
@@ -210,16 +237,16 @@ static void keep_name(struct file file, const char *path) {
 }
 
 /* Descriptors are closed and copied in too many ways to follow, so each call checks the inode. It asks only for what
- * the kernel has cached, so that no request goes to a file server.
+ * the kernel has cached, so no request goes to a file server if the file system honours AT_STATX_DONT_SYNC.
  * `given` is the path by which it has just been opened, or else NULL; `flags` are its flags, or else negative. */
 static struct descriptor identify(int fd, int folder, const char *given, long flags) {
     struct descriptor found = {.place = NO_DATA};
     struct statx status;
     long how = AT_EMPTY_PATH | AT_STATX_DONT_SYNC, fields = STATX_TYPE | STATX_INO;
     if (fd < 0 || syscall(SYS_statx, fd, "", how, given ? fields | STATX_SIZE : fields, &status)) return found;
-    if (!S_ISREG(status.stx_mode)) return found.place = S_ISFIFO(status.stx_mode) ? PIPE : NO_DATA, found;
-    uint64_t major = status.stx_dev_major, minor = status.stx_dev_minor;
-    uint64_t device = (minor & 0xff) | major << 8 | (minor & ~0xffull) << 12;
+    if (S_ISFIFO(status.stx_mode)) found.place = PIPE;
+    if (!S_ISREG(status.stx_mode)) return found;
+    uint64_t device = device_of(&status);
     struct descriptor *known = &descriptors[fd % DESCRIPTORS];
     found.file.id = id_of(status.stx_ino, device);
     if (!given && known->place && known->file.id == found.file.id) return *known;
@@ -261,20 +288,18 @@ static int mode_in(int flags, va_list rest) {
     return flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, int) : 0;
 }
 
-/* A memory allocator may open, read and map as it starts up, when dlsym must not be called. So until this library has
- * started, those calls go straight to the kernel. */
-#define OPENER(name, parameters, folder, ...)                                \
-    WRAPPER(int, name, parameters) {                                         \
-        va_list rest;                                                        \
-        va_start(rest, flags);                                               \
-        int mode = mode_in(flags, rest);                                     \
-        va_end(rest);                                                        \
-        if (!started) return syscall(SYS_openat, folder, path, flags, mode); \
-        NEXT(int, name, parameters);                                         \
-        struct start start = begin();                                        \
-        int fd = next(__VA_ARGS__, mode);                                    \
-        opened(start, fd, folder, path, flags);                              \
-        return fd;                                                           \
+#define OPENER(name, parameters, folder, ...)                             \
+    WRAPPER(int, name, parameters) {                                      \
+        va_list rest;                                                     \
+        va_start(rest, flags);                                            \
+        int mode = mode_in(flags, rest);                                  \
+        va_end(rest);                                                     \
+        NEXT(int, name, parameters);                                      \
+        if (!next) return syscall(SYS_openat, folder, path, flags, mode); \
+        struct start start = begin();                                     \
+        int fd = next(__VA_ARGS__, mode);                                 \
+        opened(start, fd, folder, path, flags);                           \
+        return fd;                                                        \
     }
 OPENER(open, (const char *path, int flags, ...), AT_FDCWD, path, flags)
 OPENER(open64, (const char *path, int flags, ...), AT_FDCWD, path, flags)
@@ -289,6 +314,7 @@ CHECKED_OPENER(__open64_2)
 #define STREAM_OPENER(name)                                             \
     WRAPPER(FILE *, name, (const char *path, const char *mode)) {       \
         NEXT(FILE *, name, (const char *, const char *));               \
+        if (!next) return _IO_fopen(path, mode);                        \
         struct start start = begin();                                   \
         FILE *stream = next(path, mode);                                \
         if (stream) opened(start, stream->_fileno, AT_FDCWD, path, -1); \
@@ -310,7 +336,8 @@ static struct reading before_read(int fd) {
     reading.what = descriptors[(unsigned)fd % DESCRIPTORS];
     in_burst &= reading.what.place == IN_DATA && reading.what.file.id == thread.last_file;
     if (!in_burst || ++thread.unchecked % ONE_IN == 0) reading.what = identify(fd, AT_FDCWD, NULL, -1);
-    thread.last_fd = reading.what.place == IN_DATA ? fd : -1, thread.last_file = reading.what.file.id;
+    thread.last_fd = reading.what.place == IN_DATA ? fd : -1;
+    thread.last_file = reading.what.file.id;
     if (reading.what.place == IN_DATA) reading.start = begin();
     errno = error;
     return reading;
@@ -345,28 +372,31 @@ static uint64_t bytes_of(const struct iovec *parts, int count) {
     return bytes;
 }
 
-#define READ_THROUGH(name, parameters, offset, asked, ...)    \
-    NEXT(ssize_t, name, parameters);                          \
-    struct reading reading = before_read(fd);                 \
-    ssize_t got = next(fd, __VA_ARGS__);                      \
-    if (got > 0) after_read(reading, fd, offset, asked, got); \
-    return got
-#define READER(name, parameters, ...) \
-    WRAPPER(ssize_t, name, parameters) { READ_THROUGH(name, parameters, __VA_ARGS__); }
-
-WRAPPER(ssize_t, read, (int fd, void *into, size_t count)) {
-    if (!started) return syscall(SYS_read, fd, into, count);
-    READ_THROUGH(read, (int, void *, size_t), -1, count, into, count);
-}
-READER(__read_chk, (int fd, void *into, size_t count, size_t room), -1, count, into, count, room)
-READER(readv, (int fd, const struct iovec *parts, int count), -1, bytes_of(parts, count), parts, count)
-#define POSITIONED_READERS(pread, checked, preadv, preadv2)                                                          \
-    READER(pread, (int fd, void *into, size_t count, off_t at), at, count, into, count, at)                          \
-    READER(checked, (int fd, void *into, size_t count, off_t at, size_t room), at, count, into, count, at, room)     \
-    READER(preadv, (int fd, const struct iovec *parts, int count, off_t at), at, bytes_of(parts, count), parts,      \
-           count, at)                                                                                                \
-    READER(preadv2, (int fd, const struct iovec *parts, int count, off_t at, int flags), at, bytes_of(parts, count), \
-           parts, count, at, flags)
+/* `directly` is the same read as a system call. */
+#define READER(name, parameters, directly, offset, asked, ...)    \
+    WRAPPER(ssize_t, name, parameters) {                          \
+        NEXT(ssize_t, name, parameters);                          \
+        if (!next) return directly;                               \
+        struct reading reading = before_read(fd);                 \
+        ssize_t got = next(fd, __VA_ARGS__);                      \
+        if (got > 0) after_read(reading, fd, offset, asked, got); \
+        return got;                                               \
+    }
+READER(read, (int fd, void *into, size_t count), syscall(SYS_read, fd, into, count), -1, count, into, count)
+READER(__read_chk, (int fd, void *into, size_t count, size_t room), syscall(SYS_read, fd, into, count), -1, count, into,
+       count, room)
+READER(readv, (int fd, const struct iovec *parts, int count), syscall(SYS_readv, (long)fd, parts, (long)count), -1,
+       bytes_of(parts, count), parts, count)
+#define POSITIONED_READERS(pread, checked, preadv, preadv2)                                                         \
+    READER(pread, (int fd, void *into, size_t count, off_t at),                                                     \
+           syscall(SYS_pread64, fd, into, count, at), at, count, into, count, at)                                   \
+    READER(checked, (int fd, void *into, size_t count, off_t at, size_t room),                                      \
+           syscall(SYS_pread64, fd, into, count, at), at, count, into, count, at, room)                             \
+    READER(preadv, (int fd, const struct iovec *parts, int count, off_t at),                                        \
+           syscall(SYS_preadv, (long)fd, parts, (long)count, at, 0L), at, bytes_of(parts, count), parts, count, at) \
+    READER(preadv2, (int fd, const struct iovec *parts, int count, off_t at, int flags),                            \
+           syscall(SYS_preadv2, (long)fd, parts, (long)count, at, 0L, flags), at, bytes_of(parts, count), parts,    \
+           count, at, flags)
 POSITIONED_READERS(pread, __pread_chk, preadv, preadv2)
 POSITIONED_READERS(pread64, __pread64_chk, preadv64, preadv64v2)
 
@@ -374,6 +404,7 @@ POSITIONED_READERS(pread64, __pread64_chk, preadv64, preadv64v2)
 #define STREAM_READER(type, name, parameters, is_buffered, ...)  \
     WRAPPER(type, name, parameters) {                            \
         NEXT(type, name, parameters);                            \
+        if (!next) return _IO_fread(into, size, count, stream);  \
         if (!is_on() || (is_buffered)) return next(__VA_ARGS__); \
         int fd = stream->_fileno;                                \
         struct reading reading = before_read(fd);                \
@@ -393,15 +424,18 @@ STREAM_READER(size_t, __fread_chk, (void *into, size_t room, size_t size, size_t
 
 /* ---- Looking up ---- */
 
-static void looked_up(struct start start, int result, int folder, const char *path, const struct stat *status) {
+/* What a lookup found. All is 0 if it failed, or if the call does not say. */
+struct inode { uint64_t mode, number, device; };
+
+static void looked_up(struct start start, int result, int folder, const char *path, struct inode found) {
     if (!start.time_ns || (result && errno != ENOENT) || !path || !path[0]) return;
     int error = errno;
     char room[sizeof ring->names[0]];
     const char *rest = named_under_data(folder, path, room, sizeof room);
     /* Folders stay in the kernel's cache. A file on the data's device may have been named through another link. */
-    int counts = result ? rest != NULL : S_ISREG(status->st_mode) && (rest || status->st_dev == ring->device);
+    int counts = found.mode ? S_ISREG(found.mode) && (rest || found.device == ring->device) : rest != NULL;
     if (counts && !is_code(path)) {
-        struct file file = {.id = result ? 0 : id_of(status->st_ino, status->st_dev)};
+        struct file file = {.id = found.mode ? id_of(found.number, found.device) : 0};
         note_name(&file, rest ? rest : path);
         log_event(LOOKUP, start, file, 0, 0, rest != NULL);
     }
@@ -414,7 +448,9 @@ static void looked_up(struct start start, int result, int folder, const char *pa
         NEXT(int, name, parameters);                                                                  \
         struct start start = begin();                                                                 \
         int result = next ? next(__VA_ARGS__) : syscall(SYS_newfstatat, folder, path, status, flags); \
-        looked_up(start, result, folder, path, status);                                               \
+        struct inode found = {0};                                                                     \
+        if (!result) found = (struct inode){status->st_mode, status->st_ino, status->st_dev};         \
+        looked_up(start, result, folder, path, found);                                                \
         return result;                                                                                \
     }
 #define LOOKERS(name, older, flags)                                                      \
@@ -424,8 +460,30 @@ LOOKERS(stat, __xstat, 0)
 LOOKERS(stat64, __xstat64, 0)
 LOOKERS(lstat, __lxstat, AT_SYMLINK_NOFOLLOW)
 LOOKERS(lstat64, __lxstat64, AT_SYMLINK_NOFOLLOW)
-LOOKER(fstatat, (int at, const char *path, struct stat *status, int flags), at, flags, at, path, status, flags)
-LOOKER(fstatat64, (int at, const char *path, struct stat *status, int flags), at, flags, at, path, status, flags)
+#define RELATIVE_LOOKERS(name, older)                                                                              \
+    LOOKER(name, (int at, const char *path, struct stat *status, int flags), at, flags, at, path, status, flags)   \
+    LOOKER(older, (int version, int at, const char *path, struct stat *status, int flags), at, flags, version, at, \
+           path, status, flags)
+RELATIVE_LOOKERS(fstatat, __fxstatat)
+RELATIVE_LOOKERS(fstatat64, __fxstatat64)
+
+WRAPPER(int, statx, (int at, const char *path, int flags, unsigned fields, struct statx *status)) {
+    NEXT(int, statx, (int, const char *, int, unsigned, struct statx *));
+    struct start start = begin();
+    int result = next ? next(at, path, flags, fields, status) : syscall(SYS_statx, at, path, flags, fields, status);
+    struct inode found = {0};
+    if (!result) found = (struct inode){status->stx_mode, status->stx_ino, device_of(status)};
+    looked_up(start, result, at, path, found);
+    return result;
+}
+
+WRAPPER(int, access, (const char *path, int mode)) {
+    NEXT(int, access, (const char *, int));
+    struct start start = begin();
+    int result = next ? next(path, mode) : syscall(SYS_faccessat, AT_FDCWD, path, mode);
+    looked_up(start, result, AT_FDCWD, path, (struct inode){0});
+    return result;
+}
 
 /* ---- Mapping ---- */
 
@@ -445,18 +503,15 @@ static void mapped(struct start start, void *address, int fd, off_t offset, size
     errno = error;
 }
 
-/* These are found at the start, since dlsym may itself need memory. */
-static void *(*next_mmap)(void *, size_t, int, int, int, off_t);
-static int (*next_munmap)(void *, size_t);
-
 static void *map_directly(void *at, size_t bytes, long protection, long flags, long fd, off_t offset) {
     return (void *)syscall(SYS_mmap, at, bytes, protection, flags, fd, offset);
 }
 
 WRAPPER(void *, mmap, (void *at, size_t bytes, int protection, int flags, int fd, off_t offset)) {
-    if (!next_mmap) return map_directly(at, bytes, protection, flags, fd, offset);
+    NEXT(void *, mmap, (void *, size_t, int, int, int, off_t));
+    if (!next) return map_directly(at, bytes, protection, flags, fd, offset);
     struct start start = flags & MAP_ANONYMOUS ? (struct start){0} : begin();
-    void *address = next_mmap(at, bytes, protection, flags, fd, offset);
+    void *address = next(at, bytes, protection, flags, fd, offset);
     if (start.time_ns && address != MAP_FAILED) mapped(start, address, fd, offset, bytes);
     return address;
 }
@@ -479,7 +534,9 @@ static void take_census(struct file file, uintptr_t address, size_t bytes) {
         ADD(no_data_bytes, got); /* The kernel counts these as the job's reads. */
         for (long each = 0; each < got / 8; each++) {
             uint64_t present = entries[each] >> 63;
-            touched += present, places += present && !before, before = present;
+            touched += present;
+            places += present && !before;
+            before = present;
         }
     }
     if (fd >= 0) syscall(SYS_close, fd);
@@ -489,15 +546,22 @@ static void take_census(struct file file, uintptr_t address, size_t bytes) {
 }
 
 WRAPPER(int, munmap, (void *address, size_t bytes)) {
+    NEXT(int, munmap, (void *, size_t));
     struct mapping *slot = slot_of(address);
     if (address && slot->address == address) {
         slot->address = NULL;
         if (is_on()) take_census(slot->file, (uintptr_t)address, bytes);
     }
-    return next_munmap ? next_munmap(address, bytes) : syscall(SYS_munmap, address, bytes);
+    return next ? next(address, bytes) : syscall(SYS_munmap, address, bytes);
 }
 
 /* ---- Starting ---- */
+
+static void find_originals(void) {
+#define LOOK_UP(name) __atomic_store_n(&originals.name, dlsym(RTLD_NEXT, #name), __ATOMIC_RELAXED);
+    WRAPPED(LOOK_UP)
+    dlerror(); /* The job must not find the error of a function that is missing. */
+}
 
 /* The variable names a descriptor of feedcheck's. On another host, or once feedcheck has gone, it is another thing. */
 __attribute__((constructor)) static void attach(void) {
@@ -505,8 +569,7 @@ __attribute__((constructor)) static void attach(void) {
     const char *path = getenv("FEEDCHECK_TRACE");
     char target[sizeof expected - 1];
     int error = errno, fd = -1;
-    next_mmap = dlsym(RTLD_NEXT, "mmap");
-    next_munmap = dlsym(RTLD_NEXT, "munmap");
+    find_originals();
     page_bytes = sysconf(_SC_PAGESIZE);
     if (path && syscall(SYS_readlinkat, AT_FDCWD, path, target, sizeof target) == sizeof target &&
         !memcmp(target, expected, sizeof target))
@@ -518,6 +581,5 @@ __attribute__((constructor)) static void attach(void) {
         if (found != MAP_FAILED && found->size == sizeof *ring) ring = found;
     }
     if (fd >= 0) syscall(SYS_close, fd);
-    started = 1;
     errno = error;
 }

@@ -3,9 +3,13 @@
 It lies in a file in memory that has no name, so the paths in it vanish with feedcheck, however that ends.
 """
 
+import ctypes
 import mmap
 import os
+import re
+import tempfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from enum import IntEnum
 from pathlib import Path
 
@@ -34,6 +38,9 @@ _RING = np.dtype(
     ]
 )
 Events = NDArray[np.void]
+#: The dynamic loader splits LD_PRELOAD at spaces and colons, and expands names such as $LIB in it.
+_SPECIAL_IN_PRELOAD = re.compile(r"[ :$]")
+_AT_STATX_DONT_SYNC, _STATX_BYTES = 0x4000, 256
 
 
 class Operation(IntEnum):
@@ -51,17 +58,44 @@ def suffix_code(path: str) -> int:
 
 
 def require_tracer() -> None:
+    """Raises an InputError if the tracer cannot work here."""
     if not LIBRARY.exists():
         raise InputError(
             "--record needs feedcheck's tracer, which was not compiled when feedcheck was installed. Install a C "
             "compiler (apt install gcc libc6-dev), and then install feedcheck again. It needs glibc 2.28 or later."
         )
+    if not _has_statx():
+        raise InputError(
+            "--record needs the statx system call, which is missing or refused here. Record on Linux 4.11 and "
+            "glibc 2.28 or later. In a container, allow statx in the seccomp profile."
+        )
+
+
+def _has_statx() -> bool:
+    """Where the kernel lacks the call, glibc emulates it, but not with this flag."""
+    statx = getattr(ctypes.CDLL(None), "statx", None)
+    return statx is not None and statx(-1, b"/", _AT_STATX_DONT_SYNC, 0, ctypes.create_string_buffer(_STATX_BYTES)) == 0
+
+
+def _preloadable_library(stack: ExitStack) -> Path:
+    """If LD_PRELOAD cannot hold the library's path, this gives a link to it, which lasts until `stack` closes."""
+    if not _SPECIAL_IN_PRELOAD.search(str(LIBRARY)):
+        return LIBRARY
+    parents = os.environ.get("XDG_RUNTIME_DIR", ""), tempfile.gettempdir()
+    usable = (each for each in parents if os.access(each, os.W_OK) and not _SPECIAL_IN_PRELOAD.search(each))
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="feedcheck-", dir=next(usable, "/tmp")))
+    link = Path(folder, LIBRARY.name)
+    link.symlink_to(LIBRARY)
+    return link
 
 
 class Trace:
     def __init__(self, real_folder: str, named_folder: str) -> None:
         """Takes the data's path with its links followed, and as the user gave it."""
+        self._stack = ExitStack()
+        self._library = _preloadable_library(self._stack)
         self._descriptor = new_memory_file()
+        self._stack.callback(os.close, self._descriptor)
         os.ftruncate(self._descriptor, _RING.itemsize)
         self._ring = np.frombuffer(mmap.mmap(self._descriptor, _RING.itemsize), _RING)
         self._ring["folders"] = [os.fsencode(each).rstrip(b"/")[:4094] + b"/" for each in (real_folder, named_folder)]
@@ -70,9 +104,8 @@ class Trace:
     def environment(self, own: Mapping[str, str]) -> dict[str, str]:
         """The job's variables. Libraries that it preloads already stay in front, as sanitizers require."""
         variables = {**own, "FEEDCHECK_TRACE": f"/proc/{os.getpid()}/fd/{self._descriptor}"}
-        added = {"LD_PRELOAD": str(LIBRARY)}
-        if " " in str(LIBRARY):  # LD_PRELOAD is split at spaces.
-            added = {"LD_PRELOAD": LIBRARY.name, "LD_LIBRARY_PATH": str(LIBRARY.parent)}
+        # A program that is linked with AddressSanitizer would refuse to start behind a preloaded library.
+        added = {"LD_PRELOAD": str(self._library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
         return variables | {name: ":".join(filter(None, [own.get(name), value])) for name, value in added.items()}
 
     def counter(self, name: str) -> int:
@@ -95,4 +128,4 @@ class Trace:
     def close(self) -> None:
         """The memory is freed once the job's last process has gone too."""
         self.switch_off()
-        os.close(self._descriptor)
+        self._stack.close()
