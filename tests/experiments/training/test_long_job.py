@@ -1,6 +1,7 @@
 """Checkpoints and short pauses, which a long job would meet though a few measured seconds may not."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -94,9 +95,8 @@ def test_real_gpus_that_idle_with_their_data_at_hand_asked_for_too_little(gpu_ra
 def test_the_rate_of_gpus_that_waited_for_the_host_sizes_no_storage():
     run = simulated(Model(lambda elapsed_s: 400))[0]
     idle = [run.points[0].changed(nvml_utilization=0.46)]
-    Path("run").mkdir()
-    Path("run/summary.json").write_text(
-        run.changed(device="cuda", points=idle, settings=run.settings.changed(gpu_rate=None)).model_dump_json()
-    )
+    real = run.changed(device="cuda", points=idle, settings=run.settings.changed(gpu_rate=None))
+    shutil.copytree(Path(__file__).parents[2] / "public/stored/run", "run")
+    Path("run/summary.json").write_text(real.model_dump_json())
     with pytest.raises(feedcheck.InputError, match="only 46 % busy"):
         feedcheck.size(server="dgx-h100", storage="a90", demand_from="run")
