@@ -1,7 +1,7 @@
 """Six real jobs are recorded, and each record must predict its job's samples/s on slow storage to within 10 %.
 
 Every job and every prediction gets a fresh mount. A prediction is `feedcheck run MOUNT --workload job.toml --gpus 1`
-without the stages that look for a cause, which take longer than the point itself.
+for one job. The others leave out the stages that look for a cause, which take longer than the point itself.
 
     JOBS=dali,masks,nfs        only these rows; `slowdown` and `nfs` are the last two
     JOBS_DATA=/var/tmp/jobs    keep the jobs' data in this folder, and use what is there
@@ -35,6 +35,7 @@ class Case(NamedTuple):
     read_ms: float
     megabytes: int = 800
     is_recorded_starving: bool = False
+    runs_whole_command: bool = False
 
     @property
     def mounts(self) -> dict[str, dict[str, float]]:
@@ -44,7 +45,7 @@ class Case(NamedTuple):
 
 #: Each job gets about half of its rate on either mount, and reads a small part of its data.
 CASES = [
-    Case("image-folder", 160, 9, 10),
+    Case("image-folder", 160, 9, 10, runs_whole_command=True),
     Case("masks", 120, 8, 10, is_recorded_starving=True),
     # Readahead fetches its neighbours with each row, so only a far larger file stays cold.
     Case("hugging-face", 60, 11, 45, megabytes=3000),
@@ -53,8 +54,8 @@ CASES = [
     Case("tf-data", 160, 9, 200),
 ]
 #: Code is several times slower in the NFS rig's guest, so the link must be slower still.
-ON_NFS = Case("dali", 24, 1.4, 0, megabytes=100)
-RECORDED_S, MEASURED_S, NFS_S, AT_ONCE = 15, 10, 20, 3
+ON_NFS = Case("masks", 24, 1.4, 0, megabytes=100)
+RECORDED_S, RECORDED_STARVING_S, MEASURED_S, NFS_S, AT_ONCE = 15, 30, 10, 20, 3
 TARGET, MOST_SLOWDOWN, SLOWDOWN_ROUNDS = 0.1, 0.03, 4
 #: A job that gets more of its rate than this is not clearly starved, and so is too easy to predict.
 MOST_UTILIZATION = 0.8
@@ -75,7 +76,9 @@ def job_rate_in(printed: str) -> float:
     return next(json.loads(line) for line in printed.splitlines() if line.startswith('{"samples'))["samples_per_s"]
 
 
-def prediction_command(data: Path | str, record: Path, seconds: float) -> list[str]:
+def prediction_command(case: Case, data: Path | str, record: Path, seconds: float) -> list[Any]:
+    if case.runs_whole_command:
+        return [*FEEDCHECK, "run", data, "--workload", record, "--gpus", 1, "--duration", seconds, "--json"]
     return command_for(data, workload=str(record), gpus=1, duration=seconds, device="emulated")
 
 
@@ -114,16 +117,16 @@ def true_rate(case: Case, data: Path, limits: dict[str, float]) -> float:
         return job_rate_in(cost_of(job_command(case, storage.path, MEASURED_S))[2])
 
 
-def predicted_rate(data: Path, folder: Path, limits: dict[str, float]) -> float:
+def predicted_rate(case: Case, data: Path, folder: Path, limits: dict[str, float]) -> float:
     with slow_storage(data, **limits) as storage:
-        command = prediction_command(storage.path, folder / "job.toml", MEASURED_S)
+        command = prediction_command(case, storage.path, folder / "job.toml", MEASURED_S)
         return predicted_rate_in(cost_of(command, cwd=folder)[2])
 
 
 def results_of(case: Case, data: Path, folder: Path) -> list[Result]:
     starving = slow_storage(data, **case.mounts["slow to answer"]) if case.is_recorded_starving else nullcontext()
     with starving as storage:
-        record(case, storage.path if storage else data, folder)
+        record(case, storage.path if storage else data, folder, RECORDED_STARVING_S if storage else RECORDED_S)
     gpu_rate = load_workload(str(folder / "job.toml")).gpu_rate or 0
     when = "while it starved" if case.is_recorded_starving else "on fast storage"
     results = [Result(f"`gpu_rate`, recorded {when}", case.rate, gpu_rate)]
@@ -131,7 +134,7 @@ def results_of(case: Case, data: Path, folder: Path) -> list[Result]:
     for name, limits in case.mounts.items():
         truth = true_rate(case, data, limits)
         for source, path in (("its own", data), ("generated", made)):
-            found = predicted_rate(path, folder, limits)
+            found = predicted_rate(case, path, folder, limits)
             results.append(Result(f"{name}, from {source} data", truth, found, truth <= MOST_UTILIZATION * case.rate))
     shutil.rmtree(made)
     return results
@@ -150,7 +153,7 @@ def nfs_result(folder: Path) -> Result:
         raise SystemExit(f"The NFS rig needs {nfs.missing()}.")
     real_jobs.write(ON_NFS.job, data := folder / "data", ON_NFS.megabytes)
     record(ON_NFS, data, folder)
-    commands = job_command(ON_NFS, "{}", NFS_S), prediction_command("{}", folder / "job.toml", NFS_S)
+    commands = job_command(ON_NFS, "{}", NFS_S), prediction_command(ON_NFS, "{}", folder / "job.toml", NFS_S)
     job, prediction = (shlex.join(map(str, each)) for each in commands)
     script = f"{job} >job.txt && {prediction} >prediction.json"
     cost_of([nfs.HERE / "with-nfs", "--rate", ON_NFS.mb_s, data, "--", "sh", "-c", script], cwd=folder)

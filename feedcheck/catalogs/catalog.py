@@ -6,7 +6,7 @@ from typing import TypeVar, cast
 
 from feedcheck.base.errors import InputError, suggestion
 from feedcheck.base.options import squeeze
-from feedcheck.catalogs.hardware import Entry
+from feedcheck.catalogs.hardware import Entry, GpuModel
 
 E = TypeVar("E", bound=Entry)
 
@@ -34,6 +34,10 @@ class Catalog:
                 if found := [each for each in own if simplify(getattr(each, label)) == simplify(typed) != ""]:
                     return found[0]
         return None
+
+    def card(self, name: str) -> GpuModel | None:
+        """Takes the driver's name for a GPU, such as NVIDIA H100 80GB HBM3 or Tesla V100-SXM2-32GB."""
+        return next(filter(None, (self.match(GpuModel, words) for words in (name, *re.split(r"[ -]", name)))), None)
 
     def find(self, kind: type[E], typed: str, where: str) -> E:
         """Like `match`, but refuses a name that is not known. `where` opens that message."""

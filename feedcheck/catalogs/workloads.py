@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from feedcheck.base.errors import InputError, suggestion
-from feedcheck.base.options import fill, key_of, keyed, number, option, squeeze, text, whole, within
+from feedcheck.base.options import fill, key_of, keyed, number, option, squeeze, switch, text, whole, within
 from feedcheck.base.parsers import (
     parse_batch_size,
     parse_gpu_rate,
@@ -99,6 +99,8 @@ class Workload:
     checkpoint_every: float | None = option(None, parse_span)
     #: The time for which a thread that reads is busy with each sample, and so is not reading.
     compute_ms: float | None = option(None, within(number, 0, 1e6))
+    #: Whether a DataLoader's workers hold Python's GIL while they read a batch, and so hold each other up.
+    holds_gil: bool = option(False, switch)
     #: The job's files and calls. Without them, the data is read as its format's usual loader reads it.
     files: tuple[FileKind, ...] = option((), _parse_file_kinds)
 

@@ -34,6 +34,8 @@ class Calls:
     cold_names: bool = False
     #: For each GPU, if the files are opened by other threads than those that read them.
     opening_threads: int | None = None
+    #: The size of the job's buffer. It fills the whole of that, however little of it a piece needs.
+    buffer_bytes: int = 1
 
     @cached_property
     def is_one_open_and_reads(self) -> bool:

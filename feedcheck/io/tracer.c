@@ -59,7 +59,9 @@ struct event {
     uint64_t compute_ns;
     uint32_t asked, got, took_us, pid, thread;
     struct file file;
-    uint8_t operation, padding[7];
+    uint8_t operation, padding[3];
+    /* For a read at the descriptor's own position, as a buffered file makes: the file's st_blksize. Else 0. */
+    uint32_t block_bytes;
 };
 
 struct ring {
@@ -76,7 +78,7 @@ struct ring {
 static struct ring *ring;
 static long page_bytes;
 /* Threads may race for a slot of these tables. That can spoil an event, but nothing of the job's. */
-static struct descriptor { struct file file; enum place place; int direct; } descriptors[DESCRIPTORS];
+static struct descriptor { struct file file; enum place place; int direct; uint32_t block_bytes; } descriptors[DESCRIPTORS];
 static struct mapping { void *address; struct file file; } mappings[MAPPINGS];
 static uint64_t next_census_ns;
 /* The process's id, in a page that the kernel clears in a forked child. */
@@ -150,7 +152,7 @@ static struct start begin(void) {
 }
 
 static void log_event(enum operation operation, struct start start, struct file file, uint64_t offset, uint64_t asked,
-                      uint64_t got) {
+                      uint64_t got, uint32_t block_bytes) {
     if (!start.time_ns) return;
     uint32_t pid = own_pid && *own_pid ? *own_pid : syscall(SYS_getpid);
     if (own_pid) *own_pid = pid;
@@ -162,7 +164,7 @@ static void log_event(enum operation operation, struct start start, struct file 
     struct event *event = &ring->events[ADD(count, 1) % EVENTS];
     uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
     *event = (struct event){0, offset, thread.compute_ns, clamped(asked), clamped(got),
-                            clamped((now_ns - start.time_ns) / 1000), pid, thread.id, file, operation, {0}};
+                            clamped((now_ns - start.time_ns) / 1000), pid, thread.id, file, operation, {0}, block_bytes};
     __atomic_store_n(&event->time_ns, now_ns, __ATOMIC_RELEASE);
     thread.last_call_ns = start.time_ns;
     if (start.weight) thread.in_calls_ns += start.weight * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - start.cpu_ns);
@@ -266,6 +268,7 @@ static struct descriptor identify(int fd, int folder, const char *given, long fl
     found.place = rest ? IN_DATA : ELSEWHERE;
     found.direct = flags & O_DIRECT;
     found.file.bytes = status.stx_size;
+    found.block_bytes = status.stx_blksize;
     if (rest) {
         note_name(&found.file, rest);
         keep_name(found.file, path);
@@ -280,7 +283,7 @@ static void opened(struct start start, int fd, int folder, const char *path, int
     if (!start.time_ns || fd < 0) return;
     int error = errno;
     struct descriptor what = identify(fd, folder, path, flags);
-    if (what.place == IN_DATA) log_event(OPEN, start, what.file, 0, 0, 0);
+    if (what.place == IN_DATA) log_event(OPEN, start, what.file, 0, 0, 0, 0);
     errno = error;
 }
 
@@ -350,19 +353,21 @@ static int64_t position_of(int fd) {
     return position;
 }
 
-/* A negative offset stands for the descriptor's own position. */
+/* A negative offset stands for the descriptor's own position, which the read has moved. */
 static void after_read(struct reading reading, int fd, int64_t offset, uint64_t asked, int64_t got) {
     if (reading.what.place == UNSEEN || got <= 0) return;
     if (reading.start.time_ns) {
         ADD(data_bytes, got);
+        uint32_t block_bytes = offset < 0 ? reading.what.block_bytes : 0;
         if (offset < 0) offset = position_of(fd) - got;
-        log_event(reading.what.direct ? DIRECT_READ : READ, reading.start, reading.what.file, offset, asked, got);
+        enum operation operation = reading.what.direct ? DIRECT_READ : READ;
+        log_event(operation, reading.start, reading.what.file, offset, asked, got, block_bytes);
     } else if (reading.what.place == ELSEWHERE) {
         ADD(elsewhere_bytes, got);
     } else {
         ADD(no_data_bytes, got);
         /* Python's multiprocessing begins each message with 4 bytes, and a DataLoader's worker gets one a batch. */
-        if (reading.what.place == PIPE && asked == 4) log_event(MESSAGE, begin(), reading.what.file, 0, 0, 0);
+        if (reading.what.place == PIPE && asked == 4) log_event(MESSAGE, begin(), reading.what.file, 0, 0, 0, 0);
     }
 }
 
@@ -411,7 +416,7 @@ POSITIONED_READERS(pread64, __pread64_chk, preadv64, preadv64v2)
         int64_t from = position_of(fd);                          \
         type result = next(__VA_ARGS__);                         \
         int64_t got = position_of(fd) - from;                    \
-        after_read(reading, fd, from, got, got);                 \
+        after_read(reading, fd, -1, got, got);                   \
         return result;                                           \
     }
 #define HOLDS(bytes) ((size_t)(stream->_IO_read_end - stream->_IO_read_ptr) >= (bytes))
@@ -437,7 +442,7 @@ static void looked_up(struct start start, int result, int folder, const char *pa
     if (counts && !is_code(path)) {
         struct file file = {.id = found.mode ? id_of(found.number, found.device) : 0};
         note_name(&file, rest ? rest : path);
-        log_event(LOOKUP, start, file, 0, 0, rest != NULL);
+        log_event(LOOKUP, start, file, 0, 0, rest != NULL, 0);
     }
     errno = error;
 }
@@ -498,7 +503,7 @@ static void mapped(struct start start, void *address, int fd, off_t offset, size
         if (bytes >= 1 << 20 && path_of(fd, path, sizeof path) > 0) keep_name(what.file, path);
         ring->has_mappings = 1;
         *slot_of(address) = (struct mapping){address, what.file};
-        log_event(MAP, start, what.file, offset, bytes, 0);
+        log_event(MAP, start, what.file, offset, bytes, 0, 0);
     }
     errno = error;
 }
@@ -541,7 +546,7 @@ static void take_census(struct file file, uintptr_t address, size_t bytes) {
     }
     if (fd >= 0) syscall(SYS_close, fd);
     next_census_ns = start.time_ns + 200 * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
-    if (page == end) log_event(UNMAP, start, file, touched * page_bytes, bytes, places);
+    if (page == end) log_event(UNMAP, start, file, touched * page_bytes, bytes, places, 0);
     errno = error;
 }
 

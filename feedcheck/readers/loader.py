@@ -26,22 +26,19 @@ class Loader:
     compute_s: float = 0.0
     #: If set, a sample takes no longer than leaves a pipeline's threads time for so many a second.
     least_samples_per_s: float | None = None
-    #: For how long threads that hold each other up stand idle, as a fraction of their time in reads.
-    idle_fraction: float = 0.0
+    #: Whether the threads stand for a DataLoader's workers that hold the GIL while they read a batch.
+    holds_gil: bool = False
+    #: How many GPUs share the pipeline.
+    gpus: int = 1
 
     def for_gpus(self, count: int) -> "Loader":
         """For a pipeline that so many GPUs share."""
         calls = tuple(replace(x, opening_threads=x.opening_threads and count * x.opening_threads) for x in self.calls)
-        return replace(
-            self, calls=calls, least_samples_per_s=self.least_samples_per_s and count * self.least_samples_per_s
-        )
+        least_samples_per_s = self.least_samples_per_s and count * self.least_samples_per_s
+        return replace(self, calls=calls, least_samples_per_s=least_samples_per_s, gpus=count)
 
     def without_opening_threads(self) -> "Loader":
         return replace(self, calls=tuple(replace(each, opening_threads=None) for each in self.calls))
-
-    def idle_fraction_on(self, threads: int) -> float:
-        """Two workers take turns without loss."""
-        return self.idle_fraction if threads > 2 else 0.0
 
     def compute_s_on(self, threads: int) -> float:
         return min(self.compute_s, threads / self.least_samples_per_s) if self.least_samples_per_s else self.compute_s
@@ -70,21 +67,19 @@ class Computing:
     def __init__(
         self,
         sample_s: float,
-        idle_fraction: float,
         is_closing: Callable[[], bool],
         clock: Callable[[], float] = time.monotonic,
         sleep: Callable[[float], None] = time.sleep,
     ) -> None:
         self._sample_s, self._is_closing, self._clock, self._sleep = sample_s, is_closing, clock, sleep
-        self._idle_fraction, self._owed_s = idle_fraction, 0.0
+        self._owed_s = 0.0
 
     def spend(self, samples: int, reading_s: float) -> None:
         """Takes the number of samples that were just read, and how long that took."""
         if not samples:
             return
         spent_s, _own_work.seconds = _own_work.seconds, 0.0
-        idle_s = self._idle_fraction * max(0.0, reading_s - spent_s)
-        self._owed_s += max(0.0, samples * self._sample_s + idle_s - spent_s)
+        self._owed_s += max(0.0, samples * self._sample_s - spent_s)
         if self._owed_s < _SUMMED_S and reading_s < _QUICK_S:
             return
         while self._owed_s > 0 and not self._is_closing():

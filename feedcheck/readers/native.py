@@ -20,6 +20,7 @@ from feedcheck.readers.native_sources import source_of
 from feedcheck.readers.pillow_decode import Picture
 from feedcheck.readers.protocol import CHUNK_BYTES, Partition, Stream
 from feedcheck.readers.source import Samples, free_most_buffers, put_back, take_buffer
+from feedcheck.readers.turns import StreamInTurns
 
 #: Reads wait if a stream is short of samples for this long, while the process uses less than this fraction of a core.
 _LOOK_S, _BUSY_FRACTION = 0.05, 0.3
@@ -112,8 +113,7 @@ class NativeStream:
         free_most_buffers()
 
     def _work(self, number: int) -> None:
-        waits = self._compute_s, self._partition.loader.idle_fraction_on(self._source.threads)
-        computing = Computing(*waits, lambda: self._closed) if any(waits) else None
+        computing = Computing(self._compute_s, lambda: self._closed) if self._compute_s else None
         try:
             while (samples := self._read(number, computing)) and self._offer(*samples):
                 pass
@@ -154,4 +154,4 @@ class NativeStream:
 
 
 def open_stream(partition: Partition) -> Stream:
-    return NativeStream(partition)
+    return StreamInTurns(partition) if partition.loader.holds_gil else NativeStream(partition)

@@ -184,9 +184,10 @@ class Pieces:
             own_fd = self._calls.open(shard.path, self._partition.cache.direct, needed=shard.layout.reopens)
             fd = shard.fd if own_fd < 0 else own_fd
             extents = [each for each in shard.layout.extents(piece, lambda at: read_range(fd, *at)) if each.length]
+            filled = [self._in_whole_buffers(extent, shard) for extent in extents]
             with own_work():
-                self._prepare(fd, extents)
-            contents = self._read(fd, extents, buffer)
+                self._prepare(fd, filled)
+            contents = [got[: x.length] for got, x in zip(self._read(fd, filled, buffer), extents, strict=True)]
         except OSError as error:
             raise store.damage_of(error, shard.path) from None
         finally:
@@ -196,6 +197,13 @@ class Pieces:
             raise Damage(shard.path, "shrank while it was read")
         self._partition.latencies[bucket_of(time.monotonic() - began_s)] += 1
         return extents, contents or [memoryview(b"")]
+
+    def _in_whole_buffers(self, extent: Extent, shard: OpenShard) -> Extent:
+        """What the job's calls ask for, to get these bytes."""
+        if self._calls.buffer_bytes <= BLOCK_BYTES:
+            return extent
+        offset, length = extent
+        return Extent(offset, max(length, min(length + -length % self._calls.buffer_bytes, shard.layout.size - offset)))
 
     def _prepare(self, fd: int, extents: Sequence[Extent]) -> None:
         self._evict(fd, extents)

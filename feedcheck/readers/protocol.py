@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from feedcheck.base.errors import FeedcheckError, InputError, from_os_error
 from feedcheck.base.progress import Listener, Progress
@@ -192,6 +192,13 @@ class Stream(Protocol):
 
     def close(self) -> None:
         """Returns once nothing more is being read."""
+
+
+@runtime_checkable
+class AskedStream(Protocol):
+    """A stream whose work depends on when its batch is asked for. All such are asked before any is waited for."""
+
+    def ask(self) -> None: ...
 
 
 class StreamOpener(Protocol):

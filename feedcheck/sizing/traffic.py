@@ -5,7 +5,7 @@ The rules follow Linux's page cache, for data that is far larger than the cache.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from feedcheck.catalogs.loader_model import FileKind
 
@@ -47,7 +47,13 @@ def traffic_of(kinds: Sequence[FileKind], mount: MountSizes) -> Traffic:
         else:
             spans = max(kind.sample_bytes / kind.file_bytes, kind.opens_per_sample)
         span_bytes = kind.sample_bytes / spans
-        fetched = min(_fetched_bytes(span_bytes, kind, mount), max(kind.file_bytes, span_bytes))
+        most_bytes = max(kind.file_bytes, span_bytes)
+        if kind.block_buffered and kind.access == "read":
+            # An NFS mount's block size is that of its requests. The job fills a whole buffer of that size each time.
+            block_bytes = mount.rsize_bytes
+            span_bytes = min(math.ceil(span_bytes / block_bytes) * block_bytes, most_bytes)
+            kind = replace(kind, read_bytes=tuple(max(size, block_bytes) for size in kind.read_bytes))
+        fetched = min(_fetched_bytes(span_bytes, kind, mount), most_bytes)
         fetched_bytes += spans * fetched
         reads += spans * _reads(fetched, kind, mount)
     opens, lookups = sum(x.opens_per_sample for x in kinds), sum(x.lookups_per_sample for x in kinds)

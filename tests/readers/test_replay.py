@@ -169,7 +169,7 @@ def test_shards_may_come_with_a_loose_file_for_each_sample():
 @pytest.mark.parametrize(("reading_s", "most_sleeps"), [(0.0001, 100), (0.01, 1000)])
 def test_sleeps_that_end_late_still_have_the_exact_mean_and_quick_samples_share_one(reading_s, most_sleeps):
     slept = []
-    computing = Computing(0.001, 0, lambda: False, lambda: sum(slept), lambda seconds: slept.append(seconds + 0.0004))
+    computing = Computing(0.001, lambda: False, lambda: sum(slept), lambda seconds: slept.append(seconds + 0.0004))
     for _ in range(1000):
         computing.spend(1, reading_s)
     assert sum(slept) == approx(1, abs=0.011) and most_sleeps / 2 < len(slept) <= most_sleeps

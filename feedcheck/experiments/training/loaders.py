@@ -19,9 +19,6 @@ _FIRST_WINDOWS_BYTES, _WINDOWS_IN_FLIGHT = (16384, 65536), 1.6
 _SAMPLE_S, _DECODING_S_A_BYTE = 0.001, 15e-9
 #: A loader that keeps up with its GPU is taken to compute for at most this fraction of its threads' time.
 _MOST_COMPUTING = 0.5
-#: A DataLoader's worker holds the GIL while Arrow's pages fault in, and so cannot hand over the batch before. That
-#: keeps other workers waiting for their next. With 4 and 8 workers, they lost 0.2 to 0.4 of the time in faults.
-_ARROW_IDLE_FRACTION = 1 / 3
 #: A file that is a whole sample is opened at least so often for each.
 _OPENED_EACH_TIME = 0.5
 #: A file of at most this fraction of the main kind's size, which stays open, is an index that stays in the page cache.
@@ -65,8 +62,7 @@ def loader_for(workload: Workload, found: Survey, gpu_rate: float | None, waits:
     if not waits:
         return Loader(calls)
     if workload.files or workload.compute_ms is not None:
-        maps_arrow = dataset.is_recorded and workload.format == "arrow" and dataset.access == "mmap"
-        return Loader(calls, (workload.compute_ms or 0) / 1000, idle_fraction=_ARROW_IDLE_FRACTION * maps_arrow)
+        return Loader(calls, (workload.compute_ms or 0) / 1000, holds_gil=workload.holds_gil)
     return Loader(calls, _usual_compute_s(dataset), gpu_rate and gpu_rate / _MOST_COMPUTING)
 
 
@@ -81,7 +77,8 @@ def _recorded_calls(kind: FileKind, shape: FileShape, dataset: Dataset, found: S
         opens, lookups = 1, min(_MOST_LOOKUPS_A_SHARD, kind.lookups_per_sample / shards)
     new_names = not dataset.in_pieces or len(dataset.files) > _FEW_NAMES
     cold_names = new_names and (lookups >= _OPENED_EACH_TIME or _opens_skip_lookups(found))
-    return Calls(kind.access, _read_sizes(kind, found.dataset), opens, lookups, cold_names, kind.opening_threads)
+    sizes, buffer_bytes = _read_sizes(kind, found.dataset), _buffer_bytes(kind, found.dataset)
+    return Calls(kind.access, sizes, opens, lookups, cold_names, kind.opening_threads, buffer_bytes)
 
 
 def _opens_skip_lookups(found: Survey) -> bool:
@@ -89,8 +86,12 @@ def _opens_skip_lookups(found: Survey) -> bool:
     return not found.mount.is_nfs and not found.mount.is_on_block_device and not found.proof.obstacle
 
 
+def _buffer_bytes(kind: FileKind, dataset: Dataset) -> int:
+    return min(_LARGEST_READ_BYTES, dataset.block_bytes) if kind.block_buffered and kind.access != "mmap" else 1
+
+
 def _read_sizes(kind: FileKind, dataset: Dataset) -> tuple[int, ...]:
-    least_bytes, unit = dataset.block_bytes if kind.block_buffered else 1, BLOCK_BYTES if kind.access == "direct" else 1
+    least_bytes, unit = _buffer_bytes(kind, dataset), BLOCK_BYTES if kind.access == "direct" else 1
     sizes = (min(_LARGEST_READ_BYTES, max(least_bytes, size)) for size in kind.read_bytes)
     return tuple(size + -size % unit for size in sizes)
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -342,7 +341,12 @@ def _rate(settings: RunSettings, workload: Workload, choice: DeviceChoice) -> _G
             'model = "resnet50", or give gpu_rate or --gpu-rate without --gpu-model.'
         )
     if choice.gpu_name and not settings.gpu_model:
-        gpu = _model_of_card(choice.gpu_name, catalog)
+        if (card := catalog.card(choice.gpu_name)) is None:
+            raise InputError(
+                f"The catalog has no rate for the {choice.gpu_name}. "
+                "Give its samples/s with --gpu-rate, or a --gpu-model."
+            )
+        gpu = card
     if (rate := gpu.rate(workload.model, settings.precision)) is None:
         raise InputError(
             f"The catalog has no rate for {workload.model} on the {gpu.name} at {settings.precision} precision. "
@@ -366,14 +370,6 @@ def _recorded_rate(settings: RunSettings, workload: Workload, catalog: Catalog) 
     gpu = catalog.find(GpuModel, settings.gpu_model or workload.recorded_gpu, "--gpu-model")
     rate = recorded_rate_on(gpu, workload, catalog, settings.precision)
     return _GpuRate(gpu.name, rate.samples_per_s, rate.source, f"it is {rate.source}" if rate.assumed else rate.caveat)
-
-
-def _model_of_card(name: str, catalog: Catalog) -> GpuModel:
-    """Takes the driver's name for a GPU, such as NVIDIA H100 80GB HBM3 or Tesla V100-SXM2-32GB."""
-    for words in (name, *re.split(r"[ -]", name)):
-        if found := catalog.match(GpuModel, words):
-            return found
-    raise InputError(f"The catalog has no rate for the {name}. Give its samples/s with --gpu-rate, or a --gpu-model.")
 
 
 def _check_limits(setup: Setup) -> None:

@@ -35,7 +35,7 @@ from feedcheck.devices import Batch
 from feedcheck.experiments.training.load.job import Disproof, Job, Tally, TrainingState
 from feedcheck.io.remote import Traffic
 from feedcheck.readers import load_reader
-from feedcheck.readers.protocol import DamageLog, Partition, Stream
+from feedcheck.readers.protocol import AskedStream, DamageLog, Partition, Stream
 from feedcheck.runs.record import Damaged
 from feedcheck.runtime.lockstep import HostMeetings, steps_ahead, sum_over_workers
 from feedcheck.runtime.worker import Worker
@@ -88,6 +88,7 @@ class Pipelines:
             for number, hand in zip(numbers, hands, strict=True)
         ]
         self._streams: list[Stream] = [load_reader(job.reader).open_stream(partition) for partition in self._partitions]
+        self._asked = [stream for stream in self._streams if isinstance(stream, AskedStream)]
         self._bytes = [0] * len(self._streams)
         self._samples = 0
         lag = steps_ahead(worker.hosts, job.step_s) if job.step_s and not job.once and not state.trainer else 0
@@ -96,6 +97,8 @@ class Pipelines:
     def fetch(self) -> tuple[Sequence[Batch], Tally]:
         """Takes a batch from each stream, then waits for the other workers: one late batch stalls all."""
         batches, full, began_s = [], 0, time.monotonic()
+        for asked in self._asked:
+            asked.ask()
         for number, stream in enumerate(self._streams):
             if batch := stream.next_batch():
                 batches.append(batch)
@@ -129,6 +132,7 @@ class Pipelines:
             self._worker.send(Disproof(self._cache.disproof))
         # The frameworks stop their threads only when their objects are freed.
         self._streams.clear()
+        self._asked.clear()
         if not self._job.reader.lightweight:
             gc.collect()
 

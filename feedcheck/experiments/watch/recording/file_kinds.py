@@ -29,6 +29,8 @@ _WHOLE, _STREAMING_BYTES = 0.7, 64 << 20
 _LEAST_UNTOUCHED = 0.2
 #: Where neither the format nor the calls show a sample, it is taken to be so large.
 _DEFAULT_SAMPLE_BYTES = 1 << 20
+#: From 3.14 on, Python's buffer is the file's block size, but within these limits.
+_PYTHON_BUFFER_BYTES = 128 << 10, 8 << 20
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Traffic:
     opens: float = 0.0
     lookups: float = 0.0
     read_bytes: tuple[int, ...] = ()
+    block_buffered: bool = False
     #: For mappings that stay: the looks at the processes that touch them.
     looks: Sequence[MappedLook] = ()
 
@@ -71,6 +74,7 @@ class Traffic:
             sample_bytes=max(1, round(self.bytes / samples)),
             order=self.order,
             access=self.access,
+            block_buffered=self.block_buffered,
             pieces_per_sample=max(1e-6, self.pieces / samples) if is_random else 1.0,
             # Too few shards are opened in a minute for their count to give a rate.
             opens_per_sample=(self.opens if is_random else self.bytes / self.file_bytes) / samples,
@@ -171,9 +175,23 @@ def _with_pieces(traffic: Traffic) -> Traffic:
     reads_through &= traffic.bytes <= traffic.opens * traffic.file_bytes / _WHOLE
     in_pieces = opened_for_each or jumps.sum() >= _MANY_OPENS
     if in_pieces and not reads_through and traffic.bytes / pieces < min(_STREAMING_BYTES, _WHOLE * traffic.file_bytes):
-        sizes = _read_sizes(reads, (jumps | after_open | ~same_file)[is_read])
-        return replace(traffic, order="random", pieces=pieces, read_bytes=sizes)
-    return replace(traffic, read_bytes=_read_sizes(reads, (after_open | ~same_file)[is_read]))
+        traffic, is_first = replace(traffic, order="random", pieces=pieces), (jumps | after_open | ~same_file)[is_read]
+    else:
+        is_first = (after_open | ~same_file)[is_read]
+    is_buffered = traffic.access == "read" and _is_block_buffered(reads, int(is_first.sum()))
+    return replace(traffic, read_bytes=_read_sizes(reads, is_first), block_buffered=is_buffered)
+
+
+def _is_block_buffered(reads: Events, spans: int) -> bool:
+    """Whether the calls ask for whole buffers, and for just one in most of the `spans`, which are files or pieces."""
+    if not (block_bytes := int(np.median(reads["block_bytes"]))):
+        return False
+    # stdio's calls are known only by what they got, which is less at a file's end.
+    at_end = reads["offset"] + reads["got"] >= reads["file_bytes"]
+    return any(
+        ((reads["asked"] % size == 0) | at_end).mean() >= 0.9 and 2 * (reads["asked"] == size).sum() >= spans
+        for size in (block_bytes, np.clip(block_bytes, *_PYTHON_BUFFER_BYTES))
+    )
 
 
 def _read_sizes(reads: Events, is_first: NDArray[np.bool_]) -> tuple[int, ...]:

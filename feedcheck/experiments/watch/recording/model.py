@@ -65,6 +65,8 @@ def model_of(capture: Capture) -> Model:
         batch_size=_batch_size(samples / loader.batches if loader.batches else None, gpu_rate or seen_rate),
         threads=threads,
         compute_ms=min(1e6, 1000 * loader.compute_s / samples),
+        # pyarrow turns a batch's rows into Python's objects in one call, during which their pages fault in.
+        holds_gil=bool(loader.batches) and format.name == "arrow" and kinds[0].access == "mmap",
         sample_bytes=sum(each.sample_bytes or 0 for each in files),
         checkpoint_bytes=checkpoints.bytes if checkpoints else None,
         checkpoint_every=every_s and min(every_s, _LONGEST_PERIOD_S),

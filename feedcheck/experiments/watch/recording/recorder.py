@@ -6,7 +6,6 @@ The files' format is found last, in a worker, so that this disturbs nothing.
 """
 
 import os
-import re
 import tempfile
 import threading
 import time
@@ -25,7 +24,6 @@ from feedcheck.base.paths import absolute, fixed_part
 from feedcheck.base.processes import families
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import MB
-from feedcheck.catalogs.hardware import GpuModel
 from feedcheck.catalogs.loading import load_catalog
 from feedcheck.datasets.find import find_dataset
 from feedcheck.datasets.formats import OPAQUE
@@ -165,6 +163,7 @@ class Recorder:
             rows = replace(rows, utilization=least_utilization(by_gpu[own]), nvml_utilization=by_gpu[own].mean(axis=0))
         events, overflowed = self._trace.events()
         here, count = max(1, len(ranks)), max(1, len(ranks), len(own))
+        card = load_catalog().card(gpus[own[0]].name) if own else None
         return Capture(
             events,
             rows,
@@ -175,7 +174,7 @@ class Recorder:
             self._unseen_interface,
             gpus=count,
             job_gpus=count * max([here, *(rank.of_ranks or 0 for rank in ranks)]) // here,
-            gpu_model=_catalog_name(gpus[own[0]].name) if own else None,
+            gpu_model=card.key if card else None,
         )
 
     def _keep_looking(self, pid: int) -> None:
@@ -227,12 +226,6 @@ def own_gpus(by_gpu: Column, gpus: Sequence[Gpu], ranks: int) -> list[int]:
     work = np.nansum(by_gpu, axis=1) if len(gpus) else np.zeros(0)
     busy = [number for number in np.argsort(-work).tolist() if work[number] > 0.25 * work.max()]
     return [number for number in busy if not gpus[number].other_pids] or busy[: max(1, ranks)]
-
-
-def _catalog_name(card: str) -> str | None:
-    catalog = load_catalog()
-    found = filter(None, (catalog.match(GpuModel, words) for words in (card, *re.split(r"[ -]", card))))
-    return next((gpu.key for gpu in found), None)
 
 
 def _unseen_interface_of(pids: set[int]) -> str | None:

@@ -27,7 +27,7 @@ EVENT = np.dtype(
         *((name, "i8") for name in ("time_ns", "offset", "compute_ns")),
         *((name, "u4") for name in ("asked", "got", "took_us", "pid", "thread")),
         *[("file_bytes", "i8"), ("file", "u4"), ("suffix", "u4"), ("parts", "u1", 4), ("operation", "u1")],
-        ("padding", "u1", 7),
+        *[("padding", "u1", 3), ("block_bytes", "u4")],
     ]
 )
 _RING = np.dtype(

@@ -50,6 +50,8 @@ def _job_lines(model: Model) -> Iterator[Line]:
     yield "batch_size", job.batch_size, "samples a step" + ("" if model.saw_batches else ". Not seen: put in the job's")
     yield "threads", job.threads, "the workers or threads that can wait for the storage at once"
     yield "compute_ms", _figure(job.compute_ms or 0), "for which one of those is busy with a sample, and not reading"
+    if job.holds_gil:
+        yield "holds_gil", True, "a worker hands over no batch while it reads, as on mapped Arrow"
     yield "sample_bytes", _size(job.sample_bytes or 1), "from all the kinds of file below"
     if job.checkpoint_bytes is None:
         yield "checkpoint_bytes and checkpoint_every", None, 'none was seen. Add them like "10 GB" and "30 min"'
@@ -71,6 +73,8 @@ def _kind_lines(kind: FileKind) -> Iterator[Line]:
     yield "access", kind.access, _ACCESSES[kind.access]
     if kind.access != "mmap":
         yield "read_bytes", list(kind.read_bytes), "what each call asks for. The last size repeats"
+    if kind.block_buffered:
+        yield "block_buffered", True, "no call is smaller than the mount's block size, as with Python's open()"
     if kind.order == "random":
         yield "pieces_per_sample", _figure(kind.pieces_per_sample), "separate places"
     yield "opens_per_sample", _figure(kind.opens_per_sample), "1 for a photo, little for shards, 0 if they stay open"

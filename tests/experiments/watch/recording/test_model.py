@@ -32,11 +32,12 @@ class Job:
         self.time_ns, self.thread, self.pid = round(time_s * 1e9), thread, pid or thread
         self.computed_ns[thread] = self.computed_ns.get(thread, 0) + round(compute_ms * 1e6)
 
-    def log(self, operation, file=0, size=0, offset=0, asked=0, got=0, name="", folder=0):
+    def log(self, operation, file=0, size=0, offset=0, asked=0, got=0, name="", folder=0, block=0):
         self.time_ns += 10_000
         who = 5, self.pid, self.thread
         what = size, file, suffix_code(name), (folder, 0, folder, 0)
-        self.rows.append((self.time_ns, offset, self.computed_ns[self.thread], asked, got, *who, *what, operation, 0))
+        when = self.time_ns, offset, self.computed_ns[self.thread]
+        self.rows.append((*when, asked, got, *who, *what, operation, 0, block))
 
     def read_whole(self, file, size, calls=(1 << 20,), **naming):
         self.log(Operation.OPEN, file, size, **naming)
