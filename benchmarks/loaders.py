@@ -1,6 +1,6 @@
 """feedcheck's samples/s against real loaders', on the same limited mount; and its memory for a huge index.
 
-Hugging Face's library is installed from PyPI into the work folder. LOADERS=memmap,hdf5 runs only those.
+LOADERS=memmap,hdf5 runs only those.
 """
 
 import json
@@ -8,7 +8,9 @@ import os
 import struct
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from benchmarks import real_loaders as real
 from benchmarks.support import FEEDCHECK, cost_of, need_rig, peak_mb, row
 from tests.rigs import slow_storage as rig
 
-WORKERS, SECONDS, MOST_ERROR = 4, 8, 0.15
+WORKERS, SECONDS, AT_ONCE, MOST_ERROR = 4, 8, 3, 0.1
 SMALL_BYTES, HUGE_BYTES = 340_000_000, 30_000_000_000
 #: Each loader, with the writer of its data.
 LOADERS = {
@@ -34,34 +36,41 @@ DOCUMENTS, DOCUMENT_TOKENS = 100_000_000, 500
 def run(work: Path) -> Iterator[bool]:
     need_rig()
     names = os.environ["LOADERS"].split(",") if "LOADERS" in os.environ else list(LOADERS)
-    if "hugging_face" in names:
-        cost_of([sys.executable, "-m", "pip", "install", "-q", "--target", work / "packages", "datasets"])
+    data = {name: _written(name, work) for name in names}
     row("Loader", "Mount", "The loader's samples/s", "feedcheck's", "Error", "Bytes fetched per byte used")
-    for name in names:
-        yield from _compared(name, work)
+    # A case mostly waits, on a mount of its own.
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        cases = [(name, mount) for name in names for mount in MOUNTS]
+        futures = [pool.submit(_measured, name, MOUNTS[mount], *data[name]) for name, mount in cases]
+        for case, future in zip(cases, futures, strict=True):
+            theirs, point = future.result()
+            error = point["samples_per_s"] / theirs - 1
+            figures = f"{theirs:.0f}", f"{point['samples_per_s']:.0f}", f"{error * 100:+.1f} %"
+            yield row(*case, *figures, f"{point['read_amplification']:.1f}", met=abs(error) <= MOST_ERROR)
     _write_huge_index(huge := work / "megatron")
     memory = peak_mb([*FEEDCHECK, "run", huge, "--workload", "llama3-8b", "--gpus", 8], work)
     yield row(f"`run` on an index of {DOCUMENTS:,} documents: MB", f"{memory:,.0f}", "under 1,000", met=memory < 1000)
 
 
-def _compared(name: str, work: Path) -> Iterator[bool]:
+def _written(name: str, work: Path) -> tuple[Path, Path]:
+    """Gives the data for feedcheck, and that for the real loader."""
     small, huge = work / name, work / (name if name == "photos_with_masks" else f"{name} huge")
     for folder, size in {huge: HUGE_BYTES, small: SMALL_BYTES}.items():
         folder.mkdir()
         LOADERS[name](folder, size, sparse=size == HUGE_BYTES)
-    environment = os.environ | {"PYTHONPATH": f"{work / 'packages'}:{Path.cwd()}", "HF_HUB_OFFLINE": "1"}
+    return small, huge
+
+
+def _measured(name: str, limits: dict[str, int], small: Path, huge: Path) -> tuple[float, dict[str, Any]]:
+    """Gives the real loader's samples/s, and feedcheck's point."""
     load = ["--gpus", 1, "--gpu-rate", GPU_RATE, "--batch-size", real.BATCH, "--threads", WORKERS]
     load += ["--sequence-length", real.SEQUENCE_LENGTH] * (name == "memmap")
-    for mount, limits in MOUNTS.items():
-        with rig.slow_storage(huge, **limits) as storage:
-            command = [sys.executable, "-m", real.__name__, name, storage.path, WORKERS, SECONDS]
-            theirs = float(cost_of(command, env=environment)[2])
-        with rig.slow_storage(small, **limits) as storage:
-            out = cost_of([*FEEDCHECK, "run", storage.path, *load, "--duration", SECONDS, "--json"], cwd=work)[2]
-        point = json.loads(out)["points"][0]
-        error = point["samples_per_s"] / theirs - 1
-        figures = f"{theirs:.0f}", f"{point['samples_per_s']:.0f}", f"{error * 100:+.1f} %"
-        yield row(name, mount, *figures, f"{point['read_amplification']:.1f}", met=abs(error) <= MOST_ERROR)
+    with rig.slow_storage(huge, **limits) as storage:
+        command = [sys.executable, "-m", real.__name__, name, storage.path, WORKERS, SECONDS]
+        theirs = float(cost_of(command, env=os.environ | {"HF_HUB_OFFLINE": "1"})[2])
+    with rig.slow_storage(small, **limits) as storage:
+        out = cost_of([*FEEDCHECK, "run", storage.path, *load, "--duration", SECONDS, "--json"], cwd=small.parent)[2]
+    return theirs, json.loads(out)["points"][0]
 
 
 def _write_huge_index(folder: Path) -> None:

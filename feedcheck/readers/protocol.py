@@ -118,6 +118,8 @@ class Partition:
     reads_wait: threading.Event | None = None
     #: The calls that `native_sources.source_of` makes, and the computing for which the native reader waits.
     loader: Loader = field(default_factory=Loader)
+    #: Says that the storage has just answered, for a reader whose batches may come so far apart as to look like a hang.
+    note_alive: Callable[[], None] = lambda: None
 
     @property
     def calls(self) -> Calls:

@@ -77,7 +77,7 @@ class StreamInTurns:
     """Each of the GPUs that share the pipeline has a DataLoader of its own, with some of the threads."""
 
     def __init__(self, partition: Partition) -> None:
-        self._source = source_of(partition)
+        self._source, self._note_alive = source_of(partition), partition.note_alive
         threads = self._source.threads
         count = min(partition.loader.gpus, threads)
         self._compute_s = partition.loader.compute_s_on(threads)
@@ -157,3 +157,4 @@ class StreamInTurns:
             if samples is None:
                 return
             sizes += samples[0]
+            self._note_alive()

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from feedcheck.catalogs.loader_model import FileKind
 from feedcheck.catalogs.workloads import Workload
 from feedcheck.datasets.find import find_dataset
 from feedcheck.datasets.model import SampleOptions
+from feedcheck.devices import Batch
 from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.load.pipelines import deal
 from feedcheck.experiments.training.loaders import loader_for, replayed_kinds
@@ -21,6 +23,7 @@ from feedcheck.io import loops
 from feedcheck.io.calls import Calls
 from feedcheck.readers.loader import Computing
 from feedcheck.readers.protocol import Partition
+from feedcheck.readers.turns import Turns
 from feedcheck.storage.cache import CacheControl
 from feedcheck.storage.pages import small_pages
 from tests.fake_session import MOUNT
@@ -38,10 +41,10 @@ def write(pattern, count, size):
         put(Path("data", pattern.format(number)), os.urandom(size))
 
 
-def partition_for(*kinds, threads=2, mode="evict"):
-    workload = Workload("job", files=kinds)
+def partition_for(*kinds, threads=2, mode="evict", block_bytes=4096, **job):
+    workload = Workload("job", files=kinds, **job)
     options = SampleOptions(recorded=tuple(shape for _, shape in replayed_kinds(workload)))
-    dataset = find_dataset(["data"], ignore, options).dataset
+    dataset = replace(find_dataset(["data"], ignore, options).dataset, block_bytes=block_bytes)
     loader = loader_for(workload, Survey(dataset, [], [MOUNT], []), 100, waits=True)
     (hand,) = deal(dataset, 1, 0)
     return Partition(hand, 4, threads, 2, None, CacheControl(mode, False), ignore, dataset, once=True, loader=loader)
@@ -150,6 +153,40 @@ def test_a_file_is_opened_again_for_each_piece(seen):
     partition = partition_for(FileKind(10**9, 0, 100_000, "random", pieces_per_sample=2, opens_per_sample=2))
     seen.clear()
     assert taken(partition)[0] == 20 and sum(x[0] == "open" for x in seen) == 1 + 40
+
+
+def test_a_buffered_piece_fills_a_whole_block_of_the_mount(seen):
+    write("{}.dat", 1, 2_000_000)
+    kind = FileKind(10**9, 0, 20_000, "random", read_bytes=(4096,), block_buffered=True)
+    partition = partition_for(kind, block_bytes=65_536)
+    seen.clear()
+    assert taken(partition) == (100, 2_000_000)
+    assert {x[2] for x in seen if x[0] == "read" and x[1] < 1_900_000} == {65_536}
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_workers_that_take_turns_give_every_sample_once(gpus):
+    write("{}.arrow", 1, 4_500_000)
+    partition = partition_for(TABLE, threads=4, holds_gil=True)
+    assert taken(replace(partition, loader=partition.loader.for_gpus(gpus))) == (45, 4_500_000)
+
+
+def test_a_worker_that_reads_hands_over_no_batch():
+    turns, batch = Turns(range(2)), Batch(8, 800)
+    turns.ask()
+    for worker in (1, 0):
+        turns.begin_reads(worker), turns.end_reads(worker), turns.finish(worker, batch), turns.begin_reads(worker)
+    assert turns.answer is None
+    turns.end_reads(0)
+    assert turns.answer == batch and turns.to_begin == {0: 1, 1: 0}
+    turns.finish(0, batch), turns.begin_reads(0), turns.end_reads(0), turns.finish(0, batch)
+    turns.end_reads(1), turns.finish(1, batch), turns.ask()
+    assert turns.answer == batch and turns.to_begin == {0: 0, 1: 1}
+    # Worker 1's second batch lies in the queue, and cannot be taken out while it reads its third.
+    turns.begin_reads(1), turns.ask(), turns.begin_reads(0), turns.ask()
+    assert turns.answer is None
+    turns.end_reads(1)
+    assert turns.answer == batch
 
 
 def test_one_thread_opens_what_the_others_map(seen):

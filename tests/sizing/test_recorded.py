@@ -100,6 +100,14 @@ def test_direct_calls_reach_the_array_as_they_are():
     assert (traffic.fetched_bytes, traffic.reads) == (2 << 20, 2 * (1 + 4))
 
 
+def test_a_buffered_file_is_read_in_whole_requests_of_the_mount():
+    piece = FileKind(10**9, 0, 4096, "random", read_bytes=(4096,), block_buffered=True)
+    photo = FileKind(110_000, 0, 110_000, read_bytes=(4096, 61_440, 65_536), block_buffered=True)
+    # The buffer's 256 KiB begin within a page, and so reach into one more, which takes a second request.
+    found = [traffic_of([kind], MountSizes()) for kind in (piece, photo)]
+    assert [(each.fetched_bytes, each.reads) for each in found] == [(260 * KIB, 2), (110_000, 1)]
+
+
 def test_streamed_shards_cost_their_bytes_and_raise_no_alarm_about_small_files():
     # A read a sample, and a few more while the window grows at the start of each shard.
     assert "makes 8,00" in operations_of(size(STREAMED))

@@ -38,6 +38,7 @@ from feedcheck.readers import load_reader
 from feedcheck.readers.protocol import AskedStream, DamageLog, Partition, Stream
 from feedcheck.runs.record import Damaged
 from feedcheck.runtime.lockstep import HostMeetings, steps_ahead, sum_over_workers
+from feedcheck.runtime.messages import Alive
 from feedcheck.runtime.worker import Worker
 from feedcheck.storage.cache import CacheControl
 
@@ -84,6 +85,7 @@ class Pipelines:
                 damage=damage,
                 reads_wait=reads_wait,
                 loader=job.loader.for_gpus(gpus[number]),
+                note_alive=lambda: worker.tell(Alive()),
             )
             for number, hand in zip(numbers, hands, strict=True)
         ]

@@ -86,6 +86,25 @@ def test_a_loader_of_photos_gives_its_workers_batch_computing_and_calls():
     assert (kind.opens_per_sample, kind.file_bytes, kind.file_sd_bytes) == approx((1, 100_000, 10_000), rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("calls", "block", "is_buffered"),
+    [
+        pytest.param((4096, 61_440, 65_536), 4096, True, id="Pillow"),
+        pytest.param((131_072,), 4096, True, id="Python 3.14"),
+        pytest.param((1 << 20,), 1 << 20, True, id="on NFS"),
+        pytest.param((4096,), 0, False, id="pread"),
+        pytest.param((262_144,), 4096, False, id="a buffer of its own"),
+        pytest.param((4096, 10_000), 4096, False, id="no buffer"),
+    ],
+)
+def test_a_buffer_of_the_mounts_block_size_is_told_from_the_calls(calls, block, is_buffered):
+    job = Job()
+    for number in turns(job, rate=10):
+        job.read_whole(number, 100_000, calls, block=block)
+    Path("job.toml").write_text(text_of(model_of(job.captured())))
+    assert load_workload("job.toml").files[0].block_buffered == is_buffered
+
+
 def test_several_ranks_share_the_workers_and_the_rate():
     job = workload_of(photos().captured(gpus=2, job_gpus=16))
     assert (job.threads, job.gpu_rate, job.job_gpus) == (2, approx(RATE / 2, rel=0.02), 16)
@@ -176,6 +195,19 @@ def test_mapped_samples_count_as_what_the_job_uses_however_much_the_kernel_maps(
     job = workload_of(Job().captured(mapped=mapping_touched(places, size, 50_000, granule), formats=SHARDS))
     assert (job.files[0].order, job.files[0].access, job.sample_bytes) == ("random", "mmap", 50_000)
     assert job.gpu_rate == approx(RATE, rel=0.1)
+
+
+@pytest.mark.parametrize(("format", "asks", "holds_gil"), [("arrow", 1, True), ("arrow", 0, False), ("lmdb", 1, False)])
+def test_only_a_data_loaders_workers_on_mapped_arrow_hold_the_gil(format, asks, holds_gil):
+    job, places = Job(), np.random.default_rng(1).integers(2**30, size=SECONDS * RATE)
+    for number in range(SECONDS * 10 * asks):
+        job.at(number / 10, 1)
+        job.log(Operation.MESSAGE)
+    formats = {suffix_code("a.tar"): DataFormat(format, 50_000)}
+    capture = job.captured(mapped=mapping_touched(places, 2**30, 50_000), formats=formats)
+    looks = [look._replace(threads={1: ThreadCounts(1, 0, 0, 0)}) for look in capture.looks]
+    Path("job.toml").write_text(text_of(model_of(replace(capture, looks=looks))))
+    assert load_workload("job.toml").holds_gil == holds_gil
 
 
 def test_mapped_pieces_of_an_unknown_format_are_measured():

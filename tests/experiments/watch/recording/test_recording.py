@@ -63,6 +63,8 @@ with mmap.mmap(fd, 0, prot=mmap.PROT_READ) as mapped:
 """
     trace = traced(data, code)
     assert reads_in(trace) == [(0, 10), (100, 11), (200, 12), (300, 13), (0, 50_000)]
+    block = (data / "secret-1.bin").stat().st_blksize
+    assert only(trace.events()[0], Operation.READ)["block_bytes"].tolist() == [block, block, 0, 0, block]
     counts = Counter(trace.events()[0]["operation"].tolist())
     assert [counts[each] for each in (Operation.OPEN, Operation.LOOKUP, Operation.MAP)] == [2, 2, 1]
     assert only(trace.events()[0], Operation.UNMAP)["offset"][0] >= 50_000
