@@ -24,6 +24,8 @@ from tests.brief import command_for
 from tests.rigs import fake_nvidia, nfs, real_jobs
 from tests.rigs.slow_storage import slow_storage, warm
 
+RECORDED_S, RECORDED_STARVING_S, MEASURED_S, NFS_S, AT_ONCE = 15, 30, 10, 20, 3
+
 
 class Case(NamedTuple):
     job: str
@@ -34,6 +36,8 @@ class Case(NamedTuple):
     #: Of the mount that is slow to answer.
     read_ms: float
     megabytes: int = 800
+    #: For how long it is measured on the mount that is slow to answer.
+    slow_s: float = MEASURED_S
     is_recorded_starving: bool = False
     runs_whole_command: bool = False
 
@@ -45,17 +49,17 @@ class Case(NamedTuple):
 
 #: Each job gets about half of its rate on either mount, and reads a small part of its data.
 CASES = [
-    Case("image-folder", 160, 9, 10, runs_whole_command=True),
+    Case("image-folder", 160, 9, 10),
     Case("masks", 120, 8, 10, is_recorded_starving=True),
-    # Readahead fetches its neighbours with each row, so only a far larger file stays cold.
-    Case("hugging-face", 60, 11, 45, megabytes=3000),
-    Case("webdataset", 160, 9, 90),
+    # Readahead fetches its neighbours with each row, so only a far larger file stays cold. Its workers hold each
+    # other up by chance, so its rate takes longer to settle.
+    Case("hugging-face", 60, 11, 45, megabytes=3000, slow_s=30),
+    Case("webdataset", 160, 9, 90, runs_whole_command=True),
     Case("dali", 120, 7, 10),
     Case("tf-data", 160, 9, 200),
 ]
 #: Code is several times slower in the NFS rig's guest, so the link must be slower still.
 ON_NFS = Case("masks", 24, 1.4, 0, megabytes=100)
-RECORDED_S, RECORDED_STARVING_S, MEASURED_S, NFS_S, AT_ONCE = 15, 30, 10, 20, 3
 TARGET, MOST_SLOWDOWN, SLOWDOWN_ROUNDS = 0.1, 0.03, 4
 #: A job that gets more of its rate than this is not clearly starved, and so is too easy to predict.
 MOST_UTILIZATION = 0.8
@@ -112,14 +116,14 @@ def record(case: Case, data: Path, folder: Path, seconds: float = RECORDED_S) ->
     return job_rate_in(printed)
 
 
-def true_rate(case: Case, data: Path, limits: dict[str, float]) -> float:
+def true_rate(case: Case, data: Path, limits: dict[str, float], seconds: float) -> float:
     with slow_storage(data, **limits) as storage:
-        return job_rate_in(cost_of(job_command(case, storage.path, MEASURED_S))[2])
+        return job_rate_in(cost_of(job_command(case, storage.path, seconds))[2])
 
 
-def predicted_rate(case: Case, data: Path, folder: Path, limits: dict[str, float]) -> float:
+def predicted_rate(case: Case, data: Path, folder: Path, limits: dict[str, float], seconds: float) -> float:
     with slow_storage(data, **limits) as storage:
-        command = prediction_command(case, storage.path, folder / "job.toml", MEASURED_S)
+        command = prediction_command(case, storage.path, folder / "job.toml", seconds)
         return predicted_rate_in(cost_of(command, cwd=folder)[2])
 
 
@@ -132,10 +136,14 @@ def results_of(case: Case, data: Path, folder: Path) -> list[Result]:
     results = [Result(f"`gpu_rate`, recorded {when}", case.rate, gpu_rate)]
     generated(made := folder / "generated", f"{1.1 * case.megabytes}MB", workload=folder / "job.toml")
     for name, limits in case.mounts.items():
-        truth = true_rate(case, data, limits)
-        for source, path in (("its own", data), ("generated", made)):
-            found = predicted_rate(case, path, folder, limits)
-            results.append(Result(f"{name}, from {source} data", truth, found, truth <= MOST_UTILIZATION * case.rate))
+        seconds = MEASURED_S if "mb_s" in limits else case.slow_s
+        # A prediction takes little CPU time, and spends most of its own on listing the slow mount.
+        with ThreadPoolExecutor() as pool:
+            found = [pool.submit(predicted_rate, case, path, folder, limits, seconds) for path in (data, made)]
+            truth = true_rate(case, data, limits, seconds)
+        is_fair = truth <= MOST_UTILIZATION * case.rate
+        for source, future in zip(("its own", "generated"), found, strict=True):
+            results.append(Result(f"{name}, from {source} data", truth, future.result(), is_fair))
     shutil.rmtree(made)
     return results
 

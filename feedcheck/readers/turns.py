@@ -6,6 +6,7 @@ the GIL of the worker that made it, which hands over the batch's shared memory. 
 storage, the batches behind its own are held up, and their workers run out of work. Threads follow those rules here.
 """
 
+import random
 import threading
 import time
 from collections import deque
@@ -48,9 +49,9 @@ class Turns:
             self._queue.append((worker, self._unsent.pop(worker)))
         self._receive()
 
-    def finish(self, worker: int, batch: Batch | None) -> None:
-        """A worker that has another batch to make begins it before its sending thread has had the GIL."""
-        if batch and self.to_begin[worker]:
+    def finish(self, worker: int, batch: Batch | None, sends_first: bool) -> None:
+        """A worker's next reads, if it has any to do, race for the GIL against the thread that sends this batch."""
+        if batch and self.to_begin[worker] and not sends_first:
             self._unsent[worker] = batch
         else:
             self._queue.append((worker, batch))
@@ -109,7 +110,7 @@ class StreamInTurns:
         if self._error:
             raise self._error
         self._has_asked, parts = False, [turns.answer for turns, _ in self._loaders if turns.answer]
-        return Batch(sum(x.samples for x in parts), sum(x.bytes for x in parts), None) if parts else None
+        return Batch(sum(x.samples for x in parts), sum(x.bytes for x in parts)) if parts else None
 
     def close(self) -> None:
         self._source.closing = True
@@ -142,7 +143,8 @@ class StreamInTurns:
                     changed.notify_all()
                 computing.spend(len(own), time.monotonic() - began_s)
                 with changed:
-                    turns.finish(number, Batch(len(own), sum(own), None) if own else None)
+                    # Nothing in a record says who wins that race, so a coin decides.
+                    turns.finish(number, Batch(len(own), sum(own)) if own else None, random.choice((True, False)))
                     changed.notify_all()
                 if not own:
                     return

@@ -175,12 +175,13 @@ def test_a_worker_that_reads_hands_over_no_batch():
     turns, batch = Turns(range(2)), Batch(8, 800)
     turns.ask()
     for worker in (1, 0):
-        turns.begin_reads(worker), turns.end_reads(worker), turns.finish(worker, batch), turns.begin_reads(worker)
+        turns.begin_reads(worker), turns.end_reads(worker), turns.finish(worker, batch, False)
+        turns.begin_reads(worker)
     assert turns.answer is None
     turns.end_reads(0)
     assert turns.answer == batch and turns.to_begin == {0: 1, 1: 0}
-    turns.finish(0, batch), turns.begin_reads(0), turns.end_reads(0), turns.finish(0, batch)
-    turns.end_reads(1), turns.finish(1, batch), turns.ask()
+    turns.finish(0, batch, False), turns.begin_reads(0), turns.end_reads(0), turns.finish(0, batch, False)
+    turns.end_reads(1), turns.finish(1, batch, False), turns.ask()
     assert turns.answer == batch and turns.to_begin == {0: 0, 1: 1}
     # Worker 1's second batch lies in the queue, and cannot be taken out while it reads its third.
     turns.begin_reads(1), turns.ask(), turns.begin_reads(0), turns.ask()
