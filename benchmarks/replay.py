@@ -24,7 +24,8 @@ from tests.brief import command_for
 from tests.rigs import fake_nvidia, nfs, real_jobs
 from tests.rigs.slow_storage import slow_storage, warm
 
-RECORDED_S, RECORDED_STARVING_S, MEASURED_S, NFS_S, AT_ONCE = 15, 30, 10, 20, 3
+RECORDED_S, RECORDED_STARVING_S, MEASURED_S, NFS_S = 15, 30, 10, 20
+AT_ONCE, JOBS_AT_ONCE = 3, 2
 
 
 class Case(NamedTuple):
@@ -36,8 +37,7 @@ class Case(NamedTuple):
     #: Of the mount that is slow to answer.
     read_ms: float
     megabytes: int = 800
-    #: For how long it is measured on the mount that is slow to answer.
-    slow_s: float = MEASURED_S
+    seconds: float = MEASURED_S
     is_recorded_starving: bool = False
     runs_whole_command: bool = False
 
@@ -53,7 +53,7 @@ CASES = [
     Case("masks", 120, 8, 10, is_recorded_starving=True),
     # Readahead fetches its neighbours with each row, so only a far larger file stays cold. Its workers hold each
     # other up by chance, so its rate takes longer to settle.
-    Case("hugging-face", 60, 11, 45, megabytes=3000, slow_s=30),
+    Case("hugging-face", 60, 11, 45, megabytes=3000, seconds=25),
     Case("webdataset", 160, 9, 90, runs_whole_command=True),
     Case("dali", 120, 7, 10),
     Case("tf-data", 160, 9, 200),
@@ -116,36 +116,55 @@ def record(case: Case, data: Path, folder: Path, seconds: float = RECORDED_S) ->
     return job_rate_in(printed)
 
 
-def true_rate(case: Case, data: Path, limits: dict[str, float], seconds: float) -> float:
+def true_rate(case: Case, data: Path, limits: dict[str, float]) -> float:
     with slow_storage(data, **limits) as storage:
-        return job_rate_in(cost_of(job_command(case, storage.path, seconds))[2])
+        return job_rate_in(cost_of(job_command(case, storage.path, case.seconds))[2])
 
 
-def predicted_rate(case: Case, data: Path, folder: Path, limits: dict[str, float], seconds: float) -> float:
+def predicted_rate(case: Case, data: Path, folder: Path, limits: dict[str, float]) -> float:
     with slow_storage(data, **limits) as storage:
-        command = prediction_command(case, storage.path, folder / "job.toml", seconds)
+        command = prediction_command(case, storage.path, folder / "job.toml", case.seconds)
         return predicted_rate_in(cost_of(command, cwd=folder)[2])
 
 
-def results_of(case: Case, data: Path, folder: Path) -> list[Result]:
+def predictions(case: Case, data: Path, folder: Path) -> dict[tuple[str, str], float]:
+    """Records the job, and gives the samples/s of its replay, by mount and by data."""
     starving = slow_storage(data, **case.mounts["slow to answer"]) if case.is_recorded_starving else nullcontext()
     with starving as storage:
         record(case, storage.path if storage else data, folder, RECORDED_STARVING_S if storage else RECORDED_S)
-    gpu_rate = load_workload(str(folder / "job.toml")).gpu_rate or 0
-    when = "while it starved" if case.is_recorded_starving else "on fast storage"
-    results = [Result(f"`gpu_rate`, recorded {when}", case.rate, gpu_rate)]
     generated(made := folder / "generated", f"{1.1 * case.megabytes}MB", workload=folder / "job.toml")
-    for name, limits in case.mounts.items():
-        seconds = MEASURED_S if "mb_s" in limits else case.slow_s
-        # A prediction takes little CPU time, and spends most of its own on listing the slow mount.
-        with ThreadPoolExecutor() as pool:
-            found = [pool.submit(predicted_rate, case, path, folder, limits, seconds) for path in (data, made)]
-            truth = true_rate(case, data, limits, seconds)
-        is_fair = truth <= MOST_UTILIZATION * case.rate
-        for source, future in zip(("its own", "generated"), found, strict=True):
-            results.append(Result(f"{name}, from {source} data", truth, future.result(), is_fair))
+    # A replay takes little CPU time, and most of its wall time goes on listing the slow mount.
+    with ThreadPoolExecutor() as pool:
+        futures = {
+            (mount, source): pool.submit(predicted_rate, case, path, folder, limits)
+            for mount, limits in case.mounts.items()
+            for source, path in (("its own", data), ("generated", made))
+        }
     shutil.rmtree(made)
-    return results
+    return {key: future.result() for key, future in futures.items()}
+
+
+def job_rows(data: dict[Case, Path], work: Path) -> Iterator[bool]:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        found = {case: pool.submit(predictions, case, path, work / case.job) for case, path in data.items()}
+    # A job that waits for a core is slower than its storage makes it, so the jobs themselves run with little beside.
+    with ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
+        truths = {
+            (case, mount): pool.submit(true_rate, case, path, limits)
+            for case, path in data.items()
+            for mount, limits in case.mounts.items()
+        }
+        for case, future in found.items():
+            if error := future.exception():
+                yield row(case.job, f"failed: {error}", met=False)
+                continue
+            when = "while it starved" if case.is_recorded_starving else "on fast storage"
+            gpu_rate = load_workload(str(work / case.job / "job.toml")).gpu_rate or 0
+            yield result_row(case, Result(f"`gpu_rate`, recorded {when}", case.rate, gpu_rate))
+            for (mount, source), rate in future.result().items():
+                truth = truths[case, mount].result()
+                is_fair = truth <= MOST_UTILIZATION * case.rate
+                yield result_row(case, Result(f"{mount}, from {source} data", truth, rate, is_fair))
 
 
 def result_row(case: Case, result: Result) -> bool:
@@ -193,13 +212,7 @@ def run(work: Path) -> Iterator[bool]:
         (work / name).mkdir()
     data = {case: data_of(case, work) for case in CASES if case.job in chosen}
     row("Job", "Samples/s", "The job itself", "From its record", "Error", "Target")
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        futures = {case: pool.submit(results_of, case, path, work / case.job) for case, path in data.items()}
-        for case, future in futures.items():
-            if error := future.exception():
-                yield row(case.job, f"failed: {error}", met=False)
-            else:
-                yield from (result_row(case, result) for result in future.result())
+    yield from job_rows(data, work)
     if "nfs" in chosen:
         yield result_row(ON_NFS, nfs_result(work / "nfs"))
     if "slowdown" in chosen:
