@@ -15,6 +15,7 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ from tests.rigs import fake_nvidia, nfs, real_jobs
 from tests.rigs.slow_storage import slow_storage, warm
 
 RECORDED_S, RECORDED_STARVING_S, MEASURED_S, NFS_S = 15, 30, 10, 20
-AT_ONCE, JOBS_AT_ONCE = 3, 2
+AT_ONCE, REPLAYS_AT_ONCE, JOBS_AT_ONCE = 3, 10, 2
 
 
 class Case(NamedTuple):
@@ -127,42 +128,42 @@ def predicted_rate(case: Case, data: Path, folder: Path, limits: dict[str, float
         return predicted_rate_in(cost_of(command, cwd=folder)[2])
 
 
-def predictions(case: Case, data: Path, folder: Path) -> dict[tuple[str, str], float]:
-    """Records the job, and gives the samples/s of its replay, by mount and by data."""
+def prepare(case: Case, data: Path, folder: Path) -> None:
+    """Records the job, and generates data like its own."""
     starving = slow_storage(data, **case.mounts["slow to answer"]) if case.is_recorded_starving else nullcontext()
     with starving as storage:
         record(case, storage.path if storage else data, folder, RECORDED_STARVING_S if storage else RECORDED_S)
-    generated(made := folder / "generated", f"{1.1 * case.megabytes}MB", workload=folder / "job.toml")
-    # A replay takes little CPU time, and most of its wall time goes on listing the slow mount.
-    with ThreadPoolExecutor() as pool:
-        futures = {
-            (mount, source): pool.submit(predicted_rate, case, path, folder, limits)
-            for mount, limits in case.mounts.items()
-            for source, path in (("its own", data), ("generated", made))
-        }
-    shutil.rmtree(made)
-    return {key: future.result() for key, future in futures.items()}
+    generated(folder / "generated", f"{1.1 * case.megabytes}MB", workload=folder / "job.toml")
 
 
 def job_rows(data: dict[Case, Path], work: Path) -> Iterator[bool]:
+    """Whatever waits for a core is slower than its storage makes it. So nothing is measured beside heavy work."""
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        found = {case: pool.submit(predictions, case, path, work / case.job) for case, path in data.items()}
-    # A job that waits for a core is slower than its storage makes it, so the jobs themselves run with little beside.
+        prepared = {case: pool.submit(prepare, case, path, work / case.job) for case, path in data.items()}
+    for case, future in prepared.items():
+        if error := future.exception():
+            yield row(case.job, f"failed: {error}", met=False)
+    cases = [case for case, future in prepared.items() if not future.exception()]
+    # A replay takes little CPU time, and most of its wall time goes on listing the slow mount.
+    with ThreadPoolExecutor(REPLAYS_AT_ONCE) as pool:
+        found = {
+            (case, mount, source): pool.submit(predicted_rate, case, path, work / case.job, case.mounts[mount])
+            for mount in reversed(CASES[0].mounts)
+            for case in cases
+            for source, path in (("its own", data[case]), ("generated", work / case.job / "generated"))
+        }
     with ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
         truths = {
-            (case, mount): pool.submit(true_rate, case, path, limits)
-            for case, path in data.items()
+            (case, mount): pool.submit(true_rate, case, data[case], limits)
+            for case in cases
             for mount, limits in case.mounts.items()
         }
-        for case, future in found.items():
-            if error := future.exception():
-                yield row(case.job, f"failed: {error}", met=False)
-                continue
+        for case in cases:
             when = "while it starved" if case.is_recorded_starving else "on fast storage"
             gpu_rate = load_workload(str(work / case.job / "job.toml")).gpu_rate or 0
             yield result_row(case, Result(f"`gpu_rate`, recorded {when}", case.rate, gpu_rate))
-            for (mount, source), rate in future.result().items():
-                truth = truths[case, mount].result()
+            for mount, source in product(case.mounts, ("its own", "generated")):
+                truth, rate = truths[case, mount].result(), found[case, mount, source].result()
                 is_fair = truth <= MOST_UTILIZATION * case.rate
                 yield result_row(case, Result(f"{mount}, from {source} data", truth, rate, is_fair))
 
