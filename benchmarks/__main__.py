@@ -23,7 +23,7 @@ USUAL_MINUTES = {
     "bench_accuracy": 1.5,
     "outages": 1.5,
     "mixes": 7,
-    "replay": 10,
+    "replay": 17,
     "limit": 3,
     "nfs": 5,
     "frameworks": 3,

@@ -26,7 +26,7 @@ from tests.rigs import fake_nvidia, nfs, real_jobs
 from tests.rigs.slow_storage import slow_storage, warm
 
 RECORDED_S, RECORDED_STARVING_S, MEASURED_S, NFS_S = 15, 30, 10, 20
-AT_ONCE, REPLAYS_AT_ONCE, JOBS_AT_ONCE = 3, 10, 2
+AT_ONCE, JOBS_AT_ONCE = 3, 2
 
 
 class Case(NamedTuple):
@@ -144,8 +144,7 @@ def job_rows(data: dict[Case, Path], work: Path) -> Iterator[bool]:
         if error := future.exception():
             yield row(case.job, f"failed: {error}", met=False)
     cases = [case for case, future in prepared.items() if not future.exception()]
-    # A replay takes little CPU time, and most of its wall time goes on listing the slow mount.
-    with ThreadPoolExecutor(REPLAYS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
         found = {
             (case, mount, source): pool.submit(predicted_rate, case, path, work / case.job, case.mounts[mount])
             for mount in reversed(CASES[0].mounts)
