@@ -18,7 +18,7 @@ from benchmarks import real_loaders as real
 from benchmarks.support import FEEDCHECK, cost_of, need_rig, peak_mb, row
 from tests.rigs import slow_storage as rig
 
-WORKERS, SECONDS, AT_ONCE, MOST_ERROR = 4, 8, 3, 0.1
+WORKERS, SECONDS, AT_ONCE, MOST_ERROR = 4, 8, 2, 0.1
 SMALL_BYTES, HUGE_BYTES = 340_000_000, 30_000_000_000
 #: Each loader, with the writer of its data.
 LOADERS = {
@@ -38,7 +38,7 @@ def run(work: Path) -> Iterator[bool]:
     names = os.environ["LOADERS"].split(",") if "LOADERS" in os.environ else list(LOADERS)
     data = {name: _written(name, work) for name in names}
     row("Loader", "Mount", "The loader's samples/s", "feedcheck's", "Error", "Bytes fetched per byte used")
-    # A case mostly waits, on a mount of its own.
+    # A case mostly waits, on a mount of its own. With three at once, two cores were too few.
     with ThreadPoolExecutor(AT_ONCE) as pool:
         cases = [(name, mount) for name in names for mount in MOUNTS]
         futures = [pool.submit(_measured, name, MOUNTS[mount], *data[name]) for name, mount in cases]
