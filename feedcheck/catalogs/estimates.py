@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from feedcheck.base.errors import InputError
+from feedcheck.base.measured import known
+from feedcheck.base.units import format_bytes
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import GpuModel, PublishedRate
 from feedcheck.catalogs.loader_model import FileKind
@@ -13,6 +15,10 @@ from feedcheck.catalogs.workloads import Workload
 _PRECISIONS = ("mixed", "fp32")
 #: As in ImageNet.
 _USUAL_SHARD_BYTES = 140e6
+#: Rounding may part a record's `sample_bytes` from the sum of its kinds' by this fraction.
+_ROUNDING = 0.02
+#: The most opens, and the most lookups, for each sample, file or piece.
+_MOST_CALLS = 1000
 
 
 @dataclass(frozen=True)
@@ -25,17 +31,17 @@ class _Yardstick:
     samples_per_s: float
 
 
-def with_estimates(gpu: GpuModel, known: Sequence[GpuModel]) -> GpuModel:
-    """Gives `gpu` a rate for every model for which one of the `known` GPUs has a published one."""
+def with_estimates(gpu: GpuModel, peers: Sequence[GpuModel]) -> GpuModel:
+    """Gives `gpu` a rate for every model for which one of its `peers` has a published one."""
     gpu = replace(gpu, rates=tuple(rate for rate in gpu.rates if not rate.scaled))
-    models = dict.fromkeys(rate.model for each in known for rate in each.rates)
-    estimates = [rate for model in models for rate in _estimates(gpu, model, known)]
+    models = dict.fromkeys(rate.model for each in peers for rate in each.rates)
+    estimates = [rate for model in models for rate in _estimates(gpu, model, peers)]
     return replace(gpu, rates=(*gpu.rates, *estimates))
 
 
-def _estimates(gpu: GpuModel, model: str, known: Sequence[GpuModel]) -> Iterator[PublishedRate]:
+def _estimates(gpu: GpuModel, model: str, peers: Sequence[GpuModel]) -> Iterator[PublishedRate]:
     lacking = [precision for precision in _PRECISIONS if gpu.rate(model, precision) is None]
-    found = {precision: _estimate(gpu, _yardsticks(known, model, precision)) for precision in lacking}
+    found = {precision: _estimate(gpu, _yardsticks(peers, model, precision)) for precision in lacking}
     serves_both = len(found) == len(_PRECISIONS) and len(set(found.values())) == 1
     for precision, estimate in found.items():
         if estimate:
@@ -48,9 +54,9 @@ def _estimates(gpu: GpuModel, model: str, known: Sequence[GpuModel]) -> Iterator
             return
 
 
-def _yardsticks(known: Sequence[GpuModel], model: str, precision: str) -> list[_Yardstick]:
+def _yardsticks(peers: Sequence[GpuModel], model: str, precision: str) -> list[_Yardstick]:
     found = []
-    for gpu in known:
+    for gpu in peers:
         if gpu.relative_speed and (rate := gpu.rate(model, precision)):
             title = f"the {gpu.name}'s {'assumed' if rate.assumed else 'published'} rate"
             found.append(_Yardstick(title, gpu.relative_speed, rate.samples_per_s))
@@ -115,7 +121,11 @@ def recorded_rate_on(gpu: GpuModel | None, workload: Workload, catalog: Catalog,
 
 
 def sized_kinds(workload: Workload) -> list[FileKind]:
-    """The workload's kinds of file, each with its `sample_bytes` and `file_bytes`. A record has both already."""
+    """The workload's kinds of file as `run`, `size` and `generate` all take them.
+
+    Each has its `sample_bytes` and `file_bytes`, and at least the opens that those imply. Figures that contradict each
+    other are refused.
+    """
     kinds = list(workload.files)
     # The main kind comes last, since it may take what the others leave of the workload's sample.
     for place in reversed(range(len(kinds))):
@@ -131,5 +141,26 @@ def sized_kinds(workload: Workload) -> list[FileKind]:
             usual_bytes = sample_bytes / kind.opens_per_sample
         else:
             usual_bytes = sample_bytes * (workload.samples_per_file or max(1, _USUAL_SHARD_BYTES / sample_bytes))
-        kinds[place] = replace(kind, sample_bytes=sample_bytes, file_bytes=kind.file_bytes or math.ceil(usual_bytes))
+        kind = replace(kind, sample_bytes=sample_bytes, file_bytes=kind.file_bytes or math.ceil(usual_bytes))
+        kinds[place] = _with_calls_checked(kind, workload.threads, f"{workload.name}: [[files]] {place + 1}")
+    total_bytes = sum(known(kind.sample_bytes) for kind in kinds)
+    if kinds and workload.sample_bytes and abs(workload.sample_bytes - total_bytes) > _ROUNDING * total_bytes + 1:
+        raise InputError(
+            f"{workload.name}: sample_bytes is {format_bytes(workload.sample_bytes)}, but its [[files]] tables add up "
+            f"to {format_bytes(total_bytes)}. Change sample_bytes and file_bytes in the tables, and delete the "
+            "sample_bytes above them."
+        )
     return kinds
+
+
+def _with_calls_checked(kind: FileKind, threads: int, where: str) -> FileKind:
+    files = known(kind.sample_bytes) / known(kind.file_bytes)
+    most = _MOST_CALLS * (kind.pieces_per_sample if kind.order == "random" else max(1, files))
+    for key in ("opens_per_sample", "lookups_per_sample"):
+        if getattr(kind, key) > most:
+            raise InputError(f"{where}: {key} is over {_MOST_CALLS:,} for each file or piece. Give at most {most:g}.")
+    return replace(
+        kind,
+        opens_per_sample=max(kind.opens_per_sample, files if kind.order == "sequential" else 0),
+        opening_threads=kind.opening_threads and min(kind.opening_threads, threads),
+    )

@@ -2,11 +2,12 @@
 
 import json
 import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from feedcheck.base.errors import InputError, suggestion
-from feedcheck.base.options import fill, key_of, keyed, number, option, squeeze, switch, text, whole, within
+from feedcheck.base.options import fill, key_of, keyed, option, squeeze, switch, text, whole, within
 from feedcheck.base.parsers import (
     parse_batch_size,
     parse_gpu_rate,
@@ -16,7 +17,7 @@ from feedcheck.base.parsers import (
     parse_threads,
     parse_written_bytes,
 )
-from feedcheck.base.units import parse_bytes
+from feedcheck.base.units import DOT_OR_THOUSANDS, measured_in, parse_bytes
 from feedcheck.catalogs import shipped
 from feedcheck.catalogs.loader_model import FileKind
 from feedcheck.catalogs.toml_file import read_toml
@@ -25,6 +26,8 @@ from feedcheck.datasets.settings import parse_sequence_length
 
 _GIB = 2**30
 _MOST_FILE_KINDS = 16
+_SIZE_KEYS = ("sample_bytes", "checkpoint_bytes")
+_parse_ms = measured_in("ms", {"us": 0.001, "ms": 1, "s": 1000}, '2.5 or "2.5 ms"')
 #: What MLPerf Storage's runs write: `checkpoint_size_GB` in github.com/mlcommons/storage_results_v3.0, which is in GiB.
 CHECKPOINT_BYTES = {
     "llama3-8b": round(104.70 * _GIB),
@@ -59,6 +62,10 @@ def built_in_named(name: str) -> str | None:
     return next((each for each in built_in_names() if key in (squeeze(each), f"mlperf{squeeze(each)}")), None)
 
 
+def is_built_in(name_or_path: str) -> bool:
+    return Path(name_or_path).name == name_or_path and bool(built_in_named(name_or_path))
+
+
 def parse_model(value: object) -> str:
     model = built_in_named(text(value))
     if model is None:
@@ -75,7 +82,7 @@ def _parse_file_kinds(value: object) -> tuple[FileKind, ...]:
 @dataclass(frozen=True)
 class Workload:
     name: str = option("", text)
-    #: The built-in whose catalog rates apply, and whose settings fill those that a file leaves out.
+    #: The built-in whose catalog rates apply, and whose settings fill those that a file without `files` leaves out.
     model: str | None = option(None, parse_model)
     gpu_rate: float | None = option(None, parse_gpu_rate)
     batch_size: int = option(64, parse_batch_size)
@@ -83,13 +90,13 @@ class Workload:
     image_size: int = option(224, within(whole, 8, 4096))
     pass_level: float = option(0.9, parse_pass_level)
     format: str = option("tfrecord", parse_format)
-    #: For sizing and generating. A run always takes it from the data.
+    #: For sizing and generating. A run takes it from the data, or from `files`, whose sum it must then be.
     sample_bytes: int | None = option(None, parse_sample_bytes)
     sample_sd_bytes: int | None = option(None, within(parse_bytes, 0, 1e12))
     samples_per_file: int | None = option(None, within(whole, 1, 10**9))
     #: Set for a language model, whose sample is a sequence of so many tokens.
     sequence_length: int | None = option(None, parse_sequence_length)
-    #: For sizing: a whole checkpoint, which the job's servers share; and the job's GPUs, unless its servers are given.
+    #: A whole checkpoint, which the job's servers share; and the job's GPUs, unless its servers are given.
     checkpoint_bytes: int | None = option(None, parse_whole_checkpoint)
     job_gpus: int | None = option(None, within(whole, 1, 10**6))
     #: What is emulated unless --gpu-model says otherwise.
@@ -98,17 +105,21 @@ class Workload:
     recorded_gpu: str | None = option(None, text)
     checkpoint_every: float | None = option(None, parse_span)
     #: The time for which a thread that reads is busy with each sample, and so is not reading.
-    compute_ms: float | None = option(None, within(number, 0, 1e6))
+    compute_ms: float | None = option(None, within(_parse_ms, 0, 1e6))
     #: Whether a DataLoader's workers hold Python's GIL while they read a batch, and so hold each other up.
     holds_gil: bool = option(False, switch)
     #: The job's files and calls. Without them, the data is read as its format's usual loader reads it.
     files: tuple[FileKind, ...] = option((), _parse_file_kinds)
 
+    @property
+    def has_recorded_rate(self) -> bool:
+        return bool(self.gpu_rate and (self.recorded_gpu or self.files))
+
 
 def load_workload(name_or_path: str, where: str = "--workload") -> Workload:
     path = Path(name_or_path)
-    if path.name == name_or_path and (built_in := built_in_named(name_or_path)):
-        return _read(shipped("pipelines") / "workloads" / f"{built_in}.toml", inherit=False)
+    if is_built_in(name_or_path):
+        return _read(shipped("pipelines") / "workloads" / f"{built_in_named(name_or_path)}.toml", inherit=False)
     if path.suffix.lower() == ".toml" or path.is_file():
         return _read(path, inherit=True)
     raise InputError(
@@ -122,11 +133,24 @@ def _read(path: Path, inherit: bool) -> Workload:
         raise InputError(f'{path}: no settings. Give at least model = "resnet50" or gpu_rate = 1000.')
     kinds = {key: _file_kinds(tables, path) for key, tables in values.items() if key_of(key) == "files"}
     workload = fill(Workload, values | kinds, lambda key: f"{path}: {key}")
+    given = {key_of(key) for key in values}
+    if workload.has_recorded_rate and "gpu_model" in given:
+        raise InputError(
+            f"{path}: gpu_model does not go with a recorded gpu_rate. Delete it. Name the GPU that has that rate as "
+            "recorded_gpu, and choose another with --gpu-model."
+        )
     if inherit and workload.model:
-        given = {squeeze(key) for key in values} | {"name"}
-        base, keys = load_workload(workload.model), [field.name for field in fields(Workload)]
-        workload = replace(workload, **{key: getattr(base, key) for key in keys if squeeze(key) not in given})
+        base = load_workload(workload.model)
+        workload = replace(workload, **{key: getattr(base, key) for key in _inherited_keys(workload) - given})
     return replace(workload, name=workload.name or path.stem)
+
+
+def _inherited_keys(workload: Workload) -> set[str]:
+    """What a file takes from its `model`. A recorded job describes itself, and takes only what sets a rate."""
+    if not workload.model:
+        return set()
+    keys = {"gpu_model"} if workload.files else {field.name for field in fields(Workload)} - {"name"}
+    return keys - {"gpu_model"} if workload.has_recorded_rate else keys
 
 
 def _file_kinds(tables: object, path: Path) -> list[FileKind]:
@@ -137,19 +161,31 @@ def _file_kinds(tables: object, path: Path) -> list[FileKind]:
 
 
 def _file_kind(table: object, where: str) -> FileKind:
-    return fill(FileKind, keyed(table, where), lambda key: f"{where} {key}")
+    values, own_keys = keyed(table, where), {field.name for field in fields(FileKind)}
+    for key in (field.name for field in fields(Workload)):
+        if key in values and key not in own_keys:
+            raise InputError(f"{where} {key} is a setting of the whole job. Move it above the first [[files]].")
+    return fill(FileKind, values, lambda key: f"{where} {key}")
+
+
+def size_as_typed(size_bytes: int) -> int | str:
+    """A sample's size as its parser takes it back: one below 1 kB must have its unit."""
+    return f"{size_bytes} B" if size_bytes < 1000 else size_bytes
 
 
 def as_toml(workload: Workload) -> str:
     """A workload file with the same effect. It leaves out the defaults, and has none of the user's comments."""
 
-    def lines_of(settings: Workload | FileKind, inherits: bool = False) -> list[str]:
-        values = ((field, getattr(settings, field.name)) for field in fields(settings) if field.name != "files")
-        stated = ((field.name, x) for field, x in values if x is not None and (inherits or x != field.default))
-        return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in stated]
+    def lines_of(settings: Workload | FileKind, inherited: Collection[str] = ()) -> Iterator[str]:
+        for field in fields(settings):
+            key, value = field.name, getattr(settings, field.name)
+            if key != "files" and value is not None and (key in inherited or value != field.default):
+                typed = json.dumps(size_as_typed(value) if key in _SIZE_KEYS else value, ensure_ascii=False)
+                # Without an exponent, the dot in 1.125 could be taken for thousands.
+                yield f"{key} = {typed}{'e0' if DOT_OR_THOUSANDS.fullmatch(typed) else ''}"
 
     tables = (line for kind in workload.files for line in ("", "[[files]]", *lines_of(kind)))
-    return "\n".join([*lines_of(workload, bool(workload.model)), *tables, ""])
+    return "\n".join([*lines_of(workload, _inherited_keys(workload)), *tables, ""])
 
 
 def is_imagenet(workload: Workload) -> bool:
