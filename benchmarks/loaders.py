@@ -28,8 +28,9 @@ LOADERS = {
     "photos_with_masks": real.write_photos,
 }
 MOUNTS = {"20 MB/s": {"mb_s": 20}, "10 ms a call": {"read_ms": 10, "open_ms": 10}}
-#: More than any of these mounts can feed, so that the storage alone sets the rate.
-GPU_RATE = 2000
+#: The GPU asks for so many times the real loader's rate, so that the storage alone sets feedcheck's. Far more would cut
+#: short the model's computing, which takes at most half of the threads' time at the GPU's rate.
+GPU_TIMES = 2
 DOCUMENTS, DOCUMENT_TOKENS = 100_000_000, 500
 
 
@@ -63,11 +64,11 @@ def _written(name: str, work: Path) -> tuple[Path, Path]:
 
 def _measured(name: str, limits: dict[str, int], small: Path, huge: Path) -> tuple[float, dict[str, Any]]:
     """Gives the real loader's samples/s, and feedcheck's point."""
-    load = ["--gpus", 1, "--gpu-rate", GPU_RATE, "--batch-size", real.BATCH, "--threads", WORKERS]
-    load += ["--sequence-length", real.SEQUENCE_LENGTH] * (name == "memmap")
     with rig.slow_storage(huge, **limits) as storage:
         command = [sys.executable, "-m", real.__name__, name, storage.path, WORKERS, SECONDS]
         theirs = float(cost_of(command, env=os.environ | {"HF_HUB_OFFLINE": "1"})[2])
+    load = ["--gpus", 1, "--gpu-rate", round(GPU_TIMES * theirs), "--batch-size", real.BATCH, "--threads", WORKERS]
+    load += ["--sequence-length", real.SEQUENCE_LENGTH] * (name == "memmap")
     with rig.slow_storage(small, **limits) as storage:
         out = cost_of([*FEEDCHECK, "run", storage.path, *load, "--duration", SECONDS, "--json"], cwd=small.parent)[2]
     return theirs, json.loads(out)["points"][0]

@@ -144,6 +144,8 @@ class Dataset:
     #: The files of that job's other kinds, of which each sample takes one sample too. They count as `companion_files`,
     #: but their bytes are no part of `bytes`.
     further: tuple["Dataset", ...] = ()
+    #: Whether an empty file is no damage, as that of the labels of a photo with nothing in it is not.
+    may_be_empty: bool = False
     #: Keywords that a format's `examine` leaves for its own `splitter` and `count`.
     reading: Mapping[str, Any] = field(default_factory=dict)
     #: Set if a sample is a clip of so many seconds.
@@ -195,10 +197,22 @@ class Dataset:
         further = (replace(each, readahead_bytes=self.readahead_bytes) for each in self.further)
         return [replace(self, further=(), companion_files=0), *further] if self.further else [self]
 
+    def sampled_files(self, count: int) -> list[str]:
+        """Up to so many files of each kind, those of the main kind first."""
+        return list(dict.fromkeys(path for each in self.parts for path in each.files[:count]))
+
+    @property
+    def all_bytes(self) -> int:
+        """Those of every kind. Kinds that share their files count once."""
+        return sum({each.files[0]: each.bytes for each in self.parts}.values()) if self.further else self.bytes
+
     @property
     def unique_bytes(self) -> int:
-        """The bytes that a cache must hold to serve all of the data."""
-        return self.distinct_bytes or self.bytes
+        """The bytes that a cache must hold to serve the data. Of several kinds, the one that repeats first decides."""
+        if not self.further:
+            return self.distinct_bytes or self.bytes
+        samples = min(each.unique_bytes / each.own_sample_bytes for each in self.parts)
+        return min(self.all_bytes, round(samples * self.mean_sample_bytes))
 
     @property
     def sharded(self) -> bool:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from feedcheck.base.errors import InputError
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.threads import map_in_threads
-from feedcheck.base.units import format_bytes, plural
+from feedcheck.base.units import format_bytes, percent, plural
 from feedcheck.datasets import loose, shards
 from feedcheck.datasets.file_list import Chunk, FileList, count_of
 from feedcheck.datasets.formats import OPAQUE, format_named
@@ -37,8 +37,8 @@ _PAGE_BYTES = 4096
 _LEAST_PIECES = 16
 #: From so many opens a sample, larger files would spare the storage real work.
 _MANY_OPENS = 0.05
-#: A further kind needs files for at least this fraction of the samples.
-_LEAST_COVERED = 0.1
+#: A further kind of loose files needs them for the first fraction of the samples. Below the second, any kind warns.
+_LEAST_COVERED, _WELL_COVERED = 0.1, 0.9
 
 
 @dataclass(frozen=True)
@@ -72,20 +72,31 @@ def dataset_for_job(
         format = next(formats, OPAQUE)
         files = FileList.shuffled([chunk for group in own for chunk in group.chunks])
         weights = [shapes[place].sample_bytes / shapes[place].file_bytes for place in places]
-        for place, part in zip(places, _divided(files, weights), strict=True):
+        # Each piece is evicted before it is read, so kinds that are read in pieces stay cold even in the same file.
+        must_share = len(files) < len(places) and sum(shapes[place].access == "stream" for place in places) <= 1
+        parts = [files] * len(places) if must_share else _divided(files, weights)
+        for place, part in zip(places, parts, strict=True):
             # An empty label file is no damage.
             dataset = _described(shapes[place], format, part, [] if place else damaged, tell) if part else None
             if dataset is None:
                 raise _lacking(where, shapes[place], groups)
-            found[place] = _cut(dataset, shapes[place], where)
+            found[place] = replace(_cut(dataset, shapes[place], where), may_be_empty=bool(place))
     main, *further = (found[place] for place in range(len(shapes)))
     for dataset, shape in zip(further, shapes[1:], strict=True):
-        if shape.is_loose and dataset.samples < _LEAST_COVERED * main.samples:
+        covered = dataset.samples / max(1, main.samples)
+        if shape.is_loose and covered < _LEAST_COVERED:
             raise _lacking(where, shape, groups)
+        # Kinds that divide one set of files are uneven only by rounding.
+        if covered < _WELL_COVERED and _factor(shape.file_bytes, shapes[0].file_bytes) >= _ALIKE:
+            message = (
+                f"The files of about {format_bytes(shape.file_bytes)} last for only {percent(covered)} of the samples, "
+                "and are then read again. So only that fraction of the data counts against the array's cache."
+            )
+            main = main.with_notice(Code.OTHER_SAMPLES, message)
     return replace(
         main,
         further=tuple(further),
-        companion_files=sum(len(each.files) for each in further),
+        companion_files=sum({each.files[0]: len(each.files) for each in (main, *further)}.values()) - len(main.files),
         notices=tuple(notice for each in (main, *further) for notice in each.notices),
         sample_is=", and ".join(str(each.sample_is) for each in (main, *further)) + ", as recorded",
     )
@@ -205,12 +216,16 @@ def _cut(dataset: Dataset, shape: FileShape, where: str) -> Dataset:
         sample_is = f"{plural(1, 'file') if files == 1 else f'{files:.3g} files'} of {format_bytes(mean_bytes)}"
     if sample_bytes and dataset.bytes < sample_bytes:
         raise InputError(f"{where}: has less than one of the recorded job's samples. {_FIX}.")
+    read_bytes: float = dataset.bytes
+    if shape.access != "stream":
+        # What is left of a file beyond its whole pieces is not read in a pass.
+        read_bytes = sum(size - size % shape.piece_bytes or size for size in dataset.shard_sizes or ())
     dataset = replace(
         dataset,
         is_recorded=True,
         access=shape.access,
         sample_bytes=sample_bytes,
-        samples=dataset.bytes // sample_bytes if sample_bytes else dataset.samples,
+        samples=max(1, round(read_bytes) // sample_bytes) if sample_bytes else dataset.samples,
         exact=dataset.exact or dataset.sharded,
         piece_bytes=None if shape.access == "stream" else shape.piece_bytes,
         sample_is=sample_is,

@@ -62,12 +62,12 @@ class Survey:
         return DatasetSummary(
             format=dataset.format,
             files=len(dataset.files) + dataset.companion_files,
-            bytes=dataset.bytes,
+            bytes=dataset.all_bytes,
             samples=dataset.samples,
             samples_exact=(dataset.exact or not dataset.sharded) and not dataset.unknown_sample,
             mean_sample_bytes=max(1, round(dataset.mean_sample_bytes)),
-            bytes_exact=dataset.exact or dataset.sharded,
-            distinct_bytes=dataset.distinct_bytes,
+            bytes_exact=all(each.exact or each.sharded for each in dataset.parts),
+            distinct_bytes=dataset.unique_bytes if dataset.further else dataset.distinct_bytes,
             gzip=dataset.gzip,
             sample_is=dataset.sample_is,
             sample_doubt=dataset.unknown_sample.message if dataset.unknown_sample else None,
@@ -131,7 +131,7 @@ def survey_here(worker: Worker, sizes: dict[str, int], first: Survey) -> Survey:
         return first
     # Ranks on one machine must not probe the same files at once.
     paths = [*list(sizes)[3 * worker.host % len(sizes) :], *sizes]
-    witnesses = []
+    witnesses, several_mounts = [], first.several_mounts
     for mirror in first.mirrors or [""]:
         own = [mirror + path.removeprefix(first.mirrors[0]) if mirror else path for path in paths]
         for path, size in dict(zip(own, map(sizes.get, paths), strict=True)).items():
@@ -140,8 +140,11 @@ def survey_here(worker: Worker, sizes: dict[str, int], first: Survey) -> Survey:
                 raise InputError(
                     f"{path}: not the size that it has on the first host. Mount the same data on every host."
                 )
-        witnesses.append([os.path.realpath(path) for path in own[:3]])
-    return _with_proof(worker, replace(first, mounts=[detailed(mount_of(own[0])) for own in witnesses]), witnesses)
+        real = [os.path.realpath(path) for path in dict.fromkeys(own)]
+        several_mounts |= len(set(map(mount_of, real))) > 1
+        witnesses.append(real[:3])
+    mounts = [detailed(mount_of(own[0])) for own in witnesses]
+    return _with_proof(worker, replace(first, mounts=mounts, several_mounts=several_mounts), witnesses)
 
 
 def sampled_sizes(worker: Worker, paths: Sequence[str]) -> dict[str, int]:
@@ -196,7 +199,7 @@ def describe(
     dataset, mounts_in_full = found.dataset, list(map(detailed, mounts))
     if known_kb := [mount.read_ahead_kb for mount in mounts_in_full if mount.read_ahead_kb is not None]:
         dataset = replace(dataset, readahead_bytes=1024 * max(_LEAST_READAHEAD_KB, *known_kb))
-    zeros = None if dataset.is_remote else zeros_in(dataset.files, worker.tell, dataset.shard_sizes)
+    zeros = None if dataset.is_remote else _zeros_in_all(worker, dataset)
     result = Survey(
         dataset, notices, mounts_in_full, damaged, zeros=zeros, listing_s=listing_s, several_mounts=len(mounts) > 1
     )
@@ -205,16 +208,30 @@ def describe(
     return result, list(by_mount.values())
 
 
+def _zeros_in_all(worker: Worker, dataset: Dataset) -> Zeros:
+    """Each kind of file weighs as much as a sample takes from it."""
+    found = [
+        (each.own_sample_bytes / dataset.mean_sample_bytes, zeros_in(each.files, worker.tell, each.shard_sizes))
+        for each in dataset.parts
+    ]
+    return Zeros(
+        sum(weight * zeros.zero_fraction for weight, zeros in found),
+        sum(weight * zeros.hole_fraction for weight, zeros in found),
+    )
+
+
 def _by_mount(worker: Worker, dataset: Dataset, place: str) -> dict[Mount, list[str]]:
-    """Some of the files on each mount, beginning with the mount that has the most."""
-    few = dataset.files[:_SAMPLED_FILES]
+    """Some of the files on each mount, beginning with the mount that has the most of the main kind."""
+    few, main_files = dataset.sampled_files(_SAMPLED_FILES), min(_SAMPLED_FILES, len(dataset.files))
     if len({is_url(path) for path in few}) > 1:
         raise InputError(f"{place}: some files are local, and some are URLs. Measure one kind at a time.")
     # The files may be links into another mount than their folder's.
     by_mount = defaultdict(list)
-    for path in few if is_url(few[0]) else map_in_threads(os.path.realpath, few, "Finding the mount", worker.tell):
+    real = few if is_url(few[0]) else map_in_threads(os.path.realpath, few, "Finding the mount", worker.tell)
+    for path in real:
         by_mount[mount_of(path)].append(path)
-    return dict(sorted(by_mount.items(), key=lambda item: -len(item[1])))
+    main = set(real[:main_files])
+    return dict(sorted(by_mount.items(), key=lambda item: -sum(path in main for path in item[1])))
 
 
 def _mirrored(worker: Worker, dataset: Dataset, first: str, mirror: str) -> list[str]:
@@ -228,4 +245,4 @@ def _mirrored(worker: Worker, dataset: Dataset, first: str, mirror: str) -> list
                 return os.path.realpath(twin)
         raise InputError(f"{twin}: missing, or not the size of {path}. With --mirrors, name one folder on each mount.")
 
-    return map_in_threads(twin_of, dataset.files[:_SAMPLED_FILES], "Comparing the mirrors", worker.tell)
+    return map_in_threads(twin_of, dataset.sampled_files(_SAMPLED_FILES), "Comparing the mirrors", worker.tell)

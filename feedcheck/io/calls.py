@@ -36,6 +36,11 @@ class Calls:
     opening_threads: int | None = None
     #: The size of the job's buffer. It fills the whole of that, however little of it a piece needs.
     buffer_bytes: int = 1
+    #: For a shard: the further opens and lookups for each byte, which are made as it is read.
+    opens_a_byte: float = 0.0
+    lookups_a_byte: float = 0.0
+    #: What they stand for: the fewest calls that will do, a loader's own, or readahead's requests for those.
+    stand_for: Literal["fewest", "loader", "readahead"] = "fewest"
 
     @cached_property
     def is_one_open_and_reads(self) -> bool:
@@ -54,6 +59,14 @@ class Calls:
         for _ in range(opens - 1):
             os.close(self.open_once(path, direct))
         return self.open_once(path, direct) if opens else -1
+
+    def look_and_reopen(self, path: str, direct: bool, read_bytes: int) -> None:
+        """Makes the further calls that are due for so many bytes of a shard."""
+        if self.opens_a_byte or self.lookups_a_byte:
+            for _ in range(_times(self.lookups_a_byte * read_bytes)):
+                os.stat(path)
+            for _ in range(_times(self.opens_a_byte * read_bytes)):
+                os.close(self.open_once(path, direct))
 
     def open_once(self, path: str, direct: bool) -> int:
         fd = os.open(path, os.O_RDONLY | (os.O_DIRECT if direct else 0))

@@ -1,11 +1,10 @@
 """Opens a pipeline's files for the native reader, and reads them."""
 
 import os
-import queue
 import random
 import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from feedcheck.base.progress import Progress
 from feedcheck.datasets import store
@@ -19,7 +18,6 @@ from feedcheck.storage.cache import page_is_cold
 from feedcheck.storage.ranges import evict_range
 
 _READING = Progress("Reading")
-_LOOK_S = 0.05
 
 
 class OpenFile:
@@ -89,9 +87,12 @@ class FileQueue:
     def close(self) -> None:
         """Comes once no thread reads any more."""
 
+    def _has_next(self) -> bool:
+        return len(self._in_use) < self._count and not (self._partition.once and self._turns >= self._count)
+
     def _next(self) -> int | None:
         with self._lock:
-            while len(self._in_use) < self._count and not (self._partition.once and self._turns >= self._count):
+            while self._has_next():
                 at, self._turns = self._turns % self._count, self._turns + 1
                 if at not in self._in_use:
                     self._in_use.add(at)
@@ -140,6 +141,7 @@ class FileQueue:
                     return memoryview(content)
             else:
                 got = self._calls.read(open_file.fd, offset, wanted, buffer, from_start=offset == open_file.start)
+                self._calls.look_and_reopen(open_file.path, self._partition.cache.direct, got)
         except OSError as error:
             raise store.damage_of(error, open_file.path) from None
         if got < wanted:
@@ -175,50 +177,64 @@ class OpenedAhead(FileQueue):
 
     def __init__(self, partition: Partition, stretches: int = 1) -> None:
         super().__init__(partition, stretches)
-        self._opened: queue.SimpleQueue[OpenFile | BaseException | None] = queue.SimpleQueue()
-        self._room, self._closed = threading.Semaphore(2 * partition.threads), threading.Event()
-        self._openers = [
-            threading.Thread(target=self._open_files, daemon=True) for _ in range(partition.calls.opening_threads or 1)
-        ]
-        self._running = len(self._openers)
+        self._ready: deque[OpenFile] = deque()
+        self._opening, self._closed = 0, False
+        self._error: BaseException | None = None
+        lock = threading.Lock()
+        self._for_openers, self._for_readers = threading.Condition(lock), threading.Condition(lock)
+        count = min(partition.threads, partition.calls.opening_threads or 1)
+        self._openers = [threading.Thread(target=self._open_files, daemon=True) for _ in range(count)]
         for thread in self._openers:
             thread.start()
 
     def _open_files(self) -> None:
-        try:
-            while self._room.acquire() and not self._closed.is_set():
-                if open_file := super().open_next():
-                    self._opened.put(open_file)
-                elif self._partition.once:
-                    break
-                else:
-                    self._room.release()
-                    self._closed.wait(_LOOK_S)  # Every file is in use.
-        except BaseException as error:
-            self._opened.put(error)
-        with self._lock:
-            self._running -= 1
-            if not self._running:
-                self._opened.put(None)
+        while True:
+            with self._for_openers:
+                self._for_openers.wait_for(lambda: self._closed or self._may_open())
+                if self._closed:
+                    return
+                self._opening += 1
+            open_file = None
+            try:
+                open_file = super().open_next()
+            except BaseException as error:
+                self._error = self._error or error
+            with self._for_readers:
+                self._opening -= 1
+                if open_file:
+                    self._ready.append(open_file)
+                    self._for_readers.notify()
+                if self._none_is_coming():
+                    self._for_readers.notify_all()
+
+    def _may_open(self) -> bool:
+        has_room = len(self._ready) + self._opening < 2 * self._partition.threads
+        return has_room and self._has_next() and not self._error
+
+    def _none_is_coming(self) -> bool:
+        return bool(self._error) or not (self._opening or self._has_next())
 
     def open_next(self) -> OpenFile | None:
-        if isinstance(opened := self._opened.get(), OpenFile):
-            self._room.release()
-            return opened
-        self._opened.put(opened)  # The other threads must learn of the end too.
-        if opened:
-            raise opened
-        return None
+        with self._for_readers:
+            self._for_readers.wait_for(lambda: self._ready or self._none_is_coming())
+            if self._error:
+                raise self._error
+            self._for_openers.notify()
+            return self._ready.popleft() if self._ready else None
+
+    def give_back(self, open_file: OpenFile) -> None:
+        super().give_back(open_file)
+        with self._for_openers:
+            self._for_openers.notify()
 
     def close(self) -> None:
-        self._closed.set()
-        self._room.release(len(self._openers))
+        with self._for_openers:
+            self._closed = True
+            self._for_openers.notify_all()
         for thread in self._openers:
             thread.join()
-        with suppress(queue.Empty):
-            while True:
-                if isinstance(opened := self._opened.get_nowait(), OpenFile):
-                    self.give_back(opened)
+        while self._ready:
+            self.give_back(self._ready.pop())
 
 
 def file_queue_for(partition: Partition, stretches: int = 1) -> FileQueue:

@@ -40,6 +40,10 @@ class Loader:
     def without_opening_threads(self) -> "Loader":
         return replace(self, calls=tuple(replace(each, opening_threads=None) for each in self.calls))
 
+    def with_warm_names(self) -> "Loader":
+        """For a later epoch, in which the job has met every name before."""
+        return replace(self, calls=tuple(replace(each, cold_names=False) for each in self.calls))
+
     def compute_s_on(self, threads: int) -> float:
         return min(self.compute_s, threads / self.least_samples_per_s) if self.least_samples_per_s else self.compute_s
 

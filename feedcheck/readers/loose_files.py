@@ -64,6 +64,7 @@ class LooseFiles:
             partition.buffer_bytes,
             LargeBuffers(),
         )
+        self._may_be_empty = partition.dataset.may_be_empty
         #: How many files lately took one time slice.
         self._run = 1
 
@@ -88,7 +89,7 @@ class LooseFiles:
                 if self.closing:
                     self._file_queue.give_back(open_file)
                     return None
-            if not size:
+            if not size and not self._may_be_empty:
                 raise Damage(open_file.path, "is empty")
             self._latencies[bucket_of(time.monotonic() - began_s)] += 1
             if self._images and is_jpeg and chunk[-2:] != JPEG_END:
@@ -135,6 +136,8 @@ class LooseFiles:
         if isinstance(problem, OSError):
             raise store.damage_of(problem, path)
         if problem is FileEnd.EARLY:
+            if self._may_be_empty and not size:
+                return
             raise Damage(path, "shrank while it was read" if size else "is empty")
         self._check_end(at, buffer[: (size - 1) % len(buffer) + 1], size)
 

@@ -11,7 +11,7 @@ import threading
 import time
 import weakref
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate, count
 
@@ -36,6 +36,22 @@ _PROBE_EVERY = 64
 _GAUGED_PIECES, _READAHEAD_ENDS_S = 24, 0.3
 #: A real loader keeps all its files open. A pipeline shuffles among some at a time, and then takes the next.
 _LEAST_OPEN_FILES, _MOST_OPEN_FILES = 16, 128
+#: A recorded job's larger pieces are read in parts of this size, each over the one before.
+_PART_BYTES = 16 << 20
+
+
+class _RecordedLayout(Layout):
+    """Pieces of just the recorded size, each from anywhere in its own stretch of the file."""
+
+    def __init__(self, size: int, piece_bytes: float) -> None:
+        super().__init__(size, max(1, int(size / piece_bytes)))
+        self._piece_bytes = math.ceil(piece_bytes)
+
+    def extents(self, piece: int, peek: Callable[[Extent], bytes]) -> Sequence[Extent]:
+        ((start, room),) = super().extents(piece, peek)
+        length = min(room, self._piece_bytes)
+        start += random.randint(0, room - length)
+        return [Extent(start + at, min(_PART_BYTES, length - at)) for at in range(0, length, _PART_BYTES)]
 
 
 class OpenShard:
@@ -45,7 +61,10 @@ class OpenShard:
         dataset = partition.dataset
         assert dataset.shard_sizes
         self.path, size = dataset.files[at], dataset.shard_sizes[at]
-        if not dataset.is_recorded and (own := format_named(dataset.format).layout):
+        self.layout: Layout
+        if dataset.is_recorded:
+            self.layout = _RecordedLayout(size, dataset.mean_piece_bytes)
+        elif own := format_named(dataset.format).layout:
             self.layout = own(self.path, size, dataset.image_feature if partition.decoding else None)
         else:
             evenly = WholeFileLayout if dataset.chunk_bytes else Layout
@@ -151,10 +170,15 @@ class Pieces:
             if self._damaged_in_a_row > 2 * partition.dataset.samples:
                 raise
             return [], []
+        if self.closing:
+            return None
         for content in contents if partition.upload else ():
             partition.upload_if_asked(content)
         self._damaged_in_a_row, size = 0, sum(map(len, contents))
-        return self._cutter.sizes(shard.layout.size / shard.layout.pieces, size) if self._cutter else [size], pictures
+        stored_bytes = shard.layout.size / shard.layout.pieces
+        if partition.dataset.is_recorded:
+            stored_bytes = min(stored_bytes, partition.dataset.mean_piece_bytes)
+        return self._cutter.sizes(stored_bytes, size) if self._cutter else [size], pictures
 
     def close(self) -> None:
         pass
@@ -187,13 +211,13 @@ class Pieces:
             filled = [self._in_whole_buffers(extent, shard) for extent in extents]
             with own_work():
                 self._prepare(fd, filled)
-            contents = [got[: x.length] for got, x in zip(self._read(fd, filled, buffer), extents, strict=True)]
+            contents = [got[: x.length] for got, x in zip(self._read(fd, filled, buffer), extents, strict=False)]
         except OSError as error:
             raise store.damage_of(error, shard.path) from None
         finally:
             if own_fd >= 0:
                 os.close(own_fd)
-        if sum(map(len, contents)) < sum(extent.length for extent in extents):
+        if sum(map(len, contents)) < sum(extent.length for extent in extents) and not self.closing:
             raise Damage(shard.path, "shrank while it was read")
         self._partition.latencies[bucket_of(time.monotonic() - began_s)] += 1
         return extents, contents or [memoryview(b"")]
@@ -219,7 +243,8 @@ class Pieces:
 
     def _read(self, fd: int, extents: Sequence[Extent], buffer: memoryview) -> list[memoryview]:
         cache, is_mapped = self._partition.cache, self._calls.access == "mmap"
-        buffer = self._buffers.at_least(sum(extent.length + 2 * BLOCK_BYTES for extent in extents), buffer)
+        rooms, is_kept = [each.length + 2 * BLOCK_BYTES for each in extents], not self._partition.dataset.is_recorded
+        buffer = self._buffers.at_least(sum(rooms) if is_kept else max(rooms, default=0), buffer)
         contents, faults = [], major_faults() if is_mapped else 0
         for offset, length in extents:
             # O_DIRECT reads whole blocks.
@@ -227,7 +252,10 @@ class Pieces:
             room = lead + length + (-(lead + length) % BLOCK_BYTES if cache.direct else 0)
             got = self._calls.read(fd, offset - lead, lead + length, buffer[:room])
             contents.append(buffer[lead:got])
-            buffer = buffer[room:]
+            if is_kept:
+                buffer = buffer[room:]
+            elif self.closing:
+                break
         if is_mapped:
             cache.note_probe(major_faults() > faults)
         return contents

@@ -92,6 +92,11 @@ class Setup(Record):
         return settings
 
     @property
+    def workload_has_checkpoints(self) -> bool:
+        """Whether any checkpoints are part of the job that a user's file describes."""
+        return self.replay or "checkpoint_every" in self.workload_settings
+
+    @property
     def compute_utilization(self) -> float | None:
         """The utilization that the workload's computing alone allows. Above 1, its threads have time to read."""
         return self.threads * 1000 / self.compute_ms / self.gpu_rate if self.compute_ms and self.gpu_rate else None

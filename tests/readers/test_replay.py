@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from pytest import approx
@@ -16,11 +17,13 @@ from feedcheck.catalogs.workloads import Workload
 from feedcheck.datasets.find import find_dataset
 from feedcheck.datasets.model import SampleOptions
 from feedcheck.devices import Batch
+from feedcheck.experiments import survey
 from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.load.pipelines import deal
 from feedcheck.experiments.training.loaders import loader_for, replayed_kinds
 from feedcheck.io import loops
 from feedcheck.io.calls import Calls
+from feedcheck.readers.file_queue import file_queue_for
 from feedcheck.readers.loader import Computing
 from feedcheck.readers.protocol import Partition
 from feedcheck.readers.turns import Turns
@@ -211,3 +214,95 @@ def test_sleeps_that_end_late_still_have_the_exact_mean_and_quick_samples_share_
     for _ in range(1000):
         computing.spend(1, reading_s)
     assert sum(slept) == approx(1, abs=0.011) and most_sleeps / 2 < len(slept) <= most_sleeps
+
+
+def test_a_piece_has_the_recorded_size_whatever_is_left_of_its_file(seen):
+    write("{}.dat", 20, 500_000)
+    partition = partition_for(FileKind(500_000, 0, 260_000, "random", opens_per_sample=1))
+    seen.clear()
+    assert taken(partition) == (20, 20 * 260_000) and partition.whole.samples == 20
+    assert [x[2] for x in seen if x[0] == "read"] == [260_000] * 20
+
+
+def test_a_huge_piece_is_read_in_parts(seen):
+    write("{}.dat", 1, 20_000_000)
+    assert taken(partition_for(FileKind(30_000_000, 0, 20_000_000, "random", read_bytes=(2**30,)))) == (1, 20_000_000)
+    assert [x[2] for x in seen if x[0] == "read"] == [2**24, 20_000_000 - 2**24]
+
+
+def test_a_small_table_beside_huge_ones_is_read_too():
+    write("a/{}.dat", 1, 2_000_000)
+    write("b/{}.dat", 5, 40_000)
+    kinds = FileKind(20_000_000, 0, 100_000, "random"), FileKind(40_000, 0, 8000, "random", pieces_per_sample=2)
+    assert taken(partition_for(*kinds)) == (20, 20 * 108_000)
+
+
+def test_a_shard_gets_all_of_the_recorded_opens_and_lookups(seen, monkeypatch):
+    write("{}.dat", 2, 4_000_000)
+    partition = partition_for(FileKind(4_000_000, 0, 100_000, opens_per_sample=0.4, lookups_per_sample=2))
+    seen.clear()
+    monkeypatch.setattr(os, "stat", lambda *a, real=os.stat, **k: seen.append(("stat", a[0])) or real(*a, **k))
+    assert taken(partition)[0] == 80
+    counts = Counter(x[0] for x in seen if str(x[1]).endswith(".dat"))
+    assert (counts["open"], counts["stat"]) == (approx(32, abs=8), approx(160, abs=10))
+
+
+@pytest.mark.parametrize("files", [1, 11])
+def test_a_header_and_a_mapped_crop_come_from_one_set_of_files(files, seen):
+    write("{}.npy", files, 240_000)
+    crop = FileKind(240_000, 0, 80_000, "random", "mmap", opens_per_sample=1)
+    header = FileKind(240_000, 0, 8000, read_bytes=(4000,), opens_per_sample=2)
+    partition = partition_for(crop, header)
+    seen.clear()
+    samples = 3 * max(1, files - 1)
+    assert taken(partition) == (samples, samples * 88_000) and partition.whole.all_bytes == files * 240_000
+    assert sum(x[0] == "read" and x[2] == 4000 for x in seen) == 2 * samples
+    # Each file is also opened once for the whole pass.
+    assert sum(x[0] == "open" for x in seen) == 3 * samples + max(2, files)
+
+
+def test_a_kind_that_repeats_sooner_sets_what_counts_against_a_cache():
+    write("a/{}.dat", 20, 100_000)
+    write("b/{}.dat", 5, 9000)
+    dataset = partition_for(PHOTO, MASK).whole
+    summary = Survey(dataset, [], [MOUNT], []).dataset_summary
+    assert (summary.files, summary.bytes, summary.unique_bytes) == (25, 2_045_000, 5 * 109_000)
+    assert "25 % of the samples" in dataset.notices[0].message
+
+
+def test_every_kind_is_checked_for_its_mount_its_holes_and_its_mirrors(monkeypatch):
+    write("a/{}.dat", 4, 100_000)
+    write("b/{}.dat", 4, 0)
+    for path in Path("data/b").iterdir():
+        os.truncate(path, 25_000)
+    monkeypatch.setattr(survey, "mount_of", lambda path: MOUNT.changed(path=os.path.dirname(path)))
+    monkeypatch.setattr(survey, "detailed", lambda mount: mount)
+    worker = SimpleNamespace(tell=ignore, touching=ignore, state=lambda kind: kind())
+    kinds = replayed_kinds(Workload("job", files=(PHOTO, FileKind(25_000, 0, 25_000))))
+    data, options = os.path.abspath("data"), SampleOptions(recorded=tuple(shape for _, shape in kinds))
+    found = survey.describe(worker, [data], options)[0]
+    assert found.several_mounts and found.mount.path.endswith("/a") and found.stored_fraction == approx(0.8)
+    Path("mirror").mkdir(), Path("mirror/a").symlink_to(f"{data}/a")
+    with pytest.raises(InputError, match=r"mirror/b/.*missing"):
+        survey.survey(worker, [data, os.path.abspath("mirror")], None, True, options)
+
+
+def test_empty_labels_that_the_listing_missed_are_no_damage():
+    write("a/{}.dat", 30, 100_000)
+    write("b/{}.txt", 30, 9000)
+    partition = partition_for(PHOTO, MASK)
+    write("b/{}.txt", 30, 0)
+    assert taken(partition) == (30, 3_000_000)
+
+
+def test_a_reader_does_not_wait_for_the_opener_when_no_file_is_left():
+    write("{}.dat", 2, 2_000_000)
+    partition = partition_for(replace(SHARD, opening_threads=1))
+    os.remove("data/0.dat")
+    files = file_queue_for(replace(partition, once=False))
+    first = files.open_next()
+    assert files.open_next() is None
+    files.give_back(first)
+    again = files.open_next()
+    assert again.path == first.path
+    files.give_back(again), files.close()

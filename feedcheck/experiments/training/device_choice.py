@@ -8,7 +8,7 @@ from pathlib import Path
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.extras import CUDA, TENSORFLOW, TORCH, Extra
-from feedcheck.catalogs.workloads import Workload, built_in_named
+from feedcheck.catalogs.workloads import Workload, is_built_in
 from feedcheck.devices import gpu_check
 from feedcheck.devices.training import TRAINABLE
 from feedcheck.experiments.training.settings import RunSettings
@@ -44,7 +44,7 @@ class DeviceChoice:
     gpu_name: str | None = None
     #: Why `auto` did not use real GPUs.
     fallback: str | None = None
-    #: The memory of the smallest GPU that trains.
+    #: The memory of the smallest GPU that trains. None with MIG, whose slices a small batch keeps busy.
     gpu_memory_bytes: int | None = None
 
     @property
@@ -153,13 +153,14 @@ def _real(device: str, settings: RunSettings, workload: Workload, reader: Reader
     _require_framework(framework, device, reader, gpus)
     _require_kernels(framework, gpus[: max(counts)])
     name = gpus[0].description.name if gpus else None
-    memory_bytes = min(filter(None, (gpu.description.memory_bytes for gpu in gpus[: max(counts)])), default=None)
+    used = [gpu.description for gpu in gpus[: max(counts)]]
+    memory_bytes = min((0 if gpu.mig else gpu.memory_bytes or 0 for gpu in used), default=0) or None
     return DeviceChoice(device, reader, counts, framework, name, gpu_memory_bytes=memory_bytes)
 
 
 def default_batch_size(settings: RunSettings, workload: Workload, choice: DeviceChoice) -> int:
     """The built-in batches date from the V100. They leave a later GPU half idle, so that it asks for too little."""
-    if not choice.gpu_memory_bytes or settings.precision != "mixed" or not built_in_named(settings.workload):
+    if not choice.gpu_memory_bytes or settings.precision != "mixed" or not is_built_in(settings.workload):
         return workload.batch_size
     fitting = [batch for memory_bytes, batch in _LEAST_BATCHES if choice.gpu_memory_bytes >= memory_bytes]
     return max([workload.batch_size, *fitting])

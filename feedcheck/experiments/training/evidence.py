@@ -53,12 +53,18 @@ class Prepared:
         """Whether readers must probe the page cache for the proof."""
         return self.survey.proof.probed or self.survey.dataset.has_pieces
 
+    def epoch_mode(self, reader: Reader, loader: Loader, epoch: int) -> CacheMode:
+        """The cold pass must fill the cache as a real job's would. That of a job that uses O_DIRECT fills nothing."""
+        if any(each.access == "direct" and each.stand_for == "loader" for each in loader.calls):
+            return self.cold_mode(reader, loader)
+        return "evict" if epoch == 1 else "keep"
+
     def cold_mode(self, reader: Reader, loader: Loader, decoding: bool = False) -> CacheMode:
         """How this reader's reads are kept cold on this data."""
         survey, format = self.survey, self.survey.dataset.format
         if survey.dataset.is_recorded:
             return "direct" if survey.direct and all(each.access == "direct" for each in loader.calls) else "evict"
-        is_buffered = loader.calls != Loader().calls and loader.calls[0].access == "read"
+        is_buffered = loader.calls[0].stand_for == "loader"
         in_small_reads = is_buffered or is_read_like_pillow(survey.dataset)
         if in_small_reads or is_fetched_in_pieces(survey.dataset, decoding):
             return "evict"  # Such loaders read through the page cache, and its readahead is part of what they cost.

@@ -218,7 +218,7 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
 
     def reservation(self, run: Summary) -> str | None:
         """A point that is only too close to the pass level to call has sound figures."""
-        if run.settings.replay and run.checkpoint_doubt:
+        if run.settings.workload_has_checkpoints and run.checkpoint_doubt:
             return CHECKPOINT_RESERVATIONS[run.checkpoint_doubt]
         flawed = [point for point in run.points if point.verdict == "inconclusive" and not point.too_close]
         sound = run.verdict != "inconclusive" or (run.complete and run.points and not flawed)

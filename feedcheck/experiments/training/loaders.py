@@ -1,5 +1,8 @@
 """Gives the model of the loader that a run follows: a recorded job's own, or that of the format's usual loader."""
 
+from collections import Counter
+from dataclasses import replace
+
 from feedcheck.base.measured import known
 from feedcheck.catalogs.estimates import sized_kinds
 from feedcheck.catalogs.loader_model import FileKind
@@ -21,24 +24,14 @@ _SAMPLE_S, _DECODING_S_A_BYTE = 0.001, 15e-9
 _MOST_COMPUTING = 0.5
 #: A file that is a whole sample is opened at least so often for each.
 _OPENED_EACH_TIME = 0.5
-#: A file of at most this fraction of the main kind's size, which stays open, is an index that stays in the page cache.
-_INDEX = 0.01
 #: The names of so few files stay in the client's cache, even in a long job.
 _FEW_NAMES = 1000
-#: A short record of large shards shows mostly their opening, so it overstates the calls for each.
-_MOST_LOOKUPS_A_SHARD = 4
 _LARGEST_READ_BYTES = 16 << 20
 
 
 def replayed_kinds(workload: Workload) -> list[tuple[FileKind, FileShape]]:
-    """The recorded kinds of file that reach the storage, each with what it asks of the data."""
-    kinds = [(kind, _shape_of(kind)) for kind in sized_kinds(workload)]
-
-    def is_index(kind: FileKind, shape: FileShape) -> bool:
-        stays_open = kind.order == "random" and kind.opens_per_sample < _INDEX
-        return stays_open and kind.access != "direct" and shape.file_bytes <= _INDEX * kinds[0][1].file_bytes
-
-    return [*kinds[:1], *(each for each in kinds[1:] if not is_index(*each))]
+    """The recorded kinds of file, each with what it asks of the data."""
+    return [(kind, _shape_of(kind)) for kind in sized_kinds(workload)]
 
 
 def _shape_of(kind: FileKind) -> FileShape:
@@ -55,8 +48,11 @@ def loader_for(workload: Workload, found: Survey, gpu_rate: float | None, waits:
     """`waits` is False where the reader really decodes, or is a framework's, or nothing is to be computed."""
     dataset = found.dataset
     if workload.files:
-        parts = zip(replayed_kinds(workload), (dataset, *dataset.further), strict=True)
-        calls = tuple(_recorded_calls(kind, shape, own, found) for (kind, shape), own in parts)
+        parts = list(zip(replayed_kinds(workload), dataset.parts, strict=True))
+        names = Counter[int]()
+        for (_, shape), own in parts:
+            names[shape.file_bytes] += len(own.files)
+        calls = tuple(_recorded_calls(kind, shape, own, found, names[shape.file_bytes]) for (kind, shape), own in parts)
     else:
         calls = (_usual_calls(found),)
     if not waits:
@@ -66,19 +62,30 @@ def loader_for(workload: Workload, found: Survey, gpu_rate: float | None, waits:
     return Loader(calls, _usual_compute_s(dataset), gpu_rate and gpu_rate / _MOST_COMPUTING)
 
 
-def _recorded_calls(kind: FileKind, shape: FileShape, dataset: Dataset, found: Survey) -> Calls:
+def _recorded_calls(kind: FileKind, shape: FileShape, dataset: Dataset, found: Survey, names: int) -> Calls:
+    """`names` counts the files of all the kinds that have this one's size."""
+    calls = Calls(
+        kind.access,
+        _read_sizes(kind, found.dataset),
+        opening_threads=kind.opening_threads,
+        buffer_bytes=_buffer_bytes(kind, found.dataset),
+        stand_for="loader",
+    )
+    a_sample = kind.opens_per_sample, kind.lookups_per_sample
     if dataset.in_pieces:
-        reads = shape.sample_bytes / shape.piece_bytes
-        opens, lookups = kind.opens_per_sample / reads, kind.lookups_per_sample / reads
+        opens, lookups = (each * shape.piece_bytes / shape.sample_bytes for each in a_sample)
     elif shape.is_loose:
-        opens, lookups = (each / shape.files_a_sample for each in (kind.opens_per_sample, kind.lookups_per_sample))
+        opens, lookups = (each / shape.files_a_sample for each in a_sample)
     else:
-        shards = max(kind.opens_per_sample, shape.sample_bytes / shape.file_bytes)
-        opens, lookups = 1, min(_MOST_LOOKUPS_A_SHARD, kind.lookups_per_sample / shards)
-    new_names = not dataset.in_pieces or len(dataset.files) > _FEW_NAMES
+        # A short run may never reach a shard's end. So all but one of each call are spread over its bytes.
+        shard_bytes = dataset.bytes / len(dataset.files)
+        opens, lookups = (each * shard_bytes / shape.sample_bytes for each in a_sample)
+        more_opens, more_lookups = (max(0.0, each - 1) / shard_bytes for each in (opens, lookups))
+        calls = replace(calls, opens_a_byte=more_opens, lookups_a_byte=more_lookups)
+        opens, lookups = 1, min(1, lookups)
+    new_names = not dataset.in_pieces or names > _FEW_NAMES
     cold_names = new_names and (lookups >= _OPENED_EACH_TIME or _opens_skip_lookups(found))
-    sizes, buffer_bytes = _read_sizes(kind, found.dataset), _buffer_bytes(kind, found.dataset)
-    return Calls(kind.access, sizes, opens, lookups, cold_names, kind.opening_threads, buffer_bytes)
+    return replace(calls, opens=opens, lookups=lookups, cold_names=cold_names)
 
 
 def _opens_skip_lookups(found: Survey) -> bool:
@@ -105,8 +112,9 @@ def _usual_calls(found: Survey) -> Calls:
     is_on_disk = found.mount.is_on_block_device and found.direct
     if dataset.sharded or (is_on_disk and not dataset.companions):
         sizes = *(() if dataset.sharded else _FIRST_WINDOWS_BYTES), round(_WINDOWS_IN_FLIGHT * dataset.readahead_bytes)
-        return Calls("direct", _read_sizes(FileKind(access="direct", read_bytes=sizes, block_buffered=True), dataset))
-    return Calls(read_bytes=_read_sizes(_PILLOW, dataset), cold_names=_opens_skip_lookups(found))
+        windows = FileKind(access="direct", read_bytes=sizes, block_buffered=True)
+        return Calls("direct", _read_sizes(windows, dataset), stand_for="readahead")
+    return Calls(read_bytes=_read_sizes(_PILLOW, dataset), cold_names=_opens_skip_lookups(found), stand_for="loader")
 
 
 def _is_read_in_python(dataset: Dataset) -> bool:
@@ -124,11 +132,11 @@ def _usual_compute_s(dataset: Dataset) -> float:
     return _SAMPLE_S + (_DECODING_S_A_BYTE * dataset.mean_sample_bytes if decodes else 0)
 
 
-def flat_out(loader: Loader, dataset: Dataset) -> Loader:
+def flat_out(loader: Loader) -> Loader:
     """For the ceiling: the same calls, with no computing, and with every thread opening its own files.
 
     Direct reads that only stand for a usual loader's readahead give way to large ones.
     """
-    if not dataset.is_recorded and loader.calls[0].access == "direct":
+    if loader.calls[0].stand_for == "readahead":
         return Loader()
     return Loader(loader.without_opening_threads().calls)

@@ -16,7 +16,7 @@ from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.estimates import recorded_rate_on
 from feedcheck.catalogs.hardware import GpuModel
 from feedcheck.catalogs.loading import load_catalog
-from feedcheck.catalogs.workloads import Workload, as_toml, built_in_named, load_workload
+from feedcheck.catalogs.workloads import Workload, as_toml, is_built_in, load_workload
 from feedcheck.datasets.formats import OPAQUE
 from feedcheck.datasets.model import SampleOptions
 from feedcheck.experiments.launch import launch_warnings
@@ -191,7 +191,7 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
         checkpoint_dir=settings.checkpoint_dir and os.path.abspath(settings.checkpoint_dir),
         replay=bool(workload.files),
         compute_ms=workload.compute_ms if reader.lightweight and decode == "none" else None,
-        workload_text=None if _is_built_in(settings.workload) else as_toml(workload),
+        workload_text=None if is_built_in(settings.workload) else as_toml(workload),
         checkpoints_left_out=_has_checkpoints(workload) and not settings.checkpoint,
     )
     _check_limits(setup)
@@ -223,10 +223,6 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
         warnings=[*launch_warnings(settings.mpi, cluster), *_warnings(settings, choice, rate)],
         sets=_sets_of(settings, len(cluster)),
     )
-
-
-def _is_built_in(workload: str) -> bool:
-    return os.path.basename(workload) == workload and bool(built_in_named(workload))
 
 
 def _check_replay(data: tuple[str, ...], settings: RunSettings) -> None:
@@ -331,7 +327,7 @@ def _rate(settings: RunSettings, workload: Workload, choice: DeviceChoice) -> _G
     gpu = catalog.find(GpuModel, settings.gpu_model or workload.gpu_model, "--gpu-model")
     if settings.gpu_rate:
         return _GpuRate(None, settings.gpu_rate, "--gpu-rate")
-    if workload.gpu_rate and (workload.recorded_gpu or (workload.files and settings.gpu_model)):
+    if workload.has_recorded_rate and (workload.recorded_gpu or settings.gpu_model):
         return _recorded_rate(settings, workload, catalog)
     if workload.gpu_rate and not settings.gpu_model:
         return _GpuRate(None, workload.gpu_rate, settings.workload)

@@ -19,6 +19,7 @@ from feedcheck.experiments.comparison import comparison_of
 from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.answer.sentences import headline
 from feedcheck.experiments.training.conclude.comparison import RUNS
+from feedcheck.experiments.training.evidence import Prepared
 from feedcheck.experiments.training.resolve import resolve
 from feedcheck.experiments.training.settings import RunSettings
 from tests.brief import run_briefly
@@ -70,6 +71,29 @@ def test_the_cause_and_the_workers_that_the_job_needs(compute_ms, model, causes,
     assert (run.causes, run.points[0].advised_threads) == (causes, workers)
     assert said in " ".join(headline(run)) and "Replayed a recorded job" in headline(run)[2]
     assert not any(each.loader.compute_s for each, _ in session.stages if each.step_s is None)
+
+
+def test_the_advised_workers_come_with_their_own_figure():
+    run, _ = simulated(Workers(latency_s=0.024), workload=job("compute_ms = 2"))
+    assert "31 % with 2 workers per GPU, and 92 % with 6." in headline(run)[1]
+
+
+@pytest.mark.parametrize(("latency_s", "causes", "workers", "most"), [(0.012, ["latency"], 4, 0), (0.002, [], None, 8)])
+def test_a_ceiling_does_not_hide_workers_that_would_starve_one_gpu(latency_s, causes, workers, most):
+    model = Workers(latency_s=latency_s, mb_s=lambda elapsed_s: 190)
+    run, _ = simulated(model, workload=job("compute_ms = 2"), gpus=16)
+    assert (run.causes, run.points[0].advised_threads, run.max_gpus) == (["bandwidth", *causes], workers, most)
+    assert ("feeds about" in headline(run)[1], "Give the job 4 workers" in headline(run)[1]) == (
+        not causes,
+        bool(causes),
+    )
+
+
+@pytest.mark.parametrize(("access", "modes"), [("read", ["evict", "keep"]), ("direct", ["direct", "direct"])])
+def test_a_job_that_bypasses_the_page_cache_has_no_warm_epoch(access, modes):
+    run = resolve(("/mnt/data",), fill(RunSettings, {"workload": job(kind=f'access = "{access}"')}))
+    found = Survey(Dataset("files", ["a"], 10**9, 10**4, True, [10**9], is_recorded=True), [], [MOUNT], [], direct=True)
+    assert [Prepared(found, []).epoch_mode(run.reader, run.loader_on(found), epoch) for epoch in (1, 2)] == modes
 
 
 def test_more_workers_are_not_advised_where_one_thread_opens_every_file():

@@ -17,6 +17,7 @@ from feedcheck.experiments.training.answer.tables import (
 from feedcheck.experiments.training.conclude.search import bounds, gpus_found_by_search
 from feedcheck.experiments.training.conclude.verdict import deciding_point, many_zeros, may_be_cached
 from feedcheck.readers import reader_named
+from feedcheck.runs.record import Finding
 from feedcheck.runs.training_record import Point, Setup, Summary
 
 _LIMITS = {
@@ -105,6 +106,8 @@ def _evidence(summary: Summary, point: Point) -> str:
         said = point.findings[0].evidence
         if _is_cured_by_threads(summary, point):
             return f"{said} {point.findings[0].advice}"
+        if also := _too_few_workers(summary, point):
+            return f"{said} {also.evidence} {also.advice}"
     else:
         said = f"They need {format_mb_s(point.demand_mb_s)} and were {percent(known(point.utilization))} busy"
         said += f"; the storage gives up to {format_mb_s(summary.ceiling_mb_s)}." if summary.ceiling_mb_s else "."
@@ -116,6 +119,12 @@ def _evidence(summary: Summary, point: Point) -> str:
 
 def _is_cured_by_threads(summary: Summary, point: Point) -> bool:
     return point.cause == "latency" or (point.cause == "cpu" and bool(summary.settings.compute_ms))
+
+
+def _too_few_workers(summary: Summary, point: Point) -> Finding | None:
+    """A recorded job's further cause, which neither more bandwidth nor fewer GPUs would cure."""
+    further = (each for each in point.findings[1:] if each.cause in ("latency", "cpu", "unknown"))
+    return next(further, None) if summary.settings.replay else None
 
 
 def _threads_needed(summary: Summary, point: Point) -> str:
@@ -191,7 +200,8 @@ def _advised_in_headline(summary: Summary) -> str | None:
     point = deciding_point(summary.points)
     if point is None or not summary.complete or gpus_found_by_search(summary):
         return None
-    return point.findings[0].advice if _is_cured_by_threads(summary, point) else point.reason
+    finding = point.findings[0] if _is_cured_by_threads(summary, point) else _too_few_workers(summary, point)
+    return finding.advice if finding else point.reason
 
 
 def label_of(result: str) -> Label:

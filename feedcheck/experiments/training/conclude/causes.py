@@ -46,7 +46,9 @@ class Clues:
     alone_utilization: float | None = None
     #: Where a recorded job's few opening threads held it back: the utilization once every thread opened its own files.
     own_opens_utilization: float | None = None
-    #: For a fed point, or for a recorded job that a trial has fed: the fewest threads per GPU that stayed fed.
+    #: For a recorded job that the ceiling starves: a trial with one GPU on each host, if it starved too, and its clues.
+    fewest_gpus: "tuple[Point, Clues] | None" = None
+    #: For a fed point: the fewest threads per GPU that stayed fed.
     min_threads: int | None = None
     array_cache: ArrayCache | None = None
     uneven: Uneven | None = None
@@ -125,7 +127,17 @@ def _between_stalls(point: Point) -> float:
 
 
 def findings_of(point: Point, clues: Clues, setup: Setup, cores: int) -> list[Finding]:
-    """Every limit that binds, tightest first."""
+    """Every limit that binds, tightest first. Those that would starve even the fewest GPUs come last."""
+    findings = _findings_at(point, clues, setup, cores)
+    if not clues.fewest_gpus:
+        return findings
+    few, own = clues.fewest_gpus
+    even = f"The job would starve even {plural(few.gpus, 'GPU')}."
+    hidden = [each.changed(evidence=f"{even} {each.evidence}") for each in _findings_at(few, own, setup, cores)]
+    return [*(each for each in findings if each.cause not in {other.cause for other in hidden}), *hidden]
+
+
+def _findings_at(point: Point, clues: Clues, setup: Setup, cores: int) -> list[Finding]:
     limits: list[tuple[float, Finding]] = []
     if clues.cached_utilization is not None and clues.cached_utilization < setup.pass_level:
         limits.append((clues.cached_utilization, _cpu(clues, setup, cores)))
@@ -172,7 +184,7 @@ def advised_threads(point: Point, clues: Clues) -> int | None:
     if clues.own_opens_utilization is not None:
         return None
     if clues.busy_threads is None:
-        return clues.min_threads or clues.trial_threads
+        return clues.trial_threads
     # A reader that waits on sockets, or without blocking a thread, shows no busy threads.
     return threads_to_advise(clues.busy_threads * _shortfall(point, clues)) if clues.busy_threads >= 0.3 else None
 
@@ -347,5 +359,6 @@ def _unknown(point: Point, clues: Clues, setup: Setup) -> Finding:
         seen.append(f"reach {percent(clues.cached_utilization)} from RAM")
     if clues.trial_utilization is not None:
         seen.append(f"reach {percent(clues.trial_utilization)} with {clues.trial_threads} threads per GPU")
-    advice = "Look for stalls or other load on the storage with a longer --duration, and compare readers."
+    advice = "Look for stalls or other load on the storage with a longer --duration"
+    advice += "." if setup.replay else ", and compare readers."
     return Finding(cause="unknown", evidence="; ".join(seen) + ".", advice=advice)

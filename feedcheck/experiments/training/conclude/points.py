@@ -237,7 +237,8 @@ def judged(
     findings = findings_of(point, clues, setup, cores) if verdict == "starved" else []
     causes = [finding.cause for finding in findings]
     cached = clues.cached_utilization
-    more_workers_feed = "cpu" in causes and reaches(clues.trial_utilization, setup.pass_level)
+    tried, trial_clues = clues.fewest_gpus or (point, clues)
+    more_workers_feed = "cpu" in causes and reaches(trial_clues.trial_utilization, setup.pass_level)
     return point.changed(
         verdict=verdict,
         cause=causes[0] if causes else None,
@@ -247,7 +248,7 @@ def judged(
         reason=reason_of(point, setup, obstacle, stored_fraction) if verdict == "inconclusive" else None,
         too_close=verdict == "inconclusive" and not flaw_of(point, setup, obstacle, stored_fraction),
         cached_samples_per_s=None if cached is None else cached * point.synthetic_samples_per_s,
-        advised_threads=advised_threads(point, clues) if "latency" in causes or more_workers_feed else None,
+        advised_threads=advised_threads(tried, trial_clues) if "latency" in causes or more_workers_feed else None,
         min_threads=clues.min_threads if verdict == "fed" else None,
     )
 

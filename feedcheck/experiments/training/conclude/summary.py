@@ -137,6 +137,8 @@ def _most_gpus(run: ResolvedRun, survey: Survey, points: list[Point], ceiling_mb
     """What the search found, or without one an estimate."""
     if not run.setup.search:
         estimate = max_gpus_of(points, ceiling_mb_s, run.setup.pass_level, run.setup.decodes(run.scope))
+        if estimate and run.setup.replay and {"latency", "cpu", "unknown"} & set(points[0].causes):
+            estimate = 0  # Fewer GPUs would starve too, with the workers that the job has.
         return SearchResult(estimate, False, None)
     found = search_result(for_one_host(points, run.hosts), run.most_gpus(len(survey.dataset.files)))
     if run.setup.compute_ms and (starved := bounds(points)[1]) and starved.cause == "cpu":
@@ -145,8 +147,9 @@ def _most_gpus(run: ResolvedRun, survey: Survey, points: list[Point], ceiling_mb
 
 
 def _cold_reads(run: ResolvedRun, prepared: Prepared) -> ColdReads:
-    mode = prepared.cold_mode(run.reader, run.loader_on(prepared.survey), run.asks_for_decoding)
-    direct = not run.setup.epochs and mode == "direct"
+    loader = run.loader_on(prepared.survey)
+    mode = prepared.cold_mode(run.reader, loader, run.asks_for_decoding)
+    direct = (prepared.epoch_mode(run.reader, loader, 1) if run.setup.epochs else mode) == "direct"
     proof = prepared.survey.proof
     return ColdReads(method="direct" if direct else "evict", proof=proof.name, obstacle=proof.obstacle)
 
@@ -169,4 +172,6 @@ def _advice(summary: Summary, starved: Point) -> list[Advice]:
     resent = starved.nfs.retransmissions if starved.nfs else 0
     advice = advice_for(summary.mount, summary.dataset, summary.machine, starved.gpus, resent)
     direct = summary.cold_reads is not None and summary.cold_reads.method == "direct"
-    return [each for each in fitting(advice, starved.causes) if not (direct and each.code == Code.READAHEAD)]
+    # A record fixes the job's files, so other data would be no test of it.
+    unfit = {Code.READAHEAD: direct, Code.SMALL_FILES: summary.settings.replay}
+    return [each for each in fitting(advice, starved.causes) if not unfit.get(Code(each.code))]

@@ -92,6 +92,7 @@ class Pipelines:
         self._streams: list[Stream] = [load_reader(job.reader).open_stream(partition) for partition in self._partitions]
         self._asked = [stream for stream in self._streams if isinstance(stream, AskedStream)]
         self._bytes = [0] * len(self._streams)
+        self._own_bytes = [partition.dataset.all_bytes for partition in self._partitions]
         self._samples = 0
         lag = steps_ahead(worker.hosts, job.step_s) if job.step_s and not job.once and not state.trainer else 0
         self._hosts = OtherHosts(worker, job.step_s, lag) if worker.hosts > 1 and worker.number == 0 else None
@@ -141,7 +142,7 @@ class Pipelines:
     def _counts(self) -> Totals:
         counts: dict[Counter, float] = {
             TAKEN_SAMPLES: self._samples,
-            DISTINCT_BYTES: sum(map(min, self._bytes, (partition.dataset.bytes for partition in self._partitions))),
+            DISTINCT_BYTES: sum(map(min, self._bytes, self._own_bytes)),
             PROBES: self._cache.probes,
             COLD_PROBES: self._cache.cold_probes,
         }

@@ -88,6 +88,8 @@ def diagnose(stages: Stages) -> None:
             own.clues = _with_trial(stages, point, own.clues, run.setup)
             if run.setup.replay:
                 own.clues = _with_needs_of_job(stages, point, own.clues, run.setup)
+                if point is points[0]:
+                    own.clues = _with_fewest_gpus(stages, point, own.clues, run.setup)
         stages.session.save()
 
 
@@ -169,7 +171,8 @@ def _with_needs_of_job(stages: Stages, point: Point, clues: Clues, setup: Setup)
         return clues
     if reaches(clues.trial_utilization, setup.pass_level) and not stages.run.thorough:
         guess = math.ceil(setup.threads * _WELL_FED / known(point.utilization))
-        return replace(clues, min_threads=_searched(stages, point.gpus, threads, guess, too_few=setup.threads))
+        threads, utilization = _searched(stages, point.gpus, threads, guess, too_few=setup.threads)
+        return replace(clues, trial_threads=threads, trial_utilization=utilization or clues.trial_utilization)
     loader = stages.loader.without_opening_threads()
     if loader == stages.loader or trial_cures(point, clues, setup.pass_level):
         return clues
@@ -177,6 +180,27 @@ def _with_needs_of_job(stages: Stages, point: Point, clues: Clues, setup: Setup)
     if (rate := rate_of(stages.trial(point.gpus, threads, loader))) is None or rate.cold_fraction is None:
         return clues
     return replace(clues, own_opens_utilization=rate.utilization * rate.cold_fraction)
+
+
+def _with_fewest_gpus(stages: Stages, point: Point, clues: Clues, setup: Setup) -> Clues:
+    """A ceiling hides whether a job has enough workers. One GPU on each host shows that, if they are within it."""
+    gpus, ceiling_mb_s = setup.hosts, clues.ceiling_mb_s or math.inf
+    demand_mb_s = point.demand_mb_s * gpus / point.gpus
+    if clues.trial_threads or not demand_mb_s <= ceiling_mb_s < point.demand_mb_s:
+        return clues
+    _log.info("Feeding only %s, to see whether the job's workers would starve those too.", plural(gpus, "GPU"))
+    if (rate := rate_of(stages.trial(gpus, setup.threads))) is None or rate.interval[1] >= setup.pass_level:
+        return clues
+    few = Point(
+        gpus=gpus,
+        verdict="starved",
+        synthetic_samples_per_s=point.synthetic_samples_per_s * gpus / point.gpus,
+        demand_mb_s=demand_mb_s,
+        utilization=rate.utilization,
+        utilization_interval=rate.interval,
+    )
+    own = _with_trial(stages, few, Clues(ceiling_mb_s), setup)
+    return replace(clues, fewest_gpus=(few, _with_needs_of_job(stages, few, own, setup)))
 
 
 def find_fewest_threads(stages: Stages) -> None:
@@ -194,7 +218,7 @@ def find_fewest_threads(stages: Stages) -> None:
             stages.use(point.gpus)
             # What feeds more GPUs feeds fewer, and they seldom need much less.
             too_few = _too_few_to_compute(run.setup)
-            enough = _searched(stages, point.gpus, enough, guess, too_few)
+            enough = _searched(stages, point.gpus, enough, guess, too_few)[0]
             guess = enough - 1
         else:
             continue
@@ -225,9 +249,12 @@ def _one_did_in_raw(stages: Stages, point: Point) -> bool:
     return best is not None and point.demand_mb_s <= _WELL_WITHIN * best.read_mb_s
 
 
-def _searched(stages: Stages, gpus: int, enough: int, guess: int, too_few: int) -> int:
-    """Narrows the gap between too few and enough. It gives a count that has been seen to stay fed."""
-    pass_level = stages.run.setup.pass_level
+def _searched(stages: Stages, gpus: int, enough: int, guess: int, too_few: int) -> tuple[int, float | None]:
+    """Narrows the gap between too few and enough.
+
+    It gives a count that has been seen to stay fed, and its utilization if it is one that was tried here.
+    """
+    pass_level, utilization = stages.run.setup.pass_level, None
     for trial in range(_MOST_TRIALS):
         if enough - too_few <= 1:
             break
@@ -239,6 +266,7 @@ def _searched(stages: Stages, gpus: int, enough: int, guess: int, too_few: int) 
             break
         if clears(rate.interval[0], rate.cold_fraction, pass_level):
             enough, guess = threads, threads - 1
+            utilization = rate.utilization * known(rate.cold_fraction)
         else:
             too_few, guess = threads, math.ceil(threads * pass_level / max(rate.utilization, 0.001))
-    return enough
+    return enough, utilization

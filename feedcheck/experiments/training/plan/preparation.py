@@ -156,12 +156,19 @@ def _checkpoint_notices(target: CheckpointTarget | None, data: Mount, setup: Set
 
 def _on_all_hosts(session: Session, found: Survey) -> tuple[Survey, list[list[Mount]]]:
     """Only the first host lists the data. Gives what holds for all hosts, and the mounts of each."""
-    few = replace(found.dataset, files=list(found.dataset.files[:_COMPARED_FILES]), shard_sizes=None)
+    few = replace(found.dataset, files=found.dataset.sampled_files(_COMPARED_FILES), shard_sizes=None, further=())
     (sizes,) = session.call(Call(sampled_sizes, few.files), here_only=True)
     surveys = session.call(Call(survey_here, sizes, replace(found, dataset=few)))
     require_one_kind_of_mount(session.names, [own.mount for own in surveys], "the data")
+    notices = list(found.notices)
+    mixed = [name for name, own in zip(session.names, surveys, strict=True) if own.several_mounts]
+    if mixed and not found.several_mounts:
+        message = f"On {mixed[0]} the files lie on several mounts, and the figures mix them. Mount all alike."
+        notices.append(Notice(code=Code.SEVERAL_MOUNTS, message=message))
     everywhere = replace(
         found,
+        notices=notices,
+        several_mounts=found.several_mounts or bool(mixed),
         direct=all(own.direct for own in (found, *surveys)),
         unaligned_direct=all(own.unaligned_direct for own in (found, *surveys)),
         proof=weakest_proof(own.proof for own in (found, *surveys)),

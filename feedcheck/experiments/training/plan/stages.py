@@ -132,8 +132,9 @@ class Stages:
 
     def epochs(self, gpus: int, point: PointEvidence) -> None:
         for epoch in range(1, (self.run.setup.epochs or 0) + 1):
-            # The cold pass must fill the cache as a real job's would, so it cannot use O_DIRECT.
-            job = replace(self._job(gpus, math.inf), once=True, mode="evict" if epoch == 1 else "keep")
+            mode = self.prepared.epoch_mode(self.run.reader, self.loader, epoch)
+            loader = self.loader if epoch == 1 else self.loader.with_warm_names()
+            job = replace(self._job(gpus, math.inf), once=True, mode=mode, loader=loader)
             point.traces.append(trace := self._new_trace(gpus))
             self._run(job, trace, _Label("storage", f"{plural(gpus, 'GPU')}, epoch {epoch}", gpus, epoch), never)
 
@@ -165,7 +166,7 @@ class Stages:
         survey, dataset, hosts = self.survey, self.survey.dataset, self.run.hosts
         workers = min(self.session.workers, max(1, dataset.most_threads // hosts), threads)
         mirrors = len(survey.mirrors) or 1
-        pipelines, loader = math.ceil(workers / mirrors) * mirrors, flat_out(self.loader, dataset)
+        pipelines, loader = math.ceil(workers / mirrors) * mirrors, flat_out(self.loader)
         job = Job(
             reader=NATIVE,
             gpus=pipelines,
@@ -192,7 +193,7 @@ class Stages:
         """Whether these GPUs' threads make the same reads as a raw trial's, and do nothing else."""
         job = self._job(gpus, 0)
         same_size = chunk_bytes_for(job.prefetch_batches, job.batch_size, self.survey.dataset) == CHUNK_BYTES
-        same_calls = job.loader.calls == flat_out(job.loader, self.survey.dataset).calls
+        same_calls = job.loader.calls == flat_out(job.loader).calls
         return self.run.only_fetches and same_size and same_calls and not (job.loader.compute_s or job.loader.holds_gil)
 
     def step(self, gpus: int) -> tuple[float, float]:
@@ -242,7 +243,7 @@ class Stages:
             return most
         samples_per_s = gpus / self.run.hosts * self.run.setup.batch_size / step_s
         load = samples_per_s * (dataset.mean_sample_bytes / _LIGHT_BYTES_S + dataset.reads_a_sample / _LIGHT_FILES_S)
-        if self.loader.calls != Loader().calls:
+        if self.loader.calls[0].stand_for != "fewest":
             load *= _SMALL_CALLS_COST
         return min(most, math.ceil(load), max(1, int(step_s / _MEETING_S)))
 

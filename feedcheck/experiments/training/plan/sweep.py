@@ -103,7 +103,7 @@ def sweep(stages: Stages) -> None:
 def bytes_to_flush(setup: Setup, dataset: Dataset) -> int:
     """How much of the dataset must be read so that a stated cache holds none of the rest."""
     cache_bytes = stated_bytes(setup.array_cache)
-    if fits(setup.array_cache, dataset.unique_bytes) or dataset.bytes >= _DWARFS * cache_bytes:
+    if fits(setup.array_cache, dataset.unique_bytes) or dataset.unique_bytes >= _DWARFS * cache_bytes:
         return 0
     return round(_FLUSH_TIMES * cache_bytes)
 
