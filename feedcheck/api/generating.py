@@ -30,7 +30,14 @@ def generate(folder: PathLike, *, progress: bool = True, **options: Any) -> dict
     if is_url(str(folder)):
         raise InputError(f"{folder}: generate writes to a folder. Write it there, and upload it.")
     kinds = [
-        KindShape(x.file_bytes, x.file_sd_bytes, x.sample_bytes, x.order == "sequential", x.opens_per_sample)
+        KindShape(
+            x.file_bytes,
+            x.file_sd_bytes,
+            x.sample_bytes,
+            x.order == "sequential",
+            x.opens_per_sample,
+            x.access == "mmap",
+        )
         for x in sized_kinds(workload)
         if x.file_bytes and x.sample_bytes
     ]

@@ -46,3 +46,7 @@ class FileKind:
     lookups_per_sample: float = option(0.0, within(number, 0, 1e6))
     #: Set if fewer threads open the files than read them, as in DALI. It is for each GPU.
     opening_threads: int | None = option(None, within(whole, 1, 4096))
+
+
+#: What Pillow asks for, through Python's buffer.
+PILLOW = FileKind(read_bytes=(4096, 61440, 65536), block_buffered=True)

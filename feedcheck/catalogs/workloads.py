@@ -20,7 +20,7 @@ from feedcheck.base.parsers import (
 from feedcheck.base.units import DOT_OR_THOUSANDS, measured_in, parse_bytes
 from feedcheck.catalogs import shipped
 from feedcheck.catalogs.loader_model import FileKind
-from feedcheck.catalogs.toml_file import read_toml
+from feedcheck.catalogs.toml_file import parse_toml, read_toml
 from feedcheck.datasets.formats import parse_format
 from feedcheck.datasets.settings import parse_sequence_length
 
@@ -127,8 +127,13 @@ def load_workload(name_or_path: str, where: str = "--workload") -> Workload:
     )
 
 
-def _read(path: Path, inherit: bool) -> Workload:
-    values = read_toml(path)
+def from_toml(content: str, kept_in: Path) -> Workload:
+    """Reads what `as_toml` gave. `kept_in` is for messages."""
+    return _read(kept_in, inherit=True, content=content)
+
+
+def _read(path: Path, inherit: bool, content: str | None = None) -> Workload:
+    values = read_toml(path) if content is None else parse_toml(content, path)
     if not values:
         raise InputError(f'{path}: no settings. Give at least model = "resnet50" or gpu_rate = 1000.')
     kinds = {key: _file_kinds(tables, path) for key, tables in values.items() if key_of(key) == "files"}

@@ -25,11 +25,11 @@ from feedcheck.datasets import jpeg
 from feedcheck.datasets.declaration import Format
 from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.model import Sample
-from feedcheck.datasets.shape import FileSet, spread_sizes
+from feedcheck.datasets.shape import FileSet, spread_sizes, written_format
 
 MANIFEST = ".feedcheck-generate.json"
-#: Room for the labels, and for files that do not fill their last block.
-_SPACE_MARGIN = 1.03
+#: Room for the labels and the folders. Besides that, a file takes whole blocks.
+_SPACE_MARGIN, _BLOCK_BYTES = 1.03, 4096
 _THREADS, _WRITE_BYTES = 8, 1 << 20
 #: As in ImageNet.
 _SHARD_BYTES, _CLASSES = 143e9 / 1024, 1000
@@ -80,19 +80,20 @@ class _Part:
     #: Whether its samples are further parts of other samples.
     is_companion: bool = False
 
-    def expected_bytes(self, plan: _Manifest) -> int:
-        return (
-            int(self.file_sizes().sum()) if self.file_sizes else self.samples * (plan.sample_bytes or jpeg.MEAN_BYTES)
-        )
+    def disk_bytes(self, plan: _Manifest) -> int:
+        if self.file_sizes:
+            return int(-(-self.file_sizes() // _BLOCK_BYTES).sum()) * _BLOCK_BYTES
+        sample_bytes = plan.sample_bytes or jpeg.MEAN_BYTES
+        return self.samples * (sample_bytes + (-sample_bytes % _BLOCK_BYTES if self.label else 0))
 
 
 def _parts(plan: _Manifest) -> list[_Part]:
     format = format_named(plan.format)
     if plan.file_sets:
         main, *others = plan.file_sets
-        classes = _classes(main.files, plan.size_bytes)
-        further = (replace(part, is_companion=True) for each in others for part in _parts_of(each, format, classes))
-        return [*_parts_of(main, format, classes), *further]
+        further = (_parts_of(each, format, _classes(max(main.files, each.files), plan.size_bytes)) for each in others)
+        companions = (replace(part, is_companion=True) for parts in further for part in parts)
+        return [*_parts_of(main, format, _classes(main.files, plan.size_bytes)), *companions]
     samples = max(1, round(plan.size_bytes / ((plan.sample_bytes or jpeg.MEAN_BYTES) + format.overhead_bytes)))
     if format.write_sample:
         count = _classes(samples, plan.size_bytes)
@@ -125,11 +126,20 @@ def _parts_of(files: FileSet, format: Format, classes: int) -> Iterator[_Part]:
             name, own = os.path.join(files.folder, f"n{n + 1:08d}"), range(n, files.files, classes)
             yield _Part(name, len(range(n, files.samples, classes)), n + 1, sizes_at(own), files.opaque)
         return
-    suffix = ".bin" if format.holds_tokens else ".dat" if files.opaque else format.shard_suffix
-    samples = np.diff(np.rint(np.cumsum(sizes) / sizes.sum() * files.samples), prepend=0).clip(1)
+    suffix = _noise_suffix(format) if files.opaque else format.shard_suffix
+    samples = _samples_in(sizes, files.samples)
     for n in range(count):
         name = os.path.join(files.folder, _shard_name(n, count, suffix))
-        yield _Part(name, int(samples[n]), None, sizes_at(range(n, n + 1)), files.opaque)
+        yield _Part(name, samples[n], None, sizes_at(range(n, n + 1)), files.opaque)
+
+
+def _samples_in(shard_sizes: NDArray[np.int64], samples: int) -> list[int]:
+    counts = np.diff(np.rint(np.cumsum(shard_sizes) / shard_sizes.sum() * samples), prepend=0).clip(1)
+    return [int(count) for count in counts]
+
+
+def _noise_suffix(format: Format) -> str:
+    return ".bin" if format.holds_tokens else ".dat"
 
 
 def generate_dataset(folder: Path, format: str, size_bytes: int, tell: Listener, **shape: Any) -> Generated:
@@ -143,7 +153,7 @@ def generate_dataset(folder: Path, format: str, size_bytes: int, tell: Listener,
         begun = (each for each in subfolders if manifest and (folder / each).exists())
         present = {os.path.join(each, name) for each in begun for name in os.listdir(folder / each)}
         todo = [(number, part) for number, part in enumerate(parts) if part.name not in present]
-        _check_space(folder, sum(part.expected_bytes(plan) for _, part in todo))
+        _check_space(folder, sum(part.disk_bytes(plan) for _, part in todo))
         if manifest is None:
             manifest = plan
             folder.mkdir(parents=True, exist_ok=True)
@@ -162,7 +172,8 @@ def generate_dataset(folder: Path, format: str, size_bytes: int, tell: Listener,
             raise InputError(f"{folder}: the file system is read-only. Name a writable folder.") from None
         raise from_os_error(error, error.filename or folder) from None
     files, total = (sum(column) for column in zip(*tallies, strict=True))
-    return Generated(str(folder), format, files, total, sum(part.samples for part in parts if not part.is_companion))
+    samples = sum(part.samples for part in parts if not part.is_companion)
+    return Generated(str(folder), written_format(format_named(format), plan.file_sets), files, total, samples)
 
 
 def _earlier_manifest(folder: Path, plan: _Manifest) -> _Manifest | None:
@@ -205,7 +216,9 @@ def _write_parts(
     folder: Path, manifest: _Manifest, parts: list[_Part], todo: list[tuple[int, _Part]], tell: Listener
 ) -> None:
     done_parts = float(len(parts) - len(todo))
-    doing = f"{'Resuming' if done_parts else 'Writing'} {format_bytes(manifest.size_bytes)} of {manifest.format}"
+    format = format_named(manifest.format)
+    what = f"{format_bytes(manifest.size_bytes)} of {written_format(format, manifest.file_sets)}"
+    doing = f"{'Resuming' if done_parts else 'Writing'} {what}"
     counting = threading.Lock()
 
     def advance(fraction_of_part: float) -> None:
@@ -221,6 +234,8 @@ def _write_parts(
         unfinished = finished.with_name(f".{finished.name}.{manifest.seed:x}.part")
         if part.opaque:
             _sync(_write_noise(unfinished, manifest, part, rng, advance))
+        elif part.label and format.sharded:
+            _sync(_write_shards(unfinished, manifest, part, rng, advance))
         else:
             _sync(_write_samples(unfinished, manifest, _samples_of(manifest, number, part, rng, advance)))
         if not os.path.lexists(finished):
@@ -249,7 +264,7 @@ def _jpeg_sizes(manifest: _Manifest, part: _Part, rng: np.random.Generator) -> N
     if part.file_sizes and part.label:
         return part.file_sizes() - overhead_bytes
     if part.file_sizes:
-        record_bytes = part.expected_bytes(manifest) / part.samples
+        record_bytes = int(part.file_sizes().sum()) / part.samples
         sd = manifest.sample_sd_bytes or _USUAL_DEVIATION * record_bytes
         sizes = spread_sizes(part.samples, record_bytes - overhead_bytes, sd, jpeg.SMALLEST_BYTES, rng)
         return sizes.clip(jpeg.SMALLEST_BYTES)
@@ -264,11 +279,13 @@ def _write_noise(
 ) -> list[Path]:
     """A class's files are named as the main kind's are, so that they pair up."""
     assert part.file_sizes
-    sizes, paths = part.file_sizes().tolist(), [path]
+    sizes, paths, format = part.file_sizes().tolist(), [path], format_named(manifest.format)
     if part.label:
         path.mkdir(exist_ok=True)
-        paths = [path / f"{_stem(part.label, part.label - 1, index)}.dat" for index in range(len(sizes))]
-    as_tokens, total_bytes = format_named(manifest.format).holds_tokens, sum(sizes)
+        paths = [
+            path / f"{_stem(part.label, part.label - 1, index)}{_noise_suffix(format)}" for index in range(len(sizes))
+        ]
+    as_tokens, total_bytes = format.holds_tokens, sum(sizes)
     for each, size in zip(paths, sizes, strict=True):
         with each.open("wb") as file:
             for start in range(0, size, _WRITE_BYTES):
@@ -276,6 +293,21 @@ def _write_noise(
                 noise = rng.bit_generator.random_raw(length // 8 + 1).view(np.uint8)[:length]
                 file.write((noise.clip(0, _HIGHEST_TOKEN_BYTE) if as_tokens else noise).data)
                 advance(length / total_bytes)
+    return paths
+
+
+def _write_shards(
+    folder: Path, manifest: _Manifest, part: _Part, rng: np.random.Generator, advance: Callable[[float], None]
+) -> list[Path]:
+    """Fills a class's folder, where there are too many shards for one folder."""
+    assert part.file_sizes and part.label
+    folder.mkdir(exist_ok=True)
+    sizes, suffix, paths = part.file_sizes(), format_named(manifest.format).shard_suffix, []
+    for index, samples in enumerate(_samples_in(sizes, part.samples)):
+        number = index * _CLASSES + part.label - 1
+        shard = _Part(f"train-{number:08d}{suffix}", samples, file_sizes=sizes[index : index + 1].copy)
+        made = _samples_of(manifest, number, shard, rng, lambda fraction: advance(fraction / len(sizes)))
+        paths += _write_samples(folder / shard.name, manifest, made)
     return paths
 
 

@@ -19,6 +19,8 @@ MOST_SAMPLE_BYTES = 1e9
 _NEARLY_ONE = 0.9
 #: The finder pairs a file with no more than eight others, each of which a third of the samples must have.
 _MOST_FOLDERS_A_KIND, _LEAST_PAIRED = 8, 1 / 3
+#: More files than this go into class folders, even if they are shards.
+_MOST_IN_A_FOLDER = 50_000
 #: The data may exceed its size by this much, so that files keep theirs.
 _SIZE_MARGIN = 1.02
 
@@ -32,13 +34,20 @@ class KindShape:
     #: Whether they are read from their starts, and how many of them are opened for one sample.
     sequential: bool
     opens_per_sample: float
+    mapped: bool = False
 
     @property
     def files_per_sample(self) -> float:
         files = self.sample_bytes / self.file_bytes
-        # A loader may open a file for each sample, and read only its start.
-        is_whole = files >= _NEARLY_ONE or (self.sequential and self.opens_per_sample >= _NEARLY_ONE)
+        # A loader may open a file for each sample and stop short of its end. Under half of it is replayed as a piece.
+        is_whole = files >= _NEARLY_ONE or (self.sequential and self.opens_per_sample >= _NEARLY_ONE and files >= 0.5)
         return max(1, round(files)) if is_whole else files
+
+    def has_files_of(self, other: "KindShape") -> bool:
+        """Whether this is a lesser access to the files of `other`, such as the reads of a header before a mapping."""
+        is_lesser = self.sample_bytes < min(other.sample_bytes, self.file_bytes / 2)
+        differs = (self.sequential, self.mapped) != (other.sequential, other.mapped)
+        return self.file_bytes == other.file_bytes and is_lesser and differs
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,7 @@ class FileSet:
     samples: int
     #: Whether they hold noise alone, and are not in the dataset's format.
     opaque: bool
-    #: Whether they lie in class folders, as loose files do.
+    #: Whether they lie in class folders, as loose files do, and shards if there are very many.
     loose: bool
 
 
@@ -61,6 +70,7 @@ def file_sets_for(
     format: Format, kinds: Sequence[KindShape], size_bytes: int, workers: int
 ) -> tuple[list[FileSet], list[str]]:
     """Gives the sets, the main one first, and a sentence for each way in which they depart from the record."""
+    kinds = list({id(own): own for own in (_owner(kind, kinds) for kind in kinds)}.values())
     stored_bytes = sum(kind.files_per_sample * kind.file_bytes for kind in kinds)
     if stored_bytes > size_bytes * _SIZE_MARGIN:
         raise InputError(f"--size is less than one sample, which takes {format_bytes(stored_bytes)}. Give more.")
@@ -71,7 +81,7 @@ def file_sets_for(
         files = min(round(fitting), math.floor(fitting * _SIZE_MARGIN))
         # Workers that stream need a file each.
         wanted = workers if main.sequential else 1
-        fix = f"Give --size {format_bytes(wanted * file_and_companions)} or more"
+        fix = f"Give --size {format_bytes(wanted * file_and_companions).replace(' ', '')} or more"
         fix += " for each GPU." if main.sequential else "."
         if not files:
             files = min(wanted, samples)
@@ -85,9 +95,22 @@ def file_sets_for(
     if len(sets) > 1:
         folders = ["data", "labels", *(f"labels-{number}" for number in range(2, len(sets)))]
         sets = [replace(each, folder=folder) for each, folder in zip(sets, folders, strict=True)]
-    if sets[0].opaque and format.name != OPAQUE and not format.holds_tokens:
-        notes.append(f"The files hold noise and no {format.name} data, so only a run with this workload can use them.")
+    if written_format(format, sets) != format.name:
+        notes.append(
+            f"The files have the sizes of the job's {format.name} files, but hold noise. So only a run with this "
+            "workload can use them."
+        )
     return sets, notes
+
+
+def written_format(format: Format, sets: Sequence[FileSet]) -> str:
+    """Noise is in no format, unless it stands for tokens."""
+    return OPAQUE if sets and sets[0].opaque and not format.holds_tokens else format.name
+
+
+def _owner(kind: KindShape, kinds: Sequence[KindShape]) -> KindShape:
+    """Of the kinds that read the same files as `kind`, the one that takes the most from them."""
+    return max((each for each in kinds if kind.has_files_of(each)), key=lambda each: each.sample_bytes, default=kind)
 
 
 def _shrunk(kind: KindShape, fraction: float) -> KindShape:
@@ -115,7 +138,8 @@ def _sets_of(kind: KindShape, samples: int, format: Format, is_main: bool) -> It
         opaque = not (is_main and format.write_sample and fits and (not format.codec or format.codec.installed))
     loose = per_sample >= _LEAST_PAIRED if opaque else not format.sharded
     for number in range(folders):
-        yield FileSet("", files, file_bytes, kind.file_sd_bytes, samples, opaque or (loose and number > 0), loose)
+        is_noise, in_classes = opaque or (loose and number > 0), loose or files > _MOST_IN_A_FOLDER
+        yield FileSet("", files, file_bytes, kind.file_sd_bytes, samples, is_noise, in_classes)
 
 
 def spread_sizes(count: int, mean: float, sd: float, least: int, rng: np.random.Generator) -> NDArray[np.int64]:

@@ -1,6 +1,9 @@
 """What one server asks of the storage."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.units import GB, format_bytes
@@ -11,19 +14,21 @@ from feedcheck.catalogs.loader_model import FileKind
 from feedcheck.catalogs.workloads import Workload, load_workload
 from feedcheck.datasets.formats import format_named
 from feedcheck.runs.codes import Code
+from feedcheck.runs.environment_record import Mount
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import Where, bare
 from feedcheck.sizing.settings import GroupSettings
-from feedcheck.sizing.traffic import OPERATIONS_PER_OPEN, MountSizes, traffic_of
+from feedcheck.sizing.traffic import MountSizes, array_traffic, mapped_kind, whole_file_operations
 
 #: What a load is called if only its bytes a second were given.
 GIVEN_DEMAND = "the given demand"
-OPERATIONS_PER_FILE = OPERATIONS_PER_OPEN + 1
 #: How much higher a rate that is known to be low may be. The DGX H100's tuned ResNet-50 is this far above Lambda's.
 _TUNED_OVER_UNTUNED = 2.5
-#: From here on, the answer depends on a readahead that the user should check.
-_NOTED_AMPLIFICATION = 1.1
-_LARGE_FILE_BYTES = 10**15
+#: Mounts that are tuned for streams have up to about this much.
+LARGE_READAHEAD_BYTES = 16 << 20
+_PAGE_BYTES = 4096
+
+Settings = TypeVar("Settings", bound=GroupSettings)
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class ServerLoad:
     operations_per_sample: float
     #: Where the rate comes from, as in "8 times one GPU's rate, from ...".
     source: str
-    #: The workload as the catalog or a file describes it, unless the load was measured.
+    #: The workload as the catalog or a file describes it. A watch has none.
     workload: Workload | None = None
     #: False if only its bytes a second are known. `samples_per_s` is then no more than those over `sample_bytes`.
     counts_samples: bool = True
@@ -47,6 +52,8 @@ class ServerLoad:
     rate_range: tuple[float, float] = (1, 1)
     #: The bytes that the array gives for each byte that the job uses.
     amplification: float = 1
+    #: Where the mount's readahead is not known: the same at `LARGE_READAHEAD_BYTES`.
+    most_amplification: float | None = None
     #: The recorded job's kinds of file, if they apply; and what was worked out from them, in words.
     kinds: tuple[FileKind, ...] = ()
     from_record: str = ""
@@ -99,11 +106,9 @@ def published_loads(
         label = workload.name if settings.workload or not given else GIVEN_DEMAND
         load = ServerLoad(label, fraction, rate, sample_bytes, 0, source, workload, not settings.demand, rate_range)
         if kinds and settings.format in (None, workload.format):
-            load = _as_recorded(
-                load, [_scaled(x, sample_bytes / recorded_bytes) for x in kinds], settings, figures, where
-            )
+            load = as_recorded(load, kinds, settings)
         else:
-            load = _as_usual(load, settings.format or workload.format, settings, figures, where)
+            load = _as_usual(load, settings.format or workload.format, settings)
         guidance = 0 if given or workload.sequence_length else server.guidance_gb_s or 0
         if guidance > load.gb_s:
             figures.warn(
@@ -122,11 +127,11 @@ def _scaled(kind: FileKind, times: float) -> FileKind:
     return replace(kind, sample_bytes=sample_bytes, file_bytes=file_bytes)
 
 
-def _as_recorded(
-    load: ServerLoad, kinds: list[FileKind], settings: GroupSettings, figures: Figures, where: Where
-) -> ServerLoad:
-    mount = _mount_of(settings)
-    traffic = traffic_of(kinds, mount)
+def as_recorded(load: ServerLoad, recorded: Sequence[FileKind], settings: GroupSettings) -> ServerLoad:
+    """The data is read as the record says, in samples of the load's size."""
+    kinds = [_scaled(x, load.sample_bytes / sum(each.sample_bytes or 0 for each in recorded)) for x in recorded]
+    mount = mount_of(settings)
+    traffic = array_traffic(kinds, mount)
     used = f"{format_bytes(load.sample_bytes, 4)}{' (as given)' if settings.sample_size else ''}"
     said = (
         f"By the record, a sample of {load.name} takes {used}, {traffic.opens:.3g} opens and {traffic.lookups:.3g} "
@@ -135,41 +140,47 @@ def _as_recorded(
         f"{traffic.reads:.3g} reads, which makes {traffic.operations:.3g} operations in all."
     )
     load = replace(load, operations_per_sample=traffic.operations, kinds=tuple(kinds), from_record=said)
-    return _amplified(load, traffic.fetched_bytes, settings, figures, where)
+    return _amplified(load, kinds, settings)
 
 
-def _as_usual(load: ServerLoad, name: str, settings: GroupSettings, figures: Figures, where: Where) -> ServerLoad:
+def _as_usual(load: ServerLoad, name: str, settings: GroupSettings) -> ServerLoad:
     """The data is read as its format's usual loader reads it."""
-    format = format_named(name)
-    if not format.sharded or format.accesses[0] != "mmap":
-        operations = OPERATIONS_PER_FILE if not format.sharded else int(format.accesses[0] != "stream")
+    format, mount = format_named(name), mount_of(settings)
+    if not format.sharded:
+        return replace(load, operations_per_sample=whole_file_operations(format, load.sample_bytes, mount))
+    if format.accesses[0] == "stream":
+        return load
+    operations: float = math.ceil(load.sample_bytes / mount.rsize_bytes)
+    if format.accesses[0] != "mmap":
         return replace(load, operations_per_sample=operations)
-    kind = FileKind(_LARGE_FILE_BYTES, sample_bytes=round(load.sample_bytes), order="random", access="mmap")
-    traffic = traffic_of([kind], _mount_of(settings))
-    load = replace(load, operations_per_sample=traffic.operations if load.counts_samples else 1)
-    return _amplified(load, traffic.fetched_bytes, settings, figures, where)
+    kinds = [mapped_kind(load.sample_bytes)]
+    if load.counts_samples:
+        operations = array_traffic(kinds, mount).operations
+    return _amplified(replace(load, operations_per_sample=operations), kinds, settings)
 
 
-def _mount_of(settings: GroupSettings) -> MountSizes:
+def with_sizes_of(mount: Mount | None, settings: Settings) -> Settings:
+    """Takes the readahead and the rsize from a measurement's mount, unless they are given."""
+    if not mount:
+        return settings
+    readahead = None if mount.read_ahead_kb is None else max(_PAGE_BYTES, 1024 * mount.read_ahead_kb)
+    rsize = max(_PAGE_BYTES, size) if (size := mount.number("rsize")) else None
+    return replace(settings, readahead=settings.readahead or readahead, rsize=settings.rsize or rsize)
+
+
+def mount_of(settings: GroupSettings) -> MountSizes:
     usual = MountSizes()
     return MountSizes(settings.readahead or usual.readahead_bytes, settings.rsize or usual.rsize_bytes)
 
 
-def _amplified(
-    load: ServerLoad, fetched_bytes: float, settings: GroupSettings, figures: Figures, where: Where
-) -> ServerLoad:
+def _amplified(load: ServerLoad, kinds: Sequence[FileKind], settings: GroupSettings) -> ServerLoad:
     """A demand that was given is what the array gives already."""
-    times = fetched_bytes / load.sample_bytes
+    mount = mount_of(settings)
+    times = array_traffic(kinds, mount).fetched_bytes / load.sample_bytes
     if settings.demand:
         return replace(load, operations_per_sample=load.operations_per_sample / (times if load.kinds else 1))
-    if times >= _NOTED_AMPLIFICATION and not settings.readahead:
-        figures.warn(
-            Code.READ_AMPLIFICATION,
-            f"{load.name} fetches {times:.3g} times the bytes that it uses, at Linux's usual readahead of "
-            f"{MountSizes().readahead_bytes / 1024:g} KiB. A mount with more fetches more.",
-            f"Give your mount's as {bare(where, 'readahead')}.",
-        )
-    return replace(load, amplification=times)
+    most = array_traffic(kinds, replace(mount, readahead_bytes=LARGE_READAHEAD_BYTES)).fetched_bytes / load.sample_bytes
+    return replace(load, amplification=times, most_amplification=None if settings.readahead or most <= times else most)
 
 
 def catalog_rate(
@@ -193,7 +204,12 @@ def _published(
     if workload.gpu_rate:
         source = f"{server.gpus} times the rate that the workload gives for one GPU"
         return workload.gpu_rate * figures.need(server, "gpus"), source, (1, 1)
-    model = workload.model or ""
+    if not (model := workload.model):
+        above = " above the first [[files]]" if workload.files else ""
+        raise InputError(
+            f"{workload.name}: has no gpu_rate. Add a line like gpu_rate = 1000{above}, with the samples/s of one GPU "
+            f"that never waits. Or give {bare(where, 'server_rate')}."
+        )
     rate, times = catalog_rate(model, precision, server, catalog, figures)
     if rate is None:
         raise InputError(

@@ -15,12 +15,12 @@ from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import Server, Shelf, Storage, Switch
 from feedcheck.catalogs.workloads import built_in_named
 from feedcheck.runs.codes import Code
-from feedcheck.sizing.demand import published_loads
+from feedcheck.sizing.demand import published_loads, with_sizes_of
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import Where, bare, groups_of
 from feedcheck.sizing.local_cache import with_cached_fractions
 from feedcheck.sizing.measured_demand import measured_load
-from feedcheck.sizing.measured_supply import Supply, interval_of, measured_supply
+from feedcheck.sizing.measured_supply import Supply, interval_of, measured_mount, measured_supply
 from feedcheck.sizing.settings import ClusterSettings, GroupTable
 from feedcheck.sizing.study import ASSUMED_EVERY_S, Group, Study, jobs_of
 
@@ -78,7 +78,12 @@ def study_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> Study
     if settings.data_growth and not settings.dataset_size:
         raise InputError(f"{where('data_growth')} needs a size to grow from. Give {bare(where, 'dataset_size')}.")
     figures, listed = Figures(), groups_of(settings, catalog, where)
-    groups = [_group(own, catalog, figures, at) for own, at in listed]
+    mount = measured_mount(settings.supply_from) if settings.supply_from else None
+    groups = [_group(with_sizes_of(mount, own), catalog, figures, at) for own, at in listed]
+    for group, (own, at) in zip(groups, listed, strict=True):
+        if group.settings.readahead and not own.readahead and any(load.amplification > 1 for load in group.loads):
+            assumed = f"a readahead of {group.settings.readahead >> 10:,} KiB, as where the supply was measured"
+            figures.assume(assumed, f"If your servers have another, give {bare(at, 'readahead')}.")
     places = [at for _, at in listed]
     _require_checkpoints_where_asked(settings, groups, places, where)
     _require_jobs_to_agree(groups, places)
@@ -86,6 +91,10 @@ def study_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> Study
     storage = None
     if settings.storage or not (settings.supply or settings.supply_from):
         storage = catalog.find(Storage, settings.storage or "a800", where("storage"))
+        if not settings.storage:
+            figures.assume(
+                f"the {storage.name}, which is the default array", f"Name yours with {bare(where, 'storage')}."
+            )
     shelf = catalog.part_of(storage, "shelf", Shelf)
     measured = measured_supply(settings.supply_from, figures) if settings.supply_from else Supply()
     measured, at_best = interval_of(measured, settings.supply_from)
@@ -147,6 +156,14 @@ def _group(settings: GroupTable, catalog: Catalog, figures: Figures, where: Wher
             fact = f"{said}, but this model's has {format_bytes(known)}."
             figures.warn(Code.SMALL_CHECKPOINT, fact)
     elif any(jobs_of(group)):
+        recorded = (x.workload for x in loads if x.workload and x.workload.files and x.workload.checkpoint_bytes)
+        if not (settings.checkpoint or settings.checkpoint_every) and (
+            lacking := next((each for each in recorded if not each.checkpoint_every), None)
+        ):
+            raise InputError(
+                f"{lacking.name} has no period for its checkpoints. Give {bare(where, 'checkpoint_every')}, or add a "
+                'line like checkpoint_every = "10 min" above its first [[files]].'
+            )
         if not knows_interval:
             assumed = f"a checkpoint every {format_duration(ASSUMED_EVERY_S)}"
             figures.assume(assumed, f"If it is not, give {bare(where, 'checkpoint_every')}.")

@@ -20,7 +20,7 @@ from feedcheck.sizing.bandwidth import (
 from feedcheck.sizing.study import Group, Study
 
 READ_BANDWIDTH, SWITCH_PORTS, SERVER_LINKS = "read bandwidth", "switch ports", "server links"
-#: So few operations a second from each server trouble no array.
+#: So few operations a second from each server are worth no warning that the array's limit is not known.
 _FEW_OPERATIONS = 100
 
 
@@ -62,11 +62,12 @@ def _operations(study: Study) -> Iterator[Need]:
     operations = study.total(
         lambda x: x.mean(lambda load: load.samples_per_s * load.operations_per_sample) * x.uncached
     )
-    if operations / study.servers < _FEW_OPERATIONS:
+    if not operations:
         return
     makes = f"Each server makes {operations / study.servers:,.0f} small-file operations a second"
     if not (most := study.measured.read_ops_s or study.figures.get(study.storage, "read_ops_s")):
-        if all(load.only_streams for group in study.groups for load in group.loads):
+        only_streams = all(load.only_streams for group in study.groups for load in group.loads)
+        if only_streams or operations / study.servers < _FEW_OPERATIONS:
             return
         risk = "Unless its supply was measured on such files, it may feed far fewer servers."
         study.figures.warn(Code.UNCHECKED, f"{makes}, and it is not known how many an array can serve. {risk}")

@@ -18,6 +18,7 @@ from feedcheck.runs import folder as run_folder
 from feedcheck.runs import opening
 from feedcheck.runs.bench_record import BenchSummary, Measurement
 from feedcheck.runs.codes import Code
+from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.servers_record import Scaling, ScalingCurve, Straggler
 from feedcheck.runs.storage_record import StatedCache
 from feedcheck.runs.training_record import Summary
@@ -62,6 +63,14 @@ def measured_supply(path: str, figures: Figures) -> Supply:
         "More clients may get more; data beyond the array's cache may get less.",
     )
     return supply
+
+
+def measured_mount(path: str) -> Mount | None:
+    """The mount through which a supply was measured. Other tools' results do not say."""
+    try:
+        return opening.load_summary(Path(path)).mount
+    except InputError:
+        return None
 
 
 def _supplying_curves(scaling: Scaling | None) -> list[ScalingCurve]:

@@ -14,7 +14,7 @@ from feedcheck.sizing.bandwidth import failure_of
 from feedcheck.sizing.build import Build, arrays_for, build_of, servers_per_array, whole_ratio
 from feedcheck.sizing.capacity import check_shelves, round_up, volumes_for
 from feedcheck.sizing.checkpoints import CheckpointModel
-from feedcheck.sizing.demand import ServerLoad
+from feedcheck.sizing.demand import LARGE_READAHEAD_BYTES, ServerLoad
 from feedcheck.sizing.figures import Figures, notice
 from feedcheck.sizing.gathering import for_each_storage, inputs_of, study_of
 from feedcheck.sizing.groups import Where, bare
@@ -27,6 +27,7 @@ from feedcheck.sizing.settings import ClusterSettings
 from feedcheck.sizing.stated_limits import other_limits, speed_limits
 from feedcheck.sizing.study import Group, Study
 from feedcheck.sizing.tiers import has_tier, tier_source
+from feedcheck.sizing.traffic import MountSizes
 
 
 def side_by_side(settings: ClusterSettings, catalog: Catalog, where: Where) -> Sizing:
@@ -59,6 +60,7 @@ def sizing_of(study: Study, one_switch_pair: bool = False) -> Sizing:
     checkpoints = CheckpointModel(study)
     jobs = checkpoints.on(arrays) if arrays else []
     _say_what_staggering_saves(study, build)
+    _say_if_readahead_matters(study, build)
     spread = range_of(study, arrays) if arrays else None
     widest = spread.widest if spread else None
     groups = [_group(study, group) for group in study.groups]
@@ -162,6 +164,27 @@ def _say_what_staggering_saves(study: Study, build: Build) -> None:
             f"{plural(staggered, 'array')} would do.",
             f"If they do, give {bare(study.where, 'stagger_checkpoints')}. "
             f"If they are really one job, give {bare(study.where, 'job')}.",
+        )
+
+
+def _say_if_readahead_matters(study: Study, build: Build) -> None:
+    """Warns of a readahead that was assumed, unless a large one would leave the build as it is."""
+
+    def at_most(load: ServerLoad) -> ServerLoad:
+        return replace(load, amplification=max(load.most_amplification or 0, load.amplification))
+
+    if not (loads := [load for group in study.groups for load in group.loads if load.most_amplification]):
+        return
+    groups = [replace(group, loads=list(map(at_most, group.loads))) for group in study.groups]
+    if build.arrays and _build_with(replace(study, groups=groups)).arrays == build.arrays:
+        return
+    for load in loads:
+        study.figures.warn(
+            Code.READ_AMPLIFICATION,
+            f"{load.name} fetches {load.amplification:.3g} times the bytes that it uses, at Linux's usual readahead of "
+            f"{MountSizes().readahead_bytes >> 10} KiB, and {load.most_amplification:,.1f} times at "
+            f"{LARGE_READAHEAD_BYTES >> 20} MiB.",
+            f"Give your mount's as {bare(study.where, 'readahead')}.",
         )
 
 

@@ -106,9 +106,14 @@ class GroupSettings:
     )
     format: str | None = option(None, parse_format, "how the data is stored (default: the workload's)", "NAME")
     readahead: int | None = option(
-        None, _parse_readahead, "the mount's readahead, for mapped data and recorded jobs (default: 128KiB)", "SIZE"
+        None,
+        _parse_readahead,
+        "the mount's readahead, for mapped data and recorded jobs (default: as measured, or 128KiB)",
+        "SIZE",
     )
-    rsize: int | None = option(None, _parse_rsize, "the mount's rsize, for recorded jobs (default: 256KiB)", "SIZE")
+    rsize: int | None = option(
+        None, _parse_rsize, "the mount's rsize, which sets the operations (default: as measured, or 256KiB)", "SIZE"
+    )
     demand: float | None = option(None, _parse_bandwidth, "one server's reads without a cache, like 4GB/s", "RATE")
     demand_from: str | None = option(
         None, parse_path, "take the demand from a run, or from a watch of a busy job", "RUN"

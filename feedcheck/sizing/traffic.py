@@ -7,11 +7,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from feedcheck.catalogs.loader_model import FileKind
+from feedcheck.catalogs.loader_model import PILLOW, FileKind
+from feedcheck.datasets.declaration import Format
 
 #: Besides its reads, a cold file costs a LOOKUP and an ACCESS on NFS 3, and an OPEN and a CLOSE on NFS 4.
-OPERATIONS_PER_OPEN = 2
+_OPERATIONS_PER_OPEN = 2
 _PAGE_BYTES, _FIRST_WINDOW_BYTES = 4096, 16_384
+_LARGE_FILE_BYTES = 10**15
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class MountSizes:
 
 
 @dataclass(frozen=True)
-class Traffic:
+class ArrayTraffic:
     """Of one sample."""
 
     fetched_bytes: float
@@ -33,10 +35,21 @@ class Traffic:
 
     @property
     def operations(self) -> float:
-        return self.reads + OPERATIONS_PER_OPEN * self.opens + self.lookups
+        return self.reads + _OPERATIONS_PER_OPEN * self.opens + self.lookups
 
 
-def traffic_of(kinds: Sequence[FileKind], mount: MountSizes) -> Traffic:
+def whole_file_operations(format: Format, file_bytes: float, mount: MountSizes) -> float:
+    """What it takes the format's usual loader to open and read one loose file."""
+    calls, size = PILLOW if format.is_picture else FileKind(), max(1, round(file_bytes))
+    return array_traffic([replace(calls, file_bytes=size, sample_bytes=size, opens_per_sample=1)], mount).operations
+
+
+def mapped_kind(sample_bytes: float, pieces: float = 1) -> FileKind:
+    """Samples from anywhere in large files that stay mapped."""
+    return FileKind(_LARGE_FILE_BYTES, 0, max(1, round(sample_bytes)), "random", "mmap", pieces_per_sample=pieces)
+
+
+def array_traffic(kinds: Sequence[FileKind], mount: MountSizes) -> ArrayTraffic:
     """The kinds must have their sizes, as `sized_kinds` gives them."""
     fetched_bytes = reads = 0.0
     for kind in kinds:
@@ -57,7 +70,7 @@ def traffic_of(kinds: Sequence[FileKind], mount: MountSizes) -> Traffic:
         fetched_bytes += spans * fetched
         reads += spans * _reads(fetched, kind, mount)
     opens, lookups = sum(x.opens_per_sample for x in kinds), sum(x.lookups_per_sample for x in kinds)
-    return Traffic(fetched_bytes, reads, opens, lookups)
+    return ArrayTraffic(fetched_bytes, reads, opens, lookups)
 
 
 def _fetched_bytes(span_bytes: float, kind: FileKind, mount: MountSizes) -> float:
@@ -73,7 +86,22 @@ def _fetched_bytes(span_bytes: float, kind: FileKind, mount: MountSizes) -> floa
     if kind.order == "random" and span_bytes <= min(kind.read_bytes[0], max(window, mount.rsize_bytes)):
         return touched
     # A second call looks like a stream. The kernel then keeps up to two windows ahead, which grow as it goes on.
-    return touched + min(3 * span_bytes, 2 * _largest_window(kind, mount))
+    largest = _largest_window(kind, mount)
+    fetched = touched + min(3 * span_bytes, 2 * largest)
+    if kind.order == "sequential" and span_bytes < largest:
+        return max(fetched, _fetched_at_start(span_bytes, kind.read_bytes[0], largest))
+    return fetched
+
+
+def _fetched_at_start(span_bytes: float, call_bytes: int, largest: int) -> int:
+    """Even one call at a file's start looks like a stream, so a header costs a window of several pages."""
+    next_at = math.ceil(min(call_bytes, span_bytes) / _PAGE_BYTES) * _PAGE_BYTES
+    rounded = 1 << (next_at - 1).bit_length()
+    fetched = window = min(largest, rounded * (4 if rounded <= largest / 32 else 2))
+    while next_at < span_bytes:
+        window = min(largest, window * (4 if window < largest / 16 else 2))
+        next_at, fetched = fetched, fetched + window
+    return fetched
 
 
 def _largest_window(kind: FileKind, mount: MountSizes) -> int:

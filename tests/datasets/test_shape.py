@@ -1,5 +1,6 @@
 """`generate` with a recorded job's workload."""
 
+import shutil
 import zlib
 from pathlib import Path
 
@@ -9,9 +10,13 @@ from pytest import approx
 
 import feedcheck
 from feedcheck.base.progress import ignore
+from feedcheck.catalogs.workloads import load_workload
+from feedcheck.datasets import shape
 from feedcheck.datasets.find import find_dataset
 from feedcheck.datasets.formats import FORMAT_NAMES, format_named
+from feedcheck.datasets.model import SampleOptions
 from feedcheck.datasets.shape import KindShape, file_sets_for, spread_sizes
+from feedcheck.experiments.training.loaders import replayed_kinds
 from tests.support import cli
 
 PHOTO = {"file_bytes": 20_000, "file_sd_bytes": 6000, "sample_bytes": 20_000, "opens_per_sample": 1}
@@ -37,8 +42,8 @@ def sizes_below(folder):
     return np.array([path.stat().st_size for path in files_below(folder)])
 
 
-def found():
-    return find_dataset([str(Path("made").absolute())], ignore).dataset
+def found(**options):
+    return find_dataset([str(Path("made").absolute())], ignore, SampleOptions(**options)).dataset
 
 
 @pytest.mark.parametrize("format", FORMAT_NAMES)
@@ -58,7 +63,8 @@ def test_every_format_gets_the_recorded_sizes_and_does_not_compress(format):
     elif format in ("tokens", "megatron"):
         assert found().format == "tokens"
     else:
-        assert found().bytes == made["bytes"] and f"no {format} data" in made["notes"][0]
+        assert found().bytes == made["bytes"] and made["format"] == "files"
+        assert f"job's {format} files, but hold noise" in made["notes"][0]
 
 
 @pytest.mark.parametrize("format", ["images", "files"])
@@ -92,7 +98,7 @@ def test_it_resumes_a_kind_that_was_not_finished_and_refuses_another_record():
     ("size_gb", "sequential", "files", "file_gb", "note"),
     [
         (2000, True, 2000, 1, None),
-        (2.9, True, 2, 1, "has 4 workers, and this size holds only 2 shards. Give --size 4 GB"),
+        (2.9, True, 2, 1, "has 4 workers, and this size holds only 2 shards. Give --size 4GB or"),
         (0.4, True, 4, 0.1, "100 MB each, where the job's have 1 GB"),
         (0.4, False, 1, 0.4, "400 MB each"),
         (1, False, 1, 1, None),
@@ -116,3 +122,37 @@ def test_the_command_says_what_it_changed_and_refuses_less_than_a_sample():
 def test_even_a_few_sizes_have_the_mean(count, sd):
     sizes = spread_sizes(count, 1000, sd, 100, np.random.default_rng(0))
     assert sizes.mean() == approx(1000, abs=1) and sizes.min() >= 100
+
+
+@pytest.mark.parametrize(("order", "taken"), [("sequential", 200_000), ("random", 25_000)])
+def test_two_ways_to_read_the_same_files_give_one_set_of_files(order, taken):
+    mapped = {"file_bytes": 200_000, "sample_bytes": taken, "order": order, "access": "mmap", "opens_per_sample": 1}
+    headers = {"file_bytes": 200_000, "sample_bytes": 8192, "opens_per_sample": 2}
+    made = generated("4MB", "files", headers, mapped)
+    assert (made["files"], made["samples"]) == (20, 4e6 / taken) and not Path("made/labels").exists()
+    assert sizes_below("made") == approx(200_000, rel=0.01)
+
+
+@pytest.mark.parametrize("format", ["tfrecord", "hdf5"])
+def test_very_many_shards_go_into_class_folders(format, monkeypatch):
+    monkeypatch.setattr(shape, "_MOST_IN_A_FOLDER", 100)
+    made = generated("4MB", format, {"file_bytes": 20_000, "sample_bytes": 4000})
+    assert [len(list(folder.iterdir())) for folder in Path("made").glob("n*")] == [100, 100]
+    assert (made["samples"], made["bytes"]) == (1000, approx(4e6, rel=0.02))
+    assert found().format == made["format"] and (format != "tfrecord" or found().samples == approx(1000, rel=0.02))
+
+
+def test_tiny_files_need_room_for_whole_blocks(monkeypatch):
+    usage = shutil.disk_usage(".")._replace(free=2_400_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    # Each of 100 samples takes five blocks and one, and 3 % are added.
+    with pytest.raises(feedcheck.InputError, match=r"needs 2\.53 MB"):
+        generated("2.01MB", "images", PHOTO | {"file_sd_bytes": 0}, {"file_bytes": "100 B", "opens_per_sample": 1})
+
+
+@pytest.mark.parametrize("order", ["sequential", "random"])
+def test_small_parts_of_files_get_a_label_for_each_sample_of_the_replay(order):
+    part = {"file_bytes": 400_000, "sample_bytes": 20_000, "order": order, "opens_per_sample": 1}
+    made = generated("4.04MB", "files", part, {"file_bytes": "200 B", "opens_per_sample": 1})
+    dataset = found(recorded=tuple(each for _, each in replayed_kinds(load_workload("job.toml"))))
+    assert (len(dataset.files), made["samples"], dataset.samples, dataset.further[0].samples) == (10, 200, 200, 200)

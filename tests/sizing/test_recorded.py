@@ -1,6 +1,8 @@
 """Sizing for a recorded job. The expected figures are worked out by hand, unless a test says otherwise."""
 
 import html
+import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,7 @@ from pytest import approx
 
 import feedcheck
 from feedcheck.catalogs.loader_model import FileKind
-from feedcheck.sizing.traffic import MountSizes, traffic_of
+from feedcheck.sizing.traffic import MountSizes, array_traffic
 
 KIB = 1024
 MASKS = """
@@ -90,13 +92,13 @@ def test_a_mapped_format_costs_as_much_without_a_record_and_a_given_demand_stand
 def test_the_fetched_bytes_are_what_linux_fetched_or_a_little_more(access, piece, call, readahead_kib, served_kib):
     """`served_kib` is what the slow-storage rig served for each of 60 pieces of a large file, on Linux 7.3."""
     kind = FileKind(10**12, sample_bytes=piece, order="random", access=access, read_bytes=(call,))
-    fetched = traffic_of([kind], MountSizes(readahead_kib * KIB)).fetched_bytes
+    fetched = array_traffic([kind], MountSizes(readahead_kib * KIB)).fetched_bytes
     assert 1 <= fetched / (served_kib * KIB) <= (1.03 if access == "mmap" else 1.25)
 
 
 def test_direct_calls_reach_the_array_as_they_are():
     kind = FileKind(10**9, 0, 2 << 20, "random", "direct", (4096, 1 << 20), pieces_per_sample=2)
-    traffic = traffic_of([kind], MountSizes())
+    traffic = array_traffic([kind], MountSizes())
     assert (traffic.fetched_bytes, traffic.reads) == (2 << 20, 2 * (1 + 4))
 
 
@@ -104,7 +106,7 @@ def test_a_buffered_file_is_read_in_whole_requests_of_the_mount():
     piece = FileKind(10**9, 0, 4096, "random", read_bytes=(4096,), block_buffered=True)
     photo = FileKind(110_000, 0, 110_000, read_bytes=(4096, 61_440, 65_536), block_buffered=True)
     # The buffer's 256 KiB begin within a page, and so reach into one more, which takes a second request.
-    found = [traffic_of([kind], MountSizes()) for kind in (piece, photo)]
+    found = [array_traffic([kind], MountSizes()) for kind in (piece, photo)]
     assert [(each.fetched_bytes, each.reads) for each in found] == [(260 * KIB, 2), (110_000, 1)]
 
 
@@ -153,3 +155,106 @@ def test_a_site_file_finds_the_record_beside_it():
 def test_a_kind_without_a_size_is_refused_with_the_fix():
     with pytest.raises(feedcheck.InputError, match=r"\[\[files\]\] 3 does not say .* sample_bytes ="):
         size(MASKS + "[[files]]\nopens_per_sample = 1")
+
+
+def test_header_reads_and_a_mapping_of_the_same_files_both_count():
+    crop = 'file_bytes = "2MB"\nsample_bytes = 30000\norder = "random"\naccess = "mmap"\nopens_per_sample = 1'
+    headers = 'file_bytes = "2MB"\nsample_bytes = 8192\nread_bytes = [4096]\nopens_per_sample = 2'
+    found = size(f"[[files]]\n{crop}\n[[files]]\n{headers}")
+    # The crop is two windows. Each header is two pages and three more, in two READs. Three opens make six operations.
+    assert found.demand_gb_s == approx(8000 * (256 + 2 * 20) * KIB / 1e9)
+    assert "96,000 small-file operations" in operations_of(found)
+
+
+@pytest.mark.parametrize(
+    ("header", "readahead_kib", "fetched_kib"), [(128, 128, 16), (8192, 128, 48), (8192, 1024, 80)]
+)
+def test_the_start_of_a_file_costs_the_kernels_first_windows(header, readahead_kib, fetched_kib):
+    """The first has four pages. Its second page brings the next, which is twice as large, or four times."""
+    kind = FileKind(10**7, 0, header, read_bytes=(4096,), opens_per_sample=1)
+    assert array_traffic([kind], MountSizes(readahead_kib * KIB)).fetched_bytes == fetched_kib * KIB
+
+
+@pytest.mark.parametrize(
+    ("format", "sample", "rsize", "operations"),
+    [
+        ("images", "110kB", None, 2 + 1),
+        ("images", "600kB", None, 2 + 3),
+        ("images", "110kB", "64KiB", 2 + 2),
+        ("files", "10MiB", None, 2 + 40),
+        ("hdf5", "600kB", None, 3),
+    ],
+)
+def test_without_a_record_a_sample_also_takes_a_read_for_each_rsize(format, sample, rsize, operations):
+    found = feedcheck.size(server_rate=10, format=format, sample_size=sample, rsize=rsize)
+    assert f"makes {10 * operations} small-file" in operations_of(found)
+
+
+def test_few_operations_from_each_of_many_servers_still_meet_a_known_limit():
+    own = {"storage": {"a800": {"read_ops_s": 20_000}}}
+    options = {"servers": 1000, "server_rate": 30, "format": "images", "reserve": 0}
+    found = feedcheck.size(storage="a800", catalog=own, **options)
+    assert (found.arrays, found.limited_by) == (5, "small-file operations")
+    assert "small-file" not in said(feedcheck.size(storage="a90", **options))
+
+
+def test_readahead_is_no_warning_where_a_large_one_would_need_no_more_arrays():
+    assert "read-amplification" not in codes(feedcheck.size(server="dgx-h100", storage="a90", workload="llama3-70b"))
+
+
+def stored(released_run, record=None, readahead_kb=128, amplification=1.0, access="stream", **settings):
+    """A copy of the run, as if each of its GPUs had taken 1,000 samples of 110 kB a second."""
+    summary = json.loads((released_run / "summary.json").read_text())
+    text = record and f'name = "job"\ngpu_rate = 7\n{record}'
+    summary["settings"] |= {"array_cache": 0, "workload_text": text, "replay": bool(record), **settings}
+    summary["mount"] |= {"read_ahead_kb": readahead_kb, "options": "ro,rsize=65536"}
+    summary["dataset"] |= {"mean_sample_bytes": 110_000, "access": access}
+    for point in summary["points"]:
+        point |= {"synthetic_samples_per_s": 1000 * point["gpus"], "read_amplification": amplification, "nfs": None}
+    shutil.copytree(released_run, "run", dirs_exist_ok=True)
+    Path("run/summary.json").write_text(json.dumps(summary))
+    return "run"
+
+
+def from_run(run, **options):
+    return feedcheck.size(server="dgx-h100:32", storage="a800", demand_from=run, **options)
+
+
+def test_a_replay_gives_its_rate_and_its_record_gives_the_rest(released_run):
+    record = f'checkpoint_bytes = "500GB"\ncheckpoint_every = 600\n{MASKS}'
+    found = from_run(stored(released_run, record))
+    assert (found.samples_per_s, found.demand_gb_s) == (approx(8000), approx(0.952))
+    assert "72,000 small-file operations" in operations_of(found)
+    assert [(job.checkpoint_bytes, job.every_s) for job in found.checkpoints] == [(500e9, 600)]
+    found = from_run(stored(released_run, MASKS, checkpoint_bytes=10**9, checkpoint_every_s=60))
+    assert [(job.checkpoint_bytes, job.every_s) for job in found.checkpoints] == [(32e9, 60)]
+
+
+@pytest.mark.parametrize("record", [MAPPED, None])
+@pytest.mark.parametrize(
+    ("run_kb", "measured", "given", "fetched"),
+    [(128, 5, None, 550_000), (128, 5, "15MiB", 15 << 20), (15_360, 150, "128KiB", 3 * 128 * KIB)],
+)
+def test_what_a_run_fetched_counts_unless_the_readahead_is_another(
+    released_run, record, run_kb, measured, given, fetched
+):
+    found = from_run(stored(released_run, record, run_kb, measured, "mmap"), readahead=given)
+    assert found.demand_gb_s == approx(8000 * fetched / 1e9)
+
+
+def test_the_mount_of_a_measured_supply_gives_the_readahead_and_the_rsize(released_run):
+    run = stored(released_run, readahead_kb=15_360)
+    found = size(MAPPED, supply_from=run)
+    assert found.demand_gb_s == approx(8000 * (15 << 20) / 1e9) and "read-amplification" not in codes(found)
+    assert "readahead of 15360 KiB and an rsize of 64 KiB" in said(found)
+    assert size(MAPPED, supply_from=run, readahead="1MiB").demand_gb_s == approx(8000 * 2**20 / 1e9)
+
+
+def test_what_a_record_lacks_is_asked_for_and_a_default_array_is_named():
+    with pytest.raises(feedcheck.InputError, match=r"no period for its checkpoints. Give .*checkpoint.every"):
+        size(MASKS, 'checkpoint_bytes = "500GB"')
+    assert size(MASKS, 'checkpoint_bytes = "500GB"', checkpoint_every=60).checkpoints[0].every_s == 60
+    assert "the default array" in said(size(MASKS, storage=None)) and "the default array" not in said(size(MASKS))
+    Path("job.toml").write_text(MASKS)
+    with pytest.raises(feedcheck.InputError, match=r"job: has no gpu_rate. Add a line"):
+        feedcheck.size(workload="job.toml")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from feedcheck.base.measured import known
 from feedcheck.catalogs.estimates import sized_kinds
-from feedcheck.catalogs.loader_model import FileKind
+from feedcheck.catalogs.loader_model import PILLOW, FileKind
 from feedcheck.catalogs.workloads import Workload
 from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.model import Access, Dataset, FileShape
@@ -13,8 +13,6 @@ from feedcheck.experiments.survey import Survey
 from feedcheck.io.calls import BLOCK_BYTES, Calls
 from feedcheck.readers.loader import Loader
 
-#: What Pillow asks for, through Python's buffer.
-_PILLOW = FileKind(read_bytes=(4096, 61440, 65536), block_buffered=True)
 #: The page cache takes several times the CPU time of O_DIRECT. Where that would limit a test host, direct reads stand
 #: for readahead's requests: its first two for a photo, and the windows that a stream of small reads keeps in flight.
 _FIRST_WINDOWS_BYTES, _WINDOWS_IN_FLIGHT = (16384, 65536), 1.6
@@ -114,7 +112,7 @@ def _usual_calls(found: Survey) -> Calls:
         sizes = *(() if dataset.sharded else _FIRST_WINDOWS_BYTES), round(_WINDOWS_IN_FLIGHT * dataset.readahead_bytes)
         windows = FileKind(access="direct", read_bytes=sizes, block_buffered=True)
         return Calls("direct", _read_sizes(windows, dataset), stand_for="readahead")
-    return Calls(read_bytes=_read_sizes(_PILLOW, dataset), cold_names=_opens_skip_lookups(found), stand_for="loader")
+    return Calls(read_bytes=_read_sizes(PILLOW, dataset), cold_names=_opens_skip_lookups(found), stand_for="loader")
 
 
 def _is_read_in_python(dataset: Dataset) -> bool:
