@@ -24,6 +24,8 @@ _SPANS_A_THREAD = 2.5
 #: A thread streams at least so many readahead windows of a shard, so that little of what is fetched goes unused.
 _WINDOWS_A_STREAM = 16
 _LEAST_SHARD_BYTES = 256_000
+#: A file that is opened for each sample has at least so many opens a sample in a record.
+OPENED_EACH_TIME = 0.5
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,8 @@ class Dataset:
     #: The files of that job's other kinds, of which each sample takes one sample too. They count as `companion_files`,
     #: but their bytes are no part of `bytes`.
     further: tuple["Dataset", ...] = ()
+    #: For a further kind: how far it lasts, as a fraction of a pass over the main kind.
+    coverage: float = 1.0
     #: Whether an empty file is no damage, as that of the labels of a photo with nothing in it is not.
     may_be_empty: bool = False
     #: Keywords that a format's `examine` leaves for its own `splitter` and `count`.
@@ -211,8 +215,8 @@ class Dataset:
         """The bytes that a cache must hold to serve the data. Of several kinds, the one that repeats first decides."""
         if not self.further:
             return self.distinct_bytes or self.bytes
-        samples = min(each.unique_bytes / each.own_sample_bytes for each in self.parts)
-        return min(self.all_bytes, round(samples * self.mean_sample_bytes))
+        least = min(each.coverage for each in self.parts)
+        return min(self.all_bytes, round(sum(each.unique_bytes * least / each.coverage for each in self.parts)))
 
     @property
     def sharded(self) -> bool:

@@ -18,7 +18,7 @@ from feedcheck.datasets import loose, shards
 from feedcheck.datasets.file_list import Chunk, FileList, count_of
 from feedcheck.datasets.formats import OPAQUE, format_named
 from feedcheck.datasets.kinds import FilesByKind
-from feedcheck.datasets.model import Damage, Dataset, FileShape
+from feedcheck.datasets.model import OPENED_EACH_TIME, Damage, Dataset, FileShape
 from feedcheck.datasets.sizes import sizes_of
 from feedcheck.runs.codes import Code
 
@@ -82,8 +82,12 @@ def dataset_for_job(
                 raise _lacking(where, shapes[place], groups)
             found[place] = replace(_cut(dataset, shapes[place], where), may_be_empty=bool(place))
     main, *further = (found[place] for place in range(len(shapes)))
-    for dataset, shape in zip(further, shapes[1:], strict=True):
-        covered = dataset.samples / max(1, main.samples)
+    # A job that opens a file for each crop reads that file's label again for each too.
+    is_cropped = main.in_pieces and shapes[0].opens_per_sample >= OPENED_EACH_TIME
+    for place, (dataset, shape) in enumerate(zip(further, shapes[1:], strict=True)):
+        needed = min(main.samples, len(main.files)) if is_cropped and shape.is_loose else main.samples
+        covered = dataset.samples / needed
+        further[place] = replace(dataset, coverage=covered)
         if shape.is_loose and covered < _LEAST_COVERED:
             raise _lacking(where, shape, groups)
         # Kinds that divide one set of files are uneven only by rounding.

@@ -270,6 +270,13 @@ def test_a_kind_that_repeats_sooner_sets_what_counts_against_a_cache():
     assert "25 % of the samples" in dataset.notices[0].message
 
 
+def test_one_label_for_each_volume_is_enough_however_many_crops_it_has():
+    write("{}.npy", 4, 240_000)
+    write("{}.json", 4, 200)
+    dataset = partition_for(FileKind(240_000, 0, 8000, "random", opens_per_sample=1), FileKind(200, 0, 200)).whole
+    assert (dataset.samples, dataset.unique_bytes, dataset.notices) == (120, 4 * 240_200, ())
+
+
 def test_every_kind_is_checked_for_its_mount_its_holes_and_its_mirrors(monkeypatch):
     write("a/{}.dat", 4, 100_000)
     write("b/{}.dat", 4, 0)

@@ -8,7 +8,7 @@ from feedcheck.catalogs.estimates import sized_kinds
 from feedcheck.catalogs.loader_model import PILLOW, FileKind
 from feedcheck.catalogs.workloads import Workload
 from feedcheck.datasets.formats import format_named
-from feedcheck.datasets.model import Access, Dataset, FileShape
+from feedcheck.datasets.model import OPENED_EACH_TIME, Access, Dataset, FileShape
 from feedcheck.experiments.survey import Survey
 from feedcheck.io.calls import BLOCK_BYTES, Calls
 from feedcheck.readers.loader import Loader
@@ -20,8 +20,6 @@ _FIRST_WINDOWS_BYTES, _WINDOWS_IN_FLIGHT = (16384, 65536), 1.6
 _SAMPLE_S, _DECODING_S_A_BYTE = 0.001, 15e-9
 #: A loader that keeps up with its GPU is taken to compute for at most this fraction of its threads' time.
 _MOST_COMPUTING = 0.5
-#: A file that is a whole sample is opened at least so often for each.
-_OPENED_EACH_TIME = 0.5
 #: The names of so few files stay in the client's cache, even in a long job.
 _FEW_NAMES = 1000
 _LARGEST_READ_BYTES = 16 << 20
@@ -34,7 +32,7 @@ def replayed_kinds(workload: Workload) -> list[tuple[FileKind, FileShape]]:
 
 def _shape_of(kind: FileKind) -> FileShape:
     file_bytes, sample_bytes = known(kind.file_bytes), known(kind.sample_bytes)
-    opens, reopened = kind.opens_per_sample, kind.opens_per_sample >= _OPENED_EACH_TIME
+    opens, reopened = kind.opens_per_sample, kind.opens_per_sample >= OPENED_EACH_TIME
     # A loader that opens a large file for each sample reads only a piece of it.
     in_pieces = kind.order == "random" or (reopened and sample_bytes / min(1, opens) < file_bytes / 2)
     access: Access = "stream" if not in_pieces else "mmap" if kind.access == "mmap" else "random"
@@ -82,7 +80,7 @@ def _recorded_calls(kind: FileKind, shape: FileShape, dataset: Dataset, found: S
         calls = replace(calls, opens_a_byte=more_opens, lookups_a_byte=more_lookups)
         opens, lookups = 1, min(1, lookups)
     new_names = not dataset.in_pieces or names > _FEW_NAMES
-    cold_names = new_names and (lookups >= _OPENED_EACH_TIME or _opens_skip_lookups(found))
+    cold_names = new_names and (lookups >= OPENED_EACH_TIME or _opens_skip_lookups(found))
     return replace(calls, opens=opens, lookups=lookups, cold_names=cold_names)
 
 
