@@ -71,7 +71,7 @@ class _Watcher:
                     self._start_job(stack)
                 self._start_monitors()
                 self._save()
-                self._record()
+                self._fill_timeline()
         except BaseException:
             # The first error says more than a failure to finish after it.
             with suppress(FeedcheckError, OSError):
@@ -117,7 +117,7 @@ class _Watcher:
     def _hung(self) -> str | None:
         return self._server.hung if self._server else None
 
-    def _record(self) -> None:
+    def _fill_timeline(self) -> None:
         interval_s, end_s = self._settings.interval, self._origin_s + (self._settings.duration or float("inf"))
         before_s = saved_s = due_s = self._origin_s
         rows = RowMaker(self._source, self._location.mount)
@@ -132,7 +132,7 @@ class _Watcher:
                 moment = rows.row(now_s - self._origin_s, now_s - before_s, changes, readings, activity)
                 self._add(moment)
                 if self._recorder:
-                    self._recorder.note(moment, readings)
+                    self._recorder.note(moment, readings, [gpu.pids for gpu in self._visible.gpus])
             before_s, before = now_s, totals
             if (hung := self._hung()) and not self._job:
                 raise Fault(hung)

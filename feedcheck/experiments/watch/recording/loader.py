@@ -14,15 +14,18 @@ from feedcheck.experiments.watch.recording.trace import Events, Operation, only
 _OF_MOST_FAULTS, _OF_MOST_CALLS = 0.25, 0.02
 #: With fewer faults that waited for the storage, the data came from RAM, and the other faults show the readers.
 _MANY_MAJOR_FAULTS = 20
+#: Opens are few up to this fraction of the calls.
+_FEW_OPENS = 0.01
 
 
 @dataclass(frozen=True)
-class Loader:
+class ReadingThreads:
     """For all of the job's GPUs on this host, and all of the time that was recorded."""
 
     #: How many can wait for the storage at once; and how many open the files, if others read them.
     threads: int
     opening_threads: int | None
+    thread_ids: frozenset[int]
     #: Their CPU time outside their calls.
     compute_s: float
     #: The batches that they were asked for, which is known only of a DataLoader's workers.
@@ -33,7 +36,7 @@ class Loader:
     is_trainer: bool
 
 
-def loader_of(steady: Capture, kinds: Sequence[Traffic]) -> Loader:
+def loader_of(steady: Capture, kinds: Sequence[Traffic]) -> ReadingThreads:
     main, messages = kinds[0], only(steady.events, Operation.MESSAGE)
     calls = np.concatenate([kind.events for kind in kinds])
     calls = calls[np.argsort(calls["time_ns"], kind="stable")]
@@ -51,9 +54,10 @@ def loader_of(steady: Capture, kinds: Sequence[Traffic]) -> Loader:
     openers = _at_once(opens, "thread") if main.is_whole_files else threads
     is_other_thread = ~np.isin(opens["thread"], list(readers))
     batches = int(np.isin(messages["thread"], list(readers)).sum())
-    return Loader(
+    return ReadingThreads(
         threads=threads,
         opening_threads=openers if openers < threads and is_other_thread.mean() > 0.5 else None,
+        thread_ids=frozenset(readers),
         compute_s=sum(readers.values()),
         batches=batches,
         busiest=max([0, *busy_s.values(), *readers.values()]) / steady.seconds,
@@ -106,7 +110,8 @@ def _most_calls_at_once(calls: Events) -> int:
     """A thread's calls on one file count as one, from the start of the first to the end of the last."""
     calls = calls[np.argsort(calls["thread"], kind="stable")]
     is_first = (calls["operation"] == Operation.OPEN) | (np.diff(calls["thread"], prepend=0) != 0)
-    is_first |= not (calls["operation"] == Operation.OPEN).mean() > 0.01
+    if (calls["operation"] == Operation.OPEN).mean() <= _FEW_OPENS:
+        is_first[:] = True  # The files stay open, so each call stands alone.
     firsts = calls[is_first]
     starts = np.sort(firsts["time_ns"] - 1000 * firsts["took_us"].astype(np.int64))
     ends = np.sort(calls["time_ns"][np.roll(is_first, -1)])

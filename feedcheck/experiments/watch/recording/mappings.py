@@ -95,8 +95,9 @@ class _Followed:
 class ProcessMappings:
     """The mapped data of one process."""
 
-    def __init__(self, pid: int) -> None:
-        self._pid = pid
+    def __init__(self, pid: int, least_bytes: int = 0) -> None:
+        """Mappings under `least_bytes` are passed over."""
+        self._pid, self._least_bytes = pid, least_bytes
         self._followed: dict[tuple[int, int, int], _Followed] = {}
         self._looked_s: float | None = None
 
@@ -104,7 +105,7 @@ class ProcessMappings:
         found = {
             (int(start, 16), int(end, 16), int(inode)): os.fsdecode(path)
             for start, end, inode, path in _MAPPING.findall(contents(f"/proc/{self._pid}/maps"))
-            if is_data(os.fsdecode(path))
+            if int(end, 16) - int(start, 16) >= self._least_bytes and is_data(os.fsdecode(path))
         }
         every = math.ceil(sum(end - start for start, end, _ in found) / _MOST_FOLLOWED_BYTES)
         self._followed = {key: self._followed.get(key) or _unread(*key, every) for key in found}

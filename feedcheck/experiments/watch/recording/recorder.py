@@ -6,14 +6,13 @@ The files' format is found last, in a worker, so that this disturbs nothing.
 """
 
 import os
-import tempfile
+import re
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -36,11 +35,12 @@ from feedcheck.experiments.watch.recording.capture import (
     NoRecord,
     Writes,
 )
+from feedcheck.experiments.watch.recording.job_gpus import IN_USE, GpuUsers
 from feedcheck.experiments.watch.recording.mappings import MappedLook, ProcessMappings, thread_counts_of
 from feedcheck.experiments.watch.recording.model import model_of
-from feedcheck.experiments.watch.recording.trace import Trace, require_tracer, suffix_code
-from feedcheck.experiments.watch.recording.workload_file import text_of
-from feedcheck.experiments.watch.timeline import LEAST_MB_S, Column, Timeline, least_utilization
+from feedcheck.experiments.watch.recording.trace import Trace, suffix_code
+from feedcheck.experiments.watch.recording.workload_file import check_record_path, save_new, text_of
+from feedcheck.experiments.watch.timeline import LEAST_MB_S, Timeline, least_utilization
 from feedcheck.runs.gpu_record import Gpu, GpuReading
 from feedcheck.runs.record import Moment
 from feedcheck.runs.watch_record import Recording, WatchedRank
@@ -55,26 +55,12 @@ _SELDOM = 8
 _MOST_OF_THE_HOST, _MOST_OF_A_CORE = 0.005, 0.25
 #: It traces for so long while the job trains; and for so long in all, where no GPU shows when that is.
 _TRACING_S, _TRACING_WITHOUT_GPUS_S = ENOUGH_S + 20, 600.0
-#: A GPU is at work from this utilization on.
-_WORKING = 0.02
+#: Mappings outside the data are followed from this size on, unless they are devices, shared memory or code.
+_LEAST_MAPPED_ELSEWHERE = 64 << 20
+_NO_DATA = re.compile(r"^/(dev/|proc/|sys/|memfd:|SYSV|\[)|/bin/|\.so(\.[\d.]+)?$| \(deleted\)$")
 #: The format is found from so many files of each of so many suffixes.
 _SURVEYED_FILES, _SURVEYED_SUFFIXES = 32, 8
 _UNSEEN_INTERFACES = {b"[io_uring]": "io_uring", b"/[aio]": "Linux AIO", b"/dev/nvidia-fs": "GPUDirect Storage"}
-
-
-def check_record_path(path: str, data: str) -> None:
-    """Before the job starts, so that no run is wasted."""
-    require_tracer()
-    if not path.lower().endswith(".toml"):
-        raise InputError(f"--record: {path} is to be a workload file. End its name in .toml.")
-    if os.path.lexists(path):
-        raise InputError(f"--record: {path} exists, and feedcheck overwrites nothing. Give a new name, or remove it.")
-    if Path(os.path.realpath(path)).is_relative_to(data):
-        raise InputError(f"--record: {path} would be inside the dataset, which feedcheck only reads. Put it elsewhere.")
-    try:
-        tempfile.TemporaryFile(dir=os.path.dirname(absolute(path))).close()
-    except OSError as error:
-        raise InputError(f"--record: {path}: {error.strerror}. Name a file in a folder that you can write.") from None
 
 
 class Recorder:
@@ -89,12 +75,18 @@ class Recorder:
         self._mapped: deque[MappedLook] = deque()
         self._mappings: dict[int, ProcessMappings] = {}
         self._mapping_pids: set[int] = set()
+        self._mapped_elsewhere: deque[MappedLook] = deque()
+        self._mappings_elsewhere: dict[int, ProcessMappings] = {}
+        self._pids: set[int] = set()
+        self._turn = 0
+        self._gpu_users = GpuUsers()
         #: The folders of the data's files, which may be links out of the data.
         self._folders: set[str] = set()
         self._unseen_interface: str | None = None
         #: For each row of the timeline until the trace was switched off: each GPU's utilization, by its number.
         self._utilizations: list[dict[int, float]] = []
-        self._traced_s = 0.0
+        #: For how long the job's own GPUs have worked since it opened the data, and for how long any may have.
+        self._trained_s = self._traced_s = 0.0
         self._writes: list[Writes] = []
         #: Two running totals of the job's writes, each of which misses some: the kernel's, and the watch's own.
         self._stored_bytes, self._watched_bytes, self._noted_bytes = 0, 0.0, 0.0
@@ -106,8 +98,8 @@ class Recorder:
         self._thread = threading.Thread(target=self._keep_looking, args=(pid,), daemon=True)
         self._thread.start()
 
-    def note(self, moment: Moment, readings: Sequence[GpuReading]) -> None:
-        """Takes each row of the watch's timeline."""
+    def note(self, moment: Moment, readings: Sequence[GpuReading], pids_by_gpu: Sequence[Collection[int]]) -> None:
+        """Takes each row of the watch's timeline, and the processes that NVML lists."""
         self._watched_bytes += (moment.write_mb_s or 0) * MB * moment.span_s
         before, self._noted_bytes = self._noted_bytes, max(self._stored_bytes, self._watched_bytes)
         if (written := self._noted_bytes - before) >= LEAST_MB_S * MB * moment.span_s:
@@ -116,9 +108,13 @@ class Recorder:
             return
         busy = {each.gpu: each.utilization for each in readings if each.utilization is not None}
         self._utilizations.append(busy)
-        if self._trace.counter("device") and max(busy.values(), default=1) >= _WORKING:
-            self._traced_s += moment.span_s
-        if self._traced_s >= (_TRACING_S if any(self._utilizations) else _TRACING_WITHOUT_GPUS_S):
+        if readings:
+            self._gpu_users.note(pids_by_gpu, self._pids)
+        if self._trace.counter("device"):
+            working = [number for number in busy if busy[number] >= IN_USE]
+            self._traced_s += moment.span_s * (bool(working) or not busy)
+            self._trained_s += moment.span_s * any(map(self._gpu_users.may_be_the_jobs, working))
+        if self._trained_s >= _TRACING_S or self._traced_s >= _TRACING_WITHOUT_GPUS_S:
             self._trace.switch_off()
             said = "The record has its reads, and now only waits for checkpoints. It is written when the job ends."
             self._session.tell(Progress(said, final=True))
@@ -131,35 +127,37 @@ class Recorder:
 
     def save(self, timeline: pa.Table, origin_s: float, gpus: Sequence[Gpu], ranks: Sequence[WatchedRank]) -> Recording:
         """`origin_s` is when the timeline began, by the monotonic clock."""
-        capture = self._capture(timeline, origin_s, gpus, ranks)
-        if names := self._trace.names():
-            capture = replace(capture, formats=call_once(self._session, Call(formats_of, names)))
         try:
-            model = model_of(capture)
+            model = model_of(replace(self._capture(timeline, origin_s, gpus, ranks), formats=self._formats()))
+            path = save_new(text_of(model), self._path, self._session.folder)
         except NoRecord as refusal:
             return Recording(problem=str(refusal))
+        for warning in model.warnings:
+            self._session.tell(Progress(warning, final=True))
         return Recording(
-            path=self._write(text_of(model)),
+            path=path,
             seconds=model.seconds,
             coverage=model.coverage,
             gpu_rate=model.workload.gpu_rate,
             gpus=model.gpus,
         )
 
-    def _write(self, text: str) -> str:
-        """If the name has been taken meanwhile, or its folder has gone, the record goes into the run folder."""
-        with suppress(OSError), open(self._path, "x") as file:
-            file.write(text)
-            file.flush()
-            return self._path
-        (spare := self._session.folder / "job.toml").write_text(text)
-        return str(spare)
+    def _formats(self) -> Mapping[int, DataFormat]:
+        """The record is true without them, so neither a hung mount nor Ctrl-C may lose it here."""
+        if not (names := self._trace.names()):
+            return {}
+        try:
+            return call_once(self._session, Call(formats_of, names))
+        except (Exception, KeyboardInterrupt):
+            said = "The data's format could not be found, so a sample of the record is a file or a piece of one."
+            self._session.tell(Progress(said, final=True))
+            return {}
 
     def _capture(self, table: pa.Table, origin_s: float, gpus: Sequence[Gpu], ranks: Sequence[WatchedRank]) -> Capture:
         rows = Timeline.of_table(table)[: len(self._utilizations)]
         rows = replace(rows, time_s=rows.time_s + origin_s)
         by_gpu = np.array([[row.get(number, np.nan) for row in self._utilizations] for number in range(len(gpus))])
-        if own := own_gpus(by_gpu, gpus, len(ranks)):
+        if own := self._gpu_users.own_gpus(by_gpu, len(ranks), "CUDA_VISIBLE_DEVICES" in os.environ):
             rows = replace(rows, utilization=least_utilization(by_gpu[own]), nvml_utilization=by_gpu[own].mean(axis=0))
         events, overflowed = self._trace.events()
         here, count = max(1, len(ranks)), max(1, len(ranks), len(own))
@@ -169,12 +167,14 @@ class Recorder:
             rows,
             list(self._looks),
             list(self._mapped),
+            list(self._mapped_elsewhere),
             self._writes,
             overflowed,
             self._unseen_interface,
             gpus=count,
             job_gpus=count * max([here, *(rank.of_ranks or 0 for rank in ranks)]) // here,
             gpu_model=card.key if card else None,
+            shares_gpus=any(map(self._gpu_users.is_shared, own)),
         )
 
     def _keep_looking(self, pid: int) -> None:
@@ -183,7 +183,8 @@ class Recorder:
         # One costly look alone, as the first at a mapping is, leaves no gap.
         while not self._ended.wait(max(_LOOK_EVERY_S, min(costs_s) / fraction)):
             began_s = time.thread_time()
-            self._look(families([pid]))
+            self._pids = families([pid])
+            self._look(self._pids)
             costs_s.append(time.thread_time() - began_s)
 
     def _look(self, pids: set[int]) -> None:
@@ -196,36 +197,37 @@ class Recorder:
             return
         if self._trace.counter("has_mappings"):
             self._look_at_mappings(pids, now_s)
-        if len(self._looks) % _SELDOM == _SELDOM - 1 and not self._unseen_interface:
-            self._unseen_interface = _unseen_interface_of(pids)
+        if self._turn % _SELDOM == _SELDOM - 1:
+            self._unseen_interface = self._unseen_interface or _unseen_interface_of(pids)
+            self._look_at_mappings_elsewhere(pids, now_s)
         threads = {thread: own for pid in self._mapping_pids & pids for thread, own in thread_counts_of(pid)}
         self._looks.append(Look(now_s, ByteCounts(total.read, total.fetched, *traced), threads))
-        for kept in self._looks, self._mapped:
+        self._turn += 1
+        for kept in self._looks, self._mapped, self._mapped_elsewhere:
             while kept and kept[0].time_s < now_s - _TRACING_WITHOUT_GPUS_S:
                 kept.popleft()
 
     def _look_at_mappings(self, pids: set[int], now_s: float) -> None:
-        if not self._mappings or len(self._looks) % _SELDOM == 0:
+        if not self._mappings or self._turn % _SELDOM == 0:
             self._folders = set(map(os.path.dirname, self._trace.names()))
-
-        def is_data(path: str) -> bool:
-            return f"{path}/".startswith(f"{self._folder}/") or os.path.dirname(path) in self._folders
 
         self._mappings = {pid: self._mappings.get(pid) or ProcessMappings(pid) for pid in pids}
         for pid, mappings in self._mappings.items():
-            if looks := mappings.look(now_s, is_data):
+            if looks := mappings.look(now_s, self._is_data):
                 self._mapped += looks
                 self._mapping_pids.add(pid)
 
+    def _look_at_mappings_elsewhere(self, pids: set[int], now_s: float) -> None:
+        known = self._mappings_elsewhere
+        self._mappings_elsewhere = {x: known.get(x) or ProcessMappings(x, _LEAST_MAPPED_ELSEWHERE) for x in pids}
+        self._folders = set(map(os.path.dirname, self._trace.names()))
+        for mappings in self._mappings_elsewhere.values():
+            self._mapped_elsewhere += mappings.look(
+                now_s, lambda path: not (_NO_DATA.search(path) or self._is_data(path))
+            )
 
-def own_gpus(by_gpu: Column, gpus: Sequence[Gpu], ranks: int) -> list[int]:
-    """The numbers of the GPUs that the job kept busy. Takes a row of utilizations for each GPU.
-
-    Too many would spread the job's demand too thinly, so those that other programs use count only for lack of others.
-    """
-    work = np.nansum(by_gpu, axis=1) if len(gpus) else np.zeros(0)
-    busy = [number for number in np.argsort(-work).tolist() if work[number] > 0.25 * work.max()]
-    return [number for number in busy if not gpus[number].other_pids] or busy[: max(1, ranks)]
+    def _is_data(self, path: str) -> bool:
+        return f"{path}/".startswith(f"{self._folder}/") or os.path.dirname(path) in self._folders
 
 
 def _unseen_interface_of(pids: set[int]) -> str | None:

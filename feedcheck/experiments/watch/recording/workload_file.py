@@ -1,14 +1,22 @@
 """Writes a recorded job as a workload file, with comments for someone who has never seen one. It gets only figures."""
 
+import os
+import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 import tomlkit
 
+from feedcheck.base.errors import InputError
+from feedcheck.base.paths import absolute
 from feedcheck.base.units import format_duration, percent, plural
 from feedcheck.catalogs.loader_model import FileKind
+from feedcheck.experiments.watch.recording.capture import NoRecord
 from feedcheck.experiments.watch.recording.model import Model
+from feedcheck.experiments.watch.recording.trace import require_tracer
 
-#: A key, its value and its comment. With no value, the line is all a comment.
+#: A key, its value and its comment. A key that begins with "# " is there for the user to fill in.
 Line = tuple[str, object, str]
 
 _COMMENT_COLUMN = 28
@@ -16,15 +24,55 @@ _ACCESSES = {"read": "by calls, through the page cache", "mmap": "by touching a 
 _ORDERS = {"sequential": "each file from its start to its end", "random": "pieces from anywhere in a file"}
 
 
+def check_record_path(path: str, data: str) -> None:
+    """Before the job starts, so that no run is wasted."""
+    require_tracer()
+    if not path.lower().endswith(".toml"):
+        raise InputError(f"--record: {path} is to be a workload file. End its name in .toml.")
+    if os.path.lexists(path):
+        raise InputError(f"--record: {path} exists, and feedcheck overwrites nothing. Give a new name, or remove it.")
+    if Path(os.path.realpath(path)).is_relative_to(data):
+        raise InputError(f"--record: {path} would be inside the dataset, which feedcheck only reads. Put it elsewhere.")
+    try:
+        tempfile.TemporaryFile(dir=os.path.dirname(absolute(path))).close()
+    except OSError as error:
+        raise InputError(f"--record: {path}: {error.strerror}. Name a file in a folder that you can write.") from None
+
+
+def save_new(text: str, path: str, run_folder: Path) -> str:
+    """Gives the file's path. If `path` has been taken meanwhile, or cannot be written, it goes into the run folder."""
+    why = None
+    for each in (path, str(run_folder / "job.toml"), str(run_folder / "recorded-job.toml")):
+        is_ours = False
+        try:
+            with open(each, "x") as file:
+                is_ours = True
+                file.write(text)
+            return each
+        except OSError as error:
+            why = why or error.strerror
+            if is_ours:
+                # A file that is cut short might load without its last tables.
+                with suppress(OSError):
+                    os.unlink(each)
+    raise NoRecord(f"{path}: {why}, and the run folder cannot take it either. Record to another disk.")
+
+
 def text_of(model: Model) -> str:
+    in_all = _size(model.workload.sample_bytes or 1)
     lines = [
         f"# A training job, from {format_duration(model.seconds)} of feedcheck watch --record on "
         f"{plural(model.gpus, 'GPU')}. It accounts for {percent(model.coverage)} of the job's bytes.",
         f"# The figures are for one GPU and one sample, which is {model.sample_is}.",
         "# It holds no names or data, and you may edit it. To use it: feedcheck run DATA --workload THIS_FILE --gpus N",
+        *(f"# {warning}" for warning in model.warnings),
         "",
         *map(_written, _job_lines(model)),
+        "",
+        f"# Each table is for one kind of file and one manner of access. A sample takes {in_all} from them in all.",
     ]
+    if model.left_out_cached:
+        lines.append("# Reads of a small index, or of the same few places, are left out: they stay in the page cache.")
     for kind in model.workload.files:
         lines += ["", "[[files]]", *map(_written, _kind_lines(kind))]
     return "\n".join(lines) + "\n"
@@ -32,9 +80,8 @@ def text_of(model: Model) -> str:
 
 def _written(line: Line) -> str:
     key, value, comment = line
-    if value is None:
-        return f"# {key}: {comment}"
-    return f"{tomlkit.dumps({key: value}).strip():<{_COMMENT_COLUMN}} # {comment}"
+    setting = f"{key} = {value}" if key.startswith("# ") else tomlkit.dumps({key: value}).strip()
+    return f"{setting:<{_COMMENT_COLUMN}} # {comment}"
 
 
 def _job_lines(model: Model) -> Iterator[Line]:
@@ -43,7 +90,7 @@ def _job_lines(model: Model) -> Iterator[Line]:
     if job.gpu_rate:
         yield "gpu_rate", _figure(job.gpu_rate), f"samples/s if it never waited for data or checkpoints. {took}"
     else:
-        yield "gpu_rate", None, f"not known. Add the samples/s of a GPU that never waits. {took}"
+        yield "# gpu_rate", "?", f"not known. Put in the samples/s of a GPU that never waits. {took}"
     if job.recorded_gpu:
         yield "recorded_gpu", job.recorded_gpu, "the GPU that has this rate"
     yield "job_gpus", job.job_gpus, "on all of the job's servers"
@@ -52,16 +99,22 @@ def _job_lines(model: Model) -> Iterator[Line]:
     yield "compute_ms", _figure(job.compute_ms or 0), "for which one of those is busy with a sample, and not reading"
     if job.holds_gil:
         yield "holds_gil", True, "a worker hands over no batch while it reads, as on mapped Arrow"
-    yield "sample_bytes", _size(job.sample_bytes or 1), "from all the kinds of file below"
     if job.checkpoint_bytes is None:
-        yield "checkpoint_bytes and checkpoint_every", None, 'none was seen. Add them like "10 GB" and "30 min"'
-        return
-    whose = "the whole job's" if job.job_gpus == model.gpus else "this server's. Add what the others write, if they do"
-    yield "checkpoint_bytes", _size(job.checkpoint_bytes), whose
+        yield "# checkpoint_bytes", '"10 GB"', "none was seen. Put in the whole job's, and remove the first #"
+    elif job.job_gpus == model.gpus:
+        yield "checkpoint_bytes", _size(job.checkpoint_bytes), "the whole job's"
+    else:
+        own = _size(job.checkpoint_bytes * model.gpus // (job.job_gpus or 1))
+        yield (
+            "checkpoint_bytes",
+            _size(job.checkpoint_bytes),
+            f"if every server writes {own}. Lower it if only this one",
+        )
     if job.checkpoint_every:
         yield "checkpoint_every", f"{_figure(job.checkpoint_every):g} s", "from the start of one to that of the next"
     else:
-        yield "checkpoint_every", None, 'not known, since only one was seen. Add it like "30 min"'
+        seen = "only one was seen" if job.checkpoint_bytes else "none was seen"
+        yield "# checkpoint_every", '"30 min"', f"{seen}. Put in the job's, and remove the first #"
 
 
 def _kind_lines(kind: FileKind) -> Iterator[Line]:

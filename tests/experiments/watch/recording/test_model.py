@@ -10,13 +10,12 @@ from pytest import approx
 
 from feedcheck.catalogs.workloads import load_workload
 from feedcheck.experiments.watch.recording.capture import ByteCounts, Capture, DataFormat, Look, NoRecord, Writes
+from feedcheck.experiments.watch.recording.job_gpus import GpuUsers
 from feedcheck.experiments.watch.recording.mappings import BLOCK_BYTES, MappedLook, ThreadCounts, growth_of
 from feedcheck.experiments.watch.recording.model import model_of
-from feedcheck.experiments.watch.recording.recorder import own_gpus
 from feedcheck.experiments.watch.recording.trace import EVENT, Operation, suffix_code
 from feedcheck.experiments.watch.recording.workload_file import text_of
 from feedcheck.experiments.watch.timeline import Timeline
-from feedcheck.runs.gpu_record import Gpu
 
 SECONDS, RATE = 12, 100
 SHARDS = {suffix_code("a.tar"): DataFormat("webdataset", 50_000)}
@@ -237,6 +236,10 @@ def test_labels_are_not_taken_for_the_data_when_that_is_a_full_mapping():
         pytest.param({"utilization": 0.25, "waiting": 0.85}, 4 * RATE, id="starved by the storage"),
         pytest.param({"utilization": 0.5, "computing": 0.95}, 2 * RATE, id="starved by the CPU"),
         pytest.param({"utilization": 0.35}, RATE, id="bound by its kernel launches"),
+        pytest.param({"utilization": 0.5, "waiting": 0.6, "computing": 0.05}, 2 * RATE, id="starved by a long tail"),
+        pytest.param({"utilization": np.nan, "waiting": 0.6, "computing": 0.05}, None, id="the same, and no NVML"),
+        pytest.param({"waiting": 0.9, "job_gpus": 16}, None, id="busy waiting for a peer"),
+        pytest.param({"waiting": 0.9, "shares_gpus": True}, None, id="busy with another program"),
         pytest.param({"utilization": np.nan}, RATE, id="no NVML, and idle workers"),
         pytest.param({"utilization": np.nan, "waiting": 0.85}, None, id="no NVML, and busy workers"),
     ],
@@ -245,11 +248,14 @@ def test_the_rate_is_that_of_a_gpu_that_never_waits_for_data(seen, gpu_rate):
     assert workload_of(photos().captured(**seen)).gpu_rate == (gpu_rate and approx(gpu_rate, rel=0.02))
 
 
-def test_a_pause_for_evaluation_does_not_lower_the_rate():
+@pytest.mark.parametrize("has_messages", [True, False])
+@pytest.mark.parametrize("meanwhile", [0, 1])
+def test_a_pause_for_evaluation_does_not_lower_the_rate(meanwhile, has_messages):
     utilization = np.ones(2 * SECONDS)
-    utilization[10:16] = 0
+    utilization[10:16] = meanwhile
     capture = photos().captured(utilization)
     during = (capture.events["time_ns"] > 5e9) & (capture.events["time_ns"] < 8e9)
+    during |= (capture.events["operation"] == Operation.MESSAGE) & (not has_messages)
     assert workload_of(replace(capture, events=capture.events[~during])).gpu_rate == approx(RATE, rel=0.02)
 
 
@@ -309,9 +315,142 @@ def test_a_job_that_never_opens_the_data_is_refused():
         model_of(Job().captured())
 
 
-def test_the_gpus_of_other_programs_and_idle_ones_do_not_share_the_demand():
-    gpus = [Gpu(uuid=str(number), name="H100", other_pids=[7] * (number == 0)) for number in range(4)]
-    assert sorted(own_gpus(np.array([[1, 1], [0.5, 0.4], [0.4, 0.4], [0, 0]]), gpus, ranks=1)) == [1, 2]
+def own_gpus(utilizations, at_first, later, ranks=1, are_named=False):
+    """The job's process is 1."""
+    users = GpuUsers()
+    users.note(at_first, {1}), users.note(later, {1})
+    return users.own_gpus(np.outer(utilizations, np.ones(20)), ranks, are_named)
+
+
+@pytest.mark.parametrize(
+    ("utilizations", "at_first", "later", "own"),
+    [
+        pytest.param([1, 0.2], [[], []], [[7], [1]], [1], id="starved beside a neighbour"),
+        pytest.param([1, 0.5, 0.4, 0], [[7], [], [], []], [[7, 1], [1], [1], [1]], [1, 2], id="a context on each"),
+        pytest.param([1, 0.2], [[7], []], [[7], [900]], [1], id="in a container"),
+        pytest.param([0, 1], [[], []], [[], []], [1], id="no processes are listed"),
+    ],
+)
+def test_the_gpus_of_other_programs_and_idle_ones_do_not_share_the_demand(utilizations, at_first, later, own):
+    assert own_gpus(utilizations, at_first, later) == own
+
+
+def test_more_busy_gpus_than_ranks_must_be_named_if_nothing_shows_whose_they_are():
+    seen = [1, 0.5], [[], []], [[900], [901]]
+    assert own_gpus(*seen, ranks=2) == own_gpus(*seen, are_named=True) == [0, 1]
+    with pytest.raises(NoRecord, match="CUDA_VISIBLE_DEVICES"):
+        own_gpus(*seen)
+
+
+def test_headers_that_are_read_before_a_file_is_mapped_get_a_table_of_their_own():
+    job = Job()
+    for number in turns(job):
+        file = number, 10**6 + number
+        for _ in range(2):
+            job.log(Operation.OPEN, *file), job.log(Operation.READ, *file, 0, 4096, 4096)
+        job.log(Operation.OPEN, *file), job.log(Operation.MAP, *file)
+        job.log(Operation.UNMAP, *file, offset=2 * BLOCK_BYTES, got=1)
+    workload = workload_of(job.captured())
+    mapped, read = workload.files
+    assert (mapped.access, read.access, read.read_bytes, read.file_bytes) == (
+        "mmap",
+        "read",
+        (4096,),
+        mapped.file_bytes,
+    )
+    found = workload.gpu_rate, mapped.opens_per_sample, read.opens_per_sample, read.pieces_per_sample, read.sample_bytes
+    assert found == approx((RATE, 1, 2, 2, 8192), rel=0.02)
+
+
+def test_a_record_that_would_miss_many_calls_is_refused():
+    job = Job()
+    for number in turns(job):
+        job.read_whole(number, 100_000, name="a.jpg")
+        job.log(Operation.OPEN, 10**6, 1, name="a.lock")
+    with pytest.raises(NoRecord, match="only 67 % of the job's calls"):
+        model_of(job.captured())
+
+
+def test_second_opens_and_lookups_of_missing_files_are_recorded():
+    job = Job()
+    for number in turns(job):
+        job.log(Operation.OPEN, number, 100_000, name="a.jpg"), job.log(Operation.LOOKUP, got=1, name="a.txt")
+        job.read_whole(number, 100_000, name="a.jpg")
+    (kind,) = workload_of(job.captured()).files
+    assert (kind.sample_bytes, kind.opens_per_sample, kind.lookups_per_sample) == approx((100_000, 2, 1), rel=0.02)
+
+
+def test_rows_that_are_read_through_a_larger_buffer_count_once_and_their_cached_labels_not_at_all():
+    job, rng = Job(), np.random.default_rng(0)
+    for _ in turns(job):
+        row = rng.integers(4000)
+        job.log(Operation.READ, 1, 128_032_000, row * 32_000, 65_536, 65_536, "a.h5")
+        job.log(Operation.READ, 1, 128_032_000, 128_000_000 + 8 * row, 32_000 - 8 * row, 32_000 - 8 * row, "a.h5")
+    model = model_of(job.captured(formats={suffix_code("a.h5"): DataFormat("hdf5", 32_008)}))
+    (kind,) = model.workload.files
+    assert (model.workload.gpu_rate, kind.pieces_per_sample, kind.sample_bytes) == approx((RATE, 1, 65_536), rel=0.02)
+    assert (model.workload.batch_size, kind.read_bytes, model.coverage) == (10, (65_536,), 1)
+
+
+@pytest.mark.parametrize(("size", "piece", "kinds"), [(10**8, 16, 1), (10**9, 90_000, 2), (10**10, 16, 2)])
+def test_only_a_small_index_is_left_out_as_cached(size, piece, kinds):
+    job, rng = Job(), np.random.default_rng(0)
+    for _ in turns(job):
+        job.log(Operation.READ, 1, 10**11, rng.integers(10**11), 100_000, 100_000, "a.bin")
+        job.log(Operation.READ, 2, size, rng.integers(size), piece, piece, "a.idx")
+    model = model_of(job.captured())
+    assert len(model.workload.files) == kinds and ("page cache." in text_of(model)) == (kinds == 1)
+
+
+@pytest.mark.parametrize("files", [200, 20_000])
+def test_random_reads_of_many_files_that_stay_open_are_a_piece_each(files):
+    job, rng = Job(), np.random.default_rng(0)
+    for _ in turns(job):
+        job.log(Operation.READ, rng.integers(files), 10**9, rng.integers(10**9), 50_000, 50_000, "a.tar")
+    (kind,) = workload_of(job.captured(formats=SHARDS)).files
+    assert (kind.order, kind.pieces_per_sample) == ("random", approx(1, rel=0.01))
+
+
+def test_the_calls_that_open_a_shard_count_once_for_all_its_samples():
+    job, done = Job(), {}
+    for number in turns(job):
+        shard = number // 10 % 4 + 4 * (number > 300)
+        if shard not in done:
+            job.log(Operation.LOOKUP, shard, got=1, name="a.tar"), job.log(Operation.OPEN, shard, 10**9, name="a.tar")
+        job.log(Operation.READ, shard, 10**9, done.get(shard, 0), 50_000, 50_000, "a.tar")
+        done[shard] = done.get(shard, 0) + 50_000
+    (kind,) = workload_of(job.captured(formats=SHARDS)).files
+    assert (kind.opens_per_sample, kind.lookups_per_sample) == approx((1 / 20_000, 1 / 20_000))
+
+
+def test_bytes_that_were_missed_are_made_up_for():
+    job = workload_of(photos().captured(counts=ByteCounts(read=12.9e7, data=12e7, elsewhere=0.9e7)))
+    assert (job.gpu_rate, job.sample_bytes) == approx((RATE, 107_500), rel=0.01)
+
+
+def test_samples_that_are_mapped_from_outside_the_data_are_missed():
+    looks = mapping_touched(np.random.default_rng(1).integers(2**32, size=SECONDS * RATE), 2**32, 100_000)
+    with pytest.raises(NoRecord, match="outside DATA"):
+        model_of(photos().captured(mapped_elsewhere=looks))
+
+
+def test_a_full_ring_does_not_set_the_rate_by_the_lull_that_it_holds():
+    capture = photos().captured(counts=ByteCounts(read=36e7, data=36e7), overflowed=True)
+    last_second = capture.events[capture.events["time_ns"] > 10e9]
+    assert workload_of(replace(capture, events=last_second)).gpu_rate == approx(3 * RATE, rel=0.03)
+
+
+def test_one_server_of_several_gives_the_whole_jobs_checkpoint_and_warns_of_what_it_cannot_see():
+    model = model_of(photos().captured(gpus=8, job_gpus=64, writes=[Writes(100, 1, 10**10)]))
+    assert model.workload.checkpoint_bytes == 8 * 10**10
+    assert "lower limit" in text_of(model) and "only 4 reading threads for 8 GPUs" in text_of(model)
+
+
+def test_the_keys_that_are_left_to_the_user_only_need_filling_in():
+    text = text_of(model_of(photos().captured(np.nan, waiting=0.9)))
+    Path("job.toml").write_text(text.replace("# gpu_rate = ?", "gpu_rate = 7").replace("# checkpoint_", "checkpoint_"))
+    job = load_workload("job.toml")
+    assert (job.gpu_rate, job.checkpoint_bytes, job.checkpoint_every, job.sample_bytes) == (7, 10**10, 1800, None)
 
 
 @pytest.mark.parametrize("figure", [1.234, 14.3, 0.012345, 1234.5, 123_456.0])

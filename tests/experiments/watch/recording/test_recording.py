@@ -2,19 +2,24 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from pytest import approx
 
 import feedcheck
-from feedcheck.base.errors import InputError
+from feedcheck.base.errors import Fault, InputError
 from feedcheck.catalogs.workloads import load_workload
+from feedcheck.experiments.watch.recording import recorder
 from feedcheck.experiments.watch.recording import trace as tracing
+from feedcheck.experiments.watch.recording.capture import NoRecord
 from feedcheck.experiments.watch.recording.trace import Operation, Trace, only
+from feedcheck.experiments.watch.recording.workload_file import save_new
 from tests.rigs import real_jobs
 from tests.rigs.fake_nvidia import H100
 from tests.rigs.slow_storage import as_nobody
@@ -167,9 +172,35 @@ def test_a_record_made_without_root_has_the_jobs_figures_and_none_of_its_names(d
     done = subprocess.run(as_nobody(command) if os.geteuid() == 0 else command, env=variables, capture_output=True)
     assert b"--workload job.toml --gpus 1" in done.stdout + done.stderr, done.stderr
     job, text = load_workload("job.toml"), Path("job.toml").read_text()
-    assert (job.sample_bytes, job.threads, job.recorded_gpu) == (50_000, 1, "h100")
+    assert (job.files[0].sample_bytes, job.threads, job.recorded_gpu) == (50_000, 1, "h100")
     assert (job.gpu_rate, job.checkpoint_bytes, job.checkpoint_every) == approx((100, 20e6, 3.5), rel=0.25)
     assert not [word for word in ("secret", ".bin", "python", os.getcwd(), os.uname().nodename + " ") if word in text]
+
+
+def test_a_record_overwrites_nothing_even_in_the_run_folder():
+    Path("job.toml").write_text("mine")
+    assert Path(save_new("ours", "job.toml", Path())).read_text() == "ours"
+    assert Path("job.toml").read_text() == "mine"
+
+
+def test_a_record_that_is_cut_short_is_removed():
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(NoRecord, match="another disk"):
+            save_new("x" * 200, "mine.toml", Path())
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(Path().glob("*.toml"))
+
+
+@pytest.mark.parametrize("error", [Fault("The mount hangs."), KeyboardInterrupt()])
+def test_trouble_in_finding_the_format_does_not_lose_the_record(data, monkeypatch, error):
+    monkeypatch.setattr(recorder, "call_once", Mock(side_effect=error))
+    own = recorder.Recorder(session := Mock(), "job.toml", str(data), str(data))
+    subprocess.run(["cat", data / "secret-1.bin"], env=own.environment(), capture_output=True, check=True)
+    own.stop()
+    assert own._formats() == {} and "format" in str(session.tell.call_args)
 
 
 def test_a_refused_record_leaves_no_file_and_the_jobs_own_status(data):
