@@ -175,6 +175,7 @@ def _by_kind(calls: Events) -> Iterator[Events]:
     pooled = calls[np.isin(calls["suffix"], whole)]
     opens = only(pooled, Operation.OPEN)
     opens = opens[np.argsort(opens["thread"], kind="stable")]
+    opens = opens[~_follows_on_same_file(opens)]  # A file that is opened several times in a row has one turn.
     for of_opens, of_all in zip(_labels(opens), _labels(pooled), strict=True):
         if _take_turns(of_opens, opens["file_bytes"]):
             yield from (pooled[of_all == label] for label in np.unique(of_opens))

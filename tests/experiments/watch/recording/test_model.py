@@ -117,9 +117,12 @@ def test_workers_that_start_anew_each_epoch_count_once():
 
 
 @pytest.mark.parametrize("mask", [{"name": "a.png", "folder": 1}, {"name": "a.jpg", "folder": 2}])
-def test_masks_are_a_kind_of_their_own_whether_their_suffix_or_their_folder_differs(mask):
+@pytest.mark.parametrize("opens", [1, 3])
+def test_masks_are_a_kind_of_their_own_whether_their_suffix_or_their_folder_differs(mask, opens):
     job = Job()
     for number in turns(job):
+        for _ in range(opens - 1):
+            job.log(Operation.OPEN, 2 * number, 100_000, name="a.jpg", folder=1)
         job.read_whole(2 * number, 100_000, name="a.jpg", folder=1)
         job.read_whole(2 * number + 1, 900, **mask)
     workload = workload_of(job.captured())
