@@ -85,6 +85,8 @@ class Recording(Record):
     #: The job's GPUs on this host, and the samples/s that each would take. That is null if it is not known.
     gpus: int = 0
     gpu_rate: float | None = None
+    #: Where the record may differ from the job.
+    warnings: list[Text] = []
 
 
 class LogSources(Record):

@@ -13,7 +13,7 @@ from feedcheck.base.options import key_of
 from feedcheck.base.units import format_bytes, format_duration, plural
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import Server, Shelf, Storage, Switch
-from feedcheck.catalogs.workloads import built_in_named
+from feedcheck.catalogs.workloads import built_in_named, size_as_typed
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.demand import published_loads, with_sizes_of
 from feedcheck.sizing.figures import Figures
@@ -224,10 +224,9 @@ def _require_jobs_to_agree(groups: list[Group], places: list[Where]) -> None:
 def inputs_of(settings: ClusterSettings, catalog: Catalog) -> dict[str, Any]:
     """Every setting, in the unit that a bare number has. Names are spelt as the catalog spells them."""
     values = _spelt(asdict(settings), catalog) | {"group": [_spelt(table, catalog) for table in settings.group]}
-    # A size below 1 kB must have its unit.
     for table in (values, *values["group"]):
-        if isinstance(size := table.get("sample_size"), int) and size < 1000:
-            table["sample_size"] = f"{size} B"
+        if isinstance(size := table.get("sample_size"), int):
+            table["sample_size"] = size_as_typed(size)
     return dict(to_jsonable_python(values, fallback=str))
 
 

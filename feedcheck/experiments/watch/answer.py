@@ -107,8 +107,8 @@ def _recording_in_words(recording: Recording | None) -> list[str]:
     if recording.seconds < _SHORT_RECORDING_S:
         said += " That is short, so its rate may be off by 10 % or more: a minute is better."
     if recording.gpu_rate is None:
-        said += " It has no gpu_rate, since no GPU reported its utilization and the loader had no time to spare."
-    return [said]
+        said += " It has no gpu_rate, since the job did not show what its GPUs would take if they never waited."
+    return [said, *recording.warnings]
 
 
 def _next_steps(summary: WatchSummary) -> list[NextStep]:

@@ -18,7 +18,7 @@ _WINDOW_S = 1.0
 #: A job that spends this fraction of a row's time writing has paused to write.
 _WRITING = 0.25
 #: The fraction of the host's time at which its CPUs count as full.
-_CPU_FULL = 0.9
+FULL_CORES = 0.9
 #: Reads sit at a ceiling between these fractions of it. Well above it, the ceiling is out of date.
 AT_SUPPLY = (0.85, 1.25)
 #: Without sight of the job, a figure in a stall must be so many times that in busy times to count.
@@ -49,7 +49,7 @@ def losses_of(active: Timeline, supply: KnownSupply | None) -> Losses:
     limited = at_ceiling | _held_by_one_worker(active) | (~seen & _reads_hold_it_up(active))
     reading, rest = reading + rest * limited, rest * ~limited
     # Threads that decode without reading, as DALI's do, show only in the host's CPU time.
-    decoding = (active.cpu_fraction >= _CPU_FULL) & is_reading(active) & ~_has_several_workers(active)
+    decoding = (active.cpu_fraction >= FULL_CORES) & is_reading(active) & ~_has_several_workers(active)
     # Full cores may be another program's doing, so a job that is seen must be at work itself.
     decoding &= ~seen | (active.smoothed(active.running_threads, _WINDOW_S) >= SATURATED)
     preparing, rest = preparing + rest * decoding, rest * ~decoding

@@ -16,7 +16,7 @@ PASS_LEVEL = 0.9
 #: Slower reads or writes than this are those of logs and libraries.
 LEAST_MB_S = 0.5
 #: The GPUs are at work from this mean utilization on.
-_WORKING = 0.02
+IN_USE = 0.02
 #: Workers that are busy for less of the time than this have batches ready, and so hold nothing up.
 SATURATED = 0.75
 #: A host waits for a disk from this fraction of its time on.
@@ -81,7 +81,7 @@ class Timeline:
 
     def at_work(self) -> "Timeline":
         """From the GPUs' first work to their last. Starting up and winding down are not stalls."""
-        working = np.flatnonzero(self.nvml_utilization >= _WORKING)
+        working = np.flatnonzero(self.nvml_utilization >= IN_USE)
         return self[working[0] : working[-1] + 1] if len(working) else self[:0]
 
     def active(self) -> "Timeline":

@@ -17,8 +17,10 @@ import numpy as np
 
 from feedcheck.analysis.array_cache import fits, stated_bytes
 from feedcheck.analysis.trace import LONG_STALL_S
+from feedcheck.base.measured import known
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import GOLDEN
+from feedcheck.catalogs.estimates import sized_kinds
 from feedcheck.datasets.model import Dataset
 from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.conclude.cache_and_slow_files import (
@@ -73,7 +75,9 @@ def first_look_for(session: Session, run: ResolvedRun, evidence: RunEvidence) ->
     def first_look(unread: Survey) -> None:
         if not unread.proof.obstacle:
             session.tell(Progress("Looking for a cache"))
-            sweeper = _Sweeper(session, run.setup, unread, run.workload.sample_bytes or _LEAST_PIECE_BYTES)
+            recorded_bytes = sum(known(kind.sample_bytes) for kind in sized_kinds(run.workload))
+            sample_bytes = recorded_bytes or run.workload.sample_bytes or _LEAST_PIECE_BYTES
+            sweeper = _Sweeper(session, run.setup, unread, sample_bytes)
             look = sweeper.look(_LOOK_S)
             evidence.array_cache = sweeper.confirmed_cache(look) if look else None
             evidence.first_look_format = unread.dataset.format

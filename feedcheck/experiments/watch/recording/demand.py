@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedcheck.experiments.watch.losses import losses_of, possibly_reading
+from feedcheck.experiments.watch.losses import FULL_CORES, losses_of, possibly_reading
 from feedcheck.experiments.watch.recording.capture import Capture, Writes
 from feedcheck.experiments.watch.recording.loader import ReadingThreads
 from feedcheck.experiments.watch.recording.trace import Operation, only
@@ -12,7 +12,6 @@ from feedcheck.experiments.watch.timeline import SATURATED, Column
 
 #: A pool's threads wait for each other, so it may hold the GPUs up when it is busy for only this fraction of the time.
 _BUSY_POOL = 0.4
-_FULL_CORES = 0.9
 #: Without the GPUs' utilization, the loader must have had time to spare for this fraction of the time.
 _MOSTLY = 0.9
 #: A loader that is saturated, or has a worker that waits, for more than this fraction of the time may starve the GPUs.
@@ -45,7 +44,7 @@ def unhindered_fraction(steady: Capture, loader: ReadingThreads) -> float | None
     """
     rows, busy = steady.timeline, _busy_fractions(steady, loader)
     # Threads that only decode are not among those that a watch follows, so full cores may hide a pool that is behind.
-    pool_has_time = (busy < _BUSY_POOL) & ~(rows.cpu_fraction >= _FULL_CORES) & (not loader.is_trainer)
+    pool_has_time = (busy < _BUSY_POOL) & ~(rows.cpu_fraction >= FULL_CORES) & (not loader.is_trainer)
     has_spare_time = busy < SATURATED if loader.batches else pool_has_time
     if steady.has_utilization:
         losses = losses_of(rows, None)

@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from feedcheck.experiments.watch.recording.capture import NoRecord
-from feedcheck.experiments.watch.timeline import Column
+from feedcheck.experiments.watch.timeline import IN_USE, Column
 
-#: A GPU is in use if it has this utilization in so many readings.
-IN_USE, _MANY_READINGS = 0.02, 10
+#: A GPU is in use if it works in so many readings.
+_MANY_READINGS = 10
 #: One of the job's own counts if it did this fraction of the work of the busiest.
 _OF_THE_BUSIEST = 0.25
 

@@ -35,12 +35,12 @@ from feedcheck.experiments.watch.recording.capture import (
     NoRecord,
     Writes,
 )
-from feedcheck.experiments.watch.recording.job_gpus import IN_USE, GpuUsers
+from feedcheck.experiments.watch.recording.job_gpus import GpuUsers
 from feedcheck.experiments.watch.recording.mappings import MappedLook, ProcessMappings, thread_counts_of
 from feedcheck.experiments.watch.recording.model import model_of
 from feedcheck.experiments.watch.recording.trace import Trace, suffix_code
 from feedcheck.experiments.watch.recording.workload_file import check_record_path, save_new, text_of
-from feedcheck.experiments.watch.timeline import LEAST_MB_S, Timeline, least_utilization
+from feedcheck.experiments.watch.timeline import IN_USE, LEAST_MB_S, Timeline, least_utilization
 from feedcheck.runs.gpu_record import Gpu, GpuReading
 from feedcheck.runs.record import Moment
 from feedcheck.runs.watch_record import Recording, WatchedRank
@@ -132,14 +132,13 @@ class Recorder:
             path = save_new(text_of(model), self._path, self._session.folder)
         except NoRecord as refusal:
             return Recording(problem=str(refusal))
-        for warning in model.warnings:
-            self._session.tell(Progress(warning, final=True))
         return Recording(
             path=path,
             seconds=model.seconds,
             coverage=model.coverage,
             gpu_rate=model.workload.gpu_rate,
             gpus=model.gpus,
+            warnings=list(model.warnings),
         )
 
     def _formats(self) -> Mapping[int, DataFormat]:
