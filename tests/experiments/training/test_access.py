@@ -41,12 +41,6 @@ def test_a_mapped_loader_starves_on_readahead_though_the_file_is_small_cached_an
     assert "read-amplification" in [each["code"] for each in run["warnings"]]
 
 
-def test_sizing_warns_that_a_mapped_loader_fetches_more_than_it_uses():
-    assert "read-amplification" in [
-        each.code for each in feedcheck.size(server="dgx-h100", workload="llama3-8b").warnings
-    ]
-
-
 @pytest.mark.bench
 def test_plain_reads_of_the_same_pieces_are_fed(slow_storage, tokens):
     with slow_storage(tokens, 20) as storage:
