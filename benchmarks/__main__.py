@@ -25,7 +25,7 @@ USUAL_MINUTES = {
     "mixes": 7,
     "replay": 17,
     "limit": 3,
-    "nfs": 5,
+    "nfs": 6,
     "frameworks": 3,
     "watch_cost": 1,
     "logs": 1.5,

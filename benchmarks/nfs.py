@@ -19,6 +19,8 @@ FURTHER_ROWS = [
     ("vers=4.1", "torch", 73),
 ]
 DURATION_S = 25
+#: Its stages take only 3 s, so its target is 10 %.
+BENCH_SCENE = "bench vers=4.1"
 
 
 def run(work: Path, full: bool = False) -> Iterator[bool]:
@@ -27,7 +29,11 @@ def run(work: Path, full: bool = False) -> Iterator[bool]:
     generated(work / "data", "300MB")
     rows = USUAL_ROWS + FURTHER_ROWS * full
     scenes = [f"cold {options} {reader} {DURATION_S} {gpu_rate}" for options, reader, gpu_rate in rows]
-    runs = nfs.play(work / "data", scenes, 3600)
+    runs = nfs.play(work / "data", [*scenes, BENCH_SCENE], 3600)
+    bench = runs.pop(BENCH_SCENE)["results"]
+    for name in ("write_mb_s", "read_mb_s"):
+        error = bench[name] / RATE_MB_S - 1
+        yield row(f"`bench`: `{name}`", f"{bench[name]:.2f}", f"{error * 100:+.1f} %", met=abs(error) <= 0.1)
     row(
         "Mount",
         "Reader",

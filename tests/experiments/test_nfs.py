@@ -124,8 +124,12 @@ def test_a_benchs_bytes_agree_with_the_servers_count_and_it_leaves_nothing(scene
     assert (found["bytes_read"], found["bytes_written"]) == approx(
         (found["server_read"], found["server_written"]), rel=0.02
     )
-    assert [found["results"][name] for name in ("write_mb_s", "read_mb_s")] == approx([RATE_MB_S] * 2, rel=0.1)
     by_name = {each["name"]: each for each in found["measurements"]}
+    # A guest that waits for a core leaves the link idle, so the kernel's counts are the truth. A WRITE is 1 MiB.
+    write, read = by_name["write_mb_s"], by_name["read_mb_s"]
+    assert write["value"] == approx(write["nfs"]["operations_per_s"]["WRITE"] * 2**20 / 1e6, rel=0.15)
+    assert read["value"] == approx(read["nfs"]["server_mb_s"], rel=0.1)
+    assert all(RATE_MB_S / 4 < each["value"] < 1.1 * RATE_MB_S for each in (write, read))
     assert by_name["stat_ops_s"]["nfs"]["operations_per_s"]["GETATTR"] == approx(
         by_name["stat_ops_s"]["value"], rel=0.1
     )
