@@ -54,7 +54,7 @@ CASES = [
     Case("masks", 120, 8, 10, is_recorded_starving=True),
     # Readahead fetches its neighbours with each row, so only a far larger file stays cold. Its workers hold each
     # other up by chance, so its rate takes longer to settle.
-    Case("hugging-face", 60, 11, 45, megabytes=3000, seconds=25),
+    Case("hugging-face", 60, 11, 45, megabytes=9000, seconds=25),
     Case("webdataset", 160, 9, 90, runs_whole_command=True),
     Case("dali", 120, 7, 10),
     Case("tf-data", 160, 9, 200),
