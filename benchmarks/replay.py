@@ -4,7 +4,7 @@ Every job and every prediction gets a fresh mount. A prediction is `feedcheck ru
 for one job. The others leave out the stages that look for a cause, which take longer than the point itself.
 
     JOBS=dali,masks,nfs        only these rows; `slowdown` and `nfs` are the last two
-    JOBS_DATA=/var/tmp/jobs    keep the jobs' data in this folder, and use what is there
+    JOBS_DATA=FOLDER           keep the jobs' data in this folder, and use what is there
 """
 
 import json

@@ -199,7 +199,7 @@ def _published(
     workload: Workload, precision: str, server: Server, catalog: Catalog, figures: Figures, where: Where
 ) -> tuple[float, str, tuple[float, float]]:
     """Gives the server's samples/s, their source, and their `rate_range`."""
-    if workload.gpu_rate and (workload.recorded_gpu or workload.files):
+    if workload.has_recorded_rate:
         return _recorded(workload, precision, server, catalog, figures, where)
     if workload.gpu_rate:
         source = f"{server.gpus} times the rate that the workload gives for one GPU"

@@ -173,9 +173,9 @@ def write(job, folder, megabytes):
     JOBS[job][1](folder, int(megabytes * 1e6 / PHOTO_BYTES))
 
 
-def report_utilization(steps):
+def report_utilization(steps, gpu):
     """As NVML does, it gives the share of the last quarter of a second."""
-    gauge = Path(os.environ["FAKE_NVIDIA"], os.environ.get("LOCAL_RANK", "0"), "utilization")
+    gauge = Path(os.environ["FAKE_NVIDIA"], gpu, "utilization")
     while True:
         now = time.monotonic()
         busy = sum(max(0, min(end, now) - max(start, now - 0.25)) for start, end in list(steps))
@@ -187,7 +187,9 @@ def report_utilization(steps):
 def train(options):
     steps, starts, batches = deque(maxlen=100), [], JOBS[options.job][0](options)
     if "FAKE_NVIDIA" in os.environ:
-        threading.Thread(target=report_utilization, args=(steps,), daemon=True).start()
+        threading.Thread(
+            target=report_utilization, args=(steps, os.environ.get("LOCAL_RANK", "0")), daemon=True
+        ).start()
     while not starts or starts[-1] - starts[0] < SETTLING_S + options.seconds:
         for _ in batches:
             # A GPU runs on while the next batch is fetched.

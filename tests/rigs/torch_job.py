@@ -10,6 +10,7 @@ from collections import deque
 from pathlib import Path
 
 import torch
+from real_jobs import report_utilization
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
@@ -21,16 +22,7 @@ for name, default in {
 }.items():  # fmt: skip
     parser.add_argument(f"--{name}", type=type(default), default=default)
 options = parser.parse_args()
-gauge, steps = Path(os.environ["FAKE_NVIDIA"], "0", "utilization"), deque(maxlen=100)
-
-
-def report_utilization():
-    while True:
-        now = time.monotonic()
-        busy = sum(max(0, min(end, now) - max(start, now - 0.25)) for start, end in list(steps))
-        gauge.with_name("next").write_text(str(min(100, round(400 * busy))))
-        gauge.with_name("next").replace(gauge)
-        time.sleep(0.05)
+steps = deque(maxlen=100)
 
 
 def load(path):
@@ -86,7 +78,7 @@ def train(loader):
 
 
 dataset = Mapped(Path(options.data, options.mapped)) if options.mapped else ImageFolder(options.data, loader=load)
-threading.Thread(target=report_utilization, daemon=True).start()
+threading.Thread(target=report_utilization, args=(steps, "0"), daemon=True).start()
 train(DataLoader(dataset, options.batch, shuffle=not options.mapped, num_workers=options.workers))
 steps.clear()
 time.sleep(0.1)

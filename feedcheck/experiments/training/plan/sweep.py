@@ -17,10 +17,8 @@ import numpy as np
 
 from feedcheck.analysis.array_cache import fits, stated_bytes
 from feedcheck.analysis.trace import LONG_STALL_S
-from feedcheck.base.measured import known
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import GOLDEN
-from feedcheck.catalogs.estimates import sized_kinds
 from feedcheck.datasets.model import Dataset
 from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.conclude.cache_and_slow_files import (
@@ -75,7 +73,7 @@ def first_look_for(session: Session, run: ResolvedRun, evidence: RunEvidence) ->
     def first_look(unread: Survey) -> None:
         if not unread.proof.obstacle:
             session.tell(Progress("Looking for a cache"))
-            recorded_bytes = sum(known(kind.sample_bytes) for kind in sized_kinds(run.workload))
+            recorded_bytes = sum(shape.sample_bytes for shape in run.sample_options.recorded)
             sample_bytes = recorded_bytes or run.workload.sample_bytes or _LEAST_PIECE_BYTES
             sweeper = _Sweeper(session, run.setup, unread, sample_bytes)
             look = sweeper.look(_LOOK_S)

@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 from feedcheck.catalogs.loader_model import FileKind
 from feedcheck.experiments.watch.recording.capture import Capture, DataFormat
 from feedcheck.experiments.watch.recording.mappings import BLOCK_BYTES, Growth, MappedLook
-from feedcheck.experiments.watch.recording.trace import Events, Operation, only
+from feedcheck.experiments.watch.recording.trace import READS, Events, Operation, only
 
-_READS = Operation.READ, Operation.DIRECT_READ
 _MOST_KINDS, _MOST_READ_SIZES = 8, 16
 #: From so many opens on, the job opens files as it goes, and does not just keep some open.
 _MANY_OPENS = 20
@@ -208,11 +207,11 @@ def _of_calls(events: Events) -> list[Traffic]:
     manners, found = _manners(events), []
     for manner in np.unique(manners).tolist():
         own = events[manners == manner]
-        used = only(own, Operation.MAP) if manner == Operation.MAP else only(own, *_READS)
+        used = only(own, Operation.MAP) if manner == Operation.MAP else only(own, *READS)
         if not len(used):
             continue
         # Manners that share their files get just the same sizes, by which a replay knows that.
-        all_used = only(events, Operation.MAP, *_READS)
+        all_used = only(events, Operation.MAP, *READS)
         is_shared = np.isin(all_used["file"], used["file"]).mean() >= _NEARLY_ALL
         sized, lookups = all_used if is_shared else used, only(own, Operation.LOOKUP)
         sizes = sized["file_bytes"][np.unique(sized["file"], return_index=True)[1]]
@@ -239,7 +238,7 @@ def _of_calls(events: Events) -> list[Traffic]:
 def _manners(events: Events) -> NDArray[np.uint8]:
     """For each call, the manner of access that it serves: READ, DIRECT_READ or MAP. It is 0 if none is known."""
     operations = events["operation"]
-    counts = {each: int((operations == each).sum()) for each in _READS}
+    counts = {each: int((operations == each).sum()) for each in READS}
     usual_read = max(counts, key=counts.__getitem__)
     is_mapping = np.isin(operations, [Operation.MAP, Operation.UNMAP])
     is_mapped = (operations == Operation.MAP).sum() >= _MANY_OPENS and only(events, Operation.UNMAP)["offset"].any()
@@ -249,7 +248,7 @@ def _manners(events: Events) -> NDArray[np.uint8]:
     if not is_mapped:
         manners[is_mapping] = 0
     # An open serves the last use that its process makes of the file before it opens that again.
-    places = np.flatnonzero(np.isin(operations, [Operation.OPEN, Operation.MAP, *_READS]) & (manners > 0))
+    places = np.flatnonzero(np.isin(operations, [Operation.OPEN, Operation.MAP, *READS]) & (manners > 0))
     places = places[np.lexsort((events["file"][places], events["pid"][places]))]
     is_open = operations[places] == Operation.OPEN
     is_first = is_open | ~_follows_on_same_file(events[places])
@@ -265,7 +264,7 @@ def _follows_on_same_file(calls: Events) -> NDArray[np.bool_]:
 
 def _with_pieces(traffic: Traffic, calls: Events) -> Traffic:
     """A piece is what a process reads from one place of a file without a jump. `calls` has every manner's opens."""
-    calls = only(calls, Operation.OPEN, *_READS)
+    calls = only(calls, Operation.OPEN, *READS)
     calls = calls[np.lexsort((calls["file"], calls["pid"]))]
     before, same_file, is_read = np.roll(calls, 1), _follows_on_same_file(calls), calls["operation"] != Operation.OPEN
     reads, after_open = calls[is_read], (same_file & (before["operation"] == Operation.OPEN))[is_read]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from feedcheck.experiments.watch.recording.capture import Capture
 from feedcheck.experiments.watch.recording.file_kinds import Traffic, processes_of
-from feedcheck.experiments.watch.recording.trace import Events, Operation, only
+from feedcheck.experiments.watch.recording.trace import READS, Events, Operation, only
 
 #: A thread counts if it has this fraction of the faults, or of the calls, of the one that has the most.
 _OF_MOST_FAULTS, _OF_MOST_CALLS = 0.25, 0.02
@@ -47,7 +47,7 @@ def loader_of(steady: Capture, kinds: Sequence[Traffic]) -> ReadingThreads:
         processes = processes_of(main.looks) if main.looks else _at_once(main.events, "pid")
         threads = processes * max(1, round(len(readers) / len(pids)))
     else:
-        reads = only(main.events, Operation.READ, Operation.DIRECT_READ)
+        reads = only(main.events, *READS)
         readers = {each: compute_s[each] for each in np.unique(reads["thread"]).tolist()}
         threads = _at_once(reads, "pid") * _threads_of_a_process(main, reads)
     opens = only(main.events, Operation.OPEN)

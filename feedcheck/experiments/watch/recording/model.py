@@ -19,7 +19,7 @@ from feedcheck.experiments.watch.recording.file_kinds import (
     unmeasured_mapped_bytes,
 )
 from feedcheck.experiments.watch.recording.loader import ReadingThreads, loader_of
-from feedcheck.experiments.watch.recording.trace import Operation, only
+from feedcheck.experiments.watch.recording.trace import READS, Operation, only
 
 #: A record must account for this fraction of the job's bytes, and of its calls.
 LEAST_COVERAGE = 0.9
@@ -108,7 +108,7 @@ def _pace_against_traced(steady: Capture, traced: Capture, main: Traffic) -> flo
     if not steady.overflowed or main.access == "mmap":
         return 1
     first, last = steady.looks[0], steady.looks[-1]
-    traced_bytes_s = only(traced.events, Operation.READ, Operation.DIRECT_READ)["got"].sum() / traced.seconds
+    traced_bytes_s = only(traced.events, *READS)["got"].sum() / traced.seconds
     return float((last.bytes.data - first.bytes.data) / (last.time_s - first.time_s) / traced_bytes_s)
 
 
@@ -155,7 +155,7 @@ def _coverage(steady: Capture, kinds: Sequence[Traffic]) -> float:
     stretch = steady.seconds / (last.time_s - first.time_s)
     counts = ByteCounts(*(round(max(0, b - a) * stretch) for a, b in zip(first.bytes, last.bytes, strict=True)))
     recorded, cached = sum(kind.bytes for kind in kinds), sum(kind.cached_bytes for kind in kinds)
-    read = only(steady.events, Operation.READ, Operation.DIRECT_READ)["got"].sum()
+    read = only(steady.events, *READS)["got"].sum()
     unseen = max(0, counts.read - counts.data - counts.elsewhere - counts.no_data)
     # Readahead fetches more than is read too, so an excess is missed data only where it has another explanation.
     bypassed = counts.fetched - recorded - counts.elsewhere - unseen if steady.unseen_interface else 0
@@ -195,7 +195,7 @@ def _coverage(steady: Capture, kinds: Sequence[Traffic]) -> float:
 
 def _check_calls(steady: Capture, kinds: Sequence[Traffic]) -> None:
     """Calls that move few bytes can still take most of a loader's time."""
-    counted = Operation.OPEN, Operation.READ, Operation.DIRECT_READ, Operation.MAP
+    counted = Operation.OPEN, *READS, Operation.MAP
     calls = only(steady.events, *counted)
     # The few calls that set up a lasting mapping are repeated only as workers start.
     lasting = [kind.suffix for kind in kinds if kind.looks]
@@ -211,6 +211,6 @@ def _check_calls(steady: Capture, kinds: Sequence[Traffic]) -> None:
 def _unread_bytes(steady: Capture) -> float:
     """The size of the files that were only opened, if those are most. A few may be opened ahead, or as a test."""
     opens = only(steady.events, Operation.OPEN)
-    used = only(steady.events, Operation.READ, Operation.DIRECT_READ, Operation.MAP)["file"]
+    used = only(steady.events, *READS, Operation.MAP)["file"]
     unread = opens[~np.isin(opens["file"], used)]
     return float(unread["file_bytes"].sum()) if len(unread) > max(_STRAY_CALLS, len(opens) / 4) else 0.0

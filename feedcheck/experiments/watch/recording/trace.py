@@ -47,6 +47,10 @@ class Operation(IntEnum):
     OPEN, READ, DIRECT_READ, LOOKUP, MAP, UNMAP, MESSAGE = range(1, 8)
 
 
+#: The calls that move bytes.
+READS = Operation.READ, Operation.DIRECT_READ
+
+
 def only(events: Events, *operations: Operation) -> Events:
     return np.asarray(events[np.isin(events["operation"], operations)])
 
