@@ -149,7 +149,8 @@ def test_a_first_step_that_overflows_leaves_no_stray_momentum():
 
 
 def test_a_cuda_run_trains_two_ranks_in_step_and_records_nvml_beside_its_own_utilization(fake_gpus, few_shards):
-    fake_gpus.install(*[H100 | {"utilization": 77, "reasons": 0x20}] * 2)
+    # Below 85, whether the GPUs count as idle with their data at hand would depend on how busy this host is.
+    fake_gpus.install(*[H100 | {"utilization": 93, "reasons": 0x20}] * 2)
     Path("tiny.toml").write_text(TINY)
     root = Path(__file__).parents[2]
     subprocess.run(
@@ -159,7 +160,7 @@ def test_a_cuda_run_trains_two_ranks_in_step_and_records_nvml_beside_its_own_uti
     )
     run = feedcheck.load("out")
     (point,) = run.points
-    assert (run.device, run.framework, point.nvml_utilization) == ("cuda", "torch", pytest.approx(0.77))
+    assert (run.device, run.framework, point.nvml_utilization) == ("cuda", "torch", pytest.approx(0.93))
     assert point.weights.before[0] == point.weights.before[1] != point.weights.after[0] == point.weights.after[1]
     assert "thermal-slowdown" in [warning.code for warning in run.warnings]
     assert set(run.gpu_timeline()["power_w"].to_pylist()) == {612.5}
