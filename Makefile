@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Tests start hundreds of interpreters, and with this set each would compile feedcheck anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run install test test-slow test-gpu coverage lint bench
+.PHONY: run install test test-slow test-gpu coverage lint bench reference
 
 # make run ARGS="/mnt/data --gpus 8"
 run: install
@@ -36,6 +36,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+reference: install
+	$(BIN)/python -m docs.reference.generate
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)

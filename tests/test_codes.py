@@ -14,7 +14,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def test_every_code_is_in_the_user_docs():
-    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md") if path.name != "code.md")
+    docs = "".join(path.read_text() for path in (ROOT / "docs").rglob("*.md") if path.name != "code.md")
     assert [code for code in Code if f"`{code}`" not in docs] == []
 
 

@@ -43,8 +43,9 @@ class Attempt(Record):
 class Together(Record):
     """What ran at the same time as a check."""
 
-    #: The name of their group, and those of the other checks.
+    #: The name of their group.
     name: Text
+    #: The names of the other checks.
     beside: list[Text]
     #: How long this check was measured while their loads ran.
     shared_s: float = 0.0
@@ -77,9 +78,10 @@ class CheckResult(Record):
     #: In words, so that a check that measured nothing still shows them.
     promises: list[Text] = []
     limits: list[LimitResult] = []
-    #: Its run's own verdict, the first line of that run's answer, and its warnings. A check may pass despite them.
+    #: Its run's own. A check may pass despite that, and despite warnings.
     verdict: Verdict | None = None
     cause: Cause | None = None
+    #: The first line of that run's answer.
     answer: Text | None = None
     warnings: list[Notice] = []
     #: The servers that its run showed to be far slower than the others.
@@ -90,6 +92,7 @@ class CheckResult(Record):
     #: The hosts that the spec gives it. Null if it runs on all of the test's.
     hosts: list[Text] | None = None
     together: Together | None = None
+    #: Its run's folder, within the test's.
     run: RunName | None = None
     #: The SHA-256 of each file of results in that folder.
     files: dict[str, str] = {}
@@ -149,8 +152,9 @@ class CheckOutlook(Record):
     host_differences: list[Text] = []
     needed_bytes: int = 0
     free_bytes: int | None = None
-    #: What it writes or reads only to get behind the array's cache, and the rate at which that is in its time.
+    #: What it writes or reads only to get behind the array's cache.
     cache_work_bytes: int = 0
+    #: The rate at which that counts in its time.
     cache_work_mb_s: float | None = None
     estimated_s: float = 0.0
     #: It also does a fixed amount of work, whose time depends on the storage or on an operator.
@@ -160,8 +164,9 @@ class CheckOutlook(Record):
     own_code: Text | None = None
     #: The address to which it sends the user's ONTAP login.
     logs_in_to: Text | None = None
-    #: Its own hosts, if the spec gives it some, and the other checks that run at the same time.
+    #: Its own hosts, if the spec gives it some.
     hosts: list[Text] | None = None
+    #: The other checks that run at the same time.
     beside: list[Text] = []
     #: The load that each server holds, if the check is paced.
     rate_mb_s: float | None = None

@@ -13,8 +13,15 @@ class AcceptSettings:
     allow_commands: bool = option(
         False, switch, "run the spec's commands and readers, and log in to the array that it names"
     )
-    resume: str | None = option(None, parse_path, "keep this test's finished checks, and run the rest", "FOLDER")
-    junit: str | None = option(None, parse_path, "also write the results as JUnit XML", "FILE")
+    resume: str | None = option(
+        None, parse_path, "keep this test's finished checks, and run the rest. The spec may be left out", "FOLDER"
+    )
+    junit: str | None = option(
+        None,
+        parse_path,
+        "also write JUnit XML. An earlier test's file is marked void at the start, and no other file is replaced",
+        "FILE",
+    )
     hosts: tuple[str, ...] | None = hosts_option()
     mpi: bool = mpi_option()
     out: str | None = out_option()

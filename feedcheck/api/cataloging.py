@@ -23,6 +23,8 @@ _NESTED = ("sources", "assumed", "rates", "missing_for_size", "missing_for_plan"
 
 
 class CatalogRecord(Record):
+    #: An entry of any of these lists has its figures, `sources`, `assumed` and `rates`. Its `missing_for_size` and
+    #: `missing_for_plan` name the figures that it lacks for those commands.
     gpus: _Entries
     servers: _Entries
     storage: _Entries

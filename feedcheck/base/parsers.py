@@ -75,7 +75,8 @@ def catalog_option() -> Any:
 
 
 def out_option() -> Any:
-    return option(None, parse_path, "the run folder, new or empty (default: a new one under feedcheck-runs/)", "DIR")
+    help = "the run folder: new or empty, and outside the dataset (default: a new one under feedcheck-runs/)"
+    return option(None, parse_path, help, "DIR")
 
 
 def mpi_option() -> Any:

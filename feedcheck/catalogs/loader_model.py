@@ -25,14 +25,15 @@ def _parse_read_sizes(value: object) -> tuple[int, ...]:
 class FileKind:
     """One kind of file, such as the photos, their masks or the shards. The first is the dataset's main kind."""
 
-    #: The mean size of such a file, and its standard deviation.
+    #: The mean size of such a file.
     file_bytes: int | None = option(None, within(parse_bytes, 1, 1e15))
+    #: Its standard deviation.
     file_sd_bytes: int = option(0, within(parse_bytes, 0, 1e15))
-    #: What one sample takes from files of this kind.
+    #: What one sample takes from files of this kind, without the kernel's readahead.
     sample_bytes: int | None = option(None, within(parse_bytes, 1, 1e12))
-    #: Each file from its start to its end, or pieces from anywhere in it.
+    #: `sequential` for each file from its start to its end, or `random` for pieces from anywhere in it.
     order: Literal["sequential", "random"] = option("sequential", choice("sequential", "random"))
-    #: By calls through the page cache, by touching a mapping, or with O_DIRECT.
+    #: `read` for calls through the page cache, `mmap`, or `direct` for O_DIRECT.
     access: Literal["read", "mmap", "direct"] = option("read", choice("read", "mmap", "direct"))
     #: The sizes that the calls ask for, from the start of a file or a piece. The last one repeats.
     read_bytes: tuple[int, ...] = option((1 << 20,), _parse_read_sizes)

@@ -81,28 +81,40 @@ def _parse_file_kinds(value: object) -> tuple[FileKind, ...]:
 
 @dataclass(frozen=True)
 class Workload:
+    #: The name shown in reports. By default, the file's.
     name: str = option("", text)
-    #: The built-in whose catalog rates apply, and whose settings fill those that a file without `files` leaves out.
+    #: The built-in workload whose catalog rates apply. Its settings replace these defaults, except in a recorded job.
     model: str | None = option(None, parse_model)
+    #: Samples/s of one GPU, required if there is no `model`. `--gpu-rate` and `--gpu-model` override it.
     gpu_rate: float | None = option(None, parse_gpu_rate)
+    #: The samples that a GPU takes in one step.
     batch_size: int = option(64, parse_batch_size)
+    #: The reading threads for each GPU.
     threads: int = option(8, parse_threads)
+    #: An image's side in pixels, after decoding.
     image_size: int = option(224, within(whole, 8, 4096))
+    #: The utilization that counts as fed, like `0.9` or `"90%"`.
     pass_level: float = option(0.9, parse_pass_level)
+    #: The format that `generate` writes and `size` assumes.
     format: str = option("tfrecord", parse_format)
-    #: For sizing and generating. A run takes it from the data, or from `files`, whose sum it must then be.
+    #: A sample's stored size, for `size` and `generate`. A run takes it from the data. Above `[[files]]` tables, it
+    #: must be their sum, within 2 %.
     sample_bytes: int | None = option(None, parse_sample_bytes)
+    #: For `generate`: the standard deviation of that size.
     sample_sd_bytes: int | None = option(None, within(parse_bytes, 0, 1e12))
+    #: For `generate`: the samples in a shard.
     samples_per_file: int | None = option(None, within(whole, 1, 10**9))
-    #: Set for a language model, whose sample is a sequence of so many tokens.
+    #: For a language model: the tokens in one sample.
     sequence_length: int | None = option(None, parse_sequence_length)
-    #: A whole checkpoint, which the job's servers share; and the job's GPUs, unless its servers are given.
+    #: A whole checkpoint, which the job's servers share, as a size or a model's name.
     checkpoint_bytes: int | None = option(None, parse_whole_checkpoint)
+    #: The job's GPUs. `size` takes them if `--servers` is not given.
     job_gpus: int | None = option(None, within(whole, 1, 10**6))
-    #: What is emulated unless --gpu-model says otherwise.
+    #: The GPU to emulate, unless `--gpu-model` names another. It does not go with a recorded `gpu_rate`.
     gpu_model: str = option("v100", text)
     #: The GPU on which `gpu_rate` was recorded, if the catalog knows it.
     recorded_gpu: str | None = option(None, text)
+    #: The time from one checkpoint to the next.
     checkpoint_every: float | None = option(None, parse_span)
     #: The time for which a thread that reads is busy with each sample, and so is not reading.
     compute_ms: float | None = option(None, within(_parse_ms, 0, 1e6))

@@ -11,18 +11,33 @@ from feedcheck import __version__
 from feedcheck.base.errors import FeedcheckError, bugs_as_faults
 from feedcheck.base.processes import ending_signals
 from feedcheck.cli import accept, bench, catalog, compare, correlate, generate, inspect, plan, report, run, size, watch
-from feedcheck.cli.common import CommandParser, complain, log_to_stderr
+from feedcheck.cli.common import CommandParser, add_general_options, complain, log_to_stderr
 from feedcheck.cli.output import outlive_readers
 
 _COMMANDS = (run, bench, generate, inspect, watch, correlate, report, compare, accept, size, plan, catalog)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = CommandParser(prog="feedcheck", description="Can this storage keep these GPUs busy, and if not, why?")
+def parsers() -> tuple[CommandParser, dict[str, CommandParser]]:
+    """Gives the program's parser, and each command's by its name."""
+    parser = CommandParser(
+        prog="feedcheck",
+        description="Can this storage keep these GPUs busy, and if not, why?",
+        examples={
+            "Test a dataset's storage": "feedcheck run /mnt/data",
+            "List a command's options": "feedcheck run -h",
+        },
+    )
     parser.add_argument("--version", action="version", version=f"feedcheck {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for command in _COMMANDS:
         command.add(commands)
+    for each in commands.choices.values():
+        add_general_options(each)
+    return parser, commands.choices
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser, _ = parsers()
     outlive_readers()
     for number in ending_signals():
         signal.signal(number, _interrupt)

@@ -20,9 +20,16 @@ from feedcheck.cli.common import (
 )
 from feedcheck.runs.codes import Code
 
+_EXAMPLES = {
+    "Check a spec and its mounts, and measure nothing": "feedcheck accept spec.toml --dry-run",
+    "Run it from 16 servers": "feedcheck accept spec.toml --hosts 'dgx[01-16]' --out row7",
+    "Go on after an interruption": "feedcheck accept --resume row7",
+}
+
 
 def add(commands: Commands) -> None:
-    parser = add_command(commands, "accept", "hold the storage to what a spec promises", _accept)
+    parser = add_command(commands, "accept", "hold the storage to what a spec promises", _accept, _EXAMPLES)
+    parser.usage = "%(prog)s [SPEC.toml] [options]"
     parser.add_argument("spec", nargs="?", metavar="SPEC.toml", help="the checks and their limits")
     add_options(parser, AcceptSettings)
 

@@ -6,13 +6,28 @@ import feedcheck
 from feedcheck.cli.common import Commands, add_command, add_options, measure_and_show, options_in
 from feedcheck.experiments.bench.settings import BenchSettings
 
+_GROUPS = {
+    "common options": "test duration size array_cache hosts out",
+    "the requests": "threads queue_depth block_size rate engine",
+    "checkpoints and models": "checkpoint model repeats",
+    "many servers": "each servers server storage workload catalog mpi",
+}
+_EXAMPLES = {
+    "Measure writes, reads, random reads and metadata": "feedcheck bench /mnt/scratch",
+    "Measure the latency at a steady load": "feedcheck bench /mnt/scratch --test random-read --rate 5000iops",
+    "Time a checkpoint of 16 servers": "feedcheck bench /mnt/scratch --checkpoint llama3-70b --hosts 'dgx[01-16]'",
+}
+
 
 def add(commands: Commands) -> None:
-    parser = add_command(commands, "bench", "measure writes, reads, metadata, checkpoints and model loads", _bench)
-    parser.add_argument(
-        "folder", nargs="?", metavar="DIR", help="a folder on the storage to test, which is left as it was"
+    parser = add_command(
+        commands, "bench", "measure writes, reads, metadata, checkpoints and model loads", _bench, _EXAMPLES
     )
-    add_options(parser, BenchSettings)
+    parser.usage = "%(prog)s [DIR] [options]"
+    parser.add_argument(
+        "folder", nargs="?", metavar="DIR", help="a folder or an s3:// prefix to test, which is left as it was"
+    )
+    add_options(parser, BenchSettings, _GROUPS)
 
 
 def _bench(arguments: argparse.Namespace) -> int:

@@ -5,7 +5,7 @@ import dataclasses
 import json
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -19,12 +19,23 @@ if TYPE_CHECKING:
     from feedcheck.api.base import Result
 
 Commands: TypeAlias = "argparse._SubParsersAction[CommandParser]"
+_Group: TypeAlias = argparse._ActionsContainer
+GENERAL_OPTIONS = "options of every command"
 
 
 class CommandParser(argparse.ArgumentParser):
-    def __init__(self, **keywords: Any) -> None:
-        # An abbreviation that works today would break when an option is added.
-        super().__init__(allow_abbrev=False, **keywords)
+    def __init__(self, examples: Mapping[str, str] | None = None, **keywords: Any) -> None:
+        """`examples` are whole command lines, each under what it does. They end the help."""
+        self.examples = examples or {}
+        #: The dataclass that declares its options, if one does.
+        self.settings: Any = None
+        shown = "".join(f"\n  # {purpose}\n  {line}" for purpose, line in self.examples.items())
+        super().__init__(
+            allow_abbrev=False,  # An abbreviation that works today would break when an option is added.
+            epilog=f"examples:{shown}" if shown else None,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            **keywords,
+        )
 
     def error(self, message: str) -> NoReturn:
         hint = " In bench, that is --queue-depth." if "--iodepth" in message else ""
@@ -32,22 +43,48 @@ class CommandParser(argparse.ArgumentParser):
 
 
 def add_command(
-    commands: Commands, name: str, help: str, function: Callable[[argparse.Namespace], int]
+    commands: Commands,
+    name: str,
+    help: str,
+    function: Callable[[argparse.Namespace], int],
+    examples: Mapping[str, str] | None = None,
 ) -> CommandParser:
-    parser = commands.add_parser(name, help=help, description=help[0].upper() + help[1:] + ".")
-    parser.add_argument("--json", action="store_true", help="print one JSON document on stdout")
-    parser.add_argument("--verbose", action="store_true", help="say on stderr why each stage runs")
+    description = help[0].upper() + help[1:] + "."
+    parser = commands.add_parser(name, help=help, description=description, examples=examples, add_help=False)
     parser.set_defaults(command=function)
     return parser
 
 
-def add_options(parser: CommandParser, settings: Any) -> None:
-    for field in dataclasses.fields(settings):
-        if field.metadata["parse"] is switch:
-            action: Any = "store_true" if field.default is False else argparse.BooleanOptionalAction
-            parser.add_argument(flag(field.name), action=action, default=None, help=field.metadata["help"])
-        else:
-            parser.add_argument(flag(field.name), metavar=field.metadata["metavar"], help=field.metadata["help"])
+def add_options(parser: CommandParser, settings: Any, groups: Mapping[str, str] | None = None) -> _Group:
+    """`groups` has the titles that the help shows, each with the names of its options.
+
+    The options that it does not name come last, in the group that is returned.
+    """
+    parser.settings = settings
+    fields = {field.name: field for field in dataclasses.fields(settings)}
+    for title, names in (groups or {}).items():
+        group = parser.add_argument_group(title)
+        for name in names.split():
+            _add_option(group, fields.pop(name))
+    others = parser.add_argument_group("other options") if groups else parser
+    for field in fields.values():
+        _add_option(others, field)
+    return others
+
+
+def _add_option(group: _Group, field: dataclasses.Field[Any]) -> None:
+    if field.metadata["parse"] is switch:
+        action: Any = "store_true" if field.default is False else argparse.BooleanOptionalAction
+        group.add_argument(flag(field.name), action=action, default=None, help=field.metadata["help"])
+    else:
+        group.add_argument(flag(field.name), metavar=field.metadata["metavar"], help=field.metadata["help"])
+
+
+def add_general_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(GENERAL_OPTIONS)
+    group.add_argument("--json", action="store_true", help="print one JSON document on stdout, and the rest on stderr")
+    group.add_argument("--verbose", action="store_true", help="say on stderr why each stage runs")
+    group.add_argument("-h", "--help", action="help", help="show this help")
 
 
 def options_in(arguments: argparse.Namespace, settings: Any) -> dict[str, Any]:

@@ -9,9 +9,16 @@ from feedcheck.cli.common import Commands, add_command, add_options, options_in,
 from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.settings import GenerateSettings
 
+_EXAMPLES = {
+    "Write as much data as ImageNet has": "feedcheck generate /mnt/data/fake --size 143GB",
+    "Write data like a recorded job's": "feedcheck generate /mnt/data/fake --workload job.toml --size 1TB",
+}
+
 
 def add(commands: Commands) -> None:
-    parser = add_command(commands, "generate", "write a dataset like ImageNet, or like a recorded job's", _generate)
+    parser = add_command(
+        commands, "generate", "write a dataset like ImageNet, or like a recorded job's", _generate, _EXAMPLES
+    )
     parser.add_argument("folder", metavar="DIR", help="a new or empty folder, or one to resume")
     add_options(parser, GenerateSettings)
 

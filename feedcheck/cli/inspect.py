@@ -7,11 +7,21 @@ from feedcheck.base.host_names import fold_names
 from feedcheck.cli.common import Commands, add_command, add_options, options_in, show
 from feedcheck.experiments.inspect.settings import InspectSettings
 
+_GROUPS = {
+    "common options": "verify gpus hosts",
+    "the data": "format sample_size sample_files sequence_length clip_seconds",
+}
+_EXAMPLES = {
+    "Describe a dataset and its mount": "feedcheck inspect /mnt/data",
+    "Look for damaged samples": "feedcheck inspect /mnt/data --verify",
+}
+
 
 def add(commands: Commands) -> None:
-    parser = add_command(commands, "inspect", "describe a dataset and its mount, with advice", _inspect)
+    parser = add_command(commands, "inspect", "describe a dataset and its mount, with advice", _inspect, _EXAMPLES)
+    parser.usage = "%(prog)s DATA... [options]"
     parser.add_argument("data", nargs="+", metavar="DATA", help="folders, files, patterns, list files or URLs")
-    add_options(parser, InspectSettings)
+    add_options(parser, InspectSettings, _GROUPS)
 
 
 def _inspect(arguments: argparse.Namespace) -> int:

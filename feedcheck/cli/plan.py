@@ -5,9 +5,14 @@ import argparse
 import feedcheck
 from feedcheck.cli.common import Commands, add_command, show, show_with_page
 
+_EXAMPLES = {
+    "Write the page, the workbook and the CSV files": "feedcheck plan site.toml --out proposal",
+    "Set two arrays side by side": "feedcheck plan site.toml --storage a90,a1k",
+}
+
 
 def add(commands: Commands) -> None:
-    parser = add_command(commands, "plan", "turn a site file into racks and cables", _plan)
+    parser = add_command(commands, "plan", "turn a site file into racks and cables", _plan, _EXAMPLES)
     parser.add_argument("site", metavar="SITE.toml", help="the servers, the array, the workload and the racks' limits")
     parser.add_argument(
         "--out", metavar="DIR", help="a new or empty folder for the page, the workbook and the CSV files"

@@ -8,12 +8,22 @@ from feedcheck.base.errors import FeedcheckError, bugs_as_faults
 from feedcheck.cli.common import Commands, add_command, add_options, complain, measure_and_show, options_in
 from feedcheck.experiments.watch.settings import WatchSettings
 
+_GROUPS = {
+    "common options": "duration record hosts out",
+    "what the storage can give": "supply supply_from",
+}
+_EXAMPLES = {
+    "Start a job, and watch it until it ends": "feedcheck watch /mnt/data -- python train.py",
+    "Watch a job that is already running": "feedcheck watch /mnt/data --duration 5min",
+    "Record a job, for run --workload": "feedcheck watch /mnt/data --record job.toml -- python train.py",
+}
+
 
 def add(commands: Commands) -> None:
-    parser = add_command(commands, "watch", "find what holds up a real job's GPUs, while it runs", _watch)
+    parser = add_command(commands, "watch", "find what holds up a real job's GPUs, while it runs", _watch, _EXAMPLES)
     parser.usage = "%(prog)s DATA [options] (--duration S | -- COMMAND...)"
     parser.add_argument("data", metavar="DATA", help="the folder that the job reads")
-    add_options(parser, WatchSettings)
+    add_options(parser, WatchSettings, _GROUPS)
 
 
 def _watch(arguments: argparse.Namespace) -> int:

@@ -93,10 +93,12 @@ class Trial(Record):
 class Measurement(Record):
     """One of the results, with its evidence."""
 
+    #: Its key under `results`.
     name: Annotated[str, AfterValidator(_known_result)]
     test: str
     #: Null if it was given up. `gave_up_s` then says after how long.
     value: float | None
+    #: At 95 %.
     interval: tuple[float, float] | None = None
     gave_up_s: float | None = None
     #: The rate that `--rate` offered, in the unit of the test's rate. The figure is then not the storage's ceiling.
@@ -113,17 +115,20 @@ class Measurement(Record):
     read_back_meanwhile: bool = False
     #: On each server.
     threads: int | None = None
-    #: The requests that each thread kept in flight, and how.
+    #: The requests that each thread kept in flight.
     queue_depth: int = 1
     engine: str = "threads"
     block_bytes: int | None = None
     measured_s: float = 0.0
     #: The distinct bytes that all servers together read or wrote.
     working_set_bytes: int | None = None
+    #: The fraction of its reads that was proven cold.
     cold_fraction: float | None = None
+    #: How busy the test kept the cores that its threads could use.
     cpu_fraction: float | None = None
     #: For a rate in MB/s: the CPU time that the test's processes took for each GB.
     cpu_s_per_gb: float | None = None
+    #: How full the busiest server's network link was.
     link_fraction: float | None = None
     #: The rate at the end, if it was clearly below that at the start.
     slowed_to: float | None = None
@@ -142,13 +147,14 @@ class Measurement(Record):
 class BenchSummary(Saved):
     kind: Literal["bench"] = "bench"
     results: BenchResults = BenchResults()
+    #: The evidence for each result that was measured.
     measurements: list[Measurement] = []
     #: The faster way to load the model, or `either`.
     model_load_way: Literal["read", "mapped", "either"] | None = None
     #: What the gpu-read test found.
     gpu_direct: GpuDirect | None = None
     gpu_paths: list[GpuPath] = []
-    #: Of all servers, in all stages.
+    #: Of all servers, trials included, as is `bytes_written`.
     bytes_read: int = 0
     bytes_written: int = 0
     cold_reads: ColdReads | None = None

@@ -21,15 +21,16 @@ class RatesAround(Record):
 class Outage(Record):
     """A time in which the storage answered nothing that a server had asked."""
 
-    #: By the clock of the first server, with its offset from UTC; and in seconds since the run began.
+    #: By the clock of the first server, with its offset from UTC.
     began_at: str
+    #: In seconds since the run began.
     start_s: float
     duration_s: float
     #: From the last answer before it. That is longer where the load had asked for nothing for a while.
     at_most_s: float
     #: False if it was still going on when the run ended.
     ended: bool = True
-    #: Under MPI, the servers that met it.
+    #: On several servers, those that met it.
     ranks: list[int] = []
     #: Null for one that fell between two stages.
     rates: RatesAround | None = None

@@ -14,6 +14,7 @@ class Link(Record):
     name: Text
     #: Null where the driver does not say. For a bond, the sum of its members.
     speed_mb_s: float | None = None
+    #: The ports of a bond.
     members: int = 1
     mtu: int | None = None
     rdma: bool = False
@@ -35,6 +36,7 @@ class Mount(Record):
     links: tuple[Link, ...] = ()
     #: The connections that an NFS mount had when it was looked at, apart from those to pNFS data servers.
     connections: int | None = None
+    #: Whether it uses pNFS.
     pnfs: bool = False
     #: Whether its block device is reached over a network, as an array's LUN is.
     san: bool = False

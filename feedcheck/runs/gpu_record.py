@@ -18,12 +18,14 @@ class Gpu(Record):
     mig: bool | None = None
     ecc: bool | None = None
     virtualization: str | None = None
-    # Means and peaks, over the time that the GPU was in use.
+    #: Means and peaks cover the time in which the GPU was in use.
     utilization: float | None = None
+    #: On Hopper and later.
     sm_activity: float | None = None
     power_w: float | None = None
     pcie_receive_mb_s: float | None = None
     busy_sm_clock_mhz: float | None = None
+    #: The fraction of the time in this kind of slowdown, as for the next two.
     thermal_slowdown_fraction: float | None = None
     power_slowdown_fraction: float | None = None
     hardware_slowdown_fraction: float | None = None
@@ -31,9 +33,11 @@ class Gpu(Record):
     peak_temperature_c: int | None = None
     new_ecc_corrected: int | None = None
     ecc_uncorrected: int | None = None
+    #: Other processes on the GPU.
     other_pids: list[int] = []
-    #: The fraction of its readings that had no utilization.
+    #: The fraction of its readings that had no utilization. Above a tenth, a watch cannot say "fed".
     silent_fraction: float | None = None
+    #: Whether it fell off the bus.
     lost: bool = False
     #: What NVML said, if it ever refused to give the utilization.
     utilization_error: str | None = None
@@ -52,16 +56,19 @@ class PcieLink(Record):
 class GpuPath(Record):
     """The way from a mount into one GPU."""
 
-    #: The server's MPI rank, and the GPU's number there, in CUDA's order.
+    #: The server's rank.
     rank: int
+    #: The GPU's number there, in CUDA's order.
     gpu: int
     name: Text
     pci_bus_id: str | None
-    #: Its link, and the best that the GPU and its slot allow.
+    #: Its link.
     pcie: PcieLink | None
+    #: The best that the GPU and its slot allow.
     best_pcie: PcieLink | None
     #: The nearest of the network ports or disks through which the mount is read.
     adapter: Text | None
+    #: From that adapter, in the words of `nvidia-smi topo -m`.
     distance: PciDistance | None
     #: What it took in while all GPUs read at once.
     gpu_copy_mb_s: float | None = None
@@ -93,6 +100,7 @@ class GpuReading(Record):
     temperature_c: int | None = None
     sm_clock_mhz: int | None = None
     memory_clock_mhz: int | None = None
+    #: PCIe and ECC are read every 2 s.
     pcie_receive_mb_s: float | None = None
     #: "none", or any of "hardware", "power" and "thermal".
     slowdowns: str | None = None

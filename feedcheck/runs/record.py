@@ -24,22 +24,29 @@ ProofName = Literal["server", "device", "probe", "remote", "none"]
 
 class DatasetSummary(Record):
     format: str
+    #: In a replay, `files` and `bytes` count every kind of file.
     files: int
     bytes: int
     samples: int
+    #: False if `samples` is estimated.
     samples_exact: bool
+    #: The stored bytes of one sample.
     mean_sample_bytes: int
+    #: False if `bytes` is estimated from some of the files.
     bytes_exact: bool = True
-    #: The bytes that are surely distinct, if some files may be only further links to others.
+    #: The bytes that are surely distinct, if some files may be only further links to others. In a replay, what is read
+    #: before any kind of file repeats.
     distinct_bytes: int | None = None
     gzip: bool = False
-    #: The fractions of a sample of the bytes that were all zeros, and that were holes in sparse files.
+    #: The fraction of a sample of the bytes that was all zeros.
     zero_fraction: float | None = None
+    #: The fraction that was holes in sparse files.
     hole_fraction: float | None = None
     #: How long it took to find the files, their format and their sizes.
     listing_s: float | None = None
-    #: What a sample is, where the format's name does not say so; or why that is not known.
+    #: What a sample is, where the format's name does not say so.
     sample_is: Text | None = None
+    #: Why that is not known, if it is not.
     sample_doubt: Text | None = None
     access: Literal["stream", "random", "mmap"] = "stream"
     #: The pieces, or else the files, that a loader fetches for each sample.
@@ -57,7 +64,9 @@ class Damaged(Record):
 
 
 class ColdReads(Record):
+    #: How reads were kept from the page cache.
     method: Literal["direct", "evict"]
+    #: What shows that they came from the storage.
     proof: ProofName
     #: Why there is no proof, if there is none.
     obstacle: Text | None = None
@@ -104,16 +113,20 @@ class Saved(Record):
     format_version: int = FORMAT_VERSION
     #: Each experiment's summary has its own name here.
     kind: str = "run"
+    #: Whether it ran to its end.
     complete: bool = False
     warnings: list[Notice] = []
     #: What cut it short, if that is known.
     error: Text | None = None
     mount: Mount | None = None
     machine: Machine
+    #: Each real GPU. On several servers, those of the first.
     gpus: list[Gpu] = []
+    #: Of feedcheck, its compiled loops (`feedcheck-loops`, if they are installed) and the framework.
     versions: dict[str, str]
     started_at: str
     elapsed_s: float = 0.0
+    #: Where it was saved.
     folder: Text
     #: Only for an acceptance check that limits outages or has events.
     disruptions: Disruptions | None = None
@@ -126,7 +139,9 @@ class Saved(Record):
 class SavedVerdict(Saved):
     """The summary of an experiment that says whether GPUs were fed."""
 
+    #: In a run, that of the worst point.
     verdict: Verdict = "inconclusive"
+    #: The first of `causes`.
     cause: Cause | None = None
     causes: list[Cause] = []
 
@@ -136,6 +151,7 @@ class Moment(Record):
 
     time_s: float
     span_s: float
+    #: In a bench, the name of a result.
     stage: str
     gpus: int | None = None
     epoch: int | None = None
@@ -144,20 +160,27 @@ class Moment(Record):
     utilization: float | None = None
     samples_per_s: float | None = None
     read_mb_s: float | None = None
+    #: The fraction of the usable cores that all programs took, or of the CPU quota if that is fuller.
     cpu_fraction: float | None = None
     nvml_utilization: float | None = None
+    #: In a watch: all that the job read, cached or not.
     delivered_mb_s: float | None = None
+    #: In a watch.
     io_wait_fraction: float | None = None
     nfs_round_trip_ms: float | None = None
     array_read_mb_s: float | None = None
     array_latency_ms: float | None = None
-    #: A bench fills these, and a watch the writes. Its threads are each server's.
+    #: In a bench: those of each server.
     threads: int | None = None
+    #: In a bench or a watch.
     write_mb_s: float | None = None
+    #: In a bench.
     ops_s: float | None = None
-    #: Only a watch fills the rest. The workers are the busiest rank's, and 0 where it reads by itself.
+    #: Only a watch fills this column and the rest. The workers are the busiest rank's, and 0 where it reads by itself.
     workers: float | None = None
+    #: The fraction of their time in which they waited for the storage.
     workers_waiting: float | None = None
+    #: The fraction in which they computed.
     workers_computing: float | None = None
     #: The fraction of the time in which the job was writing to a file.
     writing_fraction: float | None = None

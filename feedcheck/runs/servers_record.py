@@ -24,9 +24,11 @@ class Straggler(Record):
 
     rank: int
     name: Text
-    #: The result in which that showed most, its own figure for that, and a sound server's.
+    #: The result in which that showed most.
     result: str
+    #: Its own figure for that.
     value: float
+    #: A sound server's.
     usual: float
     #: How its setup differs from most others', the likeliest reason first.
     differences: list[Text] = []
@@ -38,8 +40,9 @@ class ServerSet(Record):
     servers: int
     total: float
     interval: tuple[float, float] | None = None
-    #: Why the storage may be worse than this, and why it may be better.
+    #: Why the storage may be worse than this.
     doubt: Text | None = None
+    #: Why it may be better.
     host_limit: Text | None = None
     #: The stragglers among them.
     stragglers: list[Text] = []
@@ -56,8 +59,9 @@ class ScalingCurve(Record):
 
     result: str
     sets: list[ServerSet]
-    #: The total at which it stopped growing, and the fewest servers that reached it. Null if it did not stop.
+    #: The total at which it stopped growing. Null if it did not stop.
     plateau: float | None = None
+    #: The fewest servers that reached it.
     plateau_servers: int | None = None
 
 

@@ -14,8 +14,9 @@ class NfsStats(Record):
     server_mb_s: float
     operations_per_s: dict[str, float]
     rpcs_per_sample: float | None = None
-    #: Means for READ: on the wire and in the server, and before that in this host's queue.
+    #: The mean for READ, on the wire and in the server.
     round_trip_ms: float | None = None
+    #: Its mean wait before that, in this host's queue.
     queue_ms: float | None = None
     retransmissions: int = 0
     timeouts: int = 0
@@ -26,6 +27,7 @@ class NfsStats(Record):
 class Latency(Record):
     """How long the reader's calls took: a read of a shard, or opening and reading a loose file."""
 
+    #: Each time is overstated by at most 1.1 %.
     p50_ms: float
     p95_ms: float
     p99_ms: float
@@ -78,9 +80,10 @@ class Checkpoints(Record):
     bytes: int
     #: Each checkpoint's time, until the last fsync returned.
     writes_s: list[float]
+    #: The longest of those.
     write_s: float
     write_mb_s: float
-    #: Null where it could not be shown to be cold.
+    #: The time to read one back. Null where it could not be shown to be cold.
     restore_s: float | None
     utilization_during: float | None
     utilization_between: float | None
@@ -106,14 +109,17 @@ class ArrayCache(Record):
 class Uneven(Record):
     """Some files are much slower than the rest, and an epoch must read them all."""
 
-    #: Their fraction of the bytes, and what they give together, against what the others give.
+    #: Their fraction of the bytes.
     slow_fraction: float
+    #: What they give together.
     slow_mb_s: float
+    #: What the other files give.
     fast_mb_s: float
     #: The most that a whole epoch can get.
     epoch_mb_s: float
     epoch_interval: tuple[float, float]
-    #: How many files were tried, how many of them were slow, and the first thousand of those.
+    #: How many files were tried.
     tried_count: int
     slow_count: int
+    #: The first 1,000 of the slow ones.
     slow_files: list[Text]

@@ -55,7 +55,7 @@ class WatchedRank(Record):
     of_ranks: int | None
     pid: int
     workers: int
-    #: The fractions of their time, over the whole watch.
+    #: The fraction of their time in which they waited for the storage, over the whole watch.
     workers_waiting: float
     workers_computing: float
     #: The files for which they were most often seen to wait, if the job has several ranks.
@@ -79,11 +79,13 @@ class Recording(Record):
 
     path: Text | None = None
     problem: Text | None = None
-    #: The steady training that it was made from, and the fraction of the job's bytes that it accounts for.
+    #: The steady training that it was made from.
     seconds: float = 0.0
+    #: The fraction of the job's bytes that it accounts for.
     coverage: float = 0.0
-    #: The job's GPUs on this host, and the samples/s that each would take. That is null if it is not known.
+    #: The job's GPUs on this host.
     gpus: int = 0
+    #: The samples/s that each would take. Null if that is not known.
     gpu_rate: float | None = None
     #: Where the record may differ from the job.
     warnings: list[Text] = []
@@ -117,49 +119,62 @@ class WatchedHost(Record):
 
 class WatchSummary(SavedVerdict):
     kind: Literal["watch"] = "watch"
+    #: The folder that was watched.
     data: Text
     #: The program alone, since its arguments may hold secrets. Releases up to 0.2.0 stored those too.
     command: list[Text] = []
+    #: The command's.
     exit_status: int | None = None
+    #: The time between readings.
     interval_s: float
-    #: Whose count `read_mb_s` is. `delivered` includes cache hits.
+    #: Whose count `read_mb_s` is. `delivered` includes cache hits, and `log` is for `correlate`.
     read_source: ReadSource
+    #: How sure the verdict is.
     confidence: Confidence = "low"
+    #: Why.
     reason: Text = ""
+    #: What an inconclusive watch does show: that the GPUs were busy, or that they idled for another reason than data.
     known: Known | None = None
+    #: The mean over the whole watch.
     read_mb_s: float | None = None
     cpu_fraction: float | None = None
-    #: Of the least busy GPU at each moment, from the first work to the last, without the warm-up.
+    #: Of the least busy GPU at each moment, in the active time: from the first work to the last, without the warm-up.
     utilization: float | None = None
+    #: The time that was left out as warm-up.
     warm_up_s: float = 0.0
+    #: Between reads and utilization.
     correlation: float | None = None
     #: How long utilization follows reads by.
     lag_s: float | None = None
     stall_count: int = 0
+    #: The total time of the stalls.
     stalled_s: float = 0.0
     #: The longest thousand, in order of time.
     stalls: list[Stall] = []
     #: When the job went on without the storage, since the dataset had fitted into RAM.
     cached_at_s: float | None = None
     nfs: NfsStats | None = None
+    #: For each cause, its evidence and advice.
     findings: list[Finding] = []
     #: The workers that would do, for each training process.
     advised_threads: int | None = None
-    #: Those that each has now. It is 0 where a training process reads by itself, and null if none was seen.
+    #: The workers that each training process has. It is 0 where one reads by itself, and null if none was seen.
     workers: int | None = None
     ranks: list[WatchedRank] = []
-    #: The mean of all their workers' shares.
+    #: Where the workers' time went in the active time, as a mean.
     worker_time: TimeShares | None = None
     #: The rank whose loader held up the others, if one stands out.
     starved_rank: int | None = None
+    #: The job's writes to any file. If the job was not seen, the writes to the mount.
     write_mb_s: float | None = None
-    # The rest cover the same time as `utilization`.
+    #: At 95 %, from eight equal stretches of the active time.
     utilization_interval: tuple[float, float] | None = None
-    #: What is left of it if the GPUs waited in turn, so that their idle times add up.
+    #: What is left of `utilization` if the GPUs waited in turn, so that their idle times add up.
     least_utilization: float | None = None
+    #: The reads from the storage in the active time.
     active_read_mb_s: float | None = None
     active_read_interval: tuple[float, float] | None = None
-    #: All that the job read, cached or not.
+    #: All that the job read in the active time, cached or not.
     delivered_mb_s: float | None = None
     #: What the storage would have to give for the GPUs to be busy all the time.
     demand_mb_s: float | None = None
@@ -170,7 +185,9 @@ class WatchSummary(SavedVerdict):
     supply: KnownSupply | None = None
     #: Whether the job was seen with a file under `data` open or mapped.
     saw_data: bool = False
+    #: With `--record`.
     recording: Recording | None = None
+    #: From `correlate`, whose `machine` is blank.
     logs: LogSources | None = None
     #: With `--hosts`, the verdict covers all of these, and the figures are those of the worst, which is `shown_host`.
     hosts: list[WatchedHost] = []

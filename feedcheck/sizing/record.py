@@ -66,17 +66,19 @@ class JobCheckpoints(Record):
     shared: bool
     every_s: float
     asynchronous: bool
-    #: Until it is on the storage; and how much of that time the GPUs stand still.
+    #: Until it is on the storage.
     checkpoint_s: float
+    #: How much of that time the GPUs stand still.
     pause_s: float
     restore_s: float
     gpu_time_lost: float
     #: The rate at which it is written.
     write_gb_s: float | None = None
-    #: The pause with the failure that the build survives; if all jobs that pause write at once; and with both.
-    #: Each is null where there is no such case.
+    #: The pause with the failure that the build survives. It is null where there is no such case, as are the next two.
     degraded_pause_s: float | None = None
+    #: The pause if all jobs that pause write at once.
     together_pause_s: float | None = None
+    #: The pause with both.
     worst_pause_s: float | None = None
 
 
@@ -102,17 +104,23 @@ class Sizing(Record):
     precision: str
     #: Whether the demand was looked up for that precision. It is not part of the JSON.
     precision_applies: bool = Field(default=True, exclude=True)
-    #: Below 1 when a server needs several arrays; 0 when no number of arrays can feed it.
+    #: The whole servers per array that speed alone allows. Below 1 when a server needs several arrays; 0 when no number
+    #: of arrays can feed it.
     servers_per_storage: int | float
+    #: The same as text: "1:5" for 5, and "2:1" for 0.5.
     ratio: str | None
     #: The most arrays at which that ratio still holds, if a larger system would feed fewer servers for each.
     ratio_holds_to: int | None = None
+    #: The limit that needs the most arrays.
     limited_by: str
+    #: One server's reads, with readahead.
     demand_gb_s: float
+    #: One array's reads.
     supply_gb_s: float
     #: Null if only the bytes a second are known, as when the demand is given.
     samples_per_s: float | None
     tokens_per_s: float | None = None
+    #: Without readahead.
     sample_bytes: float
     demand_source: Text
     supply_source: Text
@@ -122,18 +130,24 @@ class Sizing(Record):
     tier_source: Text | None = None
     #: Those asked for; or else the smallest whole build at this ratio.
     servers: int
+    #: Null if no number is enough.
     arrays: int | None
     #: The fewest and the most that the inputs' ranges allow. The most is null if no number may be enough.
     arrays_range: tuple[int, int | None] | None = None
-    #: The one measurement that would narrow that range the most, and how to make it, which is not part of the JSON.
+    #: The one measurement that would narrow that range the most.
     narrow_by: Text | None = None
+    #: How to make it. It is not part of the JSON.
     narrowing_advice: Text = Field(default="", exclude=True)
     #: The arrays that the build would have without the reference architecture's tier.
     workload_arrays: int | None = None
     shelves: int | None = None
+    #: The kind of shelf.
     shelf: Text | None = None
+    #: What the build can hold.
     usable_tb: float | None = None
+    #: What it must hold.
     stored_tb: float | None = None
+    #: The arrays that capacity alone needs.
     capacity_arrays: int | None = None
     clusters: int | None = None
     #: The arrays of one cluster. No cluster has a size between the two.
@@ -144,27 +158,34 @@ class Sizing(Record):
     #: What may be down, as in "a controller".
     failure: str | None = None
     volumes: int | None = None
-    #: How far demand may rise before the ratio gets worse, and how far it must fall for it to get better.
+    #: The fraction by which demand may rise before the ratio gets worse.
     demand_headroom: float | None = None
+    #: The fraction by which it must fall for the ratio to get better.
     demand_drop_to_gain: float | None = None
-    #: The same for these `arrays` and `servers`, which may have room to spare.
+    #: The fraction by which demand may rise before these `arrays` fall short for these `servers`. A tier does not
+    #: count, since it does not grow with demand.
     build_headroom: float | None = None
-    #: The times are the slowest job's. The fraction is of all the servers' time.
+    #: The slowest job's, as is `restore_s`.
     checkpoint_s: float | None = None
     restore_s: float | None = None
+    #: The fraction of all GPU time that is spent paused.
     gpu_time_lost: float | None = None
+    #: With a cache and a dataset's size.
     first_epoch: FirstEpoch | None = None
-    #: Of the arrays and their shelves.
+    #: Of the arrays and their shelves, without switches, as are the next two. Each is null if a figure is missing.
     storage_units: int | None = None
+    #: In maximum watts.
     storage_power_w: float | None = None
     storage_cost: float | None = None
     currency: Text | None = None
+    #: Of servers and storage together, as is the cost.
     power_w_per_1000_samples_s: float | None = None
     cost_per_1000_samples_s: float | None = None
     demand_arithmetic: Text
     groups: list[ServerGroup] = []
     checkpoints: list[JobCheckpoints] = []
     limits: list[SizingLimit]
+    #: Every option, with bytes, seconds and GB/s as bare numbers. `feedcheck.size(**result.inputs)` repeats a result.
     inputs: dict[str, Any] = {}
     warnings: list[SizingNotice]
     #: If several arrays were named: a whole result for each, this one first.

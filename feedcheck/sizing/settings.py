@@ -89,7 +89,7 @@ class GroupSettings:
         "a server from the catalog, or several like dgx-h100:24,dgx-b200:24 (default: dgx-1)",
         "NAME",
     )
-    servers: int | None = option(None, parse_servers, "give the arrays for this many servers", "N")
+    servers: int | None = option(None, parse_servers, "work out the arrays that this many servers need", "N")
     workload: Mix | None = option(
         None, _parse_mix, "a name, a TOML file, or a mix like resnet50:70%%,alexnet:30%% (default: resnet50)", "NAME"
     )
@@ -125,7 +125,10 @@ class GroupSettings:
         "SIZE",
     )
     checkpoint_every: float | None = option(
-        None, within(parse_seconds, 1, 1e7), "the time from one to the next (default for a model: 30min)", "S"
+        None,
+        within(parse_seconds, 1, 1e7),
+        "the time from one to the next (default: the workload's; 30min for a model)",
+        "S",
     )
     checkpoint_time: float | None = option(None, _parse_time, "the longest that a checkpoint may pause the GPUs", "S")
     max_time_lost: float | None = option(

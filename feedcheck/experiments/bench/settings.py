@@ -72,10 +72,18 @@ def _parse_block_size(value: object) -> int:
 @dataclass(frozen=True)
 class BenchSettings:
     test: tuple[str, ...] | None = option(
-        None, _parse_tests, f"any of {', '.join(TESTS)} (default: {','.join(DEFAULT_TESTS)})", "NAME,..."
+        None,
+        _parse_tests,
+        f"any of {', '.join(TESTS)} "
+        f"(default: {','.join(DEFAULT_TESTS)}; checkpoint with --checkpoint; model-load with --model)",
+        "NAME,...",
     )
     threads: int | None = option(
-        None, within(whole, 1, _MOST_GIVEN_THREADS), "on each server (default: raised until the rate stops rising)", "N"
+        None,
+        within(whole, 1, _MOST_GIVEN_THREADS),
+        f"threads on each server, up to {_MOST_GIVEN_THREADS:,} "
+        "(default: raised until the rate stops rising; 8 for checkpoint, and 1 for model-load)",
+        "N",
     )
     engine: str | None = option(
         None,
@@ -86,38 +94,51 @@ class BenchSettings:
     queue_depth: int | None = option(
         None,
         within(whole, 1, 1024),
-        "the requests that each thread keeps in flight, with aio or io_uring (default: found; 32 with --engine)",
+        "the requests that each thread keeps in flight, up to 1,024, with aio or io_uring "
+        "(default: raised until the rate stops rising; 32 with --engine)",
         "N",
     )
     rate: Rate | None = option(
         None,
         _parse_rate,
-        "the load that each server holds, like 200MB/s or 5000iops, to measure the latency at it (default: flat out)",
+        "the load that each server holds, like 200MB/s or 5000iops, to measure the latency at it. "
+        "Not with --servers (default: flat out)",
         "RATE",
     )
     duration: float | None = option(
-        None, parse_span, "the time measured for each rate, like 30 or 10min (default: 10 s, or 2 s for metadata)", "S"
+        None,
+        parse_span,
+        "the time measured for each rate, like 30 or 10min; for visibility, the longest wait "
+        "(default: 10 s; 2 s for each of metadata's ten rates; 120 s for visibility)",
+        "S",
     )
     size: int | None = option(
         None,
         parse_written_bytes,
-        "the data that each server writes and reads (default: as much as it writes in --duration)",
+        "each server's large files, checkpoint or generated model "
+        "(default: for large files, as much as it writes in --duration; otherwise 1GB)",
         "SIZE",
     )
     block_size: int | None = option(
         None,
         _parse_block_size,
-        "of each read and write (default: 1MiB; 4KiB for random-read, 4MiB for gpu-read, 8MiB on a bucket)",
+        "of each read and write: a power of two from 4KiB to 64MiB, where 4k means 4KiB "
+        "(default: 1MiB; 4KiB for random-read, 4MiB for gpu-read, 8MiB on a bucket)",
         "SIZE",
     )
     checkpoint: int | str | None = option(
         None,
         parse_checkpoint,
-        f"each server's size, or a model that they share: {', '.join(CHECKPOINT_BYTES)}",
+        f"the size of each server's checkpoint, or a model whose checkpoint they share: {', '.join(CHECKPOINT_BYTES)} "
+        "(default: --size)",
         "SIZE",
     )
     model: str | None = option(
-        None, parse_path, "the safetensors files for model-load (default: generated ones)", "DIR", always
+        None,
+        parse_path,
+        "a safetensors file or a folder of them, for model-load. DIR may then be left out (default: generated files)",
+        "DIR",
+        always,
     )
     repeats: int = option(3, within(whole, 1, 1000), "for checkpoint, model-load and visibility (default: 3)", "N")
     each: bool = option(False, switch, "also test the servers one at a time, to tell a sick client from a full array")

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from feedcheck.base.host_names import hosts_option
 from feedcheck.base.options import always, choice, option, switch, text, whole, within
 from feedcheck.base.parsers import (
+    MAX_THREADS,
     OwnCatalog,
     array_cache_option,
     catalog_option,
@@ -84,18 +85,25 @@ class RunSettings:
     workload: str = option(
         "resnet50",
         parse_path,
-        "a built-in name or a TOML file (default: resnet50)",
+        "a name that feedcheck catalog lists, or a TOML file such as a recorded job (default: resnet50)",
         "NAME",
         lambda name: name.lower().endswith(".toml"),
     )
     gpus: tuple[int, ...] | Literal["max"] | None = option(
-        None, _parse_gpus, "GPU counts to try, or max to find the most that stay fed (default: 1,2,4,8)", "N,N"
+        None,
+        _parse_gpus,
+        f"each server's GPU counts to try, up to {MAX_GPUS}, or max to find the most that stay fed "
+        "(default: 1,2,4,8; with cuda, as many of those as the host has; with cpu, 1)",
+        "N,N",
     )
-    gpus_per_server: int = option(8, within(whole, 1, MAX_GPUS), "for stating GPUs as servers (default: 8)", "N")
+    gpus_per_server: int = option(
+        8, within(whole, 1, MAX_GPUS), "so that the answer can count servers (default: 8)", "N"
+    )
     device: str = option(
         "auto",
         choice("auto", "cuda", "cpu", "emulated"),
-        "cuda, cpu (a real model), emulated, or auto (default): cuda if usable, unless a GPU model or rate is given",
+        "cuda, cpu (a real model on the CPU), emulated or auto. The default, auto, takes cuda if a trial step runs "
+        "there, but emulates if you give a GPU model, a rate, --gpus max or no DATA",
         "NAME",
     )
     gpu_model: str | None = option(None, text, "the GPU to emulate, such as a100 (default: the workload's)", "NAME")
@@ -107,24 +115,45 @@ class RunSettings:
     reader: str | None = option(
         None,
         _parse_reader,
-        f"{', '.join(READERS)} or FILE.py:FUNCTION (default: native if emulated, else the best)",
+        f"{', '.join(READERS)} or FILE.py:FUNCTION "
+        "(default: native for emulated steps, or else the first of dali, torch and tfdata that is installed)",
         "NAME",
         lambda name: reader_named(name).own,
     )
     decode: str = option(
         "auto",
         choice("auto", "none", "cpu", "gpu"),
-        "none, cpu, gpu, or auto: the best for a real device, none if emulated (default)",
+        "where images are decoded: none, cpu, gpu (DALI on cuda) or auto "
+        "(default: none for emulated steps, or else gpu if it can, or else cpu)",
         "WHERE",
     )
     distort: bool | None = option(None, switch, "random crop, flip and colour (default: on when decoding)")
-    threads: int | None = option(None, parse_threads, "reader threads per GPU (default: the workload's)", "N")
-    batch_size: int | None = option(None, parse_batch_size, "samples per GPU (default: the workload's)", "N")
+    threads: int | None = option(
+        None,
+        parse_threads,
+        f"reader threads per GPU, or processes for torch: up to {MAX_THREADS}, and {MAX_TOTAL_THREADS:,} in all "
+        "(default: the workload's)",
+        "N",
+    )
+    batch_size: int | None = option(
+        None,
+        parse_batch_size,
+        "samples per GPU in one step, which must take from 0.5 ms to 60 s "
+        "(default: the workload's, or more on a large real GPU)",
+        "N",
+    )
     duration: float | None = option(
-        None, parse_span, "time measured at each point, like 30 or 2h (default: until steady)", "S"
+        None,
+        parse_span,
+        "how long each GPU count is measured, like 30 or 2h, up to 7 days. The last step is always finished "
+        "(default: until steady; with checkpoints, two of their periods and at least 10 s)",
+        "S",
     )
     epochs: int | None = option(
-        None, within(whole, 1, 1000), "whole passes: the first cold, later ones as the cache allows", "N"
+        None,
+        within(whole, 1, 1000),
+        "read so many whole passes, in place of --duration. Only the first is kept cold",
+        "N",
     )
     format: str | None = format_option()
     access: Access | None = option(
@@ -137,10 +166,19 @@ class RunSettings:
     pass_level: float | None = option(
         None, parse_pass_level, "the utilization that counts as fed (default: the workload's)", "SHARE"
     )
-    checkpoint: int | None = option(None, parse_written_bytes, "write this much from each server", "SIZE")
+    checkpoint: int | None = option(
+        None,
+        parse_written_bytes,
+        "write a checkpoint of this size from each server. It needs the next two options",
+        "SIZE",
+    )
     checkpoint_every: float | None = option(None, parse_span, "the time from one checkpoint to the next", "S")
     checkpoint_dir: str | None = option(
-        None, parse_path, "a folder for the checkpoints, which is left as it was", "DIR", always
+        None,
+        parse_path,
+        "a folder for the checkpoints, which is left as it was. A recorded job needs only this",
+        "DIR",
+        always,
     )
     checkpoint_elsewhere: bool = option(
         False, switch, "the checkpoints are meant to go to other storage than the data's"

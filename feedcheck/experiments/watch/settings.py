@@ -23,14 +23,31 @@ def supply_option() -> Any:
 
 
 def supply_from_option() -> Any:
-    return option(None, parse_path, "take that from a run or a bench on this storage", "RUN")
+    return option(
+        None,
+        parse_path,
+        "take that from the folder of a run or a bench (default for watch: this host's newest on this mount)",
+        "RUN",
+    )
 
 
 @dataclass(frozen=True)
 class WatchSettings:
-    duration: float | None = option(None, parse_span, "how long to watch, like 90 or 24h", "S")
-    interval: float = option(0.5, within(parse_seconds, 0.1, 60), "seconds between readings (default: 0.5)", "S")
-    record: str | None = option(None, parse_path, "write the command's reads as a workload file, like job.toml", "FILE")
+    duration: float | None = option(
+        None, parse_span, "watch a running job for so long, like 90 or 24h, up to 7 days", "S"
+    )
+    interval: float = option(
+        0.5,
+        within(parse_seconds, 0.1, 60),
+        f"seconds between readings, from 0.1 to 60 (default: 0.5, or {RECORDING_INTERVAL_S} with --record)",
+        "S",
+    )
+    record: str | None = option(
+        None,
+        parse_path,
+        "write the command's reads as a new workload file, like job.toml. Not with --hosts or --duration",
+        "FILE",
+    )
     supply: float | None = supply_option()
     supply_from: str | None = supply_from_option()
     timeout: float = timeout_option()

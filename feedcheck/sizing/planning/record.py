@@ -23,6 +23,7 @@ class RackedDevice(Record):
     model: Text
     maker: Text
     part_number: Text | None = None
+    #: Its lowest unit, from 1.
     position: int = 0
     units: int
     power_w: float
@@ -177,10 +178,12 @@ class RackPlan(Record):
     version: Text
     servers: int
     arrays: int
+    #: The leaves, spines and super-spines.
     switches: int
     power_kw: float
     shelves: int
     usable_tb: float | None
+    #: The sum of all lines that have a price. Null if any device has none.
     cost: float | None
     currency: Text | None
     rack_kinds: list[RackKind]
@@ -198,6 +201,7 @@ class RackPlan(Record):
     power_cords: list[PowerCord]
     #: By the name of each model: the sources of its `units`, `power_w` and `weight_kg`, where they are not assumed.
     sources: dict[Text, dict[str, Text]]
+    #: The site file's keys.
     inputs: dict[str, Any]
     warnings: list[SizingNotice]
     #: If several arrays were named: a whole plan for each, this one first.

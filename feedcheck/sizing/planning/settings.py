@@ -39,17 +39,28 @@ def _parse_version(value: object) -> str:
 class RackLimits:
     """The keys of a [rack], or of each [[rack]]."""
 
+    #: The name of this kind of rack. Of several, the default is `kind 1` and so on.
     name: str | None = option(None, text)
+    #: How many such racks there is room for. By default, as many as are needed.
     count: int | None = option(None, within(whole, 1, 10_000))
+    #: A rack's height.
     units: int = option(42, within(whole_of(parse_units), 1, 100))
-    #: The most that a rack may draw, also with one of its feeds down.
+    #: The most that a rack may draw, also with one of its feeds down. It is required.
     power_kw: float | None = option(None, within(parse_kw, 0.1, 500))
+    #: The most heat per rack. By default, `power_kw`.
     cooling_kw: float | None = option(None, within(parse_kw, 0.1, 500))
+    #: The most load per rack. By default an assumed 1,000, or the weight of a heavier whole-rack system that it can
+    #: power.
     weight_kg: float | None = option(None, within(parse_kg, 1, 10_000))
+    #: The power feeds of each rack, 2 to 8. By default, as many as the devices in these racks need.
     feeds: int | None = option(None, within(whole, 2, len(FEEDS)))
+    #: The racks in a row. By default, `count` if that is 24 or less, and else 10.
     per_row: int | None = option(None, within(whole, 1, 100))
+    #: The racks and their PDUs are already there.
     owned: bool = option(False, switch)
+    #: Of a rack.
     price: float | None = option(None, _parse_price)
+    #: Of each of its PDUs.
     pdu_price: float | None = option(None, _parse_price)
 
 
