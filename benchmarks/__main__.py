@@ -45,6 +45,7 @@ LONG_MINUTES = {
     "scale": 20,
     "slow_tests": 30,
     "gpu": 10,
+    "kv_hit_rates": 0.5,
 }
 MINUTES = USUAL_MINUTES | LONG_MINUTES
 

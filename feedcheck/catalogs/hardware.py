@@ -40,6 +40,18 @@ class PublishedRate:
 
 
 @dataclass(frozen=True)
+class PrefillRate:
+    """The tokens of a prompt that one GPU computes in a second. The other fields are as in `PublishedRate`."""
+
+    model: str
+    tokens_per_s: float
+    source: str
+    caveat: str | None = None
+    from_user: bool = False
+    assumed: bool = False
+
+
+@dataclass(frozen=True)
 class Entry:
     name: str = option("", text)
     maker: str = option("Unknown", text)
@@ -52,6 +64,8 @@ class Entry:
     sources: Mapping[str, str] = field(default_factory=dict)
     assumed: Mapping[str, str] = field(default_factory=dict)
     rates: tuple[PublishedRate, ...] = ()
+    #: Only a GPU has any.
+    prefill_rates: tuple[PrefillRate, ...] = ()
 
     def rate(self, model: str, precision: str) -> PublishedRate | None:
         """The user's own, or else the highest: too low a demand would pass storage that is too slow."""
@@ -64,6 +78,11 @@ class GpuModel(Entry):
     memory_gb: float | None = _figure(parse_gb, 1, 1e5)
     #: How fast it trains, where the H100 is 1. Rates that nobody has published are estimated from this.
     relative_speed: float | None = _figure(number, 0.001, 1000)
+
+    def prefill_rate(self, model: str) -> PrefillRate | None:
+        """The user's own, or else the highest that the catalog states."""
+        rates = (rate for rate in self.prefill_rates if rate.model == model)
+        return max(rates, key=lambda rate: (rate.from_user, rate.tokens_per_s), default=None)
 
 
 @dataclass(frozen=True)

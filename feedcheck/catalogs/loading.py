@@ -12,7 +12,8 @@ from feedcheck.base.parsers import OwnCatalog, parse_gpu_rate
 from feedcheck.catalogs import shipped
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.estimates import with_estimates
-from feedcheck.catalogs.hardware import KINDS, PLURALS, Entry, GpuModel, PublishedRate
+from feedcheck.catalogs.hardware import KINDS, PLURALS, Entry, GpuModel, PrefillRate, PublishedRate
+from feedcheck.catalogs.language_models import model_named, model_names
 from feedcheck.catalogs.toml_file import read_toml
 from feedcheck.catalogs.workloads import parse_model
 
@@ -67,6 +68,11 @@ class _RateRow:
     assumed: str | None = option(None, text)
     caveat: str | None = option(None, text)
     samples_per_s: object = option(None, lambda value: value)
+    prefill_tokens_per_s: object = option(None, lambda value: value)
+
+    @property
+    def origin(self) -> str:
+        return f"an estimate: {self.assumed}" if self.assumed else self.source or ""
 
 
 def _with_tables(catalog: Catalog, given: Mapping[str, Any], path: str, own_source: str | None) -> Catalog:
@@ -112,12 +118,13 @@ def _changed(
         name = str(source or usual)
         return str(sources.get(name.lower().replace("-", "_"), name))
 
-    rows = values.pop("rates", [])
-    rates = [
-        rate
-        for row in (rows if isinstance(rows, list) else [rows])
-        for rate in _rates(fill(_RateRow, keyed(row, f"{where} rates"), lambda key: f"{where} rates: {key}"), where)
+    tables = values.pop("rates", [])
+    rows = [
+        fill(_RateRow, keyed(table, f"{where} rates"), lambda key: f"{where} rates: {key}")
+        for table in (tables if isinstance(tables, list) else [tables])
     ]
+    rates = [rate for row in rows for rate in _rates(row, where)]
+    prefill_rates = [rate for row in rows for rate in _prefill_rates(row, base, where)]
     origins = {
         key: fill(_Origin, value, lambda part: f"{where} {key}.{part}")  # noqa: B023
         if isinstance(value, dict)
@@ -142,17 +149,37 @@ def _changed(
             *(() if other_gpus else base.rates),
             *(replace(rate, source=cited(rate.source), from_user=own_source is not None) for rate in rates),
         ),
+        prefill_rates=(
+            *(() if "relative_speed" in changes else base.prefill_rates),
+            *(replace(rate, source=cited(rate.source), from_user=own_source is not None) for rate in prefill_rates),
+        ),
     )
 
 
 def _rates(row: _RateRow, where: str) -> list[PublishedRate]:
+    if row.samples_per_s is None and row.prefill_tokens_per_s is not None:
+        return []
     if not isinstance(row.samples_per_s, dict):
         raise InputError(f"{where} rates: give samples_per_s like {{ resnet50 = 2500 }}.")
-    rates, source = [], f"an estimate: {row.assumed}" if row.assumed else row.source or ""
+    rates = []
     for model, rate in row.samples_per_s.items():
         try:
             name, per_s = parse_model(model), parse_gpu_rate(rate)
         except ValueError as error:
             raise InputError(f"{where} rates: {model} = {rate!r} {str(error).rstrip('.')}.") from None
-        rates.append(PublishedRate(name, row.precision, per_s, source, row.caveat, assumed=bool(row.assumed)))
+        rates.append(PublishedRate(name, row.precision, per_s, row.origin, row.caveat, assumed=bool(row.assumed)))
+    return rates
+
+
+def _prefill_rates(row: _RateRow, entry: Entry, where: str) -> list[PrefillRate]:
+    if row.prefill_tokens_per_s is None:
+        return []
+    if not isinstance(row.prefill_tokens_per_s, dict) or not isinstance(entry, GpuModel):
+        raise InputError(f"{where} rates: give prefill_tokens_per_s under a [gpu.NAME], like {{ llama3-70b = 6000 }}.")
+    rates = []
+    for model, rate in row.prefill_tokens_per_s.items():
+        if not (name := model_named(str(model))):
+            raise InputError(f"{where} rates: {model} is not a built-in model. {suggestion(str(model), model_names())}")
+        tokens_per_s = parse_value(parse_gpu_rate, rate, f"{where} rates: {model}")
+        rates.append(PrefillRate(name, tokens_per_s, row.origin, row.caveat, assumed=bool(row.assumed)))
     return rates

@@ -27,6 +27,10 @@ def catalog_document(entries: Sequence[Entry], workloads: Sequence[Workload]) ->
     for entry in entries:
         rates = [{key: x for key, x in asdict(rate).items() if key not in _INTERNAL} for rate in entry.rates]
         origins = {"sources": dict(entry.sources), "assumed": dict(entry.assumed), "rates": rates}
+        if entry.prefill_rates:
+            origins["prefill_rates"] = [
+                {key: x for key, x in asdict(rate).items() if key not in _INTERNAL} for rate in entry.prefill_rates
+            ]
         lacking = {"missing_for_size": missing_for_size(entry), "missing_for_plan": missing_for_plan(entry)}
         document[PLURALS[entry.kind]].append(
             {"key": entry.key, "name": entry.name, "maker": entry.maker, **figures_of(entry), **origins, **lacking}
@@ -80,6 +84,9 @@ def entry_answer(entry: Entry) -> Answer:
         Table(["Figure", "Value", "Source"], figures),
         Table(["Model", "Precision", "Samples/s", "Source"], rates),
     ]
+    if entry.prefill_rates:
+        rows = [[x.model, f"{x.tokens_per_s:,.10g}" + "*" * x.assumed, x.source] for x in entry.prefill_rates]
+        tables.append(Table(["Model", "Prefill tokens/s", "Source"], rows))
     return Answer([f"{entry.name}: [{entry.kind}.{entry.key}]", *_what_is_missing(entry)], tables)
 
 

@@ -1,0 +1,51 @@
+"""Holds the store's hit rates, and the built-in mix, against those of Mooncake's traces.
+
+Set FEEDCHECK_KV_TRACES to the folder FAST25-release/traces of kvcache-ai/Mooncake. Without it, only the mix is checked.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.support import row
+from feedcheck.catalogs.kv_mix import conversation_mix
+from feedcheck.catalogs.kv_trace import read_trace
+from feedcheck.catalogs.kv_traffic import KvTraffic, store_load
+
+TOKEN_BYTES, STORES_TB = 131_072, (0.5, 1, 2, 4)
+PERCENTAGES = ("hits, no limit", *(f"hits, {tb} TB" for tb in STORES_TB), "never reused")
+OTHERS = ("read GB/s", "written GB/s", "median reuse s")
+#: From a separate simulation, with whole blocks of 512 tokens.
+EXPECTED = {
+    "conversation": (36.6, 17, 26, 33, 36, 76, 2.0, 3.5, 114),
+    "synthetic": (64.0, 36, 52, 62, 64, 58, 5.1, 2.9, 59),
+}
+
+
+def statistics(traffic: KvTraffic) -> list[float]:
+    whole = store_load(traffic)
+    bounded = [store_load(traffic, tb * 1e12 / TOKEN_BYTES) for tb in STORES_TB]
+    order = np.argsort(traffic.block_ids, kind="stable")
+    times_s = np.repeat(traffic.times_s, np.diff(traffic.offsets))[order]
+    reuse_s = np.diff(times_s)[np.diff(traffic.block_ids[order]) == 0]
+    return [
+        *(100 * load.hit_rate for load in (whole, *bounded)),
+        100 * np.mean(np.unique(traffic.block_ids, return_counts=True)[1] == 1),
+        *(tokens * TOKEN_BYTES / 1e9 for tokens in (whole.read_tokens_per_s, whole.written_tokens_per_s)),
+        np.median(reuse_s),
+    ]
+
+
+def compared(what: str, traffic: KvTraffic, trace: str, points: float, fraction: float) -> Iterator[bool]:
+    for name, found, expected in zip(PERCENTAGES + OTHERS, statistics(traffic), EXPECTED[trace], strict=True):
+        margin = points if name in PERCENTAGES else fraction * expected
+        yield row(what, name, f"{found:.2f}", expected, met=abs(found - expected) <= margin)
+
+
+def run(work: Path) -> Iterator[bool]:
+    if folder := os.environ.get("FEEDCHECK_KV_TRACES"):
+        for trace in EXPECTED:
+            yield from compared(trace, read_trace(Path(folder, f"{trace}_trace.jsonl")), trace, 1, 0.03)
+    yield from compared("built-in mix", conversation_mix(), "conversation", 2, 0.1)
