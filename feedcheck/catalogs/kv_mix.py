@@ -37,10 +37,10 @@ class _LogNormal(NamedTuple):
 MIX_REQUESTS_PER_S, MIX_DURATION_S = 3.4, 3537.0
 _BLOCK_TOKENS, _LEAST_TOKENS, _MOST_TOKENS = 512, 890, 126_000
 #: A first prompt is the system prompt and a question, and most also have a document.
-_QUESTION_TOKENS, _DOCUMENT_TOKENS, _WITH_DOCUMENT = _LogNormal(40, 1.2), _LogNormal(7000, 1.13), 0.77
-_ADDED_TOKENS, _PAUSE_S = _LogNormal(600, 1.5), _LogNormal(150, 1.05)
+_QUESTION_TOKENS, _DOCUMENT_TOKENS, _WITH_DOCUMENT = _LogNormal(40, 1.2), _LogNormal(7100, 1.13), 0.77
+_ADDED_TOKENS, _PAUSE_S = _LogNormal(600, 1.5), _LogNormal(146, 1.05)
 #: The chance of another turn, after each turn.
-_GOES_ON = (0.29, 0.42, 0.51, 0.59, 0.6, 0.68, *[0.76] * 34, 0.0)
+_GOES_ON = (0.28, 0.42, 0.51, 0.59, 0.6, 0.68, *[0.76] * 34, 0.0)
 #: Conversations begin so long before the mix does, so that its rate is even from the start.
 _LEAD_S = 3600
 _MOST_REQUESTS, _MOST_REQUESTS_PER_S = 1_000_000, 2000

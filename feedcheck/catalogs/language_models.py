@@ -93,7 +93,9 @@ def load_model(typed: str, kv_bits: int | None = None, where: str = "--model") -
     path = given / "config.json" if os.path.isdir(given) else given
     config = _read_object(path, "Give the model's config.json, or its folder.")
     is_usual_name = path.name == "config.json"
-    model = _model_of(config, Path(os.path.abspath(path)).parent.name if is_usual_name else path.stem, str(path), kv_bits)
+    model = _model_of(
+        config, Path(os.path.abspath(path)).parent.name if is_usual_name else path.stem, str(path), kv_bits
+    )
     if is_usual_name and (weight_bytes := _indexed_bytes(path.with_name("model.safetensors.index.json"))):
         model = replace(model, weight_bytes=weight_bytes)
     for known in (built_in_model(name, kv_bits) for name in model_names()):

@@ -27,7 +27,12 @@ MOONCAKE = line(5000, 1600, [0, 1, 3, 4]) + line(1000, 1300, [0, 1, 2])
 
 @pytest.mark.parametrize(
     "content",
-    [MOONCAKE, gzip.compress(MOONCAKE.encode()), "\ufeff" + MOONCAKE.replace("\n", "\r\n\r\n"), MOONCAKE.encode("utf-16")],
+    [
+        MOONCAKE,
+        gzip.compress(MOONCAKE.encode()),
+        "\ufeff" + MOONCAKE.replace("\n", "\r\n\r\n"),
+        MOONCAKE.encode("utf-16"),
+    ],
     ids=["plain", "gzip", "windows", "utf-16"],
 )
 def test_mooncakes_times_are_in_ms_and_its_blocks_have_512_tokens(content):
