@@ -28,7 +28,7 @@ from feedcheck.experiments.table import CHECKABLE
 from feedcheck.experiments.training.settings import parse_ontap_url
 
 #: Options that hold for a whole spec, and so stand on the command line.
-_NOT_KEYS = ("out", "hosts", "mpi")
+_NOT_KEYS = ("out", "hosts", "mpi", "metrics")
 
 
 _HEADING_KEYS = ("customer", "vendor", "array_model", "array_serial", "array_firmware")

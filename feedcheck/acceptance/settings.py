@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from feedcheck.base.host_names import hosts_option
 from feedcheck.base.options import option, switch
-from feedcheck.base.parsers import mpi_option, out_option, parse_path
+from feedcheck.base.parsers import metrics_option, mpi_option, out_option, parse_path
 
 
 @dataclass(frozen=True)
@@ -24,4 +24,5 @@ class AcceptSettings:
     )
     hosts: tuple[str, ...] | None = hosts_option()
     mpi: bool = mpi_option()
+    metrics: str | None = metrics_option()
     out: str | None = out_option()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from feedcheck.acceptance.digest import verification_of
 from feedcheck.acceptance.folder import load_acceptance, locked, save_acceptance, save_whole_spec, spec_to_resume
@@ -20,14 +20,14 @@ from feedcheck.api.base import Result
 from feedcheck.api.calls import run_check
 from feedcheck.api.common import PathLike, listening
 from feedcheck.api.keywords import keywords_from
+from feedcheck.api.metrics import on_cluster
 from feedcheck.base.errors import FeedcheckError, InputError, Interrupted
-from feedcheck.base.options import fill
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import plural
 from feedcheck.reports import dry_run, junit
 from feedcheck.runs import folder as run_folder
 from feedcheck.runs import opening
-from feedcheck.runtime.cluster import Cluster, open_cluster
+from feedcheck.runtime.cluster import Cluster
 
 
 @keywords_from(AcceptSettings)
@@ -39,10 +39,9 @@ def accept(spec: PathLike | None = None, *, progress: bool = True, **options: An
     A check that fails or meets a fault raises nothing: see the result's `outcome`.
     With `mpi=True` every rank must call it, and all but rank 0 get None.
     """
-    settings, path = fill(AcceptSettings, options), None if spec is None else Path(spec).expanduser()
-    with open_cluster(settings.mpi, settings.hosts) as cluster:
-        if cluster is None:
-            return cast(Result, None)
+    path = None if spec is None else Path(spec).expanduser()
+
+    def measure(settings: AcceptSettings, cluster: Cluster) -> Result:
         _void_earlier_junit(settings, "The test was interrupted before its first check.")
         try:
             return _accept(path, settings, cluster, progress)
@@ -51,6 +50,8 @@ def accept(spec: PathLike | None = None, *, progress: bool = True, **options: An
             if not error.folder:
                 _void_earlier_junit(settings, str(error))
             raise
+
+    return on_cluster(AcceptSettings, options, measure)
 
 
 def _void_earlier_junit(settings: AcceptSettings, why: str) -> None:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from feedcheck.acceptance.record import Acceptance
 from feedcheck.acceptance.spec import Check
@@ -12,6 +12,7 @@ from feedcheck.api.acceptance_result import AcceptanceResult
 from feedcheck.api.base import Result
 from feedcheck.api.common import PathLike, listening, listening_as, paths_in
 from feedcheck.api.keywords import keywords_from
+from feedcheck.api.metrics import on_cluster
 from feedcheck.api.result import Run
 from feedcheck.base.errors import FeedcheckError, InputError, Interrupted
 from feedcheck.base.options import fill
@@ -47,11 +48,12 @@ def run(data: PathLike | Iterable[PathLike] | None = None, *, progress: bool = T
     With `hosts="dgx[01-16]"`, a list of names or a file's path, it tests from those servers.
     With `mpi=True` every rank must call it, and all but rank 0 get None.
     """
-    paths, settings = () if data is None else paths_in(data), fill(RunSettings, options)
-    with open_cluster(settings.mpi, settings.hosts) as cluster:
-        if cluster is None:
-            return cast(Run, None)
-        return _conducted(TRAINING, resolve(paths, settings, cluster), settings.out, listening(progress), cluster)
+
+    def measure(settings: RunSettings, cluster: Cluster) -> Run:
+        resolved = resolve(() if data is None else paths_in(data), settings, cluster)
+        return _conducted(TRAINING, resolved, settings.out, listening(progress), cluster)
+
+    return on_cluster(RunSettings, options, measure)
 
 
 @keywords_from(BenchSettings)
@@ -61,11 +63,12 @@ def bench(folder: PathLike | None = None, *, progress: bool = True, **options: A
     `options` are those of `feedcheck bench`, with underscores: `bench("/mnt/scratch", test=["write", "read"])`.
     The figures are under `results`, as in `results.write_mb_s`. Errors, `hosts` and `mpi` are as for `run`.
     """
-    path, settings = None if folder is None else paths_in([folder])[0], fill(BenchSettings, options)
-    with open_cluster(settings.mpi, settings.hosts) as cluster:
-        if cluster is None:
-            return cast(Run, None)
-        return _conducted(BENCH, resolve_bench(path, settings, cluster), settings.out, listening(progress), cluster)
+
+    def measure(settings: BenchSettings, cluster: Cluster) -> Run:
+        resolved = resolve_bench(None if folder is None else paths_in([folder])[0], settings, cluster)
+        return _conducted(BENCH, resolved, settings.out, listening(progress), cluster)
+
+    return on_cluster(BenchSettings, options, measure)
 
 
 def run_check(check: Check, out: str, member: Member | None = None, *, progress: bool) -> Run:

@@ -79,5 +79,9 @@ def out_option() -> Any:
     return option(None, parse_path, help, "DIR")
 
 
+def metrics_option() -> Any:
+    return option(None, parse_path, "also write the outcome and the figures for Prometheus, as in NAME.prom", "FILE")
+
+
 def mpi_option() -> Any:
     return option(False, switch, "one rank a server, under your own mpirun or srun")

@@ -96,8 +96,9 @@ def save_summary(folder: Path, summary: Saved) -> None:
 def check_ours(path: Path, signature: bytes, flag: str) -> None:
     """Refuses a place that cannot be written, or whose file feedcheck did not write."""
     try:
-        with path.open("rb") as file:
-            if signature not in file.read(500):
+        # Opening a pipe or reading a terminal would otherwise wait.
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | getattr(os, "O_NONBLOCK", 0))) as file:
+            if not path.is_file() or signature not in file.read(500):
                 raise InputError(f"{path}: exists, and feedcheck did not write it. Give {flag} another name.")
     except FileNotFoundError:
         if not path.parent.is_dir():
@@ -106,17 +107,19 @@ def check_ours(path: Path, signature: bytes, flag: str) -> None:
         raise InputError(f"{path}: {error.strerror}. Give {flag} the name of a new file.") from None
 
 
-def replace_file(path: Path, content: bytes, private: bool = False) -> None:
+def replace_file(path: Path, content: bytes, private: bool = False, public: bool = False, flag: str = "--out") -> None:
     """A run that is killed leaves the old file or the new one, never half of either.
 
-    Only its owner can read a `private` file.
+    Only its owner can read a `private` file. Anyone can read a `public` one, whatever the umask.
     """
     unfinished = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         unfinished.touch(0o600 if private else 0o666)
         unfinished.write_bytes(content)
+        if public:
+            unfinished.chmod(0o644)
         unfinished.replace(path)
     except OSError as error:
         with suppress(OSError):
             unfinished.unlink()
-        raise Fault(f"{path}: cannot be saved ({error.strerror}). Make room, or give --out another place.") from None
+        raise Fault(f"{path}: cannot be saved ({error.strerror}). Make room, or give {flag} another place.") from None

@@ -11,6 +11,7 @@ from feedcheck.base.parsers import (
     OwnCatalog,
     array_cache_option,
     catalog_option,
+    metrics_option,
     mpi_option,
     out_option,
     parse_path,
@@ -157,4 +158,5 @@ class BenchSettings:
     hosts: tuple[str, ...] | None = hosts_option()
     mpi: bool = mpi_option()
     timeout: float = timeout_option()
+    metrics: str | None = metrics_option()
     out: str | None = out_option()

@@ -13,6 +13,7 @@ from feedcheck.base.parsers import (
     OwnCatalog,
     array_cache_option,
     catalog_option,
+    metrics_option,
     mpi_option,
     out_option,
     parse_batch_size,
@@ -195,4 +196,5 @@ class RunSettings:
     volume: str | None = option(None, text, "for --ontap: the volume, as NAME or SVM:NAME", "NAME")
     ontap_ca: str | None = option(None, parse_path, "for --ontap: its own certificate, or its CA's", "FILE", always)
     timeout: float = timeout_option()
+    metrics: str | None = metrics_option()
     out: str | None = out_option()

@@ -1,0 +1,104 @@
+"""A test's state in Prometheus's text format, for node_exporter's textfile collector.
+
+Alert rules rely on these names. node_exporter drops a metric whose help differs between two files, so keep that too.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+from feedcheck.acceptance.record import EXIT_STATUS, Acceptance
+from feedcheck.base.units import MB, printable
+from feedcheck.reports.measured_figures import measured_figures, unit_of
+from feedcheck.runs.record import Saved, SavedVerdict
+
+SIGNATURE = b"# Written by feedcheck --metrics, which replaces this file at each test.\n"
+_OUTCOMES = (*EXIT_STATUS, "fed", "starved", "measured", "interrupted")
+#: For each of our units: the metric, and the factor that gives Prometheus's base unit.
+_METRICS = {
+    "MB/s": ("throughput_bytes_per_second", MB),
+    "ops/s": ("operations_per_second", 1),
+    "ms": ("time_seconds", 1e-3),
+    "s": ("time_seconds", 1),
+    "fraction": ("utilization_ratio", 1),
+}
+
+
+@dataclass(frozen=True)
+class State:
+    """What is known of one test."""
+
+    #: As a Unix time.
+    started_s: float
+    #: Both are None while it runs.
+    outcome: str | None = None
+    elapsed_s: float | None = None
+    #: The outcomes and the runs of its checks, by their names. The run of a bench or a run has an empty name.
+    checks: Mapping[str, str] = field(default_factory=dict)
+    runs: Mapping[str, Saved] = field(default_factory=dict)
+
+
+def state_of(record: Saved | Acceptance, runs: Mapping[str, Saved], elapsed_s: float) -> State:
+    """A resumed test is as old as its first part."""
+    started_s = datetime.fromisoformat(record.started_at).timestamp()
+    if isinstance(record, Acceptance):
+        return State(started_s, record.outcome, elapsed_s, {x.name: x.outcome for x in record.checks}, runs)
+    outcome = record.verdict if isinstance(record, SavedVerdict) else "measured"
+    return State(started_s, outcome, elapsed_s, runs={"": record})
+
+
+class _Gauges:
+    """Makes each gauge when it gets its first value, so that what was not measured is absent."""
+
+    def __init__(self, test: str) -> None:
+        self.registry, self._test = CollectorRegistry(), test
+        self._gauges: dict[str, Gauge] = {}
+
+    def set(self, name: str, help: str, value: float, **own_labels: str) -> None:
+        labels = {"test": self._test, **own_labels}
+        if name not in self._gauges:
+            self._gauges[name] = Gauge(f"feedcheck_{name}", help, list(labels), registry=self.registry)
+        self._gauges[name].labels(*map(printable, labels.values())).set(value)
+
+    def set_outcome(self, name: str, help: str, outcome: str, known: Iterable[str], **labels: str) -> None:
+        for each in known:
+            self.set(name, help, each == outcome, **labels, outcome=each)
+
+
+def metrics_of(test: str, state: State) -> bytes:
+    """`test` labels every series, which keeps the files in one collector's folder apart."""
+    gauges = _Gauges(test)
+    gauges.set("start_timestamp_seconds", "When the latest test began.", state.started_s)
+    gauges.set("running", "1 from the start of a test until it has an outcome.", state.outcome is None)
+    if state.outcome:
+        gauges.set_outcome("outcome", "1 for the latest test's outcome, and 0 for others.", state.outcome, _OUTCOMES)
+    if state.elapsed_s is not None:
+        gauges.set("duration_seconds", "How long the latest test took.", state.elapsed_s)
+    for check, outcome in state.checks.items():
+        help = "1 for a check's outcome, and 0 for others."
+        gauges.set_outcome("check_outcome", help, outcome, EXIT_STATUS, check=check)
+    for check, run in state.runs.items():
+        _set_figures(gauges, check, run)
+    return SIGNATURE + generate_latest(gauges.registry)
+
+
+def _set_figures(gauges: _Gauges, check: str, run: Saved) -> None:
+    for figure in measured_figures(run):
+        unit = unit_of(figure.name)
+        plain_name = re.sub(r"\W+", "_", unit.lower().replace("/s", "_per_second")) or "figure"
+        name, factor = _METRICS.get(unit, (plain_name, 1))
+        labels = {
+            "check": check,
+            "mount": run.mount.path if run.mount else "",
+            "figure": re.sub(r"(_mb_s|_per_s|_ms|_s)$", "", figure.name),
+            "gpus": str(figure.gpus or ""),
+        }
+        if figure.doubtful:
+            gauges.set(f"doubtful_{name}", "A figure that may be too good.", figure.value * factor, **labels)
+        else:
+            gauges.set(name, "A figure of the latest test.", figure.value * factor, **labels)
+        if figure.host_limited:
+            gauges.set("host_limited", "1 if the test host limited this figure.", 1, **labels)

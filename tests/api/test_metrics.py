@@ -1,0 +1,185 @@
+"""`--metrics`, and the alert rules and the dashboard that read it."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from pytest import approx
+
+import feedcheck
+from feedcheck.reports.metrics import State, metrics_of, state_of
+from tests.support import STORED, start, wait_until
+
+MONITORING = Path(__file__).parents[2] / "pipelines" / "monitoring"
+RUN, BENCH = STORED / "0.2.0" / "run", STORED / "0.2.0" / "bench"
+QUICK = {"test": "write", "threads": 1, "duration": 0.2, "size": "4MB", "progress": False}
+
+
+def values(text, name, label="test"):
+    """A metric's values, by one of its labels."""
+    samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
+    return {each.labels[label]: each.value for each in samples if each.name == f"feedcheck_{name}"}
+
+
+def outcomes(path="night.prom"):
+    return [name for name, value in values(Path(path).read_text(), "outcome", "outcome").items() if value]
+
+
+def text_of(summary):
+    return metrics_of("night", state_of(summary, {}, 1)).decode()
+
+
+def summary_in(folder):
+    return feedcheck.load(folder)._summary
+
+
+def sound_bench(**doubts):
+    bench = summary_in(BENCH)
+    cleared = {"doubt": None, "host_limit": None}
+    return bench.changed(measurements=[x.changed(**cleared | doubts.get(x.name, {})) for x in bench.measurements])
+
+
+@pytest.fixture
+def passed_yesterday():
+    Path("night.prom").write_bytes(metrics_of("night", State(time.time() - 86_400, "passed", 1)))
+
+
+@pytest.fixture
+def promtool():
+    if not shutil.which("promtool"):
+        (pytest.fail if os.environ.get("FEEDCHECK_REQUIRE_RIG") else pytest.skip)("needs promtool")
+
+    def run(*arguments, text=None):
+        done = subprocess.run(["promtool", *arguments], input=text, capture_output=True, text=True)
+        return done.returncode and done.stdout + done.stderr
+
+    return run
+
+
+def test_figures_are_in_base_units_and_what_was_not_measured_is_absent():
+    text, stored = text_of(sound_bench()), json.loads((BENCH / "summary.json").read_text())["results"]
+    throughputs = values(text, "throughput_bytes_per_second", "figure")
+    assert throughputs["read"] == approx(stored["read_mb_s"] * 1e6) and "gpu_copy" not in throughputs
+    assert values(text, "operations_per_second", "figure")["read_ops"] == stored["read_ops_s"]
+    assert values(text, "time_seconds", "figure")["p99_read"] == approx(stored["p99_read_ms"] / 1000)
+    assert "utilization" not in text and "doubtful" not in text and "host_limited" not in text
+
+
+def test_a_doubtful_figure_has_another_name_and_one_that_the_host_limited_is_flagged():
+    text = text_of(sound_bench(read_mb_s={"doubt": "Warm."}, write_mb_s={"host_limit": "No cores."}))
+    assert list(values(text, "doubtful_throughput_bytes_per_second", "figure")) == ["read"]
+    assert "read" not in values(text, "throughput_bytes_per_second", "figure")
+    assert values(text, "host_limited", "figure") == {"write": 1}
+
+
+@pytest.mark.parametrize("flaw", ["warm", "cut short", "array cache"])
+def test_no_figure_of_a_flawed_run_looks_sound(flaw):
+    run = summary_in(RUN)
+    run = run.changed(settings=run.settings.changed(array_cache="included"))
+    assert values(text_of(run), "utilization_ratio", "gpus") == {str(x.gpus): x.utilization for x in run.points}
+    changes = {
+        "warm": {"points": [point.changed(cold_fraction=0.2) for point in run.points]},
+        "cut short": {"complete": False},
+        "array cache": {"settings": run.settings.changed(array_cache=None), "mount": run.mount.changed(type="nfs")},
+    }
+    text = text_of(run.changed(**changes[flaw]))
+    assert values(text, "doubtful_utilization_ratio") and not re.search("feedcheck_(util|through|samples)", text)
+
+
+def test_an_acceptance_test_gives_each_checks_outcome_and_figures_to_any_user(store, passed_yesterday):
+    name = 'a "b" \\ https://me:hunter2@host/x?token=hunter2'
+    keys = f'test = "write"\nthreads = 1\nduration = 0.2\nsize = "4MB"\nmin_write_mb_s = 1\nname = {json.dumps(name)}'
+    Path("spec.toml").write_text(f'data = "{store}"\n[[check]]\n{keys}\n')
+    feedcheck.accept("spec.toml", dry_run=True, metrics="night.prom", progress=False)
+    assert outcomes() == ["passed"] and not values(Path("night.prom").read_text(), "check_outcome")
+    umask, began = os.umask(0o077), time.time()
+    try:
+        test = feedcheck.accept("spec.toml", metrics="night.prom", progress=False)
+    finally:
+        os.umask(umask)
+    text = Path("night.prom").read_text()
+    assert outcomes() == [test.outcome] and values(text, "check_outcome", "outcome")[test.outcome] == 1
+    assert list(values(text, "check_outcome", "check")) == ['a "b" \\ https://host/x'] and "hunter2" not in text
+    assert began - 1 <= values(text, "start_timestamp_seconds")["night"] <= time.time()
+    assert 'figure="write"' in text and Path("night.prom").stat().st_mode & 0o777 == 0o644
+
+
+@pytest.mark.parametrize(
+    "refused",
+    [
+        lambda **options: feedcheck.bench("no-such-mount", **options),
+        lambda **options: feedcheck.run([], **options),
+        lambda **options: feedcheck.run(threads=0, **options),
+        lambda **options: feedcheck.accept("no-such-spec.toml", **options),
+    ],
+)
+def test_a_refusal_replaces_yesterdays_pass(refused, passed_yesterday):
+    with pytest.raises(feedcheck.InputError):
+        refused(metrics="night.prom", progress=False)
+    assert outcomes() == ["invalid"]
+
+
+def test_a_hung_mount_is_a_fault(slow_storage, store, passed_yesterday):
+    with slow_storage(store, write_rate=50) as storage:
+        storage.hang()
+        with pytest.raises(feedcheck.Fault):
+            feedcheck.bench(storage.path, timeout=1, metrics="night.prom", **QUICK)
+    assert outcomes() == ["fault"]
+
+
+def test_a_test_has_no_outcome_while_it_runs_and_sigterm_gives_it_one(few_shards, passed_yesterday):
+    with start("run", few_shards, "--gpus", 1, "--duration", 600, "--metrics", "night.prom") as process:
+        try:
+            wait_until(lambda: values(Path("night.prom").read_text(), "running") == {"night": 1})
+            assert outcomes() == []
+        finally:
+            process.send_signal(signal.SIGTERM)
+            process.communicate()
+    assert (process.returncode, outcomes()) == (130, ["interrupted"])
+
+
+@pytest.mark.parametrize("path", ["theirs.prom", "link.prom", "pipe", ".", "missing/a.prom", "out/a.prom", "/proc/a"])
+def test_a_bad_path_is_refused_before_the_test_and_nothing_is_changed(path, store):
+    Path("theirs.prom").write_text("feedcheck_mine 1\n")
+    Path("link.prom").symlink_to("theirs.prom")
+    os.mkfifo("pipe")
+    with pytest.raises(feedcheck.InputError, match="--metrics"):
+        feedcheck.bench(store, metrics=path, out="out", **QUICK)
+    assert sorted(os.listdir()) == ["link.prom", "pipe", "theirs.prom"]
+    assert Path("theirs.prom").read_text() == "feedcheck_mine 1\n"
+
+
+def every_metric():
+    runs = {"a": sound_bench(write_mb_s={"host_limit": "No cores."}), "b": summary_in(RUN)}
+    runs["b"] = runs["b"].changed(settings=runs["b"].settings.changed(array_cache="included"))
+    runs |= {f"{name} cut short": run.changed(complete=False) for name, run in runs.items()}
+    return metrics_of("night", State(1, "passed", 1, {"a": "passed"}, runs)).decode()
+
+
+def test_promtool_finds_no_fault_with_the_names_or_with_any_query_of_the_dashboard(promtool):
+    assert not promtool("check", "metrics", text=every_metric())
+    panels = json.loads((MONITORING / "grafana-dashboard.json").read_text())["panels"]
+    queries = [re.sub(r"\$\w+", ".*", target["expr"]) for panel in panels for target in panel["targets"]]
+    rules = [{"record": f"query:{number}", "expr": query} for number, query in enumerate(queries)]
+    Path("rules.yml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
+    assert queries and not promtool("check", "rules", "rules.yml")
+
+
+@pytest.mark.parametrize("name", ["alerts.yml", "grafana-dashboard.json"])
+def test_the_rules_and_the_dashboard_use_only_metrics_and_labels_that_are_written(name):
+    samples = [sample for family in text_string_to_metric_families(every_metric()) for sample in family.samples]
+    text = (MONITORING / name).read_text()
+    assert set() < set(re.findall(r"feedcheck_\w+", text)) <= {each.name for each in samples}
+    used = set(re.findall(r"(?:\$labels\.|\{\{)(\w+)", text)) | set(re.findall(r"(\w+)[=!]~?=?\\?\"", text))
+    assert used <= {"instance", *(label for each in samples for label in each.labels)}
+
+
+def test_each_alert_fires_when_it_should_and_not_before(promtool):
+    assert not promtool("test", "rules", Path(__file__).with_name("alerts_test.yml"))
