@@ -23,6 +23,18 @@ class UnquotedValueError(ValueError):
     """A parser raises it for a value that may hold a secret, which the message then leaves out."""
 
 
+class Name(str):
+    """A built-in name, given for an option that also takes a path."""
+
+    #: Where a file of this name would lie, had the user meant one.
+    folder = ""
+
+    def beside(self, folder: Path) -> "Name":
+        name = Name(self)
+        name.folder = str(folder)
+        return name
+
+
 def option(
     default: Any,
     parse: Parser,
@@ -43,7 +55,7 @@ def always(value: str) -> bool:
 def found_from(folder: Path, settings: T) -> T:
     """Gives the same settings, with the files that they name found from `folder`."""
     paths = {
-        field.name: str(folder / value)
+        field.name: value.beside(folder) if isinstance(value, Name) else str(folder / value)
         for field in dataclasses.fields(settings)  # type: ignore[arg-type]
         if (value := getattr(settings, field.name)) and (names_file := field.metadata["names_file"])
         if isinstance(value, str) and names_file(value)

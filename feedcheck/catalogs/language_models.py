@@ -72,6 +72,12 @@ def model_named(typed: str) -> str | None:
     return next((name for name, each in _built_in().items() if key in map(squeeze, [name, *each["aliases"]])), None)
 
 
+def is_model_name(typed: str) -> bool:
+    """Goes by the text, so no mount is touched. Only the publisher may precede a name: models/qwen3-8b is a path."""
+    name, (owner, slash, _) = model_named(typed), typed.lower().rpartition("/")
+    return name is not None and (not slash or f" {owner}/" in _built_in()[name]["source"].lower())
+
+
 def model_name_unless_path(typed: str, where: str = "--model") -> str | None:
     """Gives a built-in model's name, or None for a path, and refuses what is neither.
 

@@ -26,6 +26,7 @@ class BenchSetup(Record):
     checkpoint_bytes: int | None
     #: The model whose checkpoint the servers shared.
     checkpoint_model: str | None
+    #: The path of `--model`. Null if it was a name.
     model: Text | None
     repeats: int
     timeout_s: float
@@ -35,6 +36,9 @@ class BenchSetup(Record):
     queue_depth: int | None = None
     rate_mb_s: float | None = None
     each: bool = False
+    #: The built-in model that `--model` named, and the size of its weights.
+    model_name: str | None = None
+    model_bytes: int | None = None
 
 
 class BenchResults(Record):
@@ -149,6 +153,8 @@ class BenchSummary(Saved):
     results: BenchResults = BenchResults()
     #: The evidence for each result that was measured.
     measurements: list[Measurement] = []
+    #: The size of the one model that all `settings.hosts` servers loaded at once, each of them whole.
+    model_bytes: int | None = None
     #: The faster way to load the model, or `either`.
     model_load_way: Literal["read", "mapped", "either"] | None = None
     #: What the gpu-read test found.
@@ -174,6 +180,9 @@ class BenchSummary(Saved):
     def upgraded(self) -> "BenchSummary":
         said = (warning.message for warning in self.warnings if warning.code == Code.MODEL_ELSEWHERE)
         bench = self if "model_doubt" in self.model_fields_set else self.changed(model_doubt=next(said, None))
+        if "model_bytes" not in self.model_fields_set and (found := self.measurement("read_load_s")):
+            # Releases up to 0.2.0 added up what each server had loaded.
+            bench = bench.changed(model_bytes=(found.working_set_bytes or 0) // self.settings.hosts or None)
         return bench if "awaited_file_visible_s" in self.results.model_fields_set else bench._with_awaited_file()
 
     def _with_awaited_file(self) -> "BenchSummary":

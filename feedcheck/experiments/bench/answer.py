@@ -36,7 +36,7 @@ _HEADLINES = {
     "create_ops_s": "creates {}",
     "checkpoint_s": "a checkpoint in {}",
     "restore_s": "restored in {}",
-    "model_load_s": "the model loaded in {}",
+    "model_load_s": "{model} loaded in {}",
     "visible_s": "a change seen in {}",
     "awaited_file_visible_s": "an awaited file seen in {}",
 }
@@ -67,7 +67,12 @@ def answer_of(bench: BenchSummary) -> Answer:
 
 
 def headline(bench: BenchSummary) -> str:
-    said = [_HEADLINES[each.name].format(_claim(each)) for each in bench.measurements if each.name in _HEADLINES]
+    model = bench.settings.model_name or "the model"
+    said = [
+        _HEADLINES[each.name].format(_claim(each), model=model)
+        for each in bench.measurements
+        if each.name in _HEADLINES
+    ]
     slow = f"; {stragglers_in_headline(bench.stragglers)}" if bench.stragglers else ""
     return f"{'MEASURED' if bench.complete else 'INCOMPLETE'}: {', '.join(said) or 'nothing was measured'}{slow}"
 
@@ -281,7 +286,10 @@ def scope_of(bench: BenchSummary) -> str:
 
 
 def _model(bench: BenchSummary) -> str:
-    found = bench.measurement("read_load_s")
-    size_bytes = found.working_set_bytes if found else None
-    model = "The model" if bench.settings.model else "A model was generated, and"
-    return f" {model} has {format_bytes(size_bytes / bench.settings.hosts)}." if size_bytes else ""
+    if not bench.model_bytes:
+        return ""
+    setup = bench.settings
+    model = "The model" if setup.model else "A model was generated, and"
+    named = f", the size of {setup.model_name}" if setup.model_name else ""
+    at_once = f" The time is that of the slowest of {setup.hosts}, which all loaded it at once." * (setup.hosts > 1)
+    return f" {model} has {format_bytes(bench.model_bytes)}{named}.{at_once}"

@@ -14,12 +14,12 @@ from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.follow_ups import follow_ups, joined
 from feedcheck.experiments.bench.limits import LIMITS
 from feedcheck.experiments.bench.load.folder import folder_type
-from feedcheck.experiments.bench.load.model import find_model
+from feedcheck.experiments.bench.load.model import find_model, refuse_folder_of_name
 from feedcheck.experiments.bench.plan.run import measure, tidy
 from feedcheck.experiments.bench.plan.space import allowance_of, bytes_to_get_behind_cache
 from feedcheck.experiments.bench.plan.stages import trial_seconds
 from feedcheck.experiments.bench.quantities import QUANTITIES, SCALED_TESTS
-from feedcheck.experiments.bench.resolve import READ_TESTS, TESTS_OF_OPTION, ResolvedBench, resolve
+from feedcheck.experiments.bench.resolve import READ_TESTS, TESTS_OF_OPTION, ResolvedBench, resolve, size_is_the_models
 from feedcheck.experiments.bench.settings import BenchSettings
 from feedcheck.experiments.comparison import BETWEEN_RUNS, Change, Comparable, Facts, change_between, common_facts
 from feedcheck.experiments.gpu_paths import gpus_in_words
@@ -49,6 +49,8 @@ _USUAL_TRIALS = 7
 
 def look(bench: ResolvedBench, ask: Ask) -> Readiness:
     setup, model_doubt = bench.setup, None
+    if bench.model_name_as_path:
+        ask(Call(refuse_folder_of_name, bench.model_name_as_path, setup.model_bytes))
     if setup.model:
         [(model, _)] = ask(Call(find_model, setup.model), here_only=True)
         model_mount = ask(Call(locate_folder, setup.model))[0].mount
@@ -147,12 +149,15 @@ BENCHES = Comparable(
 def _data_in_words(bench: BenchSummary) -> str | None:
     """The most distinct data that one of its results rests on."""
     sizes = {x.test: x.working_set_bytes for x in bench.measurements if x.working_set_bytes and x.test != "checkpoint"}
-    model_bytes = sizes.pop("model-load", 0) // bench.settings.hosts
+    sizes.pop("model-load", 0)
     used, whole = max(sizes.values(), default=0), (bench.settings.size_bytes or 0) * bench.settings.hosts
     said = [f"{format_bytes(used)} of test files"] if sizes else []
     if sizes and used < 0.9 * whole:
         said = [f"{format_bytes(whole)} of test files, of which {format_bytes(used)} was used"]
-    return "; ".join(said + [f"a model of {format_bytes(model_bytes)}"] * bool(model_bytes)) or None
+    if bench.model_bytes:
+        name = bench.settings.model_name
+        said.append(f"a model of {format_bytes(bench.model_bytes)}" + (f", the size of {name}" if name else ""))
+    return "; ".join(said) or None
 
 
 def _checkpoint_in_words(bench: BenchSummary) -> str | None:
@@ -195,6 +200,7 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
             unused += ["servers", "server", "storage"]
         if not (scales and settings.server):
             unused += ["workload", "catalog"]
+        unused += ["size"] * size_is_the_models(settings, tests)
         return unused + ["each"] * (tests == {"visibility"})
 
     def for_events(self, bench: ResolvedBench) -> ResolvedBench:

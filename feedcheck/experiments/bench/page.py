@@ -131,6 +131,8 @@ def bench_facts(bench: BenchSummary) -> dict[str, dict[str, str]]:
         "Threads on each": str(setup.threads or "chosen by each test"),
         "Size on each": format_bytes(setup.size_bytes) if setup.size_bytes else "chosen by each test",
     }
+    if setup.model_name:
+        settings["Model"] = setup.model_name
     if setup.rate_mb_s:
         settings["Rate on each"] = f"{setup.rate_mb_s:,.6g} MB/s"
     if bench.gpu_paths:

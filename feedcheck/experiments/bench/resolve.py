@@ -2,13 +2,15 @@
 
 import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.extras import CUDA
-from feedcheck.base.options import flag
+from feedcheck.base.options import Name, flag
 from feedcheck.base.paths import absolute, is_url
 from feedcheck.base.units import MB, either, format_bytes, plural
+from feedcheck.catalogs.language_models import built_in_model, model_named
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES
 from feedcheck.experiments.bench.load.folder import folder_type
 from feedcheck.experiments.bench.quantities import SCALED_TESTS
@@ -41,7 +43,7 @@ TESTS_OF_OPTION = {
     "checkpoint": ("checkpoint",),
     "model": ("model-load",),
 }
-#: For each server: a checkpoint or a generated model, if no size is given.
+#: Each server's checkpoint, or a generated model, if no size is given.
 DEFAULT_BYTES = 10**9
 SEQUENTIAL_BLOCK_BYTES = 1 << 20
 #: A thread that reads into a GPU has two pinned blocks, and one to check samples in.
@@ -71,6 +73,8 @@ class ResolvedBench:
     usual_data_s: float = 10.0
     usual_metadata_s: float = 2.0
     sets: ServerSets = field(default_factory=ServerSets)
+    #: If `--model` is a name: the path that it would be otherwise. A worker makes sure that nothing lies there.
+    model_name_as_path: str | None = None
 
     @property
     def timeout_s(self) -> float:
@@ -150,7 +154,7 @@ def resolve(folder: str | None, settings: BenchSettings, cluster: Cluster | None
         block_bytes=settings.block_size,
         checkpoint_bytes=int(checkpoint or DEFAULT_BYTES) if "checkpoint" in tests else None,
         checkpoint_model=model,
-        model=settings.model and absolute(settings.model),
+        model=None,
         repeats=settings.repeats,
         timeout_s=settings.timeout,
         hosts=hosts,
@@ -163,12 +167,37 @@ def resolve(folder: str | None, settings: BenchSettings, cluster: Cluster | None
     warnings = list(launch_warnings(settings.mpi, cluster))
     versions = cluster.on_first(versions_with, [CUDA] if gpus else [])
     bench = ResolvedBench(setup, cluster.on_first(usable_cores), versions, warnings, gpus, sets=sets)
+    bench = _with_model(bench, settings)
     _check_blocks(bench)
     if bench.writes and not folder:
         raise InputError("No folder is named. Name one on the storage to test, as in: feedcheck bench /mnt/scratch")
     if settings.rate:
         return replace(bench, setup=setup.changed(rate_mb_s=_paced_mb_s(bench, settings.rate)))
     return bench
+
+
+def _with_model(bench: ResolvedBench, settings: BenchSettings) -> ResolvedBench:
+    """Keeps a built-in model's name apart from a path."""
+    typed, setup = settings.model, bench.setup
+    if not isinstance(typed, Name) or not (name := model_named(typed)):
+        return replace(bench, setup=setup.changed(model=typed and absolute(typed)))
+    if not setup.data:
+        raise InputError(
+            f"--model {typed} is a model's name, so its files are generated. Name a folder for them, as in: "
+            f"feedcheck bench /mnt/scratch --model {name}. For a model in a folder of that name, write ./{typed}."
+        )
+    if settings.size and size_is_the_models(settings, setup.tests):
+        raise InputError(f"--model {typed} sets the model's size. Drop --size, or drop --model.")
+    weight_bytes = built_in_model(name, is_fp8="fp8" in typed.lower()).weight_bytes
+    precision = "-fp8" if weight_bytes != built_in_model(name).weight_bytes else ""
+    named = setup.changed(model_name=name + precision, model_bytes=weight_bytes)
+    as_path = absolute(typed, typed.folder) if "model-load" in setup.tests else None
+    return replace(bench, setup=named, model_name_as_path=as_path)
+
+
+def size_is_the_models(settings: BenchSettings, tests: Collection[str]) -> bool:
+    """Whether a model's name leaves `--size` nothing to set."""
+    return isinstance(settings.model, Name) and set(tests) & set(TESTS_OF_OPTION["size"]) == {"model-load"}
 
 
 def _sets_of(settings: BenchSettings, tests: tuple[str, ...], hosts: int) -> ServerSets:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from feedcheck.base.host_names import hosts_option
-from feedcheck.base.options import always, choice, option, switch, whole, within
+from feedcheck.base.options import Name, always, choice, option, switch, whole, within
 from feedcheck.base.parsers import (
     OwnCatalog,
     array_cache_option,
@@ -20,6 +20,7 @@ from feedcheck.base.parsers import (
     timeout_option,
 )
 from feedcheck.base.units import MB, parse_bytes, parse_quantity, rate_in
+from feedcheck.catalogs.language_models import is_model_name
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES, parse_checkpoint
 from feedcheck.experiments.server_options import server_option, servers_option, storage_option
 from feedcheck.io import ENGINES
@@ -70,6 +71,10 @@ def _parse_block_size(value: object) -> int:
     return size
 
 
+def _parse_model(value: object) -> str:
+    return Name(value) if isinstance(value, str) and is_model_name(value) else parse_path(value)
+
+
 @dataclass(frozen=True)
 class BenchSettings:
     test: tuple[str, ...] | None = option(
@@ -116,7 +121,7 @@ class BenchSettings:
     size: int | None = option(
         None,
         parse_written_bytes,
-        "each server's large files, checkpoint or generated model "
+        "each server's large files or checkpoint, or the generated model "
         "(default: for large files, as much as it writes in --duration; otherwise 1GB)",
         "SIZE",
     )
@@ -136,9 +141,10 @@ class BenchSettings:
     )
     model: str | None = option(
         None,
-        parse_path,
-        "a safetensors file or a folder of them, for model-load. DIR may then be left out (default: generated files)",
-        "DIR",
+        _parse_model,
+        "a model's name, like llama3-70b. For model-load, also a safetensors file or a folder of them, "
+        "and DIR may then be left out (default: generated files of --size)",
+        "MODEL",
         always,
     )
     repeats: int = option(3, within(whole, 1, 1000), "for checkpoint, model-load and visibility (default: 3)", "N")

@@ -138,12 +138,15 @@ def time_of_stages(quantity: Quantity, stages: Sequence[BenchStage], cores: int)
         return common.changed(gave_up_s=times_s[-1], times_s=times_s[:-1])
     mean_s = float(np.mean(times_s))
     margin_s = math.hypot(margin_of_mean(times_s) if len(times_s) > 1 else 0, mean_s * _LEAST_MARGIN, _EDGES_S)
+    last = stages[-1].trace
+    # Every host loads the same model.
+    times_moved = last.hosts if quantity.test == "model-load" else 1
     return common.changed(
         value=mean_s,
         # Three repeats can give a margin that reaches below zero, though none of them came near that.
         interval=(max(mean_s - margin_s, min(times_s) / 2), max(mean_s + margin_s, *times_s)),
         times_s=times_s,
-        working_set_bytes=int(stages[-1].trace.latest(WRITTEN_BYTES) + stages[-1].trace.latest(READ_BYTES)),
+        working_set_bytes=int(last.latest(WRITTEN_BYTES) + last.latest(READ_BYTES)) // times_moved,
         servers=list(_times_of_servers(stages, quantity.reads)),
     )
 

@@ -115,7 +115,7 @@ class BenchNotices:
             shown = f"Only {percent(found.cold_fraction)}" if found.cold_fraction else "None"
             message = f"{shown} of the reads were proven cold. Stop other programs that use these files."
             return Notice(code=Code.CLIENT_CACHE, message=message)
-        shared = quantity.test == "visibility" or (quantity.test == "model-load" and self._evidence.model_locations)
+        shared = quantity.test in ("visibility", "model-load")
         if shared and self._share_a_cache(locations):
             message = "Some ranks share one machine's mount, and so its cache. Run one rank on each server."
             return Notice(code=Code.CLIENT_CACHE, message=message)
@@ -206,5 +206,5 @@ def array_cache_reservation(setup: BenchSetup, mount: Mount | None, found: Measu
         return None
     # A load that was given up has no working set, and passes no limit.
     if found.test == "model-load" and setup.model and found.gave_up_s is None:
-        return cache_reservation(setup.array_cache, mount, known(found.working_set_bytes) / setup.hosts)
+        return cache_reservation(setup.array_cache, mount, known(found.working_set_bytes))
     return unknown_cache(setup.array_cache, mount, found.working_set_bytes or 0)

@@ -71,6 +71,7 @@ def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circu
         versions=bench.versions,
         results=BenchResults(**{each.name: each.value for each in measurements}),
         measurements=measurements,
+        model_bytes=found["read_load_s"].working_set_bytes if "read_load_s" in found else None,
         model_load_way=_faster_way(found.get("read_load_s"), found.get("mapped_load_s")),
         gpu_direct=direct,
         gpu_paths=gpu_paths_of(evidence, direct),

@@ -52,7 +52,7 @@ class MountedFolder(WorkFolder):
     def _unwritable(self, why: str) -> InputError:
         return InputError(
             f"{self.parent}: cannot be written ({why}). Name a folder that you may write to. "
-            "Only model-load with --model works without one."
+            "Only model-load of a model's own folder works without one."
         )
 
     def clear_leftovers(self, worker: Worker, partners: Collection[str] = ()) -> list[Notice]:

@@ -10,12 +10,15 @@ from typing import ClassVar
 import numpy as np
 
 from feedcheck.analysis.counters import READ_BYTES, Counter
-from feedcheck.base.errors import InputError
+from feedcheck.base.errors import InputError, suggestion
+from feedcheck.base.units import format_bytes
+from feedcheck.catalogs.language_models import model_named, model_names
 from feedcheck.experiments.bench.load.safetensors import files_of_model, header_page, tensors_in
+from feedcheck.experiments.location import Location, locate_folder
 from feedcheck.io.blocking import ThreadEngine, WholeMappingEngine, write_all
 from feedcheck.io.engine import Requests
 from feedcheck.loads.blocks import NOT_PATTERN, BlockIo, blocks_between
-from feedcheck.loads.files import LargeFiles, ModelFile
+from feedcheck.loads.files import ModelFile
 from feedcheck.loads.threads import LoadThread, fault_of
 from feedcheck.runs.codes import Code
 from feedcheck.runs.record import Notice
@@ -26,6 +29,26 @@ from feedcheck.storage.mounts import mount_of
 from feedcheck.storage.pattern import PAGE_BYTES
 
 _PIECE_BYTES, _PROBES = 1 << 20, 32
+
+
+def refuse_folder_of_name(worker: Worker, path: str, model_bytes: int) -> None:
+    """The coordinator has told a model's name from a path by its text. `path` is what the user may have meant."""
+    worker.touching(path)
+    if os.path.lexists(path):
+        raise InputError(
+            f"{path}: exists, and --model is also a model's name. To load these files, write ./ before the name. "
+            f"To generate a model, give --size {format_bytes(model_bytes).replace(' ', '')} in place of --model."
+        )
+
+
+def locate_model(worker: Worker, path: str) -> Location:
+    """A path that does not exist may be a mistyped name."""
+    try:
+        return locate_folder(worker, path)
+    except FileNotFoundError:
+        last = os.path.basename(path)
+        fix = suggestion(model_named(last) or last, model_names())
+        raise InputError(f"{path}: does not exist. Give --model a model's folder, or its name alone. {fix}") from None
 
 
 def find_model(worker: Worker, path: str) -> tuple[list[ModelFile], list[Notice]]:
@@ -50,24 +73,24 @@ def find_model(worker: Worker, path: str) -> tuple[list[ModelFile], list[Notice]
     return list(found.values()), [Notice(code=Code.MODEL_COPIES, message=message)] if copies else []
 
 
-def add_headers(worker: Worker, files: LargeFiles) -> None:
-    """Turns this host's files into safetensors files."""
-    for number in range(files.count):
+def add_headers(worker: Worker, model: Sequence[ModelFile]) -> None:
+    """Turns the files that this host has written into safetensors files. The hosts have written them in turn."""
+    for each in model[worker.host :: worker.hosts]:
         try:
-            with open(files.path(worker.host, number), "r+b", buffering=0) as file:
-                write_all(file.fileno(), memoryview(header_page(files.file_bytes)), 0)
+            with open(each.path, "r+b", buffering=0) as file:
+                write_all(file.fileno(), memoryview(header_page(each.size_bytes)), 0)
                 os.fsync(file.fileno())
         except OSError as error:
-            raise fault_of(error, files.path(worker.host, number)) from None
+            raise fault_of(error, each.path) from None
         worker.tell(Alive())
 
 
-def evict_model(worker: Worker, models: Sequence[Sequence[ModelFile]]) -> float:
-    """Takes each host's model. It gives the fraction of some pages that were cold afterwards.
+def evict_model(worker: Worker, model: Sequence[ModelFile]) -> float:
+    """Gives the fraction of some pages that were cold afterwards.
 
     Pages that another program has mapped, as a running model server does, cannot be evicted.
     """
-    model, probes = models[worker.host], []
+    probes = []
     probed = random.choices(model, [each.size_bytes for each in model], k=_PROBES)
     for each in model:
         with open(each.path, "rb", buffering=0) as file:
@@ -83,17 +106,16 @@ def evict_model(worker: Worker, models: Sequence[Sequence[ModelFile]]) -> float:
 
 @dataclass(frozen=True)
 class LoadingModel:
-    """The threads take the files in turn."""
+    """Every host loads all the files, which its threads take in turn."""
 
     work_counter: ClassVar[Counter] = READ_BYTES
-    #: Each host's files.
-    models: Sequence[Sequence[ModelFile]]
+    model: Sequence[ModelFile]
     mapped: bool
 
     def work(self, thread: LoadThread) -> None:
         with closing((WholeMappingEngine if self.mapped else ThreadEngine)(_PIECE_BYTES)) as engine:
             blocks = BlockIo(engine, thread, thread.stop.is_set)
-            for each in self.models[thread.host][thread.number :: thread.concurrency.threads]:
+            for each in self.model[thread.number :: thread.concurrency.threads]:
                 thread.path = each.path
                 file = engine.open(each.path, direct=False)
                 # The header of a generated file is no part of the pattern, so it is read by itself.

@@ -1,18 +1,20 @@
-"""The model-load test."""
+"""The model-load test: all hosts load one model at once, as model servers do after a restart."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import cycle
+
+import numpy as np
 
 from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.load.model import LoadingModel, add_headers, evict_model
-from feedcheck.experiments.bench.plan.space import needs_copies
+from feedcheck.experiments.bench.plan.space import filler_bytes, generated_model_bytes, model_share_bytes, needs_copies
 from feedcheck.experiments.bench.plan.stages import BenchStages, Length
 from feedcheck.experiments.bench.quantities import QUANTITIES
-from feedcheck.experiments.bench.resolve import DEFAULT_BYTES
 from feedcheck.experiments.every_host import weakest_proof
-from feedcheck.loads.files import LargeFiles, ModelFile
+from feedcheck.loads.files import LargeFiles, ModelFile, bytes_of_each_file
 from feedcheck.loads.threads import Concurrency
+from feedcheck.runs.bench_record import BenchSetup
 from feedcheck.runtime.messages import Call
 from feedcheck.storage.pattern import PAGE_BYTES
 
@@ -25,21 +27,18 @@ _GIVE_UP_TIMES, _GIVE_UP_LEAST_S = 10, 60.0
 def measure_model_load(stages: BenchStages, given: Sequence[ModelFile]) -> None:
     """The two ways take turns, so that a cache in the storage favours neither."""
     setup, session, measured = stages.setup, stages.session, stages.evidence.measured
-    copies: Iterator[Sequence[Sequence[ModelFile]]] = cycle(
-        [[given] * setup.hosts] if given else _generated_copies(stages)
-    )
+    copies = cycle([list(given)] if given else _generated_copies(stages))
     proof = weakest_proof(each.proof for each in stages.evidence.model_locations or stages.evidence.locations)
     ways = {"read_load_s": False, "mapped_load_s": True}
     for _ in range(setup.repeats):
         for name, mapped in list(ways.items()):
-            models = next(copies)
-            threads = min(setup.threads or 1, len(models[0]))
-            colds = session.call(Call(evict_model, models))
+            model = next(copies)
+            colds = session.call(Call(evict_model, model))
             patience_s = math.inf
             if mapped:
                 patience_s = max(_GIVE_UP_LEAST_S, _GIVE_UP_TIMES * measured["read_load_s"].stages[0].elapsed_s)
-            loading, doing = LoadingModel(models, mapped), QUANTITIES[name].title
-            stage = stages.run(measured[name].stages, loading, Concurrency(threads), doing, Length(patience_s))
+            loading, doing = LoadingModel(model, mapped), QUANTITIES[name].title
+            stage = stages.run(measured[name].stages, loading, _concurrency(setup, model), doing, Length(patience_s))
             stage.trace.proof = proof
             stage.vouched_cold = min(colds)
             # The monitors follow the folder under test, and a given model may lie elsewhere.
@@ -52,6 +51,10 @@ def measure_model_load(stages: BenchStages, given: Sequence[ModelFile]) -> None:
         session.call(Call(stages.folder.empty))
 
 
+def _concurrency(setup: BenchSetup, model: Sequence[ModelFile]) -> Concurrency:
+    return Concurrency(min(setup.threads or 1, len(model)))
+
+
 def _on_monitored_mount(evidence: BenchEvidence) -> bool:
     return all(
         model.mount.device == own.mount.device
@@ -59,25 +62,34 @@ def _on_monitored_mount(evidence: BenchEvidence) -> bool:
     )
 
 
-def _generated_copies(stages: BenchStages) -> list[list[list[ModelFile]]]:
+def _generated_copies(stages: BenchStages) -> list[list[ModelFile]]:
     """Gives one for each load, if the array's cache would otherwise serve all but the first."""
-    size_bytes = stages.setup.size_bytes or DEFAULT_BYTES
-    if not needs_copies(stages.setup, size_bytes):
-        return [_generated(stages, size_bytes, "model")]
-    copies = [_generated(stages, size_bytes, f"model{number}") for number in range(2 * stages.setup.repeats)]
-    stages.flush_array_cache()
-    return copies
+    setup = stages.setup
+    if needs_copies(setup, model_share_bytes(setup)):
+        copies = [_generated(stages, f"model{number}") for number in range(2 * setup.repeats)]
+        stages.flush_array_cache()
+        return copies
+    model = _generated(stages, "model")
+    if filler_bytes(setup):
+        # The writes leave the end of every file in the array's cache, and a load would reach some of those in time.
+        # After a load, the cache holds only what the next one reads last.
+        stages.session.call(Call(evict_model, model))
+        loading, doing = LoadingModel(model, mapped=False), "Loading the model once, to get behind the array's cache"
+        stages.run(stages.evidence.preparations, loading, _concurrency(setup, model), doing, Length())
+    return [model]
 
 
-def _generated(stages: BenchStages, size_bytes: int, stem: str) -> list[list[ModelFile]]:
-    """Each host writes a model, and loads another's."""
-    setup, evidence = stages.setup, stages.evidence
+def _generated(stages: BenchStages, stem: str) -> list[ModelFile]:
+    """The hosts write the shards of one model in turn. Its shape does not depend on how many they are."""
+    setup, size_bytes = stages.setup, generated_model_bytes(stages.setup)
     count = max(setup.threads or 0, _FEWEST_SHARDS, math.ceil(size_bytes / _SHARD_BYTES))
-    files = LargeFiles.holding(size_bytes, min(count, size_bytes // (2 * PAGE_BYTES)), setup.hosts, stages.folder, stem)
+    count = min(count, size_bytes // (2 * PAGE_BYTES))
+    written = np.zeros((setup.hosts, math.ceil(count / setup.hosts)), np.int64)
+    files = LargeFiles(stages.folder, stem, bytes_of_each_file(size_bytes, count), written)
+    # Every host has as many places for files. Those that the model does not need count as full, and are never made.
+    written.T.flat[count:] = files.file_bytes
     stages.fill(files, "Writing a model")
-    stages.session.call(Call(add_headers, files))
-    writers = ((host + evidence.shift) % setup.hosts for host in range(setup.hosts))
-    return [
-        [ModelFile(files.path(host, n), files.file_bytes, files.first_page(host, n)) for n in range(files.count)]
-        for host in writers
-    ]
+    places = ((shard % setup.hosts, shard // setup.hosts) for shard in range(count))
+    model = [ModelFile(files.path(*place), files.file_bytes, files.first_page(*place)) for place in places]
+    stages.session.call(Call(add_headers, model))
+    return model

@@ -4,7 +4,7 @@ import logging
 import os
 import select
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from feedcheck.base.errors import Fault, InputError
@@ -12,7 +12,7 @@ from feedcheck.base.processes import python_running
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.load.folder import folder_type
-from feedcheck.experiments.bench.load.model import find_model
+from feedcheck.experiments.bench.load.model import find_model, locate_model, refuse_folder_of_name
 from feedcheck.experiments.bench.plan.data import measure_checkpoint, measure_checkpoint_beside, measure_data
 from feedcheck.experiments.bench.plan.metadata import measure_metadata, measure_visibility
 from feedcheck.experiments.bench.plan.model import measure_model_load
@@ -52,8 +52,10 @@ def measure(session: Session, bench: ResolvedBench, evidence: BenchEvidence) -> 
     model: Sequence[ModelFile] = ()
     named = _locations_of(session, setup.data) if setup.data else []
     evidence.named_mount = named[0].mount if named else None
+    if bench.model_name_as_path:
+        session.call(Call(refuse_folder_of_name, bench.model_name_as_path, setup.model_bytes))
     if setup.model:
-        evidence.model_locations = _locations_of(session, setup.model)
+        evidence.model_locations = _locations_of(session, setup.model, locate_model)
         [(model, left_out)] = session.call(Call(find_model, setup.model), here_only=True)
         evidence.warnings += left_out
     evidence.locations = named if bench.writes else evidence.model_locations
@@ -80,8 +82,8 @@ def measure(session: Session, bench: ResolvedBench, evidence: BenchEvidence) -> 
     evidence.finished = True
 
 
-def _locations_of(session: Session, path: str) -> list[Location]:
-    locations = session.call(Call(locate_folder, path))
+def _locations_of(session: Session, path: str, locate: Callable[..., Location] = locate_folder) -> list[Location]:
+    locations = session.call(Call(locate, path))
     require_one_kind_of_mount(session.names, [own.mount for own in locations], path)
     return locations
 

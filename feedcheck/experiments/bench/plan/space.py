@@ -48,8 +48,17 @@ def _least_data_bytes(setup: BenchSetup) -> int:
 
 
 def needs_copies(setup: BenchSetup, size_bytes: int) -> bool:
-    """Whether each host's checkpoint or model is so small that the cache would serve a second load of it."""
+    """Whether each host's part of a checkpoint or model is so small that the cache would serve a second load of it."""
     return size_bytes < filler_bytes(setup)
+
+
+def generated_model_bytes(setup: BenchSetup) -> int:
+    return setup.model_bytes or setup.size_bytes or DEFAULT_BYTES
+
+
+def model_share_bytes(setup: BenchSetup) -> int:
+    """Each host's part of the one generated model."""
+    return math.ceil(generated_model_bytes(setup) / setup.hosts)
 
 
 @dataclass(frozen=True)
@@ -75,7 +84,7 @@ def allowance_of(bench: ResolvedBench, room: Room) -> Allowance:
         "mixed": 2 * data_bytes + filler_bytes(setup),
         "metadata": files * _SMALL_FILE_BYTES,
         "checkpoint": _with_copies(setup, setup.checkpoint_bytes or 0, setup.repeats),
-        "model-load": 0 if setup.model else _with_copies(setup, setup.size_bytes or DEFAULT_BYTES, 2 * setup.repeats),
+        "model-load": 0 if setup.model else _with_copies(setup, model_share_bytes(setup), 2 * setup.repeats),
     }
     if bench.together:
         needs["checkpoint"] = (setup.repeats + 1) * (setup.checkpoint_bytes or 0)
@@ -94,16 +103,16 @@ def allowance_of(bench: ResolvedBench, room: Room) -> Allowance:
 
 
 def bytes_to_get_behind_cache(setup: BenchSetup, allowance: Allowance) -> int:
-    """What all hosts together write in order to get behind the array's cache, on top of what is measured."""
+    """What all hosts together write or read in order to get behind the array's cache, on top of what is measured."""
     if not (filler := filler_bytes(setup)):
         return 0
     reading_tests = len(set(setup.tests) & set(READ_TESTS)) + ("gpu-read" in setup.tests)
     written = allowance.data_bytes + reading_tests * filler if reading_tests else 0
     if "checkpoint" in setup.tests and needs_copies(setup, setup.checkpoint_bytes or 0):
         written += filler
-    model_bytes = setup.size_bytes or DEFAULT_BYTES
-    if "model-load" in setup.tests and not setup.model and needs_copies(setup, model_bytes):
-        written += _with_copies(setup, model_bytes, 2 * setup.repeats)
+    if "model-load" in setup.tests and not setup.model:
+        # A model that needs no copies is loaded once more instead.
+        written += _with_copies(setup, model_share_bytes(setup), 2 * setup.repeats)
     return written * setup.hosts
 
 
@@ -129,6 +138,8 @@ def _with_copies(setup: BenchSetup, size_bytes: int, loads: int) -> int:
 def _other_fix(setup: BenchSetup, test: str) -> str:
     if test == "metadata":
         return ""
+    if test == "model-load" and not needs_copies(setup, model_share_bytes(setup)) and setup.model_name:
+        return ", or time a smaller model"
     if test != "write" and filler_bytes(setup):
         return ", since it must outgrow the array's cache, or give --array-cache included"
     return f", or give a smaller {'--checkpoint' if test == 'checkpoint' else '--size'}"
