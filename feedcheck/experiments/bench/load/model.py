@@ -11,6 +11,7 @@ import numpy as np
 
 from feedcheck.analysis.counters import READ_BYTES, Counter
 from feedcheck.base.errors import InputError, suggestion
+from feedcheck.base.measured import known
 from feedcheck.base.units import format_bytes
 from feedcheck.catalogs.language_models import model_named, model_names
 from feedcheck.experiments.bench.load.safetensors import files_of_model, header_page, tensors_in
@@ -31,13 +32,13 @@ from feedcheck.storage.pattern import PAGE_BYTES
 _PIECE_BYTES, _PROBES = 1 << 20, 32
 
 
-def refuse_folder_of_name(worker: Worker, path: str, model_bytes: int) -> None:
+def refuse_folder_of_name(worker: Worker, path: str, model_bytes: int | None) -> None:
     """The coordinator has told a model's name from a path by its text. `path` is what the user may have meant."""
     worker.touching(path)
     if os.path.lexists(path):
         raise InputError(
             f"{path}: exists, and --model is also a model's name. To load these files, write ./ before the name. "
-            f"To generate a model, give --size {format_bytes(model_bytes).replace(' ', '')} in place of --model."
+            f"To generate a model, give --size {format_bytes(known(model_bytes)).replace(' ', '')} in place of --model."
         )
 
 
