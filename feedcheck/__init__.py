@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from feedcheck.api.cataloging import catalog
     from feedcheck.api.comparing import compare
     from feedcheck.api.generating import generate
+    from feedcheck.api.history import history
     from feedcheck.api.inspecting import inspect
     from feedcheck.api.planning import Plan, plan
     from feedcheck.api.result import Run
@@ -29,6 +30,7 @@ __all__ = [
     "compare",
     "correlate",
     "generate",
+    "history",
     "inspect",
     "load",
     "plan",
@@ -54,6 +56,7 @@ _HOMES = {
     "compare": "api.comparing",
     "correlate": "api.calls",
     "generate": "api.generating",
+    "history": "api.history",
     "inspect": "api.inspecting",
     "load": "api.calls",
     "run": "api.calls",

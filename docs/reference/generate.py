@@ -21,6 +21,7 @@ from feedcheck.catalogs.workloads import Workload
 from feedcheck.cli import parsers
 from feedcheck.cli.common import GENERAL_OPTIONS, CommandParser
 from feedcheck.experiments.comparison import ComparisonRecord
+from feedcheck.reports.history import HistoryRecord
 from feedcheck.runs.base import Record
 from feedcheck.runs.bench_record import BenchSummary
 from feedcheck.runs.codes import Code
@@ -45,6 +46,7 @@ DOCUMENTS = {
     "`accept --dry-run`": Outlook,
     "`report --verify`": Verification,
     "`compare`": ComparisonRecord,
+    "`history`": HistoryRecord,
     "`size`": Sizing,
     "`plan`": RackPlan,
     "`catalog`": CatalogRecord,

@@ -87,7 +87,7 @@ class _MetricsFile:
             self._write(replace(state, outcome=outcome), Fault)
 
     def _measured(self, folder: Path, unsaved: Any = None) -> State:
-        record = unsaved or (load_acceptance(folder) if acceptance_folder(folder) else table.load(folder)[1])
+        record = unsaved or (load_acceptance(folder) if acceptance_folder(folder) else table.load_summary(folder))
         runs = runs_of(record, folder) if isinstance(record, Acceptance) else {}
         return state_of(record, runs, time.monotonic() - self._began_s)
 

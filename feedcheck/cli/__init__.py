@@ -10,11 +10,25 @@ from collections.abc import Sequence
 from feedcheck import __version__
 from feedcheck.base.errors import FeedcheckError, bugs_as_faults
 from feedcheck.base.processes import ending_signals
-from feedcheck.cli import accept, bench, catalog, compare, correlate, generate, inspect, plan, report, run, size, watch
+from feedcheck.cli import (
+    accept,
+    bench,
+    catalog,
+    compare,
+    correlate,
+    generate,
+    history,
+    inspect,
+    plan,
+    report,
+    run,
+    size,
+    watch,
+)
 from feedcheck.cli.common import CommandParser, add_general_options, complain, log_to_stderr
 from feedcheck.cli.output import outlive_readers
 
-_COMMANDS = (run, bench, generate, inspect, watch, correlate, report, compare, accept, size, plan, catalog)
+_COMMANDS = (run, bench, generate, inspect, watch, correlate, report, compare, history, accept, size, plan, catalog)
 
 
 def parsers() -> tuple[CommandParser, dict[str, CommandParser]]:

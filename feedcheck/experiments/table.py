@@ -30,9 +30,17 @@ def kind_of(summary: Saved) -> Kind[Any]:
 def load(path: Path) -> tuple[Path, Saved, pa.Table]:
     """Takes a run folder of any kind, or its summary, and gives the folder and what is in it."""
     folder, summary, timeline = opening.load(path, *_BY_RECORD)
+    return folder, _of_known_kind(folder, summary), timeline
+
+
+def load_summary(folder: Path) -> Saved:
+    return _of_known_kind(folder, opening.load_summary(folder, *_BY_RECORD))
+
+
+def _of_known_kind(folder: Path, summary: Saved) -> Saved:
     if type(summary) not in _BY_RECORD:
         raise InputError(
             f"{folder / run_folder.SUMMARY}: kind: this release knows no {summary.kind!r}. "
             "Upgrade feedcheck, or copy the run folder again."
         )
-    return folder, summary, timeline
+    return summary

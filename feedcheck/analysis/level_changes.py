@@ -1,0 +1,133 @@
+"""Finds where a figure that is measured again and again has stepped or drifted, apart from its noise.
+
+It works on logarithms, so that noise and changes are fractions. Brief outliers are taken out. The rest is cut into the
+flat or sloping pieces that fit it best, where each cut and each slope must repay a penalty (optimal partitioning).
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[np.float64]
+#: A smaller change is not reported, however clear it is.
+LEAST_CHANGE = 0.1
+#: A level that fewer results show may be an outlier.
+CONFIRMING_RESULTS = 3
+_WINDOW = 2 * CONFIRMING_RESULTS - 1
+#: The least noise that a short series is taken to have, and how many results that assumption counts for.
+_USUAL_NOISE, _USUAL_NOISE_WEIGHT = 0.03, 2
+_LEAST_NOISE = 0.005
+#: Of normal noise: the median size of the difference between two values, in standard deviations.
+_MEDIAN_DIFFERENCE = 0.954
+
+
+@dataclass(frozen=True)
+class LevelChange:
+    kind: Literal["step", "drift"]
+    #: The places of the last result at the old level, and of the first at the new one.
+    before: int
+    after: int
+    #: The results from `after` up to the next step.
+    results_after: int
+
+
+@dataclass(frozen=True)
+class Levels:
+    #: For each result, the value without its noise.
+    fitted: list[float]
+    #: The standard deviation of a result, as a fraction.
+    noise: float
+    changes: list[LevelChange]
+
+
+def levels_of(values: Sequence[float], own_noise: float = 0.0) -> Levels:
+    """`values` are positive, and in the order of time. `own_noise` is the standard deviation that each claims."""
+    logs = np.log(np.asarray(values, dtype=np.float64))
+    near_noise = _noise_of(logs, 1, own_noise)
+    noise = max(near_noise, _noise_of(logs, min(_WINDOW, 1 + len(logs) // 15), own_noise))
+    # Noise that lingers from one result to the next, as in a busy week, averages out more slowly.
+    correlation = min(0.8, 1 - (near_noise / noise) ** 2)
+    # The terms allow for the many places where a cut may fall, and for noise that is known only roughly.
+    squared_deviations = 12 + 2 * math.log(len(logs)) + min(8, 2 * (len(logs) - 2))
+    penalty = squared_deviations * noise**2 * (1 + correlation) / (1 - correlation)
+    cleaned = _without_outliers(logs, noise)
+    pieces = list(pairwise(_best_cuts(cleaned, penalty)))
+    fitted = np.concatenate([_fit(cleaned[start:end], penalty) for start, end in pieces])
+    steps = [start for start, _ in pieces[1:] if _differ(fitted[start - 1], fitted[start])]
+    return Levels(np.exp(fitted).tolist(), noise, list(_changes(fitted, steps)))
+
+
+def _differ(first: float, second: float) -> bool:
+    return abs(second - first) >= math.log(1 + LEAST_CHANGE)
+
+
+def _changes(fitted: Values, steps: Sequence[int]) -> Iterator[LevelChange]:
+    """Slopes and small steps between two large steps add up to a drift."""
+    for start, end in pairwise([0, *steps, len(fitted)]):
+        if start:
+            yield LevelChange("step", start - 1, start, end - start)
+        if _differ(fitted[start], fitted[end - 1]):
+            moving = start + np.flatnonzero(np.diff(fitted[start:end]))
+            yield LevelChange("drift", int(moving[0]), int(moving[-1]) + 1, end - int(moving[-1]) - 1)
+
+
+def _noise_of(logs: Values, lag: int, own_noise: float) -> float:
+    """Differences between results `lag` apart show the noise whatever the level is. The largest may span a step."""
+    differences = np.sort(np.abs(logs[lag:] - logs[:-lag]))[:-lag]
+    if len(differences):
+        differences = differences[differences <= 4 * max(float(np.median(differences)) / _MEDIAN_DIFFERENCE, 0.01)]
+    squares = _USUAL_NOISE_WEIGHT * max(_USUAL_NOISE, own_noise) ** 2 + float(np.sum(differences**2)) / 2
+    return max(_LEAST_NOISE, math.sqrt(squares / (_USUAL_NOISE_WEIGHT + len(differences))))
+
+
+def _without_outliers(logs: Values, noise: float) -> Values:
+    """A Hampel filter. Results at either end may begin a new level, so they stay unless outliers as large are usual."""
+    cleaned, half = logs.copy(), CONFIRMING_RESULTS - 1
+    if len(logs) < _WINDOW:
+        return cleaned
+    for _ in range(2):  # The second pass takes those that the first one's outliers hid.
+        medians = np.median(np.lib.stride_tricks.sliding_window_view(cleaned, _WINDOW), axis=1)
+        inner = cleaned[half:-half]
+        inner[:] = np.where(np.abs(inner - medians) > 3 * noise, medians, inner)
+    removed = np.sort(np.abs(logs - cleaned))
+    usual = 1.5 * removed[-1] if removed[-2] else 0
+    for end, beside in ((cleaned[:half], cleaned[half:][:_WINDOW]), (cleaned[-half:], cleaned[:-half][-_WINDOW:])):
+        distances = np.abs(end - np.median(beside))
+        end[(distances > 3 * noise) & (distances < usual)] = np.median(beside)
+    return cleaned
+
+
+def _slope_gain(count: Values, covariance: Values) -> Values:
+    """How much of the squared error of so many results a slope removes."""
+    return np.where(count >= _WINDOW, 12 * covariance**2 / np.maximum(count**3 - count, 1), 0)
+
+
+def _best_cuts(logs: Values, penalty: float) -> list[int]:
+    """Gives the start of each piece, and then the end of the last."""
+    centred, places = logs - logs.mean(), np.arange(len(logs) + 1.0)
+    sums, moments = (np.concatenate([[0], np.cumsum(each)]) for each in (centred, centred * places[:-1]))
+    # The sum of the squared values is the same for any cuts, so costs leave it out.
+    costs, starts = np.zeros(len(places)), [0]
+    for end in range(1, len(places)):
+        count, total = end - places[:end], sums[end] - sums[:end]
+        covariance = moments[end] - moments[:end] - total * (places[:end] + end - 1) / 2
+        options = costs[:end] + penalty - total**2 / count - np.maximum(_slope_gain(count, covariance) - penalty, 0)
+        starts.append(int(options.argmin()))
+        costs[end] = options[starts[end]]
+    cuts = [len(logs)]
+    while cuts[-1]:
+        cuts.append(starts[cuts[-1]])
+    return cuts[::-1]
+
+
+def _fit(piece: Values, penalty: float) -> Values:
+    offsets = np.arange(len(piece)) - (len(piece) - 1) / 2
+    covariance = offsets @ piece
+    slopes = _slope_gain(np.array(float(len(piece))), covariance) > penalty
+    fitted: Values = piece.mean() + offsets * (covariance / (offsets @ offsets) if slopes else 0)
+    return fitted

@@ -1,0 +1,278 @@
+"""Sorts many results into series of like figures, finds where each changed, and what else changed then."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache, cached_property
+from itertools import pairwise
+from statistics import median
+from typing import Literal, NamedTuple
+
+from feedcheck.acceptance.record import Acceptance, CheckResult
+from feedcheck.analysis.level_changes import LEAST_CHANGE, LevelChange, levels_of
+from feedcheck.base.answer import NOT_MEASURED
+from feedcheck.experiments.comparison import Difference
+from feedcheck.experiments.table import kind_of
+from feedcheck.reports.measured_figures import MeasuredFigure, is_time, measured_figures, unit_of
+from feedcheck.runs.base import Record, Text
+from feedcheck.runs.record import Saved
+
+#: These settings do not change a figure. Each GPU count has its own series.
+_INCIDENTAL_SETTINGS = ("timeout_s", "gpus", "search", "pass_level")
+#: A test finds these by measuring, so they explain no change.
+_MEASURED_FACTS = ("requests in flight: ", "dataset: listing_s")
+#: Noise may put a step so many results from where it was.
+_NEAR_RESULTS = 2
+#: The settings that a test's name may list.
+_MOST_TOLD = 3
+#: A figure's margin holds for the difference of two runs, at 95 %.
+_MARGIN_IN_DEVIATIONS = 2 * math.sqrt(2)
+
+
+class HistoryPoint(Record):
+    started_at: str
+    #: Its run folder, within the history's.
+    folder: Text
+    value: float
+    #: The value without its noise.
+    level: float
+    #: The test host set it, so the storage may be better.
+    host_limited: bool
+
+
+class FactChange(Difference):
+    #: When the first result with the new value began.
+    at: str
+
+
+class HistoryChange(Record):
+    kind: Literal["step", "drift"]
+    #: When the last result at the old level began, and the first at the new one.
+    since: str
+    at: str
+    before: float
+    after: float
+    #: As a fraction of `before`.
+    change: float
+    worse: bool
+    #: The figure has not come back since.
+    lasts: bool
+    #: How many results show the new level.
+    results: int
+    #: The test host set most of those, so the storage may not be the cause.
+    host_limited: bool
+    also_changed: list[FactChange]
+
+
+class HistorySeries(Record):
+    """One figure of one test: the same check, mount, host and settings."""
+
+    test: Text
+    #: The host of its latest result.
+    host: Text
+    metric: str
+    gpus: int | None
+    unit: str
+    #: Its figures may be too good, as where reads were not proven cold.
+    doubtful: bool
+    #: A latency has a series for each load at which it was measured. They are numbered from 1.
+    load: int
+    #: The standard deviation of a result, as a fraction.
+    noise: float
+    points: list[HistoryPoint]
+    changes: list[HistoryChange]
+
+
+class LeftOut(Record):
+    folder: Text
+    reason: Text
+
+
+class HistoryRecord(Record):
+    folder: Text
+    #: `slower` if a loss lasts, and `unclear` if no figure was measured twice.
+    verdict: Literal["slower", "changed", "unchanged", "unclear"]
+    #: The runs, benches and checks that it rests on.
+    results: int
+    series: list[HistorySeries]
+    left_out: list[LeftOut]
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRun:
+    folder: str
+    summary: Saved
+    #: Only for a run of an acceptance test.
+    acceptance: Acceptance | None = None
+    check: CheckResult | None = None
+
+    @cached_property
+    def started_s(self) -> float:
+        return datetime.fromisoformat(self.summary.started_at).timestamp()
+
+    @cached_property
+    def figures(self) -> list[MeasuredFigure]:
+        return [each for each in measured_figures(self.summary) if each.value > 0]
+
+    @cached_property
+    def facts(self) -> dict[str, str]:
+        groups = dict(kind_of(self.summary).comparable.facts(self.summary))
+        if self.acceptance:
+            array = self.acceptance.array
+            groups["array"] = array.model_dump(include={"model", "serial", "firmware"})
+            groups |= {f"controller {each.name}": each.model_dump(exclude={"name"}) for each in array.controllers}
+        return {
+            f"{group}: {key}": ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+            for group, values in groups.items()
+            for key, value in values.items()
+            if value not in (None, [], ())
+        }
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """What the user chose. The place of a test's own files is left out, since their mount is what counts."""
+        groups = (name.partition(": ") for name in self.facts)
+        chosen = {key: self.facts[f"{group}: {key}"] for group, _, key in groups if group in ("settings", "workload")}
+        if "dataset: format" not in self.facts or chosen.get("generated") == "True":
+            chosen.pop("data", None)
+        if self.check and self.check.together:
+            chosen["beside"] = ", ".join(self.check.together.beside)
+        if self.summary.disruptions and self.summary.disruptions.events:
+            chosen["events"] = ", ".join(event.name for event in self.summary.disruptions.events)
+        return {key: value for key, value in chosen.items() if key not in _INCIDENTAL_SETTINGS}
+
+
+class _Line(NamedTuple):
+    """What tells a series from the others of its test."""
+
+    metric: str
+    gpus: int | None
+    doubtful: bool
+    load: int
+
+
+def history_of(folder: str, runs: Sequence[StoredRun], left_out: Sequence[LeftOut]) -> HistoryRecord:
+    tests = _tests_of(sorted(runs, key=lambda run: run.started_s))
+    series = [each for name, own in tests.items() for each in _series_of(name, own)]
+    changes = [change for each in series for change in each.changes]
+    is_repeated = any(len(each.points) > 1 for each in series)
+    is_slower = any(change.worse and change.lasts for change in changes)
+    return HistoryRecord(
+        folder=folder,
+        verdict="slower" if is_slower else "changed" if changes else "unchanged" if is_repeated else "unclear",
+        results=len(runs),
+        series=series,
+        left_out=list(left_out),
+    )
+
+
+def _tests_of(runs: Sequence[StoredRun]) -> dict[str, list[StoredRun]]:
+    """Groups like with like. Each group is named by its check and its mount, and by how it differs from the first."""
+    by_place: dict[str, list[StoredRun]] = defaultdict(list)
+    for run in runs:
+        mount = f" on {run.summary.mount.path}" if run.summary.mount else ""
+        by_place[f"{run.check.name if run.check else run.summary.kind}{mount}"].append(run)
+    tests: dict[str, list[StoredRun]] = defaultdict(list)
+    for place, own in by_place.items():
+        # A container has a new name each time, so hosts that appear only once count as one.
+        seen = Counter(run.summary.machine.hostname for run in own)
+        hosts = {name: name if times > 1 else "any other" for name, times in seen.items()}
+        names: dict[frozenset[tuple[str, str]], str] = {}
+        setups = [{"command": x.summary.kind, "host": hosts[x.summary.machine.hostname], **x.settings} for x in own]
+        for run, setup in zip(own, setups, strict=True):
+            if (key := frozenset(setup.items())) not in names:
+                names[key] = place + _told_apart(setup, setups[0], len(names) + 1)
+            tests[names[key]].append(run)
+    return tests
+
+
+def _told_apart(setup: Mapping[str, str], first: Mapping[str, str], number: int) -> str:
+    own = [f"{key} {setup.get(key, 'not set')}" for key in {**first, **setup} if setup.get(key) != first.get(key)]
+    more = f"; and {len(own) - _MOST_TOLD} more" * (len(own) > _MOST_TOLD)
+    return f", setup {number} ({'; '.join(own[:_MOST_TOLD])}{more})" if own else ""
+
+
+def _series_of(test: str, runs: Sequence[StoredRun]) -> Iterator[HistorySeries]:
+    @cache
+    def comparable(first: StoredRun, second: StoredRun) -> set[tuple[str, int | None]]:
+        return {(x.metric, x.gpus) for x in kind_of(first.summary).comparable.changes(first.summary, second.summary)}
+
+    first_at_load: dict[tuple[str, int | None], list[StoredRun]] = defaultdict(list)
+    lines: dict[_Line, dict[StoredRun, MeasuredFigure]] = defaultdict(dict)
+    for run in runs:
+        for figure in run.figures:
+            firsts = first_at_load[key := (figure.name, figure.gpus)]
+            if (first := next((each for each in firsts if key in comparable(each, run)), run)) is run:
+                firsts.append(run)
+            lines[_Line(*key, figure.doubtful, firsts.index(first) + 1)][run] = figure
+    for line, figures in lines.items():
+        yield _analysed(test, line, figures)
+
+
+def _analysed(test: str, line: _Line, figures: Mapping[StoredRun, MeasuredFigure]) -> HistorySeries:
+    own_noise = median(each.margin for each in figures.values()) / _MARGIN_IN_DEVIATIONS
+    levels = levels_of([each.value for each in figures.values()], own_noise)
+    points = [
+        HistoryPoint(
+            started_at=run.summary.started_at,
+            folder=run.folder,
+            value=figure.value,
+            level=level,
+            host_limited=figure.host_limited,
+        )
+        for (run, figure), level in zip(figures.items(), levels.fitted, strict=True)
+    ]
+    fact_changes = _fact_changes(list(figures)) if levels.changes else []
+    return HistorySeries(
+        test=test,
+        host=list(figures)[-1].summary.machine.hostname,
+        **line._asdict(),
+        unit=unit_of(line.metric),
+        noise=levels.noise,
+        points=points,
+        changes=[_described(each, points, is_time(line.metric), fact_changes) for each in levels.changes],
+    )
+
+
+def _fact_changes(runs: Sequence[StoredRun]) -> list[tuple[int, FactChange]]:
+    """Each comes with the place of the first run that has it. Facts that change all the time are left out."""
+    found = [
+        (place, name, before.facts.get(name, NOT_MEASURED), after.facts.get(name, NOT_MEASURED))
+        for place, (before, after) in enumerate(pairwise(runs), start=1)
+        for name in sorted({name for name, _ in before.facts.items() ^ after.facts.items()})
+        if not name.startswith(_MEASURED_FACTS)
+    ]
+    times = Counter(name for _, name, _, _ in found)
+    return [
+        (place, FactChange(name=name, before=before, after=after, at=runs[place].summary.started_at))
+        for place, name, before, after in found
+        if times[name] <= max(3, len(runs) / 5)
+    ]
+
+
+def _described(
+    change: LevelChange, points: Sequence[HistoryPoint], less_is_better: bool, facts: Sequence[tuple[int, FactChange]]
+) -> HistoryChange:
+    before, after = points[change.before], points[change.after]
+    direction = 1 if after.level > before.level else -1
+    # A fact that changed several times meanwhile is given once, from its first value to its last.
+    then: dict[str, FactChange] = {}
+    for fact in (fact for place, fact in facts if change.before < place <= change.after):
+        then[fact.name] = fact.changed(before=then.get(fact.name, fact).before)
+    near = [fact for place, fact in facts if change.before - _NEAR_RESULTS < place <= change.after + _NEAR_RESULTS]
+    showing = points[change.after :][: change.results_after]
+    return HistoryChange(
+        kind=change.kind,
+        since=before.started_at,
+        at=after.started_at,
+        before=before.level,
+        after=after.level,
+        change=after.level / before.level - 1,
+        worse=(direction > 0) == less_is_better,
+        lasts=direction * (points[-1].level / before.level - 1) > LEAST_CHANGE / 2,
+        results=len(showing),
+        host_limited=2 * sum(point.host_limited for point in showing) > len(showing),
+        also_changed=[x for x in then.values() if x.before != x.after] + [x for x in near if x.name not in then],
+    )
