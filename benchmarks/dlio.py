@@ -85,7 +85,7 @@ def run(work: Path) -> Iterator[bool]:
                 evict(file.fileno())
         return dlio_cpu_s(data, files, "++workload.train.epochs=1")
 
-    with stages_on(data, work, workload="mlperf-resnet50", gpus=1, duration=STAGE_S) as stages:
+    with stages_on(data, work, workload="mlperf-resnet50", gpu_model="h100", gpus=1, duration=STAGE_S) as stages:
         figures = alternating(
             ROUNDS,
             partial(stage_cpu_s_a_gb, stages),

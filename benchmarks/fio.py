@@ -44,7 +44,7 @@ def run(work: Path) -> Iterator[bool]:
             ("16 kB files, from RAM", Path(ram, "small"), False, 1.0),
         ):
             best = max(COLD if direct else FROM_RAM, key=partial(fio_mb_s, data, direct, work, TRIAL_MS))
-            with stages_on(data, work) as stages:
+            with stages_on(data, work, gpu_model="v100") as stages:
                 sides = (lambda: stages.raw(READERS).read_mb_s), partial(fio_mb_s, data, direct, work, RUNTIME_MS, best)
                 peer = f"fio's {best.engine}, {best.jobs} x {best.depth}"
                 yield ratio_row(f"{what}: MB/s against {peer}", *alternating(ROUNDS, *sides), least=least)

@@ -49,7 +49,7 @@ def run(work: Path) -> Iterator[bool]:
             figures = f"{theirs:.0f}", f"{point['samples_per_s']:.0f}", f"{error * 100:+.1f} %"
             yield row(*case, *figures, f"{point['read_amplification']:.1f}", met=abs(error) <= MOST_ERROR)
     _write_huge_index(huge := work / "megatron")
-    memory = peak_mb([*FEEDCHECK, "run", huge, "--workload", "llama3-8b", "--gpus", 8], work)
+    memory = peak_mb([*FEEDCHECK, "run", huge, "--workload", "llama3-8b", "--gpu-model", "h100", "--gpus", 8], work)
     yield row(f"`run` on an index of {DOCUMENTS:,} documents: MB", f"{memory:,.0f}", "under 1,000", met=memory < 1000)
 
 

@@ -121,7 +121,7 @@ def test_the_base_install_from_git_runs_anywhere_and_names_a_missing_extra(few_s
     subprocess.run([sys.executable, "-m", "venv", "env"], check=True)
     subprocess.run(["env/bin/pip", "install", "-q", "--no-compile", f"git+file://{source}"], check=True)
     shutil.rmtree(source)
-    run = ["env/bin/feedcheck", "run", few_shards, "--gpus", "1", "--duration", "1", "--json"]
+    run = ["env/bin/feedcheck", "run", few_shards, "--gpus=1", "--gpu-model=v100", "--duration=1", "--json"]
     assert json.loads(subprocess.check_output(run))["complete"]
     for reader, extra in (("dali", "dali"), ("tfdata", "tensorflow")):
         done = subprocess.run([*run, "--reader", reader], capture_output=True, text=True)

@@ -110,8 +110,9 @@ class Workload:
     checkpoint_bytes: int | None = option(None, parse_whole_checkpoint)
     #: The job's GPUs. `size` takes them if `--servers` is not given.
     job_gpus: int | None = option(None, within(whole, 1, 10**6))
-    #: The GPU to emulate, unless `--gpu-model` names another. It does not go with a recorded `gpu_rate`.
-    gpu_model: str = option("v100", text)
+    #: The GPU to emulate, in place of the tested hosts' own. `--gpu-model` overrides it. It does not go with a recorded
+    #: `gpu_rate`.
+    gpu_model: str | None = option(None, text)
     #: The GPU on which `gpu_rate` was recorded, if the catalog knows it.
     recorded_gpu: str | None = option(None, text)
     #: The time from one checkpoint to the next.

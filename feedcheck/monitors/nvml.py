@@ -159,20 +159,32 @@ class Visible:
     fix: str | None = None
 
 
-def visible_gpus() -> Visible:
-    try:
-        nv.nvmlInit()
-        count = nv.nvmlDeviceGetCount()
-    except nv.NVMLError as error:
-        absent = error.value in (nv.NVML_ERROR_LIBRARY_NOT_FOUND, nv.NVML_ERROR_DRIVER_NOT_LOADED)
-        return Visible([], "this host has no NVIDIA driver" if absent else f"NVML says: {error}")
+def _cards() -> list[NvmlGpu]:
+    """In their order on the bus."""
+    nv.nvmlInit()
     cards = []
-    for index in range(count):
+    for index in range(nv.nvmlDeviceGetCount()):
         try:
             cards.append(NvmlGpu(nv.nvmlDeviceGetHandleByIndex(index)))
         except nv.NVMLError:
             continue  # The count includes GPUs that this container may not use.
-    cards.sort(key=lambda card: card.description.pci_bus_id or "")
+    return sorted(cards, key=lambda card: card.description.pci_bus_id or "")
+
+
+def installed_gpus() -> list[Gpu]:
+    """This host's GPUs, including those that CUDA_VISIBLE_DEVICES hides. It does not start CUDA."""
+    try:
+        return [card.description for card in _cards()]
+    except nv.NVMLError:
+        return []
+
+
+def visible_gpus() -> Visible:
+    try:
+        cards = _cards()
+    except nv.NVMLError as error:
+        absent = error.value in (nv.NVML_ERROR_LIBRARY_NOT_FOUND, nv.NVML_ERROR_DRIVER_NOT_LOADED)
+        return Visible([], "this host has no NVIDIA driver" if absent else f"NVML says: {error}")
     known = {cuda_order.bare(gpu.description.uuid): gpu for card in cards for gpu in (card, *card.instances())}
     by_bus = [cuda_order.bare((card.instances() or [card])[0].description.uuid) for card in cards]
     order = cuda_order.ask_driver(known) if cards else []

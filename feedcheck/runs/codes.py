@@ -169,6 +169,8 @@ class Code(str, Enum):
     STUCK_WORKER = "stuck-worker"
     #: One FlexGroup constituent served over twice the mean.
     UNEVEN_CONSTITUENTS = "uneven-constituents"
+    #: The catalog has no rate for a tested host's GPU, so another stands in for it.
+    UNKNOWN_GPU = "unknown-gpu"
     #: Ranks ended with unequal or non-finite weights.
     WEIGHTS_DIFFER = "weights-differ"
 

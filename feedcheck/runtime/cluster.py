@@ -90,16 +90,19 @@ class Cluster:
 
         It is sent by its name, so it must stand at the top of a module.
         """
-        if self.first_is_here:
-            return function(*arguments, **keywords)
-        assert self.dispatcher
-        call = partial(function, *arguments, **keywords)
-        (answer,) = self.dispatcher.ask(self.ranks[:1], call, _PATIENCE_S, _LONGEST_CALL_S)
-        if error := answer.error:
-            kind = InputError if isinstance(error, InputError) else Fault
-            raise kind(f"{self.on([0])}{error}", private=error.private)
-        result: R = answer.result
+        (result,) = self.only(self.names[:1]).on_each(partial(function, *arguments, **keywords))
         return result
+
+    def on_each(self, function: Callable[[], R]) -> list[R]:
+        """As `on_first`, on every host. The results are in the hosts' order."""
+        results = [function()] if self.first_is_here else []
+        if self.dispatcher and (followers := self.ranks[len(results) :]):
+            for answer in self.dispatcher.ask(followers, function, _PATIENCE_S, _LONGEST_CALL_S):
+                if error := answer.error:
+                    kind = InputError if isinstance(error, InputError) else Fault
+                    raise kind(f"{self.on([len(results)])}{error}", private=error.private)
+                results.append(answer.result)
+        return results
 
     def on_survivor(self, function: Callable[P, R], *arguments: P.args, **keywords: P.kwargs) -> R:
         """As `on_first`, for clearing up. If a host's death has ended all followers, it starts one anew."""

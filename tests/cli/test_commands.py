@@ -41,10 +41,10 @@ def test_bad_input_gets_one_line_with_the_fix_and_leaves_nothing_behind(argument
     assert sorted(map(str, Path().rglob("*"))) == ["empty", "notes", "notes/todo.txt"]
 
 
-def test_with_no_arguments_it_measures_the_local_disk_and_cleans_up(disk, monkeypatch):
+def test_with_no_data_it_measures_the_local_disk_and_cleans_up(disk, monkeypatch):
     (scratch := disk / "scratch").mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))
-    done = cli("run")
+    done = cli("run", "--gpu-model", "v100")  # A disk that starves faster GPUs takes longer to measure.
     assert done.returncode == 0
     answer = "\n".join(done.stdout.splitlines()[:3])
     assert "local disk" in answer and "emulated" in answer

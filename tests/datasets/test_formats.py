@@ -126,5 +126,5 @@ def test_parquet_as_pyarrow_writes_it_gives_each_row_once_wherever_chunks_end():
 def test_an_mlperf_workload_has_its_own_sample_size_layout_and_pass_level():
     made = feedcheck.generate("data", workload="cosmoflow", size="57MB", progress=False)
     assert (made["files"], made["samples"]) == (20, 20) and made["bytes"] == pytest.approx(20 * 2_828_486, rel=0.03)
-    setup = run_briefly("data", workload="cosmoflow", gpus=1, duration=0.3).settings
+    setup = run_briefly("data", workload="cosmoflow", gpu_model="h100", gpus=1, duration=0.3).settings
     assert (setup.pass_level, setup.batch_size / setup.gpu_rate) == pytest.approx((0.7, 0.0035), rel=1e-4)

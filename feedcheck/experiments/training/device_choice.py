@@ -40,7 +40,7 @@ class DeviceChoice:
     counts: tuple[int, ...]
     #: What trains; None when the steps are emulated, even on real GPUs.
     framework: Extra | None = None
-    #: The name of the first real GPU.
+    #: The name of the first GPU that trains.
     gpu_name: str | None = None
     #: Why `auto` did not use real GPUs.
     fallback: str | None = None
@@ -84,8 +84,7 @@ def choose_device(settings: RunSettings, workload: Workload, has_data: bool) -> 
         return DeviceChoice("emulated", reader or NATIVE, (1,))
     emulating = settings.gpu_model or settings.gpu_rate
     if settings.device == "cuda" and _only_takes_bytes(settings, workload):
-        gpus, counts = _cuda_gpus_and_counts(settings.gpus)
-        return DeviceChoice("cuda", reader or NATIVE, counts, None, gpus[0].description.name)
+        return DeviceChoice("cuda", reader or NATIVE, _cuda_gpus_and_counts(settings.gpus)[1])
     if real:
         if emulating:
             other_fix = "add --decode none" if settings.device == "cuda" else "--device cpu"

@@ -24,6 +24,7 @@ from feedcheck.experiments.logins import forward_logins
 from feedcheck.experiments.server_sets import ServerSets, server_sets
 from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.conclude.stopping import DEMO, STORAGE, SYNTHETIC, Patience
+from feedcheck.experiments.training.default_gpu import default_gpu
 from feedcheck.experiments.training.device_choice import (
     DeviceChoice,
     choose_device,
@@ -33,6 +34,7 @@ from feedcheck.experiments.training.device_choice import (
 from feedcheck.experiments.training.loaders import loader_for, replayed_kinds
 from feedcheck.experiments.training.settings import MAX_GPUS, MAX_TOTAL_THREADS, RunSettings
 from feedcheck.monitors.machine import require_linux, usable_cores, versions_with
+from feedcheck.monitors.nvml import installed_gpus
 from feedcheck.monitors.ontap.client import OntapClient
 from feedcheck.monitors.protocol import ArrayAddress
 from feedcheck.readers import NATIVE, READERS
@@ -128,10 +130,12 @@ class _GpuRate(NamedTuple):
     source: str
     #: Why the true rate may be higher, if that is known.
     caveat: str | None = None
+    #: Says so if the GPU stands in for a card that the catalog lacks.
+    stand_in: Notice | None = None
 
 
 def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | None = None) -> ResolvedRun:
-    """Files that the options name are read here. What depends on a host is asked of the first one under test."""
+    """Files that the options name are read here. What depends on a host is asked of those under test."""
     require_linux()
     workload = load_workload(settings.workload)
     cluster = cluster or this_host()
@@ -154,7 +158,7 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
     _check_together(data, settings)
     uploads = choice.uploads_with(decode)
     cluster.on_first(require_uploading, uploads)
-    rate = _rate(settings, workload, choice)
+    rate = _rate(settings, workload, choice, cluster)
     setup = Setup(
         data=[absolute(path) for path in data],
         generated=not data,
@@ -288,6 +292,8 @@ def _warnings(settings: RunSettings, choice: DeviceChoice, rate: _GpuRate) -> It
     if settings.gpu_model and settings.gpu_rate:
         message = "Both a GPU model and a rate were given. The rate was used, so the answer is for no particular model."
         yield Notice(code=Code.GPU_MODEL_UNUSED, message=message)
+    if rate.stand_in:
+        yield rate.stand_in
     if rate.caveat:
         message = f"The {rate.gpu_model}'s rate may be too low: {rate.caveat}. Give --gpu-rate if you know yours."
         yield Notice(code=Code.LOW_GPU_RATE, message=message)
@@ -320,11 +326,13 @@ def _decode(settings: RunSettings, choice: DeviceChoice) -> str:
     return "none" if choice.framework is None else "gpu" if can_use_gpu else "cpu"
 
 
-def _rate(settings: RunSettings, workload: Workload, choice: DeviceChoice) -> _GpuRate:
+def _rate(settings: RunSettings, workload: Workload, choice: DeviceChoice, cluster: Cluster) -> _GpuRate:
     if choice.framework:
         return _GpuRate(choice.gpu_name, None, "measured")
     catalog = load_catalog(settings.catalog)
-    gpu = catalog.find(GpuModel, settings.gpu_model or workload.gpu_model, "--gpu-model")
+    # Real GPUs that take the bytes step at their own rate, whichever GPU the workload names.
+    named = settings.gpu_model or (None if choice.is_real else workload.gpu_model)
+    gpu, stand_in = catalog.find(GpuModel, named, "--gpu-model") if named else None, None
     if settings.gpu_rate:
         return _GpuRate(None, settings.gpu_rate, "--gpu-rate")
     if workload.has_recorded_rate and (workload.recorded_gpu or settings.gpu_model):
@@ -336,13 +344,9 @@ def _rate(settings: RunSettings, workload: Workload, choice: DeviceChoice) -> _G
             f"{settings.workload}: names no model, so the catalog has no rate for it. Add a line like "
             'model = "resnet50", or give gpu_rate or --gpu-rate without --gpu-model.'
         )
-    if choice.gpu_name and not settings.gpu_model:
-        if (card := catalog.card(choice.gpu_name)) is None:
-            raise InputError(
-                f"The catalog has no rate for the {choice.gpu_name}. "
-                "Give its samples/s with --gpu-rate, or a --gpu-model."
-            )
-        gpu = card
+    if gpu is None:
+        cards = [card for own in cluster.on_each(installed_gpus) for card in own]
+        gpu, stand_in = default_gpu(cards, catalog, workload.model, settings.precision)
     if (rate := gpu.rate(workload.model, settings.precision)) is None:
         raise InputError(
             f"The catalog has no rate for {workload.model} on the {gpu.name} at {settings.precision} precision. "
@@ -352,7 +356,8 @@ def _rate(settings: RunSettings, workload: Workload, choice: DeviceChoice) -> _G
     published = load_workload(workload.model).sequence_length
     used = settings.sequence_length or workload.sequence_length
     caveat = f"it is assumed, and {rate.source}" if rate.assumed else rate.caveat
-    return _GpuRate(gpu.name, rate.samples_per_s * (published / used if published and used else 1), rate.source, caveat)
+    samples_per_s = rate.samples_per_s * (published / used if published and used else 1)
+    return _GpuRate(gpu.name, samples_per_s, rate.source, caveat, stand_in)
 
 
 def _recorded_rate(settings: RunSettings, workload: Workload, catalog: Catalog) -> _GpuRate:

@@ -107,7 +107,13 @@ class RunSettings:
         "there, but emulates if you give a GPU model, a rate, --gpus max or no DATA",
         "NAME",
     )
-    gpu_model: str | None = option(None, text, "the GPU to emulate, such as a100 (default: the workload's)", "NAME")
+    gpu_model: str | None = option(
+        None,
+        text,
+        "the GPU to emulate, such as a100 or b200: see feedcheck catalog "
+        "(default: the workload's if it names one, or else the fastest that the tested hosts have, or else h100)",
+        "NAME",
+    )
     precision: str = option("mixed", parse_precision, "mixed or fp32 (default: mixed)", "NAME")
     gpu_rate: float | None = option(
         None, parse_gpu_rate, "samples/s of one emulated GPU, in place of the catalog's", "RATE"

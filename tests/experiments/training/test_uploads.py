@@ -45,14 +45,12 @@ def test_a_language_model_takes_the_step_time_of_the_gpu_that_is_there(fake_cuda
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "said"),
+    ("options", "said"),
     [
-        ("NVIDIA L4", ["--workload", "llama3-8b"], "no rate for the NVIDIA L4"),
-        ("NVIDIA H100", ["--gpu-rate", 100], "add --decode none"),
-        ("NVIDIA H100", ["--workload", "unet3d", "--decode", "cpu"], "--decode none"),
+        (["--gpu-rate", 100], "add --decode none"),
+        (["--workload", "unet3d", "--decode", "cpu"], "--decode none"),
     ],
 )
-def test_what_cannot_work_is_refused_with_its_fix(fake_cuda, few_shards, name, options, said):
-    fake_cuda.install(H100 | {"name": name}, cuda="0")
+def test_what_cannot_work_is_refused_with_its_fix(fake_cuda, few_shards, options, said):
     done = cli("run", few_shards, "--device", "cuda", *options)
     assert done.returncode == 2 and said in done.stderr and not Path("feedcheck-runs").exists()
