@@ -30,9 +30,18 @@ class Table:
     @classmethod
     def of(cls, rows: Sequence[dict[str, str]], prose: tuple[str, ...] = ()) -> "Table":
         """Takes each row's cells by their headers, and leaves out the columns that have nothing to say."""
-        headers = [key for key in (rows[0] if rows else ()) if any(row[key] not in ("", NOT_MEASURED) for row in rows)]
+        headers = list(rows[0]) if rows else []
         prose_columns = tuple(at for at, header in enumerate(headers) if header in prose)
-        return cls(headers, [[row[key] for key in headers] for row in rows], prose_columns)
+        return cls(headers, [[row[key] for key in headers] for row in rows], prose_columns).without_blank_columns()
+
+    def without_blank_columns(self) -> "Table":
+        """Leaves out the columns that have nothing to say. The terminal and the pages show every table so."""
+        kept = [at for at in range(len(self.headers)) if any(row[at] not in ("", NOT_MEASURED) for row in self.rows)]
+        return Table(
+            [self.headers[at] for at in kept],
+            [[row[at] for at in kept] for row in self.rows],
+            tuple(place for place, at in enumerate(kept) if at in self.prose_columns),
+        )
 
     def is_text(self, column: int) -> bool:
         """Columns of words are set to the left, and those of figures to the right."""

@@ -98,13 +98,14 @@ def _connections(fractions: Sequence[float]) -> str:
 
 
 def gpus_table(summary: Saved) -> Table:
+    """NVML's mean covers more time than the answer's utilization does, so it is given only to tell GPUs apart."""
     return Table(
-        ["GPU", "Name", "NVML busy", "SMs busy", "Peak GB", "Watts", "Peak C", "MHz", "PCIe MB/s"],
+        ["GPU", "Name", "Busy, with start-up", "SM activity", "Peak GB", "Watts", "Peak C", "MHz", "PCIe MB/s"],
         [
             [
                 gpu.label or str(index),
                 gpu.name or "not logged",
-                format_fraction(gpu.utilization),
+                format_fraction(gpu.utilization if len(summary.gpus) > 1 else None),
                 format_fraction(gpu.sm_activity),
                 number(gpu.peak_memory_bytes and gpu.peak_memory_bytes / GB),
                 number(gpu.power_w),

@@ -43,8 +43,9 @@ def print_answer(console: Console, answer: Answer) -> None:
 
 
 def print_table(console: Console, table: Table) -> None:
+    table = table.without_blank_columns()
     headers, rows = table.headers, table.rows
-    if not rows:
+    if not headers:
         return
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     least = [_unbreakable(column) for column in zip(headers, *rows, strict=True)]

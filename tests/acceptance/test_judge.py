@@ -1,3 +1,4 @@
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -143,3 +144,17 @@ def test_a_mount_type_is_not_passed_on_files_that_lie_on_several_mounts_whatever
         "passed",
         "inconclusive",
     ]
+
+
+@pytest.mark.parametrize(
+    ("points", "hosts", "promised", "said"),
+    [
+        ([point(0.9, 16, verdict="inconclusive", too_close=True, reason="Too close.")], 1, 16, "At 16 .* Too close.$"),
+        ([point(1, 8), point(0.5, 32)], 2, 16, r"8 \(fed\), 32 \(starved\). Give gpus = 8, which is 16 on the 2"),
+        ([point(0.5, 16)], 2, 15, "Promise a multiple of 2"),
+    ],
+)
+def test_a_promised_count_of_gpus_that_is_undecided_says_what_would_decide_it(run_of, points, hosts, promised, said):
+    run = run_of(*points)
+    (result,) = judged(run.changed(settings=run.settings.changed(hosts=hosts)), check_of(min_gpus_fed=promised), None)
+    assert result.outcome == "inconclusive" and re.search(said, result.reason)

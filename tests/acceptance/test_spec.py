@@ -45,7 +45,7 @@ def test_a_spec_as_people_save_and_type_it_is_the_same_spec(encoding):
         ('data = "/mnt/data"', "", "data is missing"),
         ("gpus = 8", "max_loss = 0.05", "needs a baseline"),
         ("gpus = 8", "max_checkpoint_s = 5", "needs checkpoint"),
-        ("gpus = 8", "gpus = 8\nmin_gpus_fed = 9", "as many gpus"),
+        ("gpus = 8", "gpus = 8\nmin_gpus_fed = 9", "9 GPUs in all, but the check has gpus = 8 on 1 server. .* --hosts"),
         ("gpus = 8", "min_window_utilization = 0.8\nduration = 5", "10 s or more"),
     ],
 )

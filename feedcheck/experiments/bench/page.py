@@ -19,8 +19,10 @@ from feedcheck.io import ENGINES
 from feedcheck.runs.bench_record import BenchSummary, Measurement, Trial
 
 _COLUMNS, _ROW_PIXELS = 3, 240
-#: The timeline's columns, each with its name and its row.
+#: The timeline's columns, each with its name and its panel.
 _CURVES = {"write_mb_s": ("writes", 1), "read_mb_s": ("reads", 1), "ops_s": ("operations", 2)}
+#: Operations differ by factors of a thousand. The format also labels the ticks between the powers of ten.
+_AXES = {1: {"title": "MB/s"}, 2: {"title": "operations/s", "type": "log", "tickformat": "~s"}}
 
 
 def bench_figures(bench: BenchSummary, timeline: pa.Table) -> dict[str, go.Figure]:
@@ -85,19 +87,23 @@ def _marks(found: Measurement, number: int, in_legend: bool) -> list[go.Scatter]
 
 
 def _timeline(timeline: pa.Table) -> go.Figure:
-    figure, rows = make_subplots(rows=2, shared_xaxes=True, vertical_spacing=0.06), timeline.to_pylist()
+    rows = timeline.to_pylist()
+    panels = sorted({panel for column, (_, panel) in _CURVES.items() if any(row[column] for row in rows)}) or [1]
+    figure = make_subplots(rows=len(panels), shared_xaxes=True, vertical_spacing=0.06)
     stages = [list(group) for _, group in groupby(rows, lambda row: (row["stage"], row["measured"], row["threads"]))]
-    for colour, (column, (name, place)) in zip(SERIES, _CURVES.items(), strict=False):
+    for colour, (column, (name, panel)) in zip(SERIES, _CURVES.items(), strict=False):
         times: list[float | None] = []
         values: list[float | None] = []
         for stage in (stage for stage in stages if any(row[column] for row in stage)):
             times += step_times(stage)
             values += step_values(stage, column)
-        figure.add_scatter(x=times, y=values, name=name, mode="lines", line={"color": colour}, row=place, col=1)
+        if times:
+            cell = {"row": panels.index(panel) + 1, "col": 1}
+            figure.add_scatter(x=times, y=values, name=name, mode="lines", line={"color": colour}, **cell)
+            figure.update_yaxes(_AXES[panel], **cell)
     shapes = [shade(*span_of(stage), GREY, 0.12) for stage in stages if stage[0]["measured"]]
-    figure.update_layout(shapes=shapes, height=420)
-    figure.update_yaxes(title="MB/s", row=1).update_yaxes(title="operations/s", type="log", dtick=1, row=2)
-    return styled(figure.update_xaxes(title="seconds since the bench began", row=2))
+    figure.update_layout(shapes=shapes, height=140 + 140 * len(panels), showlegend=True)
+    return styled(figure.update_xaxes(title="seconds since the bench began", row=len(panels)))
 
 
 def _servers(bench: BenchSummary) -> go.Figure:

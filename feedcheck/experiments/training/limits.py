@@ -103,7 +103,7 @@ def _read_mb_s(run: Summary, promised: float, baseline: Summary | None) -> Itera
         # What only filled buffers would not go on being read.
         consumed_mb_s = point.demand_mb_s * (point.utilization or 0) * (point.sample_size_ratio or 1)
         reading = rate_at(point, point.read_mb_s, min(1, consumed_mb_s / (point.read_mb_s or 1)))
-        yield capped_by_demand(reading, promised, point.demand_mb_s)
+        yield capped_by_demand(reading, promised, point.demand_mb_s, "MB/s")
 
 
 def _read_mb_s_out_of_reach(run: ResolvedRun, promised: float, found: Readiness) -> str | None:
@@ -143,7 +143,7 @@ def _samples_per_s(run: Summary, promised: float, baseline: Summary | None) -> I
     """The rate of all GPUs together, at each point."""
     for point in judged_points(run):
         demand = point.synthetic_samples_per_s if run.steps_are_emulated else math.inf
-        yield capped_by_demand(rate_at(point, point.samples_per_s, point.cold_fraction), promised, demand)
+        yield capped_by_demand(rate_at(point, point.samples_per_s, point.cold_fraction), promised, demand, "samples/s")
 
 
 def _samples_per_s_out_of_reach(run: ResolvedRun, promised: float, found: Readiness) -> str | None:
@@ -193,8 +193,24 @@ def _gpus_fed(run: Summary, promised: float, baseline: Summary | None) -> Iterat
     if starved and starved.gpus <= promised:
         yield Reading(most, no_fail=HOST_SET_THE_LIMIT if starved.cause == "client" else None)
     else:
-        untried = f"No count from {most + 1} to {promised} was shown to starve. Try that very count."
-        yield Reading(most, no_fail=untried)
+        yield Reading(most, no_fail=_why_gpus_undecided(run, round(promised)))
+
+
+def _why_gpus_undecided(run: Summary, promised: int) -> str:
+    """For a run in which no count up to the promised one starved."""
+    hosts = run.settings.hosts
+    each = math.ceil(promised / hosts)
+    tried = next((point for point in run.points if point.gpus == each * hosts), None)
+    if tried is None:
+        counts = ", ".join(f"{point.gpus:,} ({point.verdict})" for point in run.points) or "none"
+        on_each = f", which is {each * hosts:,} on the {hosts:,} servers" if hosts > 1 else ""
+        return f"The GPU counts that were tried do not settle it: {counts}. Give gpus = {each}{on_each}."
+    if tried.verdict == "starved":
+        return (
+            f"{tried.gpus:,} GPUs starved, and {promised:,} cannot be spread evenly over {hosts:,} servers. "
+            f"Promise a multiple of {hosts:,}."
+        )
+    return f"At {plural(tried.gpus, 'GPU')} the run was {tried.verdict}. {tried.reason or ''}".strip()
 
 
 def _gpus_fed_adjust(settings: RunSettings, promised: float, hosts: int) -> RunSettings:
@@ -202,7 +218,12 @@ def _gpus_fed_adjust(settings: RunSettings, promised: float, hosts: int) -> RunS
 
 
 def _gpus_fed_lacks(run: ResolvedRun, promised: float) -> str | None:
-    return 'as many gpus, or gpus = "max"' if max(run.planned_gpus, default=promised) < promised else None
+    if (most := max(run.planned_gpus, default=promised)) >= promised:
+        return None
+    return (
+        f"{promised:,.0f} GPUs in all, but the check has gpus = {most // run.hosts} on {plural(run.hosts, 'server')}. "
+        'Name more servers with --hosts, or give more gpus, or gpus = "max"'
+    )
 
 
 def _working_set(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:

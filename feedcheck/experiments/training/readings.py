@@ -78,8 +78,8 @@ def rate_at(point: Point, value: float | None, proven: float | None, most: float
     return reading_at(point, value, (value * low * (proven or 0), value * high * most))
 
 
-def capped_by_demand(reading: Reading, promised: float, demand: float) -> Reading:
+def capped_by_demand(reading: Reading, promised: float, demand: float, unit: str) -> Reading:
     """The storage is not at fault where the GPUs never asked for what was promised."""
     if promised <= demand:
         return reading
-    return replace(reading, no_fail=f"These GPUs ask for only {demand:,.1f}. Add GPUs, or use min_ceiling_mb_s.")
+    return replace(reading, no_fail=f"These GPUs ask for only {demand:,.1f} {unit}. Add GPUs, or use min_ceiling_mb_s.")

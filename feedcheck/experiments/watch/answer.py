@@ -154,21 +154,22 @@ def losses_table(summary: WatchSummary) -> Table:
 
 
 def stalls_table(summary: WatchSummary, most: int = 10) -> Table:
-    """It leaves out the columns of which nothing is known."""
     longest = sorted(summary.stalls, key=lambda stall: -stall.duration_s)[:most]
-    stalls = sorted(longest, key=lambda stall: stall.start_s)
-    columns = {
-        "Stall at s": [number(stall.start_s, 1) for stall in stalls],
-        "Lasted s": [number(stall.duration_s, 1) for stall in stalls],
-        "Utilization": [format_fraction(stall.utilization) for stall in stalls],
-        "Read MB/s": [number(stall.read_mb_s) for stall in stalls],
-        "Write MB/s": [number(stall.write_mb_s) for stall in stalls],
-        "CPU": [format_fraction(stall.cpu_fraction) for stall in stalls],
-        "I/O wait": [format_fraction(stall.io_wait_fraction) for stall in stalls],
-        "Spent on": [NOT_MEASURED if x.spent_on == "unknown" else _SPENT_ON[x.spent_on] for x in stalls],
-    }
-    known = {name: cells for name, cells in columns.items() if set(cells) != {NOT_MEASURED}}
-    return Table(list(known), list(zip(*known.values(), strict=True)))
+    return Table.of(
+        [
+            {
+                "Stall at s": number(stall.start_s, 1),
+                "Lasted s": number(stall.duration_s, 1),
+                "Utilization": format_fraction(stall.utilization),
+                "Read MB/s": number(stall.read_mb_s),
+                "Write MB/s": number(stall.write_mb_s),
+                "CPU": format_fraction(stall.cpu_fraction),
+                "I/O wait": format_fraction(stall.io_wait_fraction),
+                "Spent on": NOT_MEASURED if stall.spent_on == "unknown" else _SPENT_ON[stall.spent_on],
+            }
+            for stall in sorted(longest, key=lambda stall: stall.start_s)
+        ]
+    )
 
 
 def watch_figures(summary: WatchSummary, timeline: pa.Table) -> dict[str, go.Figure]:

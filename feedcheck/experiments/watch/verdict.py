@@ -94,10 +94,13 @@ def _of_idle_gpus(case: Case, busy: str) -> Judgement:
         return Judgement("starved", suspects[0].confidence, reason, suspects)
     if lost["unknown"] > lost["nothing"]:
         unseen = "Logs cannot show" if summary.logs else "The job's processes were not found, so it is not known"
+        fix = "Start it under feedcheck watch DATA -- COMMAND to see"
+        if summary.command:
+            fix = "Start the training itself under the watch, and not through a scheduler or a container"
         return _unsure(
             f"{busy}, but nothing ties that to the storage: reads also fall when a job pauses for its own reasons. "
-            f"{unseen} whether it was waiting for data. Start it under feedcheck watch DATA -- COMMAND to see, "
-            "or give --supply if you know the most that the storage gives."
+            f"{unseen} whether it was waiting for data. {fix}"
+            + ("." if summary.supply else ", or give --supply if you know the most that the storage gives.")
         )
     reading = case.active.mean(is_reading(case.active).astype(float), case.losses["nothing"]) or 0
     sign = "nobody was reading, writing or preparing data while it was idle"

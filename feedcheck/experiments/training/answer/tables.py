@@ -27,9 +27,8 @@ def _busy(point: Point) -> str:
 
 
 def points_table(summary: Summary) -> Table:
-    uploads = any(point.gpu_copy_mb_s is not None for point in summary.points)
     return Table(
-        ["GPUs", "Verdict", "Utilization", "Samples/s", "Read MB/s", "Need MB/s", "Cold", *["To GPUs MB/s"] * uploads],
+        ["GPUs", "Verdict", "Utilization", "Samples/s", "Read MB/s", "Need MB/s", "Cold", "To GPUs MB/s"],
         [
             [
                 str(point.gpus),
@@ -39,7 +38,7 @@ def points_table(summary: Summary) -> Table:
                 number(point.read_mb_s),
                 number(point.demand_mb_s),
                 format_fraction(point.cold_fraction),
-                *[number(point.gpu_copy_mb_s)] * uploads,
+                number(point.gpu_copy_mb_s),
             ]
             for point in summary.points
         ],

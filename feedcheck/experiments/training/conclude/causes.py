@@ -201,7 +201,7 @@ def _cpu(clues: Clues, setup: Setup, cores: int) -> Finding:
     elif busy < HOST_BOUND:
         advice = "Cores are idle, so give the reader more threads: --threads, or in the code of your own pipeline."
     elif setup.decode == "none":
-        advice = "Run feedcheck on a host with more free cores, or use --reader native on shards."
+        advice = "Run feedcheck on a host with more free cores. Of all readers, native on shards needs the fewest."
     else:
         advice = "Decode on more cores. To test the storage alone, use --decode none."
     if setup.replay or setup.compute_ms:
@@ -271,7 +271,8 @@ def _ceiling(point: Point, clues: Clues, ceiling_mb_s: float, setup: Setup) -> F
             cause="link",
             evidence=f"They need {need}; at {got} this host's network link was {percent(min(1, load))} full, "
             "so the storage may give more.",
-            advice="Use a faster link, or more links with a mount on each and --mirrors.",
+            advice="Use a faster link, or more links with a mount on each"
+            + ("." if setup.mirrors else " and --mirrors."),
         )
     if host_bound(clues.raw):
         return Finding(
