@@ -8,6 +8,7 @@ from feedcheck.runs.base import Record, Text
 from feedcheck.runs.codes import Code
 from feedcheck.runs.environment_record import Host, Mount
 from feedcheck.runs.gpu_record import GpuDirect, GpuPath
+from feedcheck.runs.kv_record import KvCache
 from feedcheck.runs.record import ColdReads, Saved
 from feedcheck.runs.servers_record import Scaling, ServerFigure, Straggler
 from feedcheck.runs.storage_record import Latency, NfsStats, StatedCache
@@ -74,6 +75,12 @@ class BenchResults(Record):
     new_file_visible_s: float | None = None
     new_size_visible_s: float | None = None
     awaited_file_visible_s: float | None = None
+    kv_hit_rate: float | None = None
+    kv_speedup: float | None = None
+    p99_kv_load_s: float | None = None
+    kv_read_mb_s: float | None = None
+    kv_write_mb_s: float | None = None
+    kv_max_gpus: float | None = None
 
     def __getitem__(self, name: str) -> float | None:
         return dict(self)[name]  # type: ignore[no-any-return]
@@ -160,6 +167,8 @@ class BenchSummary(Saved):
     #: What the gpu-read test found.
     gpu_direct: GpuDirect | None = None
     gpu_paths: list[GpuPath] = []
+    #: What the results of the kv-cache test rest on.
+    kv_cache: KvCache | None = None
     #: Of all servers, trials included, as is `bytes_written`.
     bytes_read: int = 0
     bytes_written: int = 0
