@@ -20,7 +20,7 @@ from feedcheck.base.progress import Listener, Progress, ignore
 from feedcheck.base.units import MB, format_bytes, plural
 from feedcheck.experiments.every_host import hosts_with, require_one_kind_of_mount
 from feedcheck.experiments.limit import MB_S
-from feedcheck.experiments.location import locate, locate_folder
+from feedcheck.experiments.location import locate_folder
 from feedcheck.monitors.machine import require_linux
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runtime.cluster import Cluster
@@ -121,6 +121,7 @@ def _as_group(
     def followed(check: Check) -> list[str]:
         """Its datasets, with their links followed. These answers were had before."""
         ask.cluster = check.cluster
+        locate = check.subject.locate_dataset
         return [ask(Call(locate, path, str(run_folder)))[0].path for path in check.subject.datasets(check.resolved)]
 
     for earlier, check in combinations(sound, 2):
@@ -217,7 +218,7 @@ def _require_scripts(check: Check) -> None:
 
 def _mounts_by_path(check: Check, run_folder: Path, ask: _Asker) -> dict[str, list[Mount]]:
     """Each of the check's paths, with its mount on each host."""
-    datasets = check.subject.datasets(check.resolved)
+    datasets, locate = check.subject.datasets(check.resolved), check.subject.locate_dataset
     calls = {x: Call(locate, x, str(run_folder)) if x in datasets else Call(locate_folder, x) for x in check.paths}
     return {path: [found.mount for found in ask(call)] for path, call in calls.items()}
 

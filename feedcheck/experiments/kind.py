@@ -15,6 +15,7 @@ from feedcheck.base.answer import Answer, Table
 from feedcheck.base.errors import InputError
 from feedcheck.experiments.comparison import Comparable
 from feedcheck.experiments.limit import Limit, ResolvedT, SettingsT, SummaryT
+from feedcheck.experiments.location import locate
 from feedcheck.experiments.readiness import Ask, Estimate, Readiness
 from feedcheck.runs.environment_record import Host, Mount
 from feedcheck.runs.storage_record import StatedCache
@@ -95,6 +96,9 @@ class Checkable(ABC, Generic[SettingsT, ResolvedT, SummaryT]):
         return None
 
     # Before it runs.
+
+    #: What a worker calls to find each of its `datasets`.
+    locate_dataset = staticmethod(locate)
 
     @abstractmethod
     def datasets(self, resolved: ResolvedT, /) -> Sequence[str]:

@@ -14,7 +14,7 @@ from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.follow_ups import follow_ups, joined
 from feedcheck.experiments.bench.limits import LIMITS
 from feedcheck.experiments.bench.load.folder import folder_type
-from feedcheck.experiments.bench.load.model import find_model, refuse_folder_of_name
+from feedcheck.experiments.bench.load.model import find_model, locate_model, refuse_folder_of_name
 from feedcheck.experiments.bench.plan.run import measure, tidy
 from feedcheck.experiments.bench.plan.space import allowance_of, bytes_to_get_behind_cache
 from feedcheck.experiments.bench.plan.stages import trial_seconds
@@ -176,6 +176,7 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
     limits = LIMITS
     limits_measured_alone = ("max_restore_s",)
     look = staticmethod(look)
+    locate_dataset = staticmethod(locate_model)
     estimate = staticmethod(estimate)
     lacks_for_events = staticmethod(lacks_for_events)
     scope = staticmethod(answer.scope_of)

@@ -10,11 +10,13 @@ from pytest import approx
 import feedcheck
 from feedcheck import InputError
 from feedcheck.acceptance.spec import load_spec
-from feedcheck.base.options import fill
+from feedcheck.base.options import Name, fill
+from feedcheck.experiments.bench.answer import answer_of
 from feedcheck.experiments.bench.plan.space import allowance_of
 from feedcheck.experiments.bench.resolve import resolve
 from feedcheck.experiments.bench.settings import BenchSettings
 from feedcheck.experiments.location import Room
+from tests.experiments.bench.test_conclude import stage_of, summary_of
 from tests.rigs.mpi import ranks
 from tests.support import FEEDCHECK, cluster_of
 
@@ -86,6 +88,19 @@ def test_a_folder_with_a_models_name_is_never_taken_for_the_name(store):
 def test_a_mistyped_name_gets_a_suggestion():
     with pytest.raises(InputError, match="Did you mean llama3-70b"):
         feedcheck.bench(model="lama3-70b", progress=False)
+    check = '[[check]]\ndata = "."\ntest = "model-load"\nmodel = "lama3-70b"\nmax_model_load_s = 9'
+    Path("spec.toml").write_text(check)
+    assert "Did you mean llama3-70b" in feedcheck.accept("spec.toml", dry_run=True, progress=False).checks[0].reason
+
+
+def test_the_answer_names_the_model_and_the_servers_and_counts_its_bytes_once():
+    stages = [stage_of([2 * 14_110] * 10) for _ in range(3)]
+    for stage in stages:
+        stage.trace.hosts = 2
+    summary = summary_of({"read_load_s": stages}, hostnames="ab", model=Name("llama3-70b"))
+    assert summary.model_bytes == summary.measurement("model_load_s").working_set_bytes == LLAMA_70B_BYTES
+    headline, where = answer_of(summary).lines
+    assert headline == "MEASURED: llama3-70b loaded in 10.0 s" and "from 2 servers" in where and "141 GB" in where
 
 
 def test_ranks_write_one_model_between_them_and_each_loads_all_of_it(store):

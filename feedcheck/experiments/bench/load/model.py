@@ -15,7 +15,7 @@ from feedcheck.base.measured import known
 from feedcheck.base.units import format_bytes
 from feedcheck.catalogs.language_models import model_named, model_names
 from feedcheck.experiments.bench.load.safetensors import files_of_model, header_page, tensors_in
-from feedcheck.experiments.location import Location, locate_folder
+from feedcheck.experiments.location import Location, locate, locate_folder
 from feedcheck.io.blocking import ThreadEngine, WholeMappingEngine, write_all
 from feedcheck.io.engine import Requests
 from feedcheck.loads.blocks import NOT_PATTERN, BlockIo, blocks_between
@@ -42,10 +42,10 @@ def refuse_folder_of_name(worker: Worker, path: str, model_bytes: int | None) ->
         )
 
 
-def locate_model(worker: Worker, path: str) -> Location:
-    """A path that does not exist may be a mistyped name."""
+def locate_model(worker: Worker, path: str, run_folder: str | None = None) -> Location:
+    """A path that does not exist may be a mistyped name. A spec gives its `run_folder`, which must lie elsewhere."""
     try:
-        return locate_folder(worker, path)
+        return locate(worker, path, run_folder) if run_folder else locate_folder(worker, path)
     except FileNotFoundError:
         last = os.path.basename(path)
         fix = suggestion(model_named(last) or last, model_names())
