@@ -112,4 +112,4 @@ def test_ranks_write_one_model_between_them_and_each_loads_all_of_it(store):
     loaded = found["measurements"][0]
     assert loaded["working_set_bytes"] == approx(20 << 20, rel=0.01)
     # These two share one page cache.
-    assert loaded["doubt"] and not loaded["may_be_cached"] and not os.listdir(store)
+    assert "one rank on each server" in loaded["doubt"] and not os.listdir(store)

@@ -111,13 +111,13 @@ class BenchNotices:
         if measured.answered_locally or _outran_its_requests(found):
             message = "This host's kernel answered from its own cache, without asking the storage."
             return Notice(code=Code.CLIENT_CACHE, message=message)
-        if quantity.reads and not reaches(found.cold_fraction, COLD):
-            shown = f"Only {percent(found.cold_fraction)}" if found.cold_fraction else "None"
-            message = f"{shown} of the reads were proven cold. Stop other programs that use these files."
-            return Notice(code=Code.CLIENT_CACHE, message=message)
         shared = quantity.test in ("visibility", "model-load")
         if shared and self._share_a_cache(locations):
             message = "Some ranks share one machine's mount, and so its cache. Run one rank on each server."
+            return Notice(code=Code.CLIENT_CACHE, message=message)
+        if quantity.reads and not reaches(found.cold_fraction, COLD):
+            shown = f"Only {percent(found.cold_fraction)}" if found.cold_fraction else "None"
+            message = f"{shown} of the reads were proven cold. Stop other programs that use these files."
             return Notice(code=Code.CLIENT_CACHE, message=message)
         if quantity.unit == "ms" and found.latency and not reaches(found.latency.reads, FEWEST_TIMED_READS):
             return Notice(
