@@ -1,14 +1,20 @@
-"""What changed between acceptance tests. Their checks are matched by name."""
+"""What changed between acceptance tests, and whether a loss fails. Their checks are matched by name."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
-from feedcheck.acceptance.record import Acceptance
+from feedcheck.acceptance.digest import verification_of
+from feedcheck.acceptance.folder import load_acceptance, runs_of
+from feedcheck.acceptance.record import EXIT_STATUS, Acceptance, CheckResult, Outcome, worst
+from feedcheck.experiments.baseline import held_figures
 from feedcheck.experiments.comparison import (
     Change,
     Comparable,
     ComparisonRecord,
     Facts,
+    HeldFigure,
     OutcomeChange,
     Pair,
     change_between,
@@ -22,6 +28,8 @@ from feedcheck.runs.disruption_record import LEAST_OUTAGE_S, Disruptions
 from feedcheck.runs.record import Notice, Saved
 
 _OF_THE_HOST = ("machine", "versions")
+_TIMES = ("longest_outage_s", "recovery_s")
+NOT_IN_BASELINE = "The baseline measured no check of this name. Give it its earlier name, or make a new baseline."
 
 
 @dataclass(frozen=True)
@@ -33,12 +41,22 @@ class AcceptanceWithRuns:
     changed: Sequence[str]
 
 
+def load_test(folder: Path) -> AcceptanceWithRuns:
+    record = load_acceptance(folder)
+    return AcceptanceWithRuns(record, runs_of(record, folder), verification_of(folder, with_page=False).changed_files)
+
+
+def _of_checks(run: Saved) -> Comparable[Any]:
+    """Runs of this kind, compared as checks, which also time outages."""
+    own = kind_of(run).comparable
+    return replace(own, changes=lambda x, y: [*own.changes(x, y), *_time_changes(x, y)], rough=(*own.rough, *_TIMES))
+
+
 def _changes(before: AcceptanceWithRuns, after: AcceptanceWithRuns) -> list[Change]:
     changes = []
     for name, later in after.runs.items():
         if type(earlier := before.runs.get(name)) is type(later) and earlier:
-            own = [*kind_of(later).comparable.changes(earlier, later), *_time_changes(earlier, later)]
-            changes += [change.changed(check=name) for change in own]
+            changes += [change.changed(check=name) for change in _of_checks(later).changes(earlier, later)]
     return changes
 
 
@@ -56,7 +74,7 @@ def _time_changes(before: Saved, after: Saved) -> Iterator[Change]:
     for metric in (metric for metric in second if metric in first and (first[metric] or second[metric])):
         earlier_s, later_s = (max(times[metric], LEAST_OUTAGE_S) for times in (first, second))
         margin = LEAST_OUTAGE_S / max(earlier_s, later_s)
-        yield change_between(metric, None, earlier_s, later_s, margin, margin)
+        yield change_between(metric, None, earlier_s, later_s, margin, margin, is_time=True)
 
 
 def _reservation(test: AcceptanceWithRuns, metrics: Collection[str]) -> str | None:
@@ -86,7 +104,7 @@ def _facts(test: AcceptanceWithRuns) -> Facts:
     return facts
 
 
-_TESTS = Comparable(_changes, _reservation, _facts, "check", rough=(*RUNS.rough, "longest_outage_s", "recovery_s"))
+_TESTS = Comparable(_changes, _reservation, _facts, "check", rough=(*RUNS.rough, *_TIMES))
 
 
 def acceptance_comparison(names: Sequence[str], tests: Sequence[AcceptanceWithRuns]) -> ComparisonRecord:
@@ -106,11 +124,57 @@ def acceptance_comparison(names: Sequence[str], tests: Sequence[AcceptanceWithRu
 def _with_outcomes(pair: Pair, before: Acceptance, after: Acceptance) -> Pair:
     first, second = ({check.name: check.outcome for check in each.checks} for each in (before, after))
     outcomes = [OutcomeChange(check=name, before=first.get(name), after=second.get(name)) for name in first | second]
-    verdict = pair.verdict
+    verdict, reason = pair.verdict, pair.reason
     if any(each.differs for each in outcomes):
-        verdict = "different"
+        verdict, reason = "different", None
     elif verdict == "alike" and first.keys() != second.keys():
-        verdict = "unclear"
+        verdict, reason = "unclear", "The checks that both have are alike, but one of them has others too."
     unmatched = tuple(f"{name}: " for name in first.keys() ^ second.keys())
     differences = [each for each in pair.differences if not each.name.startswith(unmatched)]
-    return pair.changed(outcomes=outcomes, verdict=verdict, differences=differences)
+    return pair.changed(outcomes=outcomes, verdict=verdict, reason=reason, differences=differences)
+
+
+def held_check(baseline: AcceptanceWithRuns, check: CheckResult, run: Saved, max_loss: float) -> list[HeldFigure]:
+    """Holds each figure of a check's run to that of the baseline's check of the same name."""
+    if type(earlier_run := baseline.runs.get(check.name)) is not type(run):
+        return [HeldFigure(reason=NOT_IN_BASELINE)]
+    earlier = next(each for each in baseline.record.checks if each.name == check.name)
+    if _other_loads(earlier) != _other_loads(check) or _event_count(earlier_run) != _event_count(run):
+        return [HeldFigure(reason="The baseline had other events, or other checks beside it. Make a new baseline.")]
+    return held_figures(_of_checks(run), earlier_run, run, max_loss)
+
+
+def _other_loads(check: CheckResult) -> set[str]:
+    return set(check.together.beside) if check.together else set()
+
+
+def _event_count(run: Saved | None) -> int:
+    return len(run.disruptions.events) if run and run.disruptions else 0
+
+
+def _held_test(before: AcceptanceWithRuns, after: AcceptanceWithRuns, max_loss: float) -> Iterator[HeldFigure]:
+    if before.changed or after.changed:
+        yield HeldFigure(reason="One of the tests has been changed since it was saved.")
+    checks = {check.name: check for check in after.record.checks}
+    for name in dict.fromkeys([*checks, *before.runs]):
+        if run := after.runs.get(name):
+            yield from (each.changed(check=name) for each in held_check(before, checks[name], run, max_loss))
+        else:
+            yield HeldFigure(check=name, reason="This test did not measure it.")
+
+
+def with_max_loss(comparison: ComparisonRecord, sides: Sequence[Any], max_loss: float) -> ComparisonRecord:
+    """Gives a comparison its outcome. `sides` are the summaries or the tests that it compares."""
+    before, pairs, all_outcomes = sides[0], [], []
+    for pair, after in zip(comparison.comparisons, sides[1:], strict=True):
+        outcomes: list[Outcome] = []
+        if isinstance(after, AcceptanceWithRuns):
+            figures = list(_held_test(before, after, max_loss))
+            failed = {(check.name, "failed") for check in before.record.checks if check.outcome == "failed"}
+            outcomes += [check.outcome for check in after.record.checks if (check.name, check.outcome) not in failed]
+        else:
+            figures = held_figures(_of_checks(after), before, after, max_loss)
+        all_outcomes.append(worst([*outcomes, *(each.outcome for each in figures)]))
+        pairs.append(pair.changed(against_baseline=figures, outcome=all_outcomes[-1]))
+    outcome = worst(all_outcomes)
+    return comparison.changed(comparisons=pairs, max_loss=max_loss, outcome=outcome, exit_status=EXIT_STATUS[outcome])

@@ -3,22 +3,13 @@
 import re
 from collections.abc import Iterable
 
-from feedcheck.acceptance.record import EXIT_STATUS, CheckResult, LimitResult, Outcome
+from feedcheck.acceptance.record import CheckResult, LimitResult, Outcome, rank_of
 from feedcheck.acceptance.spec import Check
 from feedcheck.base.options import squeeze
 from feedcheck.experiments.disruption_limits import events_missed
 from feedcheck.experiments.limit import AnyLimit, Reading
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.record import Saved
-
-
-def _rank(outcome: Outcome) -> int:
-    """The worst outcome has the lowest rank."""
-    return list(EXIT_STATUS).index(outcome)
-
-
-def worst(outcomes: Iterable[Outcome]) -> Outcome:
-    return min(outcomes, key=_rank, default="inconclusive")
 
 
 def _has_type(mount: Mount, wanted: str) -> bool:
@@ -47,7 +38,7 @@ def judged(run: Saved, check: Check, baseline: Saved | None) -> list[LimitResult
             results[0] = results[0].changed(outcome="inconclusive", reason=unlisted)
     for limit, promised in check.limits.items():
         own = [_result(limit, promised, each) for each in list(limit.read(run, promised, baseline)) or [Reading(None)]]
-        result = min(own, key=lambda each: (_rank(each.outcome), each.margin or 0))
+        result = min(own, key=lambda each: (rank_of(each.outcome), each.margin or 0))
         if why_overstated and limit.cache_helps and result.outcome == "passed":
             result = result.changed(outcome="inconclusive", reason=why_overstated)
         is_untrusted = reservation and not limit.has_own_evidence

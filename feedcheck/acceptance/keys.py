@@ -90,7 +90,7 @@ def as_keys(message: str, subject: AnyCheckable) -> str:
     keys = {flag(key): key for key in _keys_of(subject) if key not in _NOT_KEYS}
     message = re.sub(r"--array-cache (2TB|included)", r'array_cache = "\1"', message)
     message = re.sub(r"--each\b", "each = true", message)
-    return re.sub(r"(?<![\w/.-])--[a-z][a-z-]*", lambda found: keys.get(found[0], found[0]), message)
+    return re.sub(r"(?<![\w/.-])(?<!accept )--[a-z][a-z-]*", lambda found: keys.get(found[0], found[0]), message)
 
 
 def _keys_of(subject: AnyCheckable) -> list[str]:

@@ -9,15 +9,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from feedcheck.acceptance.judge import mount_result, worst
+from feedcheck.acceptance.comparison import NOT_IN_BASELINE
+from feedcheck.acceptance.judge import mount_result
 from feedcheck.acceptance.keys import as_keys
-from feedcheck.acceptance.record import EXIT_STATUS, CheckOutlook, Outlook
-from feedcheck.acceptance.spec import Check, Spec
+from feedcheck.acceptance.record import EXIT_STATUS, CheckOutlook, Outlook, worst
+from feedcheck.acceptance.spec import Check, Spec, require_servers
 from feedcheck.acceptance.together import groups_of, shared_data
 from feedcheck.analysis.host_differences import differences_in_words
 from feedcheck.base.errors import FeedcheckError, InputError
 from feedcheck.base.progress import Listener, Progress, ignore
-from feedcheck.base.units import MB, format_bytes, plural
+from feedcheck.base.units import MB, format_bytes
 from feedcheck.experiments.every_host import hosts_with, require_one_kind_of_mount
 from feedcheck.experiments.limit import MB_S
 from feedcheck.experiments.location import locate_folder
@@ -83,7 +84,7 @@ def outlook_of(spec: Spec, run_folder: Path, tell: Listener, kept: Collection[st
     with TemporaryDirectory(prefix="feedcheck-outlook-") as log_folder, _Asker(Path(log_folder), spec.cluster) as ask:
         for number, check in enumerate(spec.checks, start=1):
             tell(Progress(f"Looking at check {number} of {len(spec.checks)}"))
-            listed = _listed(check)
+            listed = _listed(check, spec)
             outlooks[check.name] = (
                 listed.changed(kept=True, estimated_s=0.0, open_ended=False)
                 if check.name in kept
@@ -142,11 +143,11 @@ def _as_group(
     return own
 
 
-def _listed(check: Check) -> CheckOutlook:
+def _listed(check: Check, spec: Spec) -> CheckOutlook:
     estimate = check.subject.estimate(check.resolved)
     return CheckOutlook(
         name=check.name,
-        promises=[limit.promise_in_words(promised) for limit, promised in check.limits.items()],
+        promises=spec.promises_of(check),
         estimated_s=estimate.seconds,
         open_ended=estimate.open_ended or any(event.prompt for event in check.events),
         # They are here to be read before they are allowed, so the commands are whole.
@@ -162,8 +163,7 @@ def _examined(listed: CheckOutlook, check: Check, spec: Spec, run_folder: Path, 
     subject, resolved = check.subject, check.resolved
     ask.timeout_s, ask.cluster = resolved.timeout_s, check.cluster
     try:
-        if check.servers:
-            _require_servers(check.servers, [machine.hostname for machine in check.cluster.machines()])
+        require_servers(check.servers, check.cluster)
         _require_scripts(check)
         listed = listed.changed(mounts=_mounts_of(check, run_folder, ask))
         # Where the storage is not mounted, the empty folder beneath it says nothing more of use.
@@ -186,18 +186,10 @@ def _examined(listed: CheckOutlook, check: Check, spec: Spec, run_folder: Path, 
         return listed.changed(outcome=outcome, reason=as_keys(str(error), subject))
     reservation = found.cache_reservation or (found.cache_reservation_beside_others if check.together else None)
     cached = reservation if any(limit.cache_helps for limit in check.limits) else None
-    if reasons := " ".join(filter(None, [check.missing_failover, cached])):
+    unmatched = NOT_IN_BASELINE if spec.baseline and check.name not in spec.baseline.test.runs else None
+    if reasons := " ".join(filter(None, [check.missing_failover, cached, unmatched])):
         return listed.changed(outcome="inconclusive", reason=as_keys(reasons, subject))
     return listed
-
-
-def _require_servers(promised: int, hostnames: Sequence[str]) -> None:
-    """Ranks on one machine share its network link and its cache, so they are one server."""
-    ranks, servers = len(hostnames), len(set(hostnames))
-    if servers != promised or ranks != promised:
-        how = "on one server" if promised == 1 else "with that many --hosts, or with --mpi and one rank on each"
-        who = f"{ranks} ranks on {plural(servers, 'server')}" if ranks != servers else str(servers)
-        raise InputError(f"it is for {plural(promised, 'server')}, and {who} would run it. Run it {how}.")
 
 
 def _with_cache_work(listed: CheckOutlook, size_bytes: int, spec: Spec) -> CheckOutlook:

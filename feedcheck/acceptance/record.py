@@ -1,9 +1,11 @@
 """`acceptance.json`. Programs rely on these names."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from pydantic import StringConstraints
 
+from feedcheck.experiments.comparison import HeldFigure
 from feedcheck.runs.base import Record, Text
 from feedcheck.runs.disruption_record import Disruptions, Event
 from feedcheck.runs.environment_record import Machine, Mount
@@ -16,6 +18,15 @@ EXIT_STATUS: dict[Outcome, int] = {"fault": 4, "invalid": 2, "failed": 1, "incon
 #: The name of a check's run folder, within the acceptance's.
 RunName = Annotated[str, StringConstraints(pattern=r"^check-[0-9-]+$")]
 NOT_FINISHED = "It was not run to its end."
+
+
+def rank_of(outcome: Outcome) -> int:
+    """The worst outcome has the lowest rank."""
+    return list(EXIT_STATUS).index(outcome)
+
+
+def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    return min(outcomes, key=rank_of, default="inconclusive")
 
 
 class LimitResult(Record):
@@ -66,6 +77,18 @@ class ArrayIdentity(Record):
     troubles: list[Text] = []
 
 
+class Baseline(Record):
+    """The earlier test that `--baseline` names."""
+
+    folder: Text
+    name: Text
+    started_at: str
+    digest: str | None
+    max_loss: float
+    #: Its checks that this test's spec lacks.
+    left_out: list[Text] = []
+
+
 class CheckResult(Record):
     name: Text
     description: Text | None = None
@@ -78,6 +101,8 @@ class CheckResult(Record):
     #: In words, so that a check that measured nothing still shows them.
     promises: list[Text] = []
     limits: list[LimitResult] = []
+    #: With `--baseline`. The limit named `baseline` has the worst of their outcomes.
+    against_baseline: list[HeldFigure] = []
     #: Its run's own. A check may pass despite that, and despite warnings.
     verdict: Verdict | None = None
     cause: Cause | None = None
@@ -129,6 +154,7 @@ class Acceptance(Record):
     versions: dict[str, str]
     servers: int | None = None
     array: ArrayIdentity = ArrayIdentity()
+    baseline: Baseline | None = None
     started_at: str
     resumed_at: list[str] = []
     saved_at: str | None = None

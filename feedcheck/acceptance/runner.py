@@ -10,7 +10,7 @@ from pathlib import Path
 import feedcheck
 from feedcheck.acceptance.digest import file_digests, with_digest
 from feedcheck.acceptance.folder import load_checked_run
-from feedcheck.acceptance.judge import is_final, judged, judged_after_fault, mount_result, worst
+from feedcheck.acceptance.judge import is_final, judged, judged_after_fault, mount_result
 from feedcheck.acceptance.keys import as_keys
 from feedcheck.acceptance.promises import promises_in
 from feedcheck.acceptance.record import (
@@ -23,6 +23,7 @@ from feedcheck.acceptance.record import (
     Outcome,
     Outlook,
     Together,
+    worst,
 )
 from feedcheck.acceptance.spec import Check, Spec
 from feedcheck.acceptance.together import common_hosts, groups_of, held_to_partners, lie_apart
@@ -62,7 +63,7 @@ class Runner:
         self._started_at = earlier.started_at if earlier else timestamp()
         self._resumed_at = [*earlier.resumed_at, timestamp()] if earlier else []
         self._groups = {check.name: group for group in groups_of(spec.checks) for check in group}
-        self._results = {check.name: _unfinished(check, self._groups[check.name]) for check in spec.checks}
+        self._results = {check.name: _unfinished(spec, check, self._groups[check.name]) for check in spec.checks}
         heading = spec.heading
         self._array = (earlier.array if earlier else ArrayIdentity()).changed(
             model=list(heading.array_model), serial=list(heading.array_serial), firmware=list(heading.array_firmware)
@@ -70,8 +71,8 @@ class Runner:
         self._asked: set[str] = set()
         self._done: set[str] = set()
         self._kept = {check.name for check in outlook.checks if check.kept}
-        #: A check whose events stopped part of the way, and so may have left the storage in any state.
-        self._left_halfway: str | None = None
+        #: Why no more checks are run, if so.
+        self.stopped: str | None = None
         self.runs: dict[str, Saved] = {}
         for result in earlier.checks if earlier else ():
             self._take_over(result)
@@ -93,12 +94,9 @@ class Runner:
         group = self._groups[check.name]
         for baseline in (each.baseline for each in group if isinstance(each.baseline, str)):
             self.run(next(each for each in self._spec.checks if each.name == baseline))
-        if self._left_halfway:
-            for each in group:
-                self._results[each.name] = self._results[each.name].changed(
-                    reason=f"It was not run, since the events of {self._left_halfway!r} stopped part of the way. "
-                    "Put the storage right, and then use accept --resume."
-                )
+        if self.stopped:
+            reason = f"It was not run, since {self.stopped}, and then use accept --resume."
+            self._results |= {each.name: self._results[each.name].changed(reason=reason) for each in group}
             return self._results[check.name]
         if refused := {each.name: result for each in group if (result := self._without_measuring(each))}:
             reason = f"It was not run, since {next(iter(refused))!r} was to run beside it, and could not."
@@ -110,6 +108,9 @@ class Runner:
             else:
                 self._results[check.name] = self._measured(check)
         self._done |= {each.name for each in group}
+        dispatcher = self._spec.cluster.dispatcher
+        if dispatcher and dispatcher.broken and any(self._results[each.name].outcome == "fault" for each in group):
+            self.stopped = self.stopped or f"a server was lost during {check.name!r}. Bring it back"
         return self._results[check.name]
 
     def _begin(self, group: Sequence[Check]) -> None:
@@ -214,7 +215,10 @@ class Runner:
     def _judged(self, check: Check, result: CheckResult) -> CheckResult:
         run = self.runs[check.name]
         baseline = self.runs.get(check.baseline) if isinstance(check.baseline, str) else check.baseline
-        limits = [x.changed(reason=x.reason and as_keys(x.reason, check.subject)) for x in judged(run, check, baseline)]
+        result = result.changed(limits=judged(run, check, baseline))
+        if self._spec.baseline:
+            result = self._spec.baseline.held(result, run)
+        limits = [each.changed(reason=each.reason and as_keys(each.reason, check.subject)) for each in result.limits]
         outcome = worst(limit.outcome for limit in limits)
         reason = next((limit.reason for limit in limits if limit.outcome == outcome and limit.reason), None)
         return result.changed(outcome=outcome, reason=reason, scope=check.subject.scope(run), limits=limits)
@@ -224,7 +228,8 @@ class Runner:
         if run := self.runs.get(check.name):
             warnings = [each.changed(message=as_keys(each.message, check.subject)) for each in run.warnings]
             if halfway := _halfway_warning(run):
-                warnings, self._left_halfway = [halfway, *warnings], check.name
+                warnings = [halfway, *warnings]
+                self.stopped = f"the events of {check.name!r} stopped part of the way. Put the storage right"
             result = result.changed(answer=kind_of(run).answer(run).lines[0], warnings=warnings)
             result = result.changed(disruptions=run.disruptions, array_cache=_array_cache_in_words(check, run))
             if isinstance(run, SavedVerdict):
@@ -265,6 +270,7 @@ class Runner:
             versions={"feedcheck": feedcheck.__version__, **versions},
             servers=len(spec.cluster),
             array=self._array,
+            baseline=spec.baseline.record if spec.baseline else None,
             started_at=self._started_at,
             resumed_at=self._resumed_at,
             saved_at=timestamp(),
@@ -290,14 +296,14 @@ def kept_checks(spec: Spec, earlier: Acceptance) -> set[str]:
 
 def _require_same_workloads(spec: Spec, earlier: Acceptance) -> None:
     for check, result in zip(spec.checks, earlier.checks, strict=False):
-        if result.workload_text not in (None, _unfinished(check, ()).shareable().workload_text):
+        if result.workload_text not in (None, _unfinished(spec, check, ()).shareable().workload_text):
             raise InputError(
                 f"{spec.path}: the workload file of {check.name!r} has changed since the test began. "
                 "Put it back as it was, or start a new test."
             )
 
 
-def _unfinished(check: Check, group: Sequence[Check]) -> CheckResult:
+def _unfinished(spec: Spec, check: Check, group: Sequence[Check]) -> CheckResult:
     beside = [each.name for each in group if each is not check]
     return CheckResult(
         name=check.name,
@@ -306,7 +312,7 @@ def _unfinished(check: Check, group: Sequence[Check]) -> CheckResult:
         reason=NOT_FINISHED,
         finished=False,
         workload_text=check.workload_text,
-        promises=[limit.promise_in_words(promised) for limit, promised in check.limits.items()],
+        promises=spec.promises_of(check),
         hosts=check.own_hosts,
         together=Together(name=check.together, beside=beside) if check.together else None,
     )

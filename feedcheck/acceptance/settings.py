@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from feedcheck.base.host_names import hosts_option
 from feedcheck.base.options import option, switch
-from feedcheck.base.parsers import metrics_option, mpi_option, out_option, parse_path
+from feedcheck.base.parsers import metrics_option, mpi_option, out_option, parse_loss, parse_path
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,12 @@ class AcceptSettings:
     )
     resume: str | None = option(
         None, parse_path, "keep this test's finished checks, and run the rest. The spec may be left out", "FOLDER"
+    )
+    baseline: str | None = option(
+        None, parse_path, "an earlier test. A check also fails if a figure is clearly worse than it was there", "FOLDER"
+    )
+    max_loss: float | None = option(
+        None, parse_loss, "how much worse than in --baseline a figure may be (default: 10%%)", "FRACTION"
     )
     junit: str | None = option(
         None,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from feedcheck.acceptance.baseline import BASELINE_LIMIT, BaselineTest
 from feedcheck.acceptance.events import events_in
 from feedcheck.acceptance.keys import ParsedCheck, as_keys, check_shared_keys, parse_check, subject_of
 from feedcheck.acceptance.together import require_sound_groups
@@ -13,6 +14,7 @@ from feedcheck.base.errors import InputError, suggestion
 from feedcheck.base.options import (
     fill,
     found_from,
+    key_of,
     keyed,
     option,
     paragraphs,
@@ -20,14 +22,12 @@ from feedcheck.base.options import (
 )
 from feedcheck.base.paths import absolute, fixed_part
 from feedcheck.base.text_files import read_text
-from feedcheck.base.units import either
+from feedcheck.base.units import either, plural
 from feedcheck.catalogs.toml_file import parse_toml
 from feedcheck.experiments.kind import AnyCheckable
 from feedcheck.experiments.limit import AnyLimit
-from feedcheck.experiments.table import CHECKABLE
-from feedcheck.experiments.training.resolve import ResolvedRun
+from feedcheck.experiments.table import CHECKABLE, kind_of, load
 from feedcheck.monitors.ontap.client import OntapClient
-from feedcheck.runs.opening import load_run
 from feedcheck.runs.record import Saved
 from feedcheck.runtime.cluster import Cluster, this_host
 from feedcheck.runtime.experiment import Resolved
@@ -84,7 +84,7 @@ class Check:
     @property
     def workload_text(self) -> str | None:
         """What the workload file says, if it names one."""
-        return self.resolved.setup.workload_text if isinstance(self.resolved, ResolvedRun) else None
+        return self.subject.workload_text(self.resolved)
 
     @property
     def logs_in_to(self) -> str | None:
@@ -142,6 +142,12 @@ class Spec:
     heading: Heading
     cluster: Cluster
     checks: list[Check]
+    #: The earlier test that all its checks are held to.
+    baseline: BaselineTest | None = None
+
+    def promises_of(self, check: Check) -> list[str]:
+        own = [limit.promise_in_words(promised) for limit, promised in check.limits.items()]
+        return [*own, self.baseline.promise] if self.baseline else own
 
 
 def load_spec(path: Path, cluster: Cluster | None = None, stored_text: str | None = None) -> Spec:
@@ -159,11 +165,15 @@ def load_spec(path: Path, cluster: Cluster | None = None, stored_text: str | Non
     if len(tables) > MAX_CHECKS:
         raise InputError(f"{path}: {len(tables):,} checks, over the limit of {MAX_CHECKS:,}. Split the spec.")
     checks: dict[str, Check] = {}
+    some_have_baselines = any(key_of(key) == "baseline" for x in tables if isinstance(x, Mapping) for key in x)
     for place, table in enumerate(tables, start=1):
         where = f"{path}: check {place}:"
         own = keyed(table, where)
         events = events_in(own.pop("event") if "event" in own else own.pop("events", []), where)
-        parsed = parse_check(subject_of([*shared, *own]), own, where, shared)
+        inherited = dict(shared)
+        if some_have_baselines and "baseline" not in {*shared, *own}:
+            inherited.pop("max_loss", None)
+        parsed = parse_check(subject_of([*shared, *own]), own, where, inherited)
         own_name = parsed.common.name or f"check {place}"
         try:
             if own_name in checks:
@@ -189,7 +199,19 @@ def _keep_out_of_datasets(checks: Sequence[Check], path: Path) -> None:
 
 
 def limit_named(name: str) -> AnyLimit | None:
-    return next((limit for subject in CHECKABLE.values() for limit in subject.limits if limit.name == name), None)
+    limits = [BASELINE_LIMIT, *(limit for subject in CHECKABLE.values() for limit in subject.limits)]
+    return next((limit for limit in limits if limit.name == name), None)
+
+
+def require_servers(promised: int | None, cluster: Cluster) -> None:
+    """Ranks on one machine share its network link and its cache, so they are one server."""
+    if not promised:
+        return
+    ranks, servers = len(cluster), len({machine.hostname for machine in cluster.machines()})
+    if servers != promised or ranks != promised:
+        how = "on one server" if promised == 1 else "with that many --hosts, or with --mpi and one rank on each"
+        who = f"{ranks} ranks on {plural(servers, 'server')}" if ranks != servers else str(servers)
+        raise InputError(f"it is for {plural(promised, 'server')}, and {who} would run it. Run it {how}.")
 
 
 def _resolved(
@@ -215,6 +237,8 @@ def _resolved(
     limits = parsed.limits or subject.default_limits(resolved)
     for limit, promised in limits.items():
         if lacking := limit.lacks(resolved, promised):
+            if common.servers != len(cluster):
+                require_servers(common.servers, cluster)  # What it lacks may be only the other servers.
             raise InputError(f"{limit.name} needs {lacking}.")
         if common.together and limit.name in subject.limits_measured_alone:
             raise InputError(f"{limit.name} is not measured beside other loads. Move it to a check without together.")
@@ -262,19 +286,25 @@ def _with_baseline(check: Check, name: str | None, folder: Path, earlier: Mappin
     comparing = [limit for limit in check.limits if limit.needs_baseline]
     if name is None:
         if comparing:
-            raise InputError(f"{comparing[0].name} needs a baseline: an earlier check's name, or a run folder.")
+            raise InputError(
+                f"{comparing[0].name} needs a baseline line, with an earlier check's name or a run folder. To hold "
+                "every check to an earlier test, drop it and use accept --baseline."
+            )
         return check
     if not comparing:
         if not (able := [limit for limit in check.subject.limits if limit.needs_baseline]):
-            raise InputError("a check with a test takes no baseline. Use feedcheck compare on the two run folders.")
+            raise InputError("this kind of check takes no baseline line. Drop it, and use accept --baseline.")
         names, example = either([limit.name for limit in able]), f"{able[0].name} = {able[0].unit.example}"
         raise InputError(f"baseline is used only by {names}. Add a line like {example}.")
     if name not in earlier and not (folder / name).exists():
         fix = suggestion(name, earlier) if earlier else "Put that check first."
         raise InputError(f"baseline: {name!r} is neither an earlier check nor a run folder. {fix}")
-    if name in earlier and earlier[name].subject is not check.subject:
-        raise InputError(f"baseline: {name!r} has a test, and so no GPUs. Name a check of training.")
-    stored = None if name in earlier else load_run(folder / name)
+    stored = None if name in earlier else load(folder / name)[1]
+    if (kind_of(stored).checkable if stored else earlier[name].subject) is not check.subject:
+        fix = f"Name a check like this one, or a folder of feedcheck {check.subject.command}."
+        raise InputError(
+            f"baseline: {name!r} is of another kind. {fix}"
+        )
     if mismatch := check.subject.baseline_mismatch(check.resolved, stored or earlier[name].resolved):
         raise InputError(f"baseline: {name!r} {mismatch}.")
     return replace(check, baseline=stored or name)

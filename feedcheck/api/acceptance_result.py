@@ -1,5 +1,6 @@
 """An acceptance test that can show, check and save itself."""
 
+import math
 from functools import partial
 from pathlib import Path
 
@@ -48,6 +49,7 @@ class AcceptanceResult(Result):
         target = self._folder / SIGN_OFF if path is None else full_path(path)
         runs = runs_of(self._acceptance, self._folder)
         with bugs_as_faults("the drawing of the page"):
-            page = sign_off.page_of(self._acceptance, self._folder, runs, self._changed)
+            most_bytes = sign_off.room_in(self._folder, self._acceptance) if path is None else math.inf
+            page = sign_off.page_of(self._acceptance, self._folder, runs, self._changed, most_bytes)
         html.write_page(target, sealed(page, self._acceptance.digest))
         return target

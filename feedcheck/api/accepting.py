@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from feedcheck.acceptance.baseline import open_baseline
 from feedcheck.acceptance.digest import verification_of
 from feedcheck.acceptance.folder import load_acceptance, locked, save_acceptance, save_whole_spec, spec_to_resume
 from feedcheck.acceptance.outlook import outlook_of
@@ -34,8 +36,8 @@ from feedcheck.runtime.cluster import Cluster
 def accept(spec: PathLike | None = None, *, progress: bool = True, **options: Any) -> Result:
     """Runs a spec's checks, and saves their runs and the sign-off page.
 
-    `options` are those of `feedcheck accept`: `dry_run`, `allow_commands`, `resume`, `junit`, `out`, `hosts` and
-    `mpi`. With `resume`, the spec may be left out.
+    `options` are those of `feedcheck accept`, with underscores: `accept("spec.toml", baseline="go-live")`. With
+    `resume`, the spec may be left out.
     A check that fails or meets a fault raises nothing: see the result's `outcome`.
     With `mpi=True` every rank must call it, and all but rank 0 get None.
     """
@@ -74,6 +76,8 @@ def _accept(path: Path | None, settings: AcceptSettings, cluster: Cluster, progr
             raise InputError("No spec is named. Name one, as in: feedcheck accept spec.toml")
         if settings.junit:
             run_folder.check_ours(Path(settings.junit), junit.SIGNATURE, "--junit")
+        names = [check.name for check in spec.checks]
+        spec = replace(spec, baseline=open_baseline(settings.baseline, settings.max_loss, names, earlier))
         kept = kept_checks(spec, earlier) if earlier else set()
         if not settings.dry_run:
             _require_permission(spec, kept, settings.allow_commands)
@@ -137,7 +141,7 @@ def _carry_out(
         save_whole_spec(folder, spec.text)
         lines = dry_run.check_lines(outlook)
         for group in groups_of(spec.checks):
-            for check in group:
+            for check in [] if runner.stopped else group:
                 say(lines[check.name])
             runner.run(group[0])
     except KeyboardInterrupt:

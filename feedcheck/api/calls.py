@@ -72,13 +72,16 @@ def bench(folder: PathLike | None = None, *, progress: bool = True, **options: A
 
 
 def run_check(check: Check, out: str, member: Member | None = None, *, progress: bool) -> Run:
-    """Measures one check of a spec. If the run is complete and only its page cannot be written, that is no error."""
+    """Measures one check of a spec. If the run is complete and only its page cannot be written, that is no error.
+
+    Its page has no plots, so that the test's folder holds plotly only once, in the sign-off page.
+    """
     # A line that is redrawn would wipe out what an operator types.
     redraw = not any(event.prompt for event in check.events)
     listener = listening_as(check.name, progress) if member else listening(progress, redraw)
     try:
         return _conducted(
-            check.subject.experiment, check.resolved, out, listener, check.cluster, check.failover, member
+            check.subject.experiment, check.resolved, out, listener, check.cluster, check.failover, member, plots=False
         )
     except FeedcheckError as error:
         if error.folder and not error.unsaved and (run := Run(error.folder)).complete:
@@ -140,6 +143,7 @@ def _conducted(
     cluster: Cluster | None = None,
     failover: FailoverPlan | None = None,
     member: Member | None = None,
+    plots: bool = True,
 ) -> Run:
     """Runs the experiment, and writes the page for whatever it saved, even if it failed."""
     resolved = with_modelled_ratio(resolved)
@@ -149,14 +153,14 @@ def _conducted(
     except (FeedcheckError, Interrupted) as error:
         if error.folder and not error.unsaved:
             with suppress(FeedcheckError):
-                Run(error.folder).report()
+                Run(error.folder).report(plots=plots)
         raise
-    return _with_page(result)
+    return _with_page(result, plots)
 
 
-def _with_page(result: Run) -> Run:
+def _with_page(result: Run, plots: bool = True) -> Run:
     try:
-        result.report()
+        result.report(plots=plots)
     except FeedcheckError as error:
         elsewhere = shlex.join(["feedcheck", "report", str(result.folder), "--out", "FILE"])
         error.args = (f"{error} The run is saved, and {elsewhere} writes its page elsewhere.",)

@@ -7,14 +7,14 @@ from pathlib import Path
 import plotly.graph_objects as go
 import pyarrow as pa
 
-from feedcheck.acceptance.comparison import AcceptanceWithRuns, acceptance_comparison
-from feedcheck.acceptance.digest import verification_of
-from feedcheck.acceptance.folder import load_acceptance, runs_of
+from feedcheck.acceptance.comparison import AcceptanceWithRuns, acceptance_comparison, load_test, with_max_loss
 from feedcheck.api.base import Result
 from feedcheck.api.common import PathLike, full_path
 from feedcheck.api.plots import exportable
 from feedcheck.api.result import Run
 from feedcheck.base.errors import InputError
+from feedcheck.base.options import parse_value
+from feedcheck.base.parsers import parse_loss
 from feedcheck.experiments.comparison import comparison_of
 from feedcheck.experiments.table import kind_of
 from feedcheck.reports import acceptance_answer, html, run_page
@@ -26,9 +26,10 @@ from feedcheck.runs.record import Saved
 class Comparison(Result):
     """Runs side by side. Every key of `compare --json` is an attribute."""
 
-    def __init__(self, *runs: PathLike) -> None:
+    def __init__(self, *runs: PathLike, max_loss: float | str | None = None) -> None:
         if len(runs) < 2:
             raise InputError("A comparison needs two runs or more. Name their folders, the baseline first.")
+        allowed = None if max_loss is None else parse_value(parse_loss, max_loss, "--max-loss")
         names = [os.fspath(run) for run in runs]
         sides = [_side(Path(name).expanduser()) for name in names]
         _require_one_kind(names, sides)
@@ -39,6 +40,8 @@ class Comparison(Result):
         else:
             self._comparison = comparison_of(kind_of(self._summaries[0]).comparable, names, self._summaries)
             self._answers = [run_page.answer_of(summary) for summary in self._summaries]
+        if allowed:
+            self._comparison = with_max_loss(self._comparison, sides, allowed)
         super().__init__(self._comparison, answer_of)
 
     def table(self) -> pa.Table:
@@ -61,10 +64,7 @@ class Comparison(Result):
 
 
 def _side(path: Path) -> Saved | AcceptanceWithRuns:
-    if not (folder := acceptance_folder(path)):
-        return Run(path)._summary
-    record = load_acceptance(folder)
-    return AcceptanceWithRuns(record, runs_of(record, folder), verification_of(folder, with_page=False).changed_files)
+    return load_test(folder) if (folder := acceptance_folder(path)) else Run(path)._summary
 
 
 def _kind_in_words(side: object) -> str:
@@ -80,6 +80,9 @@ def _require_one_kind(names: Sequence[str], sides: Sequence[object]) -> None:
             )
 
 
-def compare(*runs: PathLike) -> Comparison:
-    """Takes runs or their folders, the baseline first."""
-    return Comparison(*runs)
+def compare(*runs: PathLike, max_loss: float | str | None = None) -> Comparison:
+    """Takes runs or their folders, the baseline first.
+
+    With `max_loss`, like 0.1 or "10%", the result has an `outcome`: "failed" if a figure is clearly worse by more.
+    """
+    return Comparison(*runs, max_loss=max_loss)

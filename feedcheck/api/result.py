@@ -53,10 +53,10 @@ class Run(Result):
         """
         return exportable(figures_of(self._summary, self._timeline))
 
-    def report(self, path: PathLike | None = None) -> Path:
-        """Writes the HTML page, by default into the run folder, and returns where."""
+    def report(self, path: PathLike | None = None, *, plots: bool = True) -> Path:
+        """Writes the HTML page, by default into the run folder, and returns where. Without `plots` it is small."""
         target = self.folder / run_folder.REPORT if path is None else full_path(path)
         with bugs_as_faults("the drawing of the page"):
-            page = page_of(self._summary.shareable(), self._timeline)
+            page = page_of(self._summary.shareable(), self._timeline, plots)
         html.write_page(target, page)
         return target

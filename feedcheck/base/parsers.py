@@ -11,6 +11,8 @@ from feedcheck.base.secrets import shareable
 from feedcheck.base.units import parse_bytes, parse_seconds
 
 MAX_THREADS = 256
+#: The loss against a baseline that is allowed if none is given.
+USUAL_MAX_LOSS = 0.1
 #: A user's catalog: the path of a file, or the tables that such a file would hold.
 OwnCatalog = str | Mapping[str, Any]
 
@@ -19,6 +21,7 @@ parse_batch_size = within(whole, 1, 65_536)
 parse_gpu_rate = within(number, 0.01, 10_000_000)
 parse_pass_level = within(fraction, 0.1, 1.0, '0.1 to 1, or a percentage like "90%"')
 parse_written_bytes = within(parse_bytes, 1e6, 1e15, "1MB to 1PB, with its unit")
+parse_loss = within(fraction, 0.001, 0.99, '0.001 to 0.99, or a percentage like "5%"')
 parse_span = within(parse_seconds, 0.1, 7 * 86_400, "0.1 s to 7 days")
 
 

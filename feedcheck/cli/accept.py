@@ -23,6 +23,7 @@ from feedcheck.runs.codes import Code
 _EXAMPLES = {
     "Check a spec and its mounts, and measure nothing": "feedcheck accept spec.toml --dry-run",
     "Run it from 16 servers": "feedcheck accept spec.toml --hosts 'dgx[01-16]' --out row7",
+    "Has the storage become slower since then?": "feedcheck accept spec.toml --baseline row7 --max-loss 10%",
     "Go on after an interruption": "feedcheck accept --resume row7",
 }
 

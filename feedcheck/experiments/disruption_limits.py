@@ -17,7 +17,7 @@ _OUTAGE_MARGIN_S, _RECOVERY_MARGIN_S = 0.25, 0.5
 def events_missed(found: Disruptions) -> str | None:
     """Why the events do not show what they were meant to, if so."""
     if missed := next((event for event in found.events if not event.happened), None):
-        return f"The event {missed.name!r} did not happen. {missed.reason}"
+        return f"The event {missed.name!r} was not {'completed' if missed.began_at else 'begun'}. {missed.reason}"
     if unseen := next((event for event in found.events if not event.seamless and not event.noticed), None):
         return (
             f"No outage and no fall in the rate followed the event {unseen.name!r}, so nothing shows that it reached "

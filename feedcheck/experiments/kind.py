@@ -112,6 +112,10 @@ class Checkable(ABC, Generic[SettingsT, ResolvedT, SummaryT]):
         """The user's own Python function that it will run, as FILE.py:FUNCTION."""
         return None
 
+    def workload_text(self, resolved: ResolvedT, /) -> str | None:
+        """What its workload file says, if it names one."""
+        return None
+
     def logs_in_to(self, resolved: ResolvedT, /) -> str | None:
         """The address to which it will send the user's ONTAP login, if any."""
         return None

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from feedcheck.acceptance.baseline import BASELINE_LIMIT
 from feedcheck.acceptance.record import Acceptance, CheckResult, LimitResult, Verification
 from feedcheck.acceptance.spec import limit_named
 from feedcheck.base.answer import NOT_MEASURED, Answer, Table, TonedCell
@@ -10,6 +11,7 @@ from feedcheck.base.host_names import fold_names
 from feedcheck.base.units import format_duration, format_time, plural
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.server_answers import are_stragglers
+from feedcheck.reports.comparison import held_row
 from feedcheck.reports.conditions import disagreement_lines
 from feedcheck.reports.disruptions import disruptions_table, outages_line
 from feedcheck.runs.codes import Code
@@ -39,10 +41,26 @@ def _limits_table(checks: Sequence[CheckResult]) -> Table:
         if check.outcome not in (limit.outcome for limit in check.limits):
             yield [*[NOT_MEASURED] * 5, TonedCell(check.outcome)]
 
-    return Table(
-        ["Check", "Limit", "Promised", "Measured", "Margin", "GPUs", "Verdict"],
-        [[check.name if at == 0 else "", *row] for check in checks for at, row in enumerate(rows(check))],
-    )
+    headers = ["Check", "Limit", "Promised", "Measured", "Margin", "GPUs", "Verdict"]
+    listed = ([check.name if at == 0 else "", *row] for check in checks for at, row in enumerate(rows(check)))
+    return Table.of([dict(zip(headers, row, strict=True)) for row in listed])
+
+
+def baseline_table(checks: Sequence[CheckResult]) -> Table:
+    figures = (each.changed(check=check.name) for check in checks for each in check.against_baseline)
+    return Table.of([held_row(each, "Baseline", "Now") for each in figures])
+
+
+def _loss_of(check: CheckResult) -> str | None:
+    """Says which of its figures are too much worse than the baseline's, if any."""
+    return next((x.reason for x in check.limits if x.name == BASELINE_LIMIT.name and x.outcome == "failed"), None)
+
+
+def _baseline_lines(acceptance: Acceptance) -> Iterator[str]:
+    if baseline := acceptance.baseline:
+        yield from (f"{check.name}: {loss}" for check in acceptance.checks if (loss := _loss_of(check)))
+        left_out = f" These checks of it were not run: {'; '.join(baseline.left_out)}." * bool(baseline.left_out)
+        yield f"The baseline is {baseline.folder}, of {format_time(baseline.started_at)}.{left_out}"
 
 
 def check_lines(check: CheckResult) -> list[str]:
@@ -133,7 +151,8 @@ def _each_once(checks: Sequence[CheckResult], sentences_of: Callable[[CheckResul
 
 
 def reason_notes(checks: Sequence[CheckResult]) -> list[str]:
-    return _each_once(checks, reasons_of)
+    """It leaves out the losses against a baseline, which the first lines of the answer give."""
+    return _each_once(checks, lambda check: (each for each in reasons_of(check) if each != _loss_of(check)))
 
 
 def _in_words(message: str) -> str:
@@ -168,8 +187,13 @@ def _array_cache_line(checks: Sequence[CheckResult]) -> str | None:
 
 
 def _failover_line(checks: Sequence[CheckResult]) -> str:
-    made = [x.name for check in checks if check.disruptions for x in check.disruptions.events if x.happened]
-    return f"Failover events that were made: {', '.join(made)}." if made else "No failover was made."
+    events = [event for check in checks if check.disruptions for event in check.disruptions.events]
+    names = {
+        "made": [event.name for event in events if event.happened],
+        "begun and not completed": [event.name for event in events if event.began_at and not event.happened],
+    }
+    said = [f"Failover events that were {state}: {', '.join(own)}." for state, own in names.items() if own]
+    return " ".join(said) or "No failover was made."
 
 
 def _unusual(check: CheckResult) -> Iterator[str]:
@@ -190,9 +214,11 @@ def answer_of(acceptance: Acceptance, changed: Sequence[str] = ()) -> Answer:
     lines = [f"{acceptance.outcome.upper()}: {acceptance.name}", f"Of {plural(len(checks), 'check')}: {counts}."]
     if stragglers := [name for check in checks for name in check.stragglers]:
         lines[0] += f"; {are_stragglers(stragglers)}"
+    if any(map(_loss_of, checks)):
+        lines[0] += "; slower than its baseline"
     if changed:
         lines = [f"CHANGED: {acceptance.name}", f"Do not rely on it. Changed since it was saved: {', '.join(changed)}."]
-    lines += disagreement_lines(acceptance.array)
+    lines += [*_baseline_lines(acceptance), *disagreement_lines(acceptance.array)]
     lines += [*filter(None, [_resumed_line(acceptance)]), *(line for check in checks for line in _must_know(check))]
     lines.append(" ".join(filter(None, [_array_cache_line(checks), _failover_line(checks)])))
     notes = [*reason_notes(checks), *_each_once(checks, _unusual), *array_notes(acceptance)]
@@ -202,7 +228,12 @@ def answer_of(acceptance: Acceptance, changed: Sequence[str] = ()) -> Answer:
         if check.disruptions and check.disruptions.events
     ]
     tone = "invalid" if changed else acceptance.outcome
-    return Answer(lines, [_limits_table(checks), *events], notes=[*notes, *warning_notes(checks)], tone=tone)
+    return Answer(
+        lines,
+        [_limits_table(checks), baseline_table(checks), *events],
+        notes=[*notes, *warning_notes(checks)],
+        tone=tone,
+    )
 
 
 def verification_answer(found: Verification) -> Answer:

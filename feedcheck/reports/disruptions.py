@@ -27,7 +27,7 @@ def _event_row(place: int, event: Event) -> list[str]:
 
 def _effect_of(event: Event) -> str:
     if not event.happened:
-        return TonedCell("did not happen", "inconclusive")
+        return TonedCell("not completed" if event.began_at else "not begun", "inconclusive")
     if event.recovery_s is None or not event.recovered:
         return "rate not back"
     if event.recovery_s:

@@ -13,11 +13,17 @@ from feedcheck.base.units import format_time, plural
 from feedcheck.runs.folder import check_ours, replace_file
 
 _SIGNATURE = b'<meta name="generator" content="feedcheck">'
+_NOT_DRAWN = Markup('<p class="soft">To draw this plot, run <code>feedcheck report</code> on this check\'s folder.</p>')
 _templates = Environment(loader=PackageLoader("feedcheck.reports"), autoescape=True, undefined=StrictUndefined)
 _templates.globals.update(plural=plural, format_time=format_time)
 
 
-def render(template: str, figures: Mapping[str, go.Figure] | None = None, **values: object) -> str:
+def render(template: str, figures: Mapping[str, go.Figure] | None = None, drawn: bool = True, **values: object) -> str:
+    """If its figures are not `drawn`, the page needs no copy of plotly, which takes nearly 5 MB."""
+    if not drawn:
+        return _templates.get_template(template).render(
+            plots=dict.fromkeys(figures or (), _NOT_DRAWN), plotly=None, **values
+        )
     config = {"displayModeBar": False, "responsive": True}
     plots = {
         name: Markup(figure.to_html(config, include_plotlyjs=False, full_html=False, div_id=name))

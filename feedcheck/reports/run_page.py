@@ -26,7 +26,7 @@ def figures_of(summary: Saved, timeline: pa.Table) -> dict[str, go.Figure]:
     return figures
 
 
-def page_of(summary: Saved, timeline: pa.Table) -> str:
+def page_of(summary: Saved, timeline: pa.Table, plots: bool = True) -> str:
     kind = kind_of(summary)
     software = software_line(summary.versions, summary.machine)
     # Logs do not describe the machine that they came from.
@@ -34,6 +34,7 @@ def page_of(summary: Saved, timeline: pa.Table) -> str:
     return render(
         kind.template,
         figures_of(summary, timeline),
+        drawn=plots,
         run=summary,
         answer=answer_of(summary),
         disruptions=disruptions,

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import plotly.graph_objects as go
@@ -24,6 +25,8 @@ from feedcheck.runs.record import Saved
 from feedcheck.runs.training_record import Summary
 
 _MOST_PLOTS = 50
+#: The most that a test's folder is to hold; and the most that a check's own page, which has no plots, usually takes.
+_FOLDER_BYTES, _CHECK_PAGE_BYTES = 5_950_000, 12_000
 #: Further lines of the answer follow the conditions, which must stay on the first page.
 _MOST_OPENING_LINES = 6
 #: A plot is not drawn again for printing, so it has from the start the width that fits both A4 and Letter.
@@ -35,7 +38,7 @@ def _promise_row(result: LimitResult, check: CheckResult, run: Saved | None) -> 
     if isinstance(promised, str) or isinstance(measured, str):
         return [f"The data lies on a mount of type {promised}", str(measured)]
     if result.name == "events":
-        promise = "The event happens" if promised == 1 else f"The {promised:g} events happen"
+        promise = "The event is completed" if promised == 1 else f"The {promised:g} events are completed"
         return [f"{promise} under load", f"{measured:g} of {promised:g}"]
     said = acceptance_answer.in_its_unit(result, measured)
     promise = limit.promise_in_words(promised) if limit else f"{result.name} = {promised:g}"
@@ -111,7 +114,16 @@ def _timelines(acceptance: Acceptance, folder: Path, runs: Mapping[str, Saved]) 
     }
 
 
-def page_of(acceptance: Acceptance, folder: Path, runs: Mapping[str, Saved], changed: Sequence[str]) -> str:
+def room_in(folder: Path, acceptance: Acceptance) -> int:
+    """The bytes that the page may take, if the test's folder is to stay under its limit."""
+    results = (path for pattern in ("*.json", "*.parquet") for path in folder.rglob(pattern))
+    return _FOLDER_BYTES - sum(path.stat().st_size for path in results) - _CHECK_PAGE_BYTES * len(acceptance.checks)
+
+
+def page_of(
+    acceptance: Acceptance, folder: Path, runs: Mapping[str, Saved], changed: Sequence[str], most_bytes: float
+) -> str:
+    """It leaves out as many of the checks' timelines as it must to keep within `most_bytes`."""
     # An earlier release's record may hold what is not to be shared.
     spec_text = (
         promises_in(acceptance.spec_text, Path(acceptance.spec)) if acceptance.spec_is_whole else acceptance.spec_text
@@ -122,9 +134,9 @@ def page_of(acceptance: Acceptance, folder: Path, runs: Mapping[str, Saved], cha
     gpus += [gpu.name for own in facts.values() for host in own.hosts for gpu in host.gpus]
     gpus += [name for own in facts.values() for name in own.other_gpus]
     answer = acceptance_answer.answer_of(acceptance, changed)
-    return render(
+    with_plots = partial(
+        render,
         "acceptance.html",
-        _timelines(acceptance, folder, runs),
         answer=replace(answer, lines=answer.lines[:_MOST_OPENING_LINES]),
         further_lines=answer.lines[_MOST_OPENING_LINES:],
         conditions=conditions.conditions_table(acceptance, runs, facts),
@@ -134,6 +146,7 @@ def page_of(acceptance: Acceptance, folder: Path, runs: Mapping[str, Saved], cha
         spec_text=spec_text,
         program_of=program_of,
         changed=changed,
+        against_baseline=acceptance_answer.baseline_table(acceptance.checks),
         promises=promises_table(acceptance.checks, runs),
         warnings=acceptance_answer.warning_notes(acceptance.checks),
         reasons=acceptance_answer.reason_notes(acceptance.checks),
@@ -146,3 +159,7 @@ def page_of(acceptance: Acceptance, folder: Path, runs: Mapping[str, Saved], cha
         software=run_page.software_line(acceptance.versions, acceptance.machine),
         gpus=", ".join(dict.fromkeys(gpus)),
     )
+    plots = list(_timelines(acceptance, folder, runs).items())
+    while len((page := with_plots(dict(plots))).encode()) > most_bytes and plots:
+        plots = plots[: len(plots) * 2 // 3]
+    return page

@@ -137,6 +137,8 @@ class Measurement(Record):
     cold_fraction: float | None = None
     #: How busy the test kept the cores that its threads could use.
     cpu_fraction: float | None = None
+    #: How busy the host's cores were meanwhile, with any program.
+    host_cpu_fraction: float | None = None
     #: For a rate in MB/s: the CPU time that the test's processes took for each GB.
     cpu_s_per_gb: float | None = None
     #: How full the busiest server's network link was.

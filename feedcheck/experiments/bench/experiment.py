@@ -3,11 +3,14 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from feedcheck.analysis.array_cache import cache_reservation, unknown_cache
+from feedcheck.analysis.array_cache import cache_reservation, stated_bytes, unknown_cache
 from feedcheck.base.answer import Table
 from feedcheck.base.errors import InputError
-from feedcheck.base.units import either, format_bytes
+from feedcheck.base.units import all_of, either, format_bytes, percent
+from feedcheck.experiments.baseline import loss_limit, losses_of
 from feedcheck.experiments.bench import answer, page
 from feedcheck.experiments.bench.conclude.summary import conclude, timeline_of
 from feedcheck.experiments.bench.evidence import BenchEvidence
@@ -21,13 +24,22 @@ from feedcheck.experiments.bench.plan.stages import trial_seconds
 from feedcheck.experiments.bench.quantities import QUANTITIES, SCALED_TESTS
 from feedcheck.experiments.bench.resolve import READ_TESTS, TESTS_OF_OPTION, ResolvedBench, resolve, size_is_the_models
 from feedcheck.experiments.bench.settings import BenchSettings
-from feedcheck.experiments.comparison import BETWEEN_RUNS, Change, Comparable, Facts, change_between, common_facts
+from feedcheck.experiments.comparison import (
+    BETWEEN_RUNS,
+    Caveats,
+    Change,
+    Comparable,
+    Facts,
+    change_between,
+    common_facts,
+    differences_between,
+)
 from feedcheck.experiments.gpu_paths import gpus_in_words
 from feedcheck.experiments.kind import Checkable, Kind, SignOffFacts
 from feedcheck.experiments.location import locate_folder, room_in
 from feedcheck.experiments.readiness import Ask, Estimate, Readiness
 from feedcheck.experiments.server_sets import for_check
-from feedcheck.runs.bench_record import BenchSummary, Measurement
+from feedcheck.runs.bench_record import BenchSetup, BenchSummary, Measurement
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.storage_record import StatedCache
 from feedcheck.runtime.cluster import Cluster
@@ -45,6 +57,12 @@ _STEADY_TESTS = ("write", "read", "random-read")
 _UNBROKEN_TESTS = (*_STEADY_TESTS, "mixed", "checkpoint")
 #: How many trials it takes to choose the concurrency for one rate.
 _USUAL_TRIALS = 7
+#: On a host whose cores are this busy, the test waits its turn for them.
+_BUSY_HOST = 0.7
+#: That wait can halve a figure of small requests, or one of large requests, that takes this fraction of the cores.
+_SMALL_REQUESTS_CPU, _LARGE_REQUESTS_CPU = 0.05, 0.25
+#: A 99th percentile differs by this much more between runs than within one.
+_LATENCY_LEEWAY = 0.25
 
 
 def look(bench: ResolvedBench, ask: Ask) -> Readiness:
@@ -105,16 +123,15 @@ def _same_load(before: Measurement, after: Measurement) -> bool:
 def _change_in(before: Measurement, after: Measurement) -> Change | None:
     if not (before.value and after.value and before.interval and after.interval):
         return None
-    if QUANTITIES[after.name].is_rate and (before.offered or after.offered):
-        return None  # A paced rate says what was offered, and not what the storage can do.
-    if QUANTITIES[after.name].unit == "ms" and (
-        before.fell_behind or after.fell_behind or not _same_load(before, after)
-    ):
+    is_rate, fell_behind = QUANTITIES[after.name].is_rate, before.fell_behind or after.fell_behind
+    if is_rate and (before.offered or after.offered) and not (fell_behind and _same_load(before, after)):
+        return None  # A paced rate that was held says what was offered, and not what the storage can do.
+    if QUANTITIES[after.name].unit == "ms" and (fell_behind or not _same_load(before, after)):
         return None  # Latency grows with the load, and a backlog with the time.
     (before_low, before_high), (after_low, after_high) = before.interval, after.interval
     down = math.hypot(1 - after_low / after.value, before_high / before.value - 1, BETWEEN_RUNS)
     up = math.hypot(after_high / after.value - 1, 1 - before_low / before.value, BETWEEN_RUNS)
-    return change_between(after.name, None, before.value, after.value, down, up)
+    return change_between(after.name, None, before.value, after.value, down, up, is_time=not is_rate)
 
 
 def _changes(before: BenchSummary, after: BenchSummary) -> list[Change]:
@@ -138,11 +155,37 @@ def _facts(bench: BenchSummary) -> Facts:
     return {"settings": bench.settings.model_dump(), "requests in flight": threads, "GPUs": gpus, **common_facts(bench)}
 
 
+def _load(setup: BenchSetup) -> dict[str, Any]:
+    own = setup.model_dump(exclude={"data", "timeout_s", "each"})
+    return own | {"array_cache": stated_bytes(setup.array_cache)}
+
+
+def _caveats(before: BenchSummary, after: BenchSummary, change: Change) -> Caveats:
+    """Small requests spend much of their time in the test host, and so follow its state as well as the storage's."""
+    earlier, later = before.measurement(change.metric), after.measurement(change.metric)
+    if not earlier or not later:
+        return Caveats()
+    unit, cpu = QUANTITIES[change.metric].unit, max(earlier.cpu_fraction or 0, later.cpu_fraction or 0)
+    is_small, busy = unit in ("ops/s", "ms"), later.host_cpu_fraction or 0
+    host_limit = later.host_limit
+    if busy >= _BUSY_HOST and cpu >= (_SMALL_REQUESTS_CPU if is_small else _LARGE_REQUESTS_CPU):
+        host_limit = host_limit or f"The test host's CPUs were {percent(busy)} busy. Run it on an idle host."
+    return Caveats(
+        doubt=later.doubt,
+        host_limit=host_limit,
+        leeway=cpu * is_small + _LATENCY_LEEWAY * (unit == "ms"),
+        # Its load is the requests in flight, which each run chooses anew.
+        optional=unit == "ms" and not (after.settings.threads or later.offered),
+    )
+
+
 BENCHES = Comparable(
     changes=_changes,
     reservation=_reservation,
     facts=_facts,
     common="result",
+    load=lambda bench: _load(bench.settings),
+    caveats=_caveats,
 )
 
 
@@ -173,7 +216,7 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
     key, example = "test", 'test = "write"'
     experiment = BENCH
     settings = BenchSettings
-    limits = LIMITS
+    limits = (*LIMITS, loss_limit(partial(losses_of, BENCHES)))
     limits_measured_alone = ("max_restore_s",)
     look = staticmethod(look)
     locate_dataset = staticmethod(locate_model)
@@ -215,6 +258,11 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
         if bench.sets.counts or bench.setup.each:
             raise InputError("together measures one set of servers. Drop each, and give servers one count at most.")
         return replace(bench, together=True)
+
+    def baseline_mismatch(self, bench: ResolvedBench, baseline: ResolvedBench | BenchSummary) -> str | None:
+        theirs = baseline.settings if isinstance(baseline, BenchSummary) else baseline.setup
+        names = [each.name for each in differences_between(_load(theirs), _load(bench.setup))]
+        return f"differs from this check in {all_of(names)}. Give both the same settings" if names else None
 
     def why_no_load(self, bench: BenchSummary) -> str | None:
         """A load that the array's own cache served has reached the array all the same."""

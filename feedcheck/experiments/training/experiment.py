@@ -213,6 +213,9 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
     def own_code(self, run: ResolvedRun) -> str | None:
         return run.reader.name if run.reader.own else None
 
+    def workload_text(self, run: ResolvedRun) -> str | None:
+        return run.setup.workload_text
+
     def logs_in_to(self, run: ResolvedRun) -> str | None:
         return run.array.url if run.array else None
 

@@ -6,9 +6,11 @@ from dataclasses import replace
 
 from feedcheck.analysis.rate import WORST_WINDOW_S
 from feedcheck.analysis.thresholds import FEWEST_TIMED_READS
-from feedcheck.base.options import fraction, number, whole, within
+from feedcheck.base.options import number, whole, within
 from feedcheck.base.paths import is_url
 from feedcheck.base.units import MB, either, format_bytes, format_mb_s, parse_bytes, plural
+from feedcheck.experiments.baseline import loss_limit
+from feedcheck.experiments.comparison import change_in_words
 from feedcheck.experiments.disruption_limits import outage_limit, recovery_limit
 from feedcheck.experiments.limit import (
     FRACTION,
@@ -25,7 +27,7 @@ from feedcheck.experiments.readiness import Readiness
 from feedcheck.experiments.server_limits import slowest_server
 from feedcheck.experiments.training.conclude.causes import host_bound
 from feedcheck.experiments.training.conclude.ceiling import best_trial
-from feedcheck.experiments.training.conclude.comparison import change_in
+from feedcheck.experiments.training.conclude.comparison import ceiling_change, change_in
 from feedcheck.experiments.training.conclude.search import bounds
 from feedcheck.experiments.training.readings import (
     HOST_SET_THE_LIMIT,
@@ -272,7 +274,13 @@ def _checkpoint_s_lacks(run: ResolvedRun, promised: float) -> str | None:
 
 
 def _loss(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
-    """The fraction of a baseline's samples/s that is lost, at each point."""
+    """The fraction of a baseline's samples/s that is lost at each point, and that of its ceiling."""
+    # GPUs that are still fed hide a loss. The ceiling is known only roughly, so it counts only if it clearly fell.
+    if baseline and (fall := ceiling_change(baseline, run)) and fall.is_worse and fall.loss > promised:
+        no_fail = HOST_SET_THE_LIMIT if host_bound(best_trial(run.raw)) else None
+        yield Reading(fall.loss, None, fall.loss_interval, no_fail=no_fail, why_failed=f"{change_in_words(fall)}.")
+    elif baseline and baseline.ceiling_mb_s and not run.ceiling_mb_s:
+        yield Reading(None, no_pass=unreached(run) or "Its ceiling was not measured.")
     for point in judged_points(run):
         if baseline and _load_of(baseline) != _load_of(run):
             unlike = "Its baseline ran another workload or GPU rate, so their samples/s do not compare."
@@ -282,9 +290,7 @@ def _loss(run: Summary, promised: float, baseline: Summary | None) -> Iterator[R
         else:
             before = next((each for each in baseline.points if each.gpus == point.gpus), None)
             if before and (change := change_in("samples_per_s", before, point, between_runs=0)):
-                # Reads that were warmer than the baseline's may hide a loss.
-                as_cold = min(1.0, fraction_not_warm(point) / (before.cold_fraction or 1))
-                yield reading_at(point, -change.change, (-change.interval[1], 1 - (1 + change.interval[0]) * as_cold))
+                yield reading_at(point, change.loss, change.loss_interval)
             else:
                 yield reading_at(point, None)
 
@@ -409,13 +415,6 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
         has_own_evidence=True,
         cache_helps=False,
     ),
-    Limit(
-        "max_loss",
-        Bound.AT_MOST,
-        Unit(within(fraction, 0.001, 0.99, '0.001 to 0.99, or a percentage like "5%"'), FRACTION.show, '"5%"'),
-        _loss,
-        words="At most {} of the baseline's samples/s is lost",
-        needs_baseline=True,
-    ),
+    loss_limit(_loss),
 )
 LIMITS = {limit.name: limit for limit in _TABLE}

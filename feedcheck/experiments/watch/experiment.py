@@ -39,7 +39,11 @@ def _facts(watch: WatchSummary) -> Facts:
     return {"job": job, **({} if watch.logs else common_facts(watch))}
 
 
-WATCHES = Comparable(_changes, _reservation, _facts, common="measured figure")
+def _load(watch: WatchSummary) -> dict[str, object]:
+    return {"the command": next(iter(watch.command), None), "gpus": len(watch.gpus)}
+
+
+WATCHES = Comparable(_changes, _reservation, _facts, common="measured figure", load=_load)
 WATCH = Experiment(WatchEvidence, measure, conclude)
 KIND = Kind(
     WatchSummary,

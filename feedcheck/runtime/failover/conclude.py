@@ -107,7 +107,7 @@ def _events(driver: EventDriver, clock: Clock) -> Iterator[Event]:
                 recovered=all(dip.over for dip in own_dips) and all(each.ended for each in own_outages),
                 noticed=any(start_s < soon_s for start_s in signs_s),
             )
-    why = "The event before it did not happen." if begun and begun[-1].failure else "The load ended before its time."
+    why = "The event before it was not completed." if begun and begun[-1].failure else "The load ended before its time."
     yield from (each.record().changed(reason=why) for each in driver.failover.events[len(begun) :])
 
 

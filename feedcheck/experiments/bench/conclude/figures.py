@@ -12,6 +12,7 @@ from feedcheck.analysis.counters import (
     DELIVERED_BYTES,
     DONE_OPERATIONS,
     FETCHED_BYTES,
+    HOST_BUSY_S,
     READ_BYTES,
     SERVER_BYTES,
     WORKER_CPU_S,
@@ -184,7 +185,7 @@ def time_of_sightings(name: str, sightings: Sequence[Sighting]) -> Measurement:
 def _without_value(quantity: Quantity, stages: Sequence[BenchStage], cores: int) -> Measurement:
     """Starts a measurement with what rates and times share: its threads, cold fraction, CPU and NFS load."""
     last, measured_s = stages[-1].trace, sum(stage.elapsed_s for stage in stages)
-    cpu_s = sum(map(_cpu_s, stages))
+    cpu_s, host_s = sum(map(_cpu_s, stages)), last.change(HOST_BUSY_S, last.began_s, last.ended_s)
     # In the mixed test, either half of the threads may have been the busy one.
     busy_threads = stages[-1].concurrency.threads // (2 if quantity.test == "mixed" else 1)
     return Measurement(
@@ -195,6 +196,7 @@ def _without_value(quantity: Quantity, stages: Sequence[BenchStage], cores: int)
         measured_s=measured_s,
         cold_fraction=_least_cold_fraction(stages) if quantity.reads else None,
         cpu_fraction=min(1.0, cpu_s / measured_s / min(cores, busy_threads)),
+        host_cpu_fraction=host_s and min(1.0, host_s / stages[-1].elapsed_s),
         nfs=nfs_stats(last.changes(last.began_s, last.ended_s), stages[-1].elapsed_s),
     )
 
