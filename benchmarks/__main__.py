@@ -31,6 +31,7 @@ USUAL_MINUTES = {
     "plans": 0.5,
     "cluster": 2.5,
     "soak": 2,
+    "nightly": 5,
 }
 #: These run only by name. With ":full", a benchmark runs all of its cases.
 LONG_MINUTES = {

@@ -12,8 +12,10 @@ import pytest
 
 import feedcheck
 from tests.rigs import torch_job_path
+from tests.rigs.contract import nightly_spec
 from tests.rigs.fake_nvidia import H100
 from tests.rigs.hosts import hosts
+from tests.support import cli
 
 GUIDES = Path(__file__).parent.parent / "docs" / "guides"
 _PROGRAMS = Path(sys.executable).parent
@@ -84,6 +86,18 @@ def test_the_guide_to_accepting_storage_ends_in_a_page_to_sign(slow_storage, dis
         (check.outcome, len(feedcheck.load(f"row7/{check.run}").hosts)) for check in feedcheck.load("row7").checks
     ] == [("failed", 8), ("passed", 8)]
     assert "Example Storage" in Path("row7/sign-off.html").read_text()
+
+
+@pytest.mark.bench
+def test_the_guide_to_a_nightly_check_finds_a_loss(slow_storage, store):
+    """Its two commands run on two rigs, of which the second is a fifth slower."""
+    *commands, shown = (block["text"] for block in _BLOCK.finditer((GUIDES / "nightly-check.md").read_text()))
+    for command, speed in zip(commands, (1, 0.8), strict=True):
+        with slow_storage(store, 60 * speed, write_rate=40 * speed) as storage:
+            Path("nightly.toml").write_text(nightly_spec(storage.path))
+            done = cli(*command.split()[1:])
+    assert done.returncode == 1 and not os.listdir(store)
+    assert_lines_are_printed(shown, done.stdout, without=r"[\s\d.,]")
 
 
 @pytest.mark.bench

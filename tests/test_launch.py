@@ -1,6 +1,9 @@
 """No Docker or Kubernetes runs here, so of those examples this checks only what they ask. Slurm is real."""
 
 import os
+import pwd
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,10 +13,12 @@ import yaml
 
 import feedcheck
 from feedcheck.catalogs import shipped
+from feedcheck.cli import parsers
 from tests.rigs.hosts import hosts
 from tests.support import FEEDCHECK, cli
 
 LAUNCH = shipped("pipelines") / "launch"
+SERVICE, TIMER = "feedcheck-nightly.service", "feedcheck-nightly.timer"
 
 
 def test_the_slurm_script_gives_accept_the_allocation():
@@ -43,6 +48,68 @@ def test_no_example_can_delete_or_change_a_dataset():
     lines = [line for path in LAUNCH.iterdir() for line in path.read_text().splitlines()]
     imports = [line for line in lines if "tridentctl import" in line]
     assert imports and all("--no-manage" in line for line in imports)
+
+
+def test_the_cron_job_runs_alone_ends_in_time_and_mounts_no_dataset():
+    ((cron,), (claim,)) = documents("cronjob.yaml"), documents("results-claim.yaml")
+    job = cron["spec"]["jobTemplate"]["spec"]
+    pod = job["template"]["spec"]
+    assert (cron["spec"]["concurrencyPolicy"], job["backoffLimit"], pod["restartPolicy"]) == ("Forbid", 0, "Never")
+    assert job["activeDeadlineSeconds"] <= 3600 and pod["securityContext"] == {"runAsUser": 1000}
+    used = [each["persistentVolumeClaim"]["claimName"] for each in pod["volumes"] if "persistentVolumeClaim" in each]
+    assert used == ["feedcheck-scratch", claim["metadata"]["name"]]
+    (container,) = pod["containers"]
+    mounted = {each["name"]: each["mountPath"] for each in container["volumeMounts"]}
+    assert list(mounted) == [each["name"] for each in pod["volumes"]]
+    assert f'data = "{mounted["scratch"]}"' in (LAUNCH.parent / "specs" / "nightly.toml").read_text()
+    assert parsers()[0].parse_args(container["args"]).baseline == "/results/baseline"
+
+
+def test_the_timers_service_gives_arguments_that_feedcheck_takes():
+    (command,) = re.findall("^ExecStart=(.*)", (LAUNCH / SERVICE).read_text().replace("\\\n", ""), re.MULTILINE)
+    assert parsers()[0].parse_args(command.split()[1:]).baseline == "/var/lib/feedcheck/baseline"
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_systemd_takes_the_timer_and_its_service():
+    for name in (SERVICE, TIMER):
+        Path(name).write_text((LAUNCH / name).read_text().replace("/usr/local/bin/feedcheck", sys.executable))
+    done = subprocess.run(["systemd-analyze", "verify", f"./{SERVICE}", f"./{TIMER}"], capture_output=True, text=True)
+    assert done.returncode == 0 and "feedcheck-nightly" not in done.stderr
+
+
+def prolog(script, **variables):
+    """Gives its status, with a shell script in place of feedcheck. That gets the folder for its results as $4."""
+    for name, text in (("feedcheck", script), ("logger", "")):
+        Path(name).write_text(f"#!/bin/sh\n{text}")
+        Path(name).chmod(0o755)
+    own = {"PATH": os.getcwd(), "STATE": os.getcwd(), "USER": pwd.getpwuid(os.getuid()).pw_name} | variables
+    return subprocess.run([LAUNCH / "prolog.sh"], env={f"FEEDCHECK_{key}": x for key, x in own.items()}).returncode
+
+
+@pytest.mark.parametrize(
+    ("script", "variables", "drains"),
+    [
+        ("exit 0", {}, False),
+        ('touch "$4/acceptance.json"; exit 1', {}, True),
+        ("exit 1", {}, False),
+        ("exit 2", {}, False),
+        ("exit 3", {}, False),
+        ("exit 3", {"DRAIN_ON": "fault inconclusive"}, True),
+        ("exit 4", {}, True),
+        ("exec sleep 60", {"MOST_S": "0.1"}, True),
+        ("exit 4", {"USER": "no-such-user"}, False),
+        ("exit 4", {"STATE": "missing"}, False),
+    ],
+)
+def test_the_prolog_drains_a_node_only_for_what_the_operator_chose(script, variables, drains):
+    Path("prolog-of-someone-else").mkdir()
+    assert prolog(script, **variables) == drains
+    assert Path("prolog-of-someone-else").exists() and len(list(Path().glob("prolog-*"))) == 1 + drains
+
+
+def test_the_prolog_checks_again_at_once_only_after_it_has_drained():
+    assert [prolog(f"exit {status}") for status in (4, 4, 0, 4)] == [1, 1, 0, 0]
 
 
 def accepted_on_two_hosts(slow_storage, shards, *command, slurm=False):

@@ -78,8 +78,6 @@ def open_baseline(
         left_out=[check.name for check in test.record.checks if check.name not in checks],
     )
     if resumed and (not begun or (begun.digest, begun.max_loss) != (record.digest, record.max_loss)):
-        how = (
-            f"with the baseline {begun.folder} and a loss of {percent(begun.max_loss)}" if begun else "with no baseline"
-        )
+        how = f"the baseline {begun.folder} and a loss of {percent(begun.max_loss)}" if begun else "no baseline"
         raise InputError(f"The test to resume began with {how}. Go on in the same way, or start a new test.")
     return BaselineTest(record, test)

@@ -302,9 +302,7 @@ def _with_baseline(check: Check, name: str | None, folder: Path, earlier: Mappin
     stored = None if name in earlier else load(folder / name)[1]
     if (kind_of(stored).checkable if stored else earlier[name].subject) is not check.subject:
         fix = f"Name a check like this one, or a folder of feedcheck {check.subject.command}."
-        raise InputError(
-            f"baseline: {name!r} is of another kind. {fix}"
-        )
+        raise InputError(f"baseline: {name!r} is of another kind. {fix}")
     if mismatch := check.subject.baseline_mismatch(check.resolved, stored or earlier[name].resolved):
         raise InputError(f"baseline: {name!r} {mismatch}.")
     return replace(check, baseline=stored or name)

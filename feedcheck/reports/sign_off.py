@@ -138,6 +138,7 @@ def page_of(
         render,
         "acceptance.html",
         answer=replace(answer, lines=answer.lines[:_MOST_OPENING_LINES]),
+        soft_line=0 if acceptance.baseline else 2,
         further_lines=answer.lines[_MOST_OPENING_LINES:],
         conditions=conditions.conditions_table(acceptance, runs, facts),
         own_conditions={name: conditions.conditions_line(run, facts[name]) for name, run in runs.items()},

@@ -43,9 +43,10 @@ def test_a_spec_as_people_save_and_type_it_is_the_same_spec(encoding):
         ("= 250", '= 250\n[[check]]\nworkload = "resnet5"', "check 2: workload: .*resnet50"),
         ("gpu_rate = 312.5", "", "device cuda"),
         ('data = "/mnt/data"', "", "data is missing"),
-        ("gpus = 8", "max_loss = 0.05", "needs a baseline"),
+        ("gpus = 8", "max_loss = 0.05", "needs a baseline .* accept --baseline"),
         ("gpus = 8", "max_checkpoint_s = 5", "needs checkpoint"),
         ("gpus = 8", "gpus = 8\nmin_gpus_fed = 9", "9 GPUs in all, but the check has gpus = 8 on 1 server. .* --hosts"),
+        ("gpus = 8", "gpus = 8\nservers = 2\nmin_gpus_fed = 16", "it is for 2 servers, and 1 would run it"),
         ("gpus = 8", "min_window_utilization = 0.8\nduration = 5", "10 s or more"),
     ],
 )
@@ -92,7 +93,7 @@ def test_a_key_above_the_checks_holds_for_those_that_take_it():
         ('test = "write"', 'test = "write"\ncheckpoint = "1GB"', "checkpoint is for the test checkpoint"),
         ('test = "write"', 'test = "write,random-read"\nmax_p99_read_ms = 5', "needs a line like threads"),
         ('test = "write"', 'test = "write"\ngpus = 8', "for a check without a test"),
-        ('test = "write"', 'test = "write"\nbaseline = "first"', "takes no baseline"),
+        ('test = "write"', 'test = "write"\nbaseline = "first"\nmax_loss = 0.1', "is of another kind"),
     ],
 )
 def test_a_check_with_a_test_is_refused_with_its_fix(old, new, said):

@@ -50,6 +50,7 @@ def test_one_spec_passes_and_is_inconclusive_as_the_storage_is(slow_storage, sha
     assert re.search(r"for 2\.\d s and \d+ MB of distinct data", check["scope"])
     page = Path(result["folder"], "sign-off.html").read_text()
     assert "&lt;script&gt;fed" in page and "<script>fed" not in page and "min_read_mb_s = 35" in page
+    assert sum(path.stat().st_size for path in Path(result["folder"]).rglob("*")) < 6e6
     assert "cache: none. No failover was made." in page
     status, _, suite = accept(in_ram, SPEC + "duration = 1")
     assert (status, suite.failures, suite.errors) == (3, 0, 1)

@@ -35,3 +35,9 @@ def scaled_contract(data, scratch, mount_type, takeover, giveback, mb_s, most_ou
         assert old in text, old
         text = text.replace(old, new)
     return text
+
+
+def nightly_spec(folder):
+    """The shipped nightly spec, for a folder on the FUSE rig."""
+    text = (shipped("pipelines") / "specs" / "nightly.toml").read_text()
+    return text.replace("/mnt/flexgroup/scratch", str(folder)).replace('"nfs"', '"fuse"')
