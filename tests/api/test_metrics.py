@@ -15,7 +15,8 @@ from pytest import approx
 
 import feedcheck
 from feedcheck.reports.metrics import State, metrics_of, state_of
-from tests.support import STORED, start, wait_until
+from tests.rigs.mpi import ranks
+from tests.support import FEEDCHECK, STORED, start, wait_until
 
 MONITORING = Path(__file__).parents[2] / "pipelines" / "monitoring"
 RUN, BENCH = STORED / "0.2.0" / "run", STORED / "0.2.0" / "bench"
@@ -183,3 +184,13 @@ def test_the_rules_and_the_dashboard_use_only_metrics_and_labels_that_are_writte
 
 def test_each_alert_fires_when_it_should_and_not_before(promtool):
     assert not promtool("test", "rules", Path(__file__).with_name("alerts_test.yml"))
+
+
+@pytest.mark.bench
+@pytest.mark.parametrize("path", ["night.prom", "missing/night.prom"])
+def test_only_rank_0_writes_and_its_refusal_ends_the_others(path, store):
+    command = [*FEEDCHECK, "bench", store, "--mpi", "--test", "write", "--size", "4MB", "--threads", 1]
+    with ranks(*[[*command, "--duration", 0.2, "--metrics", path]] * 2) as job:
+        job.communicate(timeout=120)
+    written = {str(each): outcomes(each) for each in Path().rglob("*.prom")}
+    assert (job.returncode, written) == ((2, {}) if "missing" in path else (0, {"rank0/night.prom": ["measured"]}))
