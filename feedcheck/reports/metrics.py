@@ -18,12 +18,13 @@ from feedcheck.runs.record import Saved, SavedVerdict
 SIGNATURE = b"# Written by feedcheck --metrics, which replaces this file at each test.\n"
 _OUTCOMES = (*EXIT_STATUS, "fed", "starved", "measured", "interrupted")
 #: For each of our units: the metric, and the factor that gives Prometheus's base unit.
+#: A figure in any other unit has a metric of its own name.
 _METRICS = {
     "MB/s": ("throughput_bytes_per_second", MB),
     "ops/s": ("operations_per_second", 1),
     "ms": ("time_seconds", 1e-3),
     "s": ("time_seconds", 1),
-    "fraction": ("utilization_ratio", 1),
+    "samples/s": ("samples_per_second", 1),
 }
 
 
@@ -88,8 +89,7 @@ def metrics_of(test: str, state: State) -> bytes:
 def _set_figures(gauges: _Gauges, check: str, run: Saved) -> None:
     for figure in measured_figures(run):
         unit = unit_of(figure.name)
-        plain_name = re.sub(r"\W+", "_", unit.lower().replace("/s", "_per_second")) or "figure"
-        name, factor = _METRICS.get(unit, (plain_name, 1))
+        name, factor = _METRICS.get(unit, (figure.name + "_ratio" * (unit == "fraction"), 1))
         labels = {
             "check": check,
             "mount": run.mount.path if run.mount else "",
