@@ -22,7 +22,7 @@ from feedcheck.runs.record import Saved
 #: These settings do not change a figure. Each GPU count has its own series.
 _INCIDENTAL_SETTINGS = ("timeout_s", "gpus", "search", "pass_level")
 #: A test finds these by measuring, so they explain no change.
-_MEASURED_FACTS = ("requests in flight: ", "dataset: listing_s")
+_MEASURED_FACTS = "requests in flight: "
 #: Noise may put a step so many results from where it was.
 _NEAR_RESULTS = 2
 #: The settings that a test's name may list.

@@ -44,25 +44,19 @@ def is_time(name: str) -> bool:
 
 
 def measured_figures(run: Saved) -> list[MeasuredFigure]:
-    kind = kind_of(run)
-    checkable = kind.checkable
-    all_doubtful = bool(checkable and (checkable.reservation(run) or checkable.why_overstated(run)))
-    return [
-        MeasuredFigure(
-            name=each.metric,
-            gpus=each.gpus,
-            value=each.after,
-            margin=max(map(abs, each.interval)),
-            doubtful=all_doubtful or bool(kind.comparable.reservation(run, {each.metric})),
-            host_limited=_is_host_limited(run, each),
-        )
-        # Set against itself, a run gives each figure that it has to compare.
-        for each in kind.comparable.changes(run, run)
-    ]
+    """Set against itself, a run gives each figure that it has to compare."""
+    return [_figure_of(run, change) for change in kind_of(run).comparable.changes(run, run)]
 
 
-def _is_host_limited(run: Saved, figure: Change) -> bool:
-    """Whether a limit on this figure could not be failed, however easy it was to meet."""
-    checkable = kind_of(run).checkable
-    limits = (x for x in (checkable.limits if checkable else ()) if x.name.partition("_")[2] == figure.metric)
-    return any(each.no_fail and each.gpus == figure.gpus for limit in limits for each in limit.read(run, 0, None))
+def _figure_of(run: Saved, change: Change) -> MeasuredFigure:
+    comparable, checkable = kind_of(run).comparable, kind_of(run).checkable
+    caveats = comparable.caveats(run, run, change)
+    doubts = caveats.doubt, comparable.reservation(run, {change.metric}), checkable and checkable.reservation(run)
+    return MeasuredFigure(
+        name=change.metric,
+        gpus=change.gpus,
+        value=change.after,
+        margin=max(map(abs, change.interval)) + caveats.leeway,
+        doubtful=any(doubts),
+        host_limited=bool(caveats.host_limit),
+    )
