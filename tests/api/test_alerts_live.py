@@ -64,7 +64,9 @@ def query(slow_storage):
             "scrape_configs": [{"job_name": "node", "static_configs": [{"targets": [exporter]}]}],
         }
         Path("prometheus.yml").write_text(json.dumps(config))
-        address = stack.enter_context(serving([program("prometheus"), "--config.file=prometheus.yml"], "/-/ready"))
+        # Debian's build would otherwise keep its data in /var/lib/prometheus.
+        command = [program("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+        address = stack.enter_context(serving(command, "/-/ready"))
 
         def ask(promql):
             answer = json.loads(get(f"http://{address}/api/v1/query?query={urllib.parse.quote(promql)}"))
