@@ -20,7 +20,7 @@ from feedcheck.experiments.limit import FRACTION, Bound, Limit, Reading, Unit
 from feedcheck.runs.record import Saved
 
 S = TypeVar("S", bound=Saved)
-LOSS = Unit(parse_loss, FRACTION.show, '"5%"')
+LOSS = Unit(parse_loss, lambda loss: FRACTION.show(round(loss, 3) or 0), '"5%"')
 #: A pass must rule out a loss of so many times the allowed one. To rule out the allowed loss itself would make
 #: unchanged storage inconclusive whenever an interval is wider than that.
 _RULED_OUT = 2

@@ -28,7 +28,7 @@ _HEADLINES = {
 
 
 def _signed(change: float) -> str:
-    return f"{change * 100:+.1f}"
+    return f"{round(change * 100, 1) or 0:+.1f}"
 
 
 def _finding(change: Change) -> str:
