@@ -93,6 +93,15 @@ def mix_load(requests_per_s: float, store_tokens: float | None = None, chunk_tok
     )
 
 
+def fraction_of_hits_within(seconds: float, requests_per_s: float, store_tokens: float | None = None) -> float:
+    """The fraction of the mix's hits that come so soon after their chunk was first asked for."""
+    hour, load = _typical_hour(requests_per_s, store_tokens, CHUNK_TOKENS)
+    counts = np.diff(hour.offsets)
+    times_s, is_hit = np.repeat(hour.times_s, counts), positions_of(hour.offsets) < np.repeat(load.hits, counts)
+    _, firsts, chunks = np.unique(hour.block_ids, return_index=True, return_inverse=True)
+    return float(((times_s - times_s[firsts[chunks]] < seconds) & is_hit).sum() / max(1, is_hit.sum()))
+
+
 def _typical_hour(requests_per_s: float, store_tokens: float | None, chunk_tokens: int) -> tuple[KvTraffic, StoreLoad]:
     """Twice the rate pushes a chunk out in half the time, so it hits as the usual rate does in half the store."""
     scaled_tokens = None if store_tokens is None else store_tokens * MIX_REQUESTS_PER_S / requests_per_s

@@ -64,7 +64,7 @@ class BlockingEngine(IoEngine):
         if (early_s := began_s - time.monotonic()) > 0:
             time.sleep(early_s)
         try:
-            request["result"] = (self.write if writes else self.read)(file, offset, length)
+            request["result"] = (self.write if writes else self.read)(file, max(0, offset), length)
         except OSError as error:
             error.filename = self.paths[file]
             raise

@@ -38,6 +38,8 @@ REQUEST = np.dtype(
     ]
 )
 Requests = NDArray[np.void]
+#: An `offset` for the start of a file that was just opened. The compiled loop then calls read or write, with no offset.
+AT_POSITION = -1
 
 #: One `reap` gives about so many pages at most.
 _REAPED_PAGES = 16384

@@ -26,12 +26,17 @@
 
 #include "loops.h"
 
+/* A request with a negative offset goes by the file's own position. */
+static ssize_t transfer_once(const struct request *request, char *data, int64_t length, int64_t offset) {
+    if (request->offset < 0) return request->writes ? write(request->file, data, length) : read(request->file, data, length);
+    return request->writes ? pwrite(request->file, data, length, offset) : pread(request->file, data, length, offset);
+}
+
 /* Goes on from `moved` bytes, and gives the total or minus the errno. O_DIRECT cannot go on from within a page. */
 static int64_t transfer_rest(const struct request *request, char *data, int64_t moved) {
     while (moved < request->length && (request->writes || moved % PAGE_BYTES == 0)) {
         int64_t left = request->length - moved, offset = request->offset + moved;
-        ssize_t count = TEMP_FAILURE_RETRY(request->writes ? pwrite(request->file, data + moved, left, offset)
-                                                           : pread(request->file, data + moved, left, offset));
+        ssize_t count = TEMP_FAILURE_RETRY(transfer_once(request, data + moved, left, offset));
         if (count <= 0) return count ? -errno : moved;
         moved += count;
     }

@@ -123,6 +123,17 @@ class BlockIo:
         self.engine.submit(new_requests(1, file=file, offset=offset, length=length, page=page))
         self._checked_bytes(self.engine.reap())
 
+    def transfer(self, request: Requests) -> float:
+        """Carries out one request on an idle engine, and gives its time."""
+        self.engine.submit(request)
+        ended = self.engine.reap()
+        if ended["writes"][0]:
+            self._tally.written_bytes += self._whole_bytes(ended)
+        else:
+            self._tally.read_bytes += self._checked_bytes(ended)
+        self._tally.operations += 1
+        return float(ended["seconds"][0])
+
     def _paced(self, pacer: Pacer, batches: Iterator[Requests]) -> Iterator[Requests]:
         for batch in batches:
             yield from pacer.release(batch)
@@ -177,4 +188,4 @@ class BlockIo:
         return read_bytes
 
     def _wrong(self, request: np.void, into_bytes: int) -> Exception:
-        return wrong_data(self.engine.paths[request["file"]], int(request["offset"]) + into_bytes)
+        return wrong_data(self.engine.paths[request["file"]], max(0, int(request["offset"])) + into_bytes)

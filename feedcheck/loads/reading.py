@@ -92,7 +92,7 @@ class SequentialReading(_ReadingBack):
                 for batch_start in range(start, end, batch_bytes):
                     if evicting and (batch_start == start or batch_start + batch_bytes < end):
                         # Readahead has fetched what lies just ahead, so the probe goes to the far part of what is left.
-                        _probe(thread, file, random.randrange((batch_start + end) // 2, end))
+                        probe(thread, file, random.randrange((batch_start + end) // 2, end))
                     offsets = np.arange(batch_start, min(end, batch_start + batch_bytes), block_bytes)
                     yield new_requests(
                         len(offsets),
@@ -134,7 +134,7 @@ class RandomReading(_ReadingBack):
             offsets = (drawn - passed[places] + ends[places]) * self.block_bytes
             if engine.evicts:
                 # The probe fetches the first page of the first read, and so takes the place of that part of it.
-                _probe(thread, int(files[places[0]]), int(offsets[0]))
+                probe(thread, int(files[places[0]]), int(offsets[0]))
             pages = self.files.pages_at(self._writer(thread), numbers[places], offsets)
             yield new_requests(batch, file=files[places], offset=offsets, length=self.block_bytes, page=pages)
 
@@ -145,7 +145,7 @@ class RandomReading(_ReadingBack):
         return file
 
 
-def _probe(thread: LoadThread, fd: int, offset: int) -> None:
+def probe(thread: LoadThread, fd: int, offset: int) -> None:
     if (cold := page_is_cold(fd, offset)) is not None:
         thread.probes += 1
         thread.cold_probes += cold

@@ -8,7 +8,7 @@ from feedcheck.runs.base import Record, Text
 from feedcheck.runs.codes import Code
 from feedcheck.runs.environment_record import Host, Mount
 from feedcheck.runs.gpu_record import GpuDirect, GpuPath
-from feedcheck.runs.kv_record import KvCache
+from feedcheck.runs.kv_record import KvCache, KvLayout
 from feedcheck.runs.record import ColdReads, Saved
 from feedcheck.runs.servers_record import Scaling, ServerFigure, Straggler
 from feedcheck.runs.storage_record import Latency, NfsStats, StatedCache
@@ -40,6 +40,14 @@ class BenchSetup(Record):
     #: The built-in model that `--model` named, and the size of its weights.
     model_name: str | None = None
     model_bytes: int | None = None
+    #: These are for the kv-cache test.
+    trace: Text | None = None
+    kv_size_bytes: int | None = None
+    kv_layout: KvLayout | None = None
+    kv_bits: int | None = None
+    kv_gpus: int | None = None
+    gpu_model: Text | None = None
+    prefill_rate: float | None = None
 
 
 class BenchResults(Record):

@@ -189,6 +189,8 @@ class Code(str, Enum):
     LEFTOVER_REMOVED = "leftover-removed"
     #: The network link set the figure, so the storage may do better.
     LINK_LIMIT = "link-limit"
+    #: Chunks of a KV cache were not found, since they were stored too late or their missing names were cached.
+    LOST_HITS = "lost-hits"
     #: Further copies of the weights were left out.
     MODEL_COPIES = "model-copies"
     #: The model is on other storage than the folder that you named.
@@ -245,7 +247,7 @@ class Code(str, Enum):
     # Sizing
     #: A figure is assumed, and the message says which.
     ASSUMED = "assumed"
-    #: The server's training rate is assumed or estimated.
+    #: The server's training rate is assumed or estimated. From `bench`: the GPU's prefill rate is.
     ASSUMED_RATE = "assumed-rate"
     #: The number of servers is assumed.
     ASSUMED_SERVERS = "assumed-servers"

@@ -2,16 +2,19 @@
 
 from typing import Literal
 
+from pydantic import model_validator
+
 from feedcheck.runs.base import Record, Text
 
 KvLayout = Literal["hashed", "flat"]
+KvLoad = Literal["idle", "ceiling", "paced", "trace"]
 
 
 class KvStep(Record):
     """One load that was tried. Rates are those of all servers together."""
 
     #: `idle` is one load at a time and no stores, and `ceiling` is loads and stores flat out, in the mix's proportion.
-    load: Literal["idle", "ceiling", "paced", "trace"]
+    load: KvLoad
     #: How many GPUs that never stop prefilling make this traffic.
     gpus: float
     measured_s: float
@@ -59,6 +62,16 @@ class KvCache(Record):
     host_limit: Text | None = None
     #: The fraction of the hits that were lost, because a server did not yet see a chunk.
     lost_hit_fraction: float | None = None
+
+    @model_validator(mode="after")
+    def _has_deciding_step(self) -> "KvCache":
+        if self.deciding_step is not None and not 0 <= self.deciding_step < len(self.steps):
+            raise ValueError("deciding_step is not among the steps")
+        return self
+
+    @property
+    def deciding(self) -> KvStep | None:
+        return None if self.deciding_step is None else self.steps[self.deciding_step]
 
     @property
     def ceiling(self) -> KvStep | None:

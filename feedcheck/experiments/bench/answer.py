@@ -7,6 +7,7 @@ from feedcheck.analysis.servers import fraction_of_speed
 from feedcheck.base.answer import NOT_MEASURED, Answer, NextStep, Table, format_fraction
 from feedcheck.base.measured import known
 from feedcheck.base.units import MB, format_bytes, plural
+from feedcheck.experiments.bench import kv_answer
 from feedcheck.experiments.bench.quantities import LATENCY_OF, QUANTITIES, format_figure
 from feedcheck.experiments.gpu_paths import paths_table
 from feedcheck.experiments.server_answers import (
@@ -54,12 +55,21 @@ _WAYS = {
 def answer_of(bench: BenchSummary) -> Answer:
     slow = [straggler_evidence(bench)] if bench.stragglers else []
     of_servers = " ".join([*slow, *_one_at_a_time(bench), *scaling_lines(bench.scaling, label_of)])
-    lines = [headline(bench), *filter(None, [bench.error, of_servers, _where(bench), *_gpu_lines(bench)])]
+    lines = [
+        headline(bench),
+        *filter(None, [bench.error, of_servers, _where(bench), *_gpu_lines(bench), *kv_answer.evidence_lines(bench)]),
+    ]
     steps = [NextStep(_WAYS[bench.model_load_way])] if bench.model_load_way else []
     notes = [warning.message for warning in bench.warnings if not (bench.stragglers and warning.code == Code.STRAGGLER)]
     return Answer(
         lines,
-        [results_table(bench), paths_table(bench.gpu_paths), servers_table(bench), scaling_table(bench.scaling)],
+        [
+            results_table(bench),
+            paths_table(bench.gpu_paths),
+            servers_table(bench),
+            scaling_table(bench.scaling),
+            kv_answer.steps_table(bench.kv_cache),
+        ],
         steps,
         notes,
         tone="" if bench.complete else "inconclusive",
@@ -74,7 +84,8 @@ def headline(bench: BenchSummary) -> str:
         if each.name in _HEADLINES
     ]
     slow = f"; {stragglers_in_headline(bench.stragglers)}" if bench.stragglers else ""
-    return f"{'MEASURED' if bench.complete else 'INCOMPLETE'}: {', '.join(said) or 'nothing was measured'}{slow}"
+    found = ". ".join(filter(None, [", ".join(said), kv_answer.decision(bench)])) or "nothing was measured"
+    return f"{'MEASURED' if bench.complete else 'INCOMPLETE'}: {found}{slow}"
 
 
 def _where(bench: BenchSummary) -> str | None:
@@ -118,10 +129,8 @@ def _checkpoint(bench: BenchSummary) -> str:
 
 
 def _value(found: Measurement) -> str:
-    unit = QUANTITIES[found.name].unit
-    if found.value is None:
-        return f"over {format_figure(known(found.gave_up_s))} {unit}"
-    return f"{format_figure(found.value)} {unit}"
+    in_words = QUANTITIES[found.name].in_words
+    return f"over {in_words(known(found.gave_up_s))}" if found.value is None else in_words(found.value)
 
 
 def _pace(found: Measurement) -> str:
@@ -131,6 +140,8 @@ def _pace(found: Measurement) -> str:
 
 def load_in_words(bench: BenchSummary, found: Measurement) -> str | None:
     """The load without which a promise of a latency, or of a paced rate, means nothing."""
+    if found.test == "kv-cache" and bench.kv_cache:
+        return kv_answer.load_in_words(bench.kv_cache)
     setup, block = bench.settings, f"{(found.block_bytes or 0) // 1024:,} KiB"
     each = " on each server" if setup.hosts > 1 else ""
     requests = {"write": "writes", "mixed": "reads and writes, half each"}.get(found.test, "reads")
@@ -184,7 +195,7 @@ def results_table(bench: BenchSummary) -> Table:
             [
                 each.name,
                 _value(each),
-                " to ".join(map(format_figure, each.interval)) if each.interval else NOT_MEASURED,
+                " to ".join(map(QUANTITIES[each.name].format, each.interval)) if each.interval else NOT_MEASURED,
                 _in_flight(each),
                 format_fraction(each.cold_fraction),
                 "; ".join(_notes(each)),
@@ -277,7 +288,12 @@ def scope_of(bench: BenchSummary) -> str:
     """How far the result reaches, in a sentence."""
     # A latency is timed in the stage of its rate, and the mixed test's writes in that of its reads.
     shared = {*LATENCY_OF.values(), "mixed_write_mb_s"}
-    seconds = sum(x.measured_s for x in bench.measurements if not (QUANTITIES[x.name].derived or x.name in shared))
+    own = (
+        x for x in bench.measurements if not (QUANTITIES[x.name].derived or x.name in shared or x.test == "kv-cache")
+    )
+    seconds = sum(x.measured_s for x in own) + sum(
+        x.measured_s for x in (bench.kv_cache.steps if bench.kv_cache else ())
+    )
     setup = bench.settings
     return (
         f"The {' and '.join(setup.tests)} test{'s' if len(setup.tests) > 1 else ''} from {_servers(bench)}, for "

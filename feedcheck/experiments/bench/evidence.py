@@ -7,14 +7,20 @@ from dataclasses import dataclass, field
 from feedcheck.analysis.counters import DONE_OPERATIONS, READ_BYTES, SYNCED_BYTES, WRITTEN_BYTES, Counter
 from feedcheck.analysis.servers import far_behind
 from feedcheck.analysis.trace import Trace
+from feedcheck.catalogs.hardware import PrefillRate
+from feedcheck.catalogs.kv_traffic import KvTraffic
+from feedcheck.catalogs.language_models import LanguageModel
 from feedcheck.experiments.bench.load.folder import BenchFolder
+from feedcheck.experiments.bench.plan.kv_jobs import Mix
 from feedcheck.experiments.every_host import weakest_proof
 from feedcheck.experiments.location import Location
 from feedcheck.io import EngineKind
 from feedcheck.loads.files import LargeFiles
+from feedcheck.loads.kv_cache import Finished
 from feedcheck.loads.threads import Concurrency
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.gpu_record import GpuDirect, GpuPath
+from feedcheck.runs.kv_record import KvLoad
 from feedcheck.runs.record import Notice
 from feedcheck.runs.servers_record import ServerFigure
 from feedcheck.storage.proof import Proof
@@ -125,6 +131,55 @@ class Sighting:
 
 
 @dataclass
+class KvStepEvidence:
+    load: KvLoad
+    #: These four are for a step with a pace. The chunks are those to load, and those to store.
+    gpus: float = 0.0
+    seconds: float | None = None
+    offered_chunks: tuple[int, int] = (0, 0)
+    jobs: int = 0
+    #: Its one stage, once that has begun.
+    stages: list[BenchStage] = field(default_factory=list)
+    #: All hosts' jobs, once they have been fetched. Those of the ceiling are not timed.
+    finished: list[Finished] | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        return any(stage.finished for stage in self.stages) and (self.load == "ceiling" or self.finished is not None)
+
+
+@dataclass
+class KvEvidence:
+    model: LanguageModel
+    prefill: PrefillRate
+    chunk_bytes: int
+    threads: int
+    store_bytes: int | None = None
+    #: In chunks, with the time for which it is replayed, and why the array's cache of a stated size may serve it.
+    trace: KvTraffic | None = None
+    trace_s: float = 0.0
+    cache_reservation: str | None = None
+    #: For the mix, on each host: the room for the pool that is loaded, and for what is stored meanwhile.
+    most_pool_chunks: int = 0
+    kept_chunks: int = 0
+    #: Of all hosts.
+    pool_bytes: int = 0
+    peak_bytes: int = 0
+    steps: list[KvStepEvidence] = field(default_factory=list)
+    #: For how long a host did not see another's new file, whose name it had looked for before.
+    hidden_s: float = 0.0
+    #: More threads would have raised the ceiling.
+    still_rising: bool = False
+    #: The mix at the load that the results are for.
+    mix: Mix | None = None
+    finished: bool = False
+
+    @property
+    def store_chunks(self) -> int | None:
+        return self.store_bytes and self.store_bytes // self.chunk_bytes
+
+
+@dataclass
 class BenchEvidence:
     #: By rank: where the folder under test lies, and where a given model does.
     locations: list[Location] = field(default_factory=list)
@@ -149,6 +204,7 @@ class BenchEvidence:
     read_backs: list[BenchStage] = field(default_factory=list)
     #: For each GPU, host by host: which way a first read through cuFile went.
     direct_trials: list[GpuDirect] = field(default_factory=list)
+    kv_cache: KvEvidence | None = None
     #: All the tests ran to their end.
     finished: bool = False
     warnings: list[Notice] = field(default_factory=list)
@@ -161,6 +217,8 @@ class BenchEvidence:
         """Gives each stage's purpose, the stage, and whether it counts towards a result."""
         yield from (("preparation", stage, False) for stage in self.preparations)
         yield from (("read-back", stage, False) for stage in self.read_backs)
+        for step in self.kv_cache.steps if self.kv_cache else ():
+            yield from ((f"kv-{step.load}", stage, True) for stage in step.stages)
         # The mixed test's two results have the same stages.
         for measured, name in {measured: name for name, measured in reversed(self.measured.items())}.items():
             yield from ((name, stage, False) for stage in measured.trials)

@@ -11,18 +11,26 @@ from feedcheck.base.answer import Table
 from feedcheck.base.errors import InputError
 from feedcheck.base.units import all_of, either, format_bytes, percent
 from feedcheck.experiments.baseline import loss_limit, losses_of
-from feedcheck.experiments.bench import answer, page
+from feedcheck.experiments.bench import answer, kv_answer, page
 from feedcheck.experiments.bench.conclude.summary import conclude, timeline_of
 from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.follow_ups import follow_ups, joined
 from feedcheck.experiments.bench.limits import LIMITS
 from feedcheck.experiments.bench.load.folder import folder_type
 from feedcheck.experiments.bench.load.model import find_model, locate_model, refuse_folder_of_name
+from feedcheck.experiments.bench.plan.kv_cache import prepare_kv_cache, reading_inputs, step_seconds
 from feedcheck.experiments.bench.plan.run import measure, tidy
 from feedcheck.experiments.bench.plan.space import allowance_of, bytes_to_get_behind_cache
 from feedcheck.experiments.bench.plan.stages import trial_seconds
 from feedcheck.experiments.bench.quantities import QUANTITIES, SCALED_TESTS
-from feedcheck.experiments.bench.resolve import READ_TESTS, TESTS_OF_OPTION, ResolvedBench, resolve, size_is_the_models
+from feedcheck.experiments.bench.resolve import (
+    READ_TESTS,
+    SHARED_TESTS,
+    TESTS_OF_OPTION,
+    ResolvedBench,
+    resolve,
+    size_is_the_models,
+)
 from feedcheck.experiments.bench.settings import BenchSettings
 from feedcheck.experiments.comparison import (
     BETWEEN_RUNS,
@@ -69,7 +77,7 @@ def look(bench: ResolvedBench, ask: Ask) -> Readiness:
     setup, model_doubt = bench.setup, None
     if bench.model_name_as_path:
         ask(Call(refuse_folder_of_name, bench.model_name_as_path, setup.model_bytes))
-    if setup.model:
+    if setup.model and "model-load" in setup.tests:
         [(model, _)] = ask(Call(find_model, setup.model), here_only=True)
         model_mount = ask(Call(locate_folder, setup.model))[0].mount
         model_doubt = cache_reservation(setup.array_cache, model_mount, sum(each.size_bytes for each in model))
@@ -78,6 +86,10 @@ def look(bench: ResolvedBench, ask: Ask) -> Readiness:
     ask(Call(folder_type(setup.data).new_in(setup.data).check_writable))
     (room,) = ask(Call(room_in, setup.data), here_only=True)
     allowance = allowance_of(bench, room)
+    if "kv-cache" in setup.tests:
+        kv = prepare_kv_cache(bench, ask(reading_inputs(setup), here_only=True)[0], room)
+        model_doubt = model_doubt or kv.cache_reservation
+        allowance = replace(allowance, peak_bytes=max(allowance.peak_bytes, kv.peak_bytes))
     reads = all(quantity.reads for quantity in QUANTITIES.values() if quantity.test in setup.tests)
     locations = ask(Call(locate_folder, setup.data))
     proofs = (location.proof for location in locations)
@@ -99,13 +111,17 @@ def estimate(bench: ResolvedBench) -> Estimate:
 
 def _estimate_of_one(bench: ResolvedBench) -> Estimate:
     setup, tests = bench.setup, set(bench.setup.tests)
-    rates = [quantity for quantity in QUANTITIES.values() if quantity.is_rate and quantity.test in tests]
+    rates = [quantity for quantity in QUANTITIES.values() if quantity.is_rate and quantity.test in tests - {"kv-cache"}]
     lengths_s = [bench.metadata_s if each.test == "metadata" else bench.data_s for each in rates]
     trials_s = 0 if setup.threads else sum(_USUAL_TRIALS * trial_seconds(each_s) for each_s in lengths_s)
     fills = tests & set(READ_TESTS) and "write" not in tests and not setup.size_bytes
     filling_s = min(bench.data_s, bench.usual_data_s) if fills else 0
-    open_ended = bool(setup.size_bytes or bench.has_events or tests & {"checkpoint", "model-load", "visibility"})
-    return Estimate(_STARTING_S + sum(lengths_s) + trials_s + filling_s, open_ended, sum(lengths_s))
+    open_ended = bool(setup.size_bytes or bench.has_events or tests & {"checkpoint", "model-load", *SHARED_TESTS})
+    # The mix takes a pool and a ceiling, and then two steps or more.
+    kv_s = (setup.duration_s or 0) if setup.trace else 2 * (bench.data_s + step_seconds(bench))
+    return Estimate(
+        _STARTING_S + sum(lengths_s) + trials_s + filling_s + kv_s * ("kv-cache" in tests), open_ended, sum(lengths_s)
+    )
 
 
 def lacks_for_events(settings: BenchSettings) -> str | None:
@@ -121,12 +137,14 @@ def _same_load(before: Measurement, after: Measurement) -> bool:
 
 
 def _change_in(before: Measurement, after: Measurement) -> Change | None:
+    if after.test == "kv-cache" and before.value and after.value == 0:
+        return change_between(after.name, None, before.value, 0, 0, 0)
     if not (before.value and after.value and before.interval and after.interval):
         return None
     is_rate, fell_behind = QUANTITIES[after.name].is_rate, before.fell_behind or after.fell_behind
     if is_rate and (before.offered or after.offered) and not (fell_behind and _same_load(before, after)):
         return None  # A paced rate that was held says what was offered, and not what the storage can do.
-    if QUANTITIES[after.name].unit == "ms" and (fell_behind or not _same_load(before, after)):
+    if (fell_behind and not is_rate) or (QUANTITIES[after.name].unit == "ms" and not _same_load(before, after)):
         return None  # Latency grows with the load, and a backlog with the time.
     (before_low, before_high), (after_low, after_high) = before.interval, after.interval
     down = math.hypot(1 - after_low / after.value, before_high / before.value - 1, BETWEEN_RUNS)
@@ -152,7 +170,14 @@ def _reservation(bench: BenchSummary, metrics: Collection[str]) -> str | None:
 def _facts(bench: BenchSummary) -> Facts:
     threads = {each.name: each.in_flight for each in bench.measurements if each.trials and each.test != "metadata"}
     gpus = {"found": gpus_in_words(bench.gpu_paths) or None, "GPUDirect": bench.gpu_direct and bench.gpu_direct.state}
-    return {"settings": bench.settings.model_dump(), "requests in flight": threads, "GPUs": gpus, **common_facts(bench)}
+    kv = {"load": kv_answer.load_in_words(bench.kv_cache) if bench.kv_cache else None}
+    return {
+        "settings": bench.settings.model_dump(),
+        "requests in flight": threads,
+        "GPUs": gpus,
+        "KV cache": kv,
+        **common_facts(bench),
+    }
 
 
 def _load(setup: BenchSetup) -> dict[str, Any]:
@@ -232,7 +257,8 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
                 raise InputError(
                     f'the time of a {test} means nothing without its size. Add a line like size = "100 GB".'
                 )
-        bench = resolve(data[0], for_check(settings, len(cluster), "workload", "catalog"), cluster)
+        for_servers = ["workload"] + ["catalog"] * ("kv-cache" not in (settings.test or ()))
+        bench = resolve(data[0], for_check(settings, len(cluster), *for_servers), cluster)
         return replace(bench, usual_data_s=_CHECK_DATA_S, usual_metadata_s=_CHECK_METADATA_S)
 
     def unused(self, settings: BenchSettings) -> list[str]:
@@ -243,9 +269,11 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
         if not scales:
             unused += ["servers", "server", "storage"]
         if not (scales and settings.server):
-            unused += ["workload", "catalog"]
+            unused += ["workload"] + ["catalog"] * ("kv-cache" not in tests)
+        if settings.trace and tests == {"kv-cache"}:
+            unused += ["size", "kv_gpus"]
         unused += ["size"] * size_is_the_models(settings, tests)
-        return unused + ["each"] * (tests == {"visibility"})
+        return unused + ["each"] * (bool(tests) and tests <= SHARED_TESTS)
 
     def for_events(self, bench: ResolvedBench) -> ResolvedBench:
         return replace(bench, has_events=True)
@@ -272,7 +300,7 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
         return next((each.doubt for each in loads if each.doubt and not each.may_be_cached), None)
 
     def datasets(self, bench: ResolvedBench) -> list[str]:
-        return [bench.setup.model] if bench.setup.model else []
+        return [bench.setup.model] if bench.setup.model and "model-load" in bench.setup.tests else []
 
     def scratch_folders(self, bench: ResolvedBench) -> list[str]:
         return [bench.setup.data] if bench.writes and bench.setup.data else []

@@ -24,7 +24,7 @@ from feedcheck.base.measured import known
 from feedcheck.base.units import plural
 from feedcheck.experiments.bench.answer import straggler_evidence
 from feedcheck.experiments.bench.quantities import QUANTITIES, SCALED_RESULTS, SCALED_TESTS
-from feedcheck.experiments.bench.resolve import ResolvedBench
+from feedcheck.experiments.bench.resolve import SHARED_TESTS, ResolvedBench
 from feedcheck.experiments.server_answers import with_differences
 from feedcheck.experiments.server_sets import ServerSets
 from feedcheck.runs.bench_record import BenchSummary, Measurement
@@ -46,7 +46,7 @@ def follow_ups(bench: ResolvedBench, whole: BenchSummary) -> Iterator[FollowUp[R
     behind = {each.name: ranks for each in whole.measurements if (ranks := _suspects(each))}
     suspects = tuple(sorted({rank for ranks in behind.values() for rank in ranks}))
     if bench.setup.each:
-        alone = _on_fewer(bench, 1, set(bench.setup.tests) - {"visibility"})
+        alone = _on_fewer(bench, 1, set(bench.setup.tests) - SHARED_TESTS)
         for host in whole.hosts:
             yield FollowUp(f"{_ALONE}-{host.rank}", f"Testing {host.title} alone", (host.rank,), alone)
     else:

@@ -1,15 +1,16 @@
 """What a spec can promise of a bench: at least so much of each rate, and at most so much of each time."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
-from feedcheck.base.options import within
+from feedcheck.base.options import fraction, whole, within
 from feedcheck.base.units import measured_in
 from feedcheck.experiments.bench.quantities import LATENCY_OF, QUANTITIES, Quantity, format_figure
 from feedcheck.experiments.bench.resolve import ResolvedBench
 from feedcheck.experiments.bench.settings import BenchSettings
 from feedcheck.experiments.disruption_limits import outage_limit, recovery_limit
-from feedcheck.experiments.limit import MB_S, MILLISECONDS, SECONDS, Bound, Limit, Reading, Unit
+from feedcheck.experiments.limit import FRACTION, MB_S, MILLISECONDS, SECONDS, Bound, Limit, Reading, Unit
 from feedcheck.experiments.server_limits import slowest_server
 from feedcheck.runs.bench_record import BenchSummary
 
@@ -18,7 +19,15 @@ _OPS_S = Unit(
     within(measured_in("ops/s", {"ops/s": 1, "/s": 1, "iops": 1, "k": 1e3}, "50000 or 50k"), 0.001, 1e11),
     symbol="ops/s",
 )
-_UNITS = {"MB/s": MB_S, "ops/s": _OPS_S, "ms": MILLISECONDS, "s": SECONDS}
+_UNITS = {
+    "MB/s": MB_S,
+    "ops/s": _OPS_S,
+    "ms": MILLISECONDS,
+    "s": SECONDS,
+    "fraction": replace(FRACTION, parse=within(fraction, 0.001, 1, '0.001 to 1, or a percentage like "30%"')),
+    "times": Unit(within(measured_in("times", {"times": 1, "x": 1}, "2"), 0.01, 1e6), symbol="times"),
+    "GPUs": Unit(within(whole, 1, 10**6), lambda count: f"{count:,.0f}"),
+}
 
 
 def _read(quantity: Quantity, bench: BenchSummary, promised: float, baseline: object) -> Iterator[Reading]:
@@ -45,6 +54,10 @@ def _lacks(quantity: Quantity, bench: ResolvedBench, promised: float) -> str | N
         own = [f"max_{name}" for name in LATENCY_OF.values() if QUANTITIES[name].test in bench.setup.tests]
         instead = f". For this test, use {own[0]}" if own and quantity.unit == "ms" else ""
         return f'test = "{quantity.test}"{instead}'
+    if quantity.name == "kv_max_gpus" and bench.setup.trace:
+        return "the built-in mix, since a trace has one load only. Drop trace"
+    if quantity.name == "kv_max_gpus" and promised > (bench.setup.kv_gpus or promised):
+        return f"kv_gpus = {promised:.0f} or more"
     if quantity.unit == "ms" and quantity.test != "random-read" and not bench.setup.rate_mb_s:
         return 'a line like rate = "200 MB/s", since it is measured only at a steady rate'
     if quantity.is_rate and (offered := bench.offered(quantity.test)) and promised >= offered:
@@ -55,10 +68,10 @@ def _lacks(quantity: Quantity, bench: ResolvedBench, promised: float) -> str | N
 
 
 def _limit_on(quantity: Quantity) -> BenchLimit:
-    prefix, bound = ("min", Bound.AT_LEAST) if quantity.is_rate else ("max", Bound.AT_MOST)
+    prefix, bound = ("min", Bound.AT_LEAST) if quantity.more_is_better else ("max", Bound.AT_MOST)
     name, unit = f"{prefix}_{quantity.name}", _UNITS[quantity.unit]
     words = f"{quantity.title} at least {{}}" if quantity.unit == "MB/s" else None
-    words = words or f"{quantity.title}: at {'least' if quantity.is_rate else 'most'} {{}}"
+    words = words or f"{quantity.title}: at {'least' if quantity.more_is_better else 'most'} {{}}"
     if quantity.test == "metadata":
         words += ", on new files, whose metadata the array has cached"
     read, lacks = partial(_read, quantity), partial(_lacks, quantity)

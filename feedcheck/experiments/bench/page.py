@@ -11,6 +11,7 @@ from feedcheck.base.answer import NOT_MEASURED
 from feedcheck.base.figures import GREY, SERIES, shade, span_of, step_times, step_values, styled
 from feedcheck.base.units import format_bytes
 from feedcheck.experiments.bench.answer import label_of
+from feedcheck.experiments.bench.kv_answer import kv_facts, wait_figure
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.facts import cold_reads_in_words, mount_facts
 from feedcheck.experiments.gpu_paths import gpus_in_words
@@ -27,6 +28,8 @@ _AXES = {1: {"title": "MB/s"}, 2: {"title": "operations/s", "type": "log", "tick
 
 def bench_figures(bench: BenchSummary, timeline: pa.Table) -> dict[str, go.Figure]:
     figures = {"concurrency": concurrency_figure([bench]), "timeline": _timeline(timeline)}
+    if bench.kv_cache:
+        figures["kv_wait"] = wait_figure(bench.kv_cache)
     figures |= scaling_figures(bench.scaling, label_of)
     return figures | ({"servers": _servers(bench)} if bench.hosts else {})
 
@@ -145,4 +148,5 @@ def bench_facts(bench: BenchSummary) -> dict[str, dict[str, str]]:
         settings["GPUs"] = gpus_in_words(bench.gpu_paths)
     if "checkpoint" in setup.tests and setup.checkpoint_bytes:
         settings["Checkpoint on each"] = format_bytes(setup.checkpoint_bytes)
-    return {"Storage": storage, "Settings": settings}
+    kv = {"KV cache": kv_facts(bench.kv_cache) | {"Traffic": setup.trace or "the chat mix"}} if bench.kv_cache else {}
+    return {"Storage": storage, "Settings": settings, **kv}

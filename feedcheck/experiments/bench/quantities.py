@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-QuantityUnit = Literal["MB/s", "ops/s", "ms", "s"]
+QuantityUnit = Literal["MB/s", "ops/s", "ms", "s", "fraction", "times", "GPUs"]
 #: The steps of the metadata test, in their order.
 OPERATIONS = ("create", "stat", "open", "list", "delete")
 #: The rates that `--servers` follows as the servers grow.
@@ -32,6 +32,19 @@ class Quantity:
     @property
     def is_rate(self) -> bool:
         return self.unit in ("MB/s", "ops/s")
+
+    @property
+    def more_is_better(self) -> bool:
+        return self.unit not in ("ms", "s")
+
+    def format(self, value: float) -> str:
+        """Without its unit. A fraction is given as a percentage."""
+        return (
+            f"{value:,.0f}" if self.unit == "GPUs" else format_figure(value * (100 if self.unit == "fraction" else 1))
+        )
+
+    def in_words(self, value: float) -> str:
+        return f"{self.format(value)} {'%' if self.unit == 'fraction' else self.unit}"
 
 
 def format_figure(value: float) -> str:
@@ -72,6 +85,13 @@ _ALL = (
     Quantity("new_file_visible_s", "visibility", "Seeing a new file", "s"),
     Quantity("new_size_visible_s", "visibility", "Seeing a new size", "s"),
     Quantity("awaited_file_visible_s", "visibility", "Seeing a new file whose missing name was cached", "s"),
+    Quantity("kv_hit_rate", "kv-cache", "KV chunks found", "fraction"),
+    Quantity("kv_speedup", "kv-cache", "Speed of loading KV chunks over recomputing", "times", reads=True),
+    Quantity("p99_kv_load_s", "kv-cache", "Loading a request's KV chunks, 99th percentile", "s", reads=True),
+    Quantity("kv_read_mb_s", "kv-cache", "KV-cache reads", "MB/s", reads=True),
+    # Where a cache served the reads, the writes had the disks to themselves.
+    Quantity("kv_write_mb_s", "kv-cache", "KV-cache writes", "MB/s", reads=True),
+    Quantity("kv_max_gpus", "kv-cache", "GPUs for which loading KV chunks beats recomputing", "GPUs", reads=True),
 )
 QUANTITIES = {quantity.name: quantity for quantity in _ALL}
 SCALED_TESTS = tuple(dict.fromkeys(QUANTITIES[name].test for name in SCALED_RESULTS))

@@ -10,7 +10,9 @@ from feedcheck.base.extras import CUDA
 from feedcheck.base.options import Name, flag
 from feedcheck.base.paths import absolute, is_url
 from feedcheck.base.units import MB, either, format_bytes, plural
+from feedcheck.catalogs.hardware import GpuModel
 from feedcheck.catalogs.language_models import built_in_model, model_named
+from feedcheck.catalogs.loading import load_catalog
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES
 from feedcheck.experiments.bench.load.folder import folder_type
 from feedcheck.experiments.bench.quantities import SCALED_TESTS
@@ -35,14 +37,19 @@ ENGINE_TESTS = ("write", "read", "random-read", "mixed")
 _BUCKET_TESTS = ("write", "read", "random-read", "checkpoint")
 #: The options that only some tests take.
 TESTS_OF_OPTION = {
-    "size": (*DATA_TESTS, "checkpoint", "model-load"),
+    "size": (*DATA_TESTS, "checkpoint", "model-load", "kv-cache"),
     "block_size": DATA_TESTS,
     "engine": ENGINE_TESTS,
     "queue_depth": ENGINE_TESTS,
     "rate": ENGINE_TESTS,
     "checkpoint": ("checkpoint",),
-    "model": ("model-load",),
+    "model": ("model-load", "kv-cache"),
+    **dict.fromkeys(
+        ("trace", "kv_size", "kv_layout", "kv_bits", "kv_gpus", "gpu_model", "prefill_rate"), ("kv-cache",)
+    ),
 }
+#: The tests that `--each` leaves out, since they are about what the servers share.
+SHARED_TESTS = frozenset(("visibility", "kv-cache"))
 #: Each server's checkpoint, or a generated model, if no size is given.
 DEFAULT_BYTES = 10**9
 SEQUENTIAL_BLOCK_BYTES = 1 << 20
@@ -52,7 +59,7 @@ GPU_BUFFERS_A_THREAD = 3
 _USUAL_QUEUE_DEPTH = 32
 #: Longer gaps between requests would look like outages, and leave too few to time.
 _FEWEST_PACED_BLOCKS_S = 5
-_MOST_WORKERS, _MOST_BUFFER_BYTES = 64, 8 << 30
+_MOST_WORKERS, MOST_BUFFER_BYTES = 64, 8 << 30
 #: cuFile must not put its log into the user's folder. In release 1.15, this variable can also allow its fallback.
 _CUFILE_VARIABLES = {"CUFILE_ALLOW_COMPAT_MODE": "false", "CUFILE_LOGFILE_PATH": "/dev/stderr"}
 
@@ -75,6 +82,8 @@ class ResolvedBench:
     sets: ServerSets = field(default_factory=ServerSets)
     #: If `--model` is a name: the path that it would be otherwise. A worker makes sure that nothing lies there.
     model_name_as_path: str | None = None
+    #: The GPU whose prefill rate the kv-cache test takes from the catalog.
+    kv_gpu: GpuModel | None = None
 
     @property
     def timeout_s(self) -> float:
@@ -96,6 +105,8 @@ class ResolvedBench:
 
     @property
     def workers(self) -> int:
+        if self.setup.tests == ["kv-cache"] and not isinstance(self.setup.array_cache, int):
+            return 1
         return max(self.gpus, min(self.cores, _MOST_WORKERS, self.setup.threads or _MOST_WORKERS))
 
     @property
@@ -167,6 +178,8 @@ def resolve(folder: str | None, settings: BenchSettings, cluster: Cluster | None
     warnings = list(launch_warnings(settings.mpi, cluster))
     versions = cluster.on_first(versions_with, [CUDA] if gpus else [])
     bench = ResolvedBench(setup, cluster.on_first(usable_cores), versions, warnings, gpus, sets=sets)
+    if "kv-cache" in tests:
+        bench = _with_kv_cache(bench, settings)
     bench = _with_model(bench, settings)
     _check_blocks(bench)
     if bench.writes and not folder:
@@ -174,6 +187,33 @@ def resolve(folder: str | None, settings: BenchSettings, cluster: Cluster | None
     if settings.rate:
         return replace(bench, setup=setup.changed(rate_mb_s=_paced_mb_s(bench, settings.rate)))
     return bench
+
+
+def _with_kv_cache(bench: ResolvedBench, settings: BenchSettings) -> ResolvedBench:
+    if not (settings.model and bench.setup.data):
+        raise InputError(
+            "The kv-cache test needs a folder, and a model's name or config.json, as in: "
+            "feedcheck bench /mnt/scratch --test kv-cache --model llama3-70b"
+        )
+    if settings.trace and is_url(absolute(settings.trace)):
+        raise InputError(f"{settings.trace}: a trace is read from a file. Download it, and name that.")
+    if settings.trace and settings.kv_gpus:
+        raise InputError("--trace sets the load, and --kv-gpus is for the built-in mix. Drop one of them.")
+    if settings.trace and settings.size and bench.setup.tests == ["kv-cache"]:
+        raise InputError("--size does not bound a trace's store. Give --kv-size in its place.")
+    gpu = None
+    if settings.gpu_model or not settings.prefill_rate:
+        gpu = load_catalog(settings.catalog).find(GpuModel, settings.gpu_model or "h100", "--gpu-model")
+    setup = bench.setup.changed(
+        trace=settings.trace and absolute(settings.trace),
+        kv_size_bytes=settings.kv_size,
+        kv_layout=settings.kv_layout or "hashed",
+        kv_bits=settings.kv_bits,
+        kv_gpus=settings.kv_gpus,
+        gpu_model=gpu and gpu.name,
+        prefill_rate=settings.prefill_rate,
+    )
+    return replace(bench, setup=setup, kv_gpu=gpu)
 
 
 def _with_model(bench: ResolvedBench, settings: BenchSettings) -> ResolvedBench:
@@ -201,7 +241,7 @@ def size_is_the_models(settings: BenchSettings, tests: Collection[str]) -> bool:
 
 
 def _sets_of(settings: BenchSettings, tests: tuple[str, ...], hosts: int) -> ServerSets:
-    if settings.each and (hosts < 2 or tests == ("visibility",)):
+    if settings.each and (hosts < 2 or set(tests) <= SHARED_TESTS):
         raise InputError("--each needs two servers or more, and a test that one can run alone. Name them with --hosts.")
     if settings.servers and not set(SCALED_TESTS) & set(tests):
         raise InputError(f"--servers is for the test {either(SCALED_TESTS)}. Add that to --test, or drop the option.")
@@ -209,7 +249,7 @@ def _sets_of(settings: BenchSettings, tests: tuple[str, ...], hosts: int) -> Ser
         raise InputError(
             "--servers looks for the array's limit, and --rate would set one of its own. Drop one of them."
         )
-    if (settings.workload or settings.catalog) and not settings.server:
+    if (settings.workload or (settings.catalog and "kv-cache" not in tests)) and not settings.server:
         raise InputError("--workload and --catalog are for --server and --storage. Add those, or drop the option.")
     return server_sets(
         settings.servers, hosts, settings.server, settings.storage, settings.catalog, workload=settings.workload
@@ -286,9 +326,12 @@ def _gpus_to_read_into() -> list[NvmlGpu]:
 
 
 def _tests_of(settings: BenchSettings) -> tuple[str, ...]:
-    """Without `--test`, an option that only one test takes asks for that test."""
+    """Without `--test`, an option that only one test takes asks for that test. So does `--model`, for model-load."""
     given = {name: tests for name, tests in TESTS_OF_OPTION.items() if getattr(settings, name)}
-    implied = tuple(test for test in TESTS if (test,) in given.values())
+    asked = {takers[0] for takers in given.values() if len(takers) == 1}
+    if "model" in given and "kv-cache" not in asked:
+        asked.add("model-load")
+    implied = tuple(test for test in TESTS if test in asked)
     tests = settings.test or implied or DEFAULT_TESTS
     for name, takers in given.items():
         if not set(takers) & set(tests):
@@ -319,7 +362,7 @@ def _check_blocks(bench: ResolvedBench) -> None:
         "--block-size": block_bytes > _least_block_bytes(setup),
     }
     options = [name for name, can in can_fall.items() if can]
-    if in_flight_bytes > (most_bytes := _MOST_BUFFER_BYTES / (GPU_BUFFERS_A_THREAD if bench.gpus else 1)):
+    if in_flight_bytes > (most_bytes := MOST_BUFFER_BYTES / (GPU_BUFFERS_A_THREAD if bench.gpus else 1)):
         raise InputError(f"{said}, over the limit of {most_bytes / 2**30:.2g} GiB. Lower {either(options)}.")
     if setup.size_bytes and in_flight_bytes > setup.size_bytes:
         lower = f", or lower {either(options)}" if options else ""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from feedcheck.base.host_names import hosts_option
-from feedcheck.base.options import Name, always, choice, option, switch, whole, within
+from feedcheck.base.options import Name, always, choice, option, switch, text, whole, within
 from feedcheck.base.parsers import (
     OwnCatalog,
     array_cache_option,
@@ -19,14 +19,26 @@ from feedcheck.base.parsers import (
     parse_written_bytes,
     timeout_option,
 )
-from feedcheck.base.units import MB, parse_bytes, parse_quantity, rate_in
+from feedcheck.base.units import MB, measured_in, parse_bytes, parse_quantity, rate_in
 from feedcheck.catalogs.language_models import is_model_name
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES, parse_checkpoint
 from feedcheck.experiments.server_options import server_option, servers_option, storage_option
 from feedcheck.io import ENGINES
+from feedcheck.runs.kv_record import KvLayout
 
 #: In the order in which they run. The reads take the files that the writes leave.
-TESTS = ("write", "read", "random-read", "mixed", "gpu-read", "metadata", "checkpoint", "model-load", "visibility")
+TESTS = (
+    "write",
+    "read",
+    "random-read",
+    "mixed",
+    "gpu-read",
+    "metadata",
+    "checkpoint",
+    "model-load",
+    "visibility",
+    "kv-cache",
+)
 DEFAULT_TESTS = ("write", "read", "random-read", "metadata")
 _MOST_GIVEN_THREADS = 1024
 _BLOCK_SIZES = [2**power for power in range(12, 27)]
@@ -71,6 +83,15 @@ def _parse_block_size(value: object) -> int:
     return size
 
 
+def _parse_kv_bits(value: object) -> int:
+    if (bits := whole(re.sub(r"(?i)^(fp|bf)", "", str(value).strip()))) not in (8, 16):
+        raise ValueError("must be 8 or 16")
+    return bits
+
+
+_parse_prefill_rate = within(measured_in("tokens/s", {"tokens/s": 1, "/s": 1, "k": 1e3}, "6150"), 1, 10**8)
+
+
 def _parse_model(value: object) -> str:
     return Name(value) if isinstance(value, str) and is_model_name(value) else parse_path(value)
 
@@ -88,7 +109,7 @@ class BenchSettings:
         None,
         within(whole, 1, _MOST_GIVEN_THREADS),
         f"threads on each server, up to {_MOST_GIVEN_THREADS:,} "
-        "(default: raised until the rate stops rising; 8 for checkpoint, and 1 for model-load)",
+        "(default: raised until the rate stops rising; 8 for checkpoint, 1 for model-load, and 32 for kv-cache)",
         "N",
     )
     engine: str | None = option(
@@ -114,8 +135,8 @@ class BenchSettings:
     duration: float | None = option(
         None,
         parse_span,
-        "the time measured for each rate, like 30 or 10min; for visibility, the longest wait "
-        "(default: 10 s; 2 s for each of metadata's ten rates; 120 s for visibility)",
+        "the time measured for each rate, like 30 or 10min; for visibility, the longest wait; it cuts a --trace "
+        "(default: 10 s; 2 s for each of metadata's ten rates; 120 s for visibility; 30 to 90 s for kv-cache)",
         "S",
     )
     size: int | None = option(
@@ -142,12 +163,38 @@ class BenchSettings:
     model: str | None = option(
         None,
         _parse_model,
-        "a model's name, like llama3-70b. For model-load, also a safetensors file or a folder of them, "
+        "a model's name, like llama3-70b. For kv-cache, also its config.json or folder. "
+        "For model-load, also a safetensors file or a folder of them, "
         "and DIR may then be left out (default: generated files of --size)",
         "MODEL",
         always,
     )
     repeats: int = option(3, within(whole, 1, 1000), "for checkpoint, model-load and visibility (default: 3)", "N")
+    trace: str | None = option(
+        None,
+        parse_path,
+        "requests to replay at their own times, as JSON lines in Mooncake's or Qwen's format (default: a chat mix)",
+        "FILE",
+        always,
+    )
+    kv_size: int | None = option(
+        None, parse_written_bytes, "the most that the store holds, over all servers (default: no limit)", "SIZE"
+    )
+    kv_layout: KvLayout | None = option(
+        None,
+        choice("hashed", "flat"),
+        "hashed folders and O_DIRECT, as in vLLM; or flat: one folder and the page cache, as in LMCache "
+        "(default: hashed)",
+        "NAME",
+    )
+    kv_bits: int | None = option(None, _parse_kv_bits, "of each cached value: 8 or 16 (default: 16)", "N")
+    kv_gpus: int | None = option(
+        None, within(whole, 1, 10**6), "the most GPUs whose traffic is tried (default: as many as are carried)", "N"
+    )
+    gpu_model: str | None = option(None, text, "the GPU that would recompute, such as b200 (default: h100)", "NAME")
+    prefill_rate: float | None = option(
+        None, _parse_prefill_rate, "the tokens/s that one GPU prefills, in place of the catalog's", "RATE"
+    )
     each: bool = option(False, switch, "also test the servers one at a time, to tell a sick client from a full array")
     servers: tuple[int, ...] | None = servers_option()
     server: str | None = server_option()

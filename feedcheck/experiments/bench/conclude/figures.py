@@ -60,14 +60,14 @@ def rate_of_stages(quantity: Quantity, measured: Measured, cores: int, offered: 
     moved = stage.trace.latest(WRITTEN_BYTES) + stage.trace.latest(READ_BYTES)
     own_bytes = stage.trace.latest(counter) if in_bytes else moved
     is_timed = offered and stage.trace.latencies and quantity.name in LATENCY_OF
-    return _without_value(quantity, [stage], cores).changed(
+    return without_value(quantity, [stage], cores).changed(
         value=value,
         offered=offered,
         latency=Latency.of(stage.trace.latencies) if is_timed else None,
         interval=(max(0.0, min(value - margin, float(late.mean()) if slowed else value)), most + margin),
         slowed_to=float(late.mean()) if slowed else None,
         block_bytes=measured.block_bytes,
-        cpu_s_per_gb=_cpu_s(stage) * stage.trace.hosts / (moved / GB) if in_bytes and moved else None,
+        cpu_s_per_gb=cpu_s_of(stage) * stage.trace.hosts / (moved / GB) if in_bytes and moved else None,
         working_set_bytes=measured.files and int(min(own_bytes, measured.files.stored_bytes)),
         trials=[Trial(**_concurrency_of(x), value=x.rate(counter) / unit) for x in measured.trials if x.finished],
         servers=list(_rates_of_servers(stage, counter, unit, quantity.reads)),
@@ -134,7 +134,7 @@ def p99_of(rate: Measurement, latencies: Mapping[int, int]) -> Measurement:
 
 def time_of_stages(quantity: Quantity, stages: Sequence[BenchStage], cores: int) -> Measurement:
     """The mean of the repeats, each of which lasts until the slowest host is done. The interval holds the slowest."""
-    common, times_s = _without_value(quantity, stages, cores), [stage.elapsed_s for stage in stages]
+    common, times_s = without_value(quantity, stages, cores), [stage.elapsed_s for stage in stages]
     if stages[-1].given_up:
         return common.changed(gave_up_s=times_s[-1], times_s=times_s[:-1])
     mean_s = float(np.mean(times_s))
@@ -182,10 +182,10 @@ def time_of_sightings(name: str, sightings: Sequence[Sighting]) -> Measurement:
     )
 
 
-def _without_value(quantity: Quantity, stages: Sequence[BenchStage], cores: int) -> Measurement:
+def without_value(quantity: Quantity, stages: Sequence[BenchStage], cores: int) -> Measurement:
     """Starts a measurement with what rates and times share: its threads, cold fraction, CPU and NFS load."""
     last, measured_s = stages[-1].trace, sum(stage.elapsed_s for stage in stages)
-    cpu_s, host_s = sum(map(_cpu_s, stages)), last.change(HOST_BUSY_S, last.began_s, last.ended_s)
+    cpu_s, host_s = sum(map(cpu_s_of, stages)), last.change(HOST_BUSY_S, last.began_s, last.ended_s)
     # In the mixed test, either half of the threads may have been the busy one.
     busy_threads = stages[-1].concurrency.threads // (2 if quantity.test == "mixed" else 1)
     return Measurement(
@@ -205,7 +205,7 @@ def _concurrency_of(stage: BenchStage) -> dict[str, Any]:
     return stage.concurrency._asdict() | {"engine": stage.concurrency.engine.name}
 
 
-def _cpu_s(stage: BenchStage) -> float:
+def cpu_s_of(stage: BenchStage) -> float:
     """The mean of the hosts."""
     return stage.trace.counted(WORKER_CPU_S, stage.trace.began_s, stage.trace.ended_s)
 

@@ -39,16 +39,21 @@ class BenchNotices:
         #: The paced tests that fell behind, and may have done so for want of threads.
         self._short_of_threads: set[str] = set()
 
-    def added_to(self, found: Measurement, measured: Measured) -> Measurement:
+    def added_to(
+        self, found: Measurement, measured: Measured, too_little: Notice | None = None, own_limit: Notice | None = None
+    ) -> Measurement:
+        """A test may have reasons of its own: that the figure rests on `too_little`, or a limit of the test host."""
         quantity = QUANTITIES[found.name]
         given = quantity.test == "model-load" and self._evidence.model_locations
         locations = given or self._evidence.locations
         found = found.changed(link_fraction=_link_fraction(measured, locations, self._hostnames))
-        reservation = self._reservation(quantity, found, measured, locations)
+        reservation = self._reservation(quantity, found, measured, locations) or too_little
         found = found.changed(read_back_meanwhile=self._wrote_over_checked_data(quantity, measured))
-        limit = _host_limit(found, measured) or self._too_few_requests(found, measured)
+        limit = _host_limit(found, measured) or own_limit or self._too_few_requests(found, measured)
         held = "--rate set the limit, not the storage." if found.offered and not found.fell_behind else None
         cached = None if reservation else array_cache_reservation(self._bench.setup, locations[0].mount, found)
+        if quantity.test == "kv-cache" and quantity.reads and not reservation:
+            cached = cached or known(self._evidence.kv_cache).cache_reservation
         for notice in filter(
             None,
             [
@@ -62,7 +67,7 @@ class BenchNotices:
         if found.interval and found.cold_fraction and not reservation:
             # Only the cold fraction is sure to be the storage's work.
             (low, high), cold = found.interval, found.cold_fraction
-            found = found.changed(interval=(low * cold, high) if quantity.is_rate else (low, high / cold))
+            found = found.changed(interval=(low * cold, high) if quantity.more_is_better else (low, high / cold))
         return found.changed(
             doubt=reservation.message if reservation else cached,
             may_be_cached=bool(cached),

@@ -19,6 +19,7 @@ from feedcheck.experiments.bench.conclude.figures import (
     time_of_sightings,
     time_of_stages,
 )
+from feedcheck.experiments.bench.conclude.kv_cache import conclude_kv_cache
 from feedcheck.experiments.bench.conclude.notices import BenchNotices
 from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage, Measured
 from feedcheck.experiments.bench.quantities import QUANTITIES
@@ -49,6 +50,10 @@ def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circu
             doubt=reads.doubt, may_be_cached=reads.may_be_cached
         )
     found |= {each.name: each for each in _derived(found)}
+    kv_cache, kv_warnings = None, list[Notice]()
+    if evidence.kv_cache:
+        kv_cache, of_kv_cache, kv_warnings = conclude_kv_cache(bench, evidence.kv_cache, notices)
+        found |= {each.name: each for each in of_kv_cache}
     measurements = [found[name] for name in QUANTITIES if name in found]
     traces, proof = [stage.trace for _, stage, _ in evidence.all_stages()], evidence.proof
     mount, model_mount = (own[0].mount if own else None for own in (evidence.locations, evidence.model_locations))
@@ -56,12 +61,14 @@ def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circu
         host.record(evidence.locations[host.rank].mount if mount else None)
         for host in (circumstances.hosts if bench.hosts > 1 else [])
     ]
+    only_flat = bench.setup.tests == ["kv-cache"] and bench.setup.kv_layout == "flat"
     return BenchSummary(
         **circumstances.summary_fields(),
         warnings=[
             *bench.warnings,
             *evidence.warnings,
             *notices.notices(measurements),
+            *kv_warnings,
             *_model_elsewhere(evidence),
             *_retried(round(sum(trace.latest(RETRIES) for trace in traces))),
             *circumstances.warnings,
@@ -75,10 +82,11 @@ def conclude(bench: ResolvedBench, evidence: BenchEvidence, circumstances: Circu
         model_load_way=_faster_way(found.get("read_load_s"), found.get("mapped_load_s")),
         gpu_direct=direct,
         gpu_paths=gpu_paths_of(evidence, direct),
+        kv_cache=kv_cache,
         bytes_read=int(sum(trace.latest(READ_BYTES) for trace in traces)),
         bytes_written=int(sum(trace.latest(WRITTEN_BYTES) for trace in traces)),
         cold_reads=ColdReads(
-            method="direct" if evidence.direct else "evict", proof=proof.name, obstacle=proof.obstacle
+            method="direct" if evidence.direct and not only_flat else "evict", proof=proof.name, obstacle=proof.obstacle
         ),
         hosts=hosts,
         model_mount=model_mount if bench.writes else None,

@@ -14,6 +14,7 @@ from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.load.folder import folder_type
 from feedcheck.experiments.bench.load.model import find_model, locate_model, refuse_folder_of_name
 from feedcheck.experiments.bench.plan.data import measure_checkpoint, measure_checkpoint_beside, measure_data
+from feedcheck.experiments.bench.plan.kv_cache import measure_kv_cache, prepare_kv_cache, reading_inputs
 from feedcheck.experiments.bench.plan.metadata import measure_metadata, measure_visibility
 from feedcheck.experiments.bench.plan.model import measure_model_load
 from feedcheck.experiments.bench.plan.space import Allowance, allowance_of
@@ -40,6 +41,7 @@ _MODULES = [each.__module__ for each in (folder_type, Creating, find_model, loca
 _REMOVER = f"from {folder_type.__module__} import remove_and_report; remove_and_report(*sys.argv[1:])"
 #: After a fault the mount may be dead, and the user has already waited for it once.
 _PATIENCE_AFTER_FAULT_S, _STARTING_S = 5.0, 2.0
+_READING_TRACE_S = 60.0
 
 
 def measure(session: Session, bench: ResolvedBench, evidence: BenchEvidence) -> None:
@@ -54,7 +56,7 @@ def measure(session: Session, bench: ResolvedBench, evidence: BenchEvidence) -> 
     evidence.named_mount = named[0].mount if named else None
     if bench.model_name_as_path:
         session.call(Call(refuse_folder_of_name, bench.model_name_as_path, setup.model_bytes))
-    if setup.model:
+    if setup.model and "model-load" in setup.tests:
         evidence.model_locations = _locations_of(session, setup.model, locate_model)
         [(model, left_out)] = session.call(Call(find_model, setup.model), here_only=True)
         evidence.warnings += left_out
@@ -79,6 +81,8 @@ def measure(session: Session, bench: ResolvedBench, evidence: BenchEvidence) -> 
             measure_model_load(stages, model)
     if "visibility" in setup.tests:
         measure_visibility(stages)
+    if evidence.kv_cache:
+        measure_kv_cache(stages, evidence.kv_cache)
     evidence.finished = True
 
 
@@ -109,6 +113,10 @@ def _ready_folder(session: Session, bench: ResolvedBench, evidence: BenchEvidenc
     partners.add(folder.path)
     (room,) = session.call(Call(room_in, folder.parent), here_only=True)
     allowance = allowance_of(bench, room)
+    if "kv-cache" in bench.setup.tests:
+        with session.blaming(None):
+            (inputs,) = session.call(reading_inputs(bench.setup), allowance_s=_READING_TRACE_S, here_only=True)
+        evidence.kv_cache = prepare_kv_cache(bench, inputs, room)
     evidence.work_folder = folder
     session.call(Call(folder.claim), here_only=True)
     maps = bench.setup.engine is not None and ENGINES[bench.setup.engine].maps

@@ -15,6 +15,7 @@ from feedcheck.base.units import format_bytes
 from feedcheck.experiments.bench.resolve import DEFAULT_BYTES, READ_TESTS, ResolvedBench
 from feedcheck.experiments.location import Room
 from feedcheck.runs.bench_record import BenchSetup
+from feedcheck.storage.pattern import PAGE_BYTES
 
 #: Where no size is given, a test keeps to this fraction of the free space.
 _UNASKED_FRACTION = 0.1
@@ -33,6 +34,8 @@ _RANDOM_TIMES = 3
 #: One in so many of the large files is kept for the trials, which must not bring the others into the cache.
 TRIAL_FILES_ONE_IN = 8
 _LEAST_FILLER_BYTES = 16 << 20
+#: Nearly every chunk of a KV cache has a hashed folder to itself.
+_FILES_A_CHUNK = 2
 
 
 def filler_bytes(setup: BenchSetup) -> int:
@@ -102,6 +105,30 @@ def allowance_of(bench: ResolvedBench, room: Room) -> Allowance:
     return Allowance(data_bytes, files, max(needs.get(test, 0) for test in setup.tests) * setup.hosts)
 
 
+def unasked_chunks(setup: BenchSetup, room: Room, chunk_bytes: int) -> int:
+    """How many chunks of a KV cache each host may keep, where no size is given."""
+    free_bytes, free_files = (math.inf if free is None else free for free in (room.bytes, room.files))
+    fitting = min(free_bytes / chunk_bytes, free_files / _FILES_A_CHUNK) * _UNASKED_FRACTION / setup.hosts
+    return int(min(fitting, _MOST_DATA_BYTES / chunk_bytes, _USUAL_FILES))
+
+
+def require_room(setup: BenchSetup, room: Room, needed_bytes: int, chunks: int) -> None:
+    """Refuses a kv-cache test that would not fit."""
+    fix = ", or give a smaller --kv-size or --duration" if setup.trace else _other_fix(setup, "kv-cache")
+    files = chunks if setup.kv_layout == "flat" else chunks * _FILES_A_CHUNK
+    needed = (needed_bytes + (files - chunks) * PAGE_BYTES) / (1 - _SPARE_FRACTION)
+    if room.bytes is not None and needed > room.bytes:
+        raise InputError(
+            f"{setup.data}: the kv-cache test needs {format_bytes(needed)}, and {format_bytes(room.bytes)} is free. "
+            f"Make room{fix}."
+        )
+    if room.files is not None and files > room.files:
+        raise InputError(
+            f"{setup.data}: the kv-cache test needs {files:,} files and folders, and there is room for "
+            f"{room.files:,}. Raise the volume's limit on files{fix}."
+        )
+
+
 def bytes_to_get_behind_cache(setup: BenchSetup, allowance: Allowance) -> int:
     """What all hosts together write or read in order to get behind the array's cache, on top of what is measured."""
     if not (filler := filler_bytes(setup)):
@@ -113,6 +140,8 @@ def bytes_to_get_behind_cache(setup: BenchSetup, allowance: Allowance) -> int:
     if "model-load" in setup.tests and not setup.model:
         # A model that needs no copies is loaded once more instead.
         written += _with_copies(setup, model_share_bytes(setup), 2 * setup.repeats)
+    if "kv-cache" in setup.tests and not setup.trace:
+        written += 2 * filler
     return written * setup.hosts
 
 
@@ -142,4 +171,6 @@ def _other_fix(setup: BenchSetup, test: str) -> str:
         return ", or time a smaller model"
     if test != "write" and filler_bytes(setup):
         return ", since it must outgrow the array's cache, or give --array-cache included"
+    if test == "kv-cache" and not setup.size_bytes:
+        return ", or give fewer --threads"
     return f", or give a smaller {'--checkpoint' if test == 'checkpoint' else '--size'}"

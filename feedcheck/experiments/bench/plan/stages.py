@@ -71,6 +71,8 @@ class BenchStages:
         self._numbers = count()
         #: A library that the stages call, and whose hang would look like the mount's.
         self.also_suspect: str | None = None
+        #: How much longer than the timeout one request may take.
+        self.allowance_s = 0.0
         #: The files that last pushed the data out of the array's cache.
         self._filler: LargeFiles | None = None
 
@@ -83,6 +85,10 @@ class BenchStages:
     def workers(self) -> int:
         """The most that a stage spreads its threads over, on each host."""
         return self.session.workers
+
+    @property
+    def direct(self) -> bool:
+        return self.evidence.direct
 
     @property
     def cold_mode(self) -> CacheMode:
@@ -110,14 +116,16 @@ class BenchStages:
         _log.info(
             "%s, with %s in flight (%s).", doing, plural(concurrency.in_flight, "request"), concurrency.engine.name
         )
-        proof, direct = self.evidence.proof, self.evidence.direct
+        proof, direct = self.evidence.proof, self.direct
         # Where nothing counts, the proof is that direct reads were seen to leave no page in the cache.
         trace = Trace(proof, direct, work=task.work_counter)
         stages.append(stage := BenchStage(concurrency, trace, 1.0 if direct and proof.probed else None))
         workers = min(concurrency.threads, self.workers)
         load = OnThreads(task, concurrency, workers, next(self._numbers) * GOLDEN % 1)
         observer = _StageObserver(stage, length, counts, doing, self.session.tell)
-        self.session.stage(load, workers, trace, [observer, *filter(None, [events])], also_suspect=self.also_suspect)
+        self.session.stage(
+            load, workers, trace, [observer, *filter(None, [events])], self.allowance_s, self.also_suspect
+        )
         return stage
 
     def choose_threads(

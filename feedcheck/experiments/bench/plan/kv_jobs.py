@@ -1,0 +1,106 @@
+"""Turns KV traffic into jobs for the hosts: a trace as it is, and the built-in mix at the load of so many GPUs.
+
+One GPU's traffic is that of a GPU that never stops prefilling. It stores every token that it computes, at an even
+pace, and requests come as fast as their misses keep it busy.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import cycle
+
+import numpy as np
+
+from feedcheck.catalogs.kv_mix import MIX_REQUESTS_PER_S, mix_load, mix_window
+from feedcheck.catalogs.kv_traffic import CHUNK_TOKENS, KvTraffic, LruStore
+from feedcheck.loads.kv_cache import Job, pool_ids
+
+#: A server stores a prompt as it computes it, so many chunks at a time.
+_STORED_AT_ONCE = 8
+_CEILING_JOBS, _IDLE_REQUESTS = 100, 40
+
+
+@dataclass(frozen=True)
+class Mix:
+    """The built-in mix at one load."""
+
+    computed_tokens_per_s: float
+    store_tokens: float | None
+    requests_per_s: float
+    hit_rate: float
+
+    @classmethod
+    def computing(cls, tokens_per_s: float, store_tokens: float | None) -> "Mix":
+        """In a bounded store, more requests hit less often, so their rate is found in a few rounds."""
+        unbounded = mix_load(MIX_REQUESTS_PER_S)
+        asked_tokens = (unbounded.read_tokens_per_s + unbounded.written_tokens_per_s) / MIX_REQUESTS_PER_S
+        hit_rate = unbounded.hit_rate
+        for _ in range(3):
+            requests_per_s = tokens_per_s / (asked_tokens * (1 - hit_rate))
+            hit_rate = mix_load(requests_per_s, store_tokens).hit_rate
+        return cls(tokens_per_s, store_tokens, requests_per_s, hit_rate)
+
+    def paced_jobs(self, requests: int, hosts: int) -> list[Job]:
+        """They last for `requests / requests_per_s`.
+
+        The window is turned round in time so that it begins where, were it repeated, the backlog would be least. Its
+        loads then meet the backlog that an endless run would give them.
+        """
+        window = mix_window(requests, self.requests_per_s, self.store_tokens)
+        times_s, seconds, hits = window.traffic.times_s, window.traffic.duration_s, window.hits
+        ahead = np.cumsum(hits) - hits - hits.sum() * times_s / seconds
+        times_s = (times_s - times_s[ahead.argmin()]) % seconds
+        asked = np.diff(window.traffic.offsets)
+        loads = [Job(False, int(hits[n]), int(asked[n]), float(times_s[n]), n % hosts) for n in range(requests)]
+        chunks_s = self.computed_tokens_per_s / CHUNK_TOKENS
+        chunks = math.ceil(chunks_s * seconds)
+        return loads + [
+            Job(True, min(_STORED_AT_ONCE, chunks - before), due_s=before / chunks_s, rank=number % hosts)
+            for number, before in enumerate(range(0, chunks, _STORED_AT_ONCE))
+        ]
+
+    def ceiling_jobs(self) -> list[Job]:
+        """Single chunks, so that even a few of them have the mix's proportion of loads to stores."""
+        loads = max(1, math.ceil(self.hit_rate * _CEILING_JOBS))
+        load, store = Job(False, 1, round(_CEILING_JOBS / loads)), Job(True, 1)
+        return [load if number * loads % _CEILING_JOBS < loads else store for number in range(_CEILING_JOBS)]
+
+
+def idle_jobs(most_chunks: float) -> list[Job]:
+    """Loads for the first host alone."""
+    window, jobs = mix_window(_IDLE_REQUESTS, MIX_REQUESTS_PER_S), []
+    for hits, asked in zip(window.hits.tolist(), np.diff(window.traffic.offsets).tolist(), strict=True):
+        if chunks := min(hits, most_chunks):
+            jobs.append(Job(False, int(chunks), asked, rank=0))
+            most_chunks -= chunks
+    return jobs
+
+
+def pool_jobs(first: int, end: int, hosts: int, threads: int) -> list[Job]:
+    """They store these chunks of each host's pool."""
+    parts = ((rank, pool_ids(rank, end)[first + part :: threads]) for rank in range(hosts) for part in range(threads))
+    return [Job(True, len(ids), rank=rank, ids=ids) for rank, ids in parts if ids]
+
+
+def trace_jobs(
+    traffic: KvTraffic, seconds: float, most_chunks: int | None, hosts: int = 1, shift: int = 0
+) -> Iterator[Job]:
+    """A conversation stays with one host, and the host `shift` ranks on stores its chunks.
+
+    So a host has looked for a chunk in vain before it loads it, and may remember that.
+    """
+    store, in_turn, loaders = LruStore(most_chunks), cycle(range(hosts)), dict[int, int]()
+    for due_s, ids in zip(traffic.times_s.tolist(), traffic, strict=True):
+        if due_s > seconds:
+            return
+        if not ids:
+            continue
+        hits, stored, evicted = store.request(ids)
+        # Only the first prompt to go on from a chunk is its conversation's. Later ones share a system prompt.
+        rank = loaders.pop(ids[hits - 1], None) if hits else None
+        rank = next(in_turn) if rank is None else rank
+        loaders.update(dict.fromkeys(stored, rank))
+        yield Job(False, hits, len(ids), due_s, rank, ids)
+        for start in range(0, len(stored), _STORED_AT_ONCE):
+            new, old = (each[start : start + _STORED_AT_ONCE] for each in (stored, evicted))
+            yield Job(True, len(new), 0, due_s, (rank + shift) % hosts, new, old)
