@@ -21,6 +21,7 @@ USUAL_MINUTES = {
     "dlio": 7,
     "accuracy": 4.5,
     "bench_accuracy": 1.5,
+    "kv_cache": 4,
     "outages": 1.5,
     "mixes": 7,
     "limit": 3,

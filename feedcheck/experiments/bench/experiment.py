@@ -22,7 +22,7 @@ from feedcheck.experiments.bench.plan.kv_cache import prepare_kv_cache, reading_
 from feedcheck.experiments.bench.plan.run import measure, tidy
 from feedcheck.experiments.bench.plan.space import allowance_of, bytes_to_get_behind_cache
 from feedcheck.experiments.bench.plan.stages import trial_seconds
-from feedcheck.experiments.bench.quantities import QUANTITIES, SCALED_TESTS
+from feedcheck.experiments.bench.quantities import KV_WAITS, QUANTITIES, SCALED_TESTS
 from feedcheck.experiments.bench.resolve import (
     READ_TESTS,
     SHARED_TESTS,
@@ -137,8 +137,6 @@ def _same_load(before: Measurement, after: Measurement) -> bool:
 
 
 def _change_in(before: Measurement, after: Measurement) -> Change | None:
-    if after.test == "kv-cache" and before.value and after.value == 0:
-        return change_between(after.name, None, before.value, 0, 0, 0)
     if not (before.value and after.value and before.interval and after.interval):
         return None
     is_rate, fell_behind = QUANTITIES[after.name].is_rate, before.fell_behind or after.fell_behind
@@ -149,12 +147,33 @@ def _change_in(before: Measurement, after: Measurement) -> Change | None:
     (before_low, before_high), (after_low, after_high) = before.interval, after.interval
     down = math.hypot(1 - after_low / after.value, before_high / before.value - 1, BETWEEN_RUNS)
     up = math.hypot(after_high / after.value - 1, 1 - before_low / before.value, BETWEEN_RUNS)
-    return change_between(after.name, None, before.value, after.value, down, up, is_time=not is_rate)
+    return change_between(
+        after.name, None, before.value, after.value, down, up, not QUANTITIES[after.name].more_is_better
+    )
+
+
+def _kv_change_in(before_gpus: float, after_gpus: float, before: Measurement, after: Measurement) -> Change | None:
+    """Each bench finds its own load of the built-in mix, in whole GPUs, and has its waits at that load."""
+    if after.name in KV_WAITS:
+        change = _change_in(before, after)
+        # A longer wait at a higher load says nothing, nor does a shorter one at a lower load.
+        return None if change and change.loss * (after_gpus - before_gpus) > 0 else change
+    if after.name == "kv_hit_rate" or not before.value or after.value is None:
+        return _change_in(before, after)
+    step = max(0.1, 1 / before_gpus) if before_gpus and after_gpus not in (0, before_gpus) else 0
+    margin = math.hypot(step, BETWEEN_RUNS)
+    return change_between(after.name, None, before.value, after.value, margin, margin)
 
 
 def _changes(before: BenchSummary, after: BenchSummary) -> list[Change]:
+    def change_in(earlier: Measurement, later: Measurement) -> Change | None:
+        before_gpus, after_gpus = before.results.kv_max_gpus, after.results.kv_max_gpus
+        if later.test == "kv-cache" and before_gpus is not None and after_gpus is not None:
+            return _kv_change_in(before_gpus, after_gpus, earlier, later)
+        return _change_in(earlier, later)
+
     pairs = ((before.measurement(each.name), each) for each in after.measurements)
-    changes = [change for earlier, later in pairs if earlier and (change := _change_in(earlier, later))]
+    changes = [change for earlier, later in pairs if earlier and (change := change_in(earlier, later))]
     if before.results.gpu_direct_mb_s and after.gpu_direct and after.gpu_direct.state == "unavailable":
         changes.insert(0, change_between("gpu_direct_mb_s", None, before.results.gpu_direct_mb_s, 0, 0, 0))
     return changes
@@ -200,7 +219,8 @@ def _caveats(before: BenchSummary, after: BenchSummary, change: Change) -> Cavea
         host_limit=host_limit,
         leeway=cpu * is_small + _LATENCY_LEEWAY * (unit == "ms"),
         # Its load is the requests in flight, which each run chooses anew.
-        optional=unit == "ms" and not (after.settings.threads or later.offered),
+        optional=(unit == "ms" and not (after.settings.threads or later.offered))
+        or (change.metric in KV_WAITS and not (after.settings.trace or after.settings.kv_gpus)),
     )
 
 

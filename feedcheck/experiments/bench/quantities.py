@@ -8,6 +8,8 @@ QuantityUnit = Literal["MB/s", "ops/s", "ms", "s", "fraction", "times", "GPUs"]
 OPERATIONS = ("create", "stat", "open", "list", "delete")
 #: The rates that `--servers` follows as the servers grow.
 SCALED_RESULTS = ("write_mb_s", "read_mb_s", "read_ops_s", "gpu_copy_mb_s", "create_ops_s", "stat_ops_s")
+#: The results of the kv-cache test that depend on its load.
+KV_WAITS = ("kv_speedup", "p99_kv_load_s")
 #: The latency that is timed along with a rate. Only that of random reads is also timed without `--rate`.
 LATENCY_OF = {
     "write_mb_s": "p99_write_ms",

@@ -24,7 +24,6 @@ from feedcheck.catalogs.language_models import is_model_name
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES, parse_checkpoint
 from feedcheck.experiments.server_options import server_option, servers_option, storage_option
 from feedcheck.io import ENGINES
-from feedcheck.runs.kv_record import KvLayout
 
 #: In the order in which they run. The reads take the files that the writes leave.
 TESTS = (
@@ -180,7 +179,7 @@ class BenchSettings:
     kv_size: int | None = option(
         None, parse_written_bytes, "the most that the store holds, over all servers (default: no limit)", "SIZE"
     )
-    kv_layout: KvLayout | None = option(
+    kv_layout: Literal["hashed", "flat"] | None = option(
         None,
         choice("hashed", "flat"),
         "hashed folders and O_DIRECT, as in vLLM; or flat: one folder and the page cache, as in LMCache "

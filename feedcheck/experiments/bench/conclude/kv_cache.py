@@ -10,13 +10,13 @@ from feedcheck.analysis.counters import READ_BYTES, WRITTEN_BYTES
 from feedcheck.analysis.rate import margin_of_mean
 from feedcheck.analysis.thresholds import COLD, FEWEST_TIMED_READS, HOST_BOUND
 from feedcheck.base.measured import known
-from feedcheck.base.units import MB, format_seconds, percent, plural
+from feedcheck.base.units import MB, format_seconds, percent
 from feedcheck.catalogs.kv_mix import fraction_of_hits_within
 from feedcheck.catalogs.kv_traffic import CHUNK_TOKENS
 from feedcheck.experiments.bench.conclude.figures import cold_fraction_of, cpu_s_of, without_value
 from feedcheck.experiments.bench.conclude.notices import BenchNotices
 from feedcheck.experiments.bench.evidence import BenchStage, KvEvidence, KvStepEvidence, Measured
-from feedcheck.experiments.bench.quantities import QUANTITIES
+from feedcheck.experiments.bench.quantities import KV_WAITS, QUANTITIES
 from feedcheck.experiments.bench.resolve import ResolvedBench
 from feedcheck.loads.kv_cache import Finished
 from feedcheck.runs.bench_record import Measurement
@@ -194,7 +194,7 @@ def _measurements(
             working_set_bytes=kv.pool_bytes or kv.peak_bytes,
             cold_fraction=min(map(known, colds)) if quantity.reads and colds and None not in colds else None,
             cpu_fraction=without_value(quantity, [bounding], bench.cores).cpu_fraction,
-            fell_behind=not deciding.carried and name in ("kv_speedup", "p99_kv_load_s"),
+            fell_behind=not deciding.carried and name in KV_WAITS,
         )
         limit = _limit_of_process(kv, bounding) if bounding is fullest else None
         found = notices.added_to(found, Measured(stages=[bounding]), _too_little(name, deciding), limit)
@@ -207,7 +207,7 @@ def _too_little(name: str, step: KvStep) -> Notice | None:
     """Why the deciding step cannot vouch for a result."""
     if step.load == "idle":
         message = "This is for one load at a time, with no other traffic."
-        return Notice(code=Code.FEW_READS, message=message) if name in ("kv_speedup", "p99_kv_load_s") else None
+        return Notice(code=Code.FEW_READS, message=message) if name in KV_WAITS else None
     fewest = {"p99_kv_load_s": FEWEST_TIMED_READS, "kv_speedup": _FEWEST_REQUESTS, "kv_max_gpus": _FEWEST_REQUESTS}
     if step.requests >= fewest.get(name, 0):
         return None
