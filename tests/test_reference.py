@@ -2,14 +2,17 @@
 
 import re
 import shlex
+from dataclasses import make_dataclass
 from pathlib import Path
 
 import pytest
 
 from docs.reference import generate
-from feedcheck.base.options import fill
+from feedcheck.base.options import fill, option, text
 from feedcheck.cli import parsers
 from feedcheck.cli.common import options_in
+from feedcheck.experiments.limit import SECONDS, Bound, Limit
+from feedcheck.runs.codes import Code
 
 ROOT = Path(__file__).parent.parent
 COMMANDS = parsers()[1]
@@ -28,9 +31,31 @@ def test_the_reference_pages_are_current(pages):
 def test_a_page_has_what_the_declarations_say(pages):
     assert "| `--gpus-per-server N` | so that the answer can count servers | 8 |" in pages["options.md"]
     assert "| `points` | list of [Point](#point) | One for each GPU count that was tried. |" in pages["json.md"]
-    assert "| `udp` | The mount uses UDP. |" in pages["warnings.md"]
+    assert "| `udp` | The mount uses UDP. | Mount over TCP. |" in pages["warnings.md"]
+    assert "| `max_restore_s` | `checkpoint` | s | Restoring a checkpoint: at most *N*. |" in pages["spec.md"]
+    assert "| `array_step` | How many arrays are added at a time. | `1` |" in pages["catalog-keys.md"]
+    assert "| `stream`, `random`, `mmap` | `native`, `dali` unless in gzip, `tfdata`, `torch` |" in pages["formats.md"]
     assert "`feedcheck.run(data=None, *, progress=True, **options)`" in pages["python.md"]
     assert "`narrow_by`" in pages["json.md"] and "narrowing_advice" not in pages["json.md"]
+
+
+def test_every_code_is_on_the_page(pages):
+    assert [code for code in Code if f"| `{code}` |" not in pages["warnings.md"]] == []
+
+
+def test_the_options_that_warnings_name_exist(pages):
+    named = set(re.findall(r"`(--[a-z-]+)", pages["warnings.md"])) - {"--direct", "--rw"}  # These two are fio's.
+    assert named and named <= set(re.findall(r"--[a-z-]+", pages["options.md"]))
+
+
+def test_a_key_a_limit_or_a_code_without_a_description_stops_the_generator():
+    with pytest.raises(ValueError, match=r"Keys\.colour has no description"):
+        generate._key_table(make_dataclass("Keys", [("colour", str, option(None, text))]))
+    with pytest.raises(ValueError, match="max_wait_s has no description"):
+        generate._limit_table([Limit("max_wait_s", Bound.AT_MOST, SECONDS, lambda *_: ())])
+    for comment in ("", "The mount uses UDP.", "Fix: Mount over TCP."):
+        with pytest.raises(ValueError, match="udp has no description"):
+            generate._warning_row(Code.UDP, comment)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

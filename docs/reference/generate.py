@@ -1,6 +1,8 @@
 """Writes the pages of this folder from the declarations: `make reference`.
 
-An option's words are the `help` of its `option()`. Those of a key, a column or a warning are the `#:` comment above it.
+An option's words are the `help` of its `option()`. A limit's are its `words` and its `help`. Those of a
+key, a column, a format or a warning are the `#:` comment above it. A file's key, a limit, a format or a code
+with no words stops the generator.
 """
 
 import argparse
@@ -9,18 +11,30 @@ import inspect
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import feedcheck
+from feedcheck.acceptance.events import MAX_EVENTS, _EventKeys
+from feedcheck.acceptance.keys import CommonKeys
 from feedcheck.acceptance.record import Acceptance, Outlook, Verification
+from feedcheck.acceptance.spec import MAX_CHECKS, Heading
 from feedcheck.api.cataloging import CatalogRecord
+from feedcheck.catalogs.hardware import KINDS, Entry, Racked
 from feedcheck.catalogs.loader_model import FileKind
+from feedcheck.catalogs.loading import _Origin, _RateRow
 from feedcheck.catalogs.workloads import Workload
 from feedcheck.cli import parsers
 from feedcheck.cli.common import GENERAL_OPTIONS, CommandParser
+from feedcheck.datasets import formats
+from feedcheck.datasets.declaration import Format
+from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.comparison import ComparisonRecord
+from feedcheck.experiments.limit import AnyLimit
+from feedcheck.experiments.table import CHECKABLE
+from feedcheck.readers import READERS
 from feedcheck.reports.history import HistoryRecord
 from feedcheck.runs.base import Record
 from feedcheck.runs.bench_record import BenchSummary
@@ -33,7 +47,7 @@ from feedcheck.runs.watch_record import WatchSummary
 from feedcheck.sizing.planning.record import RackPlan
 from feedcheck.sizing.planning.settings import RackLimits, Site
 from feedcheck.sizing.record import Sizing
-from feedcheck.sizing.settings import SizeSettings
+from feedcheck.sizing.settings import GroupSettings, GroupTable, SizeSettings
 
 FOLDER = Path(__file__).parent
 #: The documents that feedcheck writes. The records inside them are found from their fields.
@@ -61,6 +75,9 @@ def pages() -> dict[str, str]:
     blocks = {
         "options.md": _options(),
         "file-keys.md": _file_keys(),
+        "spec.md": _spec(),
+        "catalog-keys.md": _catalog_keys(),
+        "formats.md": _formats(),
         "json.md": _json(),
         "warnings.md": _warnings(),
         "python.md": _python(),
@@ -125,19 +142,128 @@ def _file_keys() -> Iterator[str]:
     yield from ("## A workload file", "[Files](../files.md#workload-files) has an example.", _key_table(Workload))
     yield from ("## A workload's `[[files]]`", inspect.getdoc(FileKind), _key_table(FileKind))
     yield from ("## A site file", "It also takes the [options of `size`](options.md#feedcheck-size).")
-    yield _key_table(Site, without=[field.name for field in dataclasses.fields(SizeSettings)])
-    yield from ("## A site's `[rack]`", _key_table(RackLimits))
+    yield _key_table(Site, without=SizeSettings)
+    yield from ("## A site's `[rack]`", "Or each of several `[[rack]]`.", _key_table(RackLimits))
+    yield "## A site's `[[group]]`"
+    yield "It must give its `count` of servers, and `rack` may name the kind of rack in which they stand."
+    yield f"It takes these options of `size`: {_listed(_keys(GroupSettings))}."
+    yield _key_table(GroupTable, without=GroupSettings)
 
 
-def _key_table(settings: type, without: Sequence[str] = ()) -> str:
+def _keys(settings: type) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name: field for field in dataclasses.fields(settings) if field.metadata}
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _required(words: str | None, what: str) -> str:
+    if not words:
+        raise ValueError(f"{what} has no description. Add one where it is declared.")
+    return words
+
+
+def _key_table(settings: type, without: type | None = None) -> str:
+    """Leaves out the keys that `without` has too. A key's comment goes before its help, which must be brief."""
     comments, rows = _comments(settings), []
-    for field in dataclasses.fields(settings):
+    for name, field in _keys(settings).items():
+        if without and name in _keys(without):
+            continue
         meaning, default = _meaning_and_default(field.metadata["help"])
         if not default and field.default not in (None, "", ()):
             default = f"`{json.dumps(field.default)}`"
-        if field.name not in without:
-            rows.append((f"`{field.name}`", meaning or comments.get(field.name, ""), default))
+        rows.append((f"`{name}`", _required(comments.get(name, meaning), f"{settings.__name__}.{name}"), default))
     return _table(("Key", "Meaning", "Default"), rows)
+
+
+def _spec() -> Iterator[str]:
+    yield from ("# Keys and limits of a spec", "[Acceptance tests](../acceptance.md) has examples.")
+    yield "## Above the first check"
+    yield "These go on the sign-off page. Any other key here is a default for every check that takes it."
+    yield from (_key_table(Heading), "## A check")
+    yield (
+        f"A spec has up to {MAX_CHECKS:,} `[[check]]`. One with a `test` is a storage test, and takes the\n"
+        "[options of `bench`](options.md#feedcheck-bench). Any other is a training check, and takes\n"
+        "[those of `run`](options.md#feedcheck-run). `out`, `mpi` and `metrics` go on the command line. Both take:"
+    )
+    yield from (_key_table(CommonKeys), "## Limits of a training check")
+    yield (
+        'A bare number is in the unit shown, and text may give another, like `"4 GB/s"`, `"2min"` or `"90%"`. A size\n'
+        'needs its unit. A point is a GPU count that the check tries. With `gpus = "max"`, limits on each point apply\n'
+        "only to the largest count that was fed."
+    )
+    yield from (_limit_table(CHECKABLE["run"].limits), "## Limits of a storage test")
+    yield (
+        "Rates are totals over all servers, unless they say otherwise. A limit in ms needs a `rate`, though for\n"
+        "`random-read` a number of `threads` will do."
+    )
+    yield _limit_table(CHECKABLE["bench"].limits, {name: each.test for name, each in QUANTITIES.items()})
+    yield from ("## An event", f"A check has up to {MAX_EVENTS} `[[check.event]]`, below its own keys.")
+    yield _key_table(_EventKeys)
+
+
+def _limit_table(limits: Iterable[AnyLimit], test_of_result: dict[str, str] | None = None) -> str:
+    rows = []
+    for limit in limits:
+        test = (test_of_result or {}).get(re.sub(r"^(min|max)_(server_)?", "", limit.name))
+        promise = f"{_required(limit.words, limit.name).format('*N*')}. {limit.help}".strip()
+        rows.append((f"`{limit.name}`", f"`{test}`" if test else "", limit.unit.symbol or limit.unit.noun, promise))
+    return _table(("Limit", "`test`", "Unit", "Promise"), rows)
+
+
+def _catalog_keys() -> Iterator[str]:
+    yield "# Keys of catalog files"
+    yield (
+        "[The catalog](../catalog.md) has examples. An entry has a heading like `[storage.a90]`. A bare number is in\n"
+        "the unit that its key names. Above the entries, `currency` is that of all prices."
+    )
+    yield "## Every entry"
+    yield "`like` names an entry to start from a copy of, and `source` says where the entry's figures come from."
+    yield _key_table(Entry)
+    racked = [name for name, kind in KINDS.items() if issubclass(kind, Racked)]
+    yield from ("## Entries that go in a rack", f"These are {_listed(racked)}.", _key_table(Racked, without=Entry))
+    for name, kind in KINDS.items():
+        # A dataclass without a docstring is given its signature as one.
+        yield from (f"## `[{name}.NAME]`", "" if kind.__doc__.startswith(kind.__name__) else kind.__doc__)
+        yield _key_table(kind, without=kind.__base__)
+    yield from ("## `rates`", "A `gpu` or a `server` may have a list of tables with these keys.", _key_table(_RateRow))
+    yield from ("## A figure with its own source", inspect.getdoc(_Origin), _key_table(_Origin))
+
+
+def _formats() -> Iterator[str]:
+    yield from ("# Formats and readers", "## Formats", "[Datasets](../datasets.md) says how each is found and read.")
+    headings = ("Format", "A sample is", "`--access`, the usual one first", "Readers", "Extra")
+    yield _table(headings, map(_format_row, formats.all_formats()))
+    yield "## Readers"
+    abilities = {
+        "URLs": "takes_urls",
+        "O_DIRECT": "direct",
+        "Times its reads": "times_reads",
+        "Decodes on the GPU": "decodes_on_gpu",
+    }
+    rows = [
+        (f"`{name}`", reader.title, *("yes" if getattr(reader, each) else "no" for each in abilities.values()))
+        for name, reader in READERS.items()
+    ]
+    yield _table(("`--reader`", "Name", *abilities), rows)
+
+
+def _format_row(format: Format) -> tuple[str, ...]:
+    source = inspect.getsource(import_module(f"{formats.__name__}.{format.name}"))
+    comment = "".join(re.findall(r"((?:^#: .*\n)+)FORMAT ", source, re.MULTILINE))
+    sample = _required(" ".join(comment.replace("#:", "").split()), f"The format {format.name}")
+    accesses = _listed(format.accesses)
+    if not (format.splitter or format.count):
+        accesses = "whole files"
+    elif format.divides:
+        accesses = f"whole files; if they are divided, {accesses}"
+    readers = []
+    for name, reader in READERS.items():
+        if not reader.formats or format.name in reader.formats:
+            lacks_gzip = format.may_be_gzipped and reader.formats and f"{format.name}.gz" not in reader.formats
+            readers.append(f"`{name}`" + (" unless in gzip" if lacks_gzip else ""))
+    return f"`{format.name}`", sample, accesses, ", ".join(readers), f"`{format.extra.name}`" if format.extra else ""
 
 
 def _json() -> Iterator[str]:
@@ -203,7 +329,12 @@ def _warnings() -> Iterator[str]:
     for title, source in sections:
         names = re.findall(r"^    (\w+) = ", source, re.MULTILINE)
         yield f"## {title}"
-        yield _table(("Code", "Meaning"), [(f"`{Code[name]}`", comments.get(name, "")) for name in names])
+        yield _table(("Code", "Meaning", "What to do"), [_warning_row(Code[x], comments.get(x, "")) for x in names])
+
+
+def _warning_row(code: Code, comment: str) -> tuple[str, str, str]:
+    meaning, _, fix = comment.partition("Fix: ")
+    return f"`{code}`", _required(meaning.strip(), f"The code {code}"), _required(fix, f'The "Fix:" of the code {code}')
 
 
 def _python() -> Iterator[str]:

@@ -22,11 +22,19 @@ def _parse_command(value: object) -> str:
 
 @dataclass(frozen=True)
 class _EventKeys:
+    #: Its name on the sign-off page. By default, `event 1` and so on.
     name: str | None = option(None, text)
+    #: When it is due, from 2 s to 7 days after the measurement starts. It is required, and events stand in this order.
+    #: It is delayed until the previous event is over.
     at: float | None = option(None, _parse_time)
+    #: One line for bash, run in the spec's folder on the first server. It needs `--allow-commands`. The event has
+    #: happened if no part of it fails.
     command: str | None = option(None, _parse_command)
+    #: In place of a command: what the operator is asked to do. The event has happened once they type `done`.
     prompt: str | None = option(None, text)
+    #: How long to wait for the command or the operator, in seconds or with a unit.
     timeout: float = option(900.0, parse_span)
+    #: The load should not notice the event at all, as when one cable of a bonded link is pulled.
     seamless: bool = option(False, switch)
 
 

@@ -46,18 +46,32 @@ def _parse_own_hosts(value: object) -> tuple[str, ...]:
 class CommonKeys:
     """The keys that a check has, whatever its experiment."""
 
+    #: The check's own name. By default, `check 1` and so on.
     name: str | None = option(None, text)
+    #: The dataset, or the folder that a storage test works in. It is required.
     data: tuple[str, ...] = option((), parse_paths)
+    #: For `max_loss`: the name of an earlier check of the same kind, or a run folder.
     baseline: str | None = option(None, text)
+    #: A limit on the mounts of the data and the checkpoints, before and after measuring. `nfs` matches any version, and
+    #: `nfs3` or `nfs4.1` only that one.
     mount_type: str | None = option(None, text)
+    #: Text for the sign-off page, such as the contract's section.
     description: str | None = option(None, paragraphs)
+    #: The check refuses to run on any other number of servers. They are counted by host name, and each must have one
+    #: rank. Of several counts, the largest is meant.
     servers: int | None = option(None, lambda value: max(parse_server_counts(value)))
+    #: The part of the test's servers that it runs on, like `"dgx[01-04]"` or a list. By default, all.
     hosts: tuple[str, ...] | None = option(None, _parse_own_hosts)
+    #: Checks with the same name here run at the same time.
     together: str | None = option(None, text)
-    #: The array to ask for its model, serial numbers and firmware. Training has options of these names too.
+    #: The address of the array to ask for its model, serial numbers and firmware. It needs `--allow-commands`. A
+    #: training check also needs `volume`, and records that volume's counters.
     ontap: str | None = option(None, parse_ontap_url)
+    #: The file of the certificate to trust for that address.
     ontap_ca: str | None = option(None, parse_path, names_file=always)
+    #: Its limit on outages is meant without a failover.
     soak: bool = option(False, switch)
+    #: For `max_recovery_s`: the fraction of the rate before the first event at which the rate counts as back.
     recovered_share: float = option(0.9, within(fraction, 0.1, 0.99, '0.1 to 0.99, or a percentage like "90%"'))
 
 

@@ -125,12 +125,19 @@ def _parse_texts(value: object) -> tuple[str, ...]:
 class Heading:
     """The keys that are the spec's own, which its checks do not inherit."""
 
+    #: The test's name. By default, the file's.
     name: str | None = option(None, text)
+    #: Who buys the storage.
     customer: str | None = option(None, text)
+    #: Who sells it.
     vendor: str | None = option(None, text)
+    #: Text for the sign-off page, which may have several lines.
     description: str | None = option(None, paragraphs)
+    #: The array's model, as one text or a list.
     array_model: tuple[str, ...] = option((), _parse_texts)
+    #: Its serial numbers, likewise.
     array_serial: tuple[str, ...] = option((), _parse_texts)
+    #: Its firmware, likewise.
     array_firmware: tuple[str, ...] = option((), _parse_texts)
 
 

@@ -53,10 +53,15 @@ class PrefillRate:
 
 @dataclass(frozen=True)
 class Entry:
+    #: Its name in answers. A new entry needs this or `like`.
     name: str = option("", text)
+    #: Who makes it.
     maker: str = option("Unknown", text)
+    #: For the bill of materials.
     part_number: str | None = option(None, text)
+    #: The power that it draws.
     power_w: float | None = _figure(parse_w, 10, 500_000)
+    #: In the file's `currency`.
     price: float | None = _figure(number, 0, 1e12)
     kind: str = ""
     key: str = ""
@@ -75,6 +80,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class GpuModel(Entry):
+    #: Its own memory.
     memory_gb: float | None = _figure(parse_gb, 1, 1e5)
     #: How fast it trains, where the H100 is 1. Rates that nobody has published are estimated from this.
     relative_speed: float | None = _figure(number, 0.001, 1000)
@@ -87,29 +93,41 @@ class GpuModel(Entry):
 
 @dataclass(frozen=True)
 class Racked(Entry):
+    #: Its height in rack units.
     units: int | None = _figure(whole_of(parse_units), 1, 100)
+    #: Its weight.
     weight_kg: float | None = _figure(parse_kg, 0.1, 10_000)
-    #: Those that carry storage traffic.
+    #: The ports that carry storage traffic.
     ports: int | None = _figure(whole, 1, 1024)
+    #: The speed of each of those.
     port_gbit_s: float | None = _figure(parse_gbit_s, 0.1, 10_000)
+    #: Its power supplies.
     psus: int | None = _figure(whole, 1, 32)
+    #: How many of those it needs to run at full speed.
     psus_needed: int | None = _figure(whole, 1, 32)
 
 
 @dataclass(frozen=True)
 class Server(Racked):
-    #: A smaller figure was meant in kW, and would overfill a rack.
+    # A smaller figure was meant in kW, and would overfill a rack.
     power_w: float | None = option(None, within(parse_w, 200, 500_000, '200 W to 500 kW, like "14.3 kW"'))
+    #: The `gpu` entry of its GPUs.
     gpu: str | None = option(None, text)
+    #: How many GPUs it has.
     gpus: int | None = _figure(whole, 1, 512)
+    #: Its RAM.
     memory_gb: float | None = _figure(parse_gb, 1, 1e6)
-    #: What vendors allow for it. It is shown beside a lower demand, and never computed with.
+    #: The bandwidth that vendors allow for it. It is shown beside a lower demand, and never computed with.
     guidance_gb_s: float | None = _figure(parse_gb_s, 0.001, 1000)
-    #: What each tier of its reference architecture asks of the storage, for `tier_servers` servers.
+    #: The reads that the standard tier of its reference architecture asks of the storage.
     standard_read_gb_s: float | None = _figure(parse_gb_s, 0.001, 100_000)
+    #: That tier's writes.
     standard_write_gb_s: float | None = _figure(parse_gb_s, 0.001, 100_000)
+    #: The enhanced tier's reads.
     enhanced_read_gb_s: float | None = _figure(parse_gb_s, 0.001, 100_000)
+    #: That tier's writes.
     enhanced_write_gb_s: float | None = _figure(parse_gb_s, 0.001, 100_000)
+    #: The number of servers that the tiers' figures are for.
     tier_servers: int = option(1, within(whole, 1, 100_000))
     #: Its own SSDs, which can cache the dataset.
     cache_tb: float | None = _figure(parse_tb, 0, 1e4)
@@ -121,29 +139,42 @@ class Server(Racked):
 class Storage(Racked):
     """One array: an HA pair, or one node of a system that grows by nodes."""
 
+    #: Its read bandwidth.
     read_gb_s: float | None = _figure(parse_gb_s, 0.001, 10_000)
+    #: Its write bandwidth.
     write_gb_s: float | None = _figure(parse_gb_s, 0.001, 10_000)
+    #: Its small random reads in a second.
     read_ops_s: float | None = _figure(number, 1, 1e10)
-    #: Raw, as the array is first bought.
+    #: Its raw capacity, as it is first bought.
     capacity_tb: float | None = _figure(parse_tb, 0, 1e6)
+    #: Its raw capacity with all the shelves that it can take. It gets more shelves of its own only if this and `shelf`
+    #: are known.
     max_capacity_tb: float | None = _figure(parse_tb, 0.001, 1e6)
+    #: The fraction of raw capacity that is usable. By default, an assumed 0.7.
     usable_share: float | None = _figure(fraction, 0.01, 1)
+    #: The most arrays in one cluster.
     cluster_arrays: int | None = _figure(whole, 1, 10_000)
+    #: The most data in one volume.
     volume_tb: float | None = _figure(parse_tb, 0.001, 1e9)
+    #: The most files in one volume.
     volume_files: float | None = _figure(number, 1, 1e18)
+    #: 2 for an HA pair, or 1 for a node of a scale-out system, which survives a failure with a spare node.
     controllers: int = option(2, within(whole, 1, 2))
-    #: The smallest system that is sold, and how many arrays are added at a time.
+    #: The arrays in the smallest system that is sold.
     min_arrays: int = option(1, within(whole, 1, 1000))
+    #: How many arrays are added at a time.
     array_step: int = option(1, within(whole, 1, 1000))
-    #: The kind of shelf that adds capacity, and how many of them `capacity_tb` and `price` include.
+    #: The `shelf` entry that adds capacity.
     shelf: str | None = option(None, text)
+    #: How many shelves `capacity_tb` and `price` include.
     included_shelves: int = option(0, within(whole, 0, 100))
-    #: Set if all arrays of a cluster share their shelves: the most that a cluster takes.
+    #: The most shelves in one cluster. Give it only if the arrays share their shelves.
     cluster_shelves: int | None = _figure(whole, 1, 10_000)
-    #: An enclosure, from among the shelves, that a system needs once.
+    #: A `shelf` entry that a system needs once, such as its metadata servers.
     core: str | None = option(None, text)
-    #: The kind of switch, of which a pair joins the arrays of a cluster; and each array's links to that pair.
+    #: The `switch` entry of which a pair joins the arrays of a cluster.
     cluster_switch: str | None = option(None, text)
+    #: One array's links to that pair.
     cluster_ports: int = option(4, within(whole, 2, 64))
 
 
@@ -151,14 +182,17 @@ class Storage(Racked):
 class Shelf(Racked):
     """Its `ports` go to its array, or to the cluster's switches if the arrays share their shelves."""
 
+    #: Its raw capacity.
     capacity_tb: float | None = _figure(parse_tb, 0.001, 1e6)
-    #: What a shared shelf can give.
+    #: What it can give, if arrays share it.
     read_gb_s: float | None = _figure(parse_gb_s, 0.001, 10_000)
 
 
 @dataclass(frozen=True)
 class Switch(Racked):
+    #: What its ports' names begin with, in the list of cables.
     port_prefix: str = option("port", text)
+    #: The name of its management port.
     management_port: str = option("mgmt", text)
     #: The most slower links into which a breakout cable can split one port.
     breakout_legs: int = option(4, within(whole, 1, 8))
@@ -166,13 +200,17 @@ class Switch(Racked):
 
 @dataclass(frozen=True)
 class CableModel(Entry):
-    """It prices the cables that match all of the figures that it gives."""
+    """It prices the cables that match all of the figures that it gives. Of several entries, the most specific wins."""
 
+    #: `dac-passive`, `aoc`, `smf`, `cat6` or `power`.
     type: str | None = option(None, choice("dac-passive", "aoc", "smf", "cat6", "power"))
-    #: Of one link. A breakout cable carries as many links as it has legs.
+    #: The speed of one link.
     gbit_s: float | None = _figure(parse_gbit_s, 0.1, 10_000)
+    #: The links that a breakout cable carries.
     legs: int | None = _figure(whole, 1, 8)
+    #: Its length.
     length_m: int | None = _figure(whole, 1, 10_000)
+    #: It is multiplied by the length, and added to `price`.
     price_per_m: float | None = _figure(number, 0, 1e9)
 
 

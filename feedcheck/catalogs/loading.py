@@ -56,18 +56,27 @@ def _estimated(catalog: Catalog) -> Catalog:
 class _Origin:
     """A figure, written like { value = 1, source = "a quote" }."""
 
+    #: Where the figure comes from.
     source: str | None = option(None, text)
+    #: Why it is assumed, if it has no source.
     assumed: str | None = option(None, text)
+    #: The figure.
     value: object = option(None, lambda value: value)
 
 
 @dataclass(frozen=True)
 class _RateRow:
+    #: `mixed` or `fp32`. Without it, the rates serve both.
     precision: str | None = option(None, choice("mixed", "fp32"))
+    #: Where the rates come from.
     source: str | None = option(None, text)
+    #: How they were estimated, if they have no source.
     assumed: str | None = option(None, text)
+    #: Why the true rates may be higher.
     caveat: str | None = option(None, text)
+    #: The training rate of the GPU or the whole server, by workload, like `{ resnet50 = 2500 }`.
     samples_per_s: object = option(None, lambda value: value)
+    #: For a GPU: the tokens of a prompt that it computes in a second, by model, like `{ llama3-70b = 7000 }`.
     prefill_tokens_per_s: object = option(None, lambda value: value)
 
     @property

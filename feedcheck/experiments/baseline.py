@@ -20,7 +20,7 @@ from feedcheck.experiments.limit import FRACTION, Bound, Limit, Reading, Unit
 from feedcheck.runs.record import Saved
 
 S = TypeVar("S", bound=Saved)
-LOSS = Unit(parse_loss, lambda loss: FRACTION.show(round(loss, 3) or 0), '"5%"')
+LOSS = Unit(parse_loss, lambda loss: FRACTION.show(round(loss, 3) or 0), '"5%"', noun="fraction")
 #: A pass must rule out a loss of so many times the allowed one. To rule out the allowed loss itself would make
 #: unchanged storage inconclusive whenever an interval is wider than that.
 _RULED_OUT = 2
@@ -99,7 +99,11 @@ def reading_of(figure: HeldFigure) -> Reading:
 def loss_limit(read: Any) -> Limit[Any, Any, Any]:
     """The `max_loss` of a spec. `read` is that of a `Limit`."""
     words = "At most {} of the baseline's performance is lost"
-    return Limit("max_loss", Bound.AT_MOST, LOSS, read, words=words, needs_baseline=True)
+    help = (
+        "It needs a `baseline` with the same load. It holds a storage test's results, or a training check's samples/s "
+        "at each point, and its ceiling if that clearly fell."
+    )
+    return Limit("max_loss", Bound.AT_MOST, LOSS, read, words=words, needs_baseline=True, help=help)
 
 
 def losses_of(kind: Comparable[S], run: S, promised: float, baseline: S | None) -> Iterator[Reading]:

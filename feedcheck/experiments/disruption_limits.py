@@ -59,6 +59,7 @@ def outage_limit(
         has_own_evidence=True,
         cache_helps=False,
         needs_outages=True,
+        help="It needs an event, or `soak = true`. See [failover](../failover.md).",
     )
 
 
@@ -90,4 +91,5 @@ def recovery_limit(
         has_own_evidence=True,
         cache_helps=False,
         needs_events=True,
+        help="It needs an event.",
     )

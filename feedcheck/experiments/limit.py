@@ -38,6 +38,8 @@ class Unit:
     example: str = "5"
     #: What follows a figure in a sentence, unless `show` has it already.
     symbol: str = ""
+    #: What the reference calls a unit that has no symbol.
+    noun: str = "number"
 
     def in_words(self, value: float) -> str:
         return f"{self.show(value)} {self.symbol}".strip()
@@ -48,7 +50,11 @@ class Unit:
         return f"{exact} {self.symbol}".strip()
 
 
-FRACTION = Unit(within(fraction, 0.1, 0.99, '0.1 to 0.99, or a percentage like "90%"'), lambda x: f"{x * 100:.1f} %")
+FRACTION = Unit(
+    within(fraction, 0.1, 0.99, '0.1 to 0.99, or a percentage like "90%"'),
+    lambda x: f"{x * 100:.1f} %",
+    noun="fraction",
+)
 MB_S = Unit(within(rate_in(MB, refuses_lower_case=True), 0.001, 1e8), symbol="MB/s")
 SECONDS = Unit(within(parse_seconds, 0.001, 1e6), symbol="s")
 MILLISECONDS = Unit(within(measured_in("ms", {"ms": 1, "s": 1e3}, "20ms"), 0.001, 1e7), symbol="ms")
@@ -95,6 +101,8 @@ class Limit(Generic[SettingsT, ResolvedT, SummaryT]):
     needs_baseline: bool = False
     needs_outages: bool = False
     needs_events: bool = False
+    #: For the reference: what it applies to and what it needs, beyond its `words`.
+    help: str = ""
 
     def promise_in_words(self, promised: float) -> str:
         usual = f"{self.name} is {'at least' if self.bound is Bound.AT_LEAST else 'at most'} {{}}"

@@ -180,6 +180,7 @@ def _recognizes(head: bytes) -> bool:
     return is_stream or head.startswith(_FILE_MAGIC)
 
 
+#: A row, as Hugging Face saves it.
 FORMAT = Format(
     "arrow",
     _recognizes,

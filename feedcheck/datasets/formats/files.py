@@ -107,6 +107,7 @@ def _is_one_sample(path: str, dataset: Dataset) -> bool:
     return len(dataset.files) > _FEW_FILES and dataset.bytes / len(dataset.files) <= most_bytes
 
 
+#: A file that is plainly one sample, such as npz, audio or a scan.
 FORMAT = Format(
     "files",
     standing=_standing,

@@ -159,6 +159,7 @@ def _verify(path: str, tell: Listener) -> None:
                 tell(Progress("Verifying"))
 
 
+#: A row of the largest array, with the same row of other arrays that are as long.
 FORMAT = Format(
     "hdf5",
     # MATLAB puts a block of its own first.

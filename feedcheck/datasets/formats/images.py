@@ -27,6 +27,7 @@ def _standing(files: int) -> Standing:
     return Standing.ILLUSTRATION if files < 10 else Standing.LIKELY
 
 
+#: A JPEG, PNG, WebP or BMP file, with its other files, such as a mask.
 FORMAT = Format(
     "images",
     is_picture,

@@ -173,6 +173,7 @@ def _leading(path: str, size: int, most_bytes: float) -> bytes:
     return content
 
 
+#: A line of JSON Lines: plain, gzip, zstd, xz or bzip2.
 FORMAT = Format(
     "jsonl",
     suffixes=_SUFFIXES,

@@ -157,6 +157,7 @@ def _announced(path: str) -> list[str]:
     return [folder + name for name in _index_of(path).chunks]
 
 
+#: A sample of a LitData chunk, as `index.json` counts them, or a sequence if it was written for `TokensLoader`.
 FORMAT = Format(
     "litdata",
     claims=_claims,

@@ -78,6 +78,7 @@ def _verify(path: str, tell: Listener) -> None:
             tell(Progress("Verifying"))
 
 
+#: An entry.
 FORMAT = Format(
     "lmdb",
     lambda head: head[_MAGIC_AT : _MAGIC_AT + 4] == _MAGIC,

@@ -52,6 +52,7 @@ def _announced(path: str) -> list[str]:
     return [index.removesuffix("index.json") + name for name in names]
 
 
+#: A sample of a Mosaic shard that is not compressed.
 FORMAT = Format(
     "mds",
     suffixes=frozenset({".mds"}),

@@ -63,6 +63,7 @@ def _interpret(dataset: Dataset, options: SampleOptions) -> Dataset:
     return replace(sequences, piece_bytes=dataset.bytes / pieces, sample_is=sample_is)
 
 
+#: A sequence, from a `.bin` with its `.idx`.
 FORMAT = Format(
     "megatron",
     claims=_claims,

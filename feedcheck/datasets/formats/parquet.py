@@ -158,6 +158,7 @@ def _write(file: BinaryIO, samples: Iterator[Sample]) -> None:
             writer.write_table(table)
 
 
+#: A row.
 FORMAT = Format(
     "parquet",
     lambda head: head.startswith(b"PAR1"),

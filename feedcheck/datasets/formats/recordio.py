@@ -81,4 +81,5 @@ class RecordIoSplitter(Splitter):
         self._parts, self._payload_bytes, self._labels = [], 0, b""
 
 
+#: A record with an image, in MXNet's `.rec`.
 FORMAT = Format("recordio", lambda head: head.startswith(_MAGIC), frozenset({".rec"}), splitter=RecordIoSplitter)

@@ -219,6 +219,7 @@ def _fields(message: memoryview, wanted: int) -> Iterator[memoryview]:
         at += length
 
 
+#: A record.
 FORMAT = Format(
     "tfrecord",
     lambda head: payload_length(head) is not None,

@@ -136,6 +136,7 @@ def _write(file: BinaryIO, samples: Iterator[Sample]) -> None:
         file.write(random.integers(0, _LLAMA_VOCABULARY, len(sample.jpeg) // 4, "<u4").tobytes())
 
 
+#: A sequence, from a bare `.bin` or a flat `.npy`.
 FORMAT = Format(
     "tokens",
     claims=_claims,

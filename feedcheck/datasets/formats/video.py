@@ -137,6 +137,7 @@ def _write(folder: Path, sample: Sample) -> Path:
     return path
 
 
+#: A whole file, or a clip. Only `native` and `torch` read clips, or decode.
 FORMAT = Format(
     "video",
     suffixes=VIDEO_SUFFIXES,

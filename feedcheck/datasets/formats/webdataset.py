@@ -160,6 +160,7 @@ def _is_empty(path: str, head: bytes) -> bool:
     return path.lower().endswith((".tar", ".tar.gz", ".tgz")) and len(head) >= 2 * BLOCK and not head.strip(b"\0")
 
 
+#: A tar's neighbouring members whose names match up to the first dot.
 FORMAT = Format(
     "webdataset",
     _recognizes,

@@ -308,6 +308,8 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
         _utilization,
         _utilization_adjust,
         words="The GPUs are busy at least {} of the time",
+        help="At each point. It also sets the run's pass level. A check with no limits besides `mount_type` gets "
+        "this one, at the workload's pass level.",
     ),
     Limit(
         "min_window_utilization",
@@ -316,6 +318,7 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
         _window_utilization,
         lacks=_window_utilization_lacks,
         words="The GPUs are busy at least {} of any 10 s",
+        help="At each point. Only the fraction of the reads that was cold counts towards it.",
     ),
     Limit(
         "max_stall_s",
@@ -325,6 +328,7 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
         raise_timeout_above_limit,
         words="The GPUs never wait for data for more than {}",
         has_own_evidence=True,
+        help="In any stage of the run. Prefetch buffers make this wait shorter than the outage that caused it.",
     ),
     outage_limit(unreached, _outage_s_lacks),
     recovery_limit(unreached),
@@ -335,6 +339,7 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
         _read_mb_s,
         words="Reads at least {}",
         out_of_reach=_read_mb_s_out_of_reach,
+        help="At each point, so the GPUs must ask for that much.",
     ),
     Limit(
         "min_ceiling_mb_s",
@@ -343,6 +348,7 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
         _ceiling_mb_s,
         words="Reads at least {} when read flat out",
         has_own_evidence=True,
+        help="No GPU sets the pace.",
     ),
     Limit(
         "min_server_read_mb_s",
@@ -351,6 +357,7 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
         _server_read_mb_s,
         words="Each server reads at least {}, while all do",
         has_own_evidence=True,
+        help="In the ceiling stage.",
     ),
     Limit(
         "min_samples_per_s",
@@ -359,6 +366,7 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
         _samples_per_s,
         words="The GPUs get at least {}",
         out_of_reach=_samples_per_s_out_of_reach,
+        help="All GPUs together, at each point.",
     ),
     Limit(
         "max_p99_read_ms",
@@ -367,6 +375,8 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
         _p99_read_ms,
         lacks=_p99_read_ms_lacks,
         words="99 in 100 reads take at most {}",
+        help="At each point. It needs a [reader](formats.md#readers) that times its reads, and at least 300 timed "
+        "reads.",
     ),
     Limit(
         "min_scaling_efficiency",
@@ -375,25 +385,29 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
         _scaling_efficiency,
         lacks=_scaling_efficiency_lacks,
         words="With more GPUs, each keeps at least {} of its rate",
+        help="Each larger point against the smallest. It needs two GPU counts or more.",
     ),
     Limit(
         "min_gpus_fed",
         Bound.AT_LEAST,
-        Unit(within(whole, 1, 1_000_000), lambda count: f"{count:,.0f}"),
+        Unit(within(whole, 1, 1_000_000), lambda count: f"{count:,.0f}", noun="GPUs"),
         _gpus_fed,
         _gpus_fed_adjust,
         _gpus_fed_lacks,
         words="At least {} GPUs are fed",
+        help="The largest count that was tried and fed, over all servers. Without `gpus`, the check tries the "
+        "promised count.",
     ),
     Limit(
         "min_working_set",
         Bound.AT_LEAST,
-        Unit(within(parse_bytes, 1e6, 1e18, "1MB or more, with its unit"), _working_set_show),
+        Unit(within(parse_bytes, 1e6, 1e18, "1MB or more, with its unit"), _working_set_show, noun="size"),
         _working_set,
         words="At least {} of distinct data is read",
         out_of_reach=_working_set_out_of_reach,
         has_own_evidence=True,
         cache_helps=False,
+        help="Over the whole run.",
     ),
     Limit(
         "max_checkpoint_s",
@@ -404,6 +418,8 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
         words="A checkpoint takes at most {}",
         has_own_evidence=True,
         cache_helps=False,
+        help="The longest checkpoint. If checkpoints go to other storage than the data, it is inconclusive unless "
+        "`checkpoint_elsewhere = true`.",
     ),
     Limit(
         "min_server_write_mb_s",
@@ -414,6 +430,7 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
         words="Each server writes at least {}, while all do",
         has_own_evidence=True,
         cache_helps=False,
+        help="Over its checkpoints, at each point.",
     ),
     loss_limit(_loss),
 )

@@ -69,12 +69,15 @@ class Site(ClusterSettings):
     name: str = option("Site", text, "the site's name")
     author: str | None = option(None, text, "who makes the proposal")
     version: str = option("1", _parse_version, "the proposal's version (default: 1)")
+    #: The proposal's date. One in quotes is printed as it is.
     date: str | None = option(None, _parse_date, "the proposal's date (default: today)")
+    #: The servers that the site has in all after each phase, like `[48, 96]`. By default there is one phase.
     phases: tuple[int, ...] = option((), _parse_phases, "the servers that the site has after each phase")
+    #: The management switch, from the catalog. By default a Nexus 3048 with Cisco switches, and else an SN2201.
     management_switch: str | None = option(None, text, "a switch from the catalog")
     spine_uplinks: int = option(0, within(whole, 0, 512), "ports of each leaf to keep free (default: 0)")
     currency: str | None = option(None, text, "that of the prices (default: the catalog's)")
-    #: Each table has every key of `RackLimits`, parsed.
+    #: One `[rack]`, or a `[[rack]]` for each kind of rack. Each has the keys of the table below.
     rack: tuple[Mapping[str, Any], ...] = option(
         (), lambda tables: tables, "the racks' limits, or a list of their kinds"
     )
