@@ -179,7 +179,7 @@ class Code(str, Enum):
     #: Fix: Make them alike, unless that is meant.
     HOSTS_DIFFER = "hosts-differ"
     #: The catalog's rate may understate demand.
-    #: Fix: Give your own `--gpu-rate`.
+    #: Fix: Give your own `--gpu-rate`, or for `bench` a `--prefill-rate`.
     LOW_GPU_RATE = "low-gpu-rate"
     #: The kernel treats two mirrors as one mount.
     #: Fix: Mount with `vers=3`, or use `max_connect` in place of mirrors.
@@ -269,7 +269,7 @@ class Code(str, Enum):
     #: Fix: Add links, or servers with `--hosts`.
     LINK_LIMIT = "link-limit"
     #: Chunks of a KV cache were not found, since they were stored too late or their missing names were cached.
-    #: Fix: Check how fast the storage writes, and whether the mount caches missing names (`lookupcache`).
+    #: Fix: On NFS, mount with `lookupcache=positive`.
     LOST_HITS = "lost-hits"
     #: Further copies of the weights were left out.
     #: Fix: If your server loads another copy, name that one.
@@ -353,7 +353,7 @@ class Code(str, Enum):
     #: Fix: Give your own figure.
     ASSUMED = "assumed"
     #: The server's training rate is assumed or estimated. From `bench`: the GPU's prefill rate is.
-    #: Fix: Give `--server-rate` or `--demand-from`. For a prefill rate, give your own in a catalog file.
+    #: Fix: Give `--server-rate` or `--demand-from`. For `bench`, give `--prefill-rate`.
     ASSUMED_RATE = "assumed-rate"
     #: The number of servers is assumed.
     #: Fix: Give `--servers`.
