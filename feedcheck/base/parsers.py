@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from feedcheck.base.options import always, choice, fraction, number, option, switch, whole, within
 from feedcheck.base.secrets import shareable
-from feedcheck.base.units import parse_bytes, parse_seconds
+from feedcheck.base.units import measured_in, parse_bytes, parse_seconds
 
 MAX_THREADS = 256
 #: The loss against a baseline that is allowed if none is given.
@@ -34,6 +34,15 @@ def parse_sample_bytes(value: object) -> int:
 
 def parse_precision(value: object) -> str:
     return "mixed" if str(value).lower() in ("fp16", "bf16", "amp") else str(choice("mixed", "fp32")(value))
+
+
+def parse_kv_bits(value: object) -> int:
+    if (bits := whole(re.sub(r"(?i)^(fp|bf)", "", str(value).strip()))) not in (8, 16):
+        raise ValueError("must be 8 or 16")
+    return bits
+
+
+parse_tokens_per_s = within(measured_in("tokens/s", {"tokens/s": 1, "/s": 1, "k": 1e3, "m": 1e6}, "6150"), 1, 10**10)
 
 
 def parse_path(value: object) -> str:

@@ -15,10 +15,12 @@ _GROUPS = {
         "checkpoint checkpoint_every checkpoint_time max_time_lost restore_time async_checkpoint "
         "stagger_checkpoints checkpoints_kept job"
     ),
+    "serving": "model requests_per_s tokens_per_s trace hit_rate kv_size kv_bits prefill_rate start_time",
 }
 _EXAMPLES = {
     "How many of these servers does one array feed?": "feedcheck size --server dgx-h100 --storage a90",
     "How many arrays do 64 servers need?": "feedcheck size --server dgx-h100 --servers 64 --storage a90,a1k",
+    "And 8 inference servers?": "feedcheck size --server dgx-h100:8 --model llama3-70b --storage a90",
     "Size from measured figures": "feedcheck size --demand-from my-watch --supply-from my-bench --servers 32",
 }
 

@@ -19,6 +19,7 @@ from feedcheck.reports.sizing_phrases import (
     local_cache_lines,
     range_line,
     servers_of,
+    serving_lines,
     storage_of,
     workload_alone_line,
     worse_pauses_s,
@@ -28,6 +29,7 @@ from feedcheck.sizing.checkpoints import TIME_LOST
 from feedcheck.sizing.planning.materials import unpriced_lines
 from feedcheck.sizing.planning.record import RackPlan
 from feedcheck.sizing.record import SizingNotice
+from feedcheck.sizing.serving import READS_AND_WRITES, START_TIME
 from feedcheck.sizing.tiers import REFERENCE_ARCHITECTURE
 
 _MOST_ROWS = 20
@@ -44,7 +46,12 @@ _OF_THE_LAYOUT = (
     Code.ASSUMED_PDUS,
 )
 #: The limits whose names cannot stand in a sentence as they are.
-_LIMITS = {REFERENCE_ARCHITECTURE: "the reference architecture", TIME_LOST: "the time that checkpoints may cost"}
+_LIMITS = {
+    REFERENCE_ARCHITECTURE: "the reference architecture",
+    TIME_LOST: "the time that checkpoints may cost",
+    READS_AND_WRITES: "the reads and writes of all the servers together",
+    START_TIME: "the time in which the servers must read their models",
+}
 
 
 def plan_answer(plan: RackPlan) -> Answer:
@@ -60,6 +67,7 @@ def plan_answer(plan: RackPlan) -> Answer:
         *local_cache_lines(sizing),
         fabric_line(plan),
         *(checkpoints_line(job, sizing.failure) for job in sizing.checkpoints),
+        *serving_lines(sizing),
         *large_system_line(sizing),
         *space_line(plan),
         *cost_line(plan),
@@ -231,6 +239,7 @@ def alternatives_table(plans: list[RackPlan]) -> Table:
             "Pause, nothing down": _longest(job.pause_s for job in jobs),
             "Pause, after the failure": _longest(job.degraded_pause_s for job in jobs),
             at_once: _longest(job.worst_pause_s or job.together_pause_s for job in jobs),
+            "Reading the models": _longest([sizing.start_s]),
             "Network": f"{each.switches:,} x {each.fabric.switch}",
             "Cluster switches": count(sum(x.quantity for x in each.materials if x.kind == "cluster-switch")),
             "Racks": count(len(each.racks)),

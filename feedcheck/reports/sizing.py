@@ -24,6 +24,7 @@ from feedcheck.reports.sizing_phrases import (
     local_cache_lines,
     range_line,
     servers_of,
+    serving_lines,
     source_rows,
     storage_of,
     workload_alone_line,
@@ -44,7 +45,8 @@ def size_answer(sizing: Sizing, with_advice: bool = True) -> Answer:
     if sizing.arrays is None:
         limit = next(each for each in sizing.limits if each.name == sizing.limited_by and each.servers == 0)
         first = f"No number of arrays is enough for {servers_of(sizing)} ({_load(sizing)}): limited by {limit.name}"
-        lines = [first, limit.arithmetic, *demand_lines(sizing)]
+        overloads = [each.fact for each in sizing.warnings if each.code == Code.SERVING_OVERLOAD]
+        lines = [first, limit.arithmetic, *demand_lines(sizing), *overloads]
         return Answer(lines, [limits_table(sizing)], notes=notes, tone="starved")
     lines = [_headline(sizing), *demand_lines(sizing), *(workload_alone_line(sizing) or _margins(sizing))]
     if _has_its_ratio(sizing) and sizing.ratio_holds_to:
@@ -54,11 +56,16 @@ def size_answer(sizing: Sizing, with_advice: bool = True) -> Answer:
         lines.append(capacity_line(sizing.usable_tb, sizing.stored_tb))
     lines += [f"{line} {sizing.narrowing_advice}" if with_advice else line for line in range_line(sizing)]
     lines += [*local_cache_lines(sizing), *(checkpoints_line(job, sizing.failure) for job in sizing.checkpoints)]
+    lines += serving_lines(sizing)
     return Answer([*lines, *_power_and_cost(sizing), *cautions], [limits_table(sizing)], notes=notes)
 
 
 def _load(sizing: Sizing) -> str:
-    return sizing.workload + (f", {sizing.precision}" if sizing.precision_applies else "")
+    trained, served = (
+        "; ".join({x.workload: None for x in sizing.groups if bool(x.serving) == serves}) for serves in (False, True)
+    )
+    trained += f", {sizing.precision}" if sizing.precision_applies else ""
+    return "; ".join(filter(None, [trained, served]))
 
 
 def _headline(sizing: Sizing) -> str:
@@ -85,7 +92,7 @@ def _margins(sizing: Sizing) -> list[str]:
     if (headroom := sizing.build_headroom) is None:
         return []
     drop = sizing.demand_drop_to_gain
-    traffic = "its reads and checkpoints" if sizing.checkpoints else "the demand"
+    traffic = "its reads and checkpoints" if sizing.checkpoints and not sizing.start_s else "the demand"
     if headroom < 0.001:
         return ["This build has no bandwidth to spare" + (", beyond its reserve." if sizing.inputs["reserve"] else ".")]
     if headroom >= 9:
@@ -175,6 +182,7 @@ def _alternatives_table(alternatives: Sequence[Sizing]) -> Table:
             **({"Full": fullness(each.stored_tb, each.usable_tb)} if any(x.stored_tb for x in alternatives) else {}),
             "Headroom": fine_percent(each.build_headroom),
             **(checkpoints if any(x.checkpoints for x in alternatives) else {}),
+            **({"Start s": number(each.start_s)} if any(x.start_s for x in alternatives) else {}),
             "Limited by": limit_label(each, each.limited_by),
         }
 
@@ -226,7 +234,8 @@ def _alternatives_figure(alternatives: Sequence[Sizing]) -> go.Figure:
 def _side_lines(sizing: Sizing) -> list[str]:
     """What the table of arrays side by side leaves unsaid of one of them."""
     checkpoints = (checkpoints_line(job, sizing.failure) for job in sizing.checkpoints)
-    return [*workload_alone_line(sizing), *range_line(sizing), *local_cache_lines(sizing), *checkpoints]
+    lines = [*workload_alone_line(sizing), *range_line(sizing), *local_cache_lines(sizing), *checkpoints]
+    return [*lines, *serving_lines(sizing)]
 
 
 def _fitted_to_a_page(table: Table) -> list[Table]:

@@ -1,7 +1,7 @@
 """The phrases and sentences that the answers of `size` and of `plan` share."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from feedcheck.base.answer import NOT_MEASURED
 from feedcheck.base.units import TB, all_of, format_bytes, format_duration, format_gb_s, format_seconds, percent, plural
@@ -9,7 +9,7 @@ from feedcheck.runs.codes import Code
 from feedcheck.sizing.checkpoints import CHECKPOINT_WRITES
 from feedcheck.sizing.demand import GIVEN_DEMAND
 from feedcheck.sizing.limits import READ_BANDWIDTH
-from feedcheck.sizing.record import JobCheckpoints, Sizing, SizingNotice
+from feedcheck.sizing.record import JobCheckpoints, ServerGroup, Serving, Sizing, SizingNotice
 from feedcheck.sizing.stated_limits import LARGE_SYSTEM
 from feedcheck.sizing.tiers import REFERENCE_ARCHITECTURE
 
@@ -20,6 +20,7 @@ _CAUTIONS = {
     *(Code.NODES, Code.FIO_CACHE, Code.SMALL_DATASET, Code.LOCAL_DISK, Code.WOULD_STARVE, Code.NO_PLATEAU),
     *(Code.CHECKPOINT_LOSS, Code.CHECKPOINT_MEMORY, Code.CHECKPOINTS_TOGETHER, Code.SMALL_CHECKPOINT, Code.UNSTAGGERED),
     *(Code.UNCHECKED, Code.NEARLY_FULL, Code.CLUSTERS, Code.NOT_SIZED),
+    *(Code.ASSUMED_TRAFFIC, Code.HIT_RATE, Code.SERVING_OVERLOAD, Code.SLOW_KV_LOADS, Code.ENDURANCE),
 }
 #: The same for a plan. These come before the others.
 _URGENT = {Code.NO_PLAN, Code.POWER_FEEDS}
@@ -71,10 +72,51 @@ def demand_lines(sizing: Sizing) -> list[str]:
     several = len({group.workload for group in sizing.groups}) > 1
     lines = []
     for group in sizing.groups:
+        if group.serving:
+            lines.append(_serving_demand_line(group, group.serving))
+            continue
         one = f"{group.name}: one" if group.name else "One"
         on = f" on {group.workload}" if several and group.workload != GIVEN_DEMAND else ""
         given = ", as given" if group.samples_per_s is None and "given" in group.demand_sources.values() else ""
         lines.append(f"{one} {group.server}{on} needs {group.demand_arithmetic}{given}.")
+    return lines
+
+
+def _serving_demand_line(group: ServerGroup, serving: Serving) -> str:
+    who = (
+        f"{f'{group.name}: serving' if group.name else 'Serving'} {serving.model} on {group.servers:,} x {group.server}"
+    )
+    if not serving.tokens_per_s:
+        return f"{who} keeps no KV cache on the arrays."
+    peaks = f"{format_gb_s(serving.peak_read_gb_s)} and {format_gb_s(serving.peak_write_gb_s)}"
+    return (
+        f"{who} reads {format_gb_s(serving.read_gb_s)} and writes {format_gb_s(serving.write_gb_s)} in all: "
+        f"{serving.tokens_per_s:,.0f} prompt tokens/s x {format_bytes(serving.kv_bytes_per_token)}, of which "
+        f"{percent(serving.hit_rate)} are found in {format_bytes(serving.store_tb * TB)} of KV cache."
+    ) + (
+        f" The build is for the busiest minutes, with {peaks}." if serving.peak_write_gb_s > serving.write_gb_s else ""
+    )
+
+
+def serving_lines(sizing: Sizing) -> list[str]:
+    """Says what the serving groups get from the build, and how much they write to it."""
+    lines = []
+    for group in sizing.groups:
+        if (serving := group.serving) and serving.start_s:
+            line = (
+                f"After a restart, {group.servers:,} x {group.server} read {serving.model} "
+                f"({format_bytes(serving.weight_bytes)}) in {format_seconds(serving.start_s)}, of "
+                f"{format_seconds(serving.start_limit_s)} allowed."
+            )
+            if serving.kv_speedup and serving.kv_speedup >= 1:
+                gpus = plural(serving.model_gpus, "GPU")
+                line += (
+                    f" Loading a hit is at best {serving.kv_speedup:,.1f} times as fast as recomputing it on {gpus}."
+                )
+            lines.append(line)
+    if tb := sizing.written_tb_per_day:
+        wear = f", which is {tb / sizing.usable_tb:,.2f} times the usable capacity" if sizing.usable_tb else ""
+        lines.append(f"A whole day of this traffic writes {format_bytes(tb * TB)}{wear}.")
     return lines
 
 
@@ -97,7 +139,8 @@ def range_line(sizing: Sizing) -> list[str]:
         return []
     fewest, most = sizing.arrays_range
     span = f"{fewest:,} to {most:,} arrays" if most else f"{plural(fewest, 'array')} or more"
-    covers = "all of that" if most == sizing.arrays else "the rates that were published"
+    taken = "the figures that are stated here" if sizing.start_s else "the rates that were published"
+    covers = "all of that" if most == sizing.arrays else taken
     return [
         f"Some inputs are uncertain, so the true need may be {span}. This build covers {covers}. "
         f"To narrow the range the most, measure {sizing.narrow_by}."
@@ -129,6 +172,9 @@ def source_rows(sizing: Sizing) -> list[tuple[str, str]]:
     """Where each input comes from, as a subject and a sentence."""
     rows: dict[tuple[str, str], None] = {}
     for group in sizing.groups:
+        if group.serving:
+            rows |= {(group.serving.model, said): None for said in _serving_sources(group, group.serving)}
+            continue
         for workload, source in group.demand_sources.items():
             on = "" if workload == GIVEN_DEMAND else f" on {workload}"
             subject = "rate" if group.samples_per_s else "demand"
@@ -141,6 +187,14 @@ def source_rows(sizing: Sizing) -> list[tuple[str, str]]:
         tier = f"The figures of the {sizing.inputs['tier']} tier are from {sizing.tier_source}."
         rows["Reference architecture", tier] = None
     return list(rows)
+
+
+def _serving_sources(group: ServerGroup, serving: Serving) -> Iterator[str]:
+    yield f"The sizes of {serving.model} are from {serving.model_source}."
+    if serving.tokens_per_s:
+        yield f"The traffic of {serving.model} is {serving.traffic_source}."
+        rate = f"{serving.prefill_tokens_per_s:,.0f} tokens/s for each GPU of a {group.server}"
+        yield f"The prefill rate of {rate} {_is_from(serving.prefill_source)}."
 
 
 def _is_from(source: str) -> str:

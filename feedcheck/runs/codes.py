@@ -352,12 +352,15 @@ class Code(str, Enum):
     #: A figure is assumed, and the message says which.
     #: Fix: Give your own figure.
     ASSUMED = "assumed"
-    #: The server's training rate is assumed or estimated. From `bench`: the GPU's prefill rate is.
-    #: Fix: Give `--server-rate` or `--demand-from`. For `bench`, give `--prefill-rate`.
+    #: The server's training rate, or the GPU's prefill rate, is assumed or estimated.
+    #: Fix: Give `--server-rate` or `--demand-from`, or else `--prefill-rate`.
     ASSUMED_RATE = "assumed-rate"
     #: The number of servers is assumed.
     #: Fix: Give `--servers`.
     ASSUMED_SERVERS = "assumed-servers"
+    #: A serving group's rate, or the length of its prompts, is assumed.
+    #: Fix: Give `--tokens-per-s` or `--trace`.
+    ASSUMED_TRAFFIC = "assumed-traffic"
     #: The array's write rate is assumed.
     #: Fix: Give its `write_gb_s` in a catalog file.
     ASSUMED_WRITES = "assumed-writes"
@@ -382,6 +385,9 @@ class Code(str, Enum):
     #: Larger drives would need fewer arrays.
     #: Fix: Give the `capacity_tb` that you are quoted in a catalog file.
     DRIVES = "drives"
+    #: More than the usable capacity is written in a day.
+    #: Fix: Ask the vendor whether the drives are rated for that.
+    ENDURANCE = "endurance"
     #: Some shelves only even out the arrays.
     #: Fix: If the message names a build with no added shelf, compare their prices.
     EVEN_SHELVES = "even-shelves"
@@ -397,11 +403,14 @@ class Code(str, Enum):
     #: Vendors allow more bandwidth for this server than the workload needs.
     #: Fix: To allow as much, give it as `--demand`.
     GUIDANCE = "guidance"
+    #: The KV cache does not reach the hit rate, or the bench lost hits.
+    #: Fix: Give a larger `--kv-size`, or your own `--trace`.
+    HIT_RATE = "hit-rate"
     #: The run that gave the supply measured the local disk, not an array.
     #: Fix: Measure on the array's mount.
     LOCAL_DISK = "local-disk"
-    #: The training rate may be too low.
-    #: Fix: Give `--server-rate` or `--demand-from`.
+    #: The training or prefill rate may be too low.
+    #: Fix: Give `--server-rate` or `--demand-from`, or else `--prefill-rate`.
     LOW_RATE = "low-rate"
     #: The measured supply is taken as one array's.
     #: Fix: If several arrays served it, give one array's part as `--supply`.
@@ -427,12 +436,18 @@ class Code(str, Enum):
     #: A figure is missing, so a total has only the servers' power.
     #: Fix: Give the missing `power_w` in a catalog file.
     POWER_INCOMPLETE = "power-incomplete"
+    #: A serving group's GPUs cannot hold its model, or cannot prefill its traffic.
+    #: Fix: Give more servers, or your own `--prefill-rate`.
+    SERVING_OVERLOAD = "serving-overload"
     #: An array may have too few ports for its shelves.
     #: Fix: Ask the vendor whether it needs a pair of storage switches, which are not counted.
     SHELF_PORTS = "shelf-ports"
     #: No shelves were added, since it is not known which fit.
     #: Fix: Give the array's `shelf` and `max_capacity_tb` in a catalog file.
     SHELVES = "shelves"
+    #: On this build, loading a KV cache is slower than recomputing it.
+    #: Fix: Give a faster array or a larger `--reserve`, or keep no cache with `--kv-size 0`.
+    SLOW_KV_LOADS = "slow-kv-loads"
     #: The checkpoint that was given is under half the model's.
     #: Fix: Give the whole checkpoint's size, over all servers.
     SMALL_CHECKPOINT = "small-checkpoint"

@@ -6,7 +6,7 @@ from feedcheck.base.units import format_gb_s, percent
 from feedcheck.catalogs.hardware import Racked
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.groups import bare
-from feedcheck.sizing.study import Study
+from feedcheck.sizing.study import Group, Study
 
 #: What Ethernet, TCP and RPC headers leave of a link.
 PAYLOAD = 0.95
@@ -67,6 +67,8 @@ def array_reads(study: Study) -> Bandwidth:
 
 def array_writes(study: Study) -> Bandwidth:
     if not (gb_s := study.measured.write_gb_s or _published_writes(study)):
+        if gb_s := study.measured.kv_write_gb_s:
+            return _of_an_array(study, gb_s, "controller")
         gb_s = study.supply_gb_s * _WRITE_FRACTION
         study.figures.assume(
             f"an array writes {format_gb_s(gb_s)}, a third of what it reads",
@@ -97,6 +99,17 @@ def reads_through_links(study: Study) -> Bandwidth:
 
 def writes_through_links(study: Study) -> Bandwidth:
     return _behind(array_writes(study), array_links(study))
+
+
+def kv_arrays_busy(study: Study, group: Group) -> float:
+    """The healthy arrays that a group's KV cache keeps busy."""
+    if not (serving := group.serving) or not serving.write_gb_s:
+        return 0
+    if (read_gb_s := study.measured.kv_read_gb_s) and (write_gb_s := study.measured.kv_write_gb_s):
+        # The test shows only that an array carries both at once, and not what it would trade one for.
+        return group.count * max(serving.read_gb_s / read_gb_s, serving.write_gb_s / write_gb_s)
+    reads, writes = reads_through_links(study).healthy_gb_s, writes_through_links(study).healthy_gb_s
+    return group.count * (serving.read_gb_s / reads + serving.write_gb_s / writes)
 
 
 def _behind(array: Bandwidth, links: Bandwidth | None) -> Bandwidth:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from feedcheck.base.units import GB, TB, format_bytes, percent, plural
+from feedcheck.base.units import GB, TB, all_of, format_bytes, percent, plural
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.groups import bare
 from feedcheck.sizing.study import Study
@@ -24,18 +24,24 @@ class Stored:
     #: After its growth.
     dataset_bytes: float
     checkpoint_bytes: float
+    kv_bytes: float
+    #: One copy of each model that is served.
+    weight_bytes: float
 
     @property
     def total_tb(self) -> float:
-        return (self.dataset_bytes + self.checkpoint_bytes) / TB
+        return (self.dataset_bytes + self.checkpoint_bytes + self.kv_bytes + self.weight_bytes) / TB
 
 
 def stored_by(study: Study) -> Stored:
     """Besides the checkpoints that are kept, there must be room for the one that is being written."""
     settings = study.settings
+    models = {(x.serving.model.name, x.serving.model.weight_bytes) for x in study.groups if x.serving}
     return Stored(
         (settings.dataset_size or 0) * (1 + settings.data_growth) ** settings.years,
         sum(job.checkpoint_gb * GB * ((job.settings.checkpoints_kept or 1) + 1) for job in study.jobs),
+        study.total(lambda group: group.serving.store_bytes if group.serving else 0),
+        sum(weight_bytes for _, weight_bytes in models),
     )
 
 
@@ -130,6 +136,8 @@ def capacity_in_words(study: Study, stored: Stored, drives: Drives) -> str:
         parts.append(f"{format_bytes(stored.dataset_bytes)} of data{growth if settings.data_growth else ''}")
     if stored.checkpoint_bytes:
         parts.append(f"{format_bytes(stored.checkpoint_bytes)} of checkpoints, counting one that is being written")
+    parts += [f"{format_bytes(stored.kv_bytes)} of KV cache"] if stored.kv_bytes else []
+    parts += [f"{format_bytes(stored.weight_bytes)} of weights"] if stored.weight_bytes else []
     if drives.cluster_shelves:
         shelves, clusters = drives.shelves_that_hold(stored.total_tb, 0), drives.clusters_for(stored.total_tb)
         holds = f"A shelf holds {format_bytes(drives.shelf_tb * TB)}, so that takes {shelves:,}"
@@ -145,7 +153,7 @@ def capacity_in_words(study: Study, stored: Stored, drives: Drives) -> str:
         if drives.most_added:
             full = format_bytes(drives.usable_tb(1, drives.most_added) * TB)
             holds += f", or {full} with the {drives.most_added} more shelves that it can take"
-    return f"There must be room for {' and '.join(parts)}. {holds}."
+    return f"There must be room for {all_of(parts)}. {holds}."
 
 
 def check_shelves(study: Study, stored: Stored, drives: Drives, arrays: int, added: int) -> None:
@@ -187,7 +195,7 @@ def volumes_for(study: Study, stored: Stored) -> tuple[int, str] | None:
     if not (volume_tb and volume_files):
         return None
     files_per_byte = study.total(lambda x: x.mean(lambda load: load.files_per_byte))
-    files = stored.dataset_bytes * files_per_byte / study.servers
+    files = stored.dataset_bytes * files_per_byte / max(1, study.training_servers)
     volumes = math.ceil(max(stored.dataset_bytes / TB / volume_tb, files / volume_files))
     why = (
         f"A FlexGroup volume holds {format_bytes(volume_tb * TB)} and {volume_files / 1e9:g} billion files, "

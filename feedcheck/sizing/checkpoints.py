@@ -13,6 +13,7 @@ from feedcheck.base.units import GB, format_bytes, format_gb_s, format_seconds, 
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.bandwidth import (
     failure_of,
+    kv_arrays_busy,
     reads_through_links,
     server_links,
     why_less,
@@ -32,7 +33,7 @@ _COPY_GB_S = 10
 DEFAULT_TIME_LOST = 0.05
 #: A restore takes this long to start, and then reads at this fraction of the bandwidth. With these figures,
 #: no restore in docs/sizing-checks.md comes out shorter than it was measured.
-_RESTORE_START_S, _RESTORE_FRACTION = 2.0, 0.95
+RESTORE_START_S, RESTORE_FRACTION = 2.0, 0.95
 
 
 class CheckpointModel:
@@ -40,18 +41,21 @@ class CheckpointModel:
 
     def __init__(self, study: Study) -> None:
         self._study, self._jobs = study, study.jobs
+        self._serving = sum(kv_arrays_busy(study, group) for group in study.groups)
         if self._jobs:
             self._reads = reads_through_links(study)
             self._writes = writes_through_links(study)
-            #: The mean number of arrays that are busy with reads, and with writes.
-            self._reading = study.demand_gb_s / self._reads.healthy_gb_s
+            #: The mean number of arrays that are busy with training's reads, and with checkpoints.
+            self._reading = study.total(lambda x: 0 if x.serving else x.demand_gb_s) / self._reads.healthy_gb_s
             self._writing = sum(map(self._arrays_writing, self._jobs))
             self._fraction_left = min(each.planned_gb_s / each.healthy_gb_s for each in (self._reads, self._writes))
 
     def needs(self) -> Iterator[Need]:
         if not self._jobs:
             return
-        yield self._mean_writes()
+        # Beside a KV cache, the limit on all reads and writes takes this one's place.
+        if not self._serving:
+            yield self._mean_writes()
         for job in self._jobs:
             yield from self._through_links(job, job.every_s, f"To write its part of {_size(job)} before the next")
             yield from self._time_lost(job)
@@ -71,8 +75,8 @@ class CheckpointModel:
         return [self._times(job, in_effect, min(in_effect, degraded)) for job in self._jobs]
 
     def reads_left_gb_s(self, arrays: int) -> float:
-        """What so many healthy arrays can read, in the time that the checkpoints leave them."""
-        in_effect = scaling_of(self._study, healthy=True).in_effect(arrays)
+        """What so many healthy arrays can read, in the time that checkpoints and KV caches leave them."""
+        in_effect = scaling_of(self._study, healthy=True).in_effect(arrays) - self._serving
         return reads_through_links(self._study).healthy_gb_s * (in_effect - (self._writing if self._jobs else 0))
 
     def _warn_of_coinciding(self, arrays: float) -> None:
@@ -89,9 +93,9 @@ class CheckpointModel:
                 f"{format_seconds(max(late_s))}{down}. The limit holds only while they take turns."
             )
             figures.warn(Code.CHECKPOINTS_TOGETHER, fact)
-        reading = self._reading - sum(job.read_gb_s for job in self._jobs) / self._reads.healthy_gb_s
+        reading = self._reading + self._serving - sum(job.read_gb_s for job in self._jobs) / self._reads.healthy_gb_s
         reading_s = sum(job.checkpoint_gb for job in self._jobs) / self._reads.healthy_gb_s / (arrays - reading)
-        restore_s = _RESTORE_START_S + reading_s / _RESTORE_FRACTION
+        restore_s = RESTORE_START_S + reading_s / RESTORE_FRACTION
         if any(restore_s > (job.settings.restore_time or math.inf) for job in self._jobs):
             fact = (
                 f"If {jobs} restore at once, as after a power cut, that takes {format_seconds(restore_s)}{down}. "
@@ -129,7 +133,8 @@ class CheckpointModel:
         """The checkpoint of a job `beside` it is counted apart. If that job writes more often, it may come again."""
         own_reads = 0 if it_trains else job.read_gb_s / self._reads.healthy_gb_s
         counted = [job, *(other for other in beside if other.every_s >= job.every_s)]
-        return max(0.0, self._reading - own_reads + self._writing - sum(map(self._arrays_writing, counted)))
+        busy = self._reading + self._writing + self._serving
+        return max(0.0, busy - own_reads - sum(map(self._arrays_writing, counted)))
 
     def _mean_writes(self) -> Need:
         study = self._study
@@ -196,12 +201,12 @@ class CheckpointModel:
         return self._at_rate(name, job, (job.checkpoint_gb + beside_gb) / limit_s, aim, beside)
 
     def _restore(self, job: TrainingJob, limit_s: float) -> Iterator[Need]:
-        start, allowed = format_seconds(_RESTORE_START_S), format_seconds(limit_s)
-        if limit_s <= _RESTORE_START_S:
+        start, allowed = format_seconds(RESTORE_START_S), format_seconds(limit_s)
+        if limit_s <= RESTORE_START_S:
             yield Need(RESTORE_TIME, math.inf, f"A restore takes {start} to start, of {allowed} allowed.")
             return
-        reading_s = (limit_s - _RESTORE_START_S) * _RESTORE_FRACTION
-        fraction = percent(_RESTORE_FRACTION)
+        reading_s = (limit_s - RESTORE_START_S) * RESTORE_FRACTION
+        fraction = percent(RESTORE_FRACTION)
         within = f"{_size(job)} in {allowed}, with {start} to start and at {fraction} of the bandwidth"
         yield from self._through_links(job, reading_s, f"To read its part of {within}")
         yield self._at_rate(RESTORE_TIME, job, job.checkpoint_gb / reading_s, f"To read {within},")
@@ -265,7 +270,7 @@ class CheckpointModel:
             asynchronous=asynchronous,
             checkpoint_s=checkpoint_s,
             pause_s=pause_s,
-            restore_s=_RESTORE_START_S + max(job.checkpoint_gb / read_gb_s, link_s) / _RESTORE_FRACTION,
+            restore_s=RESTORE_START_S + max(job.checkpoint_gb / read_gb_s, link_s) / RESTORE_FRACTION,
             gpu_time_lost=min(1.0, pause_s / job.every_s),
             write_gb_s=job.checkpoint_gb / checkpoint_s,
             degraded_pause_s=self._pause_s(job, degraded, degraded=True) if fails else None,
@@ -298,7 +303,7 @@ class CheckpointModel:
 
 def shortest_transfer_s(times: JobCheckpoints) -> float:
     """The time in which the network must carry a whole checkpoint, for both its write and its restore to be on time."""
-    return min(times.checkpoint_s, (times.restore_s - _RESTORE_START_S) * _RESTORE_FRACTION)
+    return min(times.checkpoint_s, (times.restore_s - RESTORE_START_S) * RESTORE_FRACTION)
 
 
 def _written_beside(job: TrainingJob, others: Sequence[TrainingJob], on_average: bool) -> float:

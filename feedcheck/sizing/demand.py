@@ -23,7 +23,7 @@ from feedcheck.sizing.traffic import MountSizes, array_traffic, mapped_kind, who
 #: What a load is called if only its bytes a second were given.
 GIVEN_DEMAND = "the given demand"
 #: How much higher a rate that is known to be low may be. The DGX H100's tuned ResNet-50 is this far above Lambda's.
-_TUNED_OVER_UNTUNED = 2.5
+TUNED_OVER_UNTUNED = 2.5
 #: Mounts that are tuned for streams have up to about this much.
 LARGE_READAHEAD_BYTES = 16 << 20
 _PAGE_BYTES = 4096
@@ -230,7 +230,7 @@ def _published(
     source = rate.source if rate.assumed else f"from {rate.source}"
     if times > 1:
         source = f"{times} times one GPU's rate, which is {source}"
-    return samples_per_s, source, (rate.least_fraction, _TUNED_OVER_UNTUNED if rate.caveat else 1)
+    return samples_per_s, source, (rate.least_fraction, TUNED_OVER_UNTUNED if rate.caveat else 1)
 
 
 def _recorded(
@@ -247,4 +247,4 @@ def _recorded(
         fact = f"{workload.name} was recorded on another GPU than the {server.name}'s, so its rate is {rate.source}."
         figures.warn(Code.ASSUMED_RATE, fact, advice)
     source = f"{gpus} times one GPU's {rate.samples_per_s:,.5g} samples/s, which is {rate.source}"
-    return rate.samples_per_s * gpus, source, (rate.least_fraction, _TUNED_OVER_UNTUNED if rate.caveat else 1)
+    return rate.samples_per_s * gpus, source, (rate.least_fraction, TUNED_OVER_UNTUNED if rate.caveat else 1)

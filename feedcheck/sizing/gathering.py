@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, astuple, replace
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 from pydantic_core import to_jsonable_python
@@ -20,7 +20,8 @@ from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import Where, bare, groups_of
 from feedcheck.sizing.local_cache import with_cached_fractions
 from feedcheck.sizing.measured_demand import measured_load
-from feedcheck.sizing.measured_supply import Supply, interval_of, measured_mount, measured_supply
+from feedcheck.sizing.measured_supply import Supply, interval_of, measured_hit_rate, measured_mount, measured_supply
+from feedcheck.sizing.serving_demand import serving_demand
 from feedcheck.sizing.settings import ClusterSettings, GroupTable
 from feedcheck.sizing.study import ASSUMED_EVERY_S, Group, Study, jobs_of
 
@@ -79,7 +80,9 @@ def study_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> Study
         raise InputError(f"{where('data_growth')} needs a size to grow from. Give {bare(where, 'dataset_size')}.")
     figures, listed = Figures(), groups_of(settings, catalog, where)
     mount = measured_mount(settings.supply_from) if settings.supply_from else None
-    groups = [_group(with_sizes_of(mount, own), catalog, figures, at) for own, at in listed]
+    serves = any(own.model for own, _ in listed)
+    hit_rate = measured_hit_rate(settings.supply_from) if settings.supply_from and serves else None
+    groups = [_group(with_sizes_of(mount, own), catalog, figures, at, hit_rate) for own, at in listed]
     for group, (own, at) in zip(groups, listed, strict=True):
         if group.settings.readahead and not own.readahead and any(load.amplification > 1 for load in group.loads):
             assumed = f"a readahead of {group.settings.readahead >> 10:,} KiB, as where the supply was measured"
@@ -96,7 +99,7 @@ def study_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> Study
                 f"the {storage.name}, which is the default array", f"Name yours with {bare(where, 'storage')}."
             )
     shelf = catalog.part_of(storage, "shelf", Shelf)
-    measured = measured_supply(settings.supply_from, figures) if settings.supply_from else Supply()
+    measured = measured_supply(settings.supply_from, figures, serves) if settings.supply_from else Supply()
     measured, at_best = interval_of(measured, settings.supply_from)
     if storage and storage.min_arrays > 1:
         measured, at_best = (_of_one_node(each, storage, settings, figures, where) for each in (measured, at_best))
@@ -119,7 +122,7 @@ def _of_one_node(
     elif (settings.supply or 0) > 1.5 * (storage.read_gb_s or math.inf):
         fact = f"The supply is taken as one node's, though the catalog gives {storage.read_gb_s:g} GB/s for that."
         figures.warn(Code.NODES, fact, f"If it is a whole system's, {fix}")
-    return Supply(*(figure and figure / nodes for figure in astuple(measured)))
+    return measured.of_one_of(nodes)
 
 
 def _supply(
@@ -130,6 +133,8 @@ def _supply(
         return measured.read_gb_s, f"measured in {settings.supply_from}"
     if settings.supply:
         return settings.supply, "given"
+    if not storage and (at_least := max(measured.kv_read_gb_s or 0, measured.start_gb_s or 0)):
+        return at_least, f"the most that it read in {settings.supply_from}, which has no read test"
     if not storage:
         raise InputError(
             f"{settings.supply_from}: has no read test. Run one, or name an array with {bare(where, 'storage')}."
@@ -138,8 +143,12 @@ def _supply(
     return read_gb_s, storage.sources.get("read_gb_s", "assumed")
 
 
-def _group(settings: GroupTable, catalog: Catalog, figures: Figures, where: Where) -> Group:
+def _group(settings: GroupTable, catalog: Catalog, figures: Figures, where: Where, hit_rate: float | None) -> Group:
+    """`hit_rate` is that of the user's own traffic, if a bench has measured it."""
     server = catalog.find(Server, settings.server, where("server"))
+    if settings.model:
+        serving = serving_demand(settings, server, catalog, figures, where, hit_rate)
+        return Group(settings, server, settings.servers or 1, [], serving=serving)
     if settings.demand_from:
         loads = [measured_load(settings.demand_from, settings, server, catalog, figures)]
     else:

@@ -1,7 +1,7 @@
 """A cluster's groups of servers, from whichever way they were given."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
@@ -20,7 +20,15 @@ RIVALS = (
     ("demand", "server_rate"),
     ("server_rate", "demand_from"),
     ("workload", "demand_from"),
+    ("requests_per_s", "tokens_per_s"),
 )
+#: These keys of a serving group are totals over its servers.
+OF_ALL_SERVERS = ("requests_per_s", "tokens_per_s", "trace", "kv_size")
+_OF_SERVING = ("model", *OF_ALL_SERVERS, "hit_rate", "kv_bits", "prefill_rate", "start_time")
+_DEFAULTS = {each.name: each.default for each in fields(GroupSettings)}
+_OF_TRAINING = [key for key in _DEFAULTS if key not in (*_OF_SERVING, "server", "servers", "readahead", "rsize")]
+#: Each of these says that a group trains.
+_TRAINS = {"workload", "demand", "demand_from", "server_rate"}
 #: A group that names its own workload takes none of these from the cluster.
 _OF_A_WORKLOAD = ("demand", "demand_from", "server_rate", "sample_size", "format")
 _OF_THE_CLUSTER = {each.name for each in fields(ClusterSettings)} - {each.name for each in fields(GroupTable)}
@@ -69,7 +77,24 @@ def groups_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> list
         for first, second in RIVALS:
             if getattr(group, first) and getattr(group, second):
                 raise InputError(f"{at(first)} and {bare(at, second)} each set the same thing. Give one of them.")
+        _require_one_kind_of_work(group, at)
+    if not any(group.model for group, _ in groups) and (unused := _given(shared, _OF_SERVING)):
+        raise InputError(f"{where(unused[0])} is for servers that serve a model, and no group does. Leave it out.")
     return groups
+
+
+def _given(settings: GroupSettings, keys: Iterable[str]) -> list[str]:
+    return [key for key in keys if getattr(settings, key) != _DEFAULTS[key]]
+
+
+def _require_one_kind_of_work(group: GroupTable, where: Where) -> None:
+    if group.model and (keys := _given(group, _OF_TRAINING)):
+        raise InputError(
+            f"{where(keys[0])} is for training, and {bare(where, 'model')} for serving. Give one of them, or give "
+            "each a [[group]] in a site file."
+        )
+    if not group.model and (keys := _given(group, _OF_SERVING)):
+        raise InputError(f"{where(keys[0])} is for serving. Give {bare(where, 'model')} too, like llama3-70b.")
 
 
 def _overridden(shared: GroupTable, own: dict[str, Any], where: Where) -> GroupTable:
@@ -78,7 +103,13 @@ def _overridden(shared: GroupTable, own: dict[str, Any], where: Where) -> GroupT
     displaced.update(_OF_A_WORKLOAD if "workload" in own else ())
     if any(load_workload(name, where("workload")).checkpoint_bytes for name in own.get("workload", ())):
         displaced.add("checkpoint")
-    changes: dict[str, Any] = dict.fromkeys(displaced) | own
+    if "model" in own:
+        displaced.update(_OF_TRAINING)
+    elif shared.model and not _TRAINS & own.keys():
+        displaced.update(set(_OF_TRAINING) - _TRAINS)
+    else:
+        displaced.update(_OF_SERVING)
+    changes: dict[str, Any] = {key: _DEFAULTS[key] for key in displaced} | own
     return replace(shared, **changes)
 
 
@@ -93,6 +124,10 @@ def _listed(shared: GroupTable, catalog: Catalog, where: Where) -> list[GroupTab
         raise InputError(
             f"{where('server')}: {shared.server!r} does not give each server one count. "
             "Write it like dgx-h100:24,dgx-b200:24."
+        )
+    if len(parts) > 1 and (totals := [key for key in OF_ALL_SERVERS if getattr(shared, key)]):
+        raise InputError(
+            f"{where(totals[0])} is that of one kind of server. Give each kind its own [[group]] in a site file."
         )
     return [
         replace(shared, server=name.strip(), servers=parse_value(parse_servers, count, where("server")))

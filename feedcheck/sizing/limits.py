@@ -64,10 +64,10 @@ def _operations(study: Study) -> Iterator[Need]:
     )
     if not operations:
         return
-    makes = f"Each server makes {operations / study.servers:,.0f} small-file operations a second"
+    makes = f"Each server makes {operations / study.training_servers:,.0f} small-file operations a second"
     if not (most := study.measured.read_ops_s or study.figures.get(study.storage, "read_ops_s")):
         only_streams = all(load.only_streams for group in study.groups for load in group.loads)
-        if only_streams or operations / study.servers < _FEW_OPERATIONS:
+        if only_streams or operations / study.training_servers < _FEW_OPERATIONS:
             return
         risk = "Unless its supply was measured on such files, it may feed far fewer servers."
         study.figures.warn(Code.UNCHECKED, f"{makes}, and it is not known how many an array can serve. {risk}")
@@ -80,8 +80,8 @@ def _operations(study: Study) -> Iterator[Need]:
 def _server_links(study: Study, group: Group) -> Iterator[Need]:
     if not (links := server_links(study, group.server)):
         return
-    # In a mix each server runs one workload, so its links must carry the hungriest.
-    most = max(load.gb_s for load in group.loads) * group.uncached
+    if not (most := group.most_gb_s * group.uncached):
+        return
     down = " with a switch down" if links.planned_gb_s < links.healthy_gb_s else ""
     why = (
         f"A {group.server.name}'s {_links(study, group.server)} carry {format_gb_s(links.planned_gb_s)} of data{down}. "

@@ -1,15 +1,15 @@
 """One array's supply as it was measured: by a feedcheck run or bench, by fio, or by MLPerf Storage."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.host_names import fold_names
 from feedcheck.base.measured import known
 from feedcheck.base.text_files import read_text
-from feedcheck.base.units import GB, MB, percent, plural
+from feedcheck.base.units import GB, MB, format_bytes, percent, plural
 from feedcheck.experiments.bench.conclude.notices import array_cache_reservation
 from feedcheck.experiments.training.conclude.causes import host_bound, link_bound
 from feedcheck.experiments.training.conclude.ceiling import best_trial
@@ -40,16 +40,27 @@ class Supply:
     read_gb_s: float | None = None
     write_gb_s: float | None = None
     read_ops_s: float | None = None
+    #: What the kv-cache test carried at the same time, and what all servers got while they loaded a model.
+    kv_read_gb_s: float | None = None
+    kv_write_gb_s: float | None = None
+    start_gb_s: float | None = None
+    #: What one request got in the first of those tests, and one server in the second.
+    request_gb_s: float | None = None
+    server_start_gb_s: float | None = None
+
+    def of_one_of(self, nodes: int) -> "Supply":
+        totals = {name: x / nodes for name, x in vars(self).items() if x}
+        return replace(Supply(**totals), request_gb_s=self.request_gb_s, server_start_gb_s=self.server_start_gb_s)
 
 
-def measured_supply(path: str, figures: Figures) -> Supply:
+def measured_supply(path: str, figures: Figures, for_serving: bool = False) -> Supply:
     summary, is_folder = None, os.path.isdir(path)
     file = Path(path, run_folder.SUMMARY) if is_folder else Path(path)
     text = "" if is_folder and not os.path.isfile(file) else read_text(file, _MOST_BYTES)
     if is_mlperf_summary(text) or '"fio version"' in text or file.name != run_folder.SUMMARY:
         supply = other_tools_supply(text, path, figures)
     elif isinstance(summary := opening.load(Path(path), BenchSummary, Summary)[1], BenchSummary):
-        supply = _bench_supply(summary, path, figures)
+        supply = _bench_supply(summary, path, figures, for_serving)
     else:
         supply = Supply(_run_supply(path, figures))
     if isinstance(summary, BenchSummary | Summary):
@@ -111,7 +122,7 @@ def other_tools_supply(text: str, path: str, figures: Figures) -> Supply:
     )
 
 
-def _bench_supply(bench: BenchSummary, path: str, figures: Figures) -> Supply:
+def _bench_supply(bench: BenchSummary, path: str, figures: Figures, for_serving: bool) -> Supply:
     if not bench.complete:
         raise InputError(f"{path}: the bench is incomplete, so it gives no supply. Run it again.")
 
@@ -135,10 +146,52 @@ def _bench_supply(bench: BenchSummary, path: str, figures: Figures) -> Supply:
         return (found.slowed_to or found.value) * unit if found and found.value else None
 
     reads, writes, operations = map(trusted, ("read_mb_s", "write_mb_s", "read_ops_s"))
-    if not (reads or writes or operations):
+    serving = _serving_supply(bench, path, figures, trusted) if for_serving else Supply()
+    if not (reads or writes or operations or serving.kv_write_gb_s or serving.start_gb_s):
         raise InputError(f"{path}: has no read, write or random-read test, so it gives no supply. Run those.")
     _warn_of_cached_reads(bench.settings.array_cache, path, figures)
-    return Supply(sustained(reads, MB / GB), sustained(writes, MB / GB), sustained(operations, 1))
+    return replace(
+        serving,
+        read_gb_s=sustained(reads, MB / GB),
+        write_gb_s=sustained(writes, MB / GB),
+        read_ops_s=sustained(operations, 1),
+    )
+
+
+def _serving_supply(
+    bench: BenchSummary, path: str, figures: Figures, trusted: Callable[[str], Measurement | None]
+) -> Supply:
+    """`trusted` gives a result that was measured, and refuses one that may be too good."""
+    supply = Supply()
+    if (kv := bench.kv_cache) and (writes := trusted("kv_write_mb_s")):
+        reads, speedup = trusted("kv_read_mb_s"), bench.measurement("kv_speedup")
+        if not (reads and reads.value and writes.value):
+            raise InputError(f"{path}: its kv-cache test loaded or stored nothing. Run it with more of the trace.")
+        supply = Supply(kv_read_gb_s=reads.value * MB / GB, kv_write_gb_s=writes.value * MB / GB)
+        # The answer gives this as the best that a load can do, so a figure that may be too good can serve.
+        if speedup and speedup.value:
+            supply = replace(supply, request_gb_s=speedup.value * kv.prefill_tokens_per_s * kv.bytes_per_token / GB)
+        fact = f"The kv-cache test of {path} stored files of {format_bytes(kv.chunk_bytes)}, for {kv.model}."
+        figures.warn(Code.MEASURED_SUPPLY, f"{fact} Its rates are taken to hold for every model that is served.")
+        if (kv.lost_hit_fraction or 0) >= 0.01:
+            fact = f"In {path}, {percent(known(kv.lost_hit_fraction))} of the hits were lost, and so written again."
+            figures.warn(Code.HIT_RATE, f"{fact} This build allows for no such loss.", "The bench says how to cure it.")
+    if load := trusted("model_load_s"):
+        if bench.model_doubt or not (load.value and bench.model_bytes):
+            why = bench.model_doubt or "It did not finish."
+            raise InputError(f"{path}: its model_load_s gives no supply, so measure it again. {why}")
+        gb_s = bench.model_bytes / GB / load.value
+        supply = replace(supply, start_gb_s=gb_s * bench.settings.hosts, server_start_gb_s=gb_s)
+    return supply
+
+
+def measured_hit_rate(path: str) -> float | None:
+    """That of a bench that replayed a trace. The built-in mix's says nothing of the user's traffic."""
+    bench = _bench_at(Path(path))
+    if not (bench and bench.kv_cache and any(step.load == "trace" for step in bench.kv_cache.steps)):
+        return None
+    found = bench.measurement("kv_hit_rate")
+    return found.value if found and not found.doubt else None
 
 
 def _run_supply(path: str, figures: Figures) -> float:
@@ -190,9 +243,22 @@ def interval_of(supply: Supply, path: str | None) -> tuple[Supply, Supply]:
         _ends(supply.read_gb_s, bench.measurement("read_mb_s"), MB / GB, path),
         _ends(supply.write_gb_s, bench.measurement("write_mb_s"), MB / GB, path),
         _ends(supply.read_ops_s, bench.measurement("read_ops_s"), 1, path),
+        _ends(supply.kv_read_gb_s, bench.measurement("kv_read_mb_s"), MB / GB, path),
+        _ends(supply.kv_write_gb_s, bench.measurement("kv_write_mb_s"), MB / GB, path),
+        _ends_of_a_time(supply.start_gb_s, bench.measurement("model_load_s")),
+        (supply.request_gb_s, supply.request_gb_s),
+        _ends_of_a_time(supply.server_start_gb_s, bench.measurement("model_load_s")),
         strict=True,
     )
     return Supply(*lows), Supply(*highs)
+
+
+def _ends_of_a_time(gb_s: float | None, found: Measurement | None) -> tuple[float | None, float | None]:
+    """The ends of a rate that was worked out from a time."""
+    if not (gb_s and found and found.value and found.interval):
+        return gb_s, gb_s
+    shortest_s, longest_s = found.interval
+    return gb_s * found.value / longest_s, gb_s * found.value / shortest_s if shortest_s > 0 else gb_s
 
 
 def _bench_at(path: Path) -> BenchSummary | None:

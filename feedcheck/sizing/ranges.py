@@ -3,14 +3,23 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from feedcheck.base.measured import known
 from feedcheck.base.units import format_gb_s
 from feedcheck.sizing.build import build_of
 from feedcheck.sizing.demand import ServerLoad
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import bare
+from feedcheck.sizing.serving_demand import Factors
 from feedcheck.sizing.study import Study
 
 _Change = Callable[[Study], Study]
+#: The fields of a `Supply` that each measurement gives, besides the read rate.
+_MEASURED = {
+    "write rate": ["write_gb_s"],
+    "rate of small reads": ["read_ops_s"],
+    "KV-cache traffic": ["kv_read_gb_s", "kv_write_gb_s"],
+    "time to load a model": ["start_gb_s"],
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ class ArraysRange:
 
 def range_of(study: Study, arrays: int) -> ArraysRange:
     """`arrays` is the study's own answer, which always lies in the range."""
-    inputs = [*_rates(study), *_supply(study)]
+    inputs = [*_rates(study), *_traffic(study), *_supply(study)]
 
     def ends(varied: list[UncertainInput]) -> tuple[int, int | None]:
         if not varied:
@@ -87,6 +96,22 @@ def _rate_at(end: Callable[[tuple[float, float]], float], server: str, workload:
     return change
 
 
+def _traffic(study: Study) -> Iterator[UncertainInput]:
+    for number, group in enumerate(study.groups):
+        for each in group.serving.estimates if group.serving else ():
+            yield UncertainInput(each.measurement, each.advice, _times(number, each.best), _times(number, each.worst))
+
+
+def _times(number: int, factors: Factors) -> _Change:
+    def change(study: Study) -> Study:
+        groups, group = list(study.groups), study.groups[number]
+        factors_here = factors._replace(store=1) if group.settings.kv_size else factors
+        groups[number] = replace(group, serving=known(group.serving).times(factors_here))
+        return replace(study, groups=groups)
+
+    return change
+
+
 def _supply(study: Study) -> Iterator[UncertainInput]:
     """The study has the low end of each measured interval. Reads come first, since assumed writes follow them."""
     array, best = f"the {study.storage.name if study.storage else 'array'}'s", study.measured_at_best
@@ -99,17 +124,17 @@ def _supply(study: Study) -> Iterator[UncertainInput]:
             again,
             lambda x: replace(x, supply_gb_s=best.read_gb_s or x.supply_gb_s),
         )
-    for name, words in (("write_gb_s", "write rate"), ("read_ops_s", "rate of small reads")):
-        if getattr(best, name) != getattr(study.measured, name):
-            yield UncertainInput(f"{array} {words} again", again, _measured_as(name, getattr(best, name)))
-    if not (study.measured.write_gb_s or (study.storage and study.storage.write_gb_s)):
+    for words, names in _MEASURED.items():
+        if changes := {x: getattr(best, x) for x in names if getattr(best, x) != getattr(study.measured, x)}:
+            yield UncertainInput(f"{array} {words} again", again, _measured_as(**changes))
+    if not (study.measured.write_gb_s or study.measured.kv_write_gb_s or (study.storage and study.storage.write_gb_s)):
         # Some systems write as fast as they read.
         yield UncertainInput(
             f"{array} write rate",
             f"Run feedcheck bench on one, and give {flag} its folder.",
-            lambda x: _measured_as("write_gb_s", x.supply_gb_s)(x),
+            lambda x: _measured_as(write_gb_s=x.supply_gb_s)(x),
         )
 
 
-def _measured_as(name: str, value: float) -> _Change:
-    return lambda study: replace(study, measured=replace(study.measured, **{name: value}))
+def _measured_as(**changes: float) -> _Change:
+    return lambda study: replace(study, measured=replace(study.measured, **changes))

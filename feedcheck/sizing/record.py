@@ -29,6 +29,38 @@ class SizingLimit(Record):
     headroom: float | None = None
 
 
+class Serving(Record):
+    """What all the servers of a serving group ask for, and what they get from the build with nothing down."""
+
+    model: Text
+    kv_bytes_per_token: int
+    weight_bytes: int
+    #: Of prompts, whether they are found or computed. It is 0 if no KV cache is kept on the arrays.
+    tokens_per_s: float
+    #: The fraction of those tokens that is found.
+    hit_rate: float
+    #: The KV cache's mean traffic.
+    read_gb_s: float
+    write_gb_s: float
+    #: What the build carries. For a trace at its own times, these are the busiest minutes.
+    peak_read_gb_s: float
+    peak_write_gb_s: float
+    #: The KV cache's room.
+    store_tb: float
+    #: How long reading the model may take after a restart, and how long it takes.
+    start_limit_s: float
+    start_s: float | None
+    #: The time to recompute a hit on `model_gpus`, over the least time in which it can be loaded.
+    kv_speedup: float | None
+    #: Of one GPU.
+    prefill_tokens_per_s: float | None
+    #: The GPUs that it takes to hold one copy of the model.
+    model_gpus: int
+    model_source: Text
+    prefill_source: Text
+    traffic_source: Text
+
+
 class ServerGroup(Record):
     """Its rates are those of one server."""
 
@@ -51,6 +83,8 @@ class ServerGroup(Record):
     demand_sources: dict[Text, Text] = {}
     #: A sentence on the other figures that each recorded job gave.
     from_records: dict[Text, Text] = {}
+    #: Null for a group that trains.
+    serving: Serving | None = None
 
 
 class JobCheckpoints(Record):
@@ -120,8 +154,8 @@ class Sizing(Record):
     #: Null if only the bytes a second are known, as when the demand is given.
     samples_per_s: float | None
     tokens_per_s: float | None = None
-    #: Without readahead.
-    sample_bytes: float
+    #: Without readahead. Null if no group trains.
+    sample_bytes: float | None
     demand_source: Text
     supply_source: Text
     #: Whether that names a document. It is not part of the JSON.
@@ -168,8 +202,12 @@ class Sizing(Record):
     #: The slowest job's, as is `restore_s`.
     checkpoint_s: float | None = None
     restore_s: float | None = None
-    #: The fraction of all GPU time that is spent paused.
+    #: The fraction of all training GPUs' time that is spent paused.
     gpu_time_lost: float | None = None
+    #: The longest that a serving group takes to read its model after a restart.
+    start_s: float | None = None
+    #: With a KV cache: what it and the checkpoints write in a day of such traffic.
+    written_tb_per_day: float | None = None
     #: With a cache and a dataset's size.
     first_epoch: FirstEpoch | None = None
     #: Of the arrays and their shelves, without switches, as are the next two. Each is null if a figure is missing.

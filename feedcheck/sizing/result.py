@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from feedcheck.base.measured import known
-from feedcheck.base.units import format_bytes, format_duration, format_gb_s, percent, plural
+from feedcheck.base.units import format_bytes, format_duration, format_gb_s, plural
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import Racked
 from feedcheck.runs.codes import Code
@@ -21,8 +21,9 @@ from feedcheck.sizing.groups import Where, bare
 from feedcheck.sizing.limits import SWITCH_PORTS
 from feedcheck.sizing.local_cache import check_caches, first_epoch
 from feedcheck.sizing.ranges import range_of
-from feedcheck.sizing.record import ServerGroup, Sizing
+from feedcheck.sizing.record import ServerGroup, Serving, Sizing
 from feedcheck.sizing.scaling import scaling_of
+from feedcheck.sizing.serving import ServingModel, written_tb_per_day
 from feedcheck.sizing.settings import ClusterSettings
 from feedcheck.sizing.stated_limits import other_limits, speed_limits
 from feedcheck.sizing.study import Group, Study
@@ -63,7 +64,10 @@ def sizing_of(study: Study, one_switch_pair: bool = False) -> Sizing:
     _say_if_readahead_matters(study, build)
     spread = range_of(study, arrays) if arrays else None
     widest = spread.widest if spread else None
-    groups = [_group(study, group) for group in study.groups]
+    serving = ServingModel(study)
+    groups = [_group(study, x, serving.on(x, arrays) if x.serving else None) for x in study.groups]
+    usable_tb = build.drives.usable_tb(arrays, build.added_shelves) if arrays and build.drives else None
+    read_bytes_s = study.total(lambda group: group.mean(lambda load: load.samples_per_s * load.sample_bytes))
     samples_per_s = study.total(lambda group: group.mean(lambda load: load.samples_per_s))
     counts_samples = all(group.samples_per_s for group in groups)
     tokens = [group.tokens_per_s * group.servers for group in groups if group.tokens_per_s]
@@ -87,7 +91,7 @@ def sizing_of(study: Study, one_switch_pair: bool = False) -> Sizing:
         supply_gb_s=study.supply_gb_s,
         samples_per_s=samples_per_s / servers if counts_samples else None,
         tokens_per_s=sum(tokens) / servers if len(tokens) == len(groups) else None,
-        sample_bytes=study.total(lambda group: group.mean(lambda x: x.samples_per_s * x.sample_bytes)) / samples_per_s,
+        sample_bytes=read_bytes_s / samples_per_s if samples_per_s else None,
         demand_source=_demand_source(groups),
         supply_source=study.supply_source,
         supply_is_cited=bool(study.storage and study.supply_source == study.storage.sources.get("read_gb_s")),
@@ -100,7 +104,7 @@ def sizing_of(study: Study, one_switch_pair: bool = False) -> Sizing:
         workload_arrays=_build_with(study, tier="none").arrays,
         shelves=build.shelves if arrays and build.drives else None,
         shelf=study.shelf.name if study.shelf and build.shelves else None,
-        usable_tb=build.drives.usable_tb(arrays, build.added_shelves) if arrays and build.drives else None,
+        usable_tb=usable_tb,
         stored_tb=build.stored.total_tb or None,
         capacity_arrays=None if build.capacity_arrays is None else max(1, round_up(build.capacity_arrays)),
         clusters=build.clusters,
@@ -114,7 +118,9 @@ def sizing_of(study: Study, one_switch_pair: bool = False) -> Sizing:
         demand_drop_to_gain=drop,
         checkpoint_s=max((job.checkpoint_s for job in jobs), default=None),
         restore_s=max((job.restore_s for job in jobs), default=None),
-        gpu_time_lost=sum(job.gpu_time_lost * job.servers for job in jobs) / servers if jobs else None,
+        gpu_time_lost=sum(job.gpu_time_lost * job.servers for job in jobs) / study.training_servers if jobs else None,
+        start_s=max((x.serving.start_s for x in groups if x.serving and x.serving.start_s), default=None),
+        written_tb_per_day=written_tb_per_day(study, usable_tb),
         first_epoch=first_epoch(study, checkpoints.reads_left_gb_s(arrays)) if arrays else None,
         storage_units=round(storage["units"]) if storage["units"] else None,
         storage_power_w=storage["power_w"],
@@ -220,21 +226,21 @@ def _precision_applies(group: Group) -> bool:
     return not given and not all(load.tokens_per_s for load in group.loads)
 
 
-def _group(study: Study, group: Group) -> ServerGroup:
+def _group(study: Study, group: Group, serving: Serving | None) -> ServerGroup:
     terms = (f"{x.fraction:.3g} x {_reads_of(x)}" if x.fraction < 1 else _reads_of(x) for x in group.loads)
     cold = " + ".join(terms)
     if group.cache_share:
         cold = f"({cold}) x {group.uncached:.3g} not cached"
     # Bytes a second that were given or watched are the demand itself, and take no arithmetic.
-    counts_samples = all(load.counts_samples for load in group.loads)
+    counts_samples = not serving and all(load.counts_samples for load in group.loads)
     demand = format_gb_s(group.demand_gb_s)
-    is_text = all(load.tokens_per_s for load in group.loads)
+    is_text = not serving and all(load.tokens_per_s for load in group.loads)
     return ServerGroup(
         name=group.settings.name,
         owned=group.settings.owned,
         server=group.server.name,
         servers=group.count,
-        workload=" + ".join(f"{percent(x.fraction)} {x.name}" if x.fraction < 1 else x.name for x in group.loads),
+        workload=group.work,
         precision=group.settings.precision,
         cache_share=group.cache_share,
         has_tier=has_tier(study, group.server),
@@ -242,8 +248,9 @@ def _group(study: Study, group: Group) -> ServerGroup:
         tokens_per_s=group.mean(lambda load: known(load.tokens_per_s)) if is_text else None,
         demand_gb_s=group.demand_gb_s,
         demand_arithmetic=f"{cold} = {demand}" if counts_samples or group.cache_share else demand,
-        demand_sources={load.name: load.source for load in group.loads},
+        demand_sources={group.work: serving.traffic_source} if serving else {x.name: x.source for x in group.loads},
         from_records={x.name: x.from_record + _recorded_checkpoints(group, x) for x in group.loads if x.from_record},
+        serving=serving,
     )
 
 

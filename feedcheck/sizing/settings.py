@@ -7,7 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedcheck.base.options import choice, fraction, number, option, switch, text, whole, within
-from feedcheck.base.parsers import OwnCatalog, catalog_option, parse_path, parse_precision, parse_sample_bytes
+from feedcheck.base.parsers import (
+    OwnCatalog,
+    catalog_option,
+    parse_kv_bits,
+    parse_path,
+    parse_precision,
+    parse_sample_bytes,
+    parse_tokens_per_s,
+)
 from feedcheck.base.units import parse_bytes, parse_gb_s, parse_seconds
 from feedcheck.catalogs.workloads import parse_checkpoint
 from feedcheck.datasets.formats import parse_format
@@ -63,6 +71,10 @@ def _parse_cache_share(value: object) -> float | str:
         raise ValueError(f'is not a cached share. Give 0 to {MOST_CACHED}, a percentage like "50%", or auto') from None
 
 
+def _parse_kv_size(value: object) -> int:
+    return 0 if str(value).strip().lower() == "none" or not parse_bytes(value) else int(_parse_amount(value))
+
+
 def _parse_names(value: object) -> str:
     """Several are joined as on the command line. They are split later, since a catalog's name may hold a comma."""
     if isinstance(value, Mapping):
@@ -81,7 +93,7 @@ def _parse_groups(value: object) -> tuple[Mapping[str, Any], ...]:
 
 @dataclass(frozen=True)
 class GroupSettings:
-    """Servers of one kind, and what they run."""
+    """Servers of one kind, and what they run. With a `model` they serve it, and otherwise they train."""
 
     server: str = option(
         "dgx-1",
@@ -141,6 +153,37 @@ class GroupSettings:
     restore_time: float | None = option(None, _parse_time, "the longest that reading a checkpoint back may take", "S")
     checkpoints_kept: int | None = option(None, within(whole, 1, 100_000), "how many stay stored (default: 1)", "N")
     job: str | None = option(None, text, "kinds of server with the same job write one checkpoint together", "NAME")
+    model: str | None = option(
+        None, parse_path, "the servers serve this language model: a name like llama3-70b, or its config.json", "NAME"
+    )
+    requests_per_s: float | None = option(
+        None, within(number, 0.001, 1e7), "requests to all the servers, at the busiest time", "RATE"
+    )
+    tokens_per_s: float | None = option(
+        None,
+        parse_tokens_per_s,
+        "or their prompts' tokens, cached or not (default: the trace's, or the most that the GPUs compute)",
+        "RATE",
+    )
+    trace: str | None = option(
+        None, parse_path, "their requests, in Mooncake's or Qwen's format (default: a built-in chat mix)", "FILE"
+    )
+    hit_rate: float | None = option(
+        None,
+        within(fraction, 0.001, 0.99, '0.001 to 0.99, or a percentage like "30%"'),
+        "the share of prompt tokens to be found in the KV cache (default: nearly all that come again)",
+        "SHARE",
+    )
+    kv_size: int | None = option(
+        None, _parse_kv_size, "the KV cache's room on the arrays, or 0 for none (default: for the hit rate)", "SIZE"
+    )
+    kv_bits: int | None = option(None, parse_kv_bits, "8 for an FP8 cache (default: 16)", "N")
+    prefill_rate: float | None = option(
+        None, parse_tokens_per_s, "the prompt tokens/s that one GPU computes (default: the catalog's)", "RATE"
+    )
+    start_time: float | None = option(
+        None, _parse_time, "the longest that all servers may take to read the model at once (default: 5min)", "S"
+    )
 
 
 @dataclass(frozen=True)
@@ -194,5 +237,5 @@ class ClusterSettings(SizeSettings):
     """Python and site files can also give groups, each a `GroupTable`."""
 
     group: tuple[Mapping[str, Any], ...] = option(
-        (), _parse_groups, "groups of servers, each with its own server, count, workload and checkpoints"
+        (), _parse_groups, "groups of servers, each with its own server, count, workload and checkpoints, or model"
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from feedcheck.base.units import GB, all_of
+from feedcheck.base.units import GB, all_of, percent
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import Server, Shelf, Storage, Switch
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES
@@ -11,6 +11,7 @@ from feedcheck.sizing.demand import ServerLoad
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import Where
 from feedcheck.sizing.measured_supply import Supply
+from feedcheck.sizing.serving_demand import ServingDemand
 from feedcheck.sizing.settings import ClusterSettings, GroupTable
 
 #: The time from one checkpoint to the next, unless it is given.
@@ -27,6 +28,18 @@ class Group:
     loads: list[ServerLoad]
     #: As it was given, or as it was worked out from the servers' SSDs.
     cache_share: float = 0
+    #: A group that serves a model has this, and no `loads`.
+    serving: ServingDemand | None = None
+
+    @property
+    def work(self) -> str:
+        if self.serving:
+            return f"serving {self.serving.model.name}"
+        return " + ".join(f"{percent(x.fraction)} {x.name}" if x.fraction < 1 else x.name for x in self.loads)
+
+    @property
+    def label(self) -> str:
+        return self.settings.name or f"{self.count:,} x {self.server.name} ({self.work})"
 
     def mean(self, of: Callable[[ServerLoad], float]) -> float:
         return sum(load.fraction * of(load) for load in self.loads)
@@ -37,13 +50,20 @@ class Group:
 
     @property
     def cold_demand_gb_s(self) -> float:
-        """Of one server, while its cache is empty."""
+        """Of one server that trains, while its cache is empty."""
         return self.mean(lambda load: load.gb_s)
 
     @property
     def demand_gb_s(self) -> float:
         """Of one server."""
-        return self.cold_demand_gb_s * self.uncached
+        return self.serving.read_gb_s if self.serving else self.cold_demand_gb_s * self.uncached
+
+    @property
+    def most_gb_s(self) -> float:
+        """The most that one server moves in one direction, with an empty cache. In a mix each runs one workload."""
+        if self.serving:
+            return max(self.serving.read_gb_s, self.serving.write_gb_s)
+        return max(load.gb_s for load in self.loads)
 
 
 @dataclass(frozen=True)
@@ -140,6 +160,14 @@ class Study:
     def demand_gb_s(self) -> float:
         """Of all the servers."""
         return self.total(lambda group: group.demand_gb_s)
+
+    @property
+    def kv_write_gb_s(self) -> float:
+        return self.total(lambda group: group.serving.write_gb_s if group.serving else 0)
+
+    @property
+    def training_servers(self) -> int:
+        return sum(group.count for group in self.groups if not group.serving)
 
     @property
     def jobs(self) -> list[TrainingJob]:

@@ -14,12 +14,14 @@ from feedcheck.base.parsers import (
     metrics_option,
     mpi_option,
     out_option,
+    parse_kv_bits,
     parse_path,
     parse_span,
+    parse_tokens_per_s,
     parse_written_bytes,
     timeout_option,
 )
-from feedcheck.base.units import MB, measured_in, parse_bytes, parse_quantity, rate_in
+from feedcheck.base.units import MB, parse_bytes, parse_quantity, rate_in
 from feedcheck.catalogs.language_models import is_model_name
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES, parse_checkpoint
 from feedcheck.experiments.server_options import server_option, servers_option, storage_option
@@ -80,15 +82,6 @@ def _parse_block_size(value: object) -> int:
     if size not in _BLOCK_SIZES:
         raise ValueError("is out of range. Give a power of two from 4KiB to 64MiB")
     return size
-
-
-def _parse_kv_bits(value: object) -> int:
-    if (bits := whole(re.sub(r"(?i)^(fp|bf)", "", str(value).strip()))) not in (8, 16):
-        raise ValueError("must be 8 or 16")
-    return bits
-
-
-_parse_prefill_rate = within(measured_in("tokens/s", {"tokens/s": 1, "/s": 1, "k": 1e3}, "6150"), 1, 10**8)
 
 
 def _parse_model(value: object) -> str:
@@ -186,13 +179,13 @@ class BenchSettings:
         "(default: hashed)",
         "NAME",
     )
-    kv_bits: int | None = option(None, _parse_kv_bits, "of each cached value: 8 or 16 (default: 16)", "N")
+    kv_bits: int | None = option(None, parse_kv_bits, "of each cached value: 8 or 16 (default: 16)", "N")
     kv_gpus: int | None = option(
         None, within(whole, 1, 10**6), "the most GPUs whose traffic is tried (default: as many as are carried)", "N"
     )
     gpu_model: str | None = option(None, text, "the GPU that would recompute, such as b200 (default: h100)", "NAME")
     prefill_rate: float | None = option(
-        None, _parse_prefill_rate, "the tokens/s that one GPU prefills, in place of the catalog's", "RATE"
+        None, parse_tokens_per_s, "the tokens/s that one GPU prefills, in place of the catalog's", "RATE"
     )
     each: bool = option(False, switch, "also test the servers one at a time, to tell a sick client from a full array")
     servers: tuple[int, ...] | None = servers_option()

@@ -10,7 +10,8 @@ from feedcheck.sizing.record import SizingNotice
 
 #: Warnings that qualify an input, by the subject under which the table has them.
 _SUBJECTS = {
-    **dict.fromkeys((Code.ASSUMED_RATE, Code.LOW_RATE, Code.OTHER_GPU, Code.GUIDANCE), "Training rates"),
+    **dict.fromkeys((Code.ASSUMED_RATE, Code.LOW_RATE, Code.OTHER_GPU, Code.GUIDANCE), "GPUs' rates"),
+    Code.ASSUMED_TRAFFIC: "Serving",
     Code.ASSUMED_WRITES: "Writes",
     Code.ASSUMED_PDUS: "Power feeds",
 }

@@ -23,6 +23,7 @@ from feedcheck.reports.sizing_phrases import (
     local_cache_lines,
     range_line,
     servers_of,
+    serving_lines,
     source_rows,
     storage_of,
 )
@@ -69,7 +70,7 @@ def files_of(plan: RackPlan) -> dict[str, bytes]:
         requirements=list(requirements_of(plan)),
         about_limits=" ".join(_about_limits(plan.sizing)),
         limits=limits_table(plan.sizing),
-        performance=[*demand_lines(plan.sizing), *_checkpoints(plan)],
+        performance=[*demand_lines(plan.sizing), *_checkpoints(plan), *serving_lines(plan.sizing)],
         alternatives=_alternatives(plan),
         notices_of_arrays=list(_notices_of_arrays(plan)),
         basis_of_arrays=list(_basis_of_arrays(plan)),

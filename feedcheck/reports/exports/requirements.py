@@ -19,7 +19,10 @@ def requirements_of(plan: RackPlan) -> Iterator[tuple[str, str]]:
         servers = f"{group.servers:,} x {group.server}"
         sentences = [f"{servers}."] if group.name else []
         sentences += ["They are already there."] if group.owned else []
-        sentences += [_work_of(group, plan.sizing.precision_applies), *_checkpoint_limits(given | own)]
+        sentences += [
+            _work_of(group, plan.sizing.precision_applies),
+            *([] if group.serving else _checkpoint_limits(given | own)),
+        ]
         yield group.name or servers, " ".join(sentences)
     for job in plan.sizing.checkpoints:
         how = ", while the GPUs go on" if job.asynchronous else ""
@@ -37,7 +40,8 @@ def requirements_of(plan: RackPlan) -> Iterator[tuple[str, str]]:
         yield "Data", f"{format_bytes(size)} today{growth if given['data_growth'] else ''}."
     down = f", also with {_FAILURES[given['survive']]} down" if given["survive"] in _FAILURES else ""
     reserve = f"{percent(given['reserve'])} of its bandwidth in reserve"
-    yield "Storage", f"The {plan.sizing.storage} keeps up with the GPUs' reads, with {reserve}{down}."
+    traffic = "reads and writes" if plan.sizing.written_tb_per_day else "reads"
+    yield "Storage", f"The {plan.sizing.storage} keeps up with the GPUs' {traffic}, with {reserve}{down}."
     if plan.sizing.tier_source:
         tier = f"the {given['tier']} tier of NVIDIA's reference architecture"
         yield "Tier", f"The storage meets {tier}, in proportion to the servers that have one."
@@ -55,6 +59,10 @@ def requirements_of(plan: RackPlan) -> Iterator[tuple[str, str]]:
 
 
 def _work_of(group: ServerGroup, precision_applies: bool) -> str:
+    if serving := group.serving:
+        cache = f", at {serving.tokens_per_s:,.0f} prompt tokens/s, with its KV cache on the storage"
+        start = f"After a restart, reading the model may take {format_seconds(serving.start_limit_s)}."
+        return f"They serve {serving.model}{cache if serving.tokens_per_s else ''}. {start}"
     cached = f" {percent(group.cache_share)} of their reads come from their own caches." if group.cache_share else ""
     if group.workload == GIVEN_DEMAND:
         return f"Each reads {format_gb_s(group.demand_gb_s)} from the storage.{cached}"

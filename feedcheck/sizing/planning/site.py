@@ -1,5 +1,6 @@
 """Reads a site file."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -12,7 +13,7 @@ from feedcheck.catalogs.toml_file import read_toml
 from feedcheck.sizing.groups import Where, in_group, own_settings
 from feedcheck.sizing.planning.settings import RackLimits, Site
 
-_PATHS = ("catalog", "demand_from", "supply_from")
+_PATHS = ("catalog", "demand_from", "supply_from", "trace")
 _MOST_RACK_KINDS = 20
 _OF_GROUPS_TOO = {"count", "owned"}
 _OF_RACKS_ONLY = RackLimits.__dataclass_fields__.keys() - {"name", *_OF_GROUPS_TOO}
@@ -114,6 +115,8 @@ def _require_keys(given: dict[str, Any], groups: list[dict[str, Any]], prefix: s
 def _beside(settings: dict[str, Any], path: Path) -> dict[str, Any]:
     """Gives the settings that name files, with those files found from the site file's own folder."""
     found: dict[str, Any] = {key: str(path.parent / x) for key in _PATHS if isinstance(x := settings.get(key), str)}
+    if (model := settings.get("model")) and (model.startswith(".") or os.path.lexists(path.parent / model)):
+        found["model"] = str((path.parent / model).absolute())
     if mix := settings.get("workload"):
         found["workload"] = {
             str(path.parent / name) if name.lower().endswith(".toml") else name: fraction
