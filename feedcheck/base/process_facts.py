@@ -109,7 +109,10 @@ def is_spawned(pid: int) -> bool:
 
 
 def system_call_of(thread: str) -> SystemCall | None:
-    """The call in which it sleeps. Some hosts show that only to the process's ancestors."""
+    """The call in which it sleeps.
+
+    Where `kernel.yama.ptrace_scope` is 1, as on Ubuntu, the kernel shows that only to root and the process's ancestors.
+    """
     number = contents(f"{thread}/syscall").partition(b" ")[0]
     return _CALLS.get(number, "other") if _CALLS and number.lstrip(b"-").isdigit() else None
 

@@ -18,7 +18,11 @@ logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 def read_text(path: Path, most_bytes: int = MAX_BYTES, if_too_large: str = "Check the path.") -> str:
-    """Gives the whole file, with Unix line ends. `if_too_large` is the advice for a file of over `most_bytes`."""
+    """Gives the whole file, with Unix line ends. `if_too_large` is the advice for a file of over `most_bytes`.
+
+    UTF-16 needs a byte order mark. UTF-8 that was cut within a character is read as Windows-1252, which garbles names
+    but no number.
+    """
     from bs4 import UnicodeDammit  # It is slow to import, and most workers read no text.
 
     text = UnicodeDammit(_read_bytes(path, most_bytes, if_too_large), user_encodings=_ENCODINGS).unicode_markup or ""

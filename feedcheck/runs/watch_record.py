@@ -39,11 +39,16 @@ class TimeShares(Record):
     worker: int | None = None
     #: How many times it was looked at.
     looks: int
+    #: Waiting to open, look up, list or close a file.
     opening: float
+    #: Waiting in a read call or a page fault.
     reading: float
+    #: Waiting on the mount, where the kernel does not say for which of those two.
     waiting: float
     writing: float
+    #: On a core or waiting for one, which includes reads from the page cache.
     computing: float
+    #: Doing none of these, as when its batches are ready.
     idle: float
 
 
@@ -142,7 +147,7 @@ class WatchSummary(SavedVerdict):
     utilization: float | None = None
     #: The time that was left out as warm-up.
     warm_up_s: float = 0.0
-    #: Between reads and utilization.
+    #: Between reads and utilization, at the strongest lag. Negative if the job alternates reading and computing.
     correlation: float | None = None
     #: How long utilization follows reads by.
     lag_s: float | None = None

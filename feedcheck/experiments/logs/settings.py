@@ -94,7 +94,7 @@ class LogSettings:
     start: str | None = option(None, _parse_time, "leave out what came before this", "TIME")
     end: str | None = option(None, _parse_time, "leave out what came after this", "TIME")
     gpu_query: str | None = option(None, _parse_query, "PromQL for each GPU's utilization, in percent", "QUERY")
-    read_query: str | None = option(None, _parse_query, "PromQL for bytes a second, or a counter of bytes", "QUERY")
+    read_query: str | None = option(None, _parse_query, "PromQL for bytes a second, or a _total counter", "QUERY")
     supply: float | None = supply_option()
     supply_from: str | None = supply_from_option()
     out: str | None = out_option()

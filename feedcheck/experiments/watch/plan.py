@@ -46,7 +46,11 @@ def measure(session: Session, resolved: ResolvedWatch, evidence: WatchEvidence) 
 
 
 def _read_source(location: Location, has_command: bool) -> ReadSource:
-    """The best count of reads that the mount offers."""
+    """The best count of reads that the mount offers.
+
+    `server` is the bytes from an NFS server, and `device` those from a disk, both for all programs. `job` is what a
+    command fetched, capped at what the disk read. `delivered` is all that the job read, with its cache hits.
+    """
     if isinstance(location.proof, ServerCount):
         return "server"
     if isinstance(location.proof, DeviceCount) and (has_command or location.block):

@@ -68,6 +68,7 @@ def judgement_of(summary: WatchSummary, whole: Timeline, active: Timeline, losse
             return _unsure(f"{busy}, but {reservation}.")
         unknown = f"It is not known whether the storage alone can keep it that busy: {reservation}."
         return _unsure(f"{busy}. {unknown}", "not_held_up")
+    # A GPU that waits for another looks busy too, so the confidence is never high.
     sure: Confidence = "medium" if len(summary.gpus) == 1 and summary.command else "low"
     return Judgement("fed", sure, f"{busy} while this mount was read.")
 
