@@ -214,7 +214,11 @@ def _labels_of(group: Sequence[str]) -> tuple[str, ...]:
 
 
 def _reading_of(labels: Sequence[str], groups: list[list[str]], folders: _Folders, tell: Listener) -> _Reading:
-    """Weighs the evidence, from the strongest to the weakest."""
+    """Weighs the evidence, from the strongest to the weakest.
+
+    First come pictures of one scene and a numbered folder for each sample. Then come the words in the folders' names,
+    exact copies, and file names that are too particular to match by chance. Shapes, sizes and counts decide the rest.
+    """
     compared = _compared_pictures(groups, tell)
     pictures, first = compared[0], groups[0]
     if any(each.are_alike(_SAME_SCENE) for each in compared):

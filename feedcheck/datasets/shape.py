@@ -1,4 +1,8 @@
-"""Plans the files that have a recorded job's shape: how many of each kind, how large, and in which folders."""
+"""Plans the files that have a recorded job's shape: how many of each kind, how large, and in which folders.
+
+Of several kinds, the first goes into `data/`, and the others into `labels/`, `labels-2/` and so on, under the same
+names. Samples are noise that does not compress, but the framing of small records does, as in the job's own shards.
+"""
 
 import math
 from collections.abc import Iterator, Sequence

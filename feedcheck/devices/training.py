@@ -1,4 +1,10 @@
-"""What the devices that really train have in common."""
+"""What the devices that really train have in common.
+
+A step is a forward pass, a backward pass, an all-reduce of the gradients and SGD. The models come from torchvision,
+`keras.applications` or `architectures.py`, and Inception-v3 has no auxiliary head. Weights and labels are random, since
+they change nothing that the storage or the GPU does. Mixed precision is float16 with loss scaling on a GPU, and
+bfloat16 on the CPU.
+"""
 
 from dataclasses import dataclass
 from importlib import import_module

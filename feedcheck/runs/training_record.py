@@ -151,7 +151,8 @@ class Point(Record):
     cached_samples_per_s: float | None = None
     #: The rate read from the storage. Without a proof of cold reads, it counts all reads.
     read_mb_s: float | None = None
-    #: On real GPUs with no decoding: the bytes that were copied into their memory.
+    #: On real GPUs with no decoding: the bytes that were copied into their memory. That leaves out what readahead
+    #: fetched in vain, and with DALI all of a record but its picture.
     gpu_copy_mb_s: float | None = None
     #: The rate that they need.
     demand_mb_s: float
@@ -164,7 +165,7 @@ class Point(Record):
     cold_fraction: float | None = None
     #: The bytes that the storage gave for each byte that was used.
     read_amplification: float | None = None
-    #: Between reads and utilization.
+    #: Pearson's, between reads and utilization. No verdict rests on it. It is null if either hardly varies.
     correlation: float | None = None
     #: The mean size of the samples consumed, against the dataset's.
     sample_size_ratio: float | None = None
@@ -190,7 +191,8 @@ class Point(Record):
     #: The threads per GPU with which a trial cured `latency`. For your own reader, an estimate. In a replay, the fewest
     #: workers that fed the job, also for `cpu`.
     advised_threads: int | None = None
-    #: For a fed point: the fewest reads in flight per GPU with which it stays fed.
+    #: For a fed point: the fewest reads in flight per GPU with which it stays fed. It is null in an acceptance check,
+    #: for your own reader, and where ten steps would take over 30 s. In a search, only the largest fed point has it.
     min_threads: int | None = None
     #: With `--epochs`.
     epochs: list[Epoch] = []
@@ -244,17 +246,22 @@ class Summary(SavedVerdict):
     uneven: Uneven | None = None
     #: The ceiling that the storage gave at first, if it later fell to `ceiling_mb_s`.
     burst_mb_s: float | None = None
-    #: The most GPUs that stay fed. It is 0 in a replay whose workers would starve even one GPU.
+    #: The most GPUs that stay fed. It is 0 in a replay whose workers would starve even one GPU. It is null
+    #: unless the reads were cold.
     max_gpus: int | None = None
-    #: Whether trials confirmed it.
+    #: Whether a search found a starved count next to it, or within 2 %. One count that is too close to call may lie
+    #: between the two.
     max_gpus_confirmed: bool = False
     #: `max_gpus` in whole servers.
     max_servers: int | None = None
-    #: What ended a search for the most GPUs.
+    #: What ended a search for the most GPUs: the storage's throughput or latency, this host's link or CPUs, a slow
+    #: server, or a recorded job's own workers. `search` means that every count was fed, up to 512 GPUs, 8,192 threads
+    #: or 512 reader processes.
     max_gpus_limit: SearchLimit | None = None
     #: The longest stall or pause in any stage. A point's own figure covers only its measured time.
     longest_stall_s: float | None = None
-    #: The fraction of the run's time in which the storage answered no read.
+    #: The fraction of the run's time in which the storage answered no read. It is taken off the ceiling when
+    #: `max_gpus` is estimated.
     paused_fraction: float | None = None
     #: The advice that fits the cause.
     advice: list[Advice] = []

@@ -106,6 +106,10 @@ def is_warm(point: Point) -> bool:
 def max_gpus_of(
     points: Sequence[Point], ceiling_mb_s: float | None, pass_level: float, decoding: bool = False
 ) -> int | None:
+    """The ceiling divided by what one GPU reads at the pass level, but no fewer than were seen to be fed.
+
+    It stays below any starved point and, with decoding, within what this host's CPUs could serve.
+    """
     measured = [point for point in points if point.utilization is not None]
     if ceiling_mb_s is None or not measured or any(map(is_warm, measured)):
         return None
