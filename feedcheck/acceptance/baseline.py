@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from feedcheck.acceptance.comparison import AcceptanceWithRuns, held_check, load_test
-from feedcheck.acceptance.record import Acceptance, Baseline, CheckResult, LimitResult, worst
+from feedcheck.acceptance.comparison import AcceptanceWithRuns, compare_check, load_test, outcome_of
+from feedcheck.acceptance.record import Acceptance, Baseline, CheckResult, LimitResult
 from feedcheck.base.errors import InputError
 from feedcheck.base.parsers import USUAL_MAX_LOSS
 from feedcheck.base.units import percent
@@ -30,11 +30,11 @@ class BaselineTest:
     def promise(self) -> str:
         return BASELINE_LIMIT.promise_in_words(self.record.max_loss)
 
-    def held(self, result: CheckResult, run: Saved) -> CheckResult:
+    def with_comparison(self, result: CheckResult, run: Saved) -> CheckResult:
         """Adds each figure against the baseline's, and a limit that has the worst of their outcomes."""
         max_loss = self.record.max_loss
-        figures = held_check(self.test, result, run, max_loss)
-        outcome = worst(each.outcome for each in figures)
+        figures = compare_check(self.test, result, run, max_loss)
+        outcome = outcome_of(figures)
         own = sorted((x for x in figures if x.outcome == outcome), key=lambda x: (x.loss is None, -(x.loss or 0)))
         limit = LimitResult(
             name=BASELINE_LIMIT.name,

@@ -1,34 +1,31 @@
 """What changed between acceptance tests, and whether a loss fails. Their checks are matched by name."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from feedcheck.acceptance.digest import verification_of
 from feedcheck.acceptance.folder import load_acceptance, runs_of
 from feedcheck.acceptance.record import EXIT_STATUS, Acceptance, CheckResult, Outcome, worst
-from feedcheck.experiments.baseline import held_figures
+from feedcheck.experiments.baseline import compare_to_baseline
 from feedcheck.experiments.comparison import (
+    BaselineResult,
     Change,
     Comparable,
     ComparisonRecord,
     Facts,
-    HeldFigure,
     OutcomeChange,
     Pair,
-    change_between,
     common_facts,
     comparison_of,
 )
 from feedcheck.experiments.table import kind_of
 from feedcheck.experiments.training.conclude.comparison import RUNS
 from feedcheck.runs.codes import Code
-from feedcheck.runs.disruption_record import LEAST_OUTAGE_S, Disruptions
 from feedcheck.runs.record import Notice, Saved
 
 _OF_THE_HOST = ("machine", "versions")
-_TIMES = ("longest_outage_s", "recovery_s")
 NOT_IN_BASELINE = "The baseline measured no check of this name. Give it its earlier name, or make a new baseline."
 
 
@@ -46,35 +43,12 @@ def load_test(folder: Path) -> AcceptanceWithRuns:
     return AcceptanceWithRuns(record, runs_of(record, folder), verification_of(folder, with_page=False).changed_files)
 
 
-def _of_checks(run: Saved) -> Comparable[Any]:
-    """Runs of this kind, compared as checks, which also time outages."""
-    own = kind_of(run).comparable
-    return replace(own, changes=lambda x, y: [*own.changes(x, y), *_time_changes(x, y)], rough=(*own.rough, *_TIMES))
-
-
 def _changes(before: AcceptanceWithRuns, after: AcceptanceWithRuns) -> list[Change]:
     changes = []
     for name, later in after.runs.items():
         if type(earlier := before.runs.get(name)) is type(later) and earlier:
-            changes += [change.changed(check=name) for change in _of_checks(later).changes(earlier, later)]
+            changes += [change.changed(check=name) for change in kind_of(later).comparable.changes(earlier, later)]
     return changes
-
-
-def _times_of(found: Disruptions) -> dict[str, float]:
-    recoveries_s = [event.recovery_s for event in found.events if event.recovery_s is not None]
-    return {"longest_outage_s": found.longest_outage_s} | ({"recovery_s": max(recoveries_s)} if recoveries_s else {})
-
-
-def _time_changes(before: Saved, after: Saved) -> Iterator[Change]:
-    """Compares outages and recoveries. They are timed to half a second, so a shorter one counts as half a second."""
-    # A check that broke nothing says nothing of how well a failure is survived.
-    if len({bool(run.disruptions and run.disruptions.events) for run in (before, after)}) > 1:
-        return
-    first, second = (_times_of(run.disruptions) if run.disruptions else {} for run in (before, after))
-    for metric in (metric for metric in second if metric in first and (first[metric] or second[metric])):
-        earlier_s, later_s = (max(times[metric], LEAST_OUTAGE_S) for times in (first, second))
-        margin = LEAST_OUTAGE_S / max(earlier_s, later_s)
-        yield change_between(metric, None, earlier_s, later_s, margin, margin, is_time=True)
 
 
 def _reservation(test: AcceptanceWithRuns, metrics: Collection[str]) -> str | None:
@@ -104,7 +78,7 @@ def _facts(test: AcceptanceWithRuns) -> Facts:
     return facts
 
 
-_TESTS = Comparable(_changes, _reservation, _facts, "check", rough=(*RUNS.rough, *_TIMES))
+_TESTS = Comparable(lambda test: [], _changes, _reservation, _facts, "measured check", RUNS.approximate)
 
 
 def acceptance_comparison(names: Sequence[str], tests: Sequence[AcceptanceWithRuns]) -> ComparisonRecord:
@@ -134,14 +108,20 @@ def _with_outcomes(pair: Pair, before: Acceptance, after: Acceptance) -> Pair:
     return pair.changed(outcomes=outcomes, verdict=verdict, reason=reason, differences=differences)
 
 
-def held_check(baseline: AcceptanceWithRuns, check: CheckResult, run: Saved, max_loss: float) -> list[HeldFigure]:
+def compare_check(
+    baseline: AcceptanceWithRuns, check: CheckResult, run: Saved, max_loss: float
+) -> list[BaselineResult]:
     """Holds each figure of a check's run to that of the baseline's check of the same name."""
     if type(earlier_run := baseline.runs.get(check.name)) is not type(run):
-        return [HeldFigure(reason=NOT_IN_BASELINE)]
+        return [BaselineResult(reason=NOT_IN_BASELINE)]
     earlier = next(each for each in baseline.record.checks if each.name == check.name)
     if _other_loads(earlier) != _other_loads(check) or _event_count(earlier_run) != _event_count(run):
-        return [HeldFigure(reason="The baseline had other events, or other checks beside it. Make a new baseline.")]
-    return held_figures(_of_checks(run), earlier_run, run, max_loss)
+        return [BaselineResult(reason="The baseline had other events, or other checks beside it. Make a new baseline.")]
+    return compare_to_baseline(kind_of(run).comparable, earlier_run, run, max_loss)
+
+
+def outcome_of(figures: Sequence[BaselineResult]) -> Outcome:
+    return worst(each.outcome for each in figures if each.outcome != "not judged")
 
 
 def _other_loads(check: CheckResult) -> set[str]:
@@ -152,15 +132,15 @@ def _event_count(run: Saved | None) -> int:
     return len(run.disruptions.events) if run and run.disruptions else 0
 
 
-def _held_test(before: AcceptanceWithRuns, after: AcceptanceWithRuns, max_loss: float) -> Iterator[HeldFigure]:
+def _compare_test(before: AcceptanceWithRuns, after: AcceptanceWithRuns, max_loss: float) -> Iterator[BaselineResult]:
     if before.changed or after.changed:
-        yield HeldFigure(reason="One of the tests has been changed since it was saved.")
+        yield BaselineResult(reason="One of the tests has been changed since it was saved.")
     checks = {check.name: check for check in after.record.checks}
     for name in dict.fromkeys([*checks, *before.runs]):
         if run := after.runs.get(name):
-            yield from (each.changed(check=name) for each in held_check(before, checks[name], run, max_loss))
+            yield from (each.changed(check=name) for each in compare_check(before, checks[name], run, max_loss))
         else:
-            yield HeldFigure(check=name, reason="This test did not measure it.")
+            yield BaselineResult(check=name, reason="This test did not measure it.")
 
 
 def with_max_loss(comparison: ComparisonRecord, sides: Sequence[Any], max_loss: float) -> ComparisonRecord:
@@ -169,12 +149,12 @@ def with_max_loss(comparison: ComparisonRecord, sides: Sequence[Any], max_loss: 
     for pair, after in zip(comparison.comparisons, sides[1:], strict=True):
         outcomes: list[Outcome] = []
         if isinstance(after, AcceptanceWithRuns):
-            figures = list(_held_test(before, after, max_loss))
+            figures = list(_compare_test(before, after, max_loss))
             failed = {(check.name, "failed") for check in before.record.checks if check.outcome == "failed"}
             outcomes += [check.outcome for check in after.record.checks if (check.name, check.outcome) not in failed]
         else:
-            figures = held_figures(_of_checks(after), before, after, max_loss)
-        all_outcomes.append(worst([*outcomes, *(each.outcome for each in figures)]))
+            figures = compare_to_baseline(kind_of(after).comparable, before, after, max_loss)
+        all_outcomes.append(worst([*outcomes, outcome_of(figures)]))
         pairs.append(pair.changed(against_baseline=figures, outcome=all_outcomes[-1]))
     outcome = worst(all_outcomes)
     return comparison.changed(comparisons=pairs, max_loss=max_loss, outcome=outcome, exit_status=EXIT_STATUS[outcome])

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import StringConstraints
 
-from feedcheck.experiments.comparison import HeldFigure
+from feedcheck.experiments.comparison import BaselineResult
 from feedcheck.runs.base import Record, Text
 from feedcheck.runs.disruption_record import Disruptions, Event
 from feedcheck.runs.environment_record import Machine, Mount
@@ -102,7 +102,7 @@ class CheckResult(Record):
     promises: list[Text] = []
     limits: list[LimitResult] = []
     #: With `--baseline`. The limit named `baseline` has the worst of their outcomes.
-    against_baseline: list[HeldFigure] = []
+    against_baseline: list[BaselineResult] = []
     #: Its run's own. A check may pass despite that, and despite warnings.
     verdict: Verdict | None = None
     cause: Cause | None = None

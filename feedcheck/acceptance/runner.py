@@ -217,7 +217,7 @@ class Runner:
         baseline = self.runs.get(check.baseline) if isinstance(check.baseline, str) else check.baseline
         result = result.changed(limits=judged(run, check, baseline))
         if self._spec.baseline:
-            result = self._spec.baseline.held(result, run)
+            result = self._spec.baseline.with_comparison(result, run)
         limits = [each.changed(reason=each.reason and as_keys(each.reason, check.subject)) for each in result.limits]
         outcome = worst(limit.outcome for limit in limits)
         reason = next((limit.reason for limit in limits if limit.outcome == outcome and limit.reason), None)

@@ -1,19 +1,24 @@
 """What changed between runs of one kind, and whether it is more than noise."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypeVar
 
 from feedcheck.base.units import percent, plural
 from feedcheck.experiments.bench.quantities import format_figure
 from feedcheck.runs.base import Record, Text
 from feedcheck.runs.codes import Code
+from feedcheck.runs.disruption_record import LEAST_OUTAGE_S
 from feedcheck.runs.record import Notice, Saved
 
 #: A run's interval cannot see what differs from one run to the next, so this much is allowed for that.
 BETWEEN_RUNS = 0.02
 #: An interval that reaches further than this from zero cannot show that two runs are alike.
 _ALIKE = 0.1
+OUTAGE_FIGURES = ("longest_outage_s", "recovery_s")
+#: A check times each failover once, and the next one is taken to differ from it by this fraction.
+_FAILOVER_MARGIN = 0.25
 
 ChangeFinding = Literal["higher", "lower", "noise", "unclear"]
 PairVerdict = Literal["alike", "different", "unclear"]
@@ -25,9 +30,53 @@ _TITLES = {
     "samples_per_s": "samples/s",
     "active_read_mb_s": "read MB/s",
     "ceiling_mb_s": "ceiling MB/s",
+    "max_gpus": "GPUs fed",
     "longest_outage_s": "longest outage (s)",
     "recovery_s": "recovery (s)",
 }
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One figure of a run, as comparisons, baselines, metrics and histories take it."""
+
+    #: Its key in the summary.
+    name: str
+    value: float
+    #: Like "MB/s", "ops/s", "samples/s", "ms", "s", "fraction" or "GPUs".
+    unit: str
+    #: At 95 %.
+    interval: tuple[float, float]
+    #: The GPU count of its point, if it has one.
+    gpus: int | None = None
+    #: Why the storage may be worse than this, and why it may be better.
+    doubt: str | None = None
+    host_limit: str | None = None
+    #: How much more it varies from one run to the next than its interval says, as a fraction of it.
+    run_to_run_margin: float = 0.0
+    #: Whether another run with the same settings may well lack it.
+    optional: bool = False
+    #: For a latency: the requests in flight, if the run chose them.
+    in_flight: int | None = None
+
+    @property
+    def key(self) -> tuple[str, int | None]:
+        return self.name, self.gpus
+
+    @property
+    def is_time(self) -> bool:
+        """Less of a time is better, and more of any other figure."""
+        return self.unit in ("s", "ms")
+
+    @property
+    def below_and_above(self) -> tuple[float, float]:
+        """How far its interval reaches, as fractions of it."""
+        return (1 - self.interval[0] / self.value, self.interval[1] / self.value - 1) if self.value else (0, 0)
+
+    @property
+    def margin(self) -> float:
+        """The fraction by which a second measurement of unchanged storage may differ."""
+        return math.hypot(*self.below_and_above, BETWEEN_RUNS) + self.run_to_run_margin
 
 
 class Change(Record):
@@ -43,6 +92,8 @@ class Change(Record):
     check: Text | None = None
     #: Whether it is a time, so that higher is worse.
     is_time: bool = False
+    #: That of `before` and `after`.
+    unit: str = ""
 
     @property
     def loss(self) -> float:
@@ -58,8 +109,8 @@ class Change(Record):
         return self.loss_interval[0] > 0
 
 
-class HeldFigure(Record):
-    """A figure, held to the baseline's."""
+class BaselineResult(Record):
+    """How a figure compares with the baseline's."""
 
     #: Null if no figure could be compared.
     metric: str | None = None
@@ -71,7 +122,8 @@ class HeldFigure(Record):
     #: How much lower a rate is, or how much longer a time, as a fraction of `before`.
     loss: float | None = None
     interval: tuple[float, float] | None = None
-    outcome: Literal["passed", "failed", "inconclusive"] = "inconclusive"
+    #: One that is `not judged` varies too much by itself to pass, and shows no clear loss. It decides nothing.
+    outcome: Literal["passed", "failed", "inconclusive", "not judged"] = "inconclusive"
     reason: Text | None = None
 
 
@@ -107,7 +159,7 @@ class Pair(Record):
     reason: Text | None = None
     #: With `--max-loss`: the worst outcome of its figures, and of the checks that did not fail before.
     outcome: str | None = None
-    against_baseline: list[HeldFigure] = []
+    against_baseline: list[BaselineResult] = []
 
 
 class ComparisonRecord(Record):
@@ -122,22 +174,11 @@ class ComparisonRecord(Record):
 
 
 @dataclass(frozen=True)
-class Caveats:
-    """What must be known of one figure before the storage is cleared of a loss in it, or blamed for one."""
-
-    #: Why the storage may be worse than the later figure, and why it may be better.
-    doubt: str | None = None
-    host_limit: str | None = None
-    #: How much more it varies from one run to the next than its interval says, as a fraction of it.
-    leeway: float = 0.0
-    #: Whether another run with the same settings may well lack it.
-    optional: bool = False
-
-
-@dataclass(frozen=True)
 class Comparable(Generic[T]):
     """How summaries of one kind are set against each other."""
 
+    figures: Callable[[T], list[Figure]]
+    #: Takes the earlier summary and the later one. It leaves out the figures that were measured under other loads.
     changes: Callable[[T, T], list[Change]]
     #: Takes a summary and the metrics that are compared. It says why those may not be the storage's, if so, in words
     #: that follow the summary's name.
@@ -146,32 +187,61 @@ class Comparable(Generic[T]):
     #: What two of them must have in common to give a change.
     common: str
     #: Metrics that are known only roughly. They can show that runs differ, but are not needed to show them alike.
-    rough: tuple[str, ...] = ()
-    #: The settings that must be the same if a summary is held to a baseline. By default, its facts' "settings".
-    load: Callable[[T], Mapping[str, Any]] | None = None
-    #: Takes the earlier summary, the later one, and one of their changes.
-    caveats: Callable[[T, T, Change], Caveats] = lambda before, after, change: Caveats()
+    approximate: tuple[str, ...] = ()
+    #: The settings that must be the same for two summaries' figures to be of the same load.
+    load: Callable[[T], Mapping[str, Any]] = lambda summary: {}
+
+    def with_doubt(self, summary: T, figure: Figure) -> Figure:
+        """Adds the summary's `reservation` to a figure that has no doubt of its own."""
+        reservation = self.reservation(summary, [figure.name])
+        return replace(figure, doubt=figure.doubt or (reservation and f"Its run {reservation}."))
 
 
-def change_between(
-    metric: str, gpus: int | None, before: float, after: float, down: float, up: float, is_time: bool = False
-) -> Change:
-    """The true ratio of the two may be lower by the fraction `down`, or higher by `up`."""
-    ratio = after / before
+def matched(before: Sequence[Figure], after: Sequence[Figure]) -> list[tuple[Figure, Figure]]:
+    earlier = {figure.key: figure for figure in before}
+    return [(earlier[figure.key], figure) for figure in after if figure.key in earlier]
+
+
+def change_between(before: Figure, after: Figure, between_runs: float = BETWEEN_RUNS, sure: float = 1) -> Change:
+    """Its interval combines those of both figures. Only the fraction `sure` of the later one is proven."""
+    (before_down, before_up), (after_down, after_up) = before.below_and_above, after.below_and_above
+    down = 1 - sure * (1 - math.hypot(after_down, before_up, between_runs))
+    up, ratio = math.hypot(after_up, before_down, between_runs), after.value / before.value
     change, low, high = (round(each - 1, 4) for each in (ratio, max(0.0, ratio * (1 - down)), ratio * (1 + up)))
     finding: ChangeFinding = (
         "higher" if low > 0 else "lower" if high < 0 else "unclear" if max(-low, high) > _ALIKE else "noise"
     )
     return Change(
-        metric=metric,
-        gpus=gpus,
-        before=before,
-        after=after,
+        metric=after.name,
+        gpus=after.gpus,
+        before=before.value,
+        after=after.value,
         change=change,
         interval=(low, high),
         finding=finding,
-        is_time=is_time,
+        is_time=after.is_time,
+        unit=after.unit,
     )
+
+
+def outage_figures(run: Saved) -> list[Figure]:
+    if not (found := run.disruptions):
+        return []
+    recoveries_s = [event.recovery_s for event in found.events if event.recovery_s is not None]
+    times_s = zip(OUTAGE_FIGURES, (found.longest_outage_s, max(recoveries_s, default=None)), strict=True)
+    return [Figure(name, s, "s", (s, s), run_to_run_margin=_FAILOVER_MARGIN) for name, s in times_s if s is not None]
+
+
+def outage_changes(before: Saved, after: Saved) -> Iterator[Change]:
+    """Outages and recoveries are timed to half a second, so a shorter one counts as half a second."""
+    # A check that broke nothing says nothing of how well a failure is survived.
+    if len({bool(run.disruptions and run.disruptions.events) for run in (before, after)}) > 1:
+        return
+    for pair in matched(outage_figures(before), outage_figures(after)):
+        if longer_s := max(figure.value for figure in pair):
+            times_s = (max(figure.value, LEAST_OUTAGE_S) for figure in pair)
+            earlier, later = (Figure(pair[0].name, s, "s", (s, s)) for s in times_s)
+            yield change_between(earlier, later, min(1, LEAST_OUTAGE_S / longer_s))
 
 
 def metric_name(metric: str, gpus: int | None) -> str:
@@ -195,7 +265,8 @@ def direction_of(change: Change) -> str:
 def change_in_words(change: Change) -> str:
     before, after = (value_in_words(change.metric, each) for each in (change.before, change.after))
     name = figure_name(change.metric, change.gpus, change.check)
-    return f"{name} is {percent(abs(change.change))} {direction_of(change)}, from {before} to {after}"
+    unit = f" {change.unit}" if name.startswith(change.metric) and change.unit in ("MB/s", "ops/s", "ms", "s") else ""
+    return f"{name} is {percent(abs(change.change))} {direction_of(change)}, from {before} to {after}{unit}"
 
 
 def comparison_of(kind: Comparable[T], names: Sequence[str], runs: Sequence[T]) -> ComparisonRecord:
@@ -209,7 +280,7 @@ def comparison_of(kind: Comparable[T], names: Sequence[str], runs: Sequence[T]) 
     warnings += [
         Notice(code=Code.NO_COMMON_POINTS, message=f"{pair.run} and {names[0]} have no {kind.common} in common.")
         for pair in pairs
-        if all(change.metric in kind.rough for change in pair.changes)
+        if all(change.metric in kind.approximate for change in pair.changes)
     ]
     return ComparisonRecord(runs=list(names), comparisons=pairs, warnings=warnings)
 
@@ -229,7 +300,7 @@ def _pair(kind: Comparable[T], name: str, before: T, after: T) -> Pair:
 
 def _why_unclear(kind: Comparable[T], before: T, after: T, changes: Sequence[Change]) -> str | None:
     """Why runs that show no change are not shown to be alike either."""
-    if not (needed := [change for change in changes if change.metric not in kind.rough]):
+    if not (needed := [change for change in changes if change.metric not in kind.approximate]):
         return f"They have no {kind.common} in common. Run both with the same options."
     if noisy := [change for change in needed if change.finding == "unclear"]:
         widest = max(noisy, key=lambda change: change.interval[1] - change.interval[0])

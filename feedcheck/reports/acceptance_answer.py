@@ -11,7 +11,7 @@ from feedcheck.base.host_names import fold_names
 from feedcheck.base.units import format_duration, format_time, plural
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.server_answers import are_stragglers
-from feedcheck.reports.comparison import held_row
+from feedcheck.reports.comparison import baseline_row
 from feedcheck.reports.conditions import disagreement_lines
 from feedcheck.reports.disruptions import disruptions_table, outages_line
 from feedcheck.runs.codes import Code
@@ -48,7 +48,7 @@ def _limits_table(checks: Sequence[CheckResult]) -> Table:
 
 def baseline_table(checks: Sequence[CheckResult]) -> Table:
     figures = (each.changed(check=check.name) for check in checks for each in check.against_baseline)
-    return Table.of([held_row(each, "Baseline", "Now") for each in figures])
+    return Table.of([baseline_row(each, "Baseline", "Now") for each in figures])
 
 
 def _loss_of(check: CheckResult) -> str | None:

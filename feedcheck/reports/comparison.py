@@ -8,9 +8,9 @@ from feedcheck.acceptance.record import EXIT_STATUS
 from feedcheck.base.answer import NOT_MEASURED, Answer, Table, TonedCell
 from feedcheck.experiments.baseline import LOSS, reason_with_name
 from feedcheck.experiments.comparison import (
+    BaselineResult,
     Change,
     ComparisonRecord,
-    HeldFigure,
     OutcomeChange,
     Pair,
     change_in_words,
@@ -72,7 +72,7 @@ def _lines(place: int, pair: Pair, max_loss: float | None) -> list[str]:
     return [f"DIFFERENT: in run {place}, {first}", *(f"Also worse: {each}." for each in worse[1:])]
 
 
-def _figure_cells(figure: Change | HeldFigure, before: str, after: str) -> dict[str, str]:
+def _figure_cells(figure: Change | BaselineResult, before: str, after: str) -> dict[str, str]:
     """`before` and `after` are the headers of the two values."""
     metric, values = figure.metric or NOT_MEASURED, {before: figure.before, after: figure.after}
     return {
@@ -83,7 +83,7 @@ def _figure_cells(figure: Change | HeldFigure, before: str, after: str) -> dict[
     }
 
 
-def held_row(figure: HeldFigure, before: str = "Run 1", after: str = "This run") -> dict[str, str]:
+def baseline_row(figure: BaselineResult, before: str = "Run 1", after: str = "This run") -> dict[str, str]:
     return _figure_cells(figure, before, after) | {
         "Loss %": NOT_MEASURED if figure.loss is None else _signed(figure.loss),
         "Interval %": " to ".join(map(_signed, figure.interval)) if figure.interval else NOT_MEASURED,
@@ -103,7 +103,7 @@ def changes_table(comparison: ComparisonRecord) -> Table:
     rows = [
         {"Run": str(place), **row}
         for place, pair in enumerate(comparison.comparisons, start=2)
-        for row in (map(held_row, pair.against_baseline) if pair.outcome else map(_change_row, pair.changes))
+        for row in (map(baseline_row, pair.against_baseline) if pair.outcome else map(_change_row, pair.changes))
     ]
     return Table.of(rows)
 

@@ -13,9 +13,9 @@ from typing import Literal, NamedTuple
 from feedcheck.acceptance.record import Acceptance, CheckResult
 from feedcheck.analysis.level_changes import LEAST_CHANGE, LevelChange, levels_of
 from feedcheck.base.answer import NOT_MEASURED
-from feedcheck.experiments.comparison import Difference
+from feedcheck.experiments.comparison import Difference, Figure
 from feedcheck.experiments.table import kind_of
-from feedcheck.reports.measured_figures import MeasuredFigure, is_time, measured_figures, unit_of
+from feedcheck.reports.measured_figures import measured_figures
 from feedcheck.runs.base import Record, Text
 from feedcheck.runs.record import Saved
 
@@ -113,7 +113,7 @@ class StoredRun:
         return datetime.fromisoformat(self.summary.started_at).timestamp()
 
     @cached_property
-    def figures(self) -> list[MeasuredFigure]:
+    def figures(self) -> list[Figure]:
         return [each for each in measured_figures(self.summary) if each.value > 0]
 
     @cached_property
@@ -200,18 +200,19 @@ def _series_of(test: str, runs: Sequence[StoredRun]) -> Iterator[HistorySeries]:
         return {(x.metric, x.gpus) for x in kind_of(first.summary).comparable.changes(first.summary, second.summary)}
 
     first_at_load: dict[tuple[str, int | None], list[StoredRun]] = defaultdict(list)
-    lines: dict[_Line, dict[StoredRun, MeasuredFigure]] = defaultdict(dict)
+    lines: dict[_Line, dict[StoredRun, Figure]] = defaultdict(dict)
     for run in runs:
         for figure in run.figures:
             firsts = first_at_load[key := (figure.name, figure.gpus)]
             if (first := next((each for each in firsts if key in comparable(each, run)), run)) is run:
                 firsts.append(run)
-            lines[_Line(*key, figure.doubtful, firsts.index(first) + 1)][run] = figure
+            lines[_Line(*key, bool(figure.doubt), firsts.index(first) + 1)][run] = figure
     for line, figures in lines.items():
         yield _analysed(test, line, figures)
 
 
-def _analysed(test: str, line: _Line, figures: Mapping[StoredRun, MeasuredFigure]) -> HistorySeries:
+def _analysed(test: str, line: _Line, figures: Mapping[StoredRun, Figure]) -> HistorySeries:
+    latest = list(figures.values())[-1]
     own_noise = median(each.margin for each in figures.values()) / _MARGIN_IN_DEVIATIONS
     levels = levels_of([each.value for each in figures.values()], own_noise)
     points = [
@@ -220,7 +221,7 @@ def _analysed(test: str, line: _Line, figures: Mapping[StoredRun, MeasuredFigure
             folder=run.folder,
             value=figure.value,
             level=level,
-            host_limited=figure.host_limited,
+            host_limited=bool(figure.host_limit),
         )
         for (run, figure), level in zip(figures.items(), levels.fitted, strict=True)
     ]
@@ -229,10 +230,10 @@ def _analysed(test: str, line: _Line, figures: Mapping[StoredRun, MeasuredFigure
         test=test,
         host=list(figures)[-1].summary.machine.hostname,
         **line._asdict(),
-        unit=unit_of(line.metric),
+        unit=latest.unit,
         noise=levels.noise,
         points=points,
-        changes=[_described(each, points, is_time(line.metric), fact_changes) for each in levels.changes],
+        changes=[_described(each, points, latest.is_time, fact_changes) for each in levels.changes],
     )
 
 

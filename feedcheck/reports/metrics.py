@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from feedcheck.acceptance.record import EXIT_STATUS, Acceptance
 from feedcheck.base.units import MB, printable
-from feedcheck.reports.measured_figures import measured_figures, unit_of
+from feedcheck.reports.measured_figures import measured_figures
 from feedcheck.runs.record import Saved, SavedVerdict
 
 SIGNATURE = b"# Written by feedcheck --metrics, which replaces this file at each test.\n"
@@ -88,7 +88,7 @@ def metrics_of(test: str, state: State) -> bytes:
 
 def _set_figures(gauges: _Gauges, check: str, run: Saved) -> None:
     for figure in measured_figures(run):
-        unit = unit_of(figure.name)
+        unit = figure.unit
         name, factor = _METRICS.get(unit, (figure.name + "_ratio" * (unit == "fraction"), 1))
         labels = {
             "check": check,
@@ -96,9 +96,9 @@ def _set_figures(gauges: _Gauges, check: str, run: Saved) -> None:
             "figure": re.sub(r"(_mb_s|_per_s|_ms|_s)$", "", figure.name),
             "gpus": str(figure.gpus or ""),
         }
-        if figure.doubtful:
+        if figure.doubt:
             gauges.set(f"doubtful_{name}", "A figure that may be too good.", figure.value * factor, **labels)
         else:
             gauges.set(name, "A figure of the latest test.", figure.value * factor, **labels)
-        if figure.host_limited:
+        if figure.host_limit:
             gauges.set("host_limited", "1 if the test host limited this figure.", 1, **labels)

@@ -17,7 +17,7 @@ from feedcheck.acceptance.runner import Runner
 from feedcheck.acceptance.spec import load_spec
 from feedcheck.base.errors import Fault
 from feedcheck.cli import main
-from feedcheck.experiments.baseline import held_figures
+from feedcheck.experiments.baseline import compare_to_baseline
 from feedcheck.experiments.bench.experiment import BENCHES
 from feedcheck.experiments.training.conclude.comparison import RUNS
 from feedcheck.runs.disruption_record import Disruptions, Event
@@ -40,7 +40,7 @@ def with_figure(name, value, **changes):
 
 
 def outcomes(kind, before, after):
-    return {each.metric: each.outcome for each in held_figures(kind, before, after, 0.1)}
+    return {each.metric: each.outcome for each in compare_to_baseline(kind, before, after, 0.1)}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from typing import Literal
 
 from feedcheck.base.answer import Answer, Table
 from feedcheck.base.options import option, whole
-from feedcheck.experiments.comparison import Comparable, change_between, common_facts
+from feedcheck.experiments.comparison import Comparable, Figure, change_between, common_facts
 from feedcheck.experiments.kind import Checkable, Kind, SignOffFacts
 from feedcheck.experiments.limit import SECONDS, Bound, Limit, Reading
 from feedcheck.experiments.readiness import Estimate
@@ -59,8 +59,13 @@ def table_of(summary):
     return Table(["Files", "Listing, s"], [[str(each.files), f"{each.seconds:.6f}"] for each in summary.listings])
 
 
+def figures(summary):
+    files = summary.listings[0].files
+    return [Figure("files", files, "files", (files, files))]
+
+
 def changes(before, after):
-    return [change_between("files", None, before.listings[0].files, after.listings[0].files, 0, 0)]
+    return [change_between(*figures(before), *figures(after), 0)]
 
 
 class ListingChecks(Checkable):
@@ -101,6 +106,6 @@ KIND = Kind(
     ListingSummary,
     rows="listings",
     answer=lambda summary: Answer([f"Listed {summary.listings[0].files} files"], [table_of(summary)]),
-    comparable=Comparable(changes, lambda summary, metrics: None, common_facts, common="listing"),
+    comparable=Comparable(figures, changes, lambda summary, metrics: None, common_facts, common="listing"),
     checkable=ListingChecks(),
 )

@@ -34,13 +34,16 @@ from feedcheck.experiments.bench.resolve import (
 from feedcheck.experiments.bench.settings import BenchSettings
 from feedcheck.experiments.comparison import (
     BETWEEN_RUNS,
-    Caveats,
+    OUTAGE_FIGURES,
     Change,
     Comparable,
     Facts,
+    Figure,
     change_between,
     common_facts,
     differences_between,
+    outage_changes,
+    outage_figures,
 )
 from feedcheck.experiments.gpu_paths import gpus_in_words
 from feedcheck.experiments.kind import Checkable, Kind, SignOffFacts
@@ -70,7 +73,7 @@ _BUSY_HOST = 0.7
 #: That wait can halve a figure of small requests, or one of large requests, that takes this fraction of the cores.
 _SMALL_REQUESTS_CPU, _LARGE_REQUESTS_CPU = 0.05, 0.25
 #: A 99th percentile differs by this much more between runs than within one.
-_LATENCY_LEEWAY = 0.25
+_LATENCY_MARGIN = 0.25
 
 
 def look(bench: ResolvedBench, ask: Ask) -> Readiness:
@@ -136,47 +139,69 @@ def _same_load(before: Measurement, after: Measurement) -> bool:
     return before.in_flight == after.in_flight
 
 
-def _change_in(before: Measurement, after: Measurement) -> Change | None:
-    if not (before.value and after.value and before.interval and after.interval):
-        return None
-    is_rate, fell_behind = QUANTITIES[after.name].is_rate, before.fell_behind or after.fell_behind
-    if is_rate and (before.offered or after.offered) and not (fell_behind and _same_load(before, after)):
-        return None  # A paced rate that was held says what was offered, and not what the storage can do.
-    if (fell_behind and not is_rate) or (QUANTITIES[after.name].unit == "ms" and not _same_load(before, after)):
-        return None  # Latency grows with the load, and a backlog with the time.
-    (before_low, before_high), (after_low, after_high) = before.interval, after.interval
-    down = math.hypot(1 - after_low / after.value, before_high / before.value - 1, BETWEEN_RUNS)
-    up = math.hypot(after_high / after.value - 1, 1 - before_low / before.value, BETWEEN_RUNS)
-    return change_between(
-        after.name, None, before.value, after.value, down, up, not QUANTITIES[after.name].more_is_better
+def _figure_of(bench: BenchSummary, found: Measurement) -> Figure:
+    """Small requests spend much of their time in the test host, and so follow its state as well as the storage's."""
+    setup, unit, value = bench.settings, QUANTITIES[found.name].unit, found.value or 0
+    is_small, cpu, busy = unit in ("ops/s", "ms"), found.cpu_fraction or 0, found.host_cpu_fraction or 0
+    host_limit = found.host_limit
+    if busy >= _BUSY_HOST and cpu >= (_SMALL_REQUESTS_CPU if is_small else _LARGE_REQUESTS_CPU):
+        host_limit = host_limit or f"The test host's CPUs were {percent(busy)} busy. Run it on an idle host."
+    return Figure(
+        found.name,
+        value,
+        unit,
+        found.interval or (value, value),
+        doubt=found.doubt,
+        host_limit=host_limit,
+        run_to_run_margin=cpu * is_small + _LATENCY_MARGIN * (unit == "ms"),
+        optional=found.name in KV_WAITS and not (setup.trace or setup.kv_gpus),
+        in_flight=found.in_flight if unit == "ms" and not (setup.threads or found.offered) else None,
     )
 
 
-def _kv_change_in(before_gpus: float, after_gpus: float, before: Measurement, after: Measurement) -> Change | None:
+def _are_comparable(before: Measurement, after: Measurement) -> bool:
+    quantity, fell_behind = QUANTITIES[after.name], before.fell_behind or after.fell_behind
+    if before.value is None or after.value is None:
+        return False
+    if quantity.is_rate:
+        # A paced rate that was held says what was offered, and not what the storage can do.
+        return not (before.offered or after.offered) or (fell_behind and _same_load(before, after))
+    # Latency grows with the load, and a backlog with the time.
+    return not fell_behind and (quantity.unit != "ms" or _same_load(before, after))
+
+
+def _figures(bench: BenchSummary) -> list[Figure]:
+    own = [_figure_of(bench, each) for each in bench.measurements if _are_comparable(each, each)]
+    return [*own, *outage_figures(bench)]
+
+
+def _kv_change_in(before_gpus: float, after_gpus: float, before: Figure, after: Figure) -> Change | None:
     """Each bench finds its own load of the built-in mix, in whole GPUs, and has its waits at that load."""
-    if after.name in KV_WAITS:
-        change = _change_in(before, after)
+    if after.name in (*KV_WAITS, "kv_hit_rate"):
+        change = change_between(before, after)
         # A longer wait at a higher load says nothing, nor does a shorter one at a lower load.
-        return None if change and change.loss * (after_gpus - before_gpus) > 0 else change
-    if after.name == "kv_hit_rate" or not before.value or after.value is None:
-        return _change_in(before, after)
+        return None if after.name in KV_WAITS and change.loss * (after_gpus - before_gpus) > 0 else change
     step = max(0.1, 1 / before_gpus) if before_gpus and after_gpus not in (0, before_gpus) else 0
-    margin = math.hypot(step, BETWEEN_RUNS)
-    return change_between(after.name, None, before.value, after.value, margin, margin)
+    earlier, later = (replace(each, interval=(each.value, each.value)) for each in (before, after))
+    return change_between(earlier, later, math.hypot(step, BETWEEN_RUNS))
 
 
 def _changes(before: BenchSummary, after: BenchSummary) -> list[Change]:
     def change_in(earlier: Measurement, later: Measurement) -> Change | None:
+        if not earlier.value or not _are_comparable(earlier, later):
+            return None
+        figures = _figure_of(before, earlier), _figure_of(after, later)
         before_gpus, after_gpus = before.results.kv_max_gpus, after.results.kv_max_gpus
         if later.test == "kv-cache" and before_gpus is not None and after_gpus is not None:
-            return _kv_change_in(before_gpus, after_gpus, earlier, later)
-        return _change_in(earlier, later)
+            return _kv_change_in(before_gpus, after_gpus, *figures)
+        return change_between(*figures)
 
     pairs = ((before.measurement(each.name), each) for each in after.measurements)
     changes = [change for earlier, later in pairs if earlier and (change := change_in(earlier, later))]
-    if before.results.gpu_direct_mb_s and after.gpu_direct and after.gpu_direct.state == "unavailable":
-        changes.insert(0, change_between("gpu_direct_mb_s", None, before.results.gpu_direct_mb_s, 0, 0, 0))
-    return changes
+    direct = before.measurement("gpu_direct_mb_s")
+    if direct and direct.value and after.gpu_direct and after.gpu_direct.state == "unavailable":
+        changes.insert(0, change_between(_figure_of(before, direct), Figure(direct.name, 0, "MB/s", (0, 0))))
+    return [*changes, *outage_changes(before, after)]
 
 
 def _reservation(bench: BenchSummary, metrics: Collection[str]) -> str | None:
@@ -204,33 +229,14 @@ def _load(setup: BenchSetup) -> dict[str, Any]:
     return own | {"array_cache": stated_bytes(setup.array_cache)}
 
 
-def _caveats(before: BenchSummary, after: BenchSummary, change: Change) -> Caveats:
-    """Small requests spend much of their time in the test host, and so follow its state as well as the storage's."""
-    earlier, later = before.measurement(change.metric), after.measurement(change.metric)
-    if not earlier or not later:
-        return Caveats()
-    unit, cpu = QUANTITIES[change.metric].unit, max(earlier.cpu_fraction or 0, later.cpu_fraction or 0)
-    is_small, busy = unit in ("ops/s", "ms"), later.host_cpu_fraction or 0
-    host_limit = later.host_limit
-    if busy >= _BUSY_HOST and cpu >= (_SMALL_REQUESTS_CPU if is_small else _LARGE_REQUESTS_CPU):
-        host_limit = host_limit or f"The test host's CPUs were {percent(busy)} busy. Run it on an idle host."
-    return Caveats(
-        doubt=later.doubt,
-        host_limit=host_limit,
-        leeway=cpu * is_small + _LATENCY_LEEWAY * (unit == "ms"),
-        # Its load is the requests in flight, which each run chooses anew.
-        optional=(unit == "ms" and not (after.settings.threads or later.offered))
-        or (change.metric in KV_WAITS and not (after.settings.trace or after.settings.kv_gpus)),
-    )
-
-
 BENCHES = Comparable(
+    figures=_figures,
     changes=_changes,
     reservation=_reservation,
     facts=_facts,
     common="result",
-    load=lambda bench: _load(bench.settings),
-    caveats=_caveats,
+    approximate=OUTAGE_FIGURES,
+    load=lambda bench: _load(bench.settings) | {"mount type": bench.mount and bench.mount.kind},
 )
 
 

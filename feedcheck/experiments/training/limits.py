@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from feedcheck.analysis.rate import WORST_WINDOW_S
 from feedcheck.analysis.thresholds import FEWEST_TIMED_READS
 from feedcheck.base.options import number, whole, within
 from feedcheck.base.paths import is_url
 from feedcheck.base.units import MB, either, format_bytes, format_mb_s, parse_bytes, plural
-from feedcheck.experiments.baseline import loss_limit
-from feedcheck.experiments.comparison import change_in_words
+from feedcheck.experiments.baseline import loss_limit, losses_of
 from feedcheck.experiments.disruption_limits import outage_limit, recovery_limit
 from feedcheck.experiments.limit import (
     FRACTION,
@@ -27,7 +27,7 @@ from feedcheck.experiments.readiness import Readiness
 from feedcheck.experiments.server_limits import slowest_server
 from feedcheck.experiments.training.conclude.causes import host_bound
 from feedcheck.experiments.training.conclude.ceiling import best_trial
-from feedcheck.experiments.training.conclude.comparison import ceiling_change, change_in
+from feedcheck.experiments.training.conclude.comparison import RUNS, run_changes
 from feedcheck.experiments.training.conclude.search import bounds
 from feedcheck.experiments.training.readings import (
     HOST_SET_THE_LIMIT,
@@ -273,30 +273,18 @@ def _checkpoint_s_lacks(run: ResolvedRun, promised: float) -> str | None:
     return None if run.setup.checkpoint_bytes else "checkpoint, checkpoint_every and checkpoint_dir"
 
 
+#: A spec's baseline is meant to differ, as in its checkpoints or its mount. Only the GPUs' demand must be the same.
+_SAME_DEMAND = replace(
+    RUNS,
+    changes=partial(run_changes, between_runs=0),
+    load=lambda run: run.settings.model_dump(include={"workload", "precision", "gpu_rate"}),
+)
+
+
 def _loss(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
     """The fraction of a baseline's samples/s that is lost at each point, and that of its ceiling."""
-    # GPUs that are still fed hide a loss. The ceiling is known only roughly, so it counts only if it clearly fell.
-    if baseline and (fall := ceiling_change(baseline, run)) and fall.is_worse and fall.loss > promised:
-        no_fail = HOST_SET_THE_LIMIT if host_bound(best_trial(run.raw)) else None
-        yield Reading(fall.loss, None, fall.loss_interval, no_fail=no_fail, why_failed=f"{change_in_words(fall)}.")
-    elif baseline and baseline.ceiling_mb_s and not run.ceiling_mb_s:
-        yield Reading(None, no_pass=unreached(run) or "Its ceiling was not measured.")
-    for point in judged_points(run):
-        if baseline and _load_of(baseline) != _load_of(run):
-            unlike = "Its baseline ran another workload or GPU rate, so their samples/s do not compare."
-            yield Reading(None, point.gpus, no_pass=unlike)
-        elif not baseline or not baseline.complete or baseline.verdict == "inconclusive":
-            yield Reading(None, point.gpus, no_pass="Its baseline is missing or inconclusive.")
-        else:
-            before = next((each for each in baseline.points if each.gpus == point.gpus), None)
-            if before and (change := change_in("samples_per_s", before, point, between_runs=0)):
-                yield reading_at(point, change.loss, change.loss_interval)
-            else:
-                yield reading_at(point, None)
-
-
-def _load_of(run: Summary) -> tuple[str, str, float | None]:
-    return run.settings.workload, run.settings.precision, run.settings.gpu_rate
+    wanted = {("ceiling_mb_s", None), *(("samples_per_s", point.gpus) for point in judged_points(run))}
+    return losses_of(_SAME_DEMAND, run, promised, baseline, wanted)
 
 
 #: Results are listed in this order.

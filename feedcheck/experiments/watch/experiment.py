@@ -1,9 +1,8 @@
 """A watch as an experiment: how it is run and shown, and how two are compared."""
 
-import math
 from collections.abc import Collection
 
-from feedcheck.experiments.comparison import BETWEEN_RUNS, Change, Comparable, Facts, change_between, common_facts
+from feedcheck.experiments.comparison import Change, Comparable, Facts, Figure, change_between, common_facts, matched
 from feedcheck.experiments.facts import nfs_table
 from feedcheck.experiments.kind import Kind
 from feedcheck.experiments.watch import answer
@@ -13,18 +12,17 @@ from feedcheck.experiments.watch.plan import measure
 from feedcheck.runs.watch_record import WORKER_STATES, WatchSummary
 from feedcheck.runtime.experiment import Experiment
 
-#: Each metric, with the key of its interval.
-_METRICS = {"utilization": "utilization_interval", "active_read_mb_s": "active_read_interval"}
+
+def _figures(watch: WatchSummary) -> list[Figure]:
+    measured = (
+        ("utilization", watch.utilization, "fraction", watch.utilization_interval),
+        ("active_read_mb_s", watch.active_read_mb_s, "MB/s", watch.active_read_interval),
+    )
+    return [Figure(name, value, unit, interval) for name, value, unit, interval in measured if value and interval]
 
 
 def _changes(before: WatchSummary, after: WatchSummary) -> list[Change]:
-    changes = []
-    for metric, interval in _METRICS.items():
-        sides = [(getattr(watch, metric), getattr(watch, interval)) for watch in (before, after)]
-        if all(value and ends for value, ends in sides):
-            margin = math.hypot(*(1 - ends[0] / value for value, ends in sides), BETWEEN_RUNS)
-            changes.append(change_between(metric, None, sides[0][0], sides[1][0], margin, margin))
-    return changes
+    return [change_between(*pair) for pair in matched(_figures(before), _figures(after))]
 
 
 def _reservation(watch: WatchSummary, metrics: Collection[str]) -> str | None:
@@ -40,10 +38,11 @@ def _facts(watch: WatchSummary) -> Facts:
 
 
 def _load(watch: WatchSummary) -> dict[str, object]:
-    return {"the command": next(iter(watch.command), None), "gpus": len(watch.gpus)}
+    mount_type = watch.mount and watch.mount.kind
+    return {"the command": next(iter(watch.command), None), "gpus": len(watch.gpus), "mount type": mount_type}
 
 
-WATCHES = Comparable(_changes, _reservation, _facts, common="measured figure", load=_load)
+WATCHES = Comparable(_figures, _changes, _reservation, _facts, common="measured figure", load=_load)
 WATCH = Experiment(WatchEvidence, measure, conclude)
 KIND = Kind(
     WatchSummary,

@@ -65,7 +65,7 @@ def test_the_fastest_of_the_tested_hosts_gpus_is_emulated(hosts, emulated, warne
         ('model = "resnet50"\ngpu_model = "a100"', {}, ("A100", 3411)),
         ('model = "resnet50"\ngpu_rate = 300', {}, (None, 300)),
         ('gpu_rate = 300\nrecorded_gpu = "v100"', {}, ("V100", 300)),
-        ('model = "llama3-8b"', {}, ("B200", 3.7383)),
+        ('model = "llama3-8b"', {}, ("H100", 1.764)),
     ],
 )
 def test_a_gpu_or_a_rate_that_is_named_comes_before_the_hosts(workload, options, emulated):

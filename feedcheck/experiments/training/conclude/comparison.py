@@ -1,29 +1,33 @@
 """What changed between two runs."""
 
-import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from feedcheck.analysis.array_cache import stated_bytes
 from feedcheck.base.units import format_bytes
 from feedcheck.experiments.comparison import (
     BETWEEN_RUNS,
-    Caveats,
+    OUTAGE_FIGURES,
     Change,
     Comparable,
     Facts,
+    Figure,
     change_between,
     common_facts,
+    matched,
+    outage_changes,
+    outage_figures,
 )
 from feedcheck.experiments.training.conclude.causes import host_bound
 from feedcheck.experiments.training.conclude.ceiling import best_trial, is_warm
+from feedcheck.experiments.training.conclude.search import bounds
 from feedcheck.experiments.training.conclude.verdict import why_overstated
 from feedcheck.experiments.training.readings import HOST_SET_THE_LIMIT, fraction_not_warm
-from feedcheck.runs.training_record import Point, Summary
+from feedcheck.runs.training_record import Setup, Summary
 
 #: The ceiling is the best of a few short trials, and has no interval of its own. This is assumed for each.
 _CEILING_MARGIN = 0.05
-_METRICS = ("samples_per_s", "utilization", "read_mb_s")
+_UNITS_AT_POINTS = {"samples_per_s": "samples/s", "utilization": "fraction", "read_mb_s": "MB/s"}
 #: Settings that say where the data lies, what things are called or how a run is judged. They leave its load alone.
 _NO_PART_OF_THE_LOAD = {
     *("data", "checkpoint_dir", "workload", "workload_text", "gpu_model", "gpu_rate_source"),
@@ -31,35 +35,46 @@ _NO_PART_OF_THE_LOAD = {
 }
 
 
-def change_in(metric: str, before: Point, after: Point, between_runs: float = BETWEEN_RUNS) -> Change | None:
-    margins = []
-    for point in (before, after):
-        if not getattr(point, metric) or not point.utilization or not point.utilization_interval:
-            return None
-        low, high = (end / point.utilization for end in point.utilization_interval)
-        margins.append((1 - low, high - 1))
-    down, up = (math.hypot(margins[1][side], margins[0][1 - side], between_runs) for side in (0, 1))
-    # Reads that were warmer than the earlier ones may hide a loss.
-    down = 1 - (1 - down) * min(1.0, fraction_not_warm(after) / (before.cold_fraction or 1))
-    return change_between(metric, after.gpus, getattr(before, metric), getattr(after, metric), down, up)
+def _own_figures(run: Summary) -> Iterator[Figure]:
+    doubt, search = why_overstated(run.settings, run.mount, run.dataset), run.settings.search
+    for point in run.points:
+        host_limit = HOST_SET_THE_LIMIT if point.cause == "client" else None
+        for name, unit in _UNITS_AT_POINTS.items():
+            if (value := getattr(point, name)) and point.utilization and point.utilization_interval:
+                low, high = (value * end / point.utilization for end in point.utilization_interval)
+                # A search tries other GPU counts from one run to the next.
+                yield Figure(name, value, unit, (low, high), point.gpus, doubt, host_limit, optional=search)
+    if search and (gpus := run.max_gpus) is not None:
+        starved = bounds(run.points)[1]
+        host_limit = None if starved else "The search reached no GPU count that starved."
+        if run.max_gpus_limit == "host":
+            host_limit = HOST_SET_THE_LIMIT
+        most = max(gpus, starved.gpus - run.settings.hosts) if starved else gpus
+        yield Figure("max_gpus", gpus, "GPUs", (gpus, most), None, doubt, host_limit)
+    if mb_s := run.ceiling_mb_s:
+        interval = mb_s * (1 - _CEILING_MARGIN), mb_s * (1 + _CEILING_MARGIN)
+        host_limit = HOST_SET_THE_LIMIT if host_bound(best_trial(run.raw)) else None
+        yield Figure("ceiling_mb_s", mb_s, "MB/s", interval, None, doubt, host_limit)
 
 
-def _changes(before: Summary, after: Summary) -> list[Change]:
-    earlier = {point.gpus: point for point in before.points}
-    changes = [
-        change
-        for point in after.points
-        for metric in _METRICS
-        if point.gpus in earlier and (change := change_in(metric, earlier[point.gpus], point))
-    ]
-    return [*changes, *filter(None, [ceiling_change(before, after)])]
+def _figures(run: Summary) -> list[Figure]:
+    return [*_own_figures(run), *outage_figures(run)]
 
 
-def ceiling_change(before: Summary, after: Summary) -> Change | None:
-    if not before.ceiling_mb_s or not after.ceiling_mb_s:
-        return None
-    margin = math.hypot(_CEILING_MARGIN, _CEILING_MARGIN)
-    return change_between("ceiling_mb_s", None, before.ceiling_mb_s, after.ceiling_mb_s, margin, margin)
+def run_changes(before: Summary, after: Summary, between_runs: float = BETWEEN_RUNS) -> list[Change]:
+    """`between_runs` applies to the points."""
+    earlier_points, later_points = ({point.gpus: point for point in run.points} for run in (before, after))
+    changes = []
+    for earlier, later in matched(list(_own_figures(before)), list(_own_figures(after))):
+        if later.gpus:
+            # Reads that were warmer than the earlier ones may hide a loss.
+            cold = fraction_not_warm(later_points[later.gpus]) / (earlier_points[later.gpus].cold_fraction or 1)
+            changes.append(change_between(earlier, later, between_runs, sure=min(1.0, cold)))
+        elif earlier.value:
+            # A count near the storage's limit is fed in one search, and not in the next.
+            step = after.settings.hosts / earlier.value * (later.unit == "GPUs" and later.value != earlier.value)
+            changes.append(change_between(earlier, later, step))
+    return [*changes, *outage_changes(before, after)]
 
 
 def _reservation(run: Summary, metrics: Collection[str]) -> str | None:
@@ -70,25 +85,19 @@ def _reservation(run: Summary, metrics: Collection[str]) -> str | None:
     return None if all(point.steady for point in run.points) else "had no steady rate"
 
 
-def _caveats(before: Summary, after: Summary, change: Change) -> Caveats:
-    """A search tries other GPU counts from one run to the next."""
-    if change.gpus:
-        by_host = any(point.gpus == change.gpus and point.cause == "client" for point in after.points)
-    else:
-        by_host = host_bound(best_trial(after.raw))
-    return Caveats(
-        doubt=why_overstated(after.settings, after.mount, after.dataset),
-        host_limit=HOST_SET_THE_LIMIT if by_host else None,
-        optional=bool(change.gpus) and after.settings.search,
-    )
-
-
-def _load(run: Summary) -> dict[str, Any]:
-    setup, data = run.settings, run.dataset
+def load_of(setup: Setup) -> dict[str, Any]:
+    """The part of a run's load that is known before it starts."""
     return {
         **setup.model_dump(exclude=_NO_PART_OF_THE_LOAD),
         **{f"the workload's {key}": value for key, value in setup.workload_settings.items()},
         "array_cache": stated_bytes(setup.array_cache),
+    }
+
+
+def _load(run: Summary) -> dict[str, Any]:
+    data = run.dataset
+    return load_of(run.settings) | {
+        "mount type": run.mount and run.mount.kind,
         "device": run.device,
         "reader": run.reader,
         "the dataset": data and f"{format_bytes(data.bytes)} in {data.files:,} files ({data.format})",
@@ -106,5 +115,5 @@ def _facts(run: Summary) -> Facts:
 
 
 RUNS = Comparable(
-    _changes, _reservation, _facts, common="GPU count", rough=("ceiling_mb_s",), load=_load, caveats=_caveats
+    _figures, run_changes, _reservation, _facts, "GPU count", approximate=("ceiling_mb_s", *OUTAGE_FIGURES), load=_load
 )
