@@ -382,27 +382,28 @@ def _of_lasting_mappings(steady: Capture, suffix: int) -> Traffic | None:
     for look in steady.mapped:
         if look.suffix == suffix:
             by_process.setdefault(look.pid, []).append(look)
-    pace = {pid: np.mean([look.growth.new for look in own]) for pid, own in by_process.items()}
+    pace = {pid: np.mean([look.new_bytes for look in own]) for pid, own in by_process.items()}
     readers = [own for pid, own in by_process.items() if pace[pid] > _ONLY_HOLDS * max(pace.values())]
     if not (telling := [look for own in readers for look in _until_last_growth(own)]):
         return None
-    total = Growth(*map(sum, zip(*(look.growth for look in telling), strict=True)))
+    total = _total_of(telling)
     looks, sizes = [look for own in readers for look in own], np.array(telling[-1].file_bytes)
     process_seconds = processes_of(looks) * steady.seconds
     total_bytes, no_calls = max(look.mapped_bytes for look in looks), steady.events[:0]
     traffic = Traffic(suffix, "mmap", "sequential", 0, sizes.mean(), sizes.std(), total_bytes, no_calls, looks=looks)
     if 2 * total.continuing > total.new:
-        touched = sum(look.growth.new / look.growth.blocks * look.mapped_bytes for look in telling)
+        touched = sum(look.new_bytes for look in telling)
         return replace(traffic, bytes=touched / sum(look.span_s for look in telling) * process_seconds)
     telling = [look for look in telling if look.growth.untouched >= _LEAST_UNTOUCHED * look.growth.blocks]
-    if not telling or total.lone_runs < _MANY_OPENS:
+    if not telling or _total_of(telling).lone_runs < _MANY_OPENS:
         return None
-    run_bytes = total.lone_blocks / total.lone_runs * BLOCK_BYTES
-    pieces = _touched_bytes_s(telling) / run_bytes * process_seconds
-    # Edges that fall at random are aligned to 1.5 times their step, on average.
-    granule_bytes = max(1, total.lone_alignments / total.lone_runs / 1.5) * BLOCK_BYTES
-    piece_bytes = _piece_bytes(run_bytes, granule_bytes, steady.formats.get(suffix, DataFormat()).sample_bytes)
+    pieces = _pieces_s(telling) * process_seconds
+    piece_bytes = _piece_bytes(_total_of(telling), steady.formats.get(suffix, DataFormat()))
     return replace(traffic, order="random", bytes=pieces * piece_bytes, pieces=pieces)
+
+
+def _total_of(looks: Sequence[MappedLook]) -> Growth:
+    return Growth(*map(sum, zip(*(look.growth for look in looks), strict=True)))
 
 
 def _until_last_growth(looks: Sequence[MappedLook]) -> Sequence[MappedLook]:
@@ -415,33 +416,48 @@ def processes_of(looks: Sequence[MappedLook]) -> int:
     return median_high(Counter(look.time_s for look in looks).values())
 
 
-def _touched_bytes_s(looks: Sequence[MappedLook]) -> float:
-    """How fast one process touches pages at random, with those that it had touched before."""
+def _pieces_s(looks: Sequence[MappedLook]) -> float:
+    """How fast one process touches pieces at random, with those that it had touched before."""
 
-    def pace(own: Sequence[MappedLook]) -> float:
+    def bytes_s(own: Sequence[MappedLook]) -> float:
         # If pieces that add up to a fraction x fall at random, they miss exp(-x) of the untouched pages.
         missed = ((1 - min(0.9, look.growth.new / look.growth.untouched), look.mapped_bytes) for look in own)
         return sum(-math.log(fraction) * size for fraction, size in missed) / sum(look.span_s for look in own)
 
+    total = _total_of(looks)
     # A job that uses only a part of the mapping finds ever fewer new pages, and then its first looks are the truest.
     earliest = sorted(looks, key=lambda look: -look.growth.untouched / look.growth.blocks)[: math.ceil(len(looks) / 3)]
-    return pace(earliest) if pace(earliest) > 1.25 * pace(looks) else pace(looks)
+    slows = bytes_s(earliest) > bytes_s(looks) * (1 + max(0.25, 4 / math.sqrt(total.lone_runs)))
+    # Where stripes stand for the rest, chance puts more or fewer pieces in them. Two standard errors are added.
+    unseen = max(0, 1 - total.blocks * BLOCK_BYTES / sum(look.mapped_bytes for look in looks))
+    margin = 2 * math.sqrt(unseen / total.lone_runs)
+    return bytes_s(earliest if slows else looks) * (1 + margin) / (total.lone_blocks / total.lone_runs * BLOCK_BYTES)
 
 
-def _piece_bytes(run_bytes: float, granule_bytes: float, sample_bytes: float | None) -> float:
+def _piece_bytes(total: Growth, format: DataFormat) -> float:
     """What the job uses of a run, which is longer by a granule on average. If a sample fits that, it is one sample."""
-    # Where the kernel maps more than a block at a time, the granules differ in size, and their mean is less sure.
-    tolerance = 1.15 if granule_bytes < 1.2 * BLOCK_BYTES else 2
-    if sample_bytes and 1 / tolerance <= run_bytes / (sample_bytes + granule_bytes) <= tolerance:
-        return sample_bytes
-    return max(mmap.PAGESIZE, run_bytes - granule_bytes)
+    run_bytes, sample_bytes = total.lone_blocks / total.lone_runs * BLOCK_BYTES, format.sample_bytes or 0
+    # Edges that fall at random are aligned to 1.5 times their step, on average.
+    granule_bytes = total.lone_alignments / total.lone_runs / 1.5 * BLOCK_BYTES
+    if granule_bytes >= 1.2 * BLOCK_BYTES:
+        # Where the kernel maps more than a block at a time, the granules differ in size, and their mean is less sure.
+        fits = sample_bytes and 0.5 <= run_bytes / (sample_bytes + granule_bytes) <= 2
+        return sample_bytes if fits else max(mmap.PAGESIZE, run_bytes - granule_bytes)
+    # A piece that begins on a page reaches into a further block less often. Arrow's rows begin anywhere.
+    hidden_bytes = 0 if format.name == "arrow" else 2 * mmap.PAGESIZE
+    by_chance = 2 * math.sqrt(min(BLOCK_BYTES / 4, sample_bytes) * BLOCK_BYTES / total.lone_runs)
+    # The more has been touched, the more the lone runs are the short ones.
+    by_crowding = (1 - (total.untouched - total.new) / total.blocks) * run_bytes / 2
+    used_bytes, tolerance_bytes = run_bytes - BLOCK_BYTES, 0.05 * sample_bytes + hidden_bytes + by_chance + by_crowding
+    fits = sample_bytes and abs(used_bytes - sample_bytes) <= tolerance_bytes
+    return sample_bytes if fits else max(1, hidden_bytes / 2, used_bytes)
 
 
 def unmeasured_mapped_bytes(steady: Capture, kinds: Sequence[Traffic]) -> float:
     """A guess at what the job took from mappings in which its pace could not be seen, since they filled too soon."""
     measured = {kind.suffix for kind in kinds if kind.access == "mmap"}
     looks = [look for look in steady.mapped if look.suffix not in measured]
-    new = sum(look.growth.new / look.growth.blocks * look.mapped_bytes for look in looks)
+    new = sum(look.new_bytes for look in looks)
     full = (look.mapped_bytes for look in looks if look.growth.untouched < _LEAST_UNTOUCHED * look.growth.blocks)
     # A full mapping is only an index, unless it is far larger than all else that was read.
     largest = max(full, default=0)

@@ -175,7 +175,8 @@ def _coverage(steady: Capture, kinds: Sequence[Traffic]) -> float:
         ),
         (
             unmeasured_mapped_bytes(steady, kinds),
-            "are in mappings that filled too soon to show the job's pace. Record it on more data",
+            "are in mappings that filled too soon to show the job's pace, or in which too few samples were seen. "
+            "Record it on more data, or for longer",
         ),
         (
             max(0, read - cached - sum(kind.bytes for kind in kinds if kind.access != "mmap")),

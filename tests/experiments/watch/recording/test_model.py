@@ -1,6 +1,8 @@
 """From made-up captures to workloads. Each job is described by its truth, which its record must give back."""
 
 import math
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import pytest
 from pytest import approx
 
 from feedcheck.catalogs.workloads import load_workload
+from feedcheck.experiments.watch.recording import mappings
 from feedcheck.experiments.watch.recording.capture import ByteCounts, Capture, DataFormat, Look, NoRecord, Writes
 from feedcheck.experiments.watch.recording.job_gpus import GpuUsers
 from feedcheck.experiments.watch.recording.mappings import BLOCK_BYTES, MappedLook, ThreadCounts, growth_of
@@ -179,15 +182,15 @@ def test_files_that_one_thread_maps_and_others_touch():
 
 def mapping_touched(places, size, piece_bytes, granule=BLOCK_BYTES):
     """A process touches `RATE` pieces a second, and the kernel maps whole granules."""
-    touched = last_new = np.zeros(size // BLOCK_BYTES, bool)
+    touched = last_new = np.zeros(0, int)
     looks, step = [], granule // BLOCK_BYTES
     for number, own in enumerate(np.split(places, 2 * SECONDS), start=1):
-        after = touched.copy()
-        for place in own:
-            after[place // granule * step : math.ceil((place + piece_bytes) / granule) * step] = True
-        growth = growth_of(touched, after, last_new)
+        runs = [np.arange(at // granule * step, math.ceil((at + piece_bytes) / granule) * step) for at in own]
+        after = np.union1d(touched, np.concatenate(runs))
+        after = after[after < size // BLOCK_BYTES]
+        growth = growth_of(touched, after, last_new, size // BLOCK_BYTES)
         looks.append(MappedLook(number / 2, 0.5, 1, suffix_code("a.tar"), growth, size, (size,)))
-        touched, last_new = after, after & ~touched
+        touched, last_new = after, np.setdiff1d(after, touched)
     return looks
 
 
@@ -216,6 +219,77 @@ def test_mapped_pieces_of_an_unknown_format_are_measured():
     places = np.random.default_rng(1).integers(2**32, size=SECONDS * RATE)
     job = workload_of(Job().captured(mapped=mapping_touched(places, 2**32, 30_000)))
     assert (job.gpu_rate, job.sample_bytes) == approx((RATE, 30_000), rel=0.1)
+
+
+@pytest.mark.parametrize("row_bytes", [18_000, 110_000])
+def test_a_row_is_one_sample_though_it_also_touches_its_offset_and_its_label(row_bytes):
+    rows, small = np.random.default_rng(1).integers(10**12, size=(2, 10 * SECONDS * RATE))
+    looks = [
+        each._replace(growth=mappings.Growth(*each.growth[:2], *np.add(each.growth, other.growth)[2:]))
+        for each, other in zip(mapping_touched(rows, 10**12, row_bytes), mapping_touched(small, 10**12, 8), strict=True)
+    ]
+    job = workload_of(Job().captured(mapped=looks, formats={suffix_code("a.tar"): DataFormat("arrow", row_bytes)}))
+    assert (job.gpu_rate, job.files[0].pieces_per_sample) == approx((10 * RATE, 2), rel=0.05)
+
+
+def test_a_rate_from_part_of_a_mapping_errs_high():
+    """The 1,200 pieces in a hundredth of the mapping give its rate with a standard error of 2.9 %."""
+    looks = mapping_touched(np.random.default_rng(1).integers(2**32, size=SECONDS * RATE), 2**32, 50_000)
+    looks = [look._replace(mapped_bytes=100 * 2**32) for look in looks]
+    assert workload_of(Job().captured(mapped=looks, formats=SHARDS)).gpu_rate == approx(106 * RATE, rel=0.02)
+
+
+#: As Hugging Face's loader does, it reads each batch's header, and forks. The worker then takes rows when it is told to.
+ARROW_LOADER = """
+import itertools, mmap, os, random, sys
+size, row, batch = map(int, sys.argv[1:4])
+with open("rows.tar", "w+b") as file:
+    file.truncate(size)
+    data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+data.madvise(mmap.MADV_RANDOM)
+sum(data[at] for at in range(0, size, batch))
+if os.fork():
+    sys.exit(os.wait()[1])
+random.seed(0)
+in_order = itertools.count(0, row)
+while print(os.getpid(), flush=True) or (line := sys.stdin.readline()):
+    for _ in range(int(line)):
+        start = next(in_order) if sys.argv[4] == "sequential" else random.randrange(size - batch)
+        header = start - start % batch
+        sum(data[at] for at in [*range(start, start + row, 60_000), start + row - 1, header + 2000, header + batch - 4000])
+"""
+
+
+def looks_at_a_worker(size, row_bytes, batch_bytes, order, rate=RATE):
+    """The kernel's own page tables, for a file that is one hole."""
+    command = [sys.executable, "-c", ARROW_LOADER, *map(str, (size, row_bytes, batch_bytes)), order]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as loader:
+        worker, looks = mappings.ProcessMappings(int(loader.stdout.readline())), []
+        for number in range(2 * SECONDS + 1):
+            looks += worker.look(number / 2, lambda path: path.endswith("rows.tar"))
+            print(rate // 2, file=loader.stdin, flush=True)
+            loader.stdout.readline()
+    Path("rows.tar").unlink()
+    return looks
+
+
+@pytest.mark.parametrize(
+    ("size", "row_bytes", "batch_bytes", "order", "rate", "scans"),
+    [
+        (9 * 10**9, 110_000, 110_000_000, "random", RATE, True),
+        (10**12, 110_000, 110_000_000, "random", RATE, True),
+        pytest.param(10**11, 2000, 110_000_000, "random", 10 * RATE, True, id="too many to scan them all"),
+        (10**9, 110_000, 2_000_000, "sequential", RATE, True),
+        (10**9, 110_000, 110_000_000, "random", RATE, False),
+    ],
+)
+def test_a_workers_rows_are_counted_at_any_size(size, row_bytes, batch_bytes, order, rate, scans, monkeypatch):
+    if scans and not mappings.can_scan():
+        pytest.skip("It needs Linux 6.7.")
+    monkeypatch.setattr(mappings, "can_scan", lambda: scans)
+    looks = looks_at_a_worker(size, row_bytes, batch_bytes, order, rate)
+    job = workload_of(Job().captured(mapped=looks, formats={suffix_code("a.tar"): DataFormat("lmdb", row_bytes)}))
+    assert (job.gpu_rate, job.files[0].order, job.files[0].pieces_per_sample) == (approx(rate, rel=0.08), order, 1)
 
 
 def test_a_mapping_that_is_read_in_order():
