@@ -1,6 +1,6 @@
 """Four loaders as people write them, and their data. None of this uses feedcheck.
 
-    python -m benchmarks.real_loaders NAME FOLDER WORKERS SECONDS    prints the loader's samples/s
+    python -m benchmarks.real_loaders NAME FOLDER WORKERS SECONDS GPU_RATE    prints the loader's samples/s
 
 A loader stays cold only on data that is far larger than what it reads, so the writers can also make a huge sparse file.
 """
@@ -9,6 +9,7 @@ import io
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,20 @@ from PIL import Image
 SEQUENCE_LENGTH, ROW_BYTES, BATCH = 2048, 110_000, 4
 _ROWS_A_BATCH, _PICTURE = 1000, (192, 192, 3)
 _SETTLING_S = 1.0
-#: A loader's number of samples, and the function that fetches one.
-Loader = tuple[int, Callable[[int], Any]]
+
+
+@dataclass
+class Samples:
+    """A dataset for a DataLoader."""
+
+    count: int
+    fetch: Callable[[int], Any]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, at: int) -> Any:
+        return self.fetch(at)
 
 
 def write_tokens(folder: Path, size: int, sparse: bool) -> None:
@@ -33,9 +46,9 @@ def write_tokens(folder: Path, size: int, sparse: bool) -> None:
             np.random.default_rng(0).integers(0, 50257, size // 2, np.uint16).tofile(file)
 
 
-def memmap(folder: Path) -> Loader:
+def memmap(folder: Path) -> Samples:
     tokens = np.memmap(folder / "train.bin", np.uint16, "r")
-    return len(tokens) - SEQUENCE_LENGTH, lambda at: int(tokens[at : at + SEQUENCE_LENGTH].sum())
+    return Samples(len(tokens) - SEQUENCE_LENGTH, lambda at: int(tokens[at : at + SEQUENCE_LENGTH].sum()))
 
 
 class _FileWithHoles(io.FileIO):
@@ -60,11 +73,11 @@ def write_arrow(folder: Path, size: int, sparse: bool) -> None:
             writer.write_batch(first if sparse else batch())
 
 
-def hugging_face(folder: Path) -> Loader:
+def hugging_face(folder: Path) -> Any:
     import datasets
 
     rows = datasets.Dataset.from_file(str(folder / "data.arrow")).shuffle(0, keep_in_memory=True)
-    return len(rows), lambda at: len(rows[at]["content"])
+    return rows.with_transform(lambda batch: {"bytes": list(map(len, batch["content"]))})
 
 
 def write_hdf5(folder: Path, size: int, sparse: bool) -> None:
@@ -77,7 +90,7 @@ def write_hdf5(folder: Path, size: int, sparse: bool) -> None:
         file["labels"] = np.arange(rows, dtype=np.int16)
 
 
-def hdf5(folder: Path) -> Loader:
+def hdf5(folder: Path) -> Samples:
     @cache
     def opened() -> tuple[Any, Any]:
         """Each worker opens the file for itself."""
@@ -85,7 +98,7 @@ def hdf5(folder: Path) -> Loader:
         return file["images"], file["labels"][:]
 
     with h5py.File(folder / "train.h5", locking=False) as file:
-        return len(file["images"]), lambda at: sum(int(np.max(each[at])) for each in opened())
+        return Samples(len(file["images"]), lambda at: sum(int(np.max(each[at])) for each in opened()))
 
 
 def write_photos(folder: Path, size: int, sparse: bool) -> None:
@@ -98,7 +111,7 @@ def write_photos(folder: Path, size: int, sparse: bool) -> None:
         Image.new("L", (440, 330), number % 256).save(folder / f"masks/{number:06}.png")
 
 
-def photos_with_masks(folder: Path) -> Loader:
+def photos_with_masks(folder: Path) -> Samples:
     names = sorted(path.stem for path in (folder / "images").iterdir())
 
     def sample(at: int) -> int:
@@ -107,22 +120,19 @@ def photos_with_masks(folder: Path) -> Loader:
         with Image.open(folder / f"masks/{names[at]}.png") as mask:
             return pixels.size + np.asarray(mask).size
 
-    return len(names), sample
+    return Samples(len(names), sample)
 
 
-def samples_per_s(loader: Loader, workers: int, seconds: float) -> float:
+def samples_per_s(samples: Any, workers: int, seconds: float, gpu_rate: float) -> float:
     from torch.utils.data import DataLoader
 
-    count, fetch = loader
-
-    class Samples:
-        def __getitem__(self, at: int) -> Any:
-            return fetch(at)
-
-    order = np.random.default_rng().choice(count, min(count, 200_000), replace=False).tolist()
+    order = np.random.default_rng().choice(len(samples), min(len(samples), 200_000), replace=False).tolist()
     times_s = []
-    for _ in DataLoader(Samples(), BATCH, sampler=order, num_workers=workers, multiprocessing_context="fork"):
-        times_s.append(time.monotonic())
+    for _ in DataLoader(samples, BATCH, sampler=order, num_workers=workers, multiprocessing_context="fork"):
+        # A pause stands in for the GPU, which runs on while the next batch is fetched.
+        now_s = time.monotonic()
+        times_s.append(max(now_s, times_s[-1] + BATCH / gpu_rate) if times_s else now_s)
+        time.sleep(times_s[-1] - now_s)
         if times_s[-1] - times_s[0] > _SETTLING_S + seconds:
             break
     steady_s = [each for each in times_s if each > times_s[0] + _SETTLING_S]
@@ -130,5 +140,5 @@ def samples_per_s(loader: Loader, workers: int, seconds: float) -> float:
 
 
 if __name__ == "__main__":
-    name, place, workers, seconds = sys.argv[1:]
-    print(samples_per_s(globals()[name](Path(place)), int(workers), float(seconds)))
+    name, place, workers, seconds, gpu_rate = sys.argv[1:]
+    print(samples_per_s(globals()[name](Path(place)), int(workers), float(seconds), float(gpu_rate)))

@@ -2,12 +2,14 @@
 
 Every job and every prediction gets a fresh mount. A prediction is `feedcheck run MOUNT --workload job.toml --gpus 1`
 for one job. The others leave out the stages that look for a cause, which take longer than the point itself.
+A mean of several runs has its standard error beside it.
 
     JOBS=dali,masks,nfs        only these rows; `slowdown` and `nfs` are the last two
     JOBS_DATA=FOLDER           keep the jobs' data in this folder, and use what is there
 """
 
 import json
+import math
 import os
 import shlex
 import shutil
@@ -17,6 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from itertools import product
 from pathlib import Path
+from statistics import mean, stdev
 from typing import Any, NamedTuple
 
 from benchmarks.support import FEEDCHECK, alternating, cost_of, generated, need_rig, ratio_row, row
@@ -39,6 +42,8 @@ class Case(NamedTuple):
     read_ms: float
     megabytes: int = 800
     seconds: float = MEASURED_S
+    #: How often the job and each prediction are measured on the mount that is slow to answer.
+    slow_runs: int = 1
     is_recorded_starving: bool = False
     runs_whole_command: bool = False
 
@@ -47,14 +52,17 @@ class Case(NamedTuple):
         delays = {"open_ms": 10, "lookup_ms": 5, "read_ms": self.read_ms}
         return {"short of bandwidth": {"mb_s": self.mb_s}, "slow to answer": delays}
 
+    def runs_on(self, mount: str) -> range:
+        return range(self.slow_runs if mount == "slow to answer" else 1)
+
 
 #: Each job gets about half of its rate on either mount, and reads a small part of its data.
 CASES = [
     Case("image-folder", 160, 9, 10),
     Case("masks", 120, 8, 10, is_recorded_starving=True),
-    # Readahead fetches its neighbours with each row, so only a far larger file stays cold. Its workers hold each
-    # other up by chance, so its rate takes longer to settle.
-    Case("hugging-face", 60, 11, 45, megabytes=9000, seconds=25),
+    # Readahead fetches its neighbours with each row, so only a far larger file stays cold, and not for long. Its
+    # workers hold each other up by chance, so its rate is the mean of several runs.
+    Case("hugging-face", 60, 11, 45, megabytes=9000, seconds=25, slow_runs=8),
     Case("webdataset", 160, 9, 90, runs_whole_command=True),
     Case("dali", 120, 7, 10),
     Case("tf-data", 160, 9, 200),
@@ -68,8 +76,9 @@ MOST_UTILIZATION = 0.8
 
 class Result(NamedTuple):
     what: str
-    truth: float
-    found: float
+    #: The figure of each run.
+    truths: list[float]
+    found: list[float]
     is_fair: bool = True
 
 
@@ -146,31 +155,40 @@ def job_rows(data: dict[Case, Path], work: Path) -> Iterator[bool]:
     cases = [case for case, future in prepared.items() if not future.exception()]
     with ThreadPoolExecutor(AT_ONCE) as pool:
         found = {
-            (case, mount, source): pool.submit(predicted_rate, case, path, work / case.job, case.mounts[mount])
+            (case, mount, source): [
+                pool.submit(predicted_rate, case, path, work / case.job, case.mounts[mount])
+                for _ in case.runs_on(mount)
+            ]
             for mount in reversed(CASES[0].mounts)
             for case in cases
             for source, path in (("its own", data[case]), ("generated", work / case.job / "generated"))
         }
     with ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
         truths = {
-            (case, mount): pool.submit(true_rate, case, data[case], limits)
+            (case, mount): [pool.submit(true_rate, case, data[case], limits) for _ in case.runs_on(mount)]
             for case in cases
             for mount, limits in case.mounts.items()
         }
         for case in cases:
             when = "while it starved" if case.is_recorded_starving else "on fast storage"
             gpu_rate = load_workload(str(work / case.job / "job.toml")).gpu_rate or 0
-            yield result_row(case, Result(f"`gpu_rate`, recorded {when}", case.rate, gpu_rate))
+            yield result_row(case, Result(f"`gpu_rate`, recorded {when}", [case.rate], [gpu_rate]))
             for mount, source in product(case.mounts, ("its own", "generated")):
-                truth, rate = truths[case, mount].result(), found[case, mount, source].result()
-                is_fair = truth <= MOST_UTILIZATION * case.rate
-                yield result_row(case, Result(f"{mount}, from {source} data", truth, rate, is_fair))
+                true_rates = [each.result() for each in truths[case, mount]]
+                rates = [each.result() for each in found[case, mount, source]]
+                is_fair = mean(true_rates) <= MOST_UTILIZATION * case.rate
+                yield result_row(case, Result(f"{mount}, from {source} data", true_rates, rates, is_fair))
+
+
+def with_standard_error(rates: list[float]) -> str:
+    return f"{mean(rates):.1f}" + (f" ± {stdev(rates) / math.sqrt(len(rates)):.1f}" if len(rates) > 1 else "")
 
 
 def result_row(case: Case, result: Result) -> bool:
-    error = result.found / result.truth - 1
+    error = mean(result.found) / mean(result.truths) - 1
     target = f"within {TARGET * 100:g} %" + ("" if result.is_fair else ", but the job did not starve")
-    cells = case.job, result.what, f"{result.truth:.1f}", f"{result.found:.1f}", f"{error * 100:+.1f} %", target
+    figures = with_standard_error(result.truths), with_standard_error(result.found)
+    cells = case.job, result.what, *figures, f"{error * 100:+.1f} %", target
     return row(*cells, met=result.is_fair and abs(error) <= TARGET)
 
 
@@ -186,7 +204,7 @@ def nfs_result(folder: Path) -> Result:
     cost_of([nfs.HERE / "with-nfs", "--rate", ON_NFS.mb_s, data, "--", "sh", "-c", script], cwd=folder)
     truth = job_rate_in((folder / "job.txt").read_text())
     found = predicted_rate_in((folder / "prediction.json").read_text())
-    return Result("NFS 3, short of bandwidth", truth, found, truth <= MOST_UTILIZATION * ON_NFS.rate)
+    return Result("NFS 3, short of bandwidth", [truth], [found], truth <= MOST_UTILIZATION * ON_NFS.rate)
 
 
 def slowdown_row(data: Path, folder: Path) -> bool:

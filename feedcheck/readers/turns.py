@@ -19,6 +19,9 @@ from feedcheck.readers.source import free_most_buffers, put_back, take_buffer
 
 #: PyTorch's default `prefetch_factor`.
 _PREFETCHED = 2
+#: How often a batch is sent before its worker begins the next. The job's host decides that as it schedules the two
+#: threads, and no record shows it: 13 to 64 % were measured. By these rules, about this chance gives the lowest rate.
+_SENDS_FIRST = 0.15
 
 
 class Turns:
@@ -143,8 +146,7 @@ class StreamInTurns:
                     changed.notify_all()
                 computing.spend(len(own), time.monotonic() - began_s)
                 with changed:
-                    # Nothing in a record says who wins that race, so a coin decides.
-                    turns.finish(number, Batch(len(own), sum(own)) if own else None, random.choice((True, False)))
+                    turns.finish(number, Batch(len(own), sum(own)) if own else None, random.random() < _SENDS_FIRST)
                     changed.notify_all()
                 if not own:
                     return

@@ -9,6 +9,7 @@ from feedcheck.catalogs.loader_model import PILLOW, FileKind
 from feedcheck.catalogs.workloads import Workload
 from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.model import OPENED_EACH_TIME, Access, Dataset, FileShape
+from feedcheck.datasets.names import PICTURE_SUFFIXES
 from feedcheck.experiments.survey import Survey
 from feedcheck.io.calls import BLOCK_BYTES, Calls
 from feedcheck.readers.loader import Loader
@@ -16,8 +17,9 @@ from feedcheck.readers.loader import Loader
 #: The page cache takes several times the CPU time of O_DIRECT. Where that would limit a test host, direct reads stand
 #: for readahead's requests: its first two for a photo, and the windows that a stream of small reads keeps in flight.
 _FIRST_WINDOWS_BYTES, _WINDOWS_IN_FLIGHT = (16384, 65536), 1.6
-#: What a DataLoader's worker spends on any sample, and what decoding a JPEG adds for each byte.
-_SAMPLE_S, _DECODING_S_A_BYTE = 0.001, 15e-9
+#: What a DataLoader's worker spends on any sample; and for each byte of a JPEG, on decoding it and on a mask of its
+#: size. On one core, Pillow 13 took 13 to 19 ms for each MB of JPEG, and 3 to 4 ms for the PNG mask.
+_SAMPLE_S, _DECODING_S_A_BYTE, _MASK_S_A_BYTE = 0.001, 15e-9, 3.5e-9
 #: A loader that keeps up with its GPU is taken to compute for at most this fraction of its threads' time.
 _MOST_COMPUTING = 0.5
 #: The names of so few files stay in the client's cache, even in a long job.
@@ -55,7 +57,9 @@ def loader_for(workload: Workload, found: Survey, gpu_rate: float | None, waits:
         return Loader(calls)
     if workload.files or workload.compute_ms is not None:
         return Loader(calls, (workload.compute_ms or 0) / 1000, holds_gil=workload.holds_gil)
-    return Loader(calls, _usual_compute_s(dataset), gpu_rate and gpu_rate / _MOST_COMPUTING)
+    # Hugging Face's loader takes a batch's rows from the mapping in one call.
+    holds_gil = dataset.format == "arrow" and dataset.access == "mmap"
+    return Loader(calls, _usual_compute_s(dataset), gpu_rate and gpu_rate / _MOST_COMPUTING, holds_gil)
 
 
 def _recorded_calls(kind: FileKind, shape: FileShape, dataset: Dataset, found: Survey, names: int) -> Calls:
@@ -124,8 +128,10 @@ def _usual_compute_s(dataset: Dataset) -> float:
     is_picture = format_named(dataset.format).is_picture
     if not (dataset.in_pieces or is_picture):
         return 0.0
-    decodes = is_picture or dataset.image_feature
-    return _SAMPLE_S + (_DECODING_S_A_BYTE * dataset.mean_sample_bytes if decodes else 0)
+    if not (is_picture or dataset.image_feature):
+        return _SAMPLE_S
+    masks = sum(each.example.lower().endswith(tuple(PICTURE_SUFFIXES)) for each in dataset.companions)
+    return _SAMPLE_S + (_DECODING_S_A_BYTE + masks * _MASK_S_A_BYTE) * dataset.mean_sample_bytes
 
 
 def flat_out(loader: Loader) -> Loader:

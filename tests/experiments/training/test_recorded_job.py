@@ -14,7 +14,7 @@ from feedcheck.acceptance.runner import Runner, kept_checks
 from feedcheck.acceptance.spec import load_spec
 from feedcheck.base.options import fill
 from feedcheck.catalogs.workloads import as_toml, load_workload
-from feedcheck.datasets.model import Dataset
+from feedcheck.datasets.model import Companion, Dataset
 from feedcheck.experiments.comparison import comparison_of
 from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.answer.sentences import headline
@@ -132,6 +132,24 @@ def test_a_built_in_computes_for_at_most_half_of_its_threads_time(options, ms):
     run = resolve(("/mnt/data",), fill(RunSettings, {"device": "emulated", **options}))
     photos = Survey(Dataset("images", ["a.jpg"], 100_000, 1, True), [], [MOUNT], [])
     assert run.loader_on(photos).compute_s_on(8) == approx(ms / 1000)
+
+
+@pytest.mark.parametrize(("companion", "ms"), [("masks/a.PNG", 2.85), ("labels/a.txt", 2.5)])
+def test_a_built_in_decodes_a_photos_mask_too(companion, ms):
+    run = resolve(("/mnt/data",), fill(RunSettings, {"device": "emulated", "gpu_rate": 100}))
+    photos = Dataset(
+        "images", ["a.jpg"], 100_000, 1, True, companions=(Companion(("", ""), "", "", example=companion),)
+    )
+    assert run.loader_on(Survey(photos, [], [MOUNT], [])).compute_s == approx(ms / 1000)
+
+
+@pytest.mark.parametrize(
+    ("format", "access", "holds_gil"), [("arrow", "mmap", True), ("arrow", "stream", False), ("lmdb", "mmap", False)]
+)
+def test_only_the_usual_loader_of_mapped_arrow_holds_the_gil(format, access, holds_gil):
+    run = resolve(("/mnt/data",), fill(RunSettings, {"device": "emulated"}))
+    rows = Dataset(format, ["a"], 10**9, 10_000, True, [10**9], access=access)
+    assert run.loader_on(Survey(rows, [], [MOUNT], [])).holds_gil == holds_gil
 
 
 def test_a_comparison_names_a_change_in_the_model():
