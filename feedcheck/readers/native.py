@@ -113,7 +113,8 @@ class NativeStream:
         free_most_buffers()
 
     def _work(self, number: int) -> None:
-        computing = Computing(self._compute_s, lambda: self._closed) if self._compute_s else None
+        held_up = self._partition.loader.held_up_on(self._source.threads)
+        computing = Computing(self._compute_s, lambda: self._closed, held_up=held_up) if self._compute_s else None
         try:
             while (samples := self._read(number, computing)) and self._offer(*samples):
                 pass

@@ -21,7 +21,7 @@ from feedcheck.readers.source import free_most_buffers, put_back, take_buffer
 _PREFETCHED = 2
 #: How often a batch is sent before its worker begins the next. The job's host decides that as it schedules the two
 #: threads, and no record shows it: 13 to 64 % were measured. By these rules, about this chance gives the lowest rate.
-_SENDS_FIRST = 0.15
+_SENDS_FIRST = 0.1
 
 
 class Turns:

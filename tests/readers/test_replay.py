@@ -1,6 +1,8 @@
 """A pass over data by a recorded job's model: which files it takes, the calls that it makes, and its waits."""
 
+import heapq
 import os
+import random
 import threading
 from collections import Counter
 from dataclasses import replace
@@ -24,9 +26,9 @@ from feedcheck.experiments.training.loaders import loader_for, replayed_kinds
 from feedcheck.io import loops
 from feedcheck.io.calls import Calls
 from feedcheck.readers.file_queue import file_queue_for
-from feedcheck.readers.loader import Computing
+from feedcheck.readers.loader import Computing, Loader
 from feedcheck.readers.protocol import Partition
-from feedcheck.readers.turns import Turns
+from feedcheck.readers.turns import _SENDS_FIRST, Turns
 from feedcheck.storage.cache import CacheControl
 from feedcheck.storage.pages import small_pages
 from tests.fake_session import MOUNT
@@ -191,6 +193,42 @@ def test_a_worker_that_reads_hands_over_no_batch():
     assert turns.answer is None
     turns.end_reads(1)
     assert turns.answer == batch
+
+
+def reading_fraction(workers, sends_first):
+    """By the DataLoader's rules. A batch is read in about 1 s, and the GPU could take all that is read."""
+    turns, rng, idle = Turns(range(workers)), random.Random(0), set(range(workers))
+    events, now_s, steps, gpu_free_s, has_asked = [(0, "ask", 0)], 0, 0, 0, False
+    while now_s < 400:
+        now_s, what, worker = heapq.heappop(events)
+        if what == "ask":
+            has_asked = turns.ask() or True
+        elif what == "read":
+            turns.end_reads(worker), heapq.heappush(events, (now_s + 0.02, "computed", worker))
+        else:
+            turns.finish(worker, Batch(1, 1), rng.random() < sends_first), idle.add(worker)
+        if has_asked and not turns.is_asked:
+            heapq.heappush(events, (start_s := max(now_s, gpu_free_s), "ask", 0))
+            has_asked, steps, gpu_free_s = False, steps + 1, start_s + 1 / workers
+        for each in [each for each in idle if turns.to_begin[each]]:
+            idle.remove(each), turns.begin_reads(each)
+            heapq.heappush(events, (now_s + rng.gauss(0.98, 0.1), "read", each))
+    return steps / now_s / workers
+
+
+@pytest.mark.parametrize("workers", [4, 8, 16])
+def test_both_models_of_workers_that_hold_the_gil_give_about_the_rate_of_the_worst_host(workers):
+    worst = min(reading_fraction(workers, sends_first) for sends_first in (0, 0.1, 0.25, 0.5, 0.75, 1))
+    assert reading_fraction(workers, _SENDS_FIRST) == approx(worst, rel=0.1)
+    assert 1 / (1 + Loader(is_held_up=True).for_gpus(2).held_up_on(2 * workers)) == approx(worst, rel=0.1)
+
+
+def test_a_thread_is_held_up_in_proportion_to_its_reads_but_not_to_a_stall():
+    slept = []
+    computing = Computing(0.001, lambda: False, lambda: sum(slept), lambda x: slept.append(x + 1e-6), held_up=0.5)
+    for reading_s in [0.02] * 500 + [60] + [0.02] * 499:
+        computing.spend(1, reading_s)
+    assert sum(slept) == approx(1 + 10, abs=0.05)
 
 
 def test_one_thread_opens_what_the_others_map(seen):

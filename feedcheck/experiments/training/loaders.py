@@ -57,9 +57,9 @@ def loader_for(workload: Workload, found: Survey, gpu_rate: float | None, waits:
         return Loader(calls)
     if workload.files or workload.compute_ms is not None:
         return Loader(calls, (workload.compute_ms or 0) / 1000, holds_gil=workload.holds_gil)
-    # Hugging Face's loader takes a batch's rows from the mapping in one call.
-    holds_gil = dataset.format == "arrow" and dataset.access == "mmap"
-    return Loader(calls, _usual_compute_s(dataset), gpu_rate and gpu_rate / _MOST_COMPUTING, holds_gil)
+    # Hugging Face's loader takes a batch's rows from the mapping in one call, which holds the GIL.
+    is_held_up = dataset.format == "arrow" and dataset.access == "mmap"
+    return Loader(calls, _usual_compute_s(dataset), gpu_rate and gpu_rate / _MOST_COMPUTING, is_held_up=is_held_up)
 
 
 def _recorded_calls(kind: FileKind, shape: FileShape, dataset: Dataset, found: Survey, names: int) -> Calls:

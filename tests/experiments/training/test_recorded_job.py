@@ -144,12 +144,12 @@ def test_a_built_in_decodes_a_photos_mask_too(companion, ms):
 
 
 @pytest.mark.parametrize(
-    ("format", "access", "holds_gil"), [("arrow", "mmap", True), ("arrow", "stream", False), ("lmdb", "mmap", False)]
+    ("format", "access", "is_held_up"), [("arrow", "mmap", True), ("arrow", "stream", False), ("lmdb", "mmap", False)]
 )
-def test_only_the_usual_loader_of_mapped_arrow_holds_the_gil(format, access, holds_gil):
+def test_only_the_usual_loader_of_mapped_arrow_is_held_up(format, access, is_held_up):
     run = resolve(("/mnt/data",), fill(RunSettings, {"device": "emulated"}))
     rows = Dataset(format, ["a"], 10**9, 10_000, True, [10**9], access=access)
-    assert run.loader_on(Survey(rows, [], [MOUNT], [])).holds_gil == holds_gil
+    assert run.loader_on(Survey(rows, [], [MOUNT], [])).is_held_up == is_held_up
 
 
 def test_a_comparison_names_a_change_in_the_model():
