@@ -5,6 +5,7 @@ calls one by one from Python.
 """
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import cache
@@ -25,6 +26,7 @@ TIME_SLICE_S = 0.01
 VISITS = ("stat", "open")
 
 _NAMES_AT_ONCE = 512
+_FUNCTION = re.compile(r"^\w[\w *]*?(\w+)\(", re.MULTILINE)
 
 
 class Compiled(NamedTuple):
@@ -45,9 +47,10 @@ def are_built() -> bool:
     """False too if the library was built for another system, or from other declarations."""
     try:
         fields = compiled().ffi.typeof("struct request").fields
+        declared = _FUNCTION.findall(Path(__file__).with_name("loops.h").read_text())
     except (ImportError, OSError):
         return False
-    return tuple(name for name, _ in fields) == REQUEST.names and hasattr(compiled().library, "read_in_calls")
+    return tuple(name for name, _ in fields) == REQUEST.names and all(hasattr(compiled().library, x) for x in declared)
 
 
 @cache

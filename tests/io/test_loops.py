@@ -27,6 +27,13 @@ def read(files, flags=os.O_RDONLY, evict=False, places=None):
     return loops.read_files(paths, flags, memoryview(small_pages(ROOM)), evict=evict, marks=b"\xff\xd8\xff\xd9")
 
 
+def test_a_library_that_lacks_a_declared_function_is_not_used(monkeypatch, tmp_path):
+    assert loops.are_built.__wrapped__()
+    (tmp_path / "loops.h").write_text("struct queue *added_since(int fd);")
+    monkeypatch.setattr(loops, "__file__", str(tmp_path / "loops.py"))
+    assert not loops.are_built.__wrapped__()
+
+
 def written(folder, contents):
     folder.mkdir(exist_ok=True)
     for number, content in enumerate(contents):

@@ -239,7 +239,7 @@ def test_a_rate_from_part_of_a_mapping_errs_high():
     assert workload_of(Job().captured(mapped=looks, formats=SHARDS)).gpu_rate == approx(106 * RATE, rel=0.02)
 
 
-#: As Hugging Face's loader does, it reads each batch's header, and forks. The worker then takes rows when it is told to.
+#: As Hugging Face's loader does, it reads each batch's header, and forks. The worker takes rows when it is told to.
 ARROW_LOADER = """
 import itertools, mmap, os, random, sys
 size, row, batch = map(int, sys.argv[1:4])
@@ -256,7 +256,8 @@ while print(os.getpid(), flush=True) or (line := sys.stdin.readline()):
     for _ in range(int(line)):
         start = next(in_order) if sys.argv[4] == "sequential" else random.randrange(size - batch)
         header = start - start % batch
-        sum(data[at] for at in [*range(start, start + row, 60_000), start + row - 1, header + 2000, header + batch - 4000])
+        offset, label = header + 2000, header + batch - 4000
+        sum(data[at] for at in [*range(start, start + row, 60_000), start + row - 1, offset, label])
 """
 
 
@@ -289,7 +290,8 @@ def test_a_workers_rows_are_counted_at_any_size(size, row_bytes, batch_bytes, or
     monkeypatch.setattr(mappings, "can_scan", lambda: scans)
     looks = looks_at_a_worker(size, row_bytes, batch_bytes, order, rate)
     job = workload_of(Job().captured(mapped=looks, formats={suffix_code("a.tar"): DataFormat("lmdb", row_bytes)}))
-    assert (job.gpu_rate, job.files[0].order, job.files[0].pieces_per_sample) == (approx(rate, rel=0.08), order, 1)
+    assert job.files[0].order == order
+    assert (job.gpu_rate, job.files[0].pieces_per_sample) == approx((rate, 1), rel=0.08)
 
 
 def test_a_mapping_that_is_read_in_order():
