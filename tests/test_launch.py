@@ -1,19 +1,25 @@
 """No Docker or Kubernetes runs here, so of those examples this checks only what they ask. Slurm is real."""
 
+import errno
+import json
 import os
 import pwd
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 import yaml
 
 import feedcheck
+from feedcheck.base.errors import bugs_as_faults
 from feedcheck.catalogs import shipped
 from feedcheck.cli import parsers
+from feedcheck.runs.folder import replace_file
 from tests.rigs.hosts import hosts
 from tests.support import FEEDCHECK, cli
 
@@ -87,29 +93,55 @@ def prolog(script, **variables):
     return subprocess.run([LAUNCH / "prolog.sh"], env={f"FEEDCHECK_{key}": x for key, x in own.items()}).returncode
 
 
+def throw(error):
+    raise error
+
+
+def ending(status, outcome, reason=None):
+    record = json.dumps({"outcome": outcome, "reason": reason}, indent=2)
+    return f'mkdir "$4" && echo {shlex.quote(record)} >"$4/acceptance.json" && exit {status}'
+
+
 @pytest.mark.parametrize(
     ("script", "variables", "drains"),
     [
         ("exit 0", {}, False),
-        ('touch "$4/acceptance.json"; exit 1', {}, True),
+        (ending(1, "failed"), {}, True),
         ("exit 1", {}, False),
         ("exit 2", {}, False),
         ("exit 3", {}, False),
         ("exit 3", {"DRAIN_ON": "fault inconclusive"}, True),
-        ("exit 4", {}, True),
+        (ending(4, "fault"), {}, True),
+        (ending(4, "passed"), {}, False),
+        ("exit 4", {}, False),
         ("exec sleep 60", {"MOST_S": "0.1"}, True),
-        ("exit 4", {"USER": "no-such-user"}, False),
-        ("exit 4", {"STATE": "missing"}, False),
+        (ending(4, "fault"), {"USER": "no-such-user"}, False),
+        (ending(4, "fault"), {"STATE": "missing"}, False),
+        (ending(4, "fault"), {"LEAST_FREE_KB": str(10**15)}, False),
     ],
 )
 def test_the_prolog_drains_a_node_only_for_what_the_operator_chose(script, variables, drains):
-    Path("prolog-of-someone-else").mkdir()
     assert prolog(script, **variables) == drains
-    assert Path("prolog-of-someone-else").exists() and len(list(Path().glob("prolog-*"))) == 1 + drains
 
 
-def test_the_prolog_checks_again_at_once_only_after_it_has_drained():
-    assert [prolog(f"exit {status}") for status in (4, 4, 0, 4)] == [1, 1, 0, 0]
+@pytest.mark.parametrize(
+    ("trouble", "drains"),
+    [
+        (lambda: os.strerror(None), False),
+        (lambda: replace_file(Path("missing/summary.json"), b""), False),
+        *((partial(throw, OSError(code, "")), code == errno.EIO) for code in (errno.EMFILE, errno.ENFILE, errno.EIO)),
+    ],
+)
+def test_the_prolog_drains_for_no_fault_of_feedchecks_own(trouble, drains):
+    with pytest.raises(feedcheck.Fault) as raised, bugs_as_faults("this check"):
+        trouble()
+    assert prolog(ending(4, "fault", str(raised.value))) == drains
+
+
+def test_the_prolog_checks_before_each_job_until_it_has_passed_and_keeps_the_latest_results():
+    fault = ending(4, "fault")
+    assert [prolog(script) for script in (fault, "exit 2", fault, ending(0, "passed"), fault)] == [1, 0, 1, 0, 0]
+    assert ["passed" in path.read_text() for path in Path().rglob("acceptance.json")] == [True]
 
 
 def accepted_on_two_hosts(slow_storage, shards, *command, slurm=False):

@@ -21,7 +21,7 @@ from feedcheck.base.progress import Listener, Progress, ignore
 from feedcheck.base.units import MB, format_bytes
 from feedcheck.experiments.every_host import hosts_with, require_one_kind_of_mount
 from feedcheck.experiments.limit import MB_S
-from feedcheck.experiments.location import locate_folder
+from feedcheck.experiments.location import locate_folder, mount_of_empty_parent
 from feedcheck.monitors.machine import require_linux
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runtime.cluster import Cluster
@@ -216,7 +216,14 @@ def _mounts_by_path(check: Check, run_folder: Path, ask: _Asker) -> dict[str, li
 
 
 def _mounts_of(check: Check, run_folder: Path, ask: _Asker) -> list[Mount]:
-    by_path = _mounts_by_path(check, run_folder, ask)
+    try:
+        by_path = _mounts_by_path(check, run_folder, ask)
+    except InputError:
+        # A folder within the storage is missing where that is not mounted.
+        paths = check.paths if check.mount_type else ()
+        if beneath := [mount for path in paths for mount in ask(Call(mount_of_empty_parent, path)) if mount]:
+            return beneath
+        raise
     return list({mount.title: mount for mounts in by_path.values() for mount in mounts}.values())
 
 

@@ -2,6 +2,9 @@
 
 It works on logarithms, so that noise and changes are fractions. Brief outliers are taken out. The rest is cut into the
 flat or sloping pieces that fit it best, where each cut and each slope must repay a penalty (optimal partitioning).
+
+The noise is taken from the series itself, and the fewer results show it, the higher the penalty is. A short series
+may instead go by its results' own intervals, if it bears those out.
 """
 
 import math
@@ -18,10 +21,14 @@ Values = NDArray[np.float64]
 LEAST_CHANGE = 0.1
 #: A level that fewer results show may be an outlier.
 CONFIRMING_RESULTS = 3
+#: A shorter series shows its noise only roughly.
+ENOUGH_RESULTS = 10
 _WINDOW = 2 * CONFIRMING_RESULTS - 1
 #: The least noise that a short series is taken to have, and how many results that assumption counts for.
 _USUAL_NOISE, _USUAL_NOISE_WEIGHT = 0.03, 2
 _LEAST_NOISE = 0.005
+#: The bound on the chance that one repeat among noisy results is luck. It overstates that chance about twofold.
+_LUCK = 0.16
 #: Of normal noise: the median size of the difference between two values, in standard deviations.
 _MEDIAN_DIFFERENCE = 0.954
 
@@ -48,13 +55,20 @@ class Levels:
 def levels_of(values: Sequence[float], own_noise: float = 0.0) -> Levels:
     """`values` are positive, and in the order of time. `own_noise` is the standard deviation that each claims."""
     logs = np.log(np.asarray(values, dtype=np.float64))
-    near_noise = _noise_of(logs, 1, own_noise)
-    noise = max(near_noise, _noise_of(logs, min(_WINDOW, 1 + len(logs) // 15), own_noise))
-    # Noise that lingers from one result to the next, as in a busy week, averages out more slowly.
-    correlation = min(0.8, 1 - (near_noise / noise) ** 2)
-    # The terms allow for the many places where a cut may fall, and for noise that is known only roughly.
-    squared_deviations = 12 + 2 * math.log(len(logs)) + min(8, 2 * (len(logs) - 2))
-    penalty = squared_deviations * noise**2 * (1 + correlation) / (1 - correlation)
+    assumed_noise = max(_USUAL_NOISE, own_noise)
+    # This allows for the many places where a cut may fall.
+    squared_deviations = 4 + 4.4 * math.log(len(logs))
+    if len(logs) < ENOUGH_RESULTS and _repeat_within(logs, own_noise):
+        noise, penalty = assumed_noise, squared_deviations * assumed_noise**2
+    else:
+        near_noise = _noise_of(logs, 1, assumed_noise)
+        noise = max(near_noise, _noise_of(logs, min(_WINDOW, 1 + len(logs) // 15), assumed_noise))
+        # Noise that lingers from one result to the next, as in a busy week, averages out more slowly.
+        correlation = min(0.8, 1 - (near_noise / noise) ** 2)
+        # As with Student's t, noise that is known from few results needs more deviations.
+        freedom = max(0.5, len(logs) - 2.5)
+        squared_deviations = freedom * math.expm1(squared_deviations / freedom)
+        penalty = squared_deviations * noise**2 * (1 + correlation) / (1 - correlation)
     cleaned = _without_outliers(logs, noise)
     pieces = list(pairwise(_best_cuts(cleaned, penalty)))
     fitted = np.concatenate([_fit(cleaned[start:end], penalty) for start, end in pieces])
@@ -76,13 +90,27 @@ def _changes(fitted: Values, steps: Sequence[int]) -> Iterator[LevelChange]:
             yield LevelChange("drift", int(moving[0]), int(moving[-1]) + 1, end - int(moving[-1]) - 1)
 
 
-def _noise_of(logs: Values, lag: int, own_noise: float) -> float:
+def _repeat_within(logs: Values, own_noise: float) -> bool:
+    """Whether the results fall into groups that agree within their own intervals, and too closely for that to be luck."""
+    ordered = np.sort(logs)
+    groups = np.split(ordered, 1 + np.flatnonzero(np.diff(ordered) > max(4 * own_noise, LEAST_CHANGE / 2)))
+    repeats = len(logs) - len(groups)
+    if not repeats or len(groups) == 1:
+        return False
+    within = max(sum(float(group.var()) * len(group) for group in groups), repeats * _LEAST_NOISE**2)
+    groupings = len(groups) ** len(logs) / math.factorial(len(groups))
+    return bool(groupings * (within / (logs.var() * len(logs))) ** (repeats / 2) < _LUCK / repeats)
+
+
+def _noise_of(logs: Values, lag: int, assumed_noise: float) -> float:
     """Differences between results `lag` apart show the noise whatever the level is. The largest may span a step."""
     differences = np.sort(np.abs(logs[lag:] - logs[:-lag]))[:-lag]
-    if len(differences):
-        differences = differences[differences <= 4 * max(float(np.median(differences)) / _MEDIAN_DIFFERENCE, 0.01)]
-    squares = _USUAL_NOISE_WEIGHT * max(_USUAL_NOISE, own_noise) ** 2 + float(np.sum(differences**2)) / 2
-    return max(_LEAST_NOISE, math.sqrt(squares / (_USUAL_NOISE_WEIGHT + len(differences))))
+    if not len(differences):
+        return assumed_noise
+    differences = differences[differences <= 4 * max(float(np.median(differences)) / _MEDIAN_DIFFERENCE, 0.01)]
+    squares = float(np.sum(differences**2)) / 2
+    with_assumed = (squares + _USUAL_NOISE_WEIGHT * assumed_noise**2) / (len(differences) + _USUAL_NOISE_WEIGHT)
+    return max(_LEAST_NOISE, math.sqrt(max(with_assumed, squares / len(differences))))
 
 
 def _without_outliers(logs: Values, noise: float) -> Values:

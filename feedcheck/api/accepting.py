@@ -20,9 +20,8 @@ from feedcheck.acceptance.together import groups_of
 from feedcheck.api.acceptance_result import AcceptanceResult
 from feedcheck.api.base import Result
 from feedcheck.api.calls import run_check
-from feedcheck.api.common import PathLike, listening
+from feedcheck.api.common import PathLike, listening, on_cluster
 from feedcheck.api.keywords import keywords_from
-from feedcheck.api.metrics import on_cluster
 from feedcheck.base.errors import FeedcheckError, InputError, Interrupted
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import plural

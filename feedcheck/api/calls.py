@@ -10,9 +10,8 @@ from feedcheck.acceptance.record import Acceptance
 from feedcheck.acceptance.spec import Check
 from feedcheck.api.acceptance_result import AcceptanceResult
 from feedcheck.api.base import Result
-from feedcheck.api.common import PathLike, listening, listening_as, paths_in
+from feedcheck.api.common import PathLike, listening, listening_as, on_cluster, paths_in
 from feedcheck.api.keywords import keywords_from
-from feedcheck.api.metrics import on_cluster
 from feedcheck.api.result import Run
 from feedcheck.base.errors import FeedcheckError, InputError, Interrupted
 from feedcheck.base.options import fill

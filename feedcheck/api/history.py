@@ -51,28 +51,38 @@ class History(Result):
         return exportable(history_page.figures_of(self._history))
 
     def report(self, path: PathLike | None = None) -> Path:
-        """Writes the HTML page, by default into the folder, and returns where."""
-        target = self._folder / PAGE if path is None else full_path(path)
+        """Writes the HTML page, and returns where: by default in the folder, unless that is itself a result."""
+        places = (self._folder, Path.cwd(), *Path.cwd().parents)
+        free = (place for place in places if not (place / ACCEPTANCE).exists() and not (place / SUMMARY).exists())
+        target = next(free) / PAGE if path is None else full_path(path)
         html.write_page(target, history_page.page_of(self._history))
         return target
 
 
 class _Found:
-    """The finished runs under a folder, and the folders that are damaged or unfinished."""
+    """The finished runs under a folder and in the baselines that they name, and the folders that lack figures."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
         #: A run that was copied counts once.
         self.runs: dict[tuple[object, ...], StoredRun] = {}
         self.left_out: list[LeftOut] = []
+        self._seen: set[str] = set()
+        self._baselines: set[Path] = set()
         for folder, names in self._result_folders():
             with self._leaving_out(folder):
                 if ACCEPTANCE in names:
                     self._add_acceptance(folder)
                 elif SUMMARY in names:
-                    self._add(StoredRun(self._name(folder), table.load_summary(folder)))
+                    summary = table.load_summary(folder)
+                    with self._leaving_out(folder, summary.kind, summary.started_at):
+                        self._add(StoredRun(self._name(folder), summary))
                 else:
                     raise InputError("It has no results. It is still running, was killed, or was not copied whole.")
+        for folder in sorted(self._baselines):
+            if os.path.exists(folder / ACCEPTANCE) and os.path.realpath(folder) not in self._seen:
+                with self._leaving_out(folder):
+                    self._add_acceptance(folder)
 
     def _name(self, folder: Path) -> str:
         return os.path.relpath(folder, self._root)
@@ -83,7 +93,7 @@ class _Found:
                 raise from_os_error(error)
             self.left_out.append(LeftOut(folder=self._name(error.filename), reason=f"{error.strerror}."))
 
-        seen, looked_at = set(), 0
+        seen, looked_at = self._seen, 0
         for folder, below, files in os.walk(self._root, onerror=unreadable, followlinks=True):
             if (looked_at := looked_at + len(below) + len(files)) > _MOST_NAMES:
                 raise InputError(f"{self._root}: holds over {_MOST_NAMES:,} files and folders. {_FIX}")
@@ -96,24 +106,27 @@ class _Found:
             seen.add(real)
 
     @contextmanager
-    def _leaving_out(self, folder: Path) -> Iterator[None]:
+    def _leaving_out(self, folder: Path, check: str | None = None, started_at: str | None = None) -> Iterator[None]:
         try:
             yield
+            return
         except InputError as error:
             reason = str(error).removeprefix(f"{folder}/").removeprefix(f"{folder}: ")
-            self.left_out.append(LeftOut(folder=self._name(folder), reason=reason))
         except (ValueError, ArithmeticError, LookupError) as error:
-            self.left_out.append(LeftOut(folder=self._name(folder), reason=f"Its results are damaged ({error})."))
+            reason, started_at = f"Its results are damaged ({error}).", None
+        self.left_out.append(LeftOut(folder=self._name(folder), reason=reason, check=check, started_at=started_at))
 
     def _add_acceptance(self, folder: Path) -> None:
-        acceptance = load_acceptance(folder)
-        if changed := verification_of(folder, with_page=False).changed_files:
-            raise InputError(f"{changed[0]} has been changed or lost since it was saved.")
+        acceptance, changed = load_acceptance(folder), verification_of(folder, with_page=False).changed_files
+        if acceptance.baseline:
+            self._baselines.add(Path(acceptance.baseline.folder))
         for check in acceptance.checks:
-            own = folder / (check.run or "")
-            with self._leaving_out(own):
+            with self._leaving_out(folder, check.name, check.started_at or acceptance.started_at):
+                if changed:
+                    raise InputError(f"{changed[0]} has been changed or lost since it was saved.")
                 if not check.run:
-                    raise InputError(f"{check.name!r} measured nothing. {check.reason or ''}".strip())
+                    raise InputError(f"It measured nothing. {check.reason or ''}".strip())
+                own = folder / check.run
                 self._add(StoredRun(self._name(own), table.load_summary(own), acceptance, check))
 
     def _add(self, run: StoredRun) -> None:

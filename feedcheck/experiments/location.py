@@ -52,6 +52,17 @@ def locate_folder(worker: Worker, path: str) -> Location:
     return _location_of(_resolve_pattern(worker, path) if is_url(path) else resolve_links(worker, path))
 
 
+def mount_of_empty_parent(worker: Worker, path: str) -> Mount | None:
+    """For a missing path: the mount of the nearest folder above it, if that is as empty as an unused mount point."""
+    worker.touching(path)
+    if is_url(path) or os.path.lexists(path):
+        return None
+    parent = next(each for each in Path(path).absolute().parents if os.path.lexists(each))
+    with suppress(OSError), os.scandir(parent) as names:
+        return None if any(names) else locate_folder(worker, str(parent)).mount
+    return None
+
+
 def _location_of(path: str) -> Location:
     mount = mount_of(path) if is_url(path) else detailed(mount_of(path))
     block = None if is_url(path) else block_device(mount, path)

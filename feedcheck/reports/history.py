@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, cached_property
@@ -11,16 +12,15 @@ from statistics import median
 from typing import Literal, NamedTuple
 
 from feedcheck.acceptance.record import Acceptance, CheckResult
-from feedcheck.analysis.level_changes import LEAST_CHANGE, LevelChange, levels_of
+from feedcheck.analysis.level_changes import ENOUGH_RESULTS, LEAST_CHANGE, LevelChange, levels_of
 from feedcheck.base.answer import NOT_MEASURED
-from feedcheck.experiments.comparison import Difference, Figure
+from feedcheck.base.units import percent
+from feedcheck.experiments.comparison import Difference, Figure, differences_between
 from feedcheck.experiments.table import kind_of
 from feedcheck.reports.measured_figures import measured_figures
 from feedcheck.runs.base import Record, Text
 from feedcheck.runs.record import Saved
 
-#: These settings do not change a figure. Each GPU count has its own series.
-_INCIDENTAL_SETTINGS = ("timeout_s", "gpus", "search", "pass_level")
 #: A test finds these by measuring, so they explain no change.
 _MEASURED_FACTS = "requests in flight: "
 #: Noise may put a step so many results from where it was.
@@ -70,6 +70,8 @@ class HistorySeries(Record):
     """One figure of one test: the same check, mount, host and settings."""
 
     test: Text
+    #: The name of its check, or else of its command.
+    check: Text
     #: The host of its latest result.
     host: Text
     metric: str
@@ -88,16 +90,25 @@ class HistorySeries(Record):
 class LeftOut(Record):
     folder: Text
     reason: Text
+    #: The check or the command, and when it began. Both are null where they cannot be read.
+    check: Text | None = None
+    started_at: str | None = None
 
 
 class HistoryRecord(Record):
     folder: Text
-    #: `slower` if a loss lasts, and `unclear` if no figure was measured twice.
+    #: `slower` if a loss lasts, and otherwise `unclear` if one may be hidden.
     verdict: Literal["slower", "changed", "unchanged", "unclear"]
-    #: The runs, benches and checks that it rests on.
+    #: Why a loss may be hidden, in sentences.
+    unclear_because: list[Text]
+    #: The runs, benches and acceptance tests that it rests on.
     results: int
     series: list[HistorySeries]
     left_out: list[LeftOut]
+
+
+def _unix_time(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,9 +119,13 @@ class StoredRun:
     acceptance: Acceptance | None = None
     check: CheckResult | None = None
 
+    @property
+    def name(self) -> str:
+        return self.check.name if self.check else self.summary.kind
+
     @cached_property
     def started_s(self) -> float:
-        return datetime.fromisoformat(self.summary.started_at).timestamp()
+        return _unix_time(self.summary.started_at)
 
     @cached_property
     def figures(self) -> list[Figure]:
@@ -132,16 +147,14 @@ class StoredRun:
 
     @property
     def settings(self) -> dict[str, str]:
-        """What the user chose. The place of a test's own files is left out, since their mount is what counts."""
-        groups = (name.partition(": ") for name in self.facts)
-        chosen = {key: self.facts[f"{group}: {key}"] for group, _, key in groups if group in ("settings", "workload")}
-        if "dataset: format" not in self.facts or chosen.get("generated") == "True":
-            chosen.pop("data", None)
+        """Those that a baseline must share too."""
+        load = kind_of(self.summary).comparable.load(self.summary)
+        chosen = {each.name: each.after for each in differences_between({}, load)}
         if self.check and self.check.together:
             chosen["beside"] = ", ".join(self.check.together.beside)
         if self.summary.disruptions and self.summary.disruptions.events:
             chosen["events"] = ", ".join(event.name for event in self.summary.disruptions.events)
-        return {key: value for key, value in chosen.items() if key not in _INCIDENTAL_SETTINGS}
+        return chosen
 
 
 class _Line(NamedTuple):
@@ -154,18 +167,64 @@ class _Line(NamedTuple):
 
 
 def history_of(folder: str, runs: Sequence[StoredRun], left_out: Sequence[LeftOut]) -> HistoryRecord:
-    tests = _tests_of(sorted(runs, key=lambda run: run.started_s))
-    series = [each for name, own in tests.items() for each in _series_of(name, own)]
+    runs = sorted(runs, key=lambda run: run.started_s)
+    series = [each for name, own in _tests_of(runs).items() for each in _series_of(name, own)]
     changes = [change for each in series for change in each.changes]
-    is_repeated = any(len(each.points) > 1 for each in series)
     is_slower = any(change.worse and change.lasts for change in changes)
+    unclear = list(_why_unclear(runs, series, left_out))
     return HistoryRecord(
         folder=folder,
-        verdict="slower" if is_slower else "changed" if changes else "unchanged" if is_repeated else "unclear",
-        results=len(runs),
+        verdict="slower" if is_slower else "unclear" if unclear else "changed" if changes else "unchanged",
+        unclear_because=unclear,
+        results=len({id(run.acceptance or run) for run in runs}),
         series=series,
         left_out=list(left_out),
     )
+
+
+def _why_unclear(
+    runs: Sequence[StoredRun], series: Sequence[HistorySeries], left_out: Sequence[LeftOut]
+) -> Iterator[str]:
+    """Says where the latest result of a check may hold a loss that no series marks. `runs` are in the order of time."""
+    latest = {run.name: run for run in runs}
+    for name, gap in {x.check: x for x in left_out if _is_later(x, latest.get(x.check or "", runs[-1]))}.items():
+        yield f"The latest result of {name}, {gap.folder}, was left out. {gap.reason}"
+    if all(len(each.points) == 1 for each in series):
+        yield "No figure was measured twice with the same mount and settings."
+        return
+    for name, run in latest.items():
+        own = [each for each in series if each.check == name and each.points[-1].folder == run.folder]
+        if any(change.worse and change.lasts for each in own for change in each.changes):
+            continue
+        if run.check and run.check.outcome == "failed":
+            yield f"The latest result of {name} failed. {run.check.reason or ''}".strip()
+        for figure in measured_figures(run.summary):
+            if not figure.value and not figure.is_time:
+                yield f"The latest {figure.name} of {name} is 0."
+        for each in own:
+            # The first series of a figure is the one that later ones broke away from.
+            key = (name, each.metric, each.gpus)
+            alike = [x for x in series if (x.check, x.metric, x.gpus) == key]
+            first = next(x for x in alike if x.test == each.test and x.load == each.load)
+            if len(each.points) == 1 and len(alike) > 1:
+                yield f"The latest {each.metric} of {name} has no earlier one with the same settings, load and doubts."
+            elif (first is not each or len(each.points) < ENOUGH_RESULTS) and (loss := _loss_since(first, run)):
+                why = "too few results to tell a step from noise" if first is each else "changed in whether it is doubtful"
+                yield f"The latest {each.metric} of {name} is {percent(loss)} worse than the first, and has {why}."
+
+
+def _is_later(gap: LeftOut, run: StoredRun) -> bool:
+    with suppress(ValueError):
+        return _unix_time(gap.started_at or "") >= run.started_s
+    return False
+
+
+def _loss_since(series: HistorySeries, run: StoredRun) -> float | None:
+    """How much worse the run's figure is than the first of the series, if that is beyond its margin and enough to mark."""
+    figure = next(x for x in run.figures if (x.name, x.gpus) == (series.metric, series.gpus))
+    change = figure.value / series.points[0].value - 1
+    loss = change if figure.is_time else -change
+    return loss if loss > max(LEAST_CHANGE, figure.margin) else None
 
 
 def _tests_of(runs: Sequence[StoredRun]) -> dict[str, list[StoredRun]]:
@@ -173,7 +232,7 @@ def _tests_of(runs: Sequence[StoredRun]) -> dict[str, list[StoredRun]]:
     by_place: dict[str, list[StoredRun]] = defaultdict(list)
     for run in runs:
         mount = f" on {run.summary.mount.path}" if run.summary.mount else ""
-        by_place[f"{run.check.name if run.check else run.summary.kind}{mount}"].append(run)
+        by_place[f"{run.name}{mount}"].append(run)
     tests: dict[str, list[StoredRun]] = defaultdict(list)
     for place, own in by_place.items():
         # A container has a new name each time, so hosts that appear only once count as one.
@@ -228,6 +287,7 @@ def _analysed(test: str, line: _Line, figures: Mapping[StoredRun, Figure]) -> Hi
     fact_changes = _fact_changes(list(figures)) if levels.changes else []
     return HistorySeries(
         test=test,
+        check=next(iter(figures)).name,
         host=list(figures)[-1].summary.machine.hostname,
         **line._asdict(),
         unit=latest.unit,

@@ -12,9 +12,9 @@ import plotly.graph_objects as go
 from feedcheck.analysis.level_changes import CONFIRMING_RESULTS, LEAST_CHANGE
 from feedcheck.base.answer import NOT_MEASURED, Answer, Table, TonedCell
 from feedcheck.base.figures import BLUE, GREY, ORANGE, RED, TEAL, styled
-from feedcheck.base.units import percent, plural
+from feedcheck.base.units import all_of, percent, plural
 from feedcheck.experiments.bench.quantities import format_figure
-from feedcheck.reports.history import HistoryChange, HistoryRecord, HistorySeries
+from feedcheck.reports.history import HistoryChange, HistoryRecord, HistorySeries, LeftOut
 from feedcheck.reports.html import render
 
 _MOST_ROWS, _MOST_NAMED, _MOST_FACTS, _MOST_PLOTS = 20, 5, 6, 60
@@ -81,9 +81,11 @@ def _lines(history: HistoryRecord, ranked: Sequence[Changed]) -> list[str]:
     changed = sum(bool(series.changes) for series in repeated)
     basis = f"{plural(history.results, 'result')}, from {_day(times[0])} to {_day(times[-1])}."
     basis += f" {changed} of {plural(len(repeated), 'figure')} changed." * bool(changed)
-    basis += f" {plural(len(history.left_out), 'folder')} left out." * bool(history.left_out)
-    if not repeated:
-        return ["UNCLEAR: no figure was measured twice with the same mount and settings", basis]
+    left_out = {each.folder for each in history.left_out}
+    basis += f" {plural(len(left_out), 'folder')} left out." * bool(left_out)
+    if history.verdict == "unclear":
+        first = history.unclear_because[0]
+        return [f"UNCLEAR: {first[0].lower()}{first[1:].removesuffix('.')}", basis]
     if not ranked:
         least = percent(LEAST_CHANGE)
         return [f"NO CHANGE FOUND: none of {plural(len(repeated), 'figure')} moved {least} and beyond its noise", basis]
@@ -93,7 +95,7 @@ def _lines(history: HistoryRecord, ranked: Sequence[Changed]) -> list[str]:
     if change.kind == "drift":
         what = f"drifted {size} {'up' if way else 'down'} since {_day(change.since)}"
     detail = f"From {_value(series, change.before)} to {_value(series, change.after)}, in {series.test}."
-    detail += f" Only {plural(change.results, 'result')} so far: test again." * _is_unconfirmed(change)
+    detail += f" That rests on only {plural(change.results, 'result')} at the new level: test again." * _is_unconfirmed(change)
     detail += " It has come back since." * (not change.lasts)
     also = "; ".join(_also(change))
     detail += f" Also changed then: {also}." if also else " Nothing else that feedcheck records changed then."
@@ -129,11 +131,22 @@ def _series_table(history: HistoryRecord) -> Table:
             "Last on": _day(series.points[-1].started_at),
             "First": _value(series, series.points[0].value),
             "Last": _value(series, series.points[-1].value),
-            "Noise": percent(series.noise) if len(series.points) > CONFIRMING_RESULTS else NOT_MEASURED,
+            "Standard deviation": percent(series.noise) if len(series.points) > CONFIRMING_RESULTS else NOT_MEASURED,
         }
         for series in history.series
     ]
     return Table.of(rows)
+
+
+def _left_out_table(history: HistoryRecord) -> Table:
+    checks: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for each in history.left_out:
+        checks[each.folder][each.reason] += filter(None, [each.check])
+    rows = [
+        [folder, " ".join(f"{all_of(names)}: {why}" if names else why for why, names in by_reason.items())]
+        for folder, by_reason in checks.items()
+    ]
+    return Table(["Folder", "Why"], rows, (0, 1))
 
 
 def answer_of(history: HistoryRecord) -> Answer:
@@ -142,9 +155,11 @@ def answer_of(history: HistoryRecord) -> Answer:
     notes = [f"{len(table.rows) - _MOST_ROWS:,} more rows are on the page."] * (len(table.rows) > _MOST_ROWS)
     if any(series.doubtful for series in history.series):
         notes.append("A doubtful figure may be too good, and is followed apart from sound ones. Its own page says why.")
-    notes += [f"Left out {each.folder}: {each.reason}" for each in history.left_out[-_MOST_NAMED:]]
-    if len(history.left_out) > _MOST_NAMED:
-        notes.append(f"The page names all {len(history.left_out):,} folders that were left out.")
+    notes += history.unclear_because[history.verdict == "unclear" : _MOST_NAMED]
+    left_out = _left_out_table(history).rows
+    notes += [f"Left out {folder}: {why}" for folder, why in left_out[-_MOST_NAMED:]]
+    if len(left_out) > _MOST_NAMED:
+        notes.append(f"The page names all {len(left_out):,} folders that were left out.")
     tone = {"slower": "failed", "unclear": "inconclusive"}.get(history.verdict, "")
     return Answer(_lines(history, ranked), [replace(table, rows=table.rows[:_MOST_ROWS])], notes=notes, tone=tone)
 
@@ -160,10 +175,10 @@ def _plotted(history: HistoryRecord) -> dict[tuple[str, str], list[HistorySeries
 
 
 def figures_of(history: HistoryRecord) -> dict[str, go.Figure]:
-    return {f"{figure} in {test}": _plot(own) for (figure, test), own in _plotted(history).items()}
+    return {f"{figure} in {test}": _plot(own, history.left_out) for (figure, test), own in _plotted(history).items()}
 
 
-def _plot(own: Sequence[HistorySeries]) -> go.Figure:
+def _plot(own: Sequence[HistorySeries], left_out: Sequence[LeftOut]) -> go.Figure:
     traces, shapes, labels = [], [], []
     for series, colour in zip(own, cycle((BLUE, ORANGE, TEAL))):
         points, colour = series.points, GREY if series.doubtful else colour
@@ -193,6 +208,8 @@ def _plot(own: Sequence[HistorySeries]) -> go.Figure:
             labels.append(
                 {"x": change.at, "y": 0.03 + 0.12 * (number % 3), "yref": "paper", "xanchor": "right", **text}
             )
+    for at in (each.started_at for each in left_out if each.check == own[0].check and each.started_at):
+        shapes.append({"type": "line", "x0": at, "x1": at, "y0": 0, "y1": 1, "yref": "paper", "line": {"color": GREY}})
     is_fraction = own[0].unit == "fraction"
     axis = {"tickformat": ".0%"} if is_fraction else {"title": own[0].unit}
     layout = {"height": 260, "shapes": shapes, "annotations": labels, "yaxis": axis, "showlegend": True}
@@ -204,12 +221,12 @@ def page_of(history: HistoryRecord) -> str:
     shown = list(plotted)[:_MOST_PLOTS]
     return render(
         "history.html",
-        {f"plot{number}": _plot(plotted[names]) for number, names in enumerate(shown)},
+        {f"plot{number}": _plot(plotted[names], history.left_out) for number, names in enumerate(shown)},
         answer=answer_of(history),
         folder=history.folder,
         titles=shown,
         unplotted=len(plotted) - len(shown),
         changes=_changes_table(_ranked(history)),
         series=_series_table(history),
-        left_out=Table(["Folder", "Why"], [[each.folder, each.reason] for each in history.left_out], (0, 1)),
+        left_out=_left_out_table(history),
     )

@@ -4,13 +4,13 @@ Alert rules rely on these names. node_exporter drops a metric whose help differs
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from feedcheck.acceptance.record import EXIT_STATUS, Acceptance
+from feedcheck.acceptance.record import EXIT_STATUS, Acceptance, CheckResult
 from feedcheck.base.units import MB, printable
 from feedcheck.reports.measured_figures import measured_figures
 from feedcheck.runs.record import Saved, SavedVerdict
@@ -37,8 +37,8 @@ class State:
     #: Both are None while it runs.
     outcome: str | None = None
     elapsed_s: float | None = None
-    #: The outcomes and the runs of its checks, by their names. The run of a bench or a run has an empty name.
-    checks: Mapping[str, str] = field(default_factory=dict)
+    checks: Sequence[CheckResult] = ()
+    #: By the names of their checks. The run of a bench or a run has an empty name.
     runs: Mapping[str, Saved] = field(default_factory=dict)
 
 
@@ -46,7 +46,7 @@ def state_of(record: Saved | Acceptance, runs: Mapping[str, Saved], elapsed_s: f
     """A resumed test is as old as its first part."""
     started_s = datetime.fromisoformat(record.started_at).timestamp()
     if isinstance(record, Acceptance):
-        return State(started_s, record.outcome, elapsed_s, {x.name: x.outcome for x in record.checks}, runs)
+        return State(started_s, record.outcome, elapsed_s, record.checks, runs)
     outcome = record.verdict if isinstance(record, SavedVerdict) else "measured"
     return State(started_s, outcome, elapsed_s, runs={"": record})
 
@@ -78,27 +78,33 @@ def metrics_of(test: str, state: State) -> bytes:
         gauges.set_outcome("outcome", "1 for the latest test's outcome, and 0 for others.", state.outcome, _OUTCOMES)
     if state.elapsed_s is not None:
         gauges.set("duration_seconds", "How long the latest test took.", state.elapsed_s)
-    for check, outcome in state.checks.items():
-        help = "1 for a check's outcome, and 0 for others."
-        gauges.set_outcome("check_outcome", help, outcome, EXIT_STATUS, check=check)
+    for result in state.checks:
+        _set_check(gauges, result)
     for check, run in state.runs.items():
         _set_figures(gauges, check, run)
     return SIGNATURE + generate_latest(gauges.registry)
 
 
+def _figure_labels(check: str, metric: str, gpus: int | None) -> dict[str, str]:
+    return {"check": check, "figure": re.sub(r"(_mb_s|_per_s|_ms|_s)$", "", metric), "gpus": str(gpus or "")}
+
+
+def _set_check(gauges: _Gauges, check: CheckResult) -> None:
+    help = "1 for a check's outcome, and 0 for others."
+    gauges.set_outcome("check_outcome", help, check.outcome, EXIT_STATUS, check=check.name)
+    not_mounted = any(limit.name == "mount_type" and limit.outcome == "failed" for limit in check.limits)
+    gauges.set("not_mounted", "1 if a check's data lay on another type of mount.", not_mounted, check=check.name)
+    for figure in check.against_baseline:
+        if figure.metric and figure.loss is not None:
+            labels = _figure_labels(check.name, figure.metric, figure.gpus)
+            gauges.set("baseline_loss_ratio", "How much worse a figure is than the baseline's.", figure.loss, **labels)
+
+
 def _set_figures(gauges: _Gauges, check: str, run: Saved) -> None:
     for figure in measured_figures(run):
-        unit = figure.unit
-        name, factor = _METRICS.get(unit, (figure.name + "_ratio" * (unit == "fraction"), 1))
-        labels = {
-            "check": check,
-            "mount": run.mount.path if run.mount else "",
-            "figure": re.sub(r"(_mb_s|_per_s|_ms|_s)$", "", figure.name),
-            "gpus": str(figure.gpus or ""),
-        }
-        if figure.doubt:
-            gauges.set(f"doubtful_{name}", "A figure that may be too good.", figure.value * factor, **labels)
-        else:
-            gauges.set(name, "A figure of the latest test.", figure.value * factor, **labels)
-        if figure.host_limit:
-            gauges.set("host_limited", "1 if the test host limited this figure.", 1, **labels)
+        name, factor = _METRICS.get(figure.unit, (figure.name + "_ratio" * (figure.unit == "fraction"), 1))
+        labels = _figure_labels(check, figure.name, figure.gpus) | {"mount": run.mount.path if run.mount else ""}
+        gauges.set(name, "A figure of the latest test.", figure.value * factor, **labels)
+        gauges.set("margin_ratio", "How far a repeat of a figure may differ by chance.", figure.margin, **labels)
+        gauges.set("doubtful", "1 if a figure may be too good.", bool(figure.doubt), **labels)
+        gauges.set("host_limited", "1 if the test host limited a figure.", bool(figure.host_limit), **labels)

@@ -112,12 +112,13 @@ def replace_file(path: Path, content: bytes, private: bool = False, public: bool
 
     Only its owner can read a `private` file. Anyone can read a `public` one, whatever the umask.
     """
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}.part")
+    # Others may be able to write to the folder, and must not be able to plant a link under this name.
+    unfinished = path.with_name(f".{path.name}.{os.urandom(4).hex()}.part")
     try:
-        unfinished.touch(0o600 if private else 0o666)
-        unfinished.write_bytes(content)
-        if public:
-            unfinished.chmod(0o644)
+        with open(unfinished, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)) as file:
+            file.write(content)
+            if public:
+                os.fchmod(file.fileno(), 0o644)
         unfinished.replace(path)
     except OSError as error:
         with suppress(OSError):

@@ -1,5 +1,5 @@
 #!/bin/bash
-# A Slurm prolog that checks a node's storage before a job, at most once an hour.
+# A Slurm prolog that checks a node's storage before a job, unless it passed within the last hour.
 # Make the user, and install the spec, as feedcheck-nightly.service says. Then put this into slurm.conf:
 #   Prolog=/etc/slurm/prolog.sh
 #   PrologFlags=Alloc
@@ -10,7 +10,8 @@ export PATH=${FEEDCHECK_PATH:-/usr/local/bin}:/usr/sbin:/usr/bin:/sbin:/bin
 spec=${FEEDCHECK_SPEC:-/etc/feedcheck/nightly.toml}
 user=${FEEDCHECK_USER:-feedcheck}
 state=${FEEDCHECK_STATE:-/var/lib/feedcheck}  # on a local disk
-# The outcomes for which Slurm drains the node and requeues the job. The others are inconclusive and invalid.
+# The outcomes for which Slurm drains the node and requeues the job. Storage that is not mounted has failed.
+# The others are inconclusive, invalid, and error, which is trouble of feedcheck's own or of the local disk.
 drain_on=${FEEDCHECK_DRAIN_ON:-failed fault}
 most_s=${FEEDCHECK_MOST_S:-90}
 metrics=()  # such as (--metrics /var/lib/prometheus/node-exporter/prolog.prom)
@@ -27,19 +28,26 @@ fi
 { cd "$state" && exec 9>>prolog.lock; } || skip "$state cannot be written"
 flock --nonblock 9 || exit 0  # Another job's prolog is at it.
 [[ -z $(find . -maxdepth 1 -name prolog.checked -mmin -60) ]] || exit 0
-out=$(mktemp -d "$PWD/prolog-XXXXXX") || skip "$state is full"
+# Only the latest results are kept. Their folder is hidden, so that feedcheck history leaves them out.
+out=$PWD/.prolog-results
+rm -rf --one-file-system -- "$out"
+(($(df --output=avail -k . | tail -1) > ${FEEDCHECK_LEAST_FREE_KB:-100000})) || skip "$state is nearly full"
 
 timeout --kill-after 10 "$most_s" feedcheck accept "$spec" --out "$out" "${metrics[@]}" >prolog.log 2>&1 </dev/null 9>&-
-case $? in
+status=$?
+# A broken Python also exits with 1, and a file that cannot be saved gives 4. So the record must say the same.
+recorded() { grep -qs "\"outcome\": \"$1\"" "$out/acceptance.json"; }
+own_trouble='A bug in feedcheck|cannot be saved|ulimit -Hn|fs.file-max'
+outcome=error
+case $status in
   0) outcome=passed ;;
-  1) [[ -e $out/acceptance.json ]] && outcome=failed || outcome=invalid ;;  # A broken Python also gives 1.
+  1) recorded failed && outcome=failed ;;
+  2) outcome=invalid ;;
   3) outcome=inconclusive ;;
-  4 | 124 | 137) outcome=fault ;;
-  *) outcome=invalid ;;
+  4) recorded fault && ! grep -qE "$own_trouble" "$out/acceptance.json" && outcome=fault ;;
+  124 | 137) outcome=fault ;;
 esac
-logger -t feedcheck "Before job ${SLURM_JOB_ID:-}: $outcome. See $state/prolog.log."
+logger -t feedcheck "Before job ${SLURM_JOB_ID:-}: $outcome. See $state/prolog.log and $out."
 
-[[ " $drain_on " == *" $outcome "* ]] && exit 1  # Its results stay in $out.
-rm -r --one-file-system -- "$out"
-touch prolog.checked
-exit 0
+[[ $outcome != passed ]] || touch prolog.checked
+[[ " $drain_on " != *" $outcome "* ]]

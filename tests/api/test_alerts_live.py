@@ -5,7 +5,6 @@ import re
 import shutil
 import socket
 import subprocess
-import time
 import urllib.parse
 import urllib.request
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.rigs.contract import nightly_spec
+from tests.rigs.prometheus import program
 from tests.rigs.slow_storage import as_nobody
 from tests.support import cli, wait_until
 
@@ -43,21 +43,14 @@ def serving(command, ready_path):
             server.terminate()
 
 
-def program(name):
-    """Debian's package is only unpacked, since installing it would start a server on every interface."""
-    if not shutil.which(name):
-        subprocess.run(["apt-get", "download", "-qq", name], check=True)
-        subprocess.run(["dpkg-deb", "--extract", *Path().glob(f"{name}_*.deb"), "."], check=True)
-    return shutil.which(name) or f"usr/bin/{name}"
-
-
 @pytest.fixture
 def query(slow_storage):
     """Asks a Prometheus that has the shipped rules, and scrapes the files in `collector`."""
     Path("collector").mkdir()
     textfile = ["--collector.disable-defaults", "--collector.textfile", "--collector.textfile.directory=collector"]
+    shutil.copy(program("prometheus-node-exporter"), "exporter")  # The user nobody cannot reach the cache.
     with ExitStack() as stack:
-        exporter = stack.enter_context(serving(as_nobody([program("prometheus-node-exporter"), *textfile]), "/metrics"))
+        exporter = stack.enter_context(serving(as_nobody(["./exporter", *textfile]), "/metrics"))
         config = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [str(MONITORING / "alerts.yml")],
@@ -94,7 +87,10 @@ def test_prometheus_fires_the_shipped_alerts_once_the_storage_is_a_fifth_slower(
         baseline = ["--baseline", "runs/0"] if number else []
         with slow_storage(store, mb_s, write_rate=mb_s / 2) as storage, bound(storage.path, mount):
             done = cli("accept", "nightly.toml", "--out", f"runs/{number}", "--metrics", "collector/a.prom", *baseline)
-        time.sleep(6)  # Prometheus needs a past, and the rules their turn.
+        # Each night needs a few scrapes, and the rules their turn after those.
+        started = re.search(r"^feedcheck_start_timestamp_seconds\S+ (.+)", Path("collector/a.prom").read_text(), re.M)[1]
+        ended = f"feedcheck_running == 0 and feedcheck_start_timestamp_seconds == {started}"
+        wait_until(lambda: query(f"count_over_time(({ended})[1m:1s]) >= 3"), 30)
         return done
 
     def fired():
@@ -110,7 +106,9 @@ def test_prometheus_fires_the_shipped_alerts_once_the_storage_is_a_fifth_slower(
 
     done = night(3, 48)
     assert done.returncode == 1, done.stdout + done.stderr
-    assert fired() == set(product(["FeedcheckFailed", "FeedcheckSlower"], ["Writes", "Reads"]))
+    expected = set(product(["FeedcheckFailed", "FeedcheckSlower"], ["Writes", "Reads"]))
+    wait_until(lambda: fired() >= expected, 30)
+    assert fired() == expected
     assert cli("history", "runs").stdout.startswith("SLOWER: ")
     panels = {x["title"]: x for x in json.loads((MONITORING / "grafana-dashboard.json").read_text())["panels"]}
     for title in ("Latest outcome", "Checks that did not pass", "Throughput"):

@@ -12,7 +12,9 @@ from pytest import approx
 import feedcheck
 from feedcheck.acceptance.digest import file_digests, with_digest
 from feedcheck.acceptance.folder import load_acceptance, save_acceptance
-from tests.support import STORED, cli
+from feedcheck.acceptance.record import Baseline
+from feedcheck.cli import main
+from tests.support import STORED
 
 RELEASED = STORED / "0.2.0"
 FIRST_NIGHT = datetime(2026, 1, 1, 3, tzinfo=timezone.utc)
@@ -42,20 +44,20 @@ def changes_in(history):
     return [(series.metric, change.kind, change.at[:10]) for series in history.series for change in series.changes]
 
 
-def test_a_step_comes_first_with_what_else_changed_that_night():
+def test_a_step_comes_first_with_what_else_changed_that_night(capsys):
     def of(night):
         slow = {"read": 0.8, "mount": {"options": "rw,nconnect=1"}} if night >= 20 else {}
         # A container has a new name each night, and the kernel was changed long before.
         return slow | {"machine": {"hostname": f"pod-{night}", "system": f"Linux 6.{int(night >= 5)}"}}
 
     save_nights(30, of)
-    done = cli("history", "runs", "--json")
-    first, second = done.stderr.splitlines()[:2]
+    status, done = main(["history", "runs", "--json"]), capsys.readouterr()
+    first, second = done.err.splitlines()[:2]
     assert first.startswith("SLOWER: read_mb_s fell 2") and first.endswith("% on 2026-01-21")
     assert second.endswith("Also changed then: mount option: nconnect from 16 to 1.")
-    history = json.loads(done.stdout)
+    history = json.loads(done.out)
     (change,) = [change for series in history["series"] for change in series["changes"]]
-    assert (done.returncode, history["verdict"], change["change"]) == (0, "slower", approx(-0.2, abs=0.02))
+    assert (status, history["verdict"], change["change"]) == (0, "slower", approx(-0.2, abs=0.02))
     assert Path("runs/history.html").read_text().count('class="plotly-graph-div"') == len(history["series"]) > 5
 
 
@@ -92,12 +94,14 @@ def test_a_latency_is_followed_apart_at_each_load():
     assert not changes_in(history)
 
 
-def save_acceptance_night(folder, night, read, firmware):
+def save_acceptance_night(folder, night, read, firmware="9.15", baseline=None, **own):
     shutil.copytree(RELEASED / "acceptance", folder)
     save_bench(folder / "check-01", night, read)
     test = load_acceptance(folder)
-    check = test.checks[0].changed(name="<b>reads</b>", files=file_digests(folder / "check-01"))
-    save_acceptance(folder, with_digest(test.changed(checks=[check], array=test.array.changed(firmware=[firmware]))))
+    check = test.checks[0].changed(name="<b>reads</b>", files=file_digests(folder / "check-01"), **own)
+    check = check.changed(started_at=(FIRST_NIGHT + timedelta(days=night)).isoformat())
+    array = test.array.changed(firmware=[firmware])
+    save_acceptance(folder, with_digest(test.changed(checks=[check], array=array, baseline=baseline)))
 
 
 def test_acceptance_tests_add_the_firmware_and_an_edited_one_is_left_out():
@@ -108,6 +112,47 @@ def test_acceptance_tests_add_the_firmware_and_an_edited_one_is_left_out():
     assert "Also changed then: array: firmware from 9.15 to 9.16." in repr(history)
     assert [each.folder for each in history.left_out] == ["6"] and "<b>" not in history._repr_html_()
     assert history.figures()["read_mb_s in <b>reads</b> on /mnt/data"].layout.shapes[0].x0.startswith("2026-01-04")
+
+
+@pytest.mark.parametrize(
+    ("nights", "said"),
+    [
+        ([{}, {}, {}, {"mount": {"path": "/"}}], "has no earlier one"),
+        ([{}, {}, {}, {"read_mb_s": {"doubt": "Not cold."}}], "has no earlier one"),
+        ([{}, {}, *[{"read": 0.5, "read_mb_s": {"doubt": "Not cold."}}] * 3], "doubtful"),
+        ([{}, {"read": 0.5}], "too few results"),
+        ([{}, {}, {"read": 0}], "is 0"),
+    ],
+)
+def test_a_loss_that_no_series_can_show_is_unclear(nights, said):
+    save_nights(len(nights), nights.__getitem__)
+    first = repr(feedcheck.history("runs")).splitlines()[0]
+    assert first.startswith("UNCLEAR: the latest ") and said in first
+
+
+@pytest.mark.parametrize(("own", "said"), [({"run": None}, "was left out"), ({"outcome": "failed"}, "failed")])
+def test_a_check_that_last_measured_nothing_or_failed_is_unclear_until_it_passes(own, said):
+    for night in range(3):
+        save_acceptance_night(Path(f"runs/{night}"), night, 1, **(own if night == 2 else {"outcome": "passed"}))
+    history = feedcheck.history("runs")
+    assert history.verdict == "unclear" and said in history.unclear_because[0]
+    save_acceptance_night(Path("runs/3"), 3, 1, outcome="passed")
+    assert feedcheck.history("runs").verdict == "unchanged"
+
+
+def test_the_baseline_that_the_tests_name_is_taken_from_outside_the_folder():
+    save_acceptance_night(folder := Path("baseline").absolute(), 0, 1)
+    baseline = Baseline(folder=str(folder), name="", started_at="", digest=None, max_loss=0.1)
+    for night in range(1, 7):
+        save_acceptance_night(Path(f"runs/{night}"), night, 0.7, baseline=baseline)
+    assert [(each.verdict, each.results) for each in map(feedcheck.history, ("runs", "."))] == [("slower", 7)] * 2
+
+
+def test_the_page_is_never_written_into_a_result(monkeypatch):
+    save_acceptance_night(folder := Path("test").absolute(), 0, 1)
+    assert feedcheck.history(folder).report() == folder.parent / "history.html"
+    monkeypatch.chdir(folder / "check-01")
+    assert feedcheck.history(".").report() == folder.parent / "history.html"
 
 
 def test_damaged_and_unfinished_folders_are_named_and_a_copy_counts_once():

@@ -14,7 +14,14 @@ from prometheus_client.parser import text_string_to_metric_families
 from pytest import approx
 
 import feedcheck
-from feedcheck.reports.metrics import State, metrics_of, state_of
+from feedcheck.acceptance.record import CheckResult
+from feedcheck.acceptance.settings import AcceptSettings
+from feedcheck.api.acceptance_result import AcceptanceResult
+from feedcheck.api.common import on_cluster
+from feedcheck.experiments.bench.quantities import QUANTITIES
+from feedcheck.experiments.comparison import BaselineResult
+from feedcheck.reports.metrics import State, _figure_labels, metrics_of, state_of
+from feedcheck.runs.folder import replace_file
 from tests.rigs.mpi import ranks
 from tests.support import FEEDCHECK, STORED, start, wait_until
 
@@ -70,14 +77,19 @@ def test_figures_are_in_base_units_and_what_was_not_measured_is_absent():
     assert throughputs["read"] == approx(stored["read_mb_s"] * 1e6) and "gpu_copy" not in throughputs
     assert values(text, "operations_per_second", "figure")["read_ops"] == stored["read_ops_s"]
     assert values(text, "time_seconds", "figure")["p99_read"] == approx(stored["p99_read_ms"] / 1000)
-    assert "utilization" not in text and "doubtful" not in text and "host_limited" not in text
+    assert "utilization" not in text and set(values(text, "doubtful", "figure").values()) == {0}
 
 
-def test_a_doubtful_figure_has_another_name_and_one_that_the_host_limited_is_flagged():
+def test_a_figure_keeps_its_name_when_it_is_doubtful_or_the_host_limited_it():
     text = text_of(sound_bench(read_mb_s={"doubt": "Warm."}, write_mb_s={"host_limit": "No cores."}))
-    assert list(values(text, "doubtful_throughput_bytes_per_second", "figure")) == ["read"]
-    assert "read" not in values(text, "throughput_bytes_per_second", "figure")
-    assert values(text, "host_limited", "figure") == {"write": 1}
+    assert {"read", "write"} <= values(text, "throughput_bytes_per_second", "figure").keys()
+    for flag, flagged in (("doubtful", "read"), ("host_limited", "write")):
+        assert [figure for figure, value in values(text, flag, "figure").items() if value] == [flagged]
+    assert values(text, "margin_ratio", "figure")["p99_read"] > 0.25
+
+
+def test_no_two_figures_of_a_bench_share_their_labels():
+    assert len({_figure_labels("", name, None)["figure"] for name in QUANTITIES}) == len(QUANTITIES)
 
 
 @pytest.mark.parametrize("flaw", ["warm", "cut short", "array cache"])
@@ -91,25 +103,55 @@ def test_no_figure_of_a_flawed_run_looks_sound(flaw):
         "array cache": {"settings": run.settings.changed(array_cache=None), "mount": run.mount.changed(type="nfs")},
     }
     text = text_of(run.changed(**changes[flaw]))
-    assert values(text, "doubtful_utilization_ratio") and not re.search("feedcheck_(util|through|samples)", text)
+    assert set(values(text, "doubtful", "figure").values()) == {1}
 
 
-def test_an_acceptance_test_gives_each_checks_outcome_and_figures_to_any_user(store, passed_yesterday):
-    name = 'a "b" \\ https://me:hunter2@host/x?token=hunter2'
-    keys = f'test = "write"\nthreads = 1\nduration = 0.2\nsize = "4MB"\nmin_write_mb_s = 1\nname = {json.dumps(name)}'
-    Path("spec.toml").write_text(f'data = "{store}"\n[[check]]\n{keys}\n')
-    feedcheck.accept("spec.toml", dry_run=True, metrics="night.prom", progress=False)
+def test_an_acceptance_test_gives_each_checks_outcome_and_figures_to_any_user(passed_yesterday):
+    test = feedcheck.load(STORED / "0.2.0" / "acceptance")
+    on_cluster(AcceptSettings, {"metrics": "night.prom", "dry_run": True}, lambda *_: test)
     assert outcomes() == ["passed"] and not values(Path("night.prom").read_text(), "check_outcome")
-    umask, began = os.umask(0o077), time.time()
+    umask = os.umask(0o077)
     try:
-        test = feedcheck.accept("spec.toml", metrics="night.prom", progress=False)
+        on_cluster(AcceptSettings, {"metrics": "night.prom"}, lambda *_: test)
     finally:
         os.umask(umask)
+    text, names = Path("night.prom").read_text(), {check.name for check in test.checks}
+    assert outcomes() == [test.outcome] and values(text, "check_outcome", "check").keys() == names
+    assert values(text, "margin_ratio", "check").keys() == names and Path("night.prom").stat().st_mode & 0o777 == 0o644
+
+
+@pytest.mark.parametrize("data", ["mount", "mount/scratch"])
+def test_storage_that_is_not_mounted_is_told_from_slow_storage(data, passed_yesterday, monkeypatch):
+    monkeypatch.setattr(AcceptanceResult, "report", lambda self: None)
+    Path("mount").mkdir()
+    name = json.dumps('a "b" \\ https://me:hunter2@host/x?token=hunter2')
+    keys = f'name = {name}\ntest = "write"\nmin_write_mb_s = 1'
+    Path("spec.toml").write_text(f'data = "{Path(data).absolute()}"\nmount_type = "nfs"\n[[check]]\n{keys}\n')
+    began = time.time()
+    feedcheck.accept("spec.toml", metrics="night.prom", progress=False)
     text = Path("night.prom").read_text()
-    assert outcomes() == [test.outcome] and values(text, "check_outcome", "outcome")[test.outcome] == 1
-    assert list(values(text, "check_outcome", "check")) == ['a "b" \\ https://host/x'] and "hunter2" not in text
-    assert began - 1 <= values(text, "start_timestamp_seconds")["night"] <= time.time()
-    assert 'figure="write"' in text and Path("night.prom").stat().st_mode & 0o777 == 0o644
+    assert outcomes() == ["failed"] and values(text, "not_mounted", "check") == {'a "b" \\ https://host/x': 1}
+    assert began - 1 <= values(text, "start_timestamp_seconds")["night"] <= time.time() and "hunter2" not in text
+
+
+@pytest.mark.parametrize(("error", "outcome"), [(KeyboardInterrupt, "interrupted"), (feedcheck.Fault, "fault")])
+def test_a_test_has_no_outcome_until_it_ends(error, outcome, passed_yesterday):
+    def measure(*_):
+        assert outcomes() == [] and values(Path("night.prom").read_text(), "running") == {"night": 1}
+        raise error
+
+    with pytest.raises(error):
+        on_cluster(AcceptSettings, {"metrics": "night.prom"}, measure)
+    assert outcomes() == [outcome]
+
+
+def test_a_link_at_the_temporary_name_is_not_followed(monkeypatch):
+    monkeypatch.setattr(os, "urandom", bytes)
+    Path("theirs").write_text("theirs")
+    Path(".night.prom.00000000.part").symlink_to("theirs")
+    with pytest.raises(feedcheck.Fault):
+        replace_file(Path("night.prom"), b"ours", public=True)
+    assert Path("theirs").read_text() == "theirs"
 
 
 @pytest.mark.parametrize(
@@ -135,33 +177,33 @@ def test_a_hung_mount_is_a_fault(slow_storage, store, passed_yesterday):
     assert outcomes() == ["fault"]
 
 
-def test_a_test_has_no_outcome_while_it_runs_and_sigterm_gives_it_one(few_shards, passed_yesterday):
+@pytest.mark.bench
+def test_sigterm_gives_a_test_an_outcome(few_shards, passed_yesterday):
     with start("run", few_shards, "--gpus", 1, "--duration", 600, "--metrics", "night.prom") as process:
         try:
             wait_until(lambda: values(Path("night.prom").read_text(), "running") == {"night": 1})
-            assert outcomes() == []
-        finally:
             process.send_signal(signal.SIGTERM)
-            process.communicate()
+            process.communicate(timeout=60)
+        finally:
+            process.kill()
     assert (process.returncode, outcomes()) == (130, ["interrupted"])
 
 
-@pytest.mark.parametrize("path", ["theirs.prom", "link.prom", "pipe", ".", "missing/a.prom", "out/a.prom", "/proc/a"])
+@pytest.mark.parametrize("path", ["theirs.prom", "link.prom", "pipe.prom", "a.txt", "no/a.prom", "out/a.prom", "/proc/a.prom"])
 def test_a_bad_path_is_refused_before_the_test_and_nothing_is_changed(path, store):
     Path("theirs.prom").write_text("feedcheck_mine 1\n")
-    Path("link.prom").symlink_to("theirs.prom")
-    os.mkfifo("pipe")
+    Path("link.prom").symlink_to("elsewhere")
+    os.mkfifo("pipe.prom")
     with pytest.raises(feedcheck.InputError, match="--metrics"):
         feedcheck.bench(store, metrics=path, out="out", **QUICK)
-    assert sorted(os.listdir()) == ["link.prom", "pipe", "theirs.prom"]
+    assert sorted(os.listdir()) == ["link.prom", "pipe.prom", "theirs.prom"]
     assert Path("theirs.prom").read_text() == "feedcheck_mine 1\n"
 
 
 def every_metric():
-    runs = {"a": sound_bench(write_mb_s={"host_limit": "No cores."}), "b": summary_in(RUN)}
-    runs["b"] = runs["b"].changed(settings=runs["b"].settings.changed(array_cache="included"))
-    runs |= {f"{name} cut short": run.changed(complete=False) for name, run in runs.items()}
-    return metrics_of("night", State(1, "passed", 1, {"a": "passed"}, runs)).decode()
+    loss = BaselineResult(metric="read_mb_s", loss=0.2)
+    check = CheckResult(name="a", outcome="failed", against_baseline=[loss])
+    return metrics_of("night", State(1, "failed", 1, [check], {"a": sound_bench(), "b": summary_in(RUN)})).decode()
 
 
 def test_promtool_finds_no_fault_with_the_names_or_with_any_query_of_the_dashboard(promtool):
