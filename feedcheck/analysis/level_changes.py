@@ -65,8 +65,9 @@ def levels_of(values: Sequence[float], own_noise: float = 0.0) -> Levels:
         noise = max(near_noise, _noise_of(logs, min(_WINDOW, 1 + len(logs) // 15), assumed_noise))
         # Noise that lingers from one result to the next, as in a busy week, averages out more slowly.
         correlation = min(0.8, 1 - (near_noise / noise) ** 2)
-        # As with Student's t, noise that is known from few results needs more deviations.
-        freedom = max(0.5, len(logs) - 2.5)
+        # As with Student's t, noise that is known from few results needs more deviations. The factors were
+        # set by simulation, for false marks in about one series in twenty at worst.
+        freedom = max(0.5, 1.25 * (len(logs) - 2.6))
         squared_deviations = freedom * math.expm1(squared_deviations / freedom)
         penalty = squared_deviations * noise**2 * (1 + correlation) / (1 - correlation)
     cleaned = _without_outliers(logs, noise)
@@ -91,7 +92,7 @@ def _changes(fitted: Values, steps: Sequence[int]) -> Iterator[LevelChange]:
 
 
 def _repeat_within(logs: Values, own_noise: float) -> bool:
-    """Whether the results fall into groups that agree within their own intervals, and too closely for that to be luck."""
+    """Whether the results fall into groups that agree within their intervals, and too closely for luck."""
     ordered = np.sort(logs)
     groups = np.split(ordered, 1 + np.flatnonzero(np.diff(ordered) > max(4 * own_noise, LEAST_CHANGE / 2)))
     repeats = len(logs) - len(groups)

@@ -19,7 +19,11 @@ def add(commands: Commands) -> None:
         metavar="FOLDER",
         help="holds the results (default: feedcheck-runs)",
     )
-    parser.add_argument("--out", metavar="FILE", help="where to write the page (default: history.html in FOLDER, or here if that is one result)")
+    parser.add_argument(
+        "--out",
+        metavar="FILE",
+        help="where to write the page (default: history.html in FOLDER, but never in a result)",
+    )
 
 
 def _history(arguments: argparse.Namespace) -> int:

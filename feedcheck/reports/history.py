@@ -202,15 +202,16 @@ def _why_unclear(
             if not figure.value and not figure.is_time:
                 yield f"The latest {figure.name} of {name} is 0."
         for each in own:
-            # The first series of a figure is the one that later ones broke away from.
-            key = (name, each.metric, each.gpus)
-            alike = [x for x in series if (x.check, x.metric, x.gpus) == key]
-            first = next(x for x in alike if x.test == each.test and x.load == each.load)
+            alike = [x for x in series if (x.check, x.metric, x.gpus) == (name, each.metric, each.gpus)]
+            # This is another series only if the figure has become doubtful, or has ceased to be.
+            first = next(x for x in alike if (x.test, x.load) == (each.test, each.load))
+            said = f"The latest {each.metric} of {name}"
             if len(each.points) == 1 and len(alike) > 1:
-                yield f"The latest {each.metric} of {name} has no earlier one with the same settings, load and doubts."
-            elif (first is not each or len(each.points) < ENOUGH_RESULTS) and (loss := _loss_since(first, run)):
-                why = "too few results to tell a step from noise" if first is each else "changed in whether it is doubtful"
-                yield f"The latest {each.metric} of {name} is {percent(loss)} worse than the first, and has {why}."
+                yield f"{said} has no earlier one with the same mount, host, settings and doubts."
+            elif first is not each and (loss := _loss_since(first, run)):
+                yield f"{said} is {percent(loss)} worse than the first, but one of the two is doubtful."
+            elif len(each.points) < ENOUGH_RESULTS and (loss := _loss_since(each, run)):
+                yield f"{said} is {percent(loss)} worse than the first, with too few results to tell that from noise."
 
 
 def _is_later(gap: LeftOut, run: StoredRun) -> bool:
@@ -220,7 +221,7 @@ def _is_later(gap: LeftOut, run: StoredRun) -> bool:
 
 
 def _loss_since(series: HistorySeries, run: StoredRun) -> float | None:
-    """How much worse the run's figure is than the first of the series, if that is beyond its margin and enough to mark."""
+    """How much worse the run's figure is than the first of the series, if that is large and beyond its margin."""
     figure = next(x for x in run.figures if (x.name, x.gpus) == (series.metric, series.gpus))
     change = figure.value / series.points[0].value - 1
     loss = change if figure.is_time else -change

@@ -95,7 +95,8 @@ def _lines(history: HistoryRecord, ranked: Sequence[Changed]) -> list[str]:
     if change.kind == "drift":
         what = f"drifted {size} {'up' if way else 'down'} since {_day(change.since)}"
     detail = f"From {_value(series, change.before)} to {_value(series, change.after)}, in {series.test}."
-    detail += f" That rests on only {plural(change.results, 'result')} at the new level: test again." * _is_unconfirmed(change)
+    if _is_unconfirmed(change):
+        detail += f" The new level rests on only {plural(change.results, 'result')}: test again."
     detail += " It has come back since." * (not change.lasts)
     also = "; ".join(_also(change))
     detail += f" Also changed then: {also}." if also else " Nothing else that feedcheck records changed then."

@@ -115,7 +115,9 @@ def replace_file(path: Path, content: bytes, private: bool = False, public: bool
     # Others may be able to write to the folder, and must not be able to plant a link under this name.
     unfinished = path.with_name(f".{path.name}.{os.urandom(4).hex()}.part")
     try:
-        with open(unfinished, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)) as file:
+        with open(
+            unfinished, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)
+        ) as file:
             file.write(content)
             if public:
                 os.fchmod(file.fileno(), 0o644)

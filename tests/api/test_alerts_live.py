@@ -88,7 +88,9 @@ def test_prometheus_fires_the_shipped_alerts_once_the_storage_is_a_fifth_slower(
         with slow_storage(store, mb_s, write_rate=mb_s / 2) as storage, bound(storage.path, mount):
             done = cli("accept", "nightly.toml", "--out", f"runs/{number}", "--metrics", "collector/a.prom", *baseline)
         # Each night needs a few scrapes, and the rules their turn after those.
-        started = re.search(r"^feedcheck_start_timestamp_seconds\S+ (.+)", Path("collector/a.prom").read_text(), re.M)[1]
+        started = re.search(r"^feedcheck_start_timestamp_seconds\S+ (.+)", Path("collector/a.prom").read_text(), re.M)[
+            1
+        ]
         ended = f"feedcheck_running == 0 and feedcheck_start_timestamp_seconds == {started}"
         wait_until(lambda: query(f"count_over_time(({ended})[1m:1s]) >= 3"), 30)
         return done

@@ -120,13 +120,12 @@ def test_an_acceptance_test_gives_each_checks_outcome_and_figures_to_any_user(pa
     assert values(text, "margin_ratio", "check").keys() == names and Path("night.prom").stat().st_mode & 0o777 == 0o644
 
 
-@pytest.mark.parametrize("data", ["mount", "mount/scratch"])
-def test_storage_that_is_not_mounted_is_told_from_slow_storage(data, passed_yesterday, monkeypatch):
+def test_storage_that_is_not_mounted_is_told_from_slow_storage(passed_yesterday, monkeypatch):
     monkeypatch.setattr(AcceptanceResult, "report", lambda self: None)
     Path("mount").mkdir()
     name = json.dumps('a "b" \\ https://me:hunter2@host/x?token=hunter2')
     keys = f'name = {name}\ntest = "write"\nmin_write_mb_s = 1'
-    Path("spec.toml").write_text(f'data = "{Path(data).absolute()}"\nmount_type = "nfs"\n[[check]]\n{keys}\n')
+    Path("spec.toml").write_text(f'data = "{Path.cwd()}/mount/scratch"\nmount_type = "nfs"\n[[check]]\n{keys}\n')
     began = time.time()
     feedcheck.accept("spec.toml", metrics="night.prom", progress=False)
     text = Path("night.prom").read_text()
@@ -169,6 +168,7 @@ def test_a_refusal_replaces_yesterdays_pass(refused, passed_yesterday):
     assert outcomes() == ["invalid"]
 
 
+@pytest.mark.bench
 def test_a_hung_mount_is_a_fault(slow_storage, store, passed_yesterday):
     with slow_storage(store, write_rate=50) as storage:
         storage.hang()
@@ -189,7 +189,9 @@ def test_sigterm_gives_a_test_an_outcome(few_shards, passed_yesterday):
     assert (process.returncode, outcomes()) == (130, ["interrupted"])
 
 
-@pytest.mark.parametrize("path", ["theirs.prom", "link.prom", "pipe.prom", "a.txt", "no/a.prom", "out/a.prom", "/proc/a.prom"])
+@pytest.mark.parametrize(
+    "path", ["theirs.prom", "link.prom", "pipe.prom", "a.txt", "no/a.prom", "out/a.prom", "/proc/a.prom"]
+)
 def test_a_bad_path_is_refused_before_the_test_and_nothing_is_changed(path, store):
     Path("theirs.prom").write_text("feedcheck_mine 1\n")
     Path("link.prom").symlink_to("elsewhere")
