@@ -1,10 +1,10 @@
-"""An earlier acceptance test, to which `accept --baseline` holds each check of the same name."""
+"""An earlier acceptance test, with which `accept --baseline` compares each check of the same name."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from feedcheck.acceptance.comparison import AcceptanceWithRuns, compare_check, load_test, outcome_of
+from feedcheck.acceptance.comparison import BASELINE_LOSS, AcceptanceWithRuns, compare_check, load_test, outcome_of
 from feedcheck.acceptance.record import Acceptance, Baseline, CheckResult, LimitResult
 from feedcheck.base.errors import InputError
 from feedcheck.base.parsers import USUAL_MAX_LOSS
@@ -17,8 +17,13 @@ from feedcheck.runs.record import Saved
 
 #: It stands among each check's limits, but is no key of a spec.
 BASELINE_LIMIT: AnyLimit = Limit(
-    "baseline", Bound.AT_MOST, LOSS, lambda *_: (), words="No figure is more than {} worse than in the baseline"
+    BASELINE_LOSS,
+    Bound.AT_MOST,
+    LOSS,
+    lambda *_: (),
+    words="No figure is clearly more than {} worse than in the baseline",
 )
+LEFT_OUT = "The baseline has this check, and the spec lacks it. Put it back, or make a new baseline."
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,14 @@ class BaselineTest:
     @property
     def promise(self) -> str:
         return BASELINE_LIMIT.promise_in_words(self.record.max_loss)
+
+    @property
+    def left_out(self) -> list[CheckResult]:
+        """The baseline's checks that the spec lacks. Nothing shows that they are no worse, so the test cannot pass."""
+        return [
+            CheckResult(name=name, outcome="inconclusive", reason=LEFT_OUT, finished=False, promises=[self.promise])
+            for name in self.record.left_out
+        ]
 
     def with_comparison(self, result: CheckResult, run: Saved) -> CheckResult:
         """Adds each figure against the baseline's, and a limit that has the worst of their outcomes."""
@@ -73,9 +86,10 @@ def open_baseline(
         folder=str(folder),
         name=test.record.name,
         started_at=test.record.started_at,
+        outcome=test.record.outcome,
         digest=test.record.digest,
         max_loss=max_loss or USUAL_MAX_LOSS,
-        left_out=[check.name for check in test.record.checks if check.name not in checks],
+        left_out=[name for name in test.runs if name not in checks],
     )
     if resumed and (not begun or (begun.digest, begun.max_loss) != (record.digest, record.max_loss)):
         how = f"the baseline {begun.folder} and a loss of {percent(begun.max_loss)}" if begun else "no baseline"

@@ -1,13 +1,13 @@
 """What changed between acceptance tests, and whether a loss fails. Their checks are matched by name."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from feedcheck.acceptance.digest import verification_of
 from feedcheck.acceptance.folder import load_acceptance, runs_of
-from feedcheck.acceptance.record import EXIT_STATUS, Acceptance, CheckResult, Outcome, worst
+from feedcheck.acceptance.record import EXIT_STATUS, Acceptance, CheckResult, LimitResult, Outcome, worst
 from feedcheck.experiments.baseline import compare_to_baseline
 from feedcheck.experiments.comparison import (
     BaselineResult,
@@ -26,7 +26,9 @@ from feedcheck.runs.codes import Code
 from feedcheck.runs.record import Notice, Saved
 
 _OF_THE_HOST = ("machine", "versions")
-NOT_IN_BASELINE = "The baseline measured no check of this name. Give it its earlier name, or make a new baseline."
+ANOTHER_KIND = "The baseline's check of this name is of another kind. Make a new baseline."
+#: The limit that `--baseline` adds to each check.
+BASELINE_LOSS = "baseline_loss"
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,22 @@ class AcceptanceWithRuns:
 def load_test(folder: Path) -> AcceptanceWithRuns:
     record = load_acceptance(folder)
     return AcceptanceWithRuns(record, runs_of(record, folder), verification_of(folder, with_page=False).changed_files)
+
+
+def _own_limits(check: CheckResult) -> list[LimitResult]:
+    return [limit for limit in check.limits if limit.name != BASELINE_LOSS]
+
+
+def without_its_baseline(test: AcceptanceWithRuns) -> AcceptanceWithRuns:
+    """The test as its spec alone judges it, so that it can be compared with another baseline, or another loss."""
+
+    def by_itself(check: CheckResult) -> CheckResult:
+        is_judged = check.against_baseline and check.outcome not in ("fault", "invalid")
+        return check.changed(outcome=worst(limit.outcome for limit in _own_limits(check))) if is_judged else check
+
+    left_out = test.record.baseline.left_out if test.record.baseline else []
+    checks = [by_itself(check) for check in test.record.checks if check.name not in left_out]
+    return replace(test, record=test.record.changed(checks=checks))
 
 
 def _changes(before: AcceptanceWithRuns, after: AcceptanceWithRuns) -> list[Change]:
@@ -66,8 +84,8 @@ def _facts(test: AcceptanceWithRuns) -> Facts:
     """What checks share is given once, for the first of them that has it."""
     record = test.record
     facts = {"machine": record.machine.model_dump(), "versions": record.versions}
-    for check in record.checks:
-        facts[f"{check.name}: promise"] = {limit.name: limit.promised for limit in check.limits}
+    for check in (check for check in record.checks if check.name in test.runs):
+        facts[f"{check.name}: promise"] = {limit.name: limit.promised for limit in _own_limits(check)}
     mounts = set()
     for name, run in test.runs.items():
         shared, mount = common_facts(run), run.mount and run.mount.path
@@ -83,9 +101,7 @@ _TESTS = Comparable(lambda test: [], _changes, _reservation, _facts, "measured c
 
 def acceptance_comparison(names: Sequence[str], tests: Sequence[AcceptanceWithRuns]) -> ComparisonRecord:
     comparison = comparison_of(_TESTS, names, tests)
-    pairs = [
-        _with_outcomes(x, tests[0].record, y.record) for x, y in zip(comparison.comparisons, tests[1:], strict=True)
-    ]
+    pairs = [_with_outcomes(x, tests[0], y) for x, y in zip(comparison.comparisons, tests[1:], strict=True)]
     unmatched = [
         Notice(code=Code.UNMATCHED_CHECK, message=f"Only {pair.run if each.after else names[0]} has {each.check!r}.")
         for pair in pairs
@@ -95,29 +111,40 @@ def acceptance_comparison(names: Sequence[str], tests: Sequence[AcceptanceWithRu
     return comparison.changed(comparisons=pairs, warnings=[*comparison.warnings, *unmatched])
 
 
-def _with_outcomes(pair: Pair, before: Acceptance, after: Acceptance) -> Pair:
-    first, second = ({check.name: check.outcome for check in each.checks} for each in (before, after))
+def _with_outcomes(pair: Pair, before: AcceptanceWithRuns, after: AcceptanceWithRuns) -> Pair:
+    first, second = ({check.name: check.outcome for check in each.record.checks} for each in (before, after))
     outcomes = [OutcomeChange(check=name, before=first.get(name), after=second.get(name)) for name in first | second]
     verdict, reason = pair.verdict, pair.reason
     if any(each.differs for each in outcomes):
         verdict, reason = "different", None
     elif verdict == "alike" and first.keys() != second.keys():
         verdict, reason = "unclear", "The checks that both have are alike, but one of them has others too."
-    unmatched = tuple(f"{name}: " for name in first.keys() ^ second.keys())
+    unmatched = tuple(f"{name}: " for name in before.runs.keys() ^ after.runs.keys())
     differences = [each for each in pair.differences if not each.name.startswith(unmatched)]
     return pair.changed(outcomes=outcomes, verdict=verdict, reason=reason, differences=differences)
+
+
+def why_not_in_baseline(baseline: AcceptanceWithRuns, name: str, beside: Collection[str], events: int) -> str | None:
+    """Why the baseline has no run to compare with a check that has so many events, and these checks beside it."""
+    earlier, run = next((x for x in baseline.record.checks if x.name == name), None), baseline.runs.get(name)
+    if not earlier:
+        return "The baseline has no check of this name. Give it its earlier name, or make a new baseline."
+    if not run:
+        return f"This check measured nothing in the baseline, where it ended as {earlier.outcome}. Make a new baseline."
+    if _other_loads(earlier) != set(beside) or _event_count(run) != events:
+        return "The baseline had other events, or other checks beside it. Make a new baseline."
+    return None
 
 
 def compare_check(
     baseline: AcceptanceWithRuns, check: CheckResult, run: Saved, max_loss: float
 ) -> list[BaselineResult]:
-    """Holds each figure of a check's run to that of the baseline's check of the same name."""
-    if type(earlier_run := baseline.runs.get(check.name)) is not type(run):
-        return [BaselineResult(reason=NOT_IN_BASELINE)]
-    earlier = next(each for each in baseline.record.checks if each.name == check.name)
-    if _other_loads(earlier) != _other_loads(check) or _event_count(earlier_run) != _event_count(run):
-        return [BaselineResult(reason="The baseline had other events, or other checks beside it. Make a new baseline.")]
-    return compare_to_baseline(kind_of(run).comparable, earlier_run, run, max_loss)
+    """Compares each figure of a check's run with that of the baseline's check of the same name."""
+    if reason := why_not_in_baseline(baseline, check.name, _other_loads(check), _event_count(run)):
+        return [BaselineResult(reason=reason)]
+    if type(earlier := baseline.runs[check.name]) is not type(run):
+        return [BaselineResult(reason=ANOTHER_KIND)]
+    return compare_to_baseline(kind_of(run).comparable, earlier, run, max_loss)
 
 
 def outcome_of(figures: Sequence[BaselineResult]) -> Outcome:
@@ -140,7 +167,8 @@ def _compare_test(before: AcceptanceWithRuns, after: AcceptanceWithRuns, max_los
         if run := after.runs.get(name):
             yield from (each.changed(check=name) for each in compare_check(before, checks[name], run, max_loss))
         else:
-            yield BaselineResult(check=name, reason="This test did not measure it.")
+            why = checks[name].reason if name in checks else None
+            yield BaselineResult(check=name, reason=f"This test did not measure it. {why or ''}".strip())
 
 
 def with_max_loss(comparison: ComparisonRecord, sides: Sequence[Any], max_loss: float) -> ComparisonRecord:

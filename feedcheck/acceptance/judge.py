@@ -1,11 +1,12 @@
 """Holds a run against a check's limits. A limit is passed only on evidence, and failed only on evidence."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from feedcheck.acceptance.record import CheckResult, LimitResult, Outcome, rank_of
 from feedcheck.acceptance.spec import Check
 from feedcheck.base.options import squeeze
+from feedcheck.base.units import either
 from feedcheck.experiments.disruption_limits import events_missed
 from feedcheck.experiments.limit import AnyLimit, Reading
 from feedcheck.runs.environment_record import Mount
@@ -18,10 +19,10 @@ def _has_type(mount: Mount, wanted: str) -> bool:
     return squeeze(mount.type) == wanted or (wanted in ("fuse", "fuse3") and mount.type.startswith("fuse"))
 
 
-def mount_result(promised: str, mounts: Iterable[Mount]) -> LimitResult:
+def mount_result(promised: str, mounts: Iterable[Mount], paths: Sequence[str]) -> LimitResult:
     own = list(mounts)
     wrong = [mount for mount in own if not _has_type(mount, squeeze(promised))]
-    reason = f"A path lies on {wrong[0].title}. Check that the storage is mounted." if wrong else None
+    reason = f"{either(paths)} lies on {wrong[0].title}. Check that the storage is mounted." if wrong else None
     outcome: Outcome = "failed" if wrong else "passed"
     return LimitResult(
         name="mount_type", outcome=outcome, promised=promised, measured=(wrong or own)[0].type, reason=reason
@@ -33,7 +34,7 @@ def judged(run: Saved, check: Check, baseline: Saved | None) -> list[LimitResult
     if check.together:
         why_overstated = why_overstated or check.subject.why_overstated_beside_others(run)
     if check.mount_type:
-        results.append(mount_result(check.mount_type, check.subject.mounts(run)))
+        results.append(mount_result(check.mount_type, check.subject.mounts(run), check.paths))
         if results[0].outcome == "passed" and (unlisted := check.subject.mounts_reservation(run)):
             results[0] = results[0].changed(outcome="inconclusive", reason=unlisted)
     for limit, promised in check.limits.items():

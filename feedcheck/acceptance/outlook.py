@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from feedcheck.acceptance.comparison import NOT_IN_BASELINE
+from feedcheck.acceptance.comparison import ANOTHER_KIND, why_not_in_baseline
 from feedcheck.acceptance.judge import mount_result
 from feedcheck.acceptance.keys import as_keys
 from feedcheck.acceptance.record import EXIT_STATUS, CheckOutlook, Outlook, worst
@@ -19,9 +19,11 @@ from feedcheck.analysis.host_differences import differences_in_words
 from feedcheck.base.errors import FeedcheckError, InputError
 from feedcheck.base.progress import Listener, Progress, ignore
 from feedcheck.base.units import MB, format_bytes
+from feedcheck.experiments.baseline import measured_differently
 from feedcheck.experiments.every_host import hosts_with, require_one_kind_of_mount
 from feedcheck.experiments.limit import MB_S
 from feedcheck.experiments.location import locate_folder, mount_of_empty_parent
+from feedcheck.experiments.table import kind_of
 from feedcheck.monitors.machine import require_linux
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runtime.cluster import Cluster
@@ -93,7 +95,8 @@ def outlook_of(spec: Spec, run_folder: Path, tell: Listener, kept: Collection[st
         for group in (group for group in groups if len(group) > 1):
             outlooks |= _as_group(group, outlooks, run_folder, ask)
     checks = list(outlooks.values())
-    outcome = worst(check.outcome or "passed" for check in checks)
+    left_out = spec.baseline.left_out if spec.baseline else []
+    outcome = worst([*(check.outcome or "passed" for check in checks), *(check.outcome for check in left_out)])
     return Outlook(
         name=spec.name,
         spec=str(spec.path.absolute()),
@@ -103,6 +106,7 @@ def outlook_of(spec: Spec, run_folder: Path, tell: Listener, kept: Collection[st
         - sum(_saved_s(x) for x in groups if x[0].name not in kept),
         checks=checks,
         hosts=list(spec.cluster.names) if spec.cluster.dispatcher else [],
+        baseline=spec.baseline.record if spec.baseline else None,
     )
 
 
@@ -167,7 +171,10 @@ def _examined(listed: CheckOutlook, check: Check, spec: Spec, run_folder: Path, 
         _require_scripts(check)
         listed = listed.changed(mounts=_mounts_of(check, run_folder, ask))
         # Where the storage is not mounted, the empty folder beneath it says nothing more of use.
-        if check.mount_type and (guard := mount_result(check.mount_type, listed.mounts)).outcome == "failed":
+        if (
+            check.mount_type
+            and (guard := mount_result(check.mount_type, listed.mounts, check.paths)).outcome == "failed"
+        ):
             return listed.changed(outcome="failed", reason=guard.reason)
         listed = listed.changed(host_differences=_host_differences(check, run_folder, ask))
         found = subject.look(resolved, ask)
@@ -186,10 +193,26 @@ def _examined(listed: CheckOutlook, check: Check, spec: Spec, run_folder: Path, 
         return listed.changed(outcome=outcome, reason=as_keys(str(error), subject))
     reservation = found.cache_reservation or (found.cache_reservation_beside_others if check.together else None)
     cached = reservation if any(limit.cache_helps for limit in check.limits) else None
-    unmatched = NOT_IN_BASELINE if spec.baseline and check.name not in spec.baseline.test.runs else None
+    unmatched = _why_no_comparison(check, spec, listed.mounts)
     if reasons := " ".join(filter(None, [check.missing_failover, cached, unmatched])):
         return listed.changed(outcome="inconclusive", reason=as_keys(reasons, subject))
     return listed
+
+
+def _why_no_comparison(check: Check, spec: Spec, mounts: Sequence[Mount]) -> str | None:
+    """Why it is sure to be inconclusive against `--baseline`, if so."""
+    if not spec.baseline:
+        return None
+    beside = [each.name for each in spec.checks if check.together and each.together == check.together]
+    if reason := why_not_in_baseline(spec.baseline.test, check.name, set(beside) - {check.name}, len(check.events)):
+        return reason
+    earlier = spec.baseline.test.runs[check.name]
+    if kind_of(earlier).checkable is not check.subject:
+        return ANOTHER_KIND
+    other = check.subject.other_settings(check.resolved, earlier)
+    if earlier.mount and mounts and earlier.mount.kind not in (mount.kind for mount in mounts):
+        other = other or f"mount type was {earlier.mount.kind} and is {mounts[0].kind}"
+    return other and measured_differently(other)
 
 
 def _with_cache_work(listed: CheckOutlook, size_bytes: int, spec: Spec) -> CheckOutlook:

@@ -85,7 +85,9 @@ class Baseline(Record):
     started_at: str
     digest: str | None
     max_loss: float
-    #: Its checks that this test's spec lacks.
+    #: Its own outcome.
+    outcome: Outcome | None = None
+    #: Its checks that this test's spec lacks. They follow the spec's in `checks`, as `inconclusive`.
     left_out: list[Text] = []
 
 
@@ -101,7 +103,7 @@ class CheckResult(Record):
     #: In words, so that a check that measured nothing still shows them.
     promises: list[Text] = []
     limits: list[LimitResult] = []
-    #: With `--baseline`. The limit named `baseline` has the worst of their outcomes.
+    #: With `--baseline`. The limit named `baseline_loss` has the worst of their outcomes.
     against_baseline: list[BaselineResult] = []
     #: Its run's own. A check may pass despite that, and despite warnings.
     verdict: Verdict | None = None
@@ -211,6 +213,7 @@ class Outlook(Record):
     checks: list[CheckOutlook]
     #: The servers under test, unless that is only this host.
     hosts: list[Text] = []
+    baseline: Baseline | None = None
 
 
 class Verification(Record):

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -74,7 +75,7 @@ class Runner:
         #: Why no more checks are run, if so.
         self.stopped: str | None = None
         self.runs: dict[str, Saved] = {}
-        for result in earlier.checks if earlier else ():
+        for result in earlier.checks[: len(spec.checks)] if earlier else ():
             self._take_over(result)
 
     def _take_over(self, result: CheckResult) -> None:
@@ -176,7 +177,7 @@ class Runner:
     def _without_measuring(self, check: Check) -> CheckResult | None:
         result, outlook = self._results[check.name], self._outlooks[check.name]
         if check.mount_type and outlook.outcome == "failed":
-            limits = [mount_result(check.mount_type, outlook.mounts)]
+            limits = [mount_result(check.mount_type, outlook.mounts, check.paths)]
             return result.changed(outcome="failed", reason=outlook.reason, limits=limits, started_at=timestamp())
         if outlook.outcome == "invalid":
             return result.changed(outcome="invalid", reason=outlook.reason)
@@ -187,7 +188,7 @@ class Runner:
         result = self._results[check.name]
         try:
             with bugs_as_faults("this check"), member.taking_part() if member else nullcontext():
-                self._measure(check, str(self._folder / name), member)
+                self._measure(self._like_baseline(check), str(self._folder / name), member)
         except KeyboardInterrupt:
             result = self._cut_short(check, self._with_run(result, name))
             if failed := next((limit for limit in result.limits if limit.outcome == "failed"), None):
@@ -208,14 +209,22 @@ class Runner:
             return self._described(check, result, began_s, run_ended=False)
         return self._described(check, self._judged(check, self._with_run(result, name)), began_s, run_ended=True)
 
+    def _own_baseline(self, check: Check) -> Saved | None:
+        return self.runs.get(check.baseline) if isinstance(check.baseline, str) else check.baseline
+
+    def _like_baseline(self, check: Check) -> Check:
+        run = self._own_baseline(check) or (self._spec.baseline and self._spec.baseline.test.runs.get(check.name))
+        if not run or kind_of(run).checkable is not check.subject:
+            return check
+        return replace(check, resolved=check.subject.like_baseline(check.resolved, run))
+
     def _cut_short(self, check: Check, result: CheckResult) -> CheckResult:
         run = self.runs.get(check.name)
         return result.changed(limits=judged_after_fault(run, check)) if run else result
 
     def _judged(self, check: Check, result: CheckResult) -> CheckResult:
         run = self.runs[check.name]
-        baseline = self.runs.get(check.baseline) if isinstance(check.baseline, str) else check.baseline
-        result = result.changed(limits=judged(run, check, baseline))
+        result = result.changed(limits=judged(run, check, self._own_baseline(check)))
         if self._spec.baseline:
             result = self._spec.baseline.with_comparison(result, run)
         limits = [each.changed(reason=each.reason and as_keys(each.reason, check.subject)) for each in result.limits]
@@ -252,6 +261,7 @@ class Runner:
     def record(self) -> Acceptance:
         """The test's record as it stands now, with its digest."""
         spec, checks = self._spec, list(self._results.values())
+        checks += spec.baseline.left_out if spec.baseline else []
         outcome = worst(check.outcome for check in checks)
         versions = {name: version for run in self.runs.values() for name, version in run.versions.items()}
         acceptance = Acceptance(
@@ -261,7 +271,7 @@ class Runner:
             description=spec.heading.description,
             outcome=outcome,
             exit_status=EXIT_STATUS[outcome],
-            complete=len(self._done) == len(checks),
+            complete=len(self._done) == len(spec.checks),
             checks=checks,
             spec=str(spec.path.absolute()),
             spec_text=self._promises,
@@ -301,6 +311,18 @@ def _require_same_workloads(spec: Spec, earlier: Acceptance) -> None:
                 f"{spec.path}: the workload file of {check.name!r} has changed since the test began. "
                 "Put it back as it was, or start a new test."
             )
+
+
+def require_same_gpus(spec: Spec, earlier: Acceptance, folder: Path) -> None:
+    """A check that names no GPU takes the hosts', which must not change in the middle of a test."""
+    for check, result in zip(spec.checks, earlier.checks, strict=False):
+        if result.run and result.is_finished:
+            then, now = map(check.subject.gpu_model, (load_checked_run(folder / result.run), check.resolved))
+            if then and now and then != now:
+                raise InputError(
+                    f"{folder}: {check.name!r} was measured for the {then}, and the test would go on with the {now}. "
+                    "Resume it with the same hosts and the same release of feedcheck, or start a new test."
+                )
 
 
 def _unfinished(spec: Spec, check: Check, group: Sequence[Check]) -> CheckResult:

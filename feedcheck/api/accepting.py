@@ -13,7 +13,7 @@ from feedcheck.acceptance.digest import verification_of
 from feedcheck.acceptance.folder import load_acceptance, locked, save_acceptance, save_whole_spec, spec_to_resume
 from feedcheck.acceptance.outlook import outlook_of
 from feedcheck.acceptance.record import Acceptance, Outlook
-from feedcheck.acceptance.runner import Runner, kept_checks
+from feedcheck.acceptance.runner import Runner, kept_checks, require_same_gpus
 from feedcheck.acceptance.settings import AcceptSettings
 from feedcheck.acceptance.spec import Spec, load_spec
 from feedcheck.acceptance.together import groups_of
@@ -112,7 +112,9 @@ def _resumed(path: Path | None, settings: AcceptSettings, cluster: Cluster) -> I
             if len(cluster) == 1:
                 fix = "Add --hosts with the same servers as before, or --mpi under the same launcher."
             raise InputError(f"{folder}: began on {began_on}, and {len(cluster)} would go on with it. {fix}")
-        yield folder, load_spec(path or Path(earlier.spec), cluster, spec_text), earlier
+        spec = load_spec(path or Path(earlier.spec), cluster, spec_text)
+        require_same_gpus(spec, earlier, folder)
+        yield folder, spec, earlier
 
 
 def _require_permission(spec: Spec, kept: set[str], allow_commands: bool) -> None:

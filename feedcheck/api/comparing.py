@@ -7,7 +7,13 @@ from pathlib import Path
 import plotly.graph_objects as go
 import pyarrow as pa
 
-from feedcheck.acceptance.comparison import AcceptanceWithRuns, acceptance_comparison, load_test, with_max_loss
+from feedcheck.acceptance.comparison import (
+    AcceptanceWithRuns,
+    acceptance_comparison,
+    load_test,
+    with_max_loss,
+    without_its_baseline,
+)
 from feedcheck.api.base import Result
 from feedcheck.api.common import PathLike, full_path
 from feedcheck.api.plots import exportable
@@ -28,20 +34,25 @@ class Comparison(Result):
 
     def __init__(self, *runs: PathLike, max_loss: float | str | None = None) -> None:
         if len(runs) < 2:
-            raise InputError("A comparison needs two runs or more. Name their folders, the baseline first.")
+            fix = "Name their folders, the baseline first."
+            if isinstance(max_loss, str) and os.path.isdir(max_loss):
+                fix = f"--max-loss took {max_loss} for its value. Put it after the folders."
+            raise InputError(f"A comparison needs two runs or more. {fix}")
         allowed = None if max_loss is None else parse_value(parse_loss, max_loss, "--max-loss")
         names = [os.fspath(run) for run in runs]
         sides = [_side(Path(name).expanduser()) for name in names]
         _require_one_kind(names, sides)
         self._summaries = [side for side in sides if isinstance(side, Saved)]
         if tests := [side for side in sides if isinstance(side, AcceptanceWithRuns)]:
-            self._comparison = acceptance_comparison(names, tests)
             self._answers = [acceptance_answer.answer_of(test.record, test.changed) for test in tests]
+            if allowed:
+                tests = [without_its_baseline(test) for test in tests]
+            self._comparison = acceptance_comparison(names, tests)
         else:
             self._comparison = comparison_of(kind_of(self._summaries[0]).comparable, names, self._summaries)
             self._answers = [run_page.answer_of(summary) for summary in self._summaries]
         if allowed:
-            self._comparison = with_max_loss(self._comparison, sides, allowed)
+            self._comparison = with_max_loss(self._comparison, tests or sides, allowed)
         super().__init__(self._comparison, answer_of)
 
     def table(self) -> pa.Table:

@@ -21,7 +21,7 @@ parse_batch_size = within(whole, 1, 65_536)
 parse_gpu_rate = within(number, 0.01, 10_000_000)
 parse_pass_level = within(fraction, 0.1, 1.0, '0.1 to 1, or a percentage like "90%"')
 parse_written_bytes = within(parse_bytes, 1e6, 1e15, "1MB to 1PB, with its unit")
-parse_loss = within(fraction, 0.001, 0.99, '0.001 to 0.99, or a percentage like "5%"')
+parse_loss = within(fraction, 0.001, 0.99, '0.001 to 0.99, or a percentage like "10%"')
 parse_span = within(parse_seconds, 0.1, 7 * 86_400, "0.1 s to 7 days")
 
 

@@ -53,8 +53,11 @@ def compare_to_baseline(kind: Comparable[S], before: S, after: S, max_loss: floa
         if key not in results and not figure.optional:
             results[key] = _without_change(figure, earlier.get(key), later.get(key), max_loss)
     found = list(results.values())
-    if other := other_settings(kind.load(before), kind.load(after)):
-        return [each.changed(outcome="inconclusive", reason=other) for each in found or [BaselineResult()]]
+    if other := differences_in_words(kind.load(before), kind.load(after)):
+        return [
+            each.changed(outcome="inconclusive", reason=measured_differently(other))
+            for each in found or [BaselineResult()]
+        ]
     # Approximate figures can fail, but cannot pass a run by themselves.
     judged = (each for each in found if each.outcome != "not judged")
     if any(each.outcome != "passed" or each.metric not in kind.approximate for each in judged):
@@ -64,7 +67,7 @@ def compare_to_baseline(kind: Comparable[S], before: S, after: S, max_loss: floa
     return [*found, BaselineResult(reason=f"It has no {kind.common} in common with the baseline.")]
 
 
-def other_settings(before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
+def differences_in_words(before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
     """Says how two loads differ, if they do, in the keys of a spec."""
     said = []
     for each in differences_between(before, after, absent="not set"):
@@ -73,9 +76,11 @@ def other_settings(before: Mapping[str, Any], after: Mapping[str, Any]) -> str |
         if name.endswith("_bytes") or name == "array_cache":
             was, now = (format_bytes(size) if size else "not set" for size in sizes)
         said.append(f"{_SPEC_KEYS.get(name) or re.sub('_(bytes|mb_s|s)$', '', name)} was {was} and is {now}")
-    if not said:
-        return None
-    return f"The baseline was measured differently: {all_of(said)}. Use its settings, or make a new baseline."
+    return all_of(said) if said else None
+
+
+def measured_differently(differences: str) -> str:
+    return f"The baseline was measured differently: {differences}. Use its settings, or make a new baseline."
 
 
 def _without_change(figure: Figure, before: Figure | None, after: Figure | None, max_loss: float) -> BaselineResult:

@@ -95,6 +95,18 @@ class Checkable(ABC, Generic[SettingsT, ResolvedT, SummaryT]):
         """Why it does not compare with this earlier check or stored run, if so."""
         return None
 
+    def other_settings(self, resolved: ResolvedT, baseline: SummaryT, /) -> str | None:
+        """How the settings of its load differ from those of its run in an earlier test, if they do."""
+        return None
+
+    def like_baseline(self, resolved: ResolvedT, baseline: SummaryT, /) -> ResolvedT:
+        """The settings, with whatever the baseline chose by itself and must be the same for a comparison."""
+        return resolved
+
+    def gpu_model(self, of: ResolvedT | SummaryT, /) -> str | None:
+        """The GPU that sets its load, if any."""
+        return None
+
     # Before it runs.
 
     #: What a worker calls to find each of its `datasets`.

@@ -171,20 +171,26 @@ def _cards() -> list[NvmlGpu]:
     return sorted(cards, key=lambda card: card.description.pci_bus_id or "")
 
 
+def _has_no_driver(error: nv.NVMLError) -> bool:
+    return error.value in (nv.NVML_ERROR_LIBRARY_NOT_FOUND, nv.NVML_ERROR_DRIVER_NOT_LOADED)
+
+
 def installed_gpus() -> list[Gpu]:
-    """This host's GPUs, including those that CUDA_VISIBLE_DEVICES hides. It does not start CUDA."""
+    """This host's GPUs, including those that CUDA_VISIBLE_DEVICES hides. It does not start CUDA.
+
+    A driver that does not answer may have any GPU, and so gives one of which nothing is known.
+    """
     try:
         return [card.description for card in _cards()]
-    except nv.NVMLError:
-        return []
+    except nv.NVMLError as error:
+        return [] if _has_no_driver(error) else [Gpu(uuid="", name=f"GPU that NVML could not name ({error})")]
 
 
 def visible_gpus() -> Visible:
     try:
         cards = _cards()
     except nv.NVMLError as error:
-        absent = error.value in (nv.NVML_ERROR_LIBRARY_NOT_FOUND, nv.NVML_ERROR_DRIVER_NOT_LOADED)
-        return Visible([], "this host has no NVIDIA driver" if absent else f"NVML says: {error}")
+        return Visible([], "this host has no NVIDIA driver" if _has_no_driver(error) else f"NVML says: {error}")
     known = {cuda_order.bare(gpu.description.uuid): gpu for card in cards for gpu in (card, *card.instances())}
     by_bus = [cuda_order.bare((card.instances() or [card])[0].description.uuid) for card in cards]
     order = cuda_order.ask_driver(known) if cards else []

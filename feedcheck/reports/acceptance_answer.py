@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from feedcheck.acceptance.baseline import BASELINE_LIMIT
-from feedcheck.acceptance.record import Acceptance, CheckResult, LimitResult, Verification
+from feedcheck.acceptance.record import Acceptance, Baseline, CheckResult, LimitResult, Verification
 from feedcheck.acceptance.spec import limit_named
 from feedcheck.base.answer import NOT_MEASURED, Answer, Table, TonedCell
 from feedcheck.base.host_names import fold_names
-from feedcheck.base.units import format_duration, format_time, plural
+from feedcheck.base.units import all_of, format_duration, format_time, plural
 from feedcheck.experiments.bench.quantities import QUANTITIES
+from feedcheck.experiments.comparison import figure_name
 from feedcheck.experiments.server_answers import are_stragglers
 from feedcheck.reports.comparison import baseline_row
 from feedcheck.reports.conditions import disagreement_lines
@@ -51,16 +52,29 @@ def baseline_table(checks: Sequence[CheckResult]) -> Table:
     return Table.of([baseline_row(each, "Baseline", "Now") for each in figures])
 
 
-def _loss_of(check: CheckResult) -> str | None:
-    """Says which of its figures are too much worse than the baseline's, if any."""
-    return next((x.reason for x in check.limits if x.name == BASELINE_LIMIT.name and x.outcome == "failed"), None)
+def _failure(check: CheckResult, limit_name: str) -> str | None:
+    return next((x.reason for x in check.limits if x.name == limit_name and x.outcome == "failed"), None)
+
+
+def _first_reasons(check: CheckResult) -> list[str]:
+    """A wrong mount, and the figures that are too much worse than the baseline's, open the answer."""
+    return list(filter(None, [_failure(check, "mount_type"), _failure(check, BASELINE_LIMIT.name)]))
+
+
+def baseline_line(baseline: Baseline) -> str:
+    own = f" Its own outcome was: {baseline.outcome}." if baseline.outcome not in (None, "passed") else ""
+    return f"The baseline is {baseline.folder}, of {format_time(baseline.started_at)}.{own}"
 
 
 def _baseline_lines(acceptance: Acceptance) -> Iterator[str]:
-    if baseline := acceptance.baseline:
-        yield from (f"{check.name}: {loss}" for check in acceptance.checks if (loss := _loss_of(check)))
-        left_out = f" These checks of it were not run: {'; '.join(baseline.left_out)}." * bool(baseline.left_out)
-        yield f"The baseline is {baseline.folder}, of {format_time(baseline.started_at)}.{left_out}"
+    def not_judged(check: CheckResult) -> Iterator[str]:
+        figures = (each for each in check.against_baseline if each.outcome == "not judged")
+        if names := [figure_name(each.metric or "", each.gpus) for each in figures]:
+            yield f"Not judged, since they vary too much from run to run: {all_of(names)}."
+
+    if acceptance.baseline:
+        yield baseline_line(acceptance.baseline)
+        yield from _each_once(acceptance.checks, not_judged)
 
 
 def check_lines(check: CheckResult) -> list[str]:
@@ -151,8 +165,8 @@ def _each_once(checks: Sequence[CheckResult], sentences_of: Callable[[CheckResul
 
 
 def reason_notes(checks: Sequence[CheckResult]) -> list[str]:
-    """It leaves out the losses against a baseline, which the first lines of the answer give."""
-    return _each_once(checks, lambda check: (each for each in reasons_of(check) if each != _loss_of(check)))
+    """It leaves out those that the first lines of the answer give."""
+    return _each_once(checks, lambda check: (each for each in reasons_of(check) if each not in _first_reasons(check)))
 
 
 def _in_words(message: str) -> str:
@@ -193,7 +207,7 @@ def _failover_line(checks: Sequence[CheckResult]) -> str:
         "begun and not completed": [event.name for event in events if event.began_at and not event.happened],
     }
     said = [f"Failover events that were {state}: {', '.join(own)}." for state, own in names.items() if own]
-    return " ".join(said) or "No failover was made."
+    return " ".join(said)
 
 
 def _unusual(check: CheckResult) -> Iterator[str]:
@@ -214,13 +228,15 @@ def answer_of(acceptance: Acceptance, changed: Sequence[str] = ()) -> Answer:
     lines = [f"{acceptance.outcome.upper()}: {acceptance.name}", f"Of {plural(len(checks), 'check')}: {counts}."]
     if stragglers := [name for check in checks for name in check.stragglers]:
         lines[0] += f"; {are_stragglers(stragglers)}"
-    if any(map(_loss_of, checks)):
+    if any(_failure(check, BASELINE_LIMIT.name) for check in checks):
         lines[0] += "; slower than its baseline"
     if changed:
         lines = [f"CHANGED: {acceptance.name}", f"Do not rely on it. Changed since it was saved: {', '.join(changed)}."]
-    lines += [*_baseline_lines(acceptance), *disagreement_lines(acceptance.array)]
+    lines += [*_each_once(checks, _first_reasons), *_baseline_lines(acceptance), *disagreement_lines(acceptance.array)]
     lines += [*filter(None, [_resumed_line(acceptance)]), *(line for check in checks for line in _must_know(check))]
-    lines.append(" ".join(filter(None, [_array_cache_line(checks), _failover_line(checks)])))
+    # A test against a baseline is no sign-off, so nobody takes it to have made a failover.
+    failover = _failover_line(checks) or (None if acceptance.baseline else "No failover was made.")
+    lines += filter(None, [" ".join(filter(None, [_array_cache_line(checks), failover]))])
     notes = [*reason_notes(checks), *_each_once(checks, _unusual), *array_notes(acceptance)]
     events = [
         disruptions_table(check.disruptions, check.name)

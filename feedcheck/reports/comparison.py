@@ -22,8 +22,8 @@ from feedcheck.reports.html import render
 
 _FINDINGS = {"noise": "only noise", "unclear": "too noisy to tell"}
 _HEADLINES = {
-    "passed": "PASSED: no figure of run {place} is more than {loss} worse than in run 1",
-    "inconclusive": "INCONCLUSIVE: run {place} may be more than {loss} worse than run 1",
+    "passed": "PASSED: no figure of run {place} is clearly more than {loss} worse than in run 1",
+    "inconclusive": "INCONCLUSIVE: run {place} is not shown to be as good as run 1, within {loss}",
 }
 
 
@@ -60,7 +60,7 @@ def _what_got_worse(pair: Pair) -> list[str]:
 def _lines(place: int, pair: Pair, max_loss: float | None) -> list[str]:
     worse = _what_got_worse(pair)
     if max_loss and pair.outcome:
-        usual = f"{pair.outcome.upper()}: run {{place}} is worse than run 1"
+        usual = f"{pair.outcome.upper()}: run {{place}} is worse than run 1, with a loss of {{loss}} allowed"
         headline = _HEADLINES.get(pair.outcome, usual).format(place=place, loss=LOSS.as_promised(max_loss))
         return [headline, *(f"Worse: {each}." for each in worse)]
     if pair.verdict == "alike":
@@ -85,9 +85,9 @@ def _figure_cells(figure: Change | BaselineResult, before: str, after: str) -> d
 
 def baseline_row(figure: BaselineResult, before: str = "Run 1", after: str = "This run") -> dict[str, str]:
     return _figure_cells(figure, before, after) | {
-        "Loss %": NOT_MEASURED if figure.loss is None else _signed(figure.loss),
-        "Interval %": " to ".join(map(_signed, figure.interval)) if figure.interval else NOT_MEASURED,
-        "Verdict": TonedCell(figure.outcome),
+        "Loss %": NOT_MEASURED if figure.loss is None else _signed(figure.loss).removeprefix("+"),
+        "Interval %": " to ".join(map(_signed, figure.interval)).replace("+", "") if figure.interval else NOT_MEASURED,
+        "Verdict": TonedCell(figure.outcome) if figure.outcome != "not judged" else figure.outcome,
     }
 
 
@@ -135,7 +135,7 @@ def _undecided_notes(comparison: ComparisonRecord) -> list[str]:
         f"Run {place}{f', {each.check}' if each.check else ''}: {reason_with_name(each)}"
         for place, pair in enumerate(comparison.comparisons, start=2)
         for each in pair.against_baseline
-        if each.outcome == "inconclusive"
+        if each.outcome in ("inconclusive", "not judged")
     )
     return list(dict.fromkeys(notes))
 

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from feedcheck.acceptance.baseline import LEFT_OUT
 from feedcheck.acceptance.record import Acceptance, CheckOutlook, Outlook
 from feedcheck.base.answer import NOT_MEASURED, Answer, NextStep, Table, TonedCell
 from feedcheck.base.host_names import fold_names
-from feedcheck.base.units import MB, format_bytes, format_duration, format_mb_s, plural
+from feedcheck.base.units import MB, all_of, format_bytes, format_duration, format_mb_s, plural
+from feedcheck.reports.acceptance_answer import baseline_line
 
 _FORESEEN = {
     "invalid": "would be refused",
@@ -49,7 +51,9 @@ def _problem_lines(outlook: Outlook) -> list[str]:
     for check in outlook.checks:
         if check.outcome:
             names[f"{_FORESEEN[check.outcome]}: {check.reason}"].append(check.name)
-    return [f"{'; '.join(own)} {problem}" for problem, own in names.items()]
+    if outlook.baseline and outlook.baseline.left_out:
+        names[f"{_FORESEEN['inconclusive']}: {LEFT_OUT}"] += outlook.baseline.left_out
+    return [f"{all_of(own)} {problem}" for problem, own in names.items()]
 
 
 def _cache_lines(outlook: Outlook) -> Iterator[str]:
@@ -109,6 +113,8 @@ def answer_of(outlook: Outlook) -> Answer:
         f"{'READY' if outlook.ready else 'NOT READY'}: {outlook.name}",
         f"{time_line(outlook)} Nothing was measured.",
     ]
+    if outlook.baseline:
+        lines.append(baseline_line(outlook.baseline))
     if outlook.hosts:
         lines.append(f"It tests {plural(len(outlook.hosts), 'server')}: {fold_names(outlook.hosts)}.")
     paced = (check for check in outlook.checks if check.rate_mb_s)

@@ -1,5 +1,6 @@
 """The page that a buyer and a vendor sign."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,12 +10,13 @@ from pathlib import Path
 import plotly.graph_objects as go
 
 from feedcheck.acceptance.promises import promises_in
-from feedcheck.acceptance.record import Acceptance, CheckResult, LimitResult
+from feedcheck.acceptance.record import Acceptance, Baseline, CheckResult, LimitResult
 from feedcheck.acceptance.spec import limit_named
 from feedcheck.base.answer import NOT_MEASURED, Table, TonedCell
 from feedcheck.base.host_names import fold_names
 from feedcheck.base.secrets import program_of
-from feedcheck.base.units import format_duration, percent, plural
+from feedcheck.base.units import format_duration, format_time, percent, plural
+from feedcheck.experiments.baseline import LOSS, ruled_out_by_a_pass
 from feedcheck.experiments.kind import SignOffFacts
 from feedcheck.experiments.table import kind_of
 from feedcheck.reports import acceptance_answer, conditions, disruptions, run_page
@@ -62,7 +64,11 @@ def promises_table(checks: Sequence[CheckResult], runs: Mapping[str, Saved]) -> 
         yield from ([*_promise_row(limit, check, runs.get(check.name)), TonedCell(limit.outcome)] for limit in limits)
         if check.outcome not in (limit.outcome for limit in limits):
             promises = "; ".join(check.promises) or "The spec below has its promises"
-            yield [f"It did not run to its end. {promises}", NOT_MEASURED, TonedCell(check.outcome)]
+            yield [
+                f"It {'did not run to its end' if check.started_at else 'was not run'}. {promises}",
+                NOT_MEASURED,
+                TonedCell(check.outcome),
+            ]
         if company := acceptance_answer.company_line(check):
             yield [company, "", ""]
 
@@ -72,6 +78,16 @@ def promises_table(checks: Sequence[CheckResult], runs: Mapping[str, Saved]) -> 
     numbered = ((title(place, check), check) for place, check in enumerate(checks, start=1))
     listed = [["" if at else name, *row] for name, check in numbered for at, row in enumerate(rows(check))]
     return Table(["Check", "Promise", "Measured", "Verdict"], listed, prose_columns=(0, 1, 2))
+
+
+def _baseline_rule(baseline: Baseline) -> str:
+    allowed, ruled_out = map(LOSS.as_promised, (baseline.max_loss, ruled_out_by_a_pass(baseline.max_loss)))
+    return (
+        f"{baseline.name}, of {format_time(baseline.started_at)}, "
+        f"with the SHA-256 {baseline.digest or 'not recorded'}. "
+        f"A figure fails if it is clearly more than {allowed} worse. It passes if it was measured within that, and its "
+        f"interval rules out a loss of over {ruled_out}."
+    )
 
 
 def _facts_of(run: Saved) -> SignOffFacts:
@@ -114,8 +130,11 @@ def _timelines(acceptance: Acceptance, folder: Path, runs: Mapping[str, Saved]) 
     }
 
 
-def room_in(folder: Path, acceptance: Acceptance) -> int:
+def room_in(folder: Path, acceptance: Acceptance) -> float:
     """The bytes that the page may take, if the test's folder is to stay under its limit."""
+    # Where a check's own page has plots, as those of earlier releases do, the limit cannot be kept.
+    if any(page.stat().st_size > _FOLDER_BYTES / 2 for page in folder.glob("check-*/*.html")):
+        return math.inf
     results = (path for pattern in ("*.json", "*.parquet") for path in folder.rglob(pattern))
     return _FOLDER_BYTES - sum(path.stat().st_size for path in results) - _CHECK_PAGE_BYTES * len(acceptance.checks)
 
@@ -148,6 +167,8 @@ def page_of(
         program_of=program_of,
         changed=changed,
         against_baseline=acceptance_answer.baseline_table(acceptance.checks),
+        baseline_rule=acceptance.baseline and _baseline_rule(acceptance.baseline),
+        has_timeline={name for name, own in facts.items() if own.has_timeline},
         promises=promises_table(acceptance.checks, runs),
         warnings=acceptance_answer.warning_notes(acceptance.checks),
         reasons=acceptance_answer.reason_notes(acceptance.checks),

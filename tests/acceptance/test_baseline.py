@@ -3,23 +3,31 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock, patch
 
 import pytest
 from junitparser import JUnitXml
 from pytest import approx
 
 import feedcheck
+from feedcheck.acceptance.baseline import open_baseline
+from feedcheck.acceptance.folder import load_acceptance
 from feedcheck.acceptance.judge import judged
+from feedcheck.acceptance.outlook import _why_no_comparison
 from feedcheck.acceptance.record import CheckOutlook, Outlook
-from feedcheck.acceptance.runner import Runner
+from feedcheck.acceptance.runner import Runner, require_same_gpus
 from feedcheck.acceptance.spec import load_spec
 from feedcheck.base.errors import Fault
 from feedcheck.cli import main
 from feedcheck.experiments.baseline import compare_to_baseline
 from feedcheck.experiments.bench.experiment import BENCHES
+from feedcheck.experiments.bench.plan.stages import BenchStages
 from feedcheck.experiments.training.conclude.comparison import RUNS
+from feedcheck.io import THREADS
+from feedcheck.runs.bench_record import Trial
 from feedcheck.runs.disruption_record import Disruptions, Event
 from feedcheck.runs.opening import load_run
 from tests.experiments.bench.test_conclude import stage_of, summary_of
@@ -67,6 +75,10 @@ def outcomes(kind, before, after):
         (reads(60).changed(measurements=[]), reads(60), "inconclusive"),
         (reads(60), reads(60).changed(complete=False), "inconclusive"),
         (reads(60), with_figure("read_mb_s", 32, host_limit="The CPUs."), "inconclusive"),
+        (with_figure("read_mb_s", 60, host_limit="The link."), reads(60), "inconclusive"),
+        (with_figure("read_mb_s", 60, host_limit="The link."), reads(90), "passed"),
+        (with_figure("read_mb_s", 60, host_limit="The link."), reads(32), "failed"),
+        (*[with_figure("read_mb_s", 60, host_limit="The link.")] * 2, "passed"),
         (
             with_figure("read_mb_s", 60, offered=60),
             with_figure("read_mb_s", 32, offered=60, fell_behind=True),
@@ -88,6 +100,7 @@ def test_a_rate_fails_only_if_clearly_worse_and_passes_only_on_sound_figures(bef
         ("stat_ops_s", 0.8, 0.01, 1, "failed"),
         ("stat_ops_s", 0.8, 0.3, 0.3, "inconclusive"),
         ("stat_ops_s", 0.4, 0.3, 0.3, "failed"),
+        ("stat_ops_s", 0.1, 0.95, 0.3, "failed"),
         ("stat_ops_s", 0.4, 0.3, 1, "inconclusive"),
         ("read_mb_s", 0.8, 0.1, 1, "failed"),
     ],
@@ -119,11 +132,64 @@ def test_gpus_that_stay_fed_do_not_hide_a_lower_ceiling(mb_s, outcome):
     assert judged(fed(mb_s), load_spec(Path("spec.toml")).checks[1], fed(60))[0].outcome == outcome
 
 
-def test_only_a_search_may_have_other_gpu_counts_than_its_baseline():
-    def found(search):
-        return set(outcomes(RUNS, fed(60, 1, search=search), fed(60, 2, search=search)).values())
+def searched(gpus):
+    run = fed(60, gpus, search=True)
+    return run.changed(points=[*run.points, point(0.8, gpus=gpus + 1, verdict="starved")], max_gpus=gpus)
 
-    assert (found(True), found(False)) == ({"passed"}, {"passed", "inconclusive"})
+
+@pytest.mark.parametrize(("gpus", "outcome"), [(4, "failed"), (15, "passed"), (16, "passed"), (30, "passed")])
+def test_a_search_is_judged_by_the_gpus_that_it_feeds(gpus, outcome):
+    assert outcomes(RUNS, searched(16), searched(gpus))["max_gpus"] == outcome
+
+
+def test_runs_that_share_only_their_ceiling_do_not_pass():
+    for search in (True, False):
+        runs = (fed(60, gpus, search=search).changed(max_gpus=None) for gpus in (1, 2))
+        assert "inconclusive" in outcomes(RUNS, *runs).values()
+
+
+def with_latency(p99_ms, threads=4):
+    """A steady rate, and a latency at a concurrency that the bench chose."""
+    bench, (latency,) = reads(60), with_figure("p99_read_ms", p99_ms, threads=threads, cpu_fraction=0).measurements
+    return bench.changed(measurements=[*bench.measurements, latency], settings=bench.settings.changed(threads=None))
+
+
+@pytest.mark.parametrize(
+    ("after", "outcome"),
+    [
+        (with_latency(10.5), "passed"),
+        (with_latency(12.5), "not judged"),
+        (with_latency(20), "failed"),
+        (with_latency(20, threads=8), "not judged"),
+        (with_latency(20, threads=2), "inconclusive"),
+        (with_latency(300, threads=8), "inconclusive"),
+    ],
+)
+def test_a_latency_is_excused_only_within_its_usual_spread_and_its_load(after, outcome):
+    assert outcomes(BENCHES, with_latency(10), after) == {"read_mb_s": "passed", "p99_read_ms": outcome}
+
+
+@pytest.mark.parametrize(("most", "tried"), [(64, [8]), (4, [1, 2, 4])])
+def test_a_bench_takes_its_baselines_threads_if_it_has_room_for_them(monkeypatch, most, tried):
+    trials = [Trial(threads=8, value=60)]
+    baseline = with_figure("stat_ops_s", 60, threads=8, trials=trials).measurements
+    bench = SimpleNamespace(setup=SimpleNamespace(threads=None), baseline=baseline)
+    evidence = Mock(work_folder=Mock(engine=THREADS), queued_engines=[], measured={"stat_ops_s": Mock()})
+    stages, threads = BenchStages(None, bench, evidence), []
+    monkeypatch.setattr(stages, "_trial", lambda name, task, each, *_: threads.append(each.threads) or each.threads)
+    assert stages.choose_threads("stat_ops_s", None, 1, most).threads == tried[-1] and threads == tried
+
+
+def test_a_large_allowed_loss_does_not_let_twice_as_much_pass():
+    (figure,) = compare_to_baseline(BENCHES, reads(60), reads(45, swing=15), 0.3)
+    assert figure.loss < 0.3 and 0.4 < figure.interval[1] < 0.6 and figure.outcome == "inconclusive"
+
+
+@pytest.mark.parametrize(("outage_s", "outcome"), [(20, "passed"), (23, "not judged"), (40, "failed")])
+def test_one_failover_may_be_a_quarter_longer_than_another(outage_s, outcome):
+    events = [Event(name="takeover", at_s=5)]
+    runs = (reads(60).changed(disruptions=Disruptions(longest_outage_s=s, events=events)) for s in (20, outage_s))
+    assert outcomes(BENCHES, *runs)["longest_outage_s"] == outcome
 
 
 SPEC = 'data = "/mnt"\ntest = "read"\nthreads = 4\nmin_read_mb_s = 20\n'
@@ -165,18 +231,52 @@ def accept(monkeypatch):
 def test_a_loss_is_in_the_record_the_digest_the_junit_file_the_page_and_the_exit_status(accept):
     first = accept({"a": 60, "b": 60, "gone": 60}, out="first")
     result = accept({"a": 32, "b": 60, "new": 60}, baseline=first, out="second", junit="junit.xml")
-    assert (result.exit_status, [x.outcome for x in result.checks]) == (1, ["failed", "passed", "inconclusive"])
+    assert (result.exit_status, [x.outcome for x in result.checks]) == (1, ["failed", "passed", *["inconclusive"] * 2])
     assert (result.baseline.digest, result.checks[0].limits[-1].measured) == (first.digest, approx(28 / 60, abs=1e-3))
-    said, page = "read_mb_s is 47 % lower, from 60.0 to 32.0", Path("second/sign-off.html").read_text()
-    assert said in repr(result) and "were not run: gone" in repr(result) and said in page and first.digest in page
+    said, page = "read_mb_s is 47 % lower, from 60.0 to 32.0 MB/s", Path("second/sign-off.html").read_text()
+    assert said in repr(result) and "the spec lacks it" in repr(result) and said in page and first.digest in page
     (suite,) = JUnitXml.fromfile("junit.xml")
-    assert (suite.failures, suite.errors) == (1, 1) and said in next(iter(suite)).result[0].message
+    assert (suite.failures, suite.errors) == (1, 2) and said in next(iter(suite)).result[0].message
     assert result.verify().unchanged
     record = Path("second/acceptance.json")
     record.write_text(record.read_text().replace('"max_loss": 0.1', '"max_loss": 0.5'))
     assert not result.verify().unchanged
     with pytest.raises(feedcheck.InputError, match="has been changed"):
         accept({"a": 32}, baseline="second")
+
+
+def test_a_check_that_the_spec_lost_is_inconclusive_in_accept_and_in_compare(accept):
+    accept({"a": 60, "gone": 60}, out="first")
+    assert accept({"a": None}, baseline="first", out="second").outcome == "fault"
+    assert accept({"a": 60}, resume="second").exit_status == 3
+    assert feedcheck.compare("first", "second", max_loss=0.1).exit_status == 3
+
+
+def test_compare_uses_its_own_allowed_loss_and_not_the_tests(accept):
+    accept({"a": 60}, out="first")
+    assert accept({"a": 48}, baseline="first", out="second").outcome == "failed"
+    assert [feedcheck.compare("first", "second", max_loss=x).outcome for x in (0.3, 0.1)] == ["passed", "failed"]
+    with pytest.raises(feedcheck.InputError, match="Put it after the folders"):
+        feedcheck.compare("second", max_loss="first")
+
+
+def test_a_baseline_that_cannot_be_compared_is_known_before_the_test(accept):
+    accept({"a": 60, "hung": None}, out="first")
+    Path("spec.toml").write_text(SPEC + '[[check]]\nname = "a"\nsize = "2 GB"\n[[check]]\nname = "hung"\n[[check]]')
+    spec = replace(load_spec(Path("spec.toml")), baseline=open_baseline("first", None, ["a"], None))
+    other, hung, new = (_why_no_comparison(check, spec, []) for check in spec.checks)
+    assert "size was not set and is 2 GB" in other and "ended as fault" in hung and "its earlier name" in new
+
+
+def test_a_test_is_not_resumed_with_another_gpu():
+    folder = STORED / "acceptance"
+    earlier = load_acceptance(folder)
+    Path("spec.toml").write_text('data = "/mnt"\ngpu_model = "b200"\n[[check]]')
+    run = load_run(folder / "check-01")
+    with patch("feedcheck.acceptance.runner.load_checked_run") as load:
+        load.return_value = run.changed(settings=run.settings.changed(gpu_model="H100"))
+        with pytest.raises(feedcheck.InputError, match="for the H100, and the test would go on with the B200"):
+            require_same_gpus(load_spec(Path("spec.toml")), earlier, folder)
 
 
 def test_a_resumed_test_keeps_its_baseline(accept):
@@ -235,7 +335,9 @@ def test_a_folder_holds_plotly_once_and_drops_plots_to_stay_under_its_limit(acce
     Path("out/check-01/gpus.parquet").write_bytes(bytes(2_000_000))
     result.report()
     assert sum(map(len, stored())) < 6e6 and result.verify().unchanged
-    assert b"plotly.js v" in result.report("elsewhere.html").read_bytes()
+    assert "Its plot is left out" in Path("out/sign-off.html").read_text()
+    Path("out/check-01/report.html").write_bytes(bytes(4_700_000))  # As in the folders of earlier releases.
+    assert b"plotly.js v" in result.report().read_bytes()
 
 
 def test_no_check_is_begun_after_a_server_is_lost():

@@ -17,7 +17,8 @@ from tests.support import STORED, point
 
 def check_of(mount_type=None, **promises):
     limits = {LIMITS[name]: promised for name, promised in promises.items()}
-    return Check("check", (), TRAINING_CHECKS, None, limits, mount_type)
+    resolved = SimpleNamespace(paths=("/mnt/data",), setup=SimpleNamespace(checkpoint_dir=None))
+    return Check("check", (), TRAINING_CHECKS, resolved, limits, mount_type)
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from typing import Any
 from feedcheck.analysis.array_cache import cache_reservation, stated_bytes, unknown_cache
 from feedcheck.base.answer import Table
 from feedcheck.base.errors import InputError
-from feedcheck.base.units import all_of, either, format_bytes, percent
-from feedcheck.experiments.baseline import loss_limit, losses_of
+from feedcheck.base.units import either, format_bytes, percent
+from feedcheck.experiments.baseline import differences_in_words, loss_limit, losses_of
 from feedcheck.experiments.bench import answer, kv_answer, page
 from feedcheck.experiments.bench.conclude.summary import conclude, timeline_of
 from feedcheck.experiments.bench.evidence import BenchEvidence
@@ -41,7 +41,6 @@ from feedcheck.experiments.comparison import (
     Figure,
     change_between,
     common_facts,
-    differences_between,
     outage_changes,
     outage_figures,
 )
@@ -72,6 +71,8 @@ _USUAL_TRIALS = 7
 _BUSY_HOST = 0.7
 #: That wait can halve a figure of small requests, or one of large requests, that takes this fraction of the cores.
 _SMALL_REQUESTS_CPU, _LARGE_REQUESTS_CPU = 0.05, 0.25
+#: The host is allowed to explain at most this much of a loss, so that any figure can fail.
+_MOST_HOST_MARGIN = 0.5
 #: A 99th percentile differs by this much more between runs than within one.
 _LATENCY_MARGIN = 0.25
 
@@ -153,7 +154,7 @@ def _figure_of(bench: BenchSummary, found: Measurement) -> Figure:
         found.interval or (value, value),
         doubt=found.doubt,
         host_limit=host_limit,
-        run_to_run_margin=cpu * is_small + _LATENCY_MARGIN * (unit == "ms"),
+        run_to_run_margin=min(cpu, _MOST_HOST_MARGIN) * is_small + _LATENCY_MARGIN * (unit == "ms"),
         optional=found.name in KV_WAITS and not (setup.trace or setup.kv_gpus),
         in_flight=found.in_flight if unit == "ms" and not (setup.threads or found.offered) else None,
     )
@@ -313,10 +314,16 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
             raise InputError("together measures one set of servers. Drop each, and give servers one count at most.")
         return replace(bench, together=True)
 
+    def like_baseline(self, bench: ResolvedBench, baseline: BenchSummary) -> ResolvedBench:
+        return bench if self.other_settings(bench, baseline) else replace(bench, baseline=baseline.measurements)
+
+    def other_settings(self, bench: ResolvedBench, baseline: BenchSummary) -> str | None:
+        return differences_in_words(_load(baseline.settings), _load(bench.setup))
+
     def baseline_mismatch(self, bench: ResolvedBench, baseline: ResolvedBench | BenchSummary) -> str | None:
         theirs = baseline.settings if isinstance(baseline, BenchSummary) else baseline.setup
-        names = [each.name for each in differences_between(_load(theirs), _load(bench.setup))]
-        return f"differs from this check in {all_of(names)}. Give both the same settings" if names else None
+        said = differences_in_words(_load(theirs), _load(bench.setup))
+        return said and f"differs from this check: {said}. Give both the same settings"
 
     def why_no_load(self, bench: BenchSummary) -> str | None:
         """A load that the array's own cache served has reached the array all the same."""

@@ -66,7 +66,7 @@ def _on_fewer(bench: ResolvedBench, hosts: int, tests: Collection[str], **change
     kept = [test for test in bench.setup.tests if test in tests]
     model = bench.setup.model if "model-load" in kept else None
     setup = bench.setup.changed(hosts=hosts, tests=kept, model=model, each=False, **changes)
-    return replace(bench, setup=setup, sets=ServerSets(), has_events=False, warnings=[])
+    return replace(bench, setup=setup, sets=ServerSets(), has_events=False, warnings=[], baseline=())
 
 
 def _second_look(bench: ResolvedBench, hosts: int, tests: Collection[str]) -> ResolvedBench:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from feedcheck.base.errors import InputError
@@ -23,7 +23,7 @@ from feedcheck.io import ENGINES
 from feedcheck.io.buckets import PART_BYTES
 from feedcheck.monitors.machine import require_linux, usable_cores, versions_with
 from feedcheck.monitors.nvml import NvmlGpu, visible_gpus
-from feedcheck.runs.bench_record import BenchSetup
+from feedcheck.runs.bench_record import BenchSetup, Measurement
 from feedcheck.runs.record import Notice
 from feedcheck.runtime.cluster import Cluster, this_host
 
@@ -80,6 +80,8 @@ class ResolvedBench:
     usual_data_s: float = 10.0
     usual_metadata_s: float = 2.0
     sets: ServerSets = field(default_factory=ServerSets)
+    #: The measurements of a baseline, whose threads and queues it takes so that the figures are of the same load.
+    baseline: Sequence[Measurement] = ()
     #: If `--model` is a name: the path that it would be otherwise. A worker makes sure that nothing lies there.
     model_name_as_path: str | None = None
     #: The GPU whose prefill rate the kv-cache test takes from the catalog.

@@ -7,6 +7,7 @@ from feedcheck.analysis.rate import STEADY_STEPS
 from feedcheck.base.errors import InputError
 from feedcheck.base.units import format_bytes, format_duration, format_mb_s, plural
 from feedcheck.catalogs.workloads import load_workload
+from feedcheck.experiments.baseline import differences_in_words
 from feedcheck.experiments.kind import Checkable, Kind, SignOffFacts
 from feedcheck.experiments.limit import Limit
 from feedcheck.experiments.location import room_in
@@ -15,7 +16,7 @@ from feedcheck.experiments.server_sets import for_check
 from feedcheck.experiments.survey import survey
 from feedcheck.experiments.training import page
 from feedcheck.experiments.training.answer import sentences, tables
-from feedcheck.experiments.training.conclude.comparison import RUNS
+from feedcheck.experiments.training.conclude.comparison import RUNS, load_of
 from feedcheck.experiments.training.conclude.search import gpus_found_by_search
 from feedcheck.experiments.training.conclude.stopping import CHECK, THOROUGH
 from feedcheck.experiments.training.conclude.summary import conclude
@@ -203,6 +204,13 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
         if not run.planned_gpus or set(run.planned_gpus) - set(theirs):
             return "lacks some of this check's GPU counts. Give both the same gpus"
         return None
+
+    def other_settings(self, run: ResolvedRun, baseline: Summary) -> str | None:
+        setups = baseline.settings, run.setup
+        return differences_in_words(*(load_of(x) | {"gpus": "max" if x.search else sorted(x.gpus)} for x in setups))
+
+    def gpu_model(self, of: ResolvedRun | Summary) -> str | None:
+        return (of.settings if isinstance(of, Summary) else of.setup).gpu_model
 
     def datasets(self, run: ResolvedRun) -> tuple[str, ...]:
         return run.paths

@@ -5,7 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
+import pynvml
 import pytest
 
 from feedcheck.base.options import fill
@@ -77,6 +79,16 @@ def test_a_gpu_or_a_rate_that_is_named_comes_before_the_hosts(workload, options,
 def test_a_card_from_your_own_catalog_has_its_own_rate():
     catalog = {"gpu": {"l4": {"name": "L4", "relative_speed": 0.1}}}
     assert resolved([L4], catalog=catalog).setup.gpu_model == "L4"
+
+
+@pytest.mark.parametrize(
+    ("error", "emulated"),
+    [(pynvml.NVML_ERROR_DRIVER_NOT_LOADED, "H100"), (pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH, "GB300")],
+)
+def test_a_driver_that_does_not_answer_may_have_the_fastest_gpu(monkeypatch, error, emulated):
+    monkeypatch.setattr(pynvml, "nvmlInit", Mock(side_effect=pynvml.NVMLError(error)))
+    run = resolved([(gpu.name, gpu.memory_bytes) for gpu in installed_gpus()])
+    assert run.setup.gpu_model == emulated and (emulated == "GB300") == ("NVML could not" in str(run.warnings))
 
 
 def test_the_driver_names_a_hosts_gpus_even_if_cuda_is_to_hide_them(fake_gpus, monkeypatch):

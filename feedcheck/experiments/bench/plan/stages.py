@@ -147,6 +147,8 @@ class BenchStages:
         most = max(fewest, min(most, self.setup.threads or MOST_TRIED_THREADS))
         if self.setup.threads or most == fewest:
             return usual._replace(threads=most)
+        if same := self._as_in_baseline(name, task, seconds, MostAtOnce(most, most * usual.queue_depth), counts):
+            return same
         rates = _RAMP.climb(
             lambda threads: self._trial(name, task, usual._replace(threads=threads), seconds, counts),
             fewest,
@@ -159,6 +161,20 @@ class BenchStages:
             _log.info("Taking %s, so that a request seldom waits for one.", plural(threads, "thread"))
             return usual._replace(threads=threads)
         return usual._replace(threads=self._chosen(name, rates, most, "thread count"))
+
+    def _as_in_baseline(
+        self, name: str, task: Task, seconds: float, most: MostAtOnce, counts: Counts | None
+    ) -> Concurrency | None:
+        """Takes what the baseline's trials chose, if it can be had. One trial warms up, as the baseline's did."""
+        earlier = next((each for each in self.bench.baseline if each.name == name and each.trials), None)
+        engines = {engine.name: engine for engine in (self.folder.engine, *self.evidence.queued_engines)}
+        if not earlier or not earlier.threads or earlier.engine not in engines:
+            return None
+        same = Concurrency(earlier.threads, earlier.queue_depth, engines[earlier.engine])
+        if same.threads > most.threads or same.in_flight > most.in_flight:
+            return None
+        self._trial(name, task, same, seconds, counts)
+        return same
 
     def _choose_concurrency(self, name: str, task: DataTask, most: MostAtOnce, counts: Counts | None) -> Concurrency:
         """Raises the threads, and then sees whether a queue does better. What is given is not tried."""
@@ -256,7 +272,8 @@ class BenchStages:
     ) -> None:
         """Measures a task on the large files, with the threads and queues that suit it best."""
         tried, task = self.for_trials_and_measuring(name, task)
-        concurrency = self._choose_concurrency(name, tried, most, counts)
+        concurrency = self._as_in_baseline(name, tried, self.bench.data_s, most, counts)
+        concurrency = concurrency or self._choose_concurrency(name, tried, most, counts)
         if not (member := self.session.member):
             self.measure(name, task, concurrency, length, counts)
             return
