@@ -20,7 +20,10 @@ _SEAL = re.compile(rb"(.*)<!-- seal (\w{64}) -->\s*", re.DOTALL)
 
 
 def _digest_of(document: Mapping[str, Any]) -> str:
-    """Hashes the document as it is stored, so that keys which a later release adds change nothing."""
+    """Hashes the document as it is stored, so that keys which a later release adds change nothing.
+
+    The document in turn holds the SHA-256 of each run's summary and time series. A check's own page is not covered.
+    """
     rest = {key: value for key, value in document.items() if key != "digest"}
     return hashlib.sha256(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 

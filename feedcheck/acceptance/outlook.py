@@ -203,8 +203,8 @@ def _why_no_comparison(check: Check, spec: Spec, mounts: Sequence[Mount]) -> str
     """Why it is sure to be inconclusive against `--baseline`, if so."""
     if not spec.baseline:
         return None
-    beside = [each.name for each in spec.checks if check.together and each.together == check.together]
-    if reason := why_not_in_baseline(spec.baseline.test, check.name, set(beside) - {check.name}, len(check.events)):
+    beside = next({each.name for each in group} for group in groups_of(spec.checks) if any(x is check for x in group))
+    if reason := why_not_in_baseline(spec.baseline.test, check.name, beside - {check.name}, len(check.events)):
         return reason
     earlier = spec.baseline.test.runs[check.name]
     if kind_of(earlier).checkable is not check.subject:

@@ -32,6 +32,7 @@ LOSS = Unit(parse_loss, lambda loss: FRACTION.show(round(loss, 3) or 0), '"5%"',
 #: The interval of a figure that passes may exceed the allowed loss by as much again, up to this. To rule out the
 #: allowed loss itself would make unchanged storage inconclusive whenever an interval is wider than that.
 _MOST_SLACK = 0.1
+_HOST_HID_LOSS = "The test host limited some of the baseline's figures, so a loss above that limit cannot be seen."
 #: What a spec calls the settings whose names in a summary differ by more than a unit.
 _SPEC_KEYS = {"tests": "test", "block_bytes": "block_size", "hosts": "servers", "clip_s": "clip_seconds"}
 
@@ -121,14 +122,14 @@ def _judged(change: Change, before: Figure, after: Figure, max_loss: float) -> B
     if after.doubt:
         return result.changed(reason=after.doubt)
     hides_loss = before.host_limit and most >= 0
-    hidden = f"The test host limited the baseline's {name}, so a loss above that limit cannot be seen."
     if change.loss <= max_loss and most <= ruled_out_by_a_pass(max_loss) and not (hides_loss and not after.host_limit):
-        return result.changed(outcome="passed", reason=hidden if before.host_limit else None)
+        return result.changed(outcome="passed", reason=_HOST_HID_LOSS if before.host_limit else None)
     if before.margin > max_loss and change.loss <= max_loss + before.margin:
         varies = f"{name} varies by {percent(before.margin)} from run to run, so only a larger loss can be seen."
         return result.changed(outcome="not judged", reason=varies)
     if hides_loss and not after.host_limit:
-        return result.changed(reason=f"{hidden} Now the storage sets the limit. Make a new baseline.")
+        hidden = f"The test host limited {name} only in the baseline, which may hide a loss. Make a new baseline."
+        return result.changed(reason=hidden)
     if least > max_loss:
         return result.changed(reason=f"{said} It varies by {percent(margin)} from run to run. Test again.")
     wide = f"The loss in {name} is between {percent(max(0, least))} and {percent(most)}. Measure both for longer."

@@ -86,7 +86,8 @@ def _baseline_rule(baseline: Baseline) -> str:
         f"{baseline.name}, of {format_time(baseline.started_at)}, "
         f"with the SHA-256 {baseline.digest or 'not recorded'}. "
         f"A figure fails if it is clearly more than {allowed} worse. It passes if it was measured within that, and its "
-        f"interval rules out a loss of over {ruled_out}."
+        f"interval rules out a loss of over {ruled_out}. One that varies by more than {allowed} by itself is not "
+        "judged while it stays within its spread."
     )
 
 

@@ -234,7 +234,9 @@ def test_a_loss_is_in_the_record_the_digest_the_junit_file_the_page_and_the_exit
     assert (result.exit_status, [x.outcome for x in result.checks]) == (1, ["failed", "passed", *["inconclusive"] * 2])
     assert (result.baseline.digest, result.checks[0].limits[-1].measured) == (first.digest, approx(28 / 60, abs=1e-3))
     said, page = "read_mb_s is 47 % lower, from 60.0 to 32.0 MB/s", Path("second/sign-off.html").read_text()
-    assert said in repr(result) and "the spec lacks it" in repr(result) and said in page and first.digest in page
+    assert (
+        said in repr(result) and "spec lacks it" in result.checks[-1].reason and said in page and first.digest in page
+    )
     (suite,) = JUnitXml.fromfile("junit.xml")
     assert (suite.failures, suite.errors) == (1, 2) and said in next(iter(suite)).result[0].message
     assert result.verify().unchanged

@@ -1,4 +1,10 @@
-"""Has every host write a checkpoint at the same moments, during a stage."""
+"""Has every host write a checkpoint at the same moments, during a stage.
+
+The first begins half a period into each point. Each host writes one file for each GPU, up to 16. The checkpoint before
+is freed before the timing starts. GPUs that pause get at least a quarter of a period between two checkpoints. In a
+check that times outages, a pause would pass for one, so there the GPUs go on reading, and the time of the writes is
+still taken off their utilization. Bytes that refill the buffers during a pause count as cold if they were proven so.
+"""
 
 import math
 from collections import defaultdict
