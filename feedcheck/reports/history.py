@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from feedcheck.acceptance.record import Acceptance, CheckResult
 from feedcheck.analysis.level_changes import ENOUGH_RESULTS, LEAST_CHANGE, LevelChange, levels_of
 from feedcheck.base.answer import NOT_MEASURED
-from feedcheck.base.units import percent
+from feedcheck.base.units import all_of, percent
 from feedcheck.experiments.comparison import Difference, Figure, differences_between
 from feedcheck.experiments.table import kind_of
 from feedcheck.reports.measured_figures import measured_figures
@@ -187,8 +187,8 @@ def _why_unclear(
 ) -> Iterator[str]:
     """Says where the latest result of a check may hold a loss that no series marks. `runs` are in the order of time."""
     latest = {run.name: run for run in runs}
-    for name, gap in {x.check: x for x in left_out if _is_later(x, latest.get(x.check or "", runs[-1]))}.items():
-        yield f"The latest result of {name}, {gap.folder}, was left out. {gap.reason}"
+    if missing := {x.check for x in left_out if x.check and _is_later(x, latest.get(x.check, runs[-1]))}:
+        yield f"The latest result of {all_of(sorted(missing))} was left out."
     if all(len(each.points) == 1 for each in series):
         yield "No figure was measured twice with the same mount and settings."
         return

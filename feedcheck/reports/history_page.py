@@ -83,9 +83,10 @@ def _lines(history: HistoryRecord, ranked: Sequence[Changed]) -> list[str]:
     basis += f" {changed} of {plural(len(repeated), 'figure')} changed." * bool(changed)
     left_out = {each.folder for each in history.left_out}
     basis += f" {plural(len(left_out), 'folder')} left out." * bool(left_out)
+    unclear = history.unclear_because[:_MOST_NAMED]
     if history.verdict == "unclear":
-        first = history.unclear_because[0]
-        return [f"UNCLEAR: {first[0].lower()}{first[1:].removesuffix('.')}", basis]
+        first = unclear.pop(0)
+        return [f"UNCLEAR: {first[0].lower()}{first[1:].removesuffix('.')}", *unclear, basis]
     if not ranked:
         least = percent(LEAST_CHANGE)
         return [f"NO CHANGE FOUND: none of {plural(len(repeated), 'figure')} moved {least} and beyond its noise", basis]
@@ -100,7 +101,7 @@ def _lines(history: HistoryRecord, ranked: Sequence[Changed]) -> list[str]:
     detail += " It has come back since." * (not change.lasts)
     also = "; ".join(_also(change))
     detail += f" Also changed then: {also}." if also else " Nothing else that feedcheck records changed then."
-    return [f"{history.verdict.upper()}: {_name(series)} {what}", detail, basis]
+    return [f"{history.verdict.upper()}: {_name(series)} {what}", detail, *unclear, basis]
 
 
 def _changes_table(ranked: Sequence[Changed]) -> Table:
@@ -156,7 +157,6 @@ def answer_of(history: HistoryRecord) -> Answer:
     notes = [f"{len(table.rows) - _MOST_ROWS:,} more rows are on the page."] * (len(table.rows) > _MOST_ROWS)
     if any(series.doubtful for series in history.series):
         notes.append("A doubtful figure may be too good, and is followed apart from sound ones. Its own page says why.")
-    notes += history.unclear_because[history.verdict == "unclear" : _MOST_NAMED]
     left_out = _left_out_table(history).rows
     notes += [f"Left out {folder}: {why}" for folder, why in left_out[-_MOST_NAMED:]]
     if len(left_out) > _MOST_NAMED:
