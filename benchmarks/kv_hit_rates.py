@@ -12,7 +12,8 @@ import numpy as np
 from benchmarks.support import row
 from feedcheck.catalogs.kv_mix import conversation_mix
 from feedcheck.catalogs.kv_trace import read_trace
-from feedcheck.catalogs.kv_traffic import KvTraffic, store_load
+from feedcheck.catalogs.kv_traffic import CHUNK_TOKENS, KvTraffic, in_chunks, store_load
+from feedcheck.experiments.bench.plan.kv_jobs import trace_jobs
 
 TOKEN_BYTES, STORES_TB = 131_072, (0.5, 1, 2, 4)
 PERCENTAGES = ("hits, no limit", *(f"hits, {tb} TB" for tb in STORES_TB), "never reused")
@@ -44,8 +45,19 @@ def compared(what: str, traffic: KvTraffic, trace: str, points: float, fraction:
         yield row(what, name, f"{found:.2f}", expected, met=abs(found - expected) <= margin)
 
 
+def as_replayed(traffic: KvTraffic, trace: str) -> Iterator[bool]:
+    """The jobs of `bench --trace`, whose chunks have 256 tokens."""
+    for name, tb, expected in zip(PERCENTAGES, (None, *STORES_TB), EXPECTED[trace], strict=False):
+        jobs = trace_jobs(in_chunks(traffic), traffic.duration_s, tb and int(tb * 1e12 / TOKEN_BYTES / CHUNK_TOKENS))
+        hits, asked = np.sum([(job.chunks, job.asked) for job in jobs if not job.stores], axis=0)
+        found = 100 * hits / asked
+        yield row(f"{trace}, as bench replays it", name, f"{found:.2f}", expected, met=abs(found - expected) <= 1)
+
+
 def run(work: Path) -> Iterator[bool]:
     if folder := os.environ.get("FEEDCHECK_KV_TRACES"):
         for trace in EXPECTED:
-            yield from compared(trace, read_trace(Path(folder, f"{trace}_trace.jsonl")), trace, 1, 0.03)
+            traffic = read_trace(Path(folder, f"{trace}_trace.jsonl"))
+            yield from compared(trace, traffic, trace, 1, 0.03)
+            yield from as_replayed(traffic, trace)
     yield from compared("built-in mix", conversation_mix(), "conversation", 2, 0.1)

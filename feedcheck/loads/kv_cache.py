@@ -48,7 +48,7 @@ class Job(NamedTuple):
     stores: bool
     #: How many chunks it stores; or how many it loads, if they are found.
     chunks: int
-    #: How many chunks a load looks up, of which the first are those that it expects.
+    #: How many chunks a load asks for, of which the first are those that it expects.
     asked: int = 0
     due_s: float = 0.0
     #: The host that does it. None is every host.
@@ -66,7 +66,7 @@ class Finished(NamedTuple):
     wait_s: float
     #: The chunks that it stored or loaded. They are fewer than `found` only if it was stopped.
     moved: int
-    #: Of a load: the chunks that were looked up, those that should have been there, and those that were.
+    #: Of a load: the chunks that were asked for, those that should have been there, and those that were.
     asked: int = 0
     expected: int = 0
     found: int = 0

@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 from feedcheck.base.answer import NOT_MEASURED, Table, format_fraction
 from feedcheck.base.figures import BLUE, GREY, ORANGE, RED, styled
 from feedcheck.base.measured import known
-from feedcheck.base.units import MB, format_bytes, format_mb_s, plural
+from feedcheck.base.units import MB, format_bytes, format_mb_s, percent, plural
 from feedcheck.experiments.bench.quantities import format_figure
 from feedcheck.runs.bench_record import BenchSummary
 from feedcheck.runs.kv_record import KvCache, KvStep
@@ -58,7 +58,8 @@ def _no_gain(bench: BenchSummary, kv: KvCache, step: KvStep) -> str:
             f"loading takes {1 / step.speedup:,.{2 if step.speedup > 0.9 else 1}f} times as long as recomputing, {load}"
         )
     elif step.load == "idle":
-        why = f"the storage carries only {_rounded_down(known(kv.ceiling).gpus)} of the traffic of {one}"
+        gpus = known(kv.ceiling).gpus
+        why = f"the storage carries {f'only {percent(gpus)} of' if gpus < 0.99 else 'barely'} the traffic of {one}"
     else:
         why = f"loading is about as fast as recomputing, {load}"
     where = "from this test host" if is_host_limited else "here"

@@ -140,7 +140,7 @@ def test_a_growing_backlog_of_writes_is_not_carried_though_loads_are_quick():
     ("changes", "why"),
     [
         ({"stream": GPU_BYTES_S / 10}, "loading takes 10.0 times as long as recomputing, even with no other traffic"),
-        ({"writes": 0.505 * GPU_BYTES_S}, "the storage carries only 0.50 of the traffic of one H100"),
+        ({"writes": 0.5 * GPU_BYTES_S}, "the storage carries only 50 % of the traffic of one H100"),
         ({"writes": GPU_BYTES_S / 2, "bursts_to": 3 * GPU_BYTES_S}, "the storage falls behind at the traffic of one"),
     ],
 )

@@ -25,7 +25,7 @@ from feedcheck.runs.kv_record import KvCache, KvStep
 from feedcheck.runs.record import Notice
 
 #: The true ceiling may be so many times the measured one, or that much lower.
-CEILING_MARGIN = 1.05
+_CEILING_MARGIN = 1.05
 #: A backlog grew if the last job ended later than the step by this fraction of it, and by so many seconds. The stores
 #: are small and even, but one long load may well outlast the step.
 _LATE_STORES, _LATE_LOADS, _LEAST_LATE_S = 0.05, 0.2, 0.5
@@ -118,7 +118,7 @@ def most_that_pays(steps: Sequence[KvStep]) -> int:
 
 def _most_that_may_pay(record: KvCache) -> int:
     failed = [step.gpus - 1 for step in record.steps if step.load != "ceiling" and pays_at(step) is False]
-    return max(most_that_pays(record.steps), int(min([known(record.ceiling).gpus * CEILING_MARGIN, *failed])))
+    return max(most_that_pays(record.steps), int(min([known(record.ceiling).gpus * _CEILING_MARGIN, *failed])))
 
 
 def conclude_kv_cache(
@@ -154,7 +154,7 @@ def conclude_kv_cache(
     if not kv.mix and steps[place].carried:
         held = "--trace set the rate, not the storage."
         measurements = [x.changed(host_limit=held) if QUANTITIES[x.name].is_rate else x for x in measurements]
-    return record, measurements, list(_warnings(kv, record))
+    return record, measurements, list(_warnings(kv, record, bench.hosts))
 
 
 def _figures(kv: KvEvidence, record: KvCache, step: KvStepEvidence) -> Iterator[tuple[str, float, tuple[float, float]]]:
@@ -168,7 +168,7 @@ def _figures(kv: KvEvidence, record: KvCache, step: KvStepEvidence) -> Iterator[
         reach = 1.96 * math.sqrt(0.99 * 0.01 / len(waits_s))
         yield "p99_kv_load_s", known(deciding.p99_load_s), (_p99(waits_s, 0.99 - reach), _p99(waits_s, 0.99 + reach))
     rates = known(record.ceiling) if kv.mix and not most else deciding
-    times = _most_that_may_pay(record) / most if most else CEILING_MARGIN if kv.mix else 1
+    times = _most_that_may_pay(record) / most if most else _CEILING_MARGIN if kv.mix else 1
     for name, rate in (("kv_read_mb_s", rates.read_mb_s), ("kv_write_mb_s", rates.write_mb_s)):
         yield name, rate, (rate * (1 - _LEAST_MARGIN), rate * times * (1 + _LEAST_MARGIN))
     if kv.mix:
@@ -228,7 +228,7 @@ def _limit_of_process(kv: KvEvidence, stage: BenchStage) -> Notice | None:
     return None
 
 
-def _warnings(kv: KvEvidence, record: KvCache) -> Iterator[Notice]:
+def _warnings(kv: KvEvidence, record: KvCache, hosts: int) -> Iterator[Notice]:
     if kv.prefill.assumed:
         message = f"The prefill rate is {kv.prefill.source}. Give --prefill-rate if you know yours."
         yield Notice(code=Code.ASSUMED_RATE, message=message)
@@ -236,9 +236,12 @@ def _warnings(kv: KvEvidence, record: KvCache) -> Iterator[Notice]:
         message = f"The prefill rate may be too low: {kv.prefill.caveat}. Give --prefill-rate if you know yours."
         yield Notice(code=Code.LOW_GPU_RATE, message=message)
     if (lost := known(record.lost_hit_fraction)) >= _NOTABLE_LOSS:
-        why = "a chunk was not yet stored, or its missing name was still cached"
+        why = "chunks were asked for before they had been stored"
         if kv.hidden_s:
             why = "a missing name stays cached for "
             why += format_seconds(kv.hidden_s) if math.isfinite(kv.hidden_s) else "minutes"
-        message = f"{percent(lost)} of the hits are lost, since {why}. On NFS, mount with lookupcache=positive."
+        elif hosts > 1:
+            why += ", or their missing names were still cached"
+        cure = " On NFS, mount with lookupcache=positive." * (hosts > 1)
+        message = f"{percent(lost)} of the hits are lost, since {why}.{cure}"
         yield Notice(code=Code.LOST_HITS, message=message)

@@ -18,7 +18,7 @@ from feedcheck.base.units import format_bytes, format_duration, percent, plural
 from feedcheck.catalogs.hardware import PrefillRate
 from feedcheck.catalogs.kv_traffic import CHUNK_TOKENS, KvTraffic
 from feedcheck.catalogs.prefill import prefill_rate
-from feedcheck.experiments.bench.conclude.kv_cache import CEILING_MARGIN, most_that_pays, step_of
+from feedcheck.experiments.bench.conclude.kv_cache import most_that_pays, step_of
 from feedcheck.experiments.bench.evidence import BenchStage, KvEvidence, KvStepEvidence
 from feedcheck.experiments.bench.load.kv_inputs import KvInputs, read_kv_inputs
 from feedcheck.experiments.bench.plan.kv_jobs import Mix, idle_jobs, pool_jobs, trace_jobs
@@ -189,7 +189,7 @@ class _KvStages(BenchStages):
         mix = self._mix(ceiling)
         requests = mix.requests_per_s * step_seconds(self.bench, mix.requests_per_s)
         headroom = max(_LEAST_HEADROOM, _REQUEST_SPREAD / math.sqrt(requests))
-        most = max(int(ceiling * (1 - headroom)), int(ceiling >= CEILING_MARGIN))
+        most = max(int(ceiling * (1 - headroom)), int(ceiling * (1 - _LEAST_HEADROOM) >= 1))
         most = min(most, self.setup.kv_gpus or most) if (idle.speedup or 0) > 1 else 0
         steps: list[KvStep] = []
         while gpus := next_gpus(most, steps):

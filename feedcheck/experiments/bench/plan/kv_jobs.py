@@ -90,17 +90,16 @@ def trace_jobs(
     So a host has looked for a chunk in vain before it loads it, and may remember that.
     """
     store, in_turn, loaders = LruStore(most_chunks), cycle(range(hosts)), dict[int, int]()
-    for due_s, ids in zip(traffic.times_s.tolist(), traffic, strict=True):
+    for due_s, tokens, ids in zip(traffic.times_s.tolist(), traffic.input_tokens.tolist(), traffic, strict=True):
         if due_s > seconds:
             return
-        if not ids:
-            continue
         hits, stored, evicted = store.request(ids)
         # Only the first prompt to go on from a chunk is its conversation's. Later ones share a system prompt.
         rank = loaders.pop(ids[hits - 1], None) if hits else None
         rank = next(in_turn) if rank is None else rank
         loaders.update(dict.fromkeys(stored, rank))
-        yield Job(False, hits, len(ids), due_s, rank, ids)
+        # A prompt's last, partial chunk is never stored, and so counts as a miss.
+        yield Job(False, hits, math.ceil(tokens / CHUNK_TOKENS), due_s, rank, ids)
         for start in range(0, len(stored), _STORED_AT_ONCE):
             new, old = (each[start : start + _STORED_AT_ONCE] for each in (stored, evicted))
             yield Job(True, len(new), 0, due_s, (rank + shift) % hosts, new, old)
