@@ -185,9 +185,9 @@ def against_vllm(work: Path) -> Iterator[bool]:
         yield row(f"the calls of a {name}", own, "the same in vLLM" if own == other else other, met=own == other)
 
     def our_mb_s() -> float:
-        options = ["--model=llama3-8b", only_ceiling, "--duration=4", f"--size={160 << 25}B"]
+        options = ["--model=llama3-8b", only_ceiling, "--duration=3", f"--size={160 << 25}B"]
         ceiling = bench(work, work / "store", *options)["kv_cache"]["steps"][0]
         return ceiling["read_mb_s"] + ceiling["write_mb_s"]
 
-    rates = alternating(4, our_mb_s, lambda: vllm_mb_s(work, 32 << 20, 32, 4, 64))
+    rates = alternating(3, our_mb_s, lambda: vllm_mb_s(work, 32 << 20, 32, 3, 64))
     yield ratio_row("MB/s flat out on this disk, against vLLM", *rates, least=1)

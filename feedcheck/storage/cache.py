@@ -78,7 +78,19 @@ def page_is_cold(fd: int, offset: int) -> bool | None:
         return major_faults() > before
 
 
-def direct_reads_work(path: str, aligned: bool = True) -> bool:
+def _own_page_is_cold(fd: int) -> bool:
+    """Touches the first page of a file that cannot shrink. strace would load it early, were it passed to the kernel."""
+    try:
+        mapping = mmap.mmap(fd, 1, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    except OSError:
+        return False
+    with mapping:
+        before = major_faults()
+        mapping.read_byte()
+        return major_faults() > before
+
+
+def direct_reads_work(path: str, aligned: bool = True, own_file: bool = False) -> bool:
     """Whether O_DIRECT bypasses the page cache. Some file systems refuse it, and some accept it and still cache."""
     with open(path, "rb", buffering=0) as file, mmap.mmap(-1, _PAGE) as buffer:
         settle(file.fileno())
@@ -88,7 +100,7 @@ def direct_reads_work(path: str, aligned: bool = True) -> bool:
                 direct.readinto(buffer if aligned else bytearray(1001))
         except OSError:
             return False
-        left_uncached = page_is_cold(file.fileno(), 0)
+        left_uncached = _own_page_is_cold(file.fileno()) if own_file else page_is_cold(file.fileno(), 0)
         evict(file.fileno())
         return bool(left_uncached)
 

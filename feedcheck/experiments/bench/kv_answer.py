@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 from feedcheck.base.answer import NOT_MEASURED, Table, format_fraction
 from feedcheck.base.figures import BLUE, GREY, ORANGE, RED, styled
 from feedcheck.base.measured import known
-from feedcheck.base.units import MB, format_bytes, format_mb_s, percent, plural
+from feedcheck.base.units import MB, format_bytes, format_mb_s, plural
 from feedcheck.experiments.bench.quantities import format_figure
 from feedcheck.runs.bench_record import BenchSummary
 from feedcheck.runs.kv_record import KvCache, KvStep
@@ -58,8 +58,9 @@ def _no_gain(bench: BenchSummary, kv: KvCache, step: KvStep) -> str:
             f"loading takes {1 / step.speedup:,.{2 if step.speedup > 0.9 else 1}f} times as long as recomputing, {load}"
         )
     elif step.load == "idle":
-        gpus = known(kv.ceiling).gpus
-        why = f"the storage carries {f'only {percent(gpus)} of' if gpus < 0.99 else 'barely'} the traffic of {one}"
+        percentage = 100 * known(kv.ceiling).gpus
+        part = f"only {_rounded_down(percentage)} % of" if percentage < 100 else "barely"
+        why = f"the storage carries {part} the traffic of {one}"
     else:
         why = f"loading is about as fast as recomputing, {load}"
     where = "from this test host" if is_host_limited else "here"
@@ -147,7 +148,7 @@ def wait_figure(kv: KvCache) -> go.Figure:
     recompute_s = known((kv.deciding if kv.deciding and kv.deciding.speedup else steps[-1]).mean_recompute_s)
     waits_s = [recompute_s / known(step.speedup) for step in steps]
     longest_s, shortest_s = ([recompute_s / known(step.speedup_interval)[end] for step in steps] for end in (0, 1))
-    right = 1.1 * max(1, *(step.gpus for step in kv.steps))
+    right = 1.15 * max(1, *(step.gpus for step in kv.steps))
     figure.add_scatter(
         x=[step.gpus for step in steps],
         y=waits_s,
@@ -165,6 +166,11 @@ def wait_figure(kv: KvCache) -> go.Figure:
     line = {"color": ORANGE, "dash": "dash"}
     figure.add_scatter(x=[0, right], y=[recompute_s] * 2, name="recomputing on one GPU", mode="lines", line=line)
     if kv.ceiling:
-        figure.add_vline(kv.ceiling.gpus, line={"color": GREY, "dash": "dot"}, annotation_text="ceiling")
+        figure.add_vline(
+            kv.ceiling.gpus,
+            line={"color": GREY, "dash": "dot"},
+            annotation_text="ceiling",
+            annotation_position="bottom right",
+        )
     figure.update_xaxes(title="load, in busy GPUs", range=[-0.02 * right, right])
     return styled(figure.update_yaxes(title="wait of a mean request, s"))

@@ -1,5 +1,6 @@
 """The kv-cache test: its plan and decision on a model of the storage, and a few real runs."""
 
+import heapq
 import json
 import math
 import os
@@ -19,12 +20,13 @@ from feedcheck.analysis.counters import DELIVERED_BYTES, FETCHED_BYTES, READ_BYT
 from feedcheck.base.errors import Fault, InputError
 from feedcheck.base.options import fill
 from feedcheck.experiments.bench.answer import headline
+from feedcheck.experiments.bench.conclude.kv_cache import shortfall_of_window
 from feedcheck.experiments.bench.conclude.summary import conclude
 from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.experiment import BENCHES
 from feedcheck.experiments.bench.load.folder import MountedFolder
 from feedcheck.experiments.bench.plan.kv_cache import measure_kv_cache, prepare_kv_cache, reading_inputs
-from feedcheck.experiments.bench.plan.kv_jobs import trace_jobs
+from feedcheck.experiments.bench.plan.kv_jobs import Mix, trace_jobs
 from feedcheck.experiments.bench.plan.stages import BenchStages
 from feedcheck.experiments.bench.resolve import resolve
 from feedcheck.experiments.bench.settings import BenchSettings
@@ -132,6 +134,36 @@ def test_the_wait_bounds_the_gpus_where_it_reaches_that_of_recomputing():
     assert verdicts(summary, "min_kv_max_gpus = 13") == ["failed"]
 
 
+def slowdown_at_shared_link(jobs, seconds, utilization):
+    """The loads in progress share the link equally. It gives their total wait over what they would take alone."""
+    loads = sorted((job.due_s, job.chunks) for job in jobs if not job.stores)
+    chunks_s, ends = sum(chunks for _, chunks in loads) / seconds / utilization, []
+    now_s = served = waited_s = 0
+    for due_s, chunks in [*loads, (math.inf, 0)]:
+        while ends and now_s < due_s:
+            span_s = min(due_s - now_s, (ends[0] - served) * len(ends) / chunks_s)
+            now_s, waited_s = now_s + span_s, waited_s + span_s * len(ends)
+            served = heapq.heappop(ends) if now_s < due_s else served + span_s * chunks_s / len(ends)
+        now_s = due_s
+        heapq.heappush(ends, served + chunks)
+    return waited_s / (seconds * utilization)
+
+
+@pytest.mark.parametrize(("requests", "utilization"), [(30, 0.7), (100, 0.8), (300, 0.5), (300, 0.9)])
+def test_a_windows_waits_once_corrected_are_those_of_an_endless_run(requests, utilization):
+    """Under processor sharing, random arrivals of any sizes are slowed by 1 / (1 - utilization)."""
+    mix, counts = Mix.computing(60_000, None), range(requests, requests + 12)
+    found = [slowdown_at_shared_link(mix.paced_jobs(n, 1), n / mix.requests_per_s, utilization) for n in counts]
+    assert 0.95 < sum(found) / len(found) * shortfall_of_window(utilization, requests) * (1 - utilization) < 1.35
+
+
+def test_a_speedup_near_the_ceiling_passes_only_a_limit_that_an_endless_run_would_meet():
+    """The 24 GPUs halve the speedup, to 4, at 89 % of the ceiling."""
+    summary = summary_on(fast(stream=8 * GPU_BYTES_S, crowding=1 / 24))
+    assert summary.results.kv_speedup == approx(4, rel=0.02)
+    assert verdicts(summary, "min_kv_speedup = 2", "min_kv_speedup = 3.5") == ["passed", "inconclusive"]
+
+
 def test_a_growing_backlog_of_writes_is_not_carried_though_loads_are_quick():
     assert 8 <= summary_on(fast(writes=10 * GPU_BYTES_S, bursts_to=27 * GPU_BYTES_S)).results.kv_max_gpus <= 10
 
@@ -140,7 +172,7 @@ def test_a_growing_backlog_of_writes_is_not_carried_though_loads_are_quick():
     ("changes", "why"),
     [
         ({"stream": GPU_BYTES_S / 10}, "loading takes 10.0 times as long as recomputing, even with no other traffic"),
-        ({"writes": 0.5 * GPU_BYTES_S}, "the storage carries only 50 % of the traffic of one H100"),
+        ({"writes": 0.505 * GPU_BYTES_S}, "the storage carries only 50 % of the traffic of one H100"),
         ({"writes": GPU_BYTES_S / 2, "bursts_to": 3 * GPU_BYTES_S}, "the storage falls behind at the traffic of one"),
     ],
 )

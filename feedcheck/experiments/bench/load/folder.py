@@ -90,7 +90,7 @@ class MountedFolder(WorkFolder):
         try:
             with open(path, "xb") as file:
                 file.write(os.urandom(PAGE_BYTES))
-            direct = direct_reads_work(path)
+            direct = direct_reads_work(path, own_file=True)
             os.unlink(path)
         except OSError as error:
             raise fault_of(error, self.parent) from None
