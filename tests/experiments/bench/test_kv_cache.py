@@ -1,6 +1,5 @@
 """The kv-cache test: its plan and decision on a model of the storage, and a few real runs."""
 
-import heapq
 import json
 import math
 import os
@@ -12,6 +11,7 @@ from pathlib import Path
 from threading import Event
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from pytest import approx
 
@@ -20,7 +20,6 @@ from feedcheck.analysis.counters import DELIVERED_BYTES, FETCHED_BYTES, READ_BYT
 from feedcheck.base.errors import Fault, InputError
 from feedcheck.base.options import fill
 from feedcheck.experiments.bench.answer import headline
-from feedcheck.experiments.bench.conclude.kv_cache import shortfall_of_window
 from feedcheck.experiments.bench.conclude.summary import conclude
 from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.experiment import BENCHES
@@ -134,34 +133,19 @@ def test_the_wait_bounds_the_gpus_where_it_reaches_that_of_recomputing():
     assert verdicts(summary, "min_kv_max_gpus = 13") == ["failed"]
 
 
-def slowdown_at_shared_link(jobs, seconds, utilization):
-    """The loads in progress share the link equally. It gives their total wait over what they would take alone."""
-    loads = sorted((job.due_s, job.chunks) for job in jobs if not job.stores)
-    chunks_s, ends = sum(chunks for _, chunks in loads) / seconds / utilization, []
-    now_s = served = waited_s = 0
-    for due_s, chunks in [*loads, (math.inf, 0)]:
-        while ends and now_s < due_s:
-            span_s = min(due_s - now_s, (ends[0] - served) * len(ends) / chunks_s)
-            now_s, waited_s = now_s + span_s, waited_s + span_s * len(ends)
-            served = heapq.heappop(ends) if now_s < due_s else served + span_s * chunks_s / len(ends)
-        now_s = due_s
-        heapq.heappush(ends, served + chunks)
-    return waited_s / (seconds * utilization)
-
-
-@pytest.mark.parametrize(("requests", "utilization"), [(30, 0.7), (100, 0.8), (300, 0.5), (300, 0.9)])
-def test_a_windows_waits_once_corrected_are_those_of_an_endless_run(requests, utilization):
-    """Under processor sharing, random arrivals of any sizes are slowed by 1 / (1 - utilization)."""
-    mix, counts = Mix.computing(60_000, None), range(requests, requests + 12)
-    found = [slowdown_at_shared_link(mix.paced_jobs(n, 1), n / mix.requests_per_s, utilization) for n in counts]
-    assert 0.95 < sum(found) / len(found) * shortfall_of_window(utilization, requests) * (1 - utilization) < 1.35
-
-
-def test_a_speedup_near_the_ceiling_passes_only_a_limit_that_an_endless_run_would_meet():
-    """The 24 GPUs halve the speedup, to 4, at 89 % of the ceiling."""
-    summary = summary_on(fast(stream=8 * GPU_BYTES_S, crowding=1 / 24))
-    assert summary.results.kv_speedup == approx(4, rel=0.02)
-    assert verdicts(summary, "min_kv_speedup = 2", "min_kv_speedup = 3.5") == ["passed", "inconclusive"]
+@pytest.mark.parametrize(("requests", "utilization"), [(36, 0.4), (100, 0.8), (300, 0.9)])
+def test_a_short_windows_loads_wait_as_long_as_those_of_an_endless_run(requests, utilization):
+    """At a link that is shared equally, random arrivals of any sizes are slowed by 1 / (1 - utilization)."""
+    mix, ticks = Mix.computing(60_000, None), 5000
+    loads = [job for job in mix.paced_jobs(requests, 1, utilization) if not job.stores]
+    starts = np.array([job.due_s for job in loads]) * mix.requests_per_s / requests * ticks
+    left = np.array([job.chunks for job in loads]) * utilization * ticks / sum(job.chunks for job in loads)
+    waited = 0
+    for tick in range(2 * ticks):
+        busy = (starts <= tick) & (left > 0)
+        left[busy] -= 1 / max(1, busy.sum())
+        waited += busy.sum()
+    assert waited / (utilization * ticks) == approx(1 / (1 - utilization), rel=0.2)
 
 
 def test_a_growing_backlog_of_writes_is_not_carried_though_loads_are_quick():

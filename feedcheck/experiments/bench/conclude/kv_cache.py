@@ -30,8 +30,6 @@ _CEILING_MARGIN = 1.05
 #: are small and even, but one long load may well outlast the step.
 _LATE_STORES, _LATE_LOADS, _LEAST_LATE_S = 0.05, 0.2, 0.5
 _SPANS, _LEAST_MARGIN, _FEWEST_REQUESTS, _NOTABLE_LOSS = 10, 0.01, 20, 0.01
-#: Fitted to a simulation of 30 to 1,000 of the mix's requests at one link. A test holds it to queueing theory.
-_BURSTS = 12
 #: One Python process runs one thread at a time, which can hold it back only at so many chunks a second.
 _MANY_CHUNKS_S = 1000
 #: A host whose cores are this busy holds back a test that takes this fraction of them.
@@ -54,8 +52,6 @@ def step_of(kv: KvEvidence, step: KvStepEvidence) -> KvStep:
         return found
     offered_read, offered_write = (chunks * kv.chunk_bytes / seconds / MB for chunks in step.offered_chunks)
     found = found.changed(offered_read_mb_s=offered_read, offered_write_mb_s=offered_write)
-    if interval := found.speedup_interval:
-        found = found.changed(speedup_interval=(interval[0] / _longer_if_endless(kv, found), interval[1]))
     if len(finished) < step.jobs or stage.trace.stopped_s is not None:
         return found.changed(carried=False)
     loaded_s, stored_s = (max([seconds, *(job.due_s + job.wait_s for job in jobs)]) for jobs in (loads, stores))
@@ -69,22 +65,6 @@ def step_of(kv: KvEvidence, step: KvStepEvidence) -> KvStep:
         # A pool that is not found makes the load lighter than it should be.
         and (step.load == "trace" or _seen_fraction(loads) >= COLD),
     )
-
-
-def shortfall_of_window(utilization: float, requests: int) -> float:
-    """How many times as long the mix's requests wait at a shared link in an endless run as in a window of so many."""
-    return math.sqrt(1 + _BURSTS * (utilization / (1 - utilization)) ** 2 / requests)
-
-
-def _longer_if_endless(kv: KvEvidence, step: KvStep) -> float:
-    """A window has too few long bursts, which matters near the ceiling, and only as far as loads wait for others."""
-    if step.load != "paced":
-        return 1.0
-    others = {each.load: each for each in kv.steps}
-    ceiling, idle = step_of(kv, others["ceiling"]), step_of(kv, others["idle"])
-    times = shortfall_of_window(step.gpus / ceiling.gpus, step.requests)
-    crowded = max(0.0, 1 - known(step.speedup) / known(idle.speedup))
-    return min(times, 1 + crowded * (times**2 - 1))
 
 
 def _seen_fraction(jobs: Sequence[Finished]) -> float:
@@ -188,8 +168,7 @@ def _figures(kv: KvEvidence, record: KvCache, step: KvStepEvidence) -> Iterator[
         yield "kv_speedup", deciding.speedup, deciding.speedup_interval
         waits_s = [job.wait_s for job in _with_hits(known(step.finished))]
         reach = 1.96 * math.sqrt(0.99 * 0.01 / len(waits_s))
-        longest_s = _p99(waits_s, 0.99 + reach) * _longer_if_endless(kv, deciding)
-        yield "p99_kv_load_s", known(deciding.p99_load_s), (_p99(waits_s, 0.99 - reach), longest_s)
+        yield "p99_kv_load_s", known(deciding.p99_load_s), (_p99(waits_s, 0.99 - reach), _p99(waits_s, 0.99 + reach))
     rates = known(record.ceiling) if kv.mix and not most else deciding
     times = _most_that_may_pay(record) / most if most else _CEILING_MARGIN if kv.mix else 1
     for name, rate in (("kv_read_mb_s", rates.read_mb_s), ("kv_write_mb_s", rates.write_mb_s)):

@@ -197,7 +197,8 @@ class _KvStages(BenchStages):
             only_for_plot = gpus < most_that_pays(steps)
             seconds = step_seconds(self.bench, math.inf if only_for_plot else mix.requests_per_s)
             requests = min(math.ceil(seconds * mix.requests_per_s - 1e-6), _MOST_STEP_REQUESTS)
-            jobs, doing = mix.paced_jobs(requests, self.setup.hosts), f"KV cache: the traffic of {plural(gpus, 'GPU')}"
+            jobs = mix.paced_jobs(requests, self.setup.hosts, gpus / ceiling)
+            doing = f"KV cache: the traffic of {plural(gpus, 'GPU')}"
             steps.append(self._paced(KvStepEvidence("paced", gpus), jobs, requests / mix.requests_per_s, doing))
         kv.mix = self._mix(most_that_pays(steps) or 1)
 

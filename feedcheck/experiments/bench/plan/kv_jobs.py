@@ -4,20 +4,23 @@ One GPU's traffic is that of a GPU that never stops prefilling. It stores every 
 pace, and requests come as fast as their misses keep it busy.
 """
 
+import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedcheck.catalogs.kv_mix import MIX_REQUESTS_PER_S, mix_load, mix_window
-from feedcheck.catalogs.kv_traffic import CHUNK_TOKENS, KvTraffic, LruStore
+from feedcheck.catalogs.kv_traffic import CHUNK_TOKENS, Integers, KvTraffic, LruStore
 from feedcheck.loads.kv_cache import Job, pool_ids
 
 #: A server stores a prompt as it computes it, so many chunks at a time.
 _STORED_AT_ONCE = 8
 _CEILING_JOBS, _IDLE_REQUESTS = 100, 40
+_MOST_DRAWS, _DRAWN_REQUESTS = 200, 50_000
 
 
 @dataclass(frozen=True)
@@ -40,16 +43,11 @@ class Mix:
             hit_rate = mix_load(requests_per_s, store_tokens).hit_rate
         return cls(tokens_per_s, store_tokens, requests_per_s, hit_rate)
 
-    def paced_jobs(self, requests: int, hosts: int) -> list[Job]:
-        """They last for `requests / requests_per_s`.
-
-        The window is turned round in time so that it begins where, were it repeated, the backlog would be least. Its
-        loads then meet the backlog that an endless run would give them.
-        """
+    def paced_jobs(self, requests: int, hosts: int, utilization: float) -> list[Job]:
+        """They last for `requests / requests_per_s`. `utilization` is this load's fraction of the ceiling."""
         window = mix_window(requests, self.requests_per_s, self.store_tokens)
-        times_s, seconds, hits = window.traffic.times_s, window.traffic.duration_s, window.hits
-        ahead = np.cumsum(hits) - hits - hits.sum() * times_s / seconds
-        times_s = (times_s - times_s[ahead.argmin()]) % seconds
+        seconds, hits = window.traffic.duration_s, window.hits
+        times_s = seconds * _typical_times(hits, utilization)
         asked = np.diff(window.traffic.offsets)
         loads = [Job(False, int(hits[n]), int(asked[n]), float(times_s[n]), n % hosts) for n in range(requests)]
         chunks_s = self.computed_tokens_per_s / CHUNK_TOKENS
@@ -64,6 +62,42 @@ class Mix:
         loads = max(1, math.ceil(self.hit_rate * _CEILING_JOBS))
         load, store = Job(False, 1, round(_CEILING_JOBS / loads)), Job(True, 1)
         return [load if number * loads % _CEILING_JOBS < loads else store for number in range(_CEILING_JOBS)]
+
+
+def _typical_times(sizes: Integers, utilization: float) -> NDArray[np.float64]:
+    """Random times from 0 to 1, at which loads of these sizes wait for each other as long as in an endless run.
+
+    Most short windows have too few bursts. So it keeps the draw that is nearest to queueing theory, by which a shared
+    link slows its loads by 1 / (1 - utilization). It tries half that utilization too, since writes may set the ceiling.
+    """
+    random, total = np.random.default_rng(0), max(1, sizes.sum())
+
+    def draw() -> NDArray[np.float64]:
+        # It is turned round in time to begin where, were it repeated, the backlog would be least.
+        order, times = random.permutation(len(sizes)), np.empty(len(sizes))
+        times[order] = np.sort(random.random(len(sizes)))
+        ahead = (np.cumsum(sizes[order]) - sizes[order]) / total - times[order]
+        return np.asarray((times - times[order[ahead.argmin()]]) % 1)
+
+    def error(times: NDArray[np.float64]) -> float:
+        both = (utilization, utilization / 2)
+        return max(abs(_total_wait(times, sizes * each / total) / each * (1 - each) - 1) for each in both)
+
+    return min((draw() for _ in range(max(1, min(_MOST_DRAWS, _DRAWN_REQUESTS // len(sizes))))), key=error)
+
+
+def _total_wait(times: NDArray[np.float64], alone: NDArray[np.float64]) -> float:
+    """At a link that the loads in progress share equally, and that would take `alone` for each by itself."""
+    # `served` is what one load would have got by now, had it always been there. `ends` are by that measure.
+    now, served, waited, ends = 0.0, 0.0, 0.0, list[float]()
+    for due, size in [*sorted(zip(times.tolist(), alone.tolist(), strict=True)), (math.inf, 0)]:
+        while ends and now < due:
+            span = min(due - now, (ends[0] - served) * len(ends))
+            now, waited = now + span, waited + span * len(ends)
+            served = heapq.heappop(ends) if now < due else served + span / len(ends)
+        now = due
+        heapq.heappush(ends, served + size)
+    return waited
 
 
 def idle_jobs(most_chunks: float) -> list[Job]:
