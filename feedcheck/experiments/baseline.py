@@ -114,7 +114,8 @@ def _judged(change: Change, before: Figure, after: Figure, max_loss: float) -> B
     # A doubt can only flatter a figure, so it excuses a loss only if the baseline alone has it.
     if before.doubt and not after.doubt:
         return result.changed(reason=f"The baseline may be too good. {before.doubt}")
-    margin = max(before.run_to_run_margin, after.run_to_run_margin)
+    # The later run's margin counts, since slower storage leaves the host less to do, and a slower host does not.
+    margin = after.run_to_run_margin
     if least > max_loss + margin:
         if after.host_limit:
             return result.changed(reason=f"{said} {after.host_limit}")

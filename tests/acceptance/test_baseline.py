@@ -99,9 +99,10 @@ def test_a_rate_fails_only_if_clearly_worse_and_passes_only_on_sound_figures(bef
         ("p99_read_ms", 2, 0, 0, "failed"),
         ("stat_ops_s", 0.8, 0.01, 1, "failed"),
         ("stat_ops_s", 0.8, 0.3, 0.3, "inconclusive"),
-        ("stat_ops_s", 0.4, 0.3, 0.3, "failed"),
+        ("stat_ops_s", 0.4, 0.15, 0.3, "failed"),
+        ("stat_ops_s", 0.36, 0.36, 0.3, "inconclusive"),
         ("stat_ops_s", 0.1, 0.95, 0.3, "failed"),
-        ("stat_ops_s", 0.4, 0.3, 1, "inconclusive"),
+        ("stat_ops_s", 0.4, 0.15, 1, "inconclusive"),
         ("read_mb_s", 0.8, 0.1, 1, "failed"),
     ],
 )

@@ -71,8 +71,9 @@ _USUAL_TRIALS = 7
 _BUSY_HOST = 0.7
 #: That wait can halve a figure of small requests, or one of large requests, that takes this fraction of the cores.
 _SMALL_REQUESTS_CPU, _LARGE_REQUESTS_CPU = 0.05, 0.25
-#: The host is allowed to explain at most this much of a loss, so that any figure can fail.
-_MOST_HOST_MARGIN = 0.5
+#: Small requests are taken to cost the host twice the test's own CPU time, since wake-ups and interrupts are not in
+#: that. The margin for this has a limit, so that any figure can fail.
+_HOST_TIMES_OWN_CPU, _MOST_HOST_MARGIN = 2, 0.75
 #: A 99th percentile differs by this much more between runs than within one.
 _LATENCY_MARGIN = 0.25
 
@@ -154,7 +155,8 @@ def _figure_of(bench: BenchSummary, found: Measurement) -> Figure:
         found.interval or (value, value),
         doubt=found.doubt,
         host_limit=host_limit,
-        run_to_run_margin=min(cpu, _MOST_HOST_MARGIN) * is_small + _LATENCY_MARGIN * (unit == "ms"),
+        run_to_run_margin=min(_HOST_TIMES_OWN_CPU * cpu, _MOST_HOST_MARGIN) * is_small
+        + _LATENCY_MARGIN * (unit == "ms"),
         optional=found.name in KV_WAITS and not (setup.trace or setup.kv_gpus),
         in_flight=found.in_flight if unit == "ms" and not (setup.threads or found.offered) else None,
     )
