@@ -103,6 +103,8 @@ def test_a_rate_fails_only_if_clearly_worse_and_passes_only_on_sound_figures(bef
         ("stat_ops_s", 0.36, 0.36, 0.3, "inconclusive"),
         ("stat_ops_s", 0.1, 0.95, 0.3, "failed"),
         ("stat_ops_s", 0.4, 0.15, 1, "inconclusive"),
+        ("delete_ops_s", 0.27, 0.1, 0.5, "inconclusive"),
+        ("delete_ops_s", 0.1, 0.1, 0.5, "failed"),
         ("read_mb_s", 0.8, 0.1, 1, "failed"),
     ],
 )
