@@ -27,6 +27,7 @@ MOUNTS = {"20 MB/s": {"mb_s": 20}, "10 ms a call": {"read_ms": 10, "open_ms": 10
 LOADERS = {
     "memmap": (real.write_tokens, (300, 660)),
     "hugging_face": (real.write_arrow, (100, 280)),
+    "hugging_face_photos": (real.write_arrow_of_photos, (100, 280)),
     "hdf5": (real.write_hdf5, (350, 660)),
     "photos_with_masks": (real.write_photos, (350, 140)),
 }
@@ -42,7 +43,7 @@ class Case(NamedTuple):
 
     @property
     def seconds(self) -> int:
-        return HUGGING_FACE_SECONDS if self.name == "hugging_face" else SECONDS
+        return HUGGING_FACE_SECONDS if self.name.startswith("hugging_face") else SECONDS
 
 
 def run(work: Path) -> Iterator[bool]:

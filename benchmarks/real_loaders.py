@@ -1,4 +1,4 @@
-"""Four loaders as people write them, and their data. None of this uses feedcheck.
+"""Five loaders as people write them, and their data. None of this uses feedcheck.
 
     python -m benchmarks.real_loaders NAME FOLDER WORKERS SECONDS GPU_RATE    prints the loader's samples/s
 
@@ -59,9 +59,11 @@ class _FileWithHoles(io.FileIO):
         return len(content)
 
 
-def write_arrow(folder: Path, size: int, sparse: bool) -> None:
+def write_arrow(folder: Path, size: int, sparse: bool, start: bytes = b"") -> None:
+    """Each row has the `start`, and then noise."""
+
     def batch() -> Any:
-        rows = [np.random.bytes(ROW_BYTES) for _ in range(_ROWS_A_BATCH)]
+        rows = [start + np.random.bytes(ROW_BYTES - len(start)) for _ in range(_ROWS_A_BATCH)]
         return pa.record_batch({"content": rows, "label": range(_ROWS_A_BATCH)})
 
     first = batch()
@@ -73,11 +75,27 @@ def write_arrow(folder: Path, size: int, sparse: bool) -> None:
             writer.write_batch(first if sparse else batch())
 
 
-def hugging_face(folder: Path) -> Any:
+def hugging_face(folder: Path, use: Callable[[bytes], int] = len) -> Any:
     import datasets
 
     rows = datasets.Dataset.from_file(str(folder / "data.arrow")).shuffle(0, keep_in_memory=True)
-    return rows.with_transform(lambda batch: {"bytes": list(map(len, batch["content"]))})
+    return rows.with_transform(lambda batch: {"size": list(map(use, batch["content"]))})
+
+
+def _photo() -> bytes:
+    """A JPEG that nearly fills a row."""
+    Image.frombytes("RGB", (420, 330), np.random.bytes(420 * 330 * 3)).save(encoded := io.BytesIO(), "JPEG", quality=85)
+    return encoded.getvalue()
+
+
+def write_arrow_of_photos(folder: Path, size: int, sparse: bool) -> None:
+    write_arrow(folder, size, sparse, _photo())
+
+
+def hugging_face_photos(folder: Path) -> Any:
+    """The rows of a sparse file are zeros, so a photo in memory is decoded in place of each."""
+    photo = _photo()
+    return hugging_face(folder, lambda row: np.asarray(Image.open(io.BytesIO(photo))).size)
 
 
 def write_hdf5(folder: Path, size: int, sparse: bool) -> None:
