@@ -89,7 +89,7 @@ class Computing:
         sleep: Callable[[float], None] = time.sleep,
         held_up: float = 0.0,
     ) -> None:
-        """It also sleeps for `held_up` times as long as it has read."""
+        """It sleeps for at least `held_up` times as long as it has read."""
         self._sample_s, self._is_closing, self._clock, self._sleep = sample_s, is_closing, clock, sleep
         self._held_up, self._owed_s, self._last_reading_s = held_up, 0.0, 0.0
 
@@ -99,7 +99,8 @@ class Computing:
             return
         spent_s, _own_work.seconds = _own_work.seconds, 0.0
         held_up_s = self._held_up * min(reading_s - spent_s, _STALLED * self._last_reading_s)
-        self._owed_s += max(0.0, samples * self._sample_s + held_up_s - spent_s)
+        # Batches are handed over while a worker computes, so the two times overlap. This fits the rules of `turns.py`.
+        self._owed_s += max(0.0, math.hypot(samples * self._sample_s, max(0.0, held_up_s)) - spent_s)
         self._last_reading_s = reading_s
         if self._owed_s < _SUMMED_S and reading_s < _QUICK_S:
             return

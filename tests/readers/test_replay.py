@@ -195,8 +195,8 @@ def test_a_worker_that_reads_hands_over_no_batch():
     assert turns.answer == batch
 
 
-def reading_fraction(workers, sends_first):
-    """By the DataLoader's rules. A batch is read in about 1 s, and the GPU could take all that is read."""
+def reading_fraction(workers, sends_first, compute_s=0.02):
+    """By the DataLoader's rules. A batch takes about 1 s, and the GPU could take all that is read."""
     turns, rng, idle = Turns(range(workers)), random.Random(0), set(range(workers))
     events, now_s, steps, gpu_free_s, has_asked = [(0, "ask", 0)], 0, 0, 0, False
     while now_s < 400:
@@ -204,7 +204,7 @@ def reading_fraction(workers, sends_first):
         if what == "ask":
             has_asked = turns.ask() or True
         elif what == "read":
-            turns.end_reads(worker), heapq.heappush(events, (now_s + 0.02, "computed", worker))
+            turns.end_reads(worker), heapq.heappush(events, (now_s + compute_s, "computed", worker))
         else:
             turns.finish(worker, Batch(1, 1), rng.random() < sends_first), idle.add(worker)
         if has_asked and not turns.is_asked:
@@ -212,15 +212,19 @@ def reading_fraction(workers, sends_first):
             has_asked, steps, gpu_free_s = False, steps + 1, start_s + 1 / workers
         for each in [each for each in idle if turns.to_begin[each]]:
             idle.remove(each), turns.begin_reads(each)
-            heapq.heappush(events, (now_s + rng.gauss(0.98, 0.1), "read", each))
+            heapq.heappush(events, (now_s + rng.gauss(1 - compute_s, 0.1), "read", each))
     return steps / now_s / workers
 
 
-@pytest.mark.parametrize("workers", [4, 8, 16])
-def test_both_models_of_workers_that_hold_the_gil_give_about_the_rate_of_the_worst_host(workers):
-    worst = min(reading_fraction(workers, sends_first) for sends_first in (0, 0.1, 0.25, 0.5, 0.75, 1))
-    assert reading_fraction(workers, _SENDS_FIRST) == approx(worst, rel=0.1)
-    assert 1 / (1 + Loader(is_held_up=True).for_gpus(2).held_up_on(2 * workers)) == approx(worst, rel=0.1)
+@pytest.mark.parametrize(("workers", "compute_s"), [(4, 0.02), (4, 0.3), (8, 0.02), (8, 0.3), (16, 0.02)])
+def test_both_models_of_workers_that_hold_the_gil_give_about_the_rate_of_the_worst_host(workers, compute_s):
+    worst = min(reading_fraction(workers, sends_first, compute_s) for sends_first in (0, 0.1, 0.25, 0.5, 0.75, 1))
+    assert reading_fraction(workers, _SENDS_FIRST, compute_s) == approx(worst, rel=0.1)
+    slept, held_up = [], Loader(is_held_up=True).for_gpus(2).held_up_on(2 * workers)
+    computing = Computing(compute_s, lambda: False, lambda: sum(slept), lambda x: slept.append(x + 1e-6), held_up)
+    for _ in range(50):
+        computing.spend(1, 1 - compute_s)
+    assert 1 / (1 - compute_s + sum(slept) / 50) == approx(worst, rel=0.1)
 
 
 def test_a_thread_is_held_up_in_proportion_to_its_reads_but_not_to_a_stall():
@@ -228,7 +232,7 @@ def test_a_thread_is_held_up_in_proportion_to_its_reads_but_not_to_a_stall():
     computing = Computing(0.001, lambda: False, lambda: sum(slept), lambda x: slept.append(x + 1e-6), held_up=0.5)
     for reading_s in [0.02] * 500 + [60] + [0.02] * 499:
         computing.spend(1, reading_s)
-    assert sum(slept) == approx(1 + 10, abs=0.05)
+    assert sum(slept) == approx(10, abs=0.1)
 
 
 def test_one_thread_opens_what_the_others_map(seen):
