@@ -192,6 +192,13 @@ def test_a_percentile_needs_more_requests_than_a_speedup_and_says_how_to_get_the
     assert verdicts(summary_on(fast(), kv_gpus=2, duration=duration), "max_p99_kv_load_s = 99") == ["passed"]
 
 
+@pytest.mark.parametrize(("cache", "pool_bytes"), [("2GB", 4e9), ("1TB", 2e12)])
+def test_the_pool_has_twice_the_arrays_cache_and_no_more_where_writes_are_slow(cache, pool_bytes, monkeypatch):
+    monkeypatch.setattr(BenchStages, "flush_array_cache", lambda stages: None)
+    summary = summary_on(fast(writes=1e8), array_cache=cache)
+    assert summary.measurement("kv_speedup").working_set_bytes == approx(pool_bytes, rel=0.03)
+
+
 def test_an_estimated_prefill_rate_is_marked_and_the_users_own_is_not():
     assert headline(summary_on(fast(), gpu_model="b200")).endswith("B200 (at an estimated prefill rate)")
     assert headline(summary_on(fast(), prefill_rate=6150)).endswith("for up to 24 GPUs")

@@ -211,7 +211,8 @@ class _KvStages(BenchStages):
         kv, hosts, doing = self._kv, self.setup.hosts, "KV cache: storing the chunks to load"
         first = self._run(self.evidence.preparations, pool_jobs(0, kv.threads, hosts, kv.threads), "once", doing)
         in_time = int(kv.threads * min(_POOL_S, self.bench.data_s) / first.elapsed_s)
-        chunks = kv.most_pool_chunks if filler_bytes(self.setup) else min(max(kv.threads, in_time), kv.most_pool_chunks)
+        past_cache = math.ceil(filler_bytes(self.setup) / kv.chunk_bytes)
+        chunks = min(max(kv.threads, in_time, past_cache), kv.most_pool_chunks)
         if chunks > kv.threads:
             self._run(self.evidence.preparations, pool_jobs(kv.threads, chunks, hosts, kv.threads), "once", doing)
         self._store = replace(self._store, pool_chunks=chunks)
