@@ -1,1 +1,12 @@
-"""Finding and generating datasets. A format is one module and one line in `formats.FORMAT_NAMES`."""
+"""Finding and generating datasets. A format is one module and one line in `formats.FORMAT_NAMES`.
+
+`find.py` chooses a format, and then looks for a heavier reading of the layout. `path_tables.py` follows rows to the
+files that they name, `loose.py` looks for pairs, frames and cached copies, and `parallel_shards.py` joins sets of
+shards. A format helps with its `rows`, `spread_rows` and `outline`. A reading that cannot be settled becomes the
+dataset's `UnknownSample`, with its fix.
+
+`recorded.py` matches any data's files to a recorded job's kinds, and `shape.py` plans such files for `generate`.
+
+The list of a dataset's files is a few arrays, which one worker makes and the others on its host map (`file_list.py`). A
+remote file's name has no query: `Dataset.signed_urls` has the whole URLs.
+"""

@@ -2,6 +2,13 @@
 
 To add one, write its class in a module of this package, and give it a line in `_TABLE`. The engines for GPUs are not in
 the table, since only the gpu-read test opens them.
+
+Python hands the GIL over at every system call, which costs more than a small read does. So the C files make many calls
+at once, for about 10 ms. `loops.h` declares them, `hatch_build.py` compiles them at install, and cffi calls them. They
+are optional: each caller asks `are_built()`, and otherwise makes the calls from Python. After you edit one, `make test`
+compiles it again.
+
+A run's checkpoints and sweep use the engines too. Training readers do not, since they must read as loaders do.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""Creates, stats, opens, lists and deletes small files; and watches for another host's change to a file."""
+"""Creates, stats, opens, lists and deletes small files; and watches for another host's change to a file.
+
+To get past the client's cache, each stat forces a request to the server, and a listing is evicted before it is read.
+The bench checks that these calls do leave the kernel, and on NFS that the mount sent a request for each stat and open.
+On a local disk, or under an NFS 4 delegation, the kernel answers by itself.
+"""
 
 import os
 import secrets

@@ -2,6 +2,9 @@
 
 `ontap` alone is not in the table: it follows no host, and runs in the coordinator, which has the login.
 No monitor touches a mount: /proc and /sys answer even when one is dead.
+
+A monitor runs on every host of a run. Its counters go into every stage's trace, and its warnings into the summary. A
+watch keeps only its warnings. To store a figure of its own, it also needs a field in `feedcheck.runs`.
 """
 
 from collections.abc import Sequence

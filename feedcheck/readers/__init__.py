@@ -1,6 +1,33 @@
 """Input pipelines. A reader is a module of this package with `open_stream(partition)`, and one entry in the table.
 
 The table tells the coordinator what each reader can do. Only workers import the modules, and so the frameworks.
+
+A stream must keep these rules:
+
+- Call `partition.cache.prepare(path)` before each time that you open a file. It evicts the file, and on some mounts
+  takes the probes that prove reads cold. No other thread may be reading that file meanwhile, which `file_queue.py`
+  prevents in a reader that prefetches. Read with `read`, not with mmap.
+- Go round `partition.dataset.files`, in their order, until it is closed. With `partition.once`, stop after one pass:
+  the last batch may be short, and `next_batch` then gives None.
+- A `Batch` has `partition.batch_size` samples, and the bytes that they take up in storage. If `partition.decoding` is
+  set, its third field holds the pictures, as an array. `pillow_decode.py` decodes one.
+- `buffered_batches` is the most that it can hold read but not yet taken. Keep about `partition.prefetch_batches` ready,
+  on `partition.threads` threads, or a trial with more threads will cure nothing.
+- Pass what you read to `partition.upload_if_asked`, as a memoryview.
+- `close` returns once nothing more is being read.
+- Raise `InputError` or `Fault`, with the fix. An `OSError` is worded for you. To skip a bad file and go on, give
+  `partition.damage.add` a `Damage(path, problem)`.
+
+Threads may call `prepare` and `damage.add`, and add to `latencies`, at the same time.
+
+For shards, `native_sources.source_of(partition)` gives a `Source`, which reads and splits any format, in any access.
+Call its `read` with `buffers.take_buffer()` until it gives None. Each call gives the sizes of some samples, and their
+pictures if decoding.
+
+The `native` reader follows a `Loader`: the `Calls` of `io/calls.py` for each kind of file, and the computing that it
+sleeps for. `experiments/training/loaders.py` makes one from a recorded job, or from the data's format. `turns.py`
+follows a recorded DataLoader whose workers hold the GIL as they read. A built-in workload on mapped Arrow loses the
+same time evenly, in `Computing`.
 """
 
 import os

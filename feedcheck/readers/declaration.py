@@ -18,7 +18,7 @@ class Reader:
     #: The formats that it reads, with `.gz` for those in gzip. None is all.
     formats: tuple[str, ...] | None = None
     takes_urls: bool = False
-    #: Whether it opens every file of a sample that has several.
+    #: Whether it opens every file of a sample that has several: `each.of(path)` for each of the dataset's `companions`.
     opens_companions: bool = False
     #: Whether it reads through `native_sources.source_of`, and so can fetch pieces, cut samples by size, and more.
     uses_sources: bool = False
@@ -30,7 +30,8 @@ class Reader:
     buffered: tuple[str, ...] = ()
     #: Whether it counts its calls in `partition.latencies`.
     times_reads: bool = False
-    #: Whether it reads in child processes, whose reads must then be counted too.
+    #: Whether it reads in child processes, whose reads must then be counted too. It must add their `cache.probes` and
+    #: `cache.cold_probes` to the parent's.
     forks: bool = False
     #: Whether it may hold `partition.shuffle_samples` back, beyond its `buffered_batches`.
     shuffles: bool = True

@@ -1,4 +1,18 @@
-"""The model of a loader that the native reader follows: its calls, and its computing between them."""
+"""The model of a loader that the native reader follows: its calls, and its computing between them.
+
+A recorded job's keys become these calls:
+
+- In a sequential order, one worker reads each file whole. With fewer shards than workers, each worker streams a stretch
+  of its own. In a random order, pieces of the recorded size come from all over the files.
+- A file that is opened for each sample, which takes under half of it, is read as one piece for each open. Its readahead
+  starts afresh each time.
+- `access = "read"` goes through the page cache, so that readahead acts as it would for the job. For `direct`, readahead
+  is turned off where O_DIRECT does not work, or other kinds need the page cache.
+- Calls have the recorded sizes, up to 16 MiB. With `block_buffered`, none is smaller than the mount's block size.
+- A shard's opens and lookups are spread over its bytes. `opening_threads` open the files ahead of the workers.
+- A job meets each name for the first time, but feedcheck has listed them all. So on FUSE, Lustre and the like, the
+  client is made to ask the server about each name before it opens the file. NFS asks at each open anyway.
+"""
 
 import math
 import threading

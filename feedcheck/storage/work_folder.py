@@ -95,7 +95,11 @@ def folders_in(parent: str, tell: Listener) -> Iterator[WorkFolder]:
 
 
 def is_abandoned(folder: WorkFolder) -> bool:
-    """Whether the process that held it is proven to have gone."""
+    """Whether the process that held it is proven to have gone.
+
+    That can be proven on the same host, in the same container and before any reboot; or from anywhere, on an NFS mount
+    with working locks.
+    """
     try:
         with open(os.open(folder.marker, os.O_RDWR | os.O_NOFOLLOW), "r+b", buffering=0) as marker:
             holder, locked = _Holder(**json.loads(marker.read(1000))), try_lock(marker.fileno())

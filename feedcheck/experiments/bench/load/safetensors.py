@@ -2,6 +2,13 @@
 
 A file starts with the length of its header, in 8 bytes. The header is JSON, and gives each tensor's place in the
 data that follows it.
+
+These count as further copies of a model's weights, and are not loaded:
+
+- in one folder: variants such as `model.fp16` and `consolidated`, and another index of like tensors;
+- in a subfolder: tensors with the same names or total size, or a folder such as `original` or `checkpoint-500`;
+- in a hub cache: further revisions;
+- beside a Diffusers `model_index.json`: single files.
 """
 
 import json

@@ -1,6 +1,13 @@
 """The ring in which the preloaded io/tracer.c logs a job's calls.
 
 It lies in a file in memory that has no name, so the paths in it vanish with feedcheck, however that ends.
+
+The ring takes at most 152 MB. The job gets three variables: `LD_PRELOAD`, `FEEDCHECK_TRACE`, and
+`verify_asan_link_order=0` in `ASAN_OPTIONS`. A child in a container or on another host, where the library's path does
+not exist, prints an `ld.so` error and runs as usual.
+
+`faccessat`, and calls made while the program is still being loaded, are not logged. The tracer checks a descriptor with
+`statx`, for cached attributes only. A file system that ignores `AT_STATX_DONT_SYNC` may ask its server each time.
 """
 
 import ctypes
