@@ -23,6 +23,17 @@ _Group: TypeAlias = argparse._ActionsContainer
 GENERAL_OPTIONS = "options of every command"
 
 
+class _StoreOnce(argparse.Action):
+    """Refuses a second value, where argparse would drop the first without a word."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, values: Any, option: str | None = None
+    ) -> None:
+        if option and getattr(namespace, self.dest) not in (self.default, values):
+            parser.error(f"{option} is given twice. Keep one")
+        setattr(namespace, self.dest, values)
+
+
 class CommandParser(argparse.ArgumentParser):
     def __init__(self, examples: Mapping[str, str] | None = None, **keywords: Any) -> None:
         """`examples` are whole command lines, each under what it does. They end the help."""
@@ -36,6 +47,7 @@ class CommandParser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             **keywords,
         )
+        self.register("action", None, _StoreOnce)
 
     def error(self, message: str) -> NoReturn:
         hint = " In bench, that is --queue-depth." if "--iodepth" in message else ""

@@ -20,7 +20,7 @@ _GROUPS = {
 _EXAMPLES = {
     "How many of these servers does one array feed?": "feedcheck size --server dgx-h100 --storage a90",
     "How many arrays do 64 servers need?": "feedcheck size --server dgx-h100 --servers 64 --storage a90,a1k",
-    "And 8 inference servers?": "feedcheck size --server dgx-h100:8 --model llama3-70b --storage a90",
+    "And for inference?": "feedcheck size --server dgx-h100:8 --storage a90 --model llama3-70b --tokens-per-s 150000",
     "Size from measured figures": "feedcheck size --demand-from my-watch --supply-from my-bench --servers 32",
 }
 

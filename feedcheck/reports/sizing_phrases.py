@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from feedcheck.base.answer import NOT_MEASURED
-from feedcheck.base.units import TB, all_of, format_bytes, format_duration, format_gb_s, format_seconds, percent, plural
+from feedcheck.base.units import GB, TB, all_of, format_bytes, format_duration, format_gb_s, format_seconds, percent, plural
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.checkpoints import CHECKPOINT_WRITES
 from feedcheck.sizing.demand import GIVEN_DEMAND
@@ -51,7 +51,8 @@ def limit_label(sizing: Sizing, name: str) -> str:
 
 
 def storage_of(name: str, arrays: int, shelves: int | None) -> str:
-    return f"{arrays:,} x {name}" + (f" with {shelves:,} {'shelf' if shelves == 1 else 'shelves'}" if shelves else "")
+    kind = plural(arrays, name) if name == "array" else f"{arrays:,} x {name}"
+    return kind + (f" with {shelves:,} {'shelf' if shelves == 1 else 'shelves'}" if shelves else "")
 
 
 def amount_of(cost: float, currency: str | None) -> str:
@@ -88,14 +89,22 @@ def _serving_demand_line(group: ServerGroup, serving: Serving) -> str:
     )
     if not serving.tokens_per_s:
         return f"{who} keeps no KV cache on the arrays."
-    peaks = f"{format_gb_s(serving.peak_read_gb_s)} and {format_gb_s(serving.peak_write_gb_s)}"
-    return (
+    store = f"{format_bytes(serving.store_tb * TB)} of KV cache"
+    parts = f"of which {percent(serving.hit_rate)} are found in {store}"
+    gb_s = serving.tokens_per_s * serving.kv_bytes_per_token / GB
+    if serving.read_gb_s + serving.write_gb_s > 1.01 * gb_s:
+        parts = (
+            f"with {store}. As the hit rate is not sure, the build allows for {percent(serving.read_gb_s / gb_s)} of "
+            f"that to be read, and also for {percent(serving.write_gb_s / gb_s)} to be written"
+        )
+    line = (
         f"{who} reads {format_gb_s(serving.read_gb_s)} and writes {format_gb_s(serving.write_gb_s)} in all: "
-        f"{serving.tokens_per_s:,.0f} prompt tokens/s x {format_bytes(serving.kv_bytes_per_token)}, of which "
-        f"{percent(serving.hit_rate)} are found in {format_bytes(serving.store_tb * TB)} of KV cache."
-    ) + (
-        f" The build is for the busiest minutes, with {peaks}." if serving.peak_write_gb_s > serving.write_gb_s else ""
+        f"{serving.tokens_per_s:,.0f} prompt tokens/s x {format_bytes(serving.kv_bytes_per_token)}, {parts}."
     )
+    if serving.peak_write_gb_s > serving.write_gb_s:
+        peaks = f"{format_gb_s(serving.peak_read_gb_s)} and {format_gb_s(serving.peak_write_gb_s)}"
+        line += f" The build is for the busiest minutes, with {peaks}."
+    return line
 
 
 def serving_lines(sizing: Sizing) -> list[str]:
@@ -115,7 +124,8 @@ def serving_lines(sizing: Sizing) -> list[str]:
                 )
             lines.append(line)
     if tb := sizing.written_tb_per_day:
-        wear = f", which is {tb / sizing.usable_tb:,.2f} times the usable capacity" if sizing.usable_tb else ""
+        writes = tb / sizing.usable_tb if sizing.usable_tb else 0
+        wear = f", which is {writes:,.2f} times the usable capacity" if writes >= 0.01 else ""
         lines.append(f"A whole day of this traffic writes {format_bytes(tb * TB)}{wear}.")
     return lines
 

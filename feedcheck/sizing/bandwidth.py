@@ -66,9 +66,7 @@ def array_reads(study: Study) -> Bandwidth:
 
 
 def array_writes(study: Study) -> Bandwidth:
-    if not (gb_s := study.measured.write_gb_s or _published_writes(study)):
-        if gb_s := study.measured.kv_write_gb_s:
-            return _of_an_array(study, gb_s, "controller")
+    if not (gb_s := study.measured.write_gb_s or study.measured.kv_write_gb_s or _published_writes(study)):
         gb_s = study.supply_gb_s * _WRITE_FRACTION
         study.figures.assume(
             f"an array writes {format_gb_s(gb_s)}, a third of what it reads",
@@ -106,8 +104,9 @@ def kv_arrays_busy(study: Study, group: Group) -> float:
     if not (serving := group.serving) or not serving.write_gb_s:
         return 0
     if (read_gb_s := study.measured.kv_read_gb_s) and (write_gb_s := study.measured.kv_write_gb_s):
-        # The test shows only that an array carries both at once, and not what it would trade one for.
-        return group.count * max(serving.read_gb_s / read_gb_s, serving.write_gb_s / write_gb_s)
+        # The test shows that an array carries both at once. Reads may take the place of writes, but not the reverse.
+        both_gb_s = serving.read_gb_s + serving.write_gb_s
+        return group.count * max(both_gb_s / (read_gb_s + write_gb_s), serving.write_gb_s / write_gb_s)
     reads, writes = reads_through_links(study).healthy_gb_s, writes_through_links(study).healthy_gb_s
     return group.count * (serving.read_gb_s / reads + serving.write_gb_s / writes)
 

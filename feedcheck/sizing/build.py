@@ -8,7 +8,7 @@ from feedcheck.sizing.capacity import Drives, Stored, drives_of, fewest_arrays_f
 from feedcheck.sizing.checkpoints import CheckpointModel
 from feedcheck.sizing.limits import SWITCH_PORTS, Need, read_needs, switch_ports
 from feedcheck.sizing.scaling import ClusterSizes, Scaling, scaling_of
-from feedcheck.sizing.serving import ServingModel
+from feedcheck.sizing.serving import ServingLimits
 from feedcheck.sizing.study import Study
 from feedcheck.sizing.tiers import reference_architecture
 
@@ -52,7 +52,8 @@ def whole_ratio(servers: float) -> Fraction:
 
 
 def needs_of(study: Study, one_switch_pair: bool = False) -> list[Need]:
-    needs = [*read_needs(study), *ServingModel(study).needs(), *CheckpointModel(study).needs()]
+    serving = ServingLimits(study).needs() if any(group.serving for group in study.groups) else ()
+    needs = [*read_needs(study), *serving, *CheckpointModel(study).needs()]
     needs += reference_architecture(study)
     return [*needs, *switch_ports(study)] if one_switch_pair else needs
 

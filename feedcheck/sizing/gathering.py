@@ -20,7 +20,7 @@ from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import Where, bare, groups_of
 from feedcheck.sizing.local_cache import with_cached_fractions
 from feedcheck.sizing.measured_demand import measured_load
-from feedcheck.sizing.measured_supply import Supply, interval_of, measured_hit_rate, measured_mount, measured_supply
+from feedcheck.sizing.measured_supply import BenchHits, Supply, interval_of, measured_hits, measured_mount, measured_supply
 from feedcheck.sizing.serving_demand import serving_demand
 from feedcheck.sizing.settings import ClusterSettings, GroupTable
 from feedcheck.sizing.study import ASSUMED_EVERY_S, Group, Study, jobs_of
@@ -81,8 +81,8 @@ def study_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> Study
     figures, listed = Figures(), groups_of(settings, catalog, where)
     mount = measured_mount(settings.supply_from) if settings.supply_from else None
     serves = any(own.model for own, _ in listed)
-    hit_rate = measured_hit_rate(settings.supply_from) if settings.supply_from and serves else None
-    groups = [_group(with_sizes_of(mount, own), catalog, figures, at, hit_rate) for own, at in listed]
+    hits = measured_hits(settings.supply_from) if settings.supply_from and serves else BenchHits()
+    groups = [_group(with_sizes_of(mount, own), catalog, figures, at, hits) for own, at in listed]
     for group, (own, at) in zip(groups, listed, strict=True):
         if group.settings.readahead and not own.readahead and any(load.amplification > 1 for load in group.loads):
             assumed = f"a readahead of {group.settings.readahead >> 10:,} KiB, as where the supply was measured"
@@ -103,7 +103,7 @@ def study_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> Study
     measured, at_best = interval_of(measured, settings.supply_from)
     if storage and storage.min_arrays > 1:
         measured, at_best = (_of_one_node(each, storage, settings, figures, where) for each in (measured, at_best))
-    supply = _supply(settings, storage, measured, figures, where)
+    supply = _supply(settings, storage, measured, not all(group.serving for group in groups), figures, where)
     counted = groups[0].settings.servers is not None
     study = Study(
         settings, catalog, groups, counted, storage, shelf, switch, *supply, measured, at_best, figures, where
@@ -126,28 +126,35 @@ def _of_one_node(
 
 
 def _supply(
-    settings: ClusterSettings, storage: Storage | None, measured: Supply, figures: Figures, where: Where
+    settings: ClusterSettings, storage: Storage | None, measured: Supply, trains: bool, figures: Figures, where: Where
 ) -> tuple[float, str]:
     """One array's read GB/s, and where that figure comes from."""
     if measured.read_gb_s:
         return measured.read_gb_s, f"measured in {settings.supply_from}"
     if settings.supply:
         return settings.supply, "given"
-    if not storage and (at_least := max(measured.kv_read_gb_s or 0, measured.start_gb_s or 0)):
-        return at_least, f"the most that it read in {settings.supply_from}, which has no read test"
+    if measured.proven_read_gb_s and trains:
+        raise InputError(
+            f"{settings.supply_from}: has no read test, so it gives no supply for the servers that train. "
+            "Add read and write to that bench's --test."
+        )
+    if measured.proven_read_gb_s:
+        return measured.proven_read_gb_s, f"the most that it carried in {settings.supply_from}, which has no read test"
     if not storage:
         raise InputError(
             f"{settings.supply_from}: has no read test. Run one, or name an array with {bare(where, 'storage')}."
         )
+    if settings.supply_from:
+        fact = f"{settings.supply_from} has no read test, so the {storage.name}'s reads are rated, and not measured."
+        figures.warn(Code.UNCHECKED, fact)
     read_gb_s = figures.need(storage, "read_gb_s", f", or size that array alone with {bare(where, 'supply')}")
     return read_gb_s, storage.sources.get("read_gb_s", "assumed")
 
 
-def _group(settings: GroupTable, catalog: Catalog, figures: Figures, where: Where, hit_rate: float | None) -> Group:
-    """`hit_rate` is that of the user's own traffic, if a bench has measured it."""
+def _group(settings: GroupTable, catalog: Catalog, figures: Figures, where: Where, hits: BenchHits) -> Group:
     server = catalog.find(Server, settings.server, where("server"))
     if settings.model:
-        serving = serving_demand(settings, server, catalog, figures, where, hit_rate)
+        serving = serving_demand(settings, server, catalog, figures, where, hits)
         return Group(settings, server, settings.servers or 1, [], serving=serving)
     if settings.demand_from:
         loads = [measured_load(settings.demand_from, settings, server, catalog, figures)]

@@ -24,6 +24,8 @@ RIVALS = (
 )
 #: These keys of a serving group are totals over its servers.
 OF_ALL_SERVERS = ("requests_per_s", "tokens_per_s", "trace", "kv_size")
+#: These describe what a KV cache serves, so they mean nothing without one.
+_OF_KV_TRAFFIC = ("requests_per_s", "tokens_per_s", "trace", "hit_rate")
 _OF_SERVING = ("model", *OF_ALL_SERVERS, "hit_rate", "kv_bits", "prefill_rate", "start_time")
 _DEFAULTS = {each.name: each.default for each in fields(GroupSettings)}
 _OF_TRAINING = [key for key in _DEFAULTS if key not in (*_OF_SERVING, "server", "servers", "readahead", "rsize")]
@@ -95,12 +97,17 @@ def _require_one_kind_of_work(group: GroupTable, where: Where) -> None:
         )
     if not group.model and (keys := _given(group, _OF_SERVING)):
         raise InputError(f"{where(keys[0])} is for serving. Give {bare(where, 'model')} too, like llama3-70b.")
+    if group.kv_size == 0 and (keys := _given(group, _OF_KV_TRAFFIC)):
+        raise InputError(
+            f"{where(keys[0])} is for a KV cache, and a {bare(where, 'kv_size')} of 0 keeps none. Give one of them."
+        )
 
 
 def _overridden(shared: GroupTable, own: dict[str, Any], where: Where) -> GroupTable:
     """Lays a group's own settings over the cluster's, and drops those of the cluster that they displace."""
     displaced = {pair[1 - side] for pair in RIVALS for side in (0, 1) if pair[side] in own}
     displaced.update(_OF_A_WORKLOAD if "workload" in own else ())
+    displaced.update(_OF_KV_TRAFFIC if own.get("kv_size") == 0 else ())
     if any(load_workload(name, where("workload")).checkpoint_bytes for name in own.get("workload", ())):
         displaced.add("checkpoint")
     if "model" in own:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from feedcheck.base.errors import from_os_error
+from feedcheck.base.errors import InputError, from_os_error
 from feedcheck.catalogs.kv_mix import conversation_mix
 from feedcheck.catalogs.kv_trace import read_trace
 from feedcheck.catalogs.kv_traffic import CHUNK_TOKENS, Integers, KvTraffic, in_chunks, positions_of
@@ -19,13 +19,12 @@ _MINUTE_S = 60
 
 @dataclass(frozen=True, eq=False)
 class Reuse:
-    """A prompt counts in whole blocks, and every token of it that is not found is written."""
+    """A prompt counts in whole chunks, as in the bench, and every chunk that is not found is written."""
 
     requests_per_s: float
     tokens: int
     tokens_per_s: float
-    block_tokens: int
-    #: For each block that is asked for again: the smallest store that still has it, in rising order, and its minute.
+    #: For each chunk that is asked for again: the smallest store that still has it, in rising order, and its minute.
     store_tokens: Integers
     minutes: Integers
     #: Only the minutes that have requests are listed. `spans` counts the others too.
@@ -37,17 +36,17 @@ class Reuse:
         return self.hit_rate(np.inf)
 
     def hit_rate(self, store_tokens: float) -> float:
-        return self._hits(store_tokens) * self.block_tokens / self.tokens
+        return self._hits(store_tokens) * CHUNK_TOKENS / self.tokens
 
     def store_for(self, hit_rate: float) -> int:
         """The smallest store, in tokens, that reaches this hit rate or else the best one."""
-        hits = min(math.ceil(hit_rate * self.tokens / self.block_tokens - 1e-9), len(self.store_tokens))
+        hits = min(math.ceil(hit_rate * self.tokens / CHUNK_TOKENS - 1e-9), len(self.store_tokens))
         return int(self.store_tokens[hits - 1]) if hits else 0
 
     def peaks(self, store_tokens: float) -> tuple[float, float]:
         """The busiest minute's reads and the busiest minute's writes, as multiples of their means."""
         hits = np.bincount(self.minutes[: self._hits(store_tokens)], minlength=len(self.tokens_by_minute))
-        misses = self.tokens_by_minute - hits * self.block_tokens
+        misses = self.tokens_by_minute - hits * CHUNK_TOKENS
         reads, writes = (float(x.max() / x.sum() * self.spans) if x.any() else 1 for x in (hits, misses))
         return reads, writes
 
@@ -71,12 +70,14 @@ def trace_reuse(path: str) -> Reuse:
 
 @lru_cache(maxsize=4)
 def _trace_reuse(path: str, version: tuple[int, ...]) -> Reuse:
-    return reuse_of(read_trace(path))
+    if not (reuse := reuse_of(read_trace(path))).tokens:
+        raise InputError(f"{path}: no prompt fills a chunk of {CHUNK_TOKENS} tokens, so nothing is stored. Give another trace.")
+    return reuse
 
 
 def reuse_of(traffic: KvTraffic) -> Reuse:
-    tokens = np.diff(traffic.offsets) * traffic.block_tokens
-    chunks = in_chunks(traffic) if traffic.block_tokens < CHUNK_TOKENS else traffic
+    chunks = in_chunks(traffic)
+    tokens = np.diff(chunks.offsets) * CHUNK_TOKENS
     reused, depths = _stack_depths(chunks)
     order = np.argsort(depths)
     # The spans are equal, so they are a little over a minute long.
@@ -86,8 +87,7 @@ def reuse_of(traffic: KvTraffic) -> Reuse:
         requests_per_s=traffic.requests_per_s,
         tokens=int(tokens.sum()),
         tokens_per_s=int(tokens.sum()) / traffic.duration_s,
-        block_tokens=chunks.block_tokens,
-        store_tokens=(depths[order] + 1) * chunks.block_tokens,
+        store_tokens=(depths[order] + 1) * CHUNK_TOKENS,
         minutes=np.repeat(minutes, np.diff(chunks.offsets))[reused[order]],
         tokens_by_minute=np.bincount(minutes, tokens).astype(np.float64),
         spans=spans,

@@ -87,6 +87,7 @@ def _server_links(study: Study, group: Group) -> Iterator[Need]:
         f"A {group.server.name}'s {_links(study, group.server)} carry {format_gb_s(links.planned_gb_s)} of data{down}. "
         f"It needs {format_gb_s(most)}."
     )
+    why = f"{group.label}: {why[0].lower()}{why[1:]}" if len(study.groups) > 1 else why
     yield Need(SERVER_LINKS, math.inf if most > links.planned_gb_s else 0, why, links.planned_gb_s / most - 1)
 
 

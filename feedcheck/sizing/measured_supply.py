@@ -1,9 +1,10 @@
 """One array's supply as it was measured: by a feedcheck run or bench, by fio, or by MLPerf Storage."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.host_names import fold_names
@@ -31,26 +32,55 @@ _MOST_BYTES = 100_000_000
 _POSSIBLE_GB_S = (1e-9, 1e6)
 #: The results that give a supply.
 _SUPPLIED = {"read_mb_s": "reads", "ceiling_mb_s": "reads", "write_mb_s": "writes", "read_ops_s": "random reads"}
+#: The fields of a `Supply` that are a bench's rates, each with that result's name and the factor between their units.
+_RATES = {
+    "read_gb_s": ("read_mb_s", MB / GB),
+    "write_gb_s": ("write_mb_s", MB / GB),
+    "read_ops_s": ("read_ops_s", 1),
+    "kv_read_gb_s": ("kv_read_mb_s", MB / GB),
+    "kv_write_gb_s": ("kv_write_mb_s", MB / GB),
+}
 
 
 @dataclass(frozen=True)
 class Supply:
-    """What one array was measured to give. The catalog's figure stands in for any that is None."""
+    """What one array was measured to give. A figure that was not measured is None."""
 
     read_gb_s: float | None = None
     write_gb_s: float | None = None
     read_ops_s: float | None = None
-    #: What the kv-cache test carried at the same time, and what all servers got while they loaded a model.
+    #: What the kv-cache test carried at the same time.
     kv_read_gb_s: float | None = None
     kv_write_gb_s: float | None = None
+    #: What all servers got while they loaded one model. The array's cache may have served all of them but one, so the
+    #: second figure counts each byte of the model once.
     start_gb_s: float | None = None
-    #: What one request got in the first of those tests, and one server in the second.
-    request_gb_s: float | None = None
+    distinct_start_gb_s: float | None = None
+    #: What one server got in that test, and what one request got in the kv-cache test.
     server_start_gb_s: float | None = None
+    request_gb_s: float | None = None
+    #: Whether that request had the storage to itself. If not, it ran beside the kv-cache test's reads and writes.
+    request_was_alone: bool = False
+
+    @property
+    def proven_read_gb_s(self) -> float:
+        """The read test's rate, or else what the serving tests show. A read is taken to cost no more than a write."""
+        kv_gb_s = (self.kv_read_gb_s or 0) + (self.kv_write_gb_s or 0)
+        return self.read_gb_s or max(kv_gb_s, self.distinct_start_gb_s or 0)
 
     def of_one_of(self, nodes: int) -> "Supply":
-        totals = {name: x / nodes for name, x in vars(self).items() if x}
-        return replace(Supply(**totals), request_gb_s=self.request_gb_s, server_start_gb_s=self.server_start_gb_s)
+        totals = {name: x for name in (*_RATES, "start_gb_s", "distinct_start_gb_s") if (x := getattr(self, name))}
+        return replace(self, **{name: x / nodes for name, x in totals.items()})
+
+
+@dataclass(frozen=True)
+class BenchHits:
+    """What a bench's kv-cache test found of the hits."""
+
+    #: Only of a trace. The built-in mix's says nothing of the user's traffic.
+    hit_rate: float | None = None
+    #: The fraction of the hits that a server did not see, and so stored again.
+    lost_fraction: float = 0
 
 
 def measured_supply(path: str, figures: Figures, for_serving: bool = False) -> Supply:
@@ -142,56 +172,52 @@ def _bench_supply(bench: BenchSummary, path: str, figures: Figures, for_serving:
             figures.warn(Code.SLOWED, f"In {path}, {name} slowed to {found.slowed_to:,.0f} at the end, which is used.")
         return found
 
-    def sustained(found: Measurement | None, unit: float) -> float | None:
-        return (found.slowed_to or found.value) * unit if found and found.value else None
-
-    reads, writes, operations = map(trusted, ("read_mb_s", "write_mb_s", "read_ops_s"))
-    serving = _serving_supply(bench, path, figures, trusted) if for_serving else Supply()
-    if not (reads or writes or operations or serving.kv_write_gb_s or serving.start_gb_s):
-        raise InputError(f"{path}: has no read, write or random-read test, so it gives no supply. Run those.")
-    _warn_of_cached_reads(bench.settings.array_cache, path, figures)
-    return replace(
-        serving,
-        read_gb_s=sustained(reads, MB / GB),
-        write_gb_s=sustained(writes, MB / GB),
-        read_ops_s=sustained(operations, 1),
-    )
-
-
-def _serving_supply(
-    bench: BenchSummary, path: str, figures: Figures, trusted: Callable[[str], Measurement | None]
-) -> Supply:
-    """`trusted` gives a result that was measured, and refuses one that may be too good."""
-    supply = Supply()
-    if (kv := bench.kv_cache) and (writes := trusted("kv_write_mb_s")):
-        reads, speedup = trusted("kv_read_mb_s"), bench.measurement("kv_speedup")
-        if not (reads and reads.value and writes.value):
-            raise InputError(f"{path}: its kv-cache test loaded or stored nothing. Run it with more of the trace.")
-        supply = Supply(kv_read_gb_s=reads.value * MB / GB, kv_write_gb_s=writes.value * MB / GB)
-        # The answer gives this as the best that a load can do, so a figure that may be too good can serve.
-        if speedup and speedup.value:
-            supply = replace(supply, request_gb_s=speedup.value * kv.prefill_tokens_per_s * kv.bytes_per_token / GB)
-        fact = f"The kv-cache test of {path} stored files of {format_bytes(kv.chunk_bytes)}, for {kv.model}."
-        figures.warn(Code.MEASURED_SUPPLY, f"{fact} Its rates are taken to hold for every model that is served.")
-        if (kv.lost_hit_fraction or 0) >= 0.01:
-            fact = f"In {path}, {percent(known(kv.lost_hit_fraction))} of the hits were lost, and so written again."
-            figures.warn(Code.HIT_RATE, f"{fact} This build allows for no such loss.", "The bench says how to cure it.")
-    if load := trusted("model_load_s"):
+    rates: dict[str, Any] = {
+        field: (found.slowed_to or found.value) * unit
+        for field, (name, unit) in _RATES.items()
+        if (for_serving or not field.startswith("kv_")) and (found := trusted(name)) and found.value
+    }
+    supply = Supply(**rates)
+    if for_serving and bench.kv_cache and bench.measurement("kv_write_mb_s"):
+        supply = _with_request_rate(supply, bench, path, figures)
+    if for_serving and (load := trusted("model_load_s")):
         if bench.model_doubt or not (load.value and bench.model_bytes):
             why = bench.model_doubt or "It did not finish."
             raise InputError(f"{path}: its model_load_s gives no supply, so measure it again. {why}")
-        gb_s = bench.model_bytes / GB / load.value
-        supply = replace(supply, start_gb_s=gb_s * bench.settings.hosts, server_start_gb_s=gb_s)
+        gb_s, hosts = bench.model_bytes / GB / load.value, bench.settings.hosts
+        supply = replace(supply, start_gb_s=gb_s * hosts, distinct_start_gb_s=gb_s, server_start_gb_s=gb_s)
+    if supply == Supply():
+        raise InputError(f"{path}: has no read, write or random-read test, so it gives no supply. Run those.")
+    _warn_of_cached_reads(bench.settings.array_cache, path, figures)
     return supply
 
 
-def measured_hit_rate(path: str) -> float | None:
-    """That of a bench that replayed a trace. The built-in mix's says nothing of the user's traffic."""
-    bench = _bench_at(Path(path))
-    if not (bench and bench.kv_cache and any(step.load == "trace" for step in bench.kv_cache.steps)):
-        return None
-    found = bench.measurement("kv_hit_rate")
-    return found.value if found and not found.doubt else None
+def _with_request_rate(supply: Supply, bench: BenchSummary, path: str, figures: Figures) -> Supply:
+    """Adds how fast one request of the kv-cache test was loaded, and says how far that test's figures hold."""
+    kv = known(bench.kv_cache)
+    if not (supply.kv_read_gb_s and supply.kv_write_gb_s):
+        raise InputError(f"{path}: its kv-cache test loaded or stored nothing. Run it with more of the trace.")
+    fact = f"The kv-cache test of {path} stored files of {format_bytes(kv.chunk_bytes)}, for {kv.model}."
+    figures.warn(Code.MEASURED_SUPPLY, f"{fact} Its rates are taken to hold for every model that is served.")
+    if (lost := kv.lost_hit_fraction or 0) >= 0.01:
+        fact = f"In {path}, {percent(lost)} of the hits were lost. This build allows for writing as many again."
+        figures.warn(Code.HIT_RATE, fact, "The bench says how to cure it.")
+    if doubted := next((x for x in map(bench.measurement, ("kv_max_gpus", "kv_speedup")) if x and x.doubt), None):
+        fact = f"The kv-cache test of {path} did not settle its {doubted.name}, so another may give another build."
+        figures.warn(Code.UNCHECKED, fact, known(doubted.doubt))
+    # The waits of a step that fell behind are those of its backlog.
+    steps = [kv.deciding, *(each for each in kv.steps if each.load == "idle")]
+    if not (step := next((each for each in steps if each and each.carried and each.speedup), None)):
+        return supply
+    gb_s = known(step.speedup) * kv.prefill_tokens_per_s * kv.bytes_per_token / GB
+    return replace(supply, request_gb_s=gb_s, request_was_alone=step.load == "idle")
+
+
+def measured_hits(path: str) -> BenchHits:
+    if not ((bench := _bench_at(Path(path))) and (kv := bench.kv_cache)):
+        return BenchHits()
+    found = bench.measurement("kv_hit_rate") if any(step.load == "trace" for step in kv.steps) else None
+    return BenchHits(found.value if found and not found.doubt else None, kv.lost_hit_fraction or 0)
 
 
 def _run_supply(path: str, figures: Figures) -> float:
@@ -239,18 +265,14 @@ def interval_of(supply: Supply, path: str | None) -> tuple[Supply, Supply]:
     """
     if not path or not (bench := _bench_at(Path(path))):
         return supply, supply
-    lows, highs = zip(
-        _ends(supply.read_gb_s, bench.measurement("read_mb_s"), MB / GB, path),
-        _ends(supply.write_gb_s, bench.measurement("write_mb_s"), MB / GB, path),
-        _ends(supply.read_ops_s, bench.measurement("read_ops_s"), 1, path),
-        _ends(supply.kv_read_gb_s, bench.measurement("kv_read_mb_s"), MB / GB, path),
-        _ends(supply.kv_write_gb_s, bench.measurement("kv_write_mb_s"), MB / GB, path),
-        _ends_of_a_time(supply.start_gb_s, bench.measurement("model_load_s")),
-        (supply.request_gb_s, supply.request_gb_s),
-        _ends_of_a_time(supply.server_start_gb_s, bench.measurement("model_load_s")),
-        strict=True,
-    )
-    return Supply(*lows), Supply(*highs)
+    ends: dict[str, Any] = {
+        field: _ends(getattr(supply, field), bench.measurement(name), unit, path)
+        for field, (name, unit) in _RATES.items()
+    }
+    for field in ("start_gb_s", "distinct_start_gb_s", "server_start_gb_s"):
+        ends[field] = _ends_of_a_time(getattr(supply, field), bench.measurement("model_load_s"))
+    low, high = (replace(supply, **{field: pair[end] for field, pair in ends.items()}) for end in (0, 1))
+    return low, high
 
 
 def _ends_of_a_time(gb_s: float | None, found: Measurement | None) -> tuple[float | None, float | None]:

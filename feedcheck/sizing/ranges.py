@@ -18,7 +18,7 @@ _MEASURED = {
     "write rate": ["write_gb_s"],
     "rate of small reads": ["read_ops_s"],
     "KV-cache traffic": ["kv_read_gb_s", "kv_write_gb_s"],
-    "time to load a model": ["start_gb_s"],
+    "time to load a model": ["start_gb_s", "distinct_start_gb_s"],
 }
 
 
@@ -117,12 +117,12 @@ def _supply(study: Study) -> Iterator[UncertainInput]:
     array, best = f"the {study.storage.name if study.storage else 'array'}'s", study.measured_at_best
     flag = bare(study.where, "supply_from")
     again = f"Run feedcheck bench for longer, or while nothing else uses the storage, and give {flag} its folder."
-    if best.read_gb_s and best.read_gb_s > study.supply_gb_s:
-        between = f"{format_gb_s(study.supply_gb_s)} and {format_gb_s(best.read_gb_s)}"
+    if best.proven_read_gb_s > study.supply_gb_s:
+        between = f"{format_gb_s(study.supply_gb_s)} and {format_gb_s(best.proven_read_gb_s)}"
         yield UncertainInput(
             f"{array} read rate again, which lay between {between}",
             again,
-            lambda x: replace(x, supply_gb_s=best.read_gb_s or x.supply_gb_s),
+            lambda x: replace(x, supply_gb_s=best.proven_read_gb_s),
         )
     for words, names in _MEASURED.items():
         if changes := {x: getattr(best, x) for x in names if getattr(best, x) != getattr(study.measured, x)}:

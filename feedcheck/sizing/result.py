@@ -23,7 +23,7 @@ from feedcheck.sizing.local_cache import check_caches, first_epoch
 from feedcheck.sizing.ranges import range_of
 from feedcheck.sizing.record import ServerGroup, Serving, Sizing
 from feedcheck.sizing.scaling import scaling_of
-from feedcheck.sizing.serving import ServingModel, written_tb_per_day
+from feedcheck.sizing.serving import ServingLimits, written_tb_per_day
 from feedcheck.sizing.settings import ClusterSettings
 from feedcheck.sizing.stated_limits import other_limits, speed_limits
 from feedcheck.sizing.study import Group, Study
@@ -64,8 +64,7 @@ def sizing_of(study: Study, one_switch_pair: bool = False) -> Sizing:
     _say_if_readahead_matters(study, build)
     spread = range_of(study, arrays) if arrays else None
     widest = spread.widest if spread else None
-    serving = ServingModel(study)
-    groups = [_group(study, x, serving.on(x, arrays) if x.serving else None) for x in study.groups]
+    groups = [_group(study, x, ServingLimits(study).on(x, arrays) if x.serving else None) for x in study.groups]
     usable_tb = build.drives.usable_tb(arrays, build.added_shelves) if arrays and build.drives else None
     read_bytes_s = study.total(lambda group: group.mean(lambda load: load.samples_per_s * load.sample_bytes))
     samples_per_s = study.total(lambda group: group.mean(lambda load: load.samples_per_s))

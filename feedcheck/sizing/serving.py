@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 
 from feedcheck.base.measured import known
-from feedcheck.base.units import GB, TB, all_of, format_bytes, format_gb_s, format_seconds, percent
+from feedcheck.base.units import GB, TB, all_of, format_bytes, format_gb_s, format_seconds, percent, plural
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.bandwidth import (
     kv_arrays_busy,
@@ -30,13 +30,11 @@ _DEFAULT_START_S, _DAY_S = 300.0, 86_400
 _USUAL_DRIVE_WRITES = 1
 
 
-class ServingModel:
+class ServingLimits:
     """`needs` gives the arrays that the serving groups ask for, and `on` one group's figures on a number of arrays."""
 
     def __init__(self, study: Study) -> None:
         self._study, self._groups = study, [group for group in study.groups if group.serving]
-        if not self._groups:
-            return
         self._reads, self._jobs = reads_through_links(study), study.jobs
         self._fraction_left = self._reads.planned_gb_s / self._reads.healthy_gb_s
         if study.kv_write_gb_s or self._jobs:
@@ -44,8 +42,17 @@ class ServingModel:
             self._fraction_left = min(self._fraction_left, self._writes.planned_gb_s / self._writes.healthy_gb_s)
         self._busy = sum(map(self._arrays_busy, study.groups))
         self._models_gb = sum(group.count * known(group.serving).start_gb for group in self._groups)
-        #: What one healthy array gives to servers that load a model.
-        self._loading_gb_s = min(self._reads.healthy_gb_s, study.measured.start_gb_s or math.inf)
+        self._loading_gb_s = self._array_loading_gb_s()
+
+    def _array_loading_gb_s(self) -> float:
+        """What one healthy array gives to the servers that load their models."""
+        measured = self._study.measured
+        if not (measured.start_gb_s and measured.distinct_start_gb_s):
+            return self._reads.healthy_gb_s
+        models = {known(group.serving).model for group in self._groups}
+        readers_of_a_byte = self._models_gb * GB / sum(model.weight_bytes for model in models)
+        most_gb_s = self._reads.healthy_gb_s if measured.read_gb_s else math.inf
+        return min(most_gb_s, measured.start_gb_s, measured.distinct_start_gb_s * readers_of_a_byte)
 
     def needs(self) -> Iterator[Need]:
         if self._study.kv_write_gb_s:
@@ -110,8 +117,8 @@ class ServingModel:
         array_gb_s = self._loading_gb_s * self._reads.planned_gb_s / self._reads.healthy_gb_s
         gb_s, others = self._models_gb / reading_s, (self._busy - self._arrays_busy(group)) / self._fraction_left
         why = (
-            f"After a restart, the servers read {format_bytes(self._models_gb * GB)} of weights at once. To read "
-            f"{serving.model.name} {within}, takes {format_gb_s(gb_s)}. An array reads "
+            f"After a restart, the servers read {format_bytes(self._models_gb * GB)} of weights at once. They need "
+            f"{format_gb_s(gb_s)} to read {serving.model.name} {within}. An array reads "
             f"{format_gb_s(array_gb_s)}{why_less(self._study, *self._reads.halved_by)}."
         )
         why += f" The other servers keep {others:,.2f} arrays busy meanwhile." if others >= 0.005 else ""
@@ -163,19 +170,29 @@ class ServingModel:
 
     def _speedup(self, group: Group, arrays: int) -> float:
         """One load gets at most what the other traffic leaves of the arrays, and of its host's links."""
-        serving = known(group.serving)
+        study, serving, free = self._study, known(group.serving), self._free(arrays)
+        if not (request_gb_s := study.measured.request_gb_s):
+            what = "one load of KV cache gets all that is left of an array, though its own threads often get less"
+            advice = f"To measure it, give {bare(study.where, 'supply_from')} a bench with --test kv-cache."
+            study.figures.assume(what, advice)
+        elif not study.measured.request_was_alone:
+            # That speed was measured beside as much KV traffic as any array of this build gets.
+            free += sum(map(self._arrays_busy, self._groups))
         # However many arrays are idle, no more than one of them is counted for one load.
-        arrays_gb_s = self._study.measured.request_gb_s or min(1, self._free(arrays)) * self._reads.healthy_gb_s
+        arrays_gb_s = min(1, free) * (request_gb_s or self._reads.healthy_gb_s)
         links_gb_s = (self._link_gb_s(group) - serving.read_gb_s) / serving.hosts
         gb_s = min(arrays_gb_s, links_gb_s)
         if gb_s < serving.recompute_gb_s:
-            is_crowded = gb_s == arrays_gb_s and self._free(arrays) < 1 and not self._study.measured.request_gb_s
-            self._study.figures.warn(
+            advice = f"To size without offload, give a {bare(study.where, 'kv_size')} of 0 and no traffic."
+            if gb_s == arrays_gb_s and free < 1:
+                advice = f"A larger {bare(study.where, 'reserve')} leaves it more. {advice}"
+            study.figures.warn(
                 Code.SLOW_KV_LOADS,
                 f"Loading the cache of {serving.model.name} is slower than recomputing it, so offload saves GPU time "
-                f"but lengthens the wait. The GPUs compute it at {format_gb_s(serving.recompute_gb_s)}, and a load "
-                f"gets {format_gb_s(gb_s)} {'from the arrays' if gb_s == arrays_gb_s else 'through the links'}.",
-                f"A larger {bare(self._study.where, 'reserve')} leaves it more." if is_crowded else "",
+                f"but lengthens the wait. On {plural(serving.model_gpus, 'GPU')}, the fewest that hold the model, it "
+                f"is computed at {format_gb_s(serving.recompute_gb_s)}. A load gets {format_gb_s(gb_s)} "
+                f"{'from the arrays' if gb_s == arrays_gb_s else 'through the links'}.",
+                advice,
             )
         return gb_s / serving.recompute_gb_s
 

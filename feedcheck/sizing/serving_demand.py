@@ -19,10 +19,13 @@ from feedcheck.sizing.demand import TUNED_OVER_UNTUNED
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import OF_ALL_SERVERS, Where, bare
 from feedcheck.sizing.kv_reuse import Reuse, mix_reuse, trace_reuse
+from feedcheck.sizing.measured_supply import BenchHits
 from feedcheck.sizing.settings import GroupSettings
 
 #: Unless a hit rate or a size is given, the store is the smallest that finds this fraction of what any could.
 _OF_THE_BEST_HITS = 0.99
+#: Hit rates that differ by less than this count as the same.
+_HIT_RATE_MARGIN = 0.005
 #: That of Mooncake's synthetic trace, which reuses more than chat does.
 _HIGH_HIT_RATE = 0.64
 #: The GPUs of one compute tray of a whole-rack system. Each tray is a host of its own.
@@ -97,9 +100,8 @@ class ServingDemand:
 
 
 def serving_demand(
-    settings: GroupSettings, server: Server, catalog: Catalog, figures: Figures, where: Where, bench_hits: float | None
+    settings: GroupSettings, server: Server, catalog: Catalog, figures: Figures, where: Where, bench: BenchHits
 ) -> ServingDemand:
-    """`bench_hits` is the hit rate of the user's own traffic, if a bench has measured it."""
     if not settings.servers and (shared := [key for key in OF_ALL_SERVERS if getattr(settings, key)]):
         raise InputError(
             f"{where('servers')} is missing. They share the {bare(where, shared[0])}, so give their number."
@@ -119,7 +121,7 @@ def serving_demand(
     demand = ServingDemand(model, prefill, model_gpus, hosts, 0, 0, 0, 0, 0, "the model's weights alone")
     if settings.kv_size == 0:
         return demand
-    return _with_traffic(demand, settings, gpus * prefill.tokens_per_s, bench_hits, figures, where)
+    return _with_traffic(demand, settings, gpus * prefill.tokens_per_s, bench, figures, where)
 
 
 def _prefill(
@@ -137,78 +139,115 @@ def _prefill(
     return rate if rate.assumed else replace(rate, source=f"from {rate.source}")
 
 
+@dataclass(frozen=True)
+class _Prompts:
+    """One server's part of a group's prompts. A size of store in tokens is for the rate of `reuse`, and not this one.
+
+    A higher rate is more conversations at once, so it needs a store that is larger in proportion to hit as often.
+    """
+
+    reuse: Reuse
+    token_bytes: int
+    prefill_tokens_per_s: float
+    #: It is 0 if neither the user nor a trace gives a rate.
+    stated_tokens_per_s: float
+    #: What the user or a bench says that the traffic hits. The mix does not show that it cannot, and a trace does.
+    user_hit_rate: float | None
+
+    def tokens_per_s(self, store_tokens: float) -> float:
+        """With no rate stated, the GPUs compute the misses as fast as they can."""
+        hit_rate = max(self.user_hit_rate or 0, self.reuse.hit_rate(store_tokens))
+        return self.stated_tokens_per_s or self.prefill_tokens_per_s / (1 - hit_rate)
+
+    def store_bytes(self, store_tokens: float) -> float:
+        return store_tokens * self.token_bytes * self.tokens_per_s(store_tokens) / self.reuse.tokens_per_s
+
+
+def _prompts(settings: GroupSettings, token_bytes: int, prefill_tokens_per_s: float, bench: BenchHits) -> _Prompts:
+    reuse = trace_reuse(settings.trace) if settings.trace else mix_reuse()
+    stated = settings.tokens_per_s or (settings.requests_per_s or 0) * reuse.tokens_per_s / reuse.requests_per_s
+    user_hit_rate = settings.hit_rate or (bench.hit_rate and min(bench.hit_rate, 0.99))
+    if settings.trace:
+        stated, user_hit_rate = stated or reuse.tokens_per_s, None
+    return _Prompts(reuse, token_bytes, prefill_tokens_per_s, stated / (settings.servers or 1), user_hit_rate)
+
+
+def _store_tokens(prompts: _Prompts, settings: GroupSettings, where: Where) -> int:
+    reuse = prompts.reuse
+    if settings.kv_size:
+        server_bytes = settings.kv_size / known(settings.servers)
+        return bisect_right(range(reuse.tokens + 1), server_bytes, key=prompts.store_bytes) - 1
+    if (wanted := prompts.user_hit_rate or 0) > reuse.best_hit_rate + _HIT_RATE_MARGIN:
+        raise InputError(
+            f"{where('hit_rate' if settings.hit_rate else 'supply_from')}: the built-in chat mix hits at most "
+            f"{percent(reuse.best_hit_rate)}, so it cannot tell the room that a hit rate of {percent(wanted)} takes. "
+            f"Give {bare(where, 'kv_size')} or {bare(where, 'trace')}."
+        )
+    return reuse.store_for(settings.hit_rate or max(wanted, _OF_THE_BEST_HITS * reuse.best_hit_rate))
+
+
 def _with_traffic(
     demand: ServingDemand,
     settings: GroupSettings,
     prefill_tokens_per_s: float,
-    bench_hits: float | None,
+    bench: BenchHits,
     figures: Figures,
     where: Where,
 ) -> ServingDemand:
-    """`prefill_tokens_per_s` is one server's.
-
-    A higher rate is more conversations at once, so it needs a store that is larger in proportion to hit as often.
-    """
-    reuse = trace_reuse(settings.trace) if settings.trace else mix_reuse()
+    """`prefill_tokens_per_s` is one server's."""
     servers, token_bytes = settings.servers or 1, demand.model.kv_bytes_per_token
-    given_per_s = settings.tokens_per_s or (settings.requests_per_s or 0) * reuse.tokens_per_s / reuse.requests_per_s
-    stated_per_s = (given_per_s or (reuse.tokens_per_s if settings.trace else 0)) / servers
-    # A trace shows what its traffic hits. The mix does not show that the user's traffic cannot hit more.
-    claimed = None if settings.trace else settings.hit_rate or (bench_hits and min(bench_hits, 0.99))
-
-    def rate_with(store_tokens: float) -> float:
-        """With no rate stated, the GPUs compute the misses as fast as they can."""
-        return stated_per_s or prefill_tokens_per_s / (1 - max(claimed or 0, reuse.hit_rate(store_tokens)))
-
-    def bytes_of(store_tokens: float) -> float:
-        return store_tokens * token_bytes * rate_with(store_tokens) / reuse.tokens_per_s
-
-    if settings.kv_size:
-        store_tokens = bisect_right(range(reuse.tokens + 1), settings.kv_size / servers, key=bytes_of) - 1
-    else:
-        store_tokens = reuse.store_for(settings.hit_rate or _OF_THE_BEST_HITS * reuse.best_hit_rate)
-    tokens_per_s, reached = rate_with(store_tokens), reuse.hit_rate(store_tokens)
-    hit_rate = reached if claimed is None else claimed
-    # Where the two hit rates differ, the reads are those of the higher, and the writes those of the lower as far as
-    # the GPUs can compute them.
-    written_per_s = max(tokens_per_s * (1 - hit_rate), min(tokens_per_s * (1 - reached), prefill_tokens_per_s))
-    traffic = f"the trace {Path(settings.trace).name}" if settings.trace else "the built-in mix of chat conversations"
-    pace = "a given rate" if given_per_s else "its own times" if settings.trace else "the most that the GPUs compute"
+    prompts = _prompts(settings, token_bytes, prefill_tokens_per_s, bench)
+    reuse, store_tokens = prompts.reuse, _store_tokens(prompts, settings, where)
+    tokens_per_s, lru_hit_rate = prompts.tokens_per_s(store_tokens), reuse.hit_rate(store_tokens)
+    hit_rate = lru_hit_rate if prompts.user_hit_rate is None else prompts.user_hit_rate
+    # Where the hit rates differ, the reads are those of the highest, and the writes those of the lowest as far as the
+    # GPUs can compute them. A hit that is lost is written again.
+    lowest_hit_rate = lru_hit_rate * (1 - bench.lost_fraction)
+    missed_per_s = tokens_per_s * (1 - hit_rate)
+    written_per_s = max(missed_per_s, min(tokens_per_s * (1 - lowest_hit_rate), prefill_tokens_per_s))
+    has_rate = settings.tokens_per_s or settings.requests_per_s
     demand = replace(
         demand,
         tokens_per_s=tokens_per_s,
         hit_rate=hit_rate,
-        mean_read_gb_s=tokens_per_s * max(hit_rate, reached) * token_bytes / GB,
+        mean_read_gb_s=tokens_per_s * max(hit_rate, lru_hit_rate) * token_bytes / GB,
         mean_write_gb_s=written_per_s * token_bytes / GB,
-        store_bytes=settings.kv_size / servers if settings.kv_size else bytes_of(store_tokens),
-        source=f"{traffic}, at {pace}"
-        + (", with the bench's hit rate" if claimed is not None and not settings.hit_rate else ""),
-        peaks=reuse.peaks(store_tokens) if settings.trace and not given_per_s else (1, 1),
+        store_bytes=settings.kv_size / servers if settings.kv_size else prompts.store_bytes(store_tokens),
+        source=_traffic_source(settings, prompts),
+        peaks=reuse.peaks(store_tokens) if settings.trace and not has_rate else (1, 1),
     )
-    if settings.hit_rate and reached < settings.hit_rate - 0.005:
-        _warn_of_hit_rate(demand, settings, reuse, reached, figures, where)
-    if (computed := stated_per_s * (1 - hit_rate)) > prefill_tokens_per_s * (1 + 1e-9):
+    if settings.hit_rate and lru_hit_rate < settings.hit_rate - _HIT_RATE_MARGIN:
+        _warn_of_hit_rate(demand, settings, reuse, lru_hit_rate, figures, where)
+    if missed_per_s > prefill_tokens_per_s * (1 + 1e-9):
         figures.warn(
             Code.SERVING_OVERLOAD,
-            f"The traffic of {demand.model.name} leaves {computed * servers:,.0f} tokens/s to compute, and its GPUs "
-            f"prefill {prefill_tokens_per_s * servers:,.0f}. That takes at least "
-            f"{plural(math.ceil(servers * computed / prefill_tokens_per_s), 'server')}, whatever the storage.",
+            f"The traffic of {demand.model.name} leaves {missed_per_s * servers:,.0f} tokens/s to compute, and its "
+            f"GPUs prefill {prefill_tokens_per_s * servers:,.0f}. That takes at least "
+            f"{plural(math.ceil(servers * missed_per_s / prefill_tokens_per_s), 'server')}, whatever the storage.",
         )
     if settings.trace:
         return demand
     return replace(demand, estimates=tuple(_estimates(demand, settings, reuse, figures, where)))
 
 
+def _traffic_source(settings: GroupSettings, prompts: _Prompts) -> str:
+    given = "a given rate" if settings.tokens_per_s or settings.requests_per_s else None
+    if settings.trace:
+        return f"the trace {Path(settings.trace).name}, at {given or 'its own times'}"
+    hits = ", with the bench's hit rate" if prompts.user_hit_rate is not None and not settings.hit_rate else ""
+    return f"the built-in mix of chat conversations, at {given or 'the most that the GPUs compute'}{hits}"
+
+
 def _warn_of_hit_rate(
-    demand: ServingDemand, settings: GroupSettings, reuse: Reuse, reached: float, figures: Figures, where: Where
+    demand: ServingDemand, settings: GroupSettings, reuse: Reuse, lru_hit_rate: float, figures: Figures, where: Where
 ) -> None:
     wanted, traffic = known(settings.hit_rate), "this trace" if settings.trace else "the built-in chat mix"
     store = "no store" if wanted > reuse.best_hit_rate else f"no store of {format_bytes(known(settings.kv_size))}"
     fact = f"With {traffic}, {store} reaches a hit rate of {percent(wanted)} for {demand.model.name}."
     if settings.trace:
-        figures.warn(Code.HIT_RATE, f"{fact} The build is for the {percent(reached)} that it gets.")
+        figures.warn(Code.HIT_RATE, f"{fact} The build is for the {percent(lru_hit_rate)} that it gets.")
     else:
-        fact += f" It gets {percent(reached)}, so the build carries the reads and the writes of either."
+        fact += f" It gets {percent(lru_hit_rate)}, so the build carries the reads and the writes of either."
         figures.warn(Code.HIT_RATE, fact, f"If your traffic reuses more, give its {bare(where, 'trace')}.")
 
 
@@ -241,6 +280,7 @@ def _estimates(
     if settings.hit_rate or not has_rate:
         best, worst = Factors(writes=gb_s * (1 - hit_rate) / demand.mean_write_gb_s), Factors()
     else:
-        hits, misses = gb_s / (demand.mean_read_gb_s or gb_s), gb_s / demand.mean_write_gb_s
-        best, worst = Factors(hits * _HIGH_HIT_RATE, misses * (1 - _HIGH_HIT_RATE)), Factors(0, misses)
+        # These factors would make every token a read, or every token a write.
+        all_read, all_written = gb_s / (demand.mean_read_gb_s or gb_s), gb_s / demand.mean_write_gb_s
+        best, worst = Factors(all_read * _HIGH_HIT_RATE, all_written * (1 - _HIGH_HIT_RATE)), Factors(0, all_written)
     yield Estimate(f"the reuse of the prompts to {name}", advice, best._replace(store=0.5), worst._replace(store=2))

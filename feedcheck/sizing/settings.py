@@ -72,7 +72,8 @@ def _parse_cache_share(value: object) -> float | str:
 
 
 def _parse_kv_size(value: object) -> int:
-    return 0 if str(value).strip().lower() == "none" or not parse_bytes(value) else int(_parse_amount(value))
+    is_zero = re.fullmatch(r"none|0+(\.0*)? *([kmgtp]i?)?b?", str(value).strip().lower())
+    return 0 if is_zero else int(_parse_amount(value))
 
 
 def _parse_names(value: object) -> str:

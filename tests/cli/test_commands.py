@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import feedcheck
+from feedcheck.cli import parsers
 from tests.support import cli
 
 
@@ -64,3 +66,10 @@ def test_json_is_the_saved_summary_and_a_users_file_cannot_shadow_a_module(in_ra
     assert run == json.loads(Path("out/summary.json").read_text())
     assert (run["dataset"]["samples"], run["dataset"]["bytes"]) == (made["samples"], made["bytes"])
     assert run["points"][0]["demand_mb_s"] == pytest.approx(200 * made["bytes"] / made["samples"] / 1e6)
+
+
+def test_no_option_drops_its_first_value_for_a_second():
+    for parser in parsers()[1].values():
+        for option in (each.option_strings[0] for each in parser._actions if each.option_strings and each.nargs != 0):
+            with pytest.raises(feedcheck.InputError, match=f"{option} is given twice"):
+                parser.parse_args([option, "1", f"{option}=2"])

@@ -11,7 +11,7 @@ import pytest
 import feedcheck
 from feedcheck.catalogs import shipped
 from feedcheck.catalogs.kv_mix import conversation_mix
-from feedcheck.catalogs.kv_traffic import store_load
+from feedcheck.catalogs.kv_traffic import in_chunks, store_load
 from feedcheck.sizing.kv_reuse import reuse_of
 from tests.support import STORED
 
@@ -46,11 +46,11 @@ def write_trace(path="trace.jsonl"):
 
 def test_hit_rates_are_those_of_a_store_that_is_played_through():
     traffic = conversation_mix(600, 1, seed=3)
-    reuse = reuse_of(traffic)
+    reuse, traffic = reuse_of(traffic), in_chunks(traffic)
     for tokens in (0, 512, 3000, 100_000, 500_000, 2_000_000, 10**9):
         assert reuse.hit_rate(tokens) == approx(store_load(traffic, tokens).hit_rate)
     least = reuse.store_for(0.1)
-    assert store_load(traffic, least - 512).hit_rate < 0.1 <= store_load(traffic, least).hit_rate
+    assert store_load(traffic, least - 256).hit_rate < 0.1 <= store_load(traffic, least).hit_rate
 
 
 def test_reads_and_writes_share_the_arrays_time():
@@ -84,12 +84,13 @@ def test_a_trace_is_sized_for_its_busiest_minute():
 def test_the_store_grows_with_the_rate_and_a_smaller_one_hits_less():
     options = {"trace": write_trace(), "tokens_per_s": None, "requests_per_s": 100 * 4 / 120}
     assert size(**options).groups[0].serving.store_tb == approx(400 * 512 * TOKEN_GB / 1000)
-    small = size(**options, kv_size=350 * 512 * 327_680)
+    small = size(**options, kv_size=310 * 512 * 327_680)
     assert small.groups[0].serving.hit_rate == 0.125 and "hit-rate" in codes(small)
 
 
 def test_a_hit_rate_that_no_store_reaches_is_said_and_saves_no_writes():
-    found = size(hit_rate="80%")
+    found = size(hit_rate="80%", kv_size="200TB")
+    assert "allows for 80 % of that to be read, and also for 63 % to be written" in " ".join(repr(found).split())
     serving = found.groups[0].serving
     assert "no store reaches a hit rate of 80 %" in repr(found)
     assert serving.read_gb_s == approx(0.8 * 65.536) and serving.write_gb_s > 0.6 * 65.536
@@ -139,6 +140,14 @@ def test_a_group_inherits_only_the_keys_of_its_kind_of_work():
     groups = [{"count": 2, "workload": "alexnet"}, {"count": 2}]
     found = feedcheck.size(**CHAT, group=groups, cache_share=0.5, storage="a90")
     assert [(bool(x.serving), x.cache_share) for x in found.groups] == [(False, 0.5), (True, 0)]
+    assert size(group=[{"count": 8, "kv_size": "0 GB"}]).groups[0].serving.tokens_per_s == 0
+
+
+def test_a_trace_that_would_store_nothing_is_refused():
+    lines = [{"timestamp": ms, "input_length": 200, "hash_ids": [1]} for ms in (0, 9000)]
+    Path("short.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    with pytest.raises(feedcheck.InputError, match="256 tokens"):
+        size(trace="short.jsonl")
 
 
 @pytest.mark.parametrize(
@@ -151,6 +160,9 @@ def test_a_group_inherits_only_the_keys_of_its_kind_of_work():
         ({"server": "dgx-h100:4,dgx-b200:4"}, "one kind of server"),
         ({"hit_rate": 30}, "percentage"),
         ({"kv_size": 20}, "with its unit"),
+        ({"kv_size": 0.5}, "with its unit"),
+        ({"kv_size": 0}, "--tokens-per-s is for a KV cache"),
+        ({"hit_rate": "80%"}, "Give --kv-size or --trace"),
         ({"trace": "none.jsonl"}, "none.jsonl: No such file"),
     ],
 )
@@ -162,6 +174,8 @@ def test_bad_input_is_refused_with_its_fix(changes, message):
 def test_a_plan_buys_for_serving_in_the_phase_that_brings_it():
     plan = feedcheck.plan(shipped("sizing") / "examples" / "serving.toml", dataset_size="100TB")
     assert [phase.arrays for phase in plan.phases] == [1, 3]
+    answer, _, _ = (plan.save("plan") / "plan.html").read_text().partition("Assumptions and sources")
+    assert "After a restart" in answer and "prompt tokens/s" in answer
     assert plan.phases[1].stored_tb > plan.phases[0].stored_tb + plan.sizing.groups[1].serving.store_tb
 
 
@@ -173,7 +187,7 @@ def test_a_sites_trace_is_found_beside_its_file():
     assert feedcheck.plan("site/site.toml").sizing.groups[0].serving.hit_rate == 0.25
 
 
-def bench(load="paced", **changes):
+def bench(load="paced", carried=True, lost=0, tests=("kv-cache", "model-load"), **changes):
     """A bench on 2 servers that carried 2 GB/s of loads with 4 of stores, and loaded 100 GB on each in 40 to 50 s."""
     shutil.copytree(STORED / "0.2.0" / "bench", "bench", dirs_exist_ok=True)
     summary = json.loads(Path("bench/summary.json").read_text())
@@ -181,13 +195,16 @@ def bench(load="paced", **changes):
     results = {"kv_read_mb_s": 2000, "kv_write_mb_s": 4000, "kv_speedup": 1.5, "kv_hit_rate": 0.1}
     found = [{"name": name, "test": "kv-cache", "value": value} for name, value in results.items()]
     found.append({"name": "model_load_s", "test": "model-load", "value": 45, "interval": [40, 50]})
-    summary["measurements"] = [each | changes.get(each["name"], {}) for each in found]
+    summary["measurements"] = [each | changes.get(each["name"], {}) for each in found if each["test"] in tests]
     summary |= {"model_bytes": 100 * 10**9, "model_doubt": None}
+    step = {"gpus": 2, "measured_s": 30, "read_mb_s": 2000, "write_mb_s": 4000}
     summary["kv_cache"] = {
         **{"model": "llama3-70b", "bytes_per_token": 327_680, "chunk_bytes": 256 * 327_680, "gpu_model": "H100"},
         **{"prefill_tokens_per_s": 6150, "prefill_source": "", "prefill_assumed": False, "layout": "hashed"},
         "store_bytes": None,
-        "steps": [{"load": load, "gpus": 2, "measured_s": 30, "read_mb_s": 2000, "write_mb_s": 4000}],
+        "steps": [step | {"load": "idle", "speedup": 3}, step | {"load": load, "speedup": 1.5, "carried": carried}],
+        "deciding_step": 1,
+        "lost_hit_fraction": lost,
     }
     Path("bench/summary.json").write_text(json.dumps(summary))
     return "bench"
@@ -201,6 +218,45 @@ def test_a_bench_gives_the_rates_that_it_carried(storage):
     assert found.arrays == math.ceil(3.072 / 0.9) and found.start_s > WEIGHTS_GB / 2
     # The bench's speedup is over one GPU, and the model takes two.
     assert found.groups[0].serving.kv_speedup == approx(0.75) and "slow-kv-loads" in codes(found)
+
+
+@pytest.mark.parametrize(("test", "gb_s"), [("kv-cache", 2 + 4), ("model-load", 100 / 50)])
+def test_no_rating_stands_beside_a_bench_that_has_no_read_test(test, gb_s):
+    found = size(supply_from=bench(tests=[test]), tokens_per_s=50_000)
+    assert found.supply_gb_s == approx(gb_s) and "46 GB/s" not in repr(found)
+    with pytest.raises(feedcheck.InputError, match="no supply for the servers that train"):
+        size(supply_from="bench", group=[{"count": 4}, {"count": 4, "workload": "resnet50"}])
+
+
+def test_a_model_that_two_servers_shared_is_not_counted_twice_for_two_models():
+    groups = [{"count": 1}, {"count": 1, "model": "llama3-8b"}]
+    found = size(**NO_CACHE, servers=2, group=groups, supply_from=bench())
+    assert need(found, "start time") == approx((WEIGHTS_GB + 16.06) / (298 * 0.95) / (100 / 50 * 0.9), rel=1e-3)
+
+
+def test_a_bench_that_read_little_does_not_limit_the_reads_to_that():
+    found = size(supply_from=bench(kv_read_mb_s={"value": 10}), tier="none")
+    assert need(found, "reads and writes") == approx(65.536 / 4.01 / 0.9)
+
+
+def test_a_write_rate_that_slowed_counts_as_it_ended():
+    found = size(supply_from=bench(kv_write_mb_s={"slowed_to": 1000}), tier="none")
+    assert need(found, "reads and writes") == approx(49.152 / 1 / 0.9)
+
+
+def test_hits_that_the_bench_lost_are_written_again():
+    serving = size(supply_from=bench(lost=0.4)).groups[0].serving
+    assert (serving.read_gb_s, serving.write_gb_s) == approx((0.25 * 65.536, 0.85 * 65.536))
+
+
+def test_a_measured_load_is_slowed_by_traffic_that_the_bench_did_not_have():
+    # The idle step's 3 times one GPU is 1.5 times two. This traffic keeps 3.072 of 4 arrays busy.
+    found = size(supply_from=bench(carried=False), tokens_per_s=50_000, tier="none")
+    assert found.groups[0].serving.kv_speedup == approx(1.5 * (4 - 3.072))
+
+
+def test_a_doubt_of_the_bench_stands_in_the_answer():
+    assert "Too few" in repr(size(supply_from=bench(kv_speedup={"doubt": "Too few requests were timed."})))
 
 
 def test_a_benchs_hit_rate_counts_only_for_the_users_own_traffic():

@@ -12,6 +12,7 @@ from feedcheck.sizing.record import SizingNotice
 _SUBJECTS = {
     **dict.fromkeys((Code.ASSUMED_RATE, Code.LOW_RATE, Code.OTHER_GPU, Code.GUIDANCE), "GPUs' rates"),
     Code.ASSUMED_TRAFFIC: "Serving",
+    Code.MEASURED_SUPPLY: "The measurement",
     Code.ASSUMED_WRITES: "Writes",
     Code.ASSUMED_PDUS: "Power feeds",
 }

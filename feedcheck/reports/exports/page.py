@@ -62,6 +62,7 @@ def files_of(plan: RackPlan) -> dict[str, bytes]:
     urgent, notes = cautions_and_notes(warnings, with_advice=False)
     floor, one_by_one = floor_of(plan), len(plan.racks) <= _MOST_RACKS
     held = {role for row in floor.rows for spot in row.spots for role in spot.holds}
+    training = plan.sizing.changed(groups=[group for group in plan.sizing.groups if not group.serving])
     page = render(
         "plan.html",
         answer=Answer([*_opening(plan), *urgent]),
@@ -70,7 +71,7 @@ def files_of(plan: RackPlan) -> dict[str, bytes]:
         requirements=list(requirements_of(plan)),
         about_limits=" ".join(_about_limits(plan.sizing)),
         limits=limits_table(plan.sizing),
-        performance=[*demand_lines(plan.sizing), *_checkpoints(plan), *serving_lines(plan.sizing)],
+        performance=[*demand_lines(training), *_checkpoints(plan)],
         alternatives=_alternatives(plan),
         notices_of_arrays=list(_notices_of_arrays(plan)),
         basis_of_arrays=list(_basis_of_arrays(plan)),
@@ -108,6 +109,8 @@ def _opening(plan: RackPlan) -> list[str]:
         [takes],
         [*words.failure_line(plan), *words.space_line(plan)],
         words.time_lost_line(plan),
+        demand_lines(sizing.changed(groups=[group for group in sizing.groups if group.serving])),
+        serving_lines(sizing),
         [words.reason_line(plan)],
         range_line(sizing),
         local_cache_lines(sizing),

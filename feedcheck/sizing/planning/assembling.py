@@ -17,7 +17,7 @@ from feedcheck.sizing.planning.settings import Site
 from feedcheck.sizing.planning.storage import StorageAssembler, port_names, shape_of
 from feedcheck.sizing.planning.topology import Endpoint, Topology, topology_of
 from feedcheck.sizing.record import JobCheckpoints
-from feedcheck.sizing.serving import ServingModel
+from feedcheck.sizing.serving import ServingLimits
 from feedcheck.sizing.study import Group, Study, TrainingJob
 from feedcheck.sizing.tiers import server_gb_s
 
@@ -111,7 +111,7 @@ def _peak_gb_s(study: Study, group: Group, jobs: list[tuple[TrainingJob, JobChec
         for job, times in jobs
         if job.server_gb(group)
     ]
-    bursts += [ServingModel(study).start_gb_s(group, arrays)] if group.serving else []
+    bursts += [ServingLimits(study).start_gb_s(group, arrays)] if group.serving else []
     tier = study.settings.tier
     tier_gb_s = 0 if tier == "none" else server_gb_s(study, group.server, f"{tier}_read_gb_s")
     return max([group.most_gb_s, tier_gb_s, *bursts])
