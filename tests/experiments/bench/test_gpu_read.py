@@ -14,7 +14,7 @@ from tests.rigs.fake_nvidia import H100
 from tests.rigs.mpi import ranks
 from tests.support import FEEDCHECK, cli
 
-BRIEFLY = ["--test", "gpu-read", "--duration", 0.3, "--threads", 2, "--size", "32MB", "--out", "out"]
+BRIEFLY = ["--test", "gpu-read", "--threads", 2, "--size", "32MB"]
 SPEC = """
 [[check]]
 name = "GPUDirect"
@@ -27,8 +27,8 @@ min_gpu_direct_mb_s = 1
 """
 
 
-def bench(store, *more, status=0):
-    done = cli("bench", store, *BRIEFLY, *more)
+def bench(store, *more, duration=0.3, status=0):
+    done = cli("bench", store, *BRIEFLY, "--duration", duration, "--out", "out", *more)
     assert done.returncode == status, done.stderr
     return feedcheck.load("out"), done
 
@@ -42,7 +42,7 @@ def test_both_ways_give_the_storages_rate_and_every_byte_arrives_in_a_gpu(fake_c
     set_cufile(fake_cuda, "nvfs", "p2p")
     fake_cuda.set(1, lanes=8)
     with slow_storage(store, 80, write_rate=400) as storage:
-        found, done = bench(storage.path, "--duration", 1.5, "--block-size", "1MiB")
+        found, done = bench(storage.path, "--block-size", "1MiB", duration=1.5)
     assert (found.results.gpu_copy_mb_s, found.results.gpu_direct_mb_s) == approx((80, 80), rel=0.25)
     assert sum(fake_cuda.received(number)[0] for number in (0, 1)) == approx(storage.bytes_served, rel=0.01)
     for name in ("gpu_copy_mb_s", "gpu_direct_mb_s"):
@@ -57,14 +57,14 @@ def test_copies_overlap_the_reads_and_a_slow_bus_shows_in_its_own_gpus_rate(fake
     fake_cuda.set(0, bus_mb_s=25)
     fake_cuda.set(1, bus_mb_s=5)
     with slow_storage(store, write_rate=400, read_ms=50) as storage:
-        found, _ = bench(storage.path, "--duration", 3, "--block-size", "1MiB")
+        found, _ = bench(storage.path, "--block-size", "1MiB", duration=3)
     quick, slow = (path.gpu_copy_mb_s for path in found.gpu_paths)
     assert 13 < quick < 21 and slow == approx(5, rel=0.2)
 
 
 def test_a_full_pcie_link_is_not_held_against_the_storage(fake_cuda, store):
     fake_cuda.install(H100 | {"generation": 1, "lanes": 1, "bus_mb_s": 225}, cuda="0")
-    found, _ = bench(store, "--duration", 1)
+    found, _ = bench(store, duration=1)
     assert "PCIe link was full" in found.measurements[0].host_limit
 
 
@@ -88,7 +88,7 @@ def test_one_gpu_that_is_not_shown_to_read_directly_leaves_no_direct_rate(fake_c
 def test_a_comparison_leads_with_the_loss_of_direct_reads(fake_cuda, store):
     for out, way in (("before", "nvfs"), ("after", "posix")):
         set_cufile(fake_cuda, way, way)
-        assert cli("bench", store, *BRIEFLY, "--out", out).returncode == 0
+        assert cli("bench", store, *BRIEFLY, "--duration", 0.3, "--out", out).returncode == 0
     said = cli("compare", "before", "after").stdout
     assert "gpu_direct_mb_s is 100 % lower" in said.splitlines()[0] and "unavailable" in said
 
@@ -138,7 +138,7 @@ def test_wrong_data_in_a_gpu_and_a_broken_cufile_are_faults(fake_cuda, store, fi
 
 def test_each_rank_reads_into_its_own_gpus(fake_cuda, store):
     set_cufile(fake_cuda, "nvfs", "nvfs")
-    with ranks(*[[*FEEDCHECK, "bench", store, *BRIEFLY, "--mpi"]] * 2) as job:
+    with ranks(*[[*FEEDCHECK, "bench", store, *BRIEFLY, "--duration", 0.3, "--out", "out", "--mpi"]] * 2) as job:
         assert job.wait(120) == 0, job.stderr.read()
     found = feedcheck.load("rank0/out")
     assert [(path.rank, path.gpu) for path in found.gpu_paths] == [(0, 0), (0, 1), (1, 0), (1, 1)]
