@@ -4,7 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from feedcheck.base.answer import NOT_MEASURED
-from feedcheck.base.units import GB, TB, all_of, format_bytes, format_duration, format_gb_s, format_seconds, percent, plural
+from feedcheck.base.units import (
+    GB,
+    TB,
+    all_of,
+    format_bytes,
+    format_duration,
+    format_gb_s,
+    format_seconds,
+    percent,
+    plural,
+)
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.checkpoints import CHECKPOINT_WRITES
 from feedcheck.sizing.demand import GIVEN_DEMAND

@@ -20,7 +20,14 @@ from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import Where, bare, groups_of
 from feedcheck.sizing.local_cache import with_cached_fractions
 from feedcheck.sizing.measured_demand import measured_load
-from feedcheck.sizing.measured_supply import BenchHits, Supply, interval_of, measured_hits, measured_mount, measured_supply
+from feedcheck.sizing.measured_supply import (
+    BenchHits,
+    Supply,
+    interval_of,
+    measured_hits,
+    measured_mount,
+    measured_supply,
+)
 from feedcheck.sizing.serving_demand import serving_demand
 from feedcheck.sizing.settings import ClusterSettings, GroupTable
 from feedcheck.sizing.study import ASSUMED_EVERY_S, Group, Study, jobs_of

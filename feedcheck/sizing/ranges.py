@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from feedcheck.base.measured import known
 from feedcheck.base.units import format_gb_s
@@ -136,5 +137,5 @@ def _supply(study: Study) -> Iterator[UncertainInput]:
         )
 
 
-def _measured_as(**changes: float) -> _Change:
+def _measured_as(**changes: Any) -> _Change:
     return lambda study: replace(study, measured=replace(study.measured, **changes))
