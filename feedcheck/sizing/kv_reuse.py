@@ -71,9 +71,7 @@ def trace_reuse(path: str) -> Reuse:
 @lru_cache(maxsize=4)
 def _trace_reuse(path: str, version: tuple[int, ...]) -> Reuse:
     if not (reuse := reuse_of(read_trace(path))).tokens:
-        raise InputError(
-            f"{path}: no prompt fills a chunk of {CHUNK_TOKENS} tokens. Give another trace."
-        )
+        raise InputError(f"{path}: no prompt fills a chunk of {CHUNK_TOKENS} tokens. Give another trace.")
     return reuse
 
 

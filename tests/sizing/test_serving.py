@@ -12,7 +12,9 @@ import feedcheck
 from feedcheck.catalogs import shipped
 from feedcheck.catalogs.kv_mix import conversation_mix
 from feedcheck.catalogs.kv_traffic import in_chunks, store_load
+from feedcheck.runs.folder import save_summary
 from feedcheck.sizing.kv_reuse import reuse_of
+from tests.experiments.bench.test_kv_cache import GPU_BYTES_S, fast, summary_on
 from tests.support import STORED
 
 #: A store holds whole blocks, so it finds a little more than was asked.
@@ -253,6 +255,17 @@ def test_a_measured_load_is_slowed_by_traffic_that_the_bench_did_not_have():
     # The idle step's 3 times one GPU is 1.5 times two. This traffic keeps 3.072 of 4 arrays busy.
     found = size(supply_from=bench(carried=False), tokens_per_s=50_000, tier="none")
     assert found.groups[0].serving.kv_speedup == approx(1.5 * (4 - 3.072))
+
+
+@pytest.mark.parametrize(("times_one_gpu", "is_slower"), [(0.5, True), (1.6, True), (3.15, False)])
+def test_the_bench_and_the_sizing_agree_on_whether_loading_beats_recomputing(times_one_gpu, is_slower):
+    """The model takes two GPUs, and the bench's speedup is over one."""
+    summary = summary_on(fast(stream=times_one_gpu * GPU_BYTES_S), array_cache=0)
+    shutil.copytree(STORED / "0.2.0" / "bench", "bench")
+    save_summary(Path("bench"), summary)
+    found = size(supply_from="bench")
+    assert ("slow-kv-loads" in codes(found)) == (summary.results.kv_speedup < 2) == is_slower
+    assert is_slower or found.groups[0].serving.kv_speedup == approx(summary.results.kv_speedup / 2)
 
 
 def test_a_doubt_of_the_bench_stands_in_the_answer():
