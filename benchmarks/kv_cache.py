@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.support import FEEDCHECK, alternating, cost_of, need_rig, ratio_row, row
-from feedcheck.experiments.bench.plan.kv_jobs import Mix
+from feedcheck.catalogs.kv_mix import Mix
+from feedcheck.experiments.bench.plan.kv_jobs import paced_jobs
 from feedcheck.loads.kv_cache import Job
 from tests.rigs import slow_storage as rig
 
@@ -84,7 +85,7 @@ def mix_on_rig(work: Path) -> Iterator[bool]:
     results, steps = summary["results"], summary["kv_cache"]["steps"]
     step, gpus = steps[summary["kv_cache"]["deciding_step"]], results["kv_max_gpus"]
     mix = Mix.computing(gpus * 2000, None)
-    loads = [job for job in mix.paced_jobs(step["requests"], 1, gpus / steps[0]["gpus"]) if not job.stores]
+    loads = [job for job in paced_jobs(mix, step["requests"], 1, gpus / steps[0]["gpus"]) if not job.is_store]
     waits_s, tokens = waits_at_one_link(loads, 262_144 / 25e6), 256 * sum(job.chunks for job in loads)
     truths = {
         "kv_write_mb_s": gpus * 2.048,

@@ -110,5 +110,5 @@ def test_the_guide_to_a_slow_job_cures_it_and_replays_it(slow_storage, images, f
 
 @pytest.mark.bench
 def test_the_guide_to_kv_cache_offload_gets_a_no_and_then_a_yes(slow_storage, store):
-    with slow_storage(store, 150, write_rate=150) as storage:
+    with slow_storage(store, 200, write_rate=200) as storage:
         assert_answers_agree(follow("kv-cache", storage.path))

@@ -45,7 +45,7 @@ _GOES_ON = (0.28, 0.42, 0.51, 0.59, 0.6, 0.68, *[0.76] * 34, 0.0)
 #: Conversations begin so long before the mix does, so that its rate is even from the start.
 _LEAD_S = 3600
 _MOST_REQUESTS, _MOST_REQUESTS_PER_S = 1_000_000, 2000
-#: A window is the most typical of so many draws.
+#: A sample of requests is the most typical of so many draws.
 _DRAWS = 200
 
 
@@ -87,10 +87,10 @@ def conversation_mix(
 def mix_load(requests_per_s: float, store_tokens: float | None = None, chunk_tokens: int = CHUNK_TOKENS) -> StoreLoad:
     """What an hour of the mix asks of a store, at any rate. It takes no longer for a high rate than for a low one."""
     traffic, load = _typical_hour(requests_per_s, store_tokens, chunk_tokens)
-    times = requests_per_s / traffic.requests_per_s
-    stored_tokens = round(min(load.stored_tokens * times, np.inf if store_tokens is None else store_tokens))
+    factor = requests_per_s / traffic.requests_per_s
+    stored_tokens = round(min(load.stored_tokens * factor, np.inf if store_tokens is None else store_tokens))
     return StoreLoad(
-        load.hit_rate, load.read_tokens_per_s * times, load.written_tokens_per_s * times, stored_tokens, load.hits
+        load.hit_rate, load.read_tokens_per_s * factor, load.written_tokens_per_s * factor, stored_tokens, load.hits
     )
 
 
@@ -115,40 +115,33 @@ def _hour_at_usual_rate(store_tokens: float | None, chunk_tokens: int) -> tuple[
     return traffic, store_load(traffic, store_tokens)
 
 
-@dataclass(frozen=True, eq=False)
-class Window:
-    """A short stretch of the mix, against a store that is already in use."""
+@dataclass(frozen=True)
+class Mix:
+    """The built-in mix at one load."""
 
-    traffic: KvTraffic
-    #: For each request, how many of its first chunks are hits.
-    hits: Integers
-    #: The ids of all those chunks, which must be stored beforehand.
-    stored_before: Integers
+    computed_tokens_per_s: float
+    store_tokens: float | None
+    requests_per_s: float
+    hit_rate: float
+
+    @classmethod
+    def computing(cls, tokens_per_s: float, store_tokens: float | None) -> "Mix":
+        """In a bounded store, more requests hit less often, so their rate is found in a few rounds."""
+        unbounded = mix_load(MIX_REQUESTS_PER_S)
+        asked_tokens = (unbounded.read_tokens_per_s + unbounded.written_tokens_per_s) / MIX_REQUESTS_PER_S
+        hit_rate = unbounded.hit_rate
+        for _ in range(3):
+            requests_per_s = tokens_per_s / (asked_tokens * (1 - hit_rate))
+            hit_rate = mix_load(requests_per_s, store_tokens).hit_rate
+        return cls(tokens_per_s, store_tokens, requests_per_s, hit_rate)
 
 
-def mix_window(
-    requests: int,
-    requests_per_s: float,
-    store_tokens: float | None = None,
-    chunk_tokens: int = CHUNK_TOKENS,
-    seed: int = 0,
-    part: int = 0,
-) -> Window:
-    """Gives requests whose lengths and hits are typical of `mix_load`, at random times.
-
-    No chunk is asked for twice, not even the system prompt, so every load can be cold. Windows that differ in `seed` or
-    `part` share no chunk. `store_tokens` is the store that serves this rate: divide a shared one by its servers.
-    """
-    hour, load = _typical_hour(requests_per_s, store_tokens, chunk_tokens)
-    random = np.random.default_rng([seed, part])
+def sample_of_mix(requests: int, requests_per_s: float, store_tokens: float | None = None) -> tuple[Integers, Integers]:
+    """Requests that are typical of `mix_load`. For each, it gives the chunks that hit, and those that it asks for."""
+    hour, load = _typical_hour(requests_per_s, store_tokens, CHUNK_TOKENS)
     chunks = np.diff(hour.offsets)
-    chosen = _typical_requests(load.hits, chunks - load.hits, requests, random)
-    counts, hits, duration_s = chunks[chosen], load.hits[chosen], requests / requests_per_s
-    offsets = offsets_of(counts)
-    ids = random.integers(0, 2**63, offsets[-1])
-    times_s = np.sort(random.uniform(0, duration_s, requests))
-    traffic = KvTraffic(times_s, hour.input_tokens[chosen], ids, offsets, chunk_tokens, duration_s)
-    return Window(traffic, hits, ids[positions_of(offsets) < np.repeat(hits, counts)])
+    chosen = _typical_requests(load.hits, chunks - load.hits, requests, np.random.default_rng(0))
+    return load.hits[chosen], chunks[chosen]
 
 
 def _typical_requests(hits: Integers, misses: Integers, count: int, random: np.random.Generator) -> Integers:

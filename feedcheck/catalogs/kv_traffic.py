@@ -38,9 +38,6 @@ class KvTraffic:
         """Gives each request's ids."""
         return (self.block_ids[start:end].tolist() for start, end in pairwise(self.offsets.tolist()))
 
-    def ids_of(self, request: int) -> Integers:
-        return self.block_ids[self.offsets[request] : self.offsets[request + 1]]
-
     @property
     def requests_per_s(self) -> float:
         return len(self) / self.duration_s

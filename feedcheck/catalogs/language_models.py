@@ -1,6 +1,7 @@
 """Language models for serving: the size of their KV cache and weights, from a name or a Hugging Face config.json."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -10,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from feedcheck.base.errors import InputError, suggestion
+from feedcheck.base.measured import known
 from feedcheck.base.options import quoted, squeeze
 from feedcheck.base.text_files import read_text
+from feedcheck.base.units import GB
 from feedcheck.catalogs import shipped
 from feedcheck.catalogs.toml_file import read_toml
 
@@ -39,6 +42,10 @@ _OTHER_ATTENTION = re.compile(
 #: These have two matrices in a feed-forward layer, where later architectures have three.
 _UNGATED = re.compile(r"gpt2|gptj|gpt_neox|gpt_bigcode|bloom|opt|falcon|phi|starcoder2|nemotron")
 _MOST_INDEX_BYTES = 100_000_000
+#: The words in a name that set the weights' precision, with what a config.json would say of them.
+_PRECISIONS = {"fp8": {"bits": 8}, "bf16": None}
+#: vLLM's default for the fraction of a GPU's memory that it uses.
+_USABLE_MEMORY = 0.9
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,10 @@ class LanguageModel:
     active_parameters: int
     source: str
     is_built_in: bool = False
+
+    def gpus_to_hold(self, memory_gb: float) -> int:
+        """The fewest GPUs of this size that hold one copy of the weights."""
+        return math.ceil(self.weight_bytes / GB / _USABLE_MEMORY / memory_gb)
 
 
 @cache
@@ -93,8 +104,8 @@ def model_name_unless_path(typed: str, where: str = "--model") -> str | None:
 
 def load_model(typed: str, kv_bits: int | None = None, where: str = "--model") -> LanguageModel:
     """Takes a name, a config.json or its folder. `kv_bits` is 8 for an FP8 cache, and 16 by default."""
-    if name := model_name_unless_path(typed, where):
-        return built_in_model(name, kv_bits, is_fp8="fp8" in typed.lower())
+    if model_name_unless_path(typed, where):
+        return built_in_model(typed, kv_bits)
     given = Path(os.path.expanduser(typed))
     path = given / "config.json" if os.path.isdir(given) else given
     config = _read_object(path, "Give the model's config.json, or its folder.")
@@ -104,14 +115,23 @@ def load_model(typed: str, kv_bits: int | None = None, where: str = "--model") -
     )
     if is_usual_name and (weight_bytes := _indexed_bytes(path.with_name("model.safetensors.index.json"))):
         model = replace(model, weight_bytes=weight_bytes)
-    for known in (built_in_model(name, kv_bits) for name in model_names()):
-        if (known.parameters, known.active_parameters) == (model.parameters, model.active_parameters):
-            return replace(model, name=known.name, is_built_in=True)
+    for listed in (built_in_model(name, kv_bits) for name in model_names()):
+        if (listed.parameters, listed.active_parameters) == (model.parameters, model.active_parameters):
+            return replace(model, name=listed.name, is_built_in=True)
     return model
 
 
-def built_in_model(name: str, kv_bits: int | None = None, is_fp8: bool = False) -> LanguageModel:
-    config = _built_in()[name] | ({"quantization_config": {"bits": 8}} if is_fp8 else {})
+def precision_named(typed: str) -> str | None:
+    """The weights' precision, if a name like DeepSeek-V3-BF16 gives one."""
+    return next(
+        (word for word in _VARIANT_WORDS.findall(typed.lower().rpartition("/")[2]) if word in _PRECISIONS), None
+    )
+
+
+def built_in_model(typed: str, kv_bits: int | None = None) -> LanguageModel:
+    """Takes any name that `model_named` knows."""
+    name, precision = known(model_named(typed)), precision_named(typed)
+    config = _built_in()[name] | ({"quantization_config": _PRECISIONS[precision]} if precision else {})
     return replace(_model_of(config, name, config["source"], kv_bits), is_built_in=True)
 
 

@@ -12,22 +12,31 @@ _BASE_GPU, _BASE_MODEL = "h100", "llama3-70b"
 
 
 def prefill_rate(model: LanguageModel, gpu: GpuModel) -> PrefillRate:
-    """The user's own rate, or else a published one, or else an estimate from the shipped catalog."""
-    if model.is_built_in and (stated := gpu.prefill_rate(model.name)):
+    """The user's own rate, or else a published one, or else an estimate from the shipped catalog.
+
+    A published rate with a caveat may be too low, so it is taken only if the estimate is no higher.
+    """
+    stated = gpu.prefill_rate(model.name) if model.is_built_in else None
+    if stated and (stated.from_user or not stated.caveat):
         return stated
+    estimate = _estimate(model, gpu)
+    return stated if stated and stated.tokens_per_s >= estimate.tokens_per_s else estimate
+
+
+def _estimate(model: LanguageModel, gpu: GpuModel) -> PrefillRate:
     base_gpu = known(load_catalog().match(GpuModel, _BASE_GPU))
     basis = base_gpu.prefill_rate(model.name) if model.is_built_in else None
-    times, reasons = 1.0, []
-    if basis is None:
+    factor, reasons = 1.0, []
+    if basis is None or basis.caveat:
         basis = known(base_gpu.prefill_rate(_BASE_MODEL))
-        times = built_in_model(_BASE_MODEL).active_parameters / model.active_parameters
+        factor = built_in_model(_BASE_MODEL).active_parameters / model.active_parameters
         reasons.append("active parameters")
     if (speed := _speed_over(base_gpu, gpu)) != 1:
-        times *= speed
+        factor *= speed
         reasons.append("the GPUs' training speeds")
-    source = f"an estimate: {times:.3g} times the {base_gpu.name}'s published rate for {basis.model}"
+    source = f"an estimate: {factor:.3g} times the {base_gpu.name}'s published rate for {basis.model}"
     source += f", by {' and '.join(reasons)}" if reasons else ""
-    return PrefillRate(model.name, float(f"{basis.tokens_per_s * times:.3g}"), source, basis.caveat, assumed=True)
+    return PrefillRate(model.name, float(f"{basis.tokens_per_s * factor:.3g}"), source, assumed=True)
 
 
 def _speed_over(base: GpuModel, gpu: GpuModel) -> float:

@@ -28,6 +28,8 @@ class Readiness:
     cache_reservation_beside_others: str | None = None
     #: What it will write or read only in order to get behind that cache.
     cache_work_bytes: int = 0
+    #: Where the settings fix them: the most requests to a KV cache that it will time, and in how many seconds.
+    timed_requests: tuple[int, float] | None = None
 
 
 class Estimate(NamedTuple):

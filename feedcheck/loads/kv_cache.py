@@ -45,7 +45,7 @@ _PROBED_FRACTION = 0.125
 
 
 class Job(NamedTuple):
-    stores: bool
+    is_store: bool
     #: How many chunks it stores; or how many it loads, if they are found.
     chunks: int
     #: How many chunks a load asks for, of which the first are those that it expects.
@@ -60,7 +60,7 @@ class Job(NamedTuple):
 
 
 class Finished(NamedTuple):
-    stores: bool
+    is_store: bool
     due_s: float
     #: From when it was due.
     wait_s: float
@@ -109,7 +109,7 @@ class _Queue:
         self._lock, self._paced = threading.Lock(), pace == "paced"
         self._in_turn = cycle(jobs) if pace == "over and over" else iter(jobs)
         by_time = sorted(jobs, key=lambda job: job.due_s)
-        self._by_kind = [deque(job for job in by_time if job.stores == stores) for stores in (False, True)]
+        self._by_kind = [deque(job for job in by_time if job.is_store == stores) for stores in (False, True)]
         self._taken, self._began_s = 0, 0.0
         self.finished: list[Finished] = []
 
@@ -117,7 +117,9 @@ class _Queue:
         """Gives a job and when it was due, by the monotonic clock, or None once there is no more to do."""
         with self._lock:
             if not self._paced:
-                job = None if worker.stop.is_set() else next(self._in_turn, None)
+                # However late the threads start, a stage does one job.
+                job = None if self._taken and worker.stop.is_set() else next(self._in_turn, None)
+                self._taken += 1
                 return job and (job, time.monotonic())
             self._began_s = self._began_s or time.monotonic() + _LEAD_S
             while (waiting := self._waiting(prefers_stores)) and not worker.stop.is_set():
@@ -148,8 +150,10 @@ class _Server:
     lock: threading.Lock = field(default_factory=threading.Lock)
     #: The loads go on round the pool, so that they come back to a chunk as late as can be.
     loaded: Iterator[int] = field(default_factory=count)
-    made_up: Iterator[int] = field(default_factory=count)
+    new_ids: Iterator[int] = field(default_factory=count)
     kept: deque[str] = field(default_factory=deque)
+    #: The chunks that were evicted before their store had ended, the oldest first.
+    overdue: dict[int, None] = field(default_factory=dict)
 
 
 def take_jobs(worker: Worker, jobs: Sequence[Job], pace: Pace, threads: int, chunk_bytes: int) -> None:
@@ -177,7 +181,7 @@ class Serving:
         server = thread.worker.state(_Server)
         files = _ChunkFiles(self.store, server, thread)
         while taken := server.queue.take(thread.worker, prefers_stores=thread.number % 2 == 1):
-            finished = files.store(*taken) if taken[0].stores else files.load(*taken)
+            finished = files.store(*taken) if taken[0].is_store else files.load(*taken)
             if self.timed:
                 server.queue.finished.append(finished)
 
@@ -218,8 +222,7 @@ class _ChunkFiles:
         return Finished(False, job.due_s, wait_s, loaded, job.asked, job.chunks, found)
 
     def store(self, job: Job, due_s: float) -> Finished:
-        for chunk in job.evicted:
-            self._delete(self._store.place_of(chunk)[0])
+        self._evict(job)
         stored = 0
         for path, page in map(self._store.place_of, job.ids or self._new_ids(job.chunks)):
             if not self._exists(path):
@@ -231,6 +234,18 @@ class _ChunkFiles:
                 break
         return Finished(True, job.due_s, time.monotonic() - due_s, stored)
 
+    def _evict(self, job: Job) -> None:
+        """A chunk that is not there yet is tried again by a later job, unless it is stored anew."""
+        overdue = self._server.overdue
+        with self._server.lock:
+            again = list(islice(overdue, len(job.evicted)))
+            for chunk in (*again, *job.ids):
+                overdue.pop(chunk, None)
+        for chunk in (*again, *job.evicted):
+            if chunk not in job.ids and not self._delete(self._store.place_of(chunk)[0]):
+                with self._server.lock:
+                    overdue[chunk] = None
+
     def _ids_to_load(self, job: Job) -> list[int]:
         worker = self._thread.worker
         pool = pool_ids((worker.host + self._store.shift) % worker.hosts, self._store.pool_chunks)
@@ -241,7 +256,7 @@ class _ChunkFiles:
     def _new_ids(self, chunks: int) -> list[int]:
         """They are negative, as no others are."""
         with self._server.lock:
-            return [~((self._thread.host << 40) + number) for number in islice(self._server.made_up, chunks)]
+            return [~((self._thread.host << 40) + number) for number in islice(self._server.new_ids, chunks)]
 
     def _keep(self, path: str) -> None:
         kept = self._server.kept
@@ -256,10 +271,17 @@ class _ChunkFiles:
         self._thread.operations += 1
         return exists
 
-    def _delete(self, path: str) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(path)
+    def _delete(self, path: str) -> bool:
+        """Whether it was there. Its hashed folder goes too if empty, or a million of them would pile up."""
         self._thread.operations += 1
+        try:
+            os.unlink(path)
+        except FileNotFoundError:
+            return False
+        if not self._store.flat:
+            with suppress(OSError):
+                os.rmdir(os.path.dirname(path))
+        return True
 
     def _read(self, path: str, page: int, **fields: float) -> float:
         self._thread.path = path
@@ -276,9 +298,8 @@ class _ChunkFiles:
     def _write(self, path: str, page: int) -> None:
         """No model server syncs. But a write that stays in the page cache would say nothing of the storage."""
         self._thread.path = temporary = path + self._temporary
-        _make_folders(os.path.dirname(path))
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_TRUNC | (os.O_DIRECT if self._store.direct else 0)
-        file = self._engine.adopt(os.open(temporary, flags, 0o644), temporary)
+        file = self._engine.adopt(_create(temporary, flags), temporary)
         self._transfer(file, page, writes=True)
         if not self._store.direct:
             self._engine.flush(file)
@@ -290,6 +311,17 @@ class _ChunkFiles:
     def _transfer(self, file: int, page: int, **fields: float) -> float:
         length = self._store.chunk_bytes
         return self._blocks.transfer(new_requests(1, file=file, offset=AT_POSITION, length=length, page=page, **fields))
+
+
+def _create(path: str, flags: int, retries: int = 2) -> int:
+    """Another thread or host may remove the folder while it is still empty."""
+    _make_folders(os.path.dirname(path))
+    try:
+        return os.open(path, flags, 0o644)
+    except OSError as error:
+        if not retries or error.errno not in (errno.ENOENT, errno.ESTALE):
+            raise
+    return _create(path, flags, retries - 1)
 
 
 def _make_folders(path: str) -> None:

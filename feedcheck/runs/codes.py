@@ -265,6 +265,9 @@ class Code(str, Enum):
     #: The folder of a killed bench was removed.
     #: Fix: Nothing.
     LEFTOVER_REMOVED = "leftover-removed"
+    #: A KV cache's waits were measured under a lighter load than was asked for, and may be too good.
+    #: Fix: Read them as those of the load that the message names.
+    LIGHT_LOAD = "light-load"
     #: The network link set the figure, so the storage may do better.
     #: Fix: Add links, or servers with `--hosts`.
     LINK_LIMIT = "link-limit"

@@ -33,6 +33,7 @@ class KvStep(Record):
     #: What one GPU takes to recompute the same hits.
     mean_recompute_s: float | None = None
     p99_recompute_s: float | None = None
+    #: Hits that were lost count as recomputed.
     speedup: float | None = None
     speedup_interval: tuple[float, float] | None = None
 
@@ -49,6 +50,8 @@ class KvCache(Record):
     prefill_source: Text
     #: The rate is an estimate, and neither published nor the user's.
     prefill_assumed: bool
+    #: The GPUs that hold one copy of the model. Together they recompute up to so many times as fast as one.
+    model_gpus: int = 1
     layout: KvLayout
     #: `--kv-size`. Null is a store with no limit.
     store_bytes: int | None
@@ -72,6 +75,11 @@ class KvCache(Record):
     @property
     def deciding(self) -> KvStep | None:
         return None if self.deciding_step is None else self.steps[self.deciding_step]
+
+    @property
+    def behind(self) -> list[KvStep]:
+        """The steps of the mix at which a backlog grew. What they got is all that the storage sustains."""
+        return [step for step in self.steps if step.load == "paced" and not step.carried]
 
     @property
     def ceiling(self) -> KvStep | None:

@@ -4,12 +4,11 @@ import gzip
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from feedcheck import InputError
 from feedcheck.catalogs import kv_trace
-from feedcheck.catalogs.kv_mix import conversation_mix, mix_load, mix_window
+from feedcheck.catalogs.kv_mix import conversation_mix, mix_load, sample_of_mix
 from feedcheck.catalogs.kv_traffic import LruStore, in_chunks, store_load
 
 
@@ -99,15 +98,7 @@ def test_a_higher_rate_needs_a_larger_store_for_the_same_hits():
 
 
 @pytest.mark.parametrize("requests", [8, 100])
-def test_a_short_window_hits_as_the_whole_mix_does(requests):
-    window, store = mix_window(requests, 2), LruStore()
-    store.request(window.stored_before.tolist())
-    hits = [store.request(ids).hits for ids in window.traffic]
-    assert hits == window.hits.tolist() and window.traffic.requests_per_s == 2
-    assert sum(hits) / len(window.traffic.block_ids) == pytest.approx(0.37, abs=0.04)
-    assert window.traffic.input_tokens.mean() == pytest.approx(12_035, rel=0.15)
-
-
-def test_windows_are_seeded_and_their_parts_share_nothing():
-    one, again, other = (mix_window(10, 2, part=part).traffic.block_ids for part in (0, 0, 1))
-    assert np.array_equal(one, again) and not set(one) & set(other)
+def test_a_small_sample_hits_as_the_whole_mix_does(requests):
+    hits, asked = sample_of_mix(requests, 2)
+    assert len(hits) == requests and hits.sum() / asked.sum() == pytest.approx(0.37, abs=0.04)
+    assert 256 * asked.mean() == pytest.approx(12_035, rel=0.15)

@@ -33,6 +33,7 @@ def rate(model, gpu, own=None):
         ("meta-llama/Llama-3.3-70B-Instruct", 327_680, 70.6, 70.6, 141),
         ("Llama 3.1 405B FP8", 516_096, 405, 405, 405),
         ("DeepSeek-R1-0528", 70_272, 671, 37, 671),
+        ("unsloth/DeepSeek-V3-BF16", 70_272, 671, 37, 1342),
         ("Qwen/Qwen3-235B-A22B", 192_512, 235, 22, 470),
         ("Mixtral-8x7B-Instruct-v0.1", 131_072, 46.7, 12.9, 93.4),
     ],
@@ -93,6 +94,13 @@ def test_a_prefill_rate_is_published_or_marked_as_an_estimate():
     assert (published.tokens_per_s, published.assumed) == (6150, False)
     assert small.tokens_per_s == pytest.approx(6150 * 70 / 8, rel=0.01) and "active parameters" in small.source
     assert newer.tokens_per_s >= 6150 * 0.52637 / 0.19556 and newer.assumed and small.assumed
+
+
+@pytest.mark.parametrize("gpu", ["h100", "b200"])
+def test_an_average_from_production_gives_way_to_a_higher_estimate(gpu):
+    found = rate("deepseek-v3", gpu)
+    assert found.tokens_per_s / rate("llama3-70b", gpu).tokens_per_s == pytest.approx(70.6 / 37, rel=0.03)
+    assert found.assumed and not found.caveat
 
 
 def test_a_users_prefill_rate_wins_even_if_lower():

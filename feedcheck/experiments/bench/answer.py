@@ -6,7 +6,7 @@ from feedcheck.analysis import array_cache
 from feedcheck.analysis.servers import fraction_of_speed
 from feedcheck.base.answer import NOT_MEASURED, Answer, NextStep, Table, format_fraction
 from feedcheck.base.measured import known
-from feedcheck.base.units import MB, format_bytes, plural
+from feedcheck.base.units import MB, format_bytes, format_mb_s, plural
 from feedcheck.experiments.bench import kv_answer
 from feedcheck.experiments.bench.quantities import LATENCY_OF, QUANTITIES, format_figure
 from feedcheck.experiments.gpu_paths import paths_table
@@ -91,7 +91,15 @@ def headline(bench: BenchSummary) -> str:
 def _where(bench: BenchSummary) -> str | None:
     if not bench.mount:
         return None
-    return f"On {bench.mount.title}, from {_servers(bench)}.{_array_cache(bench)}{_checkpoint(bench)}{_model(bench)}"
+    place = f"On {bench.mount.title}, from {_servers(bench)}."
+    return f"{place}{_array_cache(bench)}{_checkpoint(bench)}{_model(bench)}{_load_rate(bench)}"
+
+
+def _load_rate(bench: BenchSummary) -> str:
+    """By this, the time of a larger model can be estimated."""
+    if not (bench.model_bytes and (seconds := bench.results.model_load_s)):
+        return ""
+    return f" A server loaded it at {format_mb_s(bench.model_bytes / MB / seconds)}."
 
 
 def _gpu_lines(bench: BenchSummary) -> Iterator[str]:

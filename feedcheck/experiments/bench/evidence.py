@@ -8,10 +8,10 @@ from feedcheck.analysis.counters import DONE_OPERATIONS, READ_BYTES, SYNCED_BYTE
 from feedcheck.analysis.servers import far_behind
 from feedcheck.analysis.trace import Trace
 from feedcheck.catalogs.hardware import PrefillRate
+from feedcheck.catalogs.kv_mix import Mix
 from feedcheck.catalogs.kv_traffic import KvTraffic
 from feedcheck.catalogs.language_models import LanguageModel
 from feedcheck.experiments.bench.load.folder import BenchFolder
-from feedcheck.experiments.bench.plan.kv_jobs import Mix
 from feedcheck.experiments.every_host import weakest_proof
 from feedcheck.experiments.location import Location
 from feedcheck.io import EngineKind
@@ -57,6 +57,8 @@ class BenchStage:
     given_up: bool = False
     #: If it read into GPUs: their reports, host by host.
     gpus: list[GpuStageReport] = field(default_factory=list)
+    #: The bytes that may be counted at one moment, where all threads' large requests can end together.
+    burst_bytes: int = 0
 
     @property
     def elapsed_s(self) -> float:
@@ -138,6 +140,8 @@ class KvStepEvidence:
     seconds: float | None = None
     offered_chunks: tuple[int, int] = (0, 0)
     jobs: int = 0
+    #: The fraction of the mix's hits that would come while a host still had their missing names cached.
+    hidden_fraction: float = 0.0
     #: Its one stage, once that has begun.
     stages: list[BenchStage] = field(default_factory=list)
     #: All hosts' jobs, once they have been fetched. Those of the ceiling are not timed.
@@ -155,6 +159,10 @@ class KvEvidence:
     chunk_bytes: int
     threads: int
     store_bytes: int | None = None
+    #: The GPUs that hold one copy of the model.
+    model_gpus: int = 1
+    #: Where the settings fix the load: the most requests that a step will time, and in how many seconds.
+    timed_requests: tuple[int, float] | None = None
     #: In chunks, with the time for which it is replayed, and why the array's cache of a stated size may serve it.
     trace: KvTraffic | None = None
     trace_s: float = 0.0
@@ -167,7 +175,7 @@ class KvEvidence:
     peak_bytes: int = 0
     steps: list[KvStepEvidence] = field(default_factory=list)
     #: For how long a host did not see another's new file, whose name it had looked for before.
-    hidden_s: float = 0.0
+    negative_lookup_s: float = 0.0
     #: More threads would have raised the ceiling.
     still_rising: bool = False
     #: The mix at the load that the results are for.

@@ -81,7 +81,7 @@ _LATENCY_MARGIN = 0.25
 
 
 def look(bench: ResolvedBench, ask: Ask) -> Readiness:
-    setup, model_doubt = bench.setup, None
+    setup, model_doubt, timed_requests = bench.setup, None, None
     if bench.model_name_as_path:
         ask(Call(refuse_folder_of_name, bench.model_name_as_path, setup.model_bytes))
     if setup.model and "model-load" in setup.tests:
@@ -95,7 +95,7 @@ def look(bench: ResolvedBench, ask: Ask) -> Readiness:
     allowance = allowance_of(bench, room)
     if "kv-cache" in setup.tests:
         kv = prepare_kv_cache(bench, ask(reading_inputs(setup), here_only=True)[0], room)
-        model_doubt = model_doubt or kv.cache_reservation
+        model_doubt, timed_requests = model_doubt or kv.cache_reservation, kv.timed_requests
         allowance = replace(allowance, peak_bytes=max(allowance.peak_bytes, kv.peak_bytes))
     reads = all(quantity.reads for quantity in QUANTITIES.values() if quantity.test in setup.tests)
     locations = ask(Call(locate_folder, setup.data))
@@ -108,6 +108,7 @@ def look(bench: ResolvedBench, ask: Ask) -> Readiness:
         free_bytes=room.bytes,
         cache_reservation=model_doubt or unknown_cache(setup.array_cache, locations[0].mount, allowance.peak_bytes),
         cache_work_bytes=bytes_to_get_behind_cache(setup, allowance),
+        timed_requests=timed_requests,
     )
 
 

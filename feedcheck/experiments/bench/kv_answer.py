@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import plotly.graph_objects as go
 
+from feedcheck.analysis.thresholds import COLD
 from feedcheck.base.answer import NOT_MEASURED, Table, format_fraction
 from feedcheck.base.figures import BLUE, GREY, ORANGE, RED, styled
 from feedcheck.base.measured import known
-from feedcheck.base.units import MB, format_bytes, format_mb_s, plural
+from feedcheck.base.units import MB, format_bytes, format_mb_s, percent, plural
 from feedcheck.experiments.bench.quantities import format_figure
 from feedcheck.runs.bench_record import BenchSummary
 from feedcheck.runs.kv_record import KvCache, KvStep
@@ -30,14 +31,18 @@ def decision(bench: BenchSummary) -> str | None:
     if not (kv := bench.kv_cache) or not (step := kv.deciding):
         return None
     said = _gain(bench, kv, step) if kv.pays else _no_gain(bench, kv, step)
+    if (lost := kv.lost_hit_fraction or 0) > 1 - COLD:
+        said += f", with {percent(lost)} of the hits lost"
+    if kv.pays and known(step.speedup) < kv.model_gpus:
+        said += f". That is against one GPU, and the {kv.model_gpus:,} that hold the model may recompute faster"
     return said + " (at an estimated prefill rate)" * kv.prefill_assumed
 
 
 def _gain(bench: BenchSummary, kv: KvCache, step: KvStep) -> str:
-    speedup = bench.measurement("kv_speedup")
-    bound = "at most " if speedup and speedup.doubt else ""
+    most = bench.measurement("kv_max_gpus")
+    bound = "perhaps " if known(most or bench.measurement("kv_speedup")).doubt else ""
     said = f"Loading is {bound}{_rounded_down(known(step.speedup))} times as fast as recomputing"
-    if not (most := bench.measurement("kv_max_gpus")):
+    if not most:
         return f"{said}, on this trace"
     is_least = most.host_limit or most.value == bench.settings.kv_gpus
     bound = "perhaps " if most.doubt else "at least " if is_least else "up to "
@@ -57,7 +62,7 @@ def _no_gain(bench: BenchSummary, kv: KvCache, step: KvStep) -> str:
         why = (
             f"loading takes {1 / step.speedup:,.{2 if step.speedup > 0.9 else 1}f} times as long as recomputing, {load}"
         )
-    elif step.load == "idle":
+    elif step.load == "idle" and known(step.speedup_interval)[0] > 1:
         percentage = 100 * known(kv.ceiling).gpus
         part = f"only {_rounded_down(percentage)} % of" if percentage < 100 else "barely"
         why = f"the storage carries {part} the traffic of {one}"
@@ -74,7 +79,7 @@ def load_in_words(kv: KvCache) -> str:
     if step and step.load == "paced":
         traffic += f" of {_gpus(kv, round(step.gpus))}"
     store = f", in a store of {format_bytes(kv.store_bytes)}" if kv.store_bytes else ""
-    return f"for {kv.model} at {_prefill(kv)} a GPU, with {traffic}{store}"
+    return f"for {kv.model} ({format_bytes(kv.bytes_per_token)} a token) at {_prefill(kv)} a GPU, with {traffic}{store}"
 
 
 def _prefill(kv: KvCache) -> str:
@@ -89,9 +94,24 @@ def evidence_lines(bench: BenchSummary) -> Iterator[str]:
         f"{kv.model} keeps {format_bytes(kv.bytes_per_token)} a token, and one {kv.gpu_model or 'GPU'} prefills "
         f"{_prefill(kv)}. So a busy GPU stores {break_even}, and a load must beat that."
     )
-    if kv.ceiling:
-        said += f" Flat out, the storage carries the traffic of {_rounded_down(kv.ceiling.gpus)} GPUs."
+    if kv.model_gpus > 1:
+        said += f" Its weights take {kv.model_gpus:,} GPUs, which together recompute up to that many times as fast."
     yield said
+    if kv.ceiling:
+        yield _reach(bench, kv, kv.ceiling)
+
+
+def _reach(bench: BenchSummary, kv: KvCache, ceiling: KvStep) -> str:
+    """What the storage carries, and why no more GPUs are vouched for."""
+    said = f"the traffic of {_rounded_down(ceiling.gpus)} GPUs"
+    if kv.behind:
+        least = round(min(step.gpus for step in kv.behind))
+        return f"Flat out, the storage carried {said} for {ceiling.measured_s:,.0f} s, but it fell behind at {least:,}."
+    tried = round(max((step.gpus for step in kv.steps if step.load == "paced"), default=0))
+    said = f"Flat out, the storage carries {said}."
+    if 0 < tried < int(ceiling.gpus) and tried != bench.settings.kv_gpus:
+        said += f" No more than {tried:,} were tried, since a short step near that limit understates the waits."
+    return said
 
 
 def kv_facts(kv: KvCache) -> dict[str, str]:
@@ -133,7 +153,7 @@ def steps_table(kv: KvCache | None) -> Table:
                 *map(shown, (step.mean_load_s, step.p99_load_s, step.speedup)),
                 ""
                 if step.carried
-                else f"grew, at {shown(step.offered_read_mb_s)} + {shown(step.offered_write_mb_s)} MB/s",
+                else f"grew (offered {shown(step.offered_read_mb_s)} read, {shown(step.offered_write_mb_s)} write)",
             ]
             for step in sorted(kv.steps if kv else [], key=lambda step: (step.load == "ceiling", step.gpus))
         ],

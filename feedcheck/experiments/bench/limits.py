@@ -5,12 +5,15 @@ from dataclasses import replace
 from functools import partial
 
 from feedcheck.base.options import fraction, whole, within
-from feedcheck.base.units import measured_in
+from feedcheck.base.units import measured_in, percent
+from feedcheck.catalogs.kv_mix import MIX_REQUESTS_PER_S, mix_load
+from feedcheck.experiments.bench.conclude.kv_cache import too_few_requests
 from feedcheck.experiments.bench.quantities import LATENCY_OF, QUANTITIES, Quantity, format_figure
 from feedcheck.experiments.bench.resolve import ResolvedBench
 from feedcheck.experiments.bench.settings import BenchSettings
 from feedcheck.experiments.disruption_limits import outage_limit, recovery_limit
 from feedcheck.experiments.limit import FRACTION, MB_S, MILLISECONDS, SECONDS, Bound, Limit, Reading, Unit
+from feedcheck.experiments.readiness import Readiness
 from feedcheck.experiments.server_limits import slowest_server
 from feedcheck.runs.bench_record import BenchSummary
 
@@ -26,7 +29,7 @@ _UNITS = {
     "s": SECONDS,
     "fraction": replace(FRACTION, parse=within(fraction, 0.001, 1, '0.001 to 1, or a percentage like "30%"')),
     "times": Unit(within(measured_in("times", {"times": 1, "x": 1}, "2"), 0.01, 1e6), symbol="times"),
-    "GPUs": Unit(within(whole, 1, 10**6), lambda count: f"{count:,.0f}"),
+    "GPUs": Unit(within(whole, 1, 10**6), lambda count: f"{count:,.0f}", noun="GPUs"),
 }
 
 
@@ -67,6 +70,13 @@ def _lacks(quantity: Quantity, bench: ResolvedBench, promised: float) -> str | N
     return None
 
 
+def _out_of_reach(quantity: Quantity, bench: ResolvedBench, promised: float, found: Readiness) -> str | None:
+    has_trace = bool(bench.setup.trace)
+    if quantity.name == "kv_hit_rate" and not has_trace and promised > (best := mix_load(MIX_REQUESTS_PER_S).hit_rate):
+        return f"the built-in mix hits {percent(best)} on any storage. Promise less, or give a --trace"
+    return found.timed_requests and too_few_requests(quantity.name, *found.timed_requests, has_trace)
+
+
 def _limit_on(quantity: Quantity) -> BenchLimit:
     prefix, bound = ("min", Bound.AT_LEAST) if quantity.more_is_better else ("max", Bound.AT_MOST)
     name, unit = f"{prefix}_{quantity.name}", _UNITS[quantity.unit]
@@ -76,7 +86,14 @@ def _limit_on(quantity: Quantity) -> BenchLimit:
         words += ", on new files, whose metadata the array has cached"
     read, lacks = partial(_read, quantity), partial(_lacks, quantity)
     return Limit(
-        name, bound, unit, read, lacks=lacks, words=words, cache_helps=quantity.reads or quantity.test == "mixed"
+        name,
+        bound,
+        unit,
+        read,
+        lacks=lacks,
+        words=words,
+        out_of_reach=partial(_out_of_reach, quantity),
+        cache_helps=quantity.reads or quantity.test == "mixed",
     )
 
 

@@ -11,7 +11,7 @@ from feedcheck.base.options import Name, flag
 from feedcheck.base.paths import absolute, is_url
 from feedcheck.base.units import MB, either, format_bytes, plural
 from feedcheck.catalogs.hardware import GpuModel
-from feedcheck.catalogs.language_models import built_in_model, model_named
+from feedcheck.catalogs.language_models import built_in_model, model_named, precision_named
 from feedcheck.catalogs.loading import load_catalog
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES
 from feedcheck.experiments.bench.load.folder import folder_type
@@ -84,7 +84,7 @@ class ResolvedBench:
     baseline: Sequence[Measurement] = ()
     #: If `--model` is a name: the path that it would be otherwise. A worker makes sure that nothing lies there.
     model_name_as_path: str | None = None
-    #: The GPU whose prefill rate the kv-cache test takes from the catalog.
+    #: The GPU whose memory, and whose prefill rate unless one is given, the kv-cache test takes from the catalog.
     kv_gpu: GpuModel | None = None
 
     @property
@@ -203,16 +203,14 @@ def _with_kv_cache(bench: ResolvedBench, settings: BenchSettings) -> ResolvedBen
         raise InputError("--trace sets the load, and --kv-gpus is for the built-in mix. Drop one of them.")
     if settings.trace and settings.size and bench.setup.tests == ["kv-cache"]:
         raise InputError("--size does not bound a trace's store. Give --kv-size in its place.")
-    gpu = None
-    if settings.gpu_model or not settings.prefill_rate:
-        gpu = load_catalog(settings.catalog).find(GpuModel, settings.gpu_model or "h100", "--gpu-model")
+    gpu = load_catalog(settings.catalog).find(GpuModel, settings.gpu_model or "h100", "--gpu-model")
     setup = bench.setup.changed(
         trace=settings.trace and absolute(settings.trace),
         kv_size_bytes=settings.kv_size,
         kv_layout=settings.kv_layout or "hashed",
         kv_bits=settings.kv_bits,
         kv_gpus=settings.kv_gpus,
-        gpu_model=gpu and gpu.name,
+        gpu_model=gpu.name if settings.gpu_model or not settings.prefill_rate else None,
         prefill_rate=settings.prefill_rate,
     )
     return replace(bench, setup=setup, kv_gpu=gpu)
@@ -230,8 +228,8 @@ def _with_model(bench: ResolvedBench, settings: BenchSettings) -> ResolvedBench:
         )
     if settings.size and size_is_the_models(settings, setup.tests):
         raise InputError(f"--model {typed} sets the model's size. Drop --size, or drop --model.")
-    weight_bytes = built_in_model(name, is_fp8="fp8" in typed.lower()).weight_bytes
-    precision = "-fp8" if weight_bytes != built_in_model(name).weight_bytes else ""
+    weight_bytes = built_in_model(typed).weight_bytes
+    precision = f"-{precision_named(typed)}" if weight_bytes != built_in_model(name).weight_bytes else ""
     named = setup.changed(model_name=name + precision, model_bytes=weight_bytes)
     as_path = absolute(typed, typed.folder) if "model-load" in setup.tests else None
     return replace(bench, setup=named, model_name_as_path=as_path)

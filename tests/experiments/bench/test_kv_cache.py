@@ -19,17 +19,22 @@ import feedcheck
 from feedcheck.analysis.counters import DELIVERED_BYTES, FETCHED_BYTES, READ_BYTES, WORKER_CPU_S, WRITTEN_BYTES
 from feedcheck.base.errors import Fault, InputError
 from feedcheck.base.options import fill
-from feedcheck.experiments.bench.answer import headline
+from feedcheck.catalogs.kv_mix import Mix
+from feedcheck.experiments.bench.answer import answer_of, headline
 from feedcheck.experiments.bench.conclude.summary import conclude
 from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.experiment import BENCHES
+from feedcheck.experiments.bench.limits import LIMITS
 from feedcheck.experiments.bench.load.folder import MountedFolder
+from feedcheck.experiments.bench.load.model import find_model
+from feedcheck.experiments.bench.plan import kv_cache as kv_plan
 from feedcheck.experiments.bench.plan.kv_cache import measure_kv_cache, prepare_kv_cache, reading_inputs
-from feedcheck.experiments.bench.plan.kv_jobs import Mix, trace_jobs
+from feedcheck.experiments.bench.plan.kv_jobs import paced_jobs, trace_jobs
 from feedcheck.experiments.bench.plan.stages import BenchStages
 from feedcheck.experiments.bench.resolve import resolve
 from feedcheck.experiments.bench.settings import BenchSettings
 from feedcheck.experiments.location import Location, Room
+from feedcheck.experiments.readiness import Readiness
 from feedcheck.io import loops
 from feedcheck.loads import kv_cache
 from feedcheck.loads.kv_cache import ChunkStore, Finished, Job, Serving, finished_jobs, take_jobs
@@ -56,7 +61,9 @@ class ModelStorage:
 
     workers, events, member = 1, None, None
 
-    def __init__(self, stream, writes, crowding=0.0, bursts_to=None, cores=0.0, cold=1.0, hidden_s=0.0):
+    def __init__(
+        self, stream, writes, crowding=0.0, bursts_to=None, cores=0.0, cold=1.0, negative_lookup_s=0.0, seen=1
+    ):
         self.model = SimpleNamespace(**locals())
         self.tell = self.save = lambda *_: None
         self.blaming = nullcontext
@@ -64,25 +71,26 @@ class ModelStorage:
     def call(self, call):
         if call.function is take_jobs:
             self.jobs, self.pace, *_ = call.arguments
-        return [(True, self.model.hidden_s) if call.function is look_for else getattr(self, "finished", None)]
+        return [(True, self.model.negative_lookup_s) if call.function is look_for else getattr(self, "finished", None)]
 
     def stage(self, load, workers, trace, *_):
         model, jobs, self.finished = self.model, self.jobs, []
         if self.pace == "over and over":
             jobs = list(islice(cycle(jobs), 1000))
         writes = model.bursts_to if model.bursts_to and self.pace != "paced" else model.writes
-        stored_bytes = sum(job.chunks for job in jobs if job.stores) * CHUNK_BYTES
+        stored_bytes = sum(job.chunks for job in jobs if job.is_store) * CHUNK_BYTES
         gpus = stored_bytes / max(job.due_s for job in jobs) / GPU_BYTES_S if self.pace == "paced" else 0
         free_s = 0.0
         for job in jobs:
-            if job.stores:
+            if job.is_store:
                 free_s = max(free_s, job.due_s) + job.chunks * CHUNK_BYTES / writes
                 self.finished.append(Finished(True, job.due_s, free_s - job.due_s, job.chunks))
             else:
-                wait_s = job.chunks * CHUNK_BYTES / model.stream * (1 + model.crowding * gpus)
-                self.finished.append(Finished(False, job.due_s, wait_s, job.chunks, job.asked, job.chunks, job.chunks))
+                found = int(job.chunks * model.seen)
+                wait_s = found * CHUNK_BYTES / model.stream * (1 + model.crowding * gpus)
+                self.finished.append(Finished(False, job.due_s, wait_s, found, job.asked, job.chunks, found))
         trace.began_s, trace.ended_s = 1, 1 + max(job.due_s + job.wait_s for job in self.finished)
-        read_bytes = sum(job.chunks for job in jobs if not job.stores) * CHUNK_BYTES
+        read_bytes = sum(job.chunks for job in jobs if not job.is_store) * CHUNK_BYTES
         totals = {READ_BYTES: read_bytes, DELIVERED_BYTES: read_bytes, FETCHED_BYTES: model.cold * read_bytes}
         totals |= {WRITTEN_BYTES: stored_bytes, WORKER_CPU_S: model.cores * (trace.ended_s - 1)}
         trace.note(1, dict.fromkeys(totals, 0))
@@ -137,7 +145,7 @@ def test_the_wait_bounds_the_gpus_where_it_reaches_that_of_recomputing():
 def test_a_short_windows_loads_wait_as_long_as_those_of_an_endless_run(requests, utilization):
     """At a link that is shared equally, random arrivals of any sizes are slowed by 1 / (1 - utilization)."""
     mix, ticks = Mix.computing(60_000, None), 5000
-    loads = [job for job in mix.paced_jobs(requests, 1, utilization) if not job.stores]
+    loads = [job for job in paced_jobs(mix, requests, 1, utilization) if not job.is_store]
     starts = np.array([job.due_s for job in loads]) * mix.requests_per_s / requests * ticks
     left = np.array([job.chunks for job in loads]) * utilization * ticks / sum(job.chunks for job in loads)
     waited = 0
@@ -167,6 +175,50 @@ def test_offload_that_does_not_pay_says_why_and_passes_no_limit(changes, why):
     assert verdicts(summary, "min_kv_max_gpus = 1") == ["failed"]
 
 
+def test_a_burst_that_a_later_step_disproved_is_not_the_rate():
+    summary = summary_on(fast(writes=GPU_BYTES_S / 2, bursts_to=3 * GPU_BYTES_S))
+    assert summary.results.kv_write_mb_s == approx(GPU_BYTES_S / 2e6, rel=0.02)
+    assert verdicts(summary, 'min_kv_write_mb_s = "5GB/s"') == ["failed"]
+    assert answer_of(summary).lines[-1].endswith("but it fell behind at 1.")
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, "passed"),
+        ({"writes": 16.5 * GPU_BYTES_S}, "inconclusive"),
+        ({"writes": 3 * GPU_BYTES_S}, "failed"),
+        ({"writes": 10 * GPU_BYTES_S, "bursts_to": 27 * GPU_BYTES_S}, "failed"),
+    ],
+)
+def test_waits_pass_only_at_the_load_that_was_asked_for(changes, expected):
+    summary = summary_on(fast(**changes), kv_gpus=16)
+    assert verdicts(summary, "min_kv_speedup = 2", "max_p99_kv_load_s = 20") == [expected] * 2
+
+
+def test_the_headline_says_if_the_gpus_that_hold_the_model_may_recompute_faster():
+    """141 GB take two GPUs of 80 GB."""
+    summary = summary_on(fast(stream=1.5 * GPU_BYTES_S), prefill_rate=6150)
+    assert headline(summary).endswith("against one GPU, and the 2 that hold the model may recompute faster")
+
+
+@pytest.mark.parametrize(
+    ("name", "promised", "options", "said"),
+    [
+        ("min_kv_hit_rate", 0.8, {}, "hits 3[67]"),
+        ("min_kv_hit_rate", 0.3, {}, "^None"),
+        ("min_kv_speedup", 2, {"kv_gpus": 2, "duration": 5}, "of the 20 needed. Give --duration 1"),
+        ("min_kv_speedup", 2, {"kv_gpus": 2}, "^None"),
+        ("max_p99_kv_load_s", 9, {"kv_gpus": 2}, "of the 300 needed"),
+        ("max_p99_kv_load_s", 9, {"kv_gpus": 8}, "^None"),
+    ],
+)
+def test_a_limit_that_no_storage_could_pass_is_known_beforehand(name, promised, options, said):
+    """An H100 takes 0.8 requests of the mix a second."""
+    (bench, kv), limit = prepared(**options), next(each for each in LIMITS if each.name == name)
+    assert re.search(said, str(limit.out_of_reach(bench, promised, Readiness(timed_requests=kv.timed_requests))))
+
+
 def test_a_busy_test_host_gives_a_least_count_and_fails_nothing():
     summary = summary_on(fast(cores=1000))
     assert "for at least 24 H100" in headline(summary) and "CPUs" in summary.kv_cache.host_limit
@@ -180,7 +232,7 @@ def test_a_busy_test_host_gives_a_least_count_and_fails_nothing():
 )
 def test_doubtful_evidence_passes_no_limit(storage, options):
     summary = summary_on(storage, **options)
-    assert "at most" in headline(summary) and "perhaps" in headline(summary)
+    assert headline(summary).count("perhaps") == 2
     assert verdicts(summary, "min_kv_max_gpus = 1", "min_kv_speedup = 1") == ["inconclusive"] * 2
 
 
@@ -206,9 +258,24 @@ def test_an_estimated_prefill_rate_is_marked_and_the_users_own_is_not():
 
 def test_a_missing_name_that_stays_cached_costs_the_hits_that_come_sooner():
     """In Mooncake's trace, half of the hits come within about two minutes of the chunk's last use."""
-    summary = summary_on(fast(hidden_s=60), hosts=2)
+    summary = summary_on(fast(negative_lookup_s=60), hosts=2)
     assert 0.25 < summary.results.kv_hit_rate < 0.35
     assert "lookupcache=positive" in next(each.message for each in summary.warnings if each.code == "lost-hits")
+    lost = summary.kv_cache.lost_hit_fraction
+    assert summary.results.kv_speedup == approx(1 / ((1 - lost) / 3.15 + lost)) and lost > 0.05
+
+
+def test_offload_does_not_pay_where_every_hit_is_lost():
+    summary = summary_on(fast(negative_lookup_s=math.inf), hosts=2)
+    assert "does not pay" in headline(summary) and "100 % of the hits lost" in headline(summary)
+    assert verdicts(summary, "min_kv_max_gpus = 1", "min_kv_speedup = 2") == ["failed"] * 2
+
+
+@pytest.mark.parametrize("has_trace", [True, False])
+def test_chunks_that_are_not_found_lighten_the_load_so_nothing_passes(has_trace):
+    summary = summary_on(fast(seen=0.5), **({"trace": conversations(30, 50_000)} if has_trace else {}))
+    assert "hits lost" in headline(summary) and "falls behind" not in headline(summary)
+    assert verdicts(summary, "min_kv_speedup = 1.1", "min_kv_write_mb_s = 1") == ["inconclusive"] * 2
 
 
 def test_a_comparison_takes_no_longer_wait_for_a_loss_if_the_load_was_higher():
@@ -247,7 +314,8 @@ def conversations(count, pause_ms):
         ({"size": "1GB"}, "Give --size 8.1"),
         ({"room": Room(10**9, None)}, "needs 8.2.* GB, and 1 GB is free"),
         ({"room": Room(10**12, None), "array_cache": "1TB"}, "must outgrow the array's cache"),
-        ({"trace": True, "room": Room(10**10, None)}, "give a smaller --kv-size or --duration"),
+        ({"trace": True, "room": Room(10**10, None)}, "or a --kv-size like 1GB"),
+        ({"trace": True, "room": Room(10**11, None)}, "To allow that, give --kv-size 18"),
         ({"trace": True, "room": Room(10**12, 100)}, "Raise the volume's limit on files"),
         ({"trace": True, "duration": 1}, "nothing would be loaded"),
         ({"trace": True, "kv_gpus": 4}, "Drop one of them"),
@@ -258,6 +326,25 @@ def test_what_cannot_be_run_is_refused_with_its_fix(options, said):
         prepared(**options | ({"trace": conversations(30, 5000)} if "trace" in options else {}))
 
 
+def test_a_trace_may_take_the_room_that_is_given_but_only_so_many_chunks(monkeypatch):
+    trace = conversations(30, 5000)
+    assert prepared(trace=trace, room=Room(10**11, None), kv_size="19GB")[1].timed_requests[0] == 30
+    monkeypatch.setattr(kv_plan, "_MOST_TRACE_CHUNKS", 299)
+    with pytest.raises(InputError, match="asks for 300 chunks"):
+        prepared(trace=trace)
+
+
+def test_a_config_is_not_taken_for_damaged_weights():
+    with pytest.raises(InputError, match="--test kv-cache"):
+        find_model(None, "/models/config.json")
+
+
+def test_a_name_keeps_its_precision():
+    bench, kv = prepared(model="DeepSeek-V3-BF16")
+    assert bench.setup.model_name == "deepseek-v3-bf16"
+    assert bench.setup.model_bytes == kv.model.weight_bytes == approx(2 * 671e9, rel=0.01)
+
+
 def test_a_trace_that_the_arrays_cache_could_serve_is_not_vouched_for():
     trace = conversations(30, 5000)
     assert "may still hold 100 %" in prepared(trace=trace, array_cache="1TB")[1].cache_reservation
@@ -266,8 +353,8 @@ def test_a_trace_that_the_arrays_cache_could_serve_is_not_vouched_for():
 
 def test_another_host_stores_a_traces_chunks_than_the_one_that_looked_for_them_and_loads_them():
     jobs = list(trace_jobs(prepared(trace=conversations(6, 100))[1].trace, math.inf, None, hosts=3, shift=1))
-    storers = {chunk: job.rank for job in jobs if job.stores for chunk in job.ids}
-    loaded = [(job.rank, storers[chunk]) for job in jobs if not job.stores for chunk in job.ids[: job.chunks]]
+    storers = {chunk: job.rank for job in jobs if job.is_store for chunk in job.ids}
+    loaded = [(job.rank, storers[chunk]) for job in jobs if not job.is_store for chunk in job.ids[: job.chunks]]
     assert len(loaded) == 24 and set(loaded) == {(0, 1), (1, 2), (2, 0)}
 
 
@@ -302,6 +389,18 @@ def test_made_up_chunks_stay_within_their_room_and_buffered_ones_are_synced(serv
     monkeypatch.setattr(os, "fdatasync", (synced := []).append)
     serve(Job(True, 9), kept_chunks=2, flat=True)
     assert (len(list(tmp_path.glob("*/kv.*/*.bin.*"))), len(synced)) == (2, 9)
+
+
+def test_a_chunk_that_lands_after_its_eviction_is_deleted_later_with_its_folder(serve, tmp_path):
+    def store(chunk, *evicted):
+        return Job(True, 1, ids=[chunk], evicted=evicted)
+
+    serve(store(2, 1))
+    os.makedirs(os.path.dirname(late := serve.store.place_of(1)[0]))
+    Path(late).touch()
+    serve(store(3, 2), store(4, 5), store(5, 3), store(6, 4))
+    assert {str(path) for path in tmp_path.glob("*/kv.*/*/*/*")} == {serve.store.place_of(n)[0] for n in (5, 6)}
+    assert len(list(tmp_path.glob("*/kv.*/*/*"))) == 2
 
 
 def test_a_wait_counts_from_when_it_was_due_and_a_long_backlog_is_given_up(serve, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -101,8 +102,10 @@ def test_the_answer_names_the_model_and_the_servers_and_counts_its_bytes_once():
     assert summary.model_bytes == summary.measurement("model_load_s").working_set_bytes == LLAMA_70B_BYTES
     headline, where = answer_of(summary).lines
     assert headline == "MEASURED: llama3-70b loaded in 10.0 s" and "from 2 servers" in where and "141 GB" in where
+    assert re.search(r"loaded it at 14,1\d\d MB/s", where)
 
 
+@pytest.mark.slow
 def test_ranks_write_one_model_between_them_and_each_loads_all_of_it(store):
     options = ["--test=model-load", "--size=20MiB", "--threads=5", "--repeats=1", "--mpi", "--json"]
     with ranks(*[[*FEEDCHECK, "bench", store, *options]] * 2) as job:

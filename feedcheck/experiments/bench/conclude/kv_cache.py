@@ -10,8 +10,7 @@ from feedcheck.analysis.counters import READ_BYTES, WRITTEN_BYTES
 from feedcheck.analysis.rate import margin_of_mean
 from feedcheck.analysis.thresholds import COLD, FEWEST_TIMED_READS, HOST_BOUND
 from feedcheck.base.measured import known, reaches
-from feedcheck.base.units import MB, format_seconds, percent
-from feedcheck.catalogs.kv_mix import fraction_of_hits_within
+from feedcheck.base.units import MB, format_seconds, percent, plural
 from feedcheck.catalogs.kv_traffic import CHUNK_TOKENS
 from feedcheck.experiments.bench.conclude.figures import cold_fraction_of, cpu_s_of, without_value
 from feedcheck.experiments.bench.conclude.notices import BenchNotices
@@ -29,7 +28,9 @@ _CEILING_MARGIN = 1.05
 #: A backlog grew if the last job ended later than the step by this fraction of it, and by so many seconds. The stores
 #: are small and even, but one long load may well outlast the step.
 _LATE_STORES, _LATE_LOADS, _LEAST_LATE_S = 0.05, 0.2, 0.5
-_SPANS, _LEAST_MARGIN, _FEWEST_REQUESTS, _NOTABLE_LOSS = 10, 0.01, 20, 0.01
+_SPANS, _LEAST_MARGIN, _NOTABLE_LOSS = 10, 0.01, 0.01
+#: No limit passes on fewer timed requests than these.
+_FEWEST_REQUESTS = {"p99_kv_load_s": FEWEST_TIMED_READS, "kv_speedup": 20, "kv_max_gpus": 20}
 #: One Python process runs one thread at a time, which can hold it back only at so many chunks a second.
 _MANY_CHUNKS_S = 1000
 #: A host whose cores are this busy holds back a test that takes this fraction of them.
@@ -38,7 +39,7 @@ _BUSY_HOST, _NEEDS_CPU = 0.9, 0.25
 
 def step_of(kv: KvEvidence, step: KvStepEvidence) -> KvStep:
     stage, finished = step.stages[0], step.finished or []
-    loads, stores = ([job for job in finished if job.stores == kind] for kind in (False, True))
+    loads, stores = ([job for job in finished if job.is_store == kind] for kind in (False, True))
     read_s, write_s = stage.rate(READ_BYTES), stage.rate(WRITTEN_BYTES)
     found = KvStep(
         load=step.load,
@@ -46,7 +47,7 @@ def step_of(kv: KvEvidence, step: KvStepEvidence) -> KvStep:
         measured_s=stage.elapsed_s,
         read_mb_s=read_s / MB,
         write_mb_s=write_s / MB,
-        **_waits(kv, loads),
+        **_waits(kv, loads, _usable_fraction(step)),
     )
     if not (seconds := step.seconds):
         return found
@@ -61,26 +62,37 @@ def step_of(kv: KvEvidence, step: KvStepEvidence) -> KvStep:
         read_mb_s=stage.trace.latest(READ_BYTES) / loaded_s / MB,
         write_mb_s=stage.trace.latest(WRITTEN_BYTES) / stored_s / MB,
         carried=stored_s - one_store_s - seconds <= max(_LATE_STORES * seconds, _LEAST_LATE_S)
-        and loaded_s - seconds <= max(_LATE_LOADS * seconds, _LEAST_LATE_S)
-        # A pool that is not found makes the load lighter than it should be.
-        and (step.load == "trace" or _seen_fraction(loads) >= COLD),
+        and loaded_s - seconds <= max(_LATE_LOADS * seconds, _LEAST_LATE_S),
     )
 
 
-def _seen_fraction(jobs: Sequence[Finished]) -> float:
+def _seen_fraction(step: KvStepEvidence) -> float:
+    """Of the chunks that should have been there."""
+    jobs = step.finished or []
     expected = sum(job.expected for job in jobs)
     return sum(job.found for job in jobs) / expected if expected else 1.0
 
 
+def _usable_fraction(step: KvStepEvidence) -> float:
+    """Of the hits that a model server would have. It recomputes the others."""
+    return _seen_fraction(step) * (1 - step.hidden_fraction)
+
+
 def _with_hits(jobs: Sequence[Finished]) -> list[Finished]:
-    return sorted((job for job in jobs if job.moved and not job.stores), key=lambda job: job.due_s)
+    return sorted((job for job in jobs if job.moved and not job.is_store), key=lambda job: job.due_s)
 
 
-def _p99(figures: Any, fraction: float = 0.99) -> float:
-    return float(np.quantile(figures, min(1.0, fraction), method="higher"))
+def _p99(figures: Any) -> float:
+    return float(np.quantile(figures, 0.99, method="higher"))
 
 
-def _waits(kv: KvEvidence, loads: Sequence[Finished]) -> dict[str, Any]:
+def _p99_interval(figures: Sequence[float]) -> tuple[float, float]:
+    reach = 1.96 * math.sqrt(0.99 * 0.01 / len(figures))
+    low = np.quantile(figures, 0.99 - reach, method="lower")
+    return float(low), float(np.quantile(figures, min(1.0, 0.99 + reach), method="higher"))
+
+
+def _waits(kv: KvEvidence, loads: Sequence[Finished], usable: float) -> dict[str, Any]:
     """Requests that are near in time wait for each other, so the speedup's interval comes from spans of them."""
     asked = sum(job.asked for job in loads)
     hit_rate = sum(job.found for job in loads) / asked if asked else None
@@ -91,7 +103,9 @@ def _waits(kv: KvEvidence, loads: Sequence[Finished]) -> dict[str, Any]:
     speedup = float(recompute_s.sum() / waits_s.sum())
     errors_s = [span.sum() for span in np.array_split(waits_s - recompute_s / speedup, min(_SPANS, len(hits)))]
     margin = margin_of_mean(errors_s) * len(errors_s) / waits_s.sum() if len(hits) > 1 else 0.5
-    times = 1 + math.hypot(margin, _LEAST_MARGIN)
+    factor = 1 + math.hypot(margin, _LEAST_MARGIN)
+    # A lost hit gains nothing, so with few usable ones the speedup is too near 1 to tell.
+    low, speedup, high = (min(x, 1 / (usable / x + 1 - usable)) for x in (speedup / factor, speedup, speedup * factor))
     return {
         "requests": len(hits),
         "hit_rate": hit_rate,
@@ -100,13 +114,13 @@ def _waits(kv: KvEvidence, loads: Sequence[Finished]) -> dict[str, Any]:
         "mean_recompute_s": float(recompute_s.mean()),
         "p99_recompute_s": _p99(recompute_s),
         "speedup": speedup,
-        "speedup_interval": (speedup / times, speedup * times),
+        "speedup_interval": (min(low, speedup / (1 + _LEAST_MARGIN)), high),
     }
 
 
 def pays_at(step: KvStep) -> bool | None:
     """None if loading and recomputing are too close to tell."""
-    if not step.carried or not step.speedup_interval or step.speedup_interval[1] < 1:
+    if not step.carried or not step.speedup_interval or step.speedup_interval[1] <= 1:
         return False
     return True if step.speedup_interval[0] > 1 else None
 
@@ -123,6 +137,18 @@ def _most_that_may_pay(record: KvCache) -> int:
     return max(most_that_pays(record.steps), int(min([known(record.ceiling).gpus * _CEILING_MARGIN, *failed])))
 
 
+def _pays(kv: KvEvidence, record: KvCache) -> bool | None:
+    if not kv.mix:
+        return pays_at(record.steps[-1])
+    if most_that_pays(record.steps):
+        return True
+    return None if _most_that_may_pay(record) else False
+
+
+def _cannot_carry(record: KvCache, gpus: int) -> bool:
+    return gpus > known(record.ceiling).gpus * _CEILING_MARGIN or any(step.gpus <= gpus for step in record.behind)
+
+
 def conclude_kv_cache(
     bench: ResolvedBench, kv: KvEvidence, notices: BenchNotices
 ) -> tuple[KvCache, list[Measurement], list[Notice]]:
@@ -137,6 +163,7 @@ def conclude_kv_cache(
         prefill_tokens_per_s=kv.prefill.tokens_per_s,
         prefill_source=kv.prefill.source,
         prefill_assumed=kv.prefill.assumed,
+        model_gpus=kv.model_gpus,
         layout=known(bench.setup.kv_layout),
         store_bytes=kv.store_bytes,
         steps=steps,
@@ -146,11 +173,8 @@ def conclude_kv_cache(
     most = most_that_pays(steps)
     paced = [place for place, step in enumerate(steps) if step.offered_write_mb_s is not None]
     place = min(paced, key=lambda each: abs(steps[each].gpus - most), default=len(steps) - 1)
-    seen = _seen_fraction(known(ended[place].finished))
-    if kv.mix and kv.hidden_s:
-        seen *= 1 - fraction_of_hits_within(kv.hidden_s, kv.mix.requests_per_s, kv.mix.store_tokens)
-    pays = pays_at(steps[place]) if not kv.mix else True if most else None if _most_that_may_pay(record) else False
-    record = record.changed(deciding_step=place, pays=pays, lost_hit_fraction=1 - seen)
+    lost = 1 - _usable_fraction(ended[place])
+    record = record.changed(deciding_step=place, pays=_pays(kv, record), lost_hit_fraction=lost)
     measurements = list(_measurements(bench, kv, record, ended, notices))
     record = record.changed(host_limit=next(x.host_limit for x in measurements if x.name == "kv_write_mb_s"))
     if not kv.mix and steps[place].carried:
@@ -167,12 +191,16 @@ def _figures(kv: KvEvidence, record: KvCache, step: KvStepEvidence) -> Iterator[
     if deciding.speedup and deciding.speedup_interval:
         yield "kv_speedup", deciding.speedup, deciding.speedup_interval
         waits_s = [job.wait_s for job in _with_hits(known(step.finished))]
-        reach = 1.96 * math.sqrt(0.99 * 0.01 / len(waits_s))
-        yield "p99_kv_load_s", known(deciding.p99_load_s), (_p99(waits_s, 0.99 - reach), _p99(waits_s, 0.99 + reach))
-    rates = known(record.ceiling) if kv.mix and not most else deciding
-    times = _most_that_may_pay(record) / most if most else _CEILING_MARGIN if kv.mix else 1
-    for name, rate in (("kv_read_mb_s", rates.read_mb_s), ("kv_write_mb_s", rates.write_mb_s)):
-        yield name, rate, (rate * (1 - _LEAST_MARGIN), rate * times * (1 + _LEAST_MARGIN))
+        yield "p99_kv_load_s", known(deciding.p99_load_s), _p99_interval(waits_s)
+    rated, factor = [deciding], 1.0
+    if most:
+        factor = _most_that_may_pay(record) / most
+    elif kv.mix:
+        # A write cache or burst credits may last through the ceiling's step, and run out in a later one.
+        rated, factor = [known(record.ceiling), *record.behind], _CEILING_MARGIN
+    rates = {"kv_read_mb_s": min(x.read_mb_s for x in rated), "kv_write_mb_s": min(x.write_mb_s for x in rated)}
+    for name, rate in rates.items():
+        yield name, rate, (rate * (1 - _LEAST_MARGIN), rate * factor * (1 + _LEAST_MARGIN))
     if kv.mix:
         yield "kv_max_gpus", most, (most, _most_that_may_pay(record))
 
@@ -185,6 +213,10 @@ def _measurements(
     fullest = next((each for each in reversed(steps) if each.load == "ceiling"), step).stages[0]
     colds = [cold_fraction_of(stage) for stage in (step.stages[0], fullest) if stage.trace.latest(READ_BYTES)]
     too_slow_alone = deciding.load == "idle" and not pays_at(deciding)
+    asked_gpus = bench.setup.kv_gpus
+    fell_behind = not deciding.carried or bool(
+        asked_gpus and deciding.gpus < asked_gpus and _cannot_carry(record, asked_gpus)
+    )
     for name, value, interval in _figures(kv, record, step):
         quantity = QUANTITIES[name]
         bounding = step.stages[0] if too_slow_alone and not quantity.is_rate else fullest
@@ -198,27 +230,41 @@ def _measurements(
             cold_fraction=min(map(known, colds)) if quantity.reads and colds and None not in colds else None,
             cpu_fraction=load.cpu_fraction,
             host_cpu_fraction=load.host_cpu_fraction,
-            fell_behind=not deciding.carried and name in KV_WAITS,
+            fell_behind=fell_behind and name in KV_WAITS,
         )
         limit = _busy_host(load) or (_limit_of_process(kv, bounding) if bounding is fullest else None)
-        found = notices.added_to(found, Measured(stages=[bounding]), _too_little(name, deciding), limit)
+        doubt = _too_little(name, deciding, _seen_fraction(step), asked_gpus)
+        found = notices.added_to(found, Measured(stages=[bounding]), doubt, limit)
         if name == "kv_max_gpus" and found.interval:
             found = found.changed(interval=(round(found.interval[0]), found.interval[1]))
         yield found
 
 
-def _too_little(name: str, step: KvStep) -> Notice | None:
+def _too_little(name: str, step: KvStep, seen: float, asked_gpus: int | None) -> Notice | None:
     """Why the deciding step cannot vouch for a result."""
+    if seen < COLD and name != "kv_hit_rate":
+        message = f"Only {percent(seen)} of the chunks to load were found, so the load was too light."
+        return Notice(code=Code.LIGHT_LOAD, message=message)
     if step.load == "idle":
         message = "This is for one load at a time, with no other traffic."
-        return Notice(code=Code.FEW_READS, message=message) if name in KV_WAITS else None
-    fewest = {"p99_kv_load_s": FEWEST_TIMED_READS, "kv_speedup": _FEWEST_REQUESTS, "kv_max_gpus": _FEWEST_REQUESTS}
-    if step.requests >= fewest.get(name, 0):
+        return Notice(code=Code.LIGHT_LOAD, message=message) if name in KV_WAITS else None
+    if name in KV_WAITS and asked_gpus and step.gpus < asked_gpus:
+        message = (
+            f"This is for the traffic of {plural(round(step.gpus), 'GPU')}, and not of the {asked_gpus:,} asked for."
+        )
+        return Notice(code=Code.LIGHT_LOAD, message=message)
+    if why := too_few_requests(name, step.requests, step.measured_s, step.load == "trace"):
+        return Notice(code=Code.FEW_READS, message=f"{why[0].upper()}{why[1:]}.")
+    return None
+
+
+def too_few_requests(result: str, requests: int, seconds: float, is_trace: bool) -> str | None:
+    """Why a step that times so many requests in so many seconds passes no limit on this result, with the fix."""
+    if requests >= (fewest := _FEWEST_REQUESTS.get(result, 0)):
         return None
-    needed_s = math.ceil(1.05 * step.measured_s * fewest[name] / max(1, step.requests))
-    cure = "Replay more of the trace" if step.load == "trace" else f"Give --duration {needed_s}"
-    message = f"Too few requests were timed: {step.requests} of the {fewest[name]} needed. {cure}."
-    return Notice(code=Code.FEW_READS, message=message)
+    needed_s = math.ceil(1.05 * seconds * fewest / max(1, requests))
+    cure = "Replay more of the trace" if is_trace else f"Give --duration {needed_s}"
+    return f"too few requests to time: {requests} of the {fewest} needed. {cure}"
 
 
 def _busy_host(load: Measurement) -> Notice | None:
@@ -249,9 +295,9 @@ def _warnings(kv: KvEvidence, record: KvCache, hosts: int) -> Iterator[Notice]:
         yield Notice(code=Code.LOW_GPU_RATE, message=message)
     if (lost := known(record.lost_hit_fraction)) >= _NOTABLE_LOSS:
         why = "chunks were asked for before they had been stored"
-        if kv.hidden_s:
+        if kv.negative_lookup_s:
             why = "a missing name stays cached for "
-            why += format_seconds(kv.hidden_s) if math.isfinite(kv.hidden_s) else "minutes"
+            why += format_seconds(kv.negative_lookup_s) if math.isfinite(kv.negative_lookup_s) else "minutes"
         elif hosts > 1:
             why += ", or their missing names were still cached"
         cure = " On NFS, mount with lookupcache=positive." * (hosts > 1)

@@ -175,6 +175,8 @@ def timeline_of(evidence: BenchEvidence) -> Sequence[Moment]:
 
 def _moments_of(stage: BenchStage, name: str, counts: bool, origin_s: float) -> Iterator[Moment]:
     trace, spans = stage.trace, min(max(1, int(stage.elapsed_s / _MOMENT_S)), _MOST_MOMENTS)
+    if stage.burst_bytes:
+        spans = min(spans, max(1, int((trace.latest(READ_BYTES) + trace.latest(WRITTEN_BYTES)) / stage.burst_bytes)))
     for start_s, end_s in pairwise(np.linspace(trace.began_s, trace.ended_s, spans + 1).tolist()):
         read, written, operations = (
             trace.counted(counter, start_s, end_s) / (end_s - start_s)

@@ -3,7 +3,7 @@
 from feedcheck.base.measured import known
 from feedcheck.catalogs.kv_trace import read_trace
 from feedcheck.catalogs.kv_traffic import KvTraffic, in_chunks
-from feedcheck.catalogs.language_models import LanguageModel, built_in_model, load_model, model_named
+from feedcheck.catalogs.language_models import LanguageModel, built_in_model, load_model
 from feedcheck.experiments.bench.load.model import locate_model
 from feedcheck.runtime.worker import Worker
 
@@ -15,7 +15,7 @@ def read_kv_inputs(
 ) -> KvInputs:
     """Takes a model's name or else its path, and gives the trace in chunks."""
     if name:
-        model = built_in_model(known(model_named(name)), kv_bits)
+        model = built_in_model(name, kv_bits)
     else:
         locate_model(worker, known(path))
         model = load_model(known(path), kv_bits)

@@ -54,6 +54,8 @@ def locate_model(worker: Worker, path: str, run_folder: str | None = None) -> Lo
 
 def find_model(worker: Worker, path: str) -> tuple[list[ModelFile], list[Notice]]:
     """Also says which copies are left out. Links to one file, as a Hugging Face cache has them, count once."""
+    if path.endswith(".json"):
+        raise InputError(f"{path}: holds no weights. To time loading them, name their folder. Or give --test kv-cache.")
     copies: list[str] = []
     found, mount = {}, mount_of(os.path.realpath(path))
     for name in files_of_model(path, copies):

@@ -6,14 +6,14 @@ pace, and requests come as fast as their misses keep it busy.
 
 import heapq
 import math
+from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import cycle
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedcheck.catalogs.kv_mix import MIX_REQUESTS_PER_S, mix_load, mix_window
+from feedcheck.catalogs.kv_mix import MIX_REQUESTS_PER_S, Mix, sample_of_mix
 from feedcheck.catalogs.kv_traffic import CHUNK_TOKENS, Integers, KvTraffic, LruStore
 from feedcheck.loads.kv_cache import Job, pool_ids
 
@@ -23,45 +23,25 @@ _CEILING_JOBS, _IDLE_REQUESTS = 100, 40
 _MOST_DRAWS, _DRAWN_REQUESTS = 200, 50_000
 
 
-@dataclass(frozen=True)
-class Mix:
-    """The built-in mix at one load."""
+def paced_jobs(mix: Mix, requests: int, hosts: int, utilization: float) -> list[Job]:
+    """They last for `requests / mix.requests_per_s`. `utilization` is this load's fraction of the ceiling."""
+    hits, asked = sample_of_mix(requests, mix.requests_per_s, mix.store_tokens)
+    seconds = requests / mix.requests_per_s
+    times_s = seconds * _typical_times(hits, utilization)
+    loads = [Job(False, int(hits[n]), int(asked[n]), float(times_s[n]), n % hosts) for n in range(requests)]
+    chunks_s = mix.computed_tokens_per_s / CHUNK_TOKENS
+    chunks = math.ceil(chunks_s * seconds)
+    return loads + [
+        Job(True, min(_STORED_AT_ONCE, chunks - before), due_s=before / chunks_s, rank=number % hosts)
+        for number, before in enumerate(range(0, chunks, _STORED_AT_ONCE))
+    ]
 
-    computed_tokens_per_s: float
-    store_tokens: float | None
-    requests_per_s: float
-    hit_rate: float
 
-    @classmethod
-    def computing(cls, tokens_per_s: float, store_tokens: float | None) -> "Mix":
-        """In a bounded store, more requests hit less often, so their rate is found in a few rounds."""
-        unbounded = mix_load(MIX_REQUESTS_PER_S)
-        asked_tokens = (unbounded.read_tokens_per_s + unbounded.written_tokens_per_s) / MIX_REQUESTS_PER_S
-        hit_rate = unbounded.hit_rate
-        for _ in range(3):
-            requests_per_s = tokens_per_s / (asked_tokens * (1 - hit_rate))
-            hit_rate = mix_load(requests_per_s, store_tokens).hit_rate
-        return cls(tokens_per_s, store_tokens, requests_per_s, hit_rate)
-
-    def paced_jobs(self, requests: int, hosts: int, utilization: float) -> list[Job]:
-        """They last for `requests / requests_per_s`. `utilization` is this load's fraction of the ceiling."""
-        window = mix_window(requests, self.requests_per_s, self.store_tokens)
-        seconds, hits = window.traffic.duration_s, window.hits
-        times_s = seconds * _typical_times(hits, utilization)
-        asked = np.diff(window.traffic.offsets)
-        loads = [Job(False, int(hits[n]), int(asked[n]), float(times_s[n]), n % hosts) for n in range(requests)]
-        chunks_s = self.computed_tokens_per_s / CHUNK_TOKENS
-        chunks = math.ceil(chunks_s * seconds)
-        return loads + [
-            Job(True, min(_STORED_AT_ONCE, chunks - before), due_s=before / chunks_s, rank=number % hosts)
-            for number, before in enumerate(range(0, chunks, _STORED_AT_ONCE))
-        ]
-
-    def ceiling_jobs(self) -> list[Job]:
-        """Single chunks, so that even a few of them have the mix's proportion of loads to stores."""
-        loads = max(1, math.ceil(self.hit_rate * _CEILING_JOBS))
-        load, store = Job(False, 1, round(_CEILING_JOBS / loads)), Job(True, 1)
-        return [load if number * loads % _CEILING_JOBS < loads else store for number in range(_CEILING_JOBS)]
+def ceiling_jobs(mix: Mix) -> list[Job]:
+    """Single chunks, so that even a few of them have the mix's proportion of loads to stores."""
+    loads = max(1, math.ceil(mix.hit_rate * _CEILING_JOBS))
+    load, store = Job(False, 1, round(_CEILING_JOBS / loads)), Job(True, 1)
+    return [load if number * loads % _CEILING_JOBS < loads else store for number in range(_CEILING_JOBS)]
 
 
 def _typical_times(sizes: Integers, utilization: float) -> NDArray[np.float64]:
@@ -102,8 +82,8 @@ def _total_wait(times: NDArray[np.float64], alone: NDArray[np.float64]) -> float
 
 def idle_jobs(most_chunks: float) -> list[Job]:
     """Loads for the first host alone."""
-    window, jobs = mix_window(_IDLE_REQUESTS, MIX_REQUESTS_PER_S), []
-    for hits, asked in zip(window.hits.tolist(), np.diff(window.traffic.offsets).tolist(), strict=True):
+    jobs = []
+    for hits, asked in np.column_stack(sample_of_mix(_IDLE_REQUESTS, MIX_REQUESTS_PER_S)).tolist():
         if chunks := min(hits, most_chunks):
             jobs.append(Job(False, int(chunks), asked, rank=0))
             most_chunks -= chunks
@@ -133,7 +113,7 @@ def trace_jobs(
         rank = next(in_turn) if rank is None else rank
         loaders.update(dict.fromkeys(stored, rank))
         # A prompt's last, partial chunk is never stored, and so counts as a miss.
-        yield Job(False, hits, math.ceil(tokens / CHUNK_TOKENS), due_s, rank, ids)
+        yield Job(False, hits, math.ceil(tokens / CHUNK_TOKENS), due_s, rank, array("q", ids))
         for start in range(0, len(stored), _STORED_AT_ONCE):
-            new, old = (each[start : start + _STORED_AT_ONCE] for each in (stored, evicted))
+            new, old = (array("q", each[start : start + _STORED_AT_ONCE]) for each in (stored, evicted))
             yield Job(True, len(new), 0, due_s, (rank + shift) % hosts, new, old)

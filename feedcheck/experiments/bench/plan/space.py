@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from feedcheck.analysis.array_cache import stated_bytes
 from feedcheck.base.errors import InputError
-from feedcheck.base.units import format_bytes
+from feedcheck.base.units import format_bytes, percent
 from feedcheck.experiments.bench.resolve import DEFAULT_BYTES, READ_TESTS, ResolvedBench
 from feedcheck.experiments.location import Room
 from feedcheck.runs.bench_record import BenchSetup
@@ -34,8 +34,8 @@ _RANDOM_TIMES = 3
 #: One in so many of the large files is kept for the trials, which must not bring the others into the cache.
 TRIAL_FILES_ONE_IN = 8
 _LEAST_FILLER_BYTES = 16 << 20
-#: Nearly every chunk of a KV cache has a hashed folder to itself.
-_FILES_A_CHUNK = 2
+#: Nearly every chunk of a KV cache has a hashed folder to itself, within one of so many.
+_FILES_A_CHUNK, _TOP_FOLDERS = 2, 4096
 
 
 def filler_bytes(setup: BenchSetup) -> int:
@@ -114,8 +114,8 @@ def unasked_chunks(setup: BenchSetup, room: Room, chunk_bytes: int) -> int:
 
 def require_room(setup: BenchSetup, room: Room, needed_bytes: int, chunks: int) -> None:
     """Refuses a kv-cache test that would not fit."""
-    fix = ", or give a smaller --kv-size or --duration" if setup.trace else _other_fix(setup, "kv-cache")
-    files = chunks if setup.kv_layout == "flat" else chunks * _FILES_A_CHUNK
+    fix = _fix_for_trace(setup, room) if setup.trace else _other_fix(setup, "kv-cache")
+    files = chunks if setup.kv_layout == "flat" else chunks * _FILES_A_CHUNK + _TOP_FOLDERS
     needed = (needed_bytes + (files - chunks) * PAGE_BYTES) / (1 - _SPARE_FRACTION)
     if room.bytes is not None and needed > room.bytes:
         raise InputError(
@@ -127,6 +127,19 @@ def require_room(setup: BenchSetup, room: Room, needed_bytes: int, chunks: int) 
             f"{setup.data}: the kv-cache test needs {files:,} files and folders, and there is room for "
             f"{room.files:,}. Raise the volume's limit on files{fix}."
         )
+    fraction = max(needed / (room.bytes or math.inf), files / (room.files or math.inf))
+    if setup.trace and not setup.kv_size_bytes and fraction > _UNASKED_FRACTION:
+        raise InputError(
+            f"{setup.data}: the trace would take {percent(fraction)} of the free space. To allow that, give "
+            f"--kv-size {format_bytes(1.01 * needed).replace(' ', '')}. A smaller size evicts chunks."
+        )
+
+
+def _fix_for_trace(setup: BenchSetup, room: Room) -> str:
+    fitting_bytes = (room.bytes or math.inf) * _UNASKED_FRACTION
+    if fitting_bytes * 1.01 >= (setup.kv_size_bytes or math.inf):
+        return ", or give fewer --threads or a smaller --kv-size"
+    return f", or give a shorter --duration, or a --kv-size like {format_bytes(fitting_bytes).replace(' ', '')}"
 
 
 def bytes_to_get_behind_cache(setup: BenchSetup, allowance: Allowance) -> int:
@@ -168,7 +181,7 @@ def _other_fix(setup: BenchSetup, test: str) -> str:
     if test == "metadata":
         return ""
     if test == "model-load" and not needs_copies(setup, model_share_bytes(setup)) and setup.model_name:
-        return ", or time a smaller model"
+        return ", or time a smaller model with --size in place of --model, which gives its MB/s"
     if test != "write" and filler_bytes(setup):
         return ", since it must outgrow the array's cache, or give --array-cache included"
     if test == "kv-cache" and not setup.size_bytes:
