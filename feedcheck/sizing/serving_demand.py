@@ -30,8 +30,6 @@ _HIT_RATE_MARGIN = 0.005
 _HIGH_HIT_RATE = 0.64
 #: The GPUs of one compute tray of a whole-rack system. Each tray is a host of its own.
 _TRAY_GPUS = 4
-#: vLLM's default for the fraction of a GPU's memory that it uses.
-_USABLE_MEMORY = 0.9
 
 
 class Factors(NamedTuple):
@@ -108,7 +106,7 @@ def serving_demand(
         )
     model = load_model(known(settings.model), settings.kv_bits, where("model"))
     gpus, gpu = figures.need(server, "gpus"), catalog.part_of(server, "gpu", GpuModel)
-    model_gpus = math.ceil(model.weight_bytes / GB / _USABLE_MEMORY / gpu.memory_gb) if gpu and gpu.memory_gb else gpus
+    model_gpus = model.gpus_to_hold(gpu.memory_gb) if gpu and gpu.memory_gb else gpus
     if settings.servers and model_gpus > gpus * settings.servers:
         fact = (
             f"The weights of {model.name} take {model_gpus:,} GPUs, and its servers have {gpus * settings.servers:,}."
