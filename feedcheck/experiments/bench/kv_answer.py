@@ -96,9 +96,7 @@ def evidence_lines(bench: BenchSummary) -> Iterator[str]:
     )
     if kv.model_gpus > 1:
         said += f" Its weights take {kv.model_gpus:,} GPUs, which together recompute up to that many times as fast."
-    yield said
-    if kv.ceiling:
-        yield _reach(bench, kv, kv.ceiling)
+    yield f"{said} {_reach(bench, kv, kv.ceiling)}" if kv.ceiling else said
 
 
 def _reach(bench: BenchSummary, kv: KvCache, ceiling: KvStep) -> str:
