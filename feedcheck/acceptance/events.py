@@ -27,8 +27,8 @@ class _EventKeys:
     #: When it is due, from 2 s to 7 days after the measurement starts. It is required, and events stand in this order.
     #: It is delayed until the previous event is over.
     at: float | None = option(None, _parse_time)
-    #: One line for bash, run in the spec's folder on the first server. It needs `--allow-commands`. The event has
-    #: happened if no part of it fails.
+    #: One line for bash, run in the spec's folder on the host where you run `accept`. It needs `--allow-commands`.
+    #: The event has happened if no part of it fails.
     command: str | None = option(None, _parse_command)
     #: In place of a command: what the operator is asked to do. The event has happened once they type `done`.
     prompt: str | None = option(None, text)

@@ -452,7 +452,7 @@ class Code(str, Enum):
     #: Fix: Give a faster array or a larger `--reserve`, or keep no cache with `--kv-size 0`.
     SLOW_KV_LOADS = "slow-kv-loads"
     #: The checkpoint that was given is under half the model's.
-    #: Fix: Give the whole checkpoint's size, over all servers.
+    #: Fix: Give `--checkpoint` the whole checkpoint's size divided by the servers, or the model's name.
     SMALL_CHECKPOINT = "small-checkpoint"
     #: The storage stalled during the run. The worst point's share of stalled time is taken off the supply.
     #: Fix: Find the cause, and measure again.
