@@ -29,9 +29,9 @@ _QUICK_S, _SUMMED_S = 0.002, 0.01
 #: A longer oversleep is not made up for, so that a paused process cannot come back faster than the job.
 _MOST_AHEAD_S = 0.05
 _LONGEST_SLEEP_S = 0.1
-#: By the rules of `turns.py`, starved workers are held up for this fraction of their reading time with each doubling of
-#: their number, from the first count to the second.
-_HELD_UP_A_DOUBLING, _FEWEST_HELD_UP, _MOST_HELD_UP = 0.4, 2, 16
+#: By the rules of `turns.py`, starved workers wait for the GIL for this fraction of their reading time with each
+#: doubling of their number, from the first count to the second.
+_GIL_WAIT_A_DOUBLING, _FEWEST_WORKERS, _MOST_WORKERS = 0.4, 2, 16
 #: A read that takes so many times as long as the last is a stall, which holds all the workers up at once.
 _STALLED = 4
 
@@ -49,7 +49,7 @@ class Loader:
     #: Whether the threads stand for a DataLoader's workers that hold the GIL while they read a batch.
     holds_gil: bool = False
     #: Whether the threads lose as much time as such workers do, but evenly. Short stages cannot measure their bursts.
-    is_held_up: bool = False
+    waits_for_gil: bool = False
     #: How many GPUs share the pipeline.
     gpus: int = 1
 
@@ -69,10 +69,10 @@ class Loader:
     def compute_s_on(self, threads: int) -> float:
         return min(self.compute_s, threads / self.least_samples_per_s) if self.least_samples_per_s else self.compute_s
 
-    def held_up_on(self, threads: int) -> float:
-        """For how many seconds a thread is held up for each second that it reads."""
-        workers = min(_MOST_HELD_UP, max(_FEWEST_HELD_UP, threads / self.gpus))
-        return _HELD_UP_A_DOUBLING * math.log2(workers / _FEWEST_HELD_UP) if self.is_held_up else 0.0
+    def gil_wait_ratio(self, threads: int) -> float:
+        """For how many seconds a thread waits for the GIL for each second that it reads."""
+        workers = min(_MOST_WORKERS, max(_FEWEST_WORKERS, threads / self.gpus))
+        return _GIL_WAIT_A_DOUBLING * math.log2(workers / _FEWEST_WORKERS) if self.waits_for_gil else 0.0
 
 
 class _OwnWork(threading.local):
@@ -101,20 +101,25 @@ class Computing:
         is_closing: Callable[[], bool],
         clock: Callable[[], float] = time.monotonic,
         sleep: Callable[[float], None] = time.sleep,
-        held_up: float = 0.0,
+        gil_wait_ratio: float = 0.0,
     ) -> None:
-        """It sleeps for at least `held_up` times as long as it has read."""
-        self._sample_s, self._is_closing, self._clock, self._sleep = sample_s, is_closing, clock, sleep
-        self._held_up, self._owed_s, self._last_reading_s = held_up, 0.0, 0.0
+        """For each second of reading, except in stalls, it also waits `gil_wait_ratio` seconds.
 
-    def spend(self, samples: int, reading_s: float) -> None:
-        """Takes the number of samples that were just read, and how long that took."""
+        That wait overlaps the computing.
+        """
+        self._sample_s, self._is_closing, self._clock, self._sleep = sample_s, is_closing, clock, sleep
+        self._gil_wait_ratio, self._owed_s, self._last_reading_s = gil_wait_ratio, 0.0, 0.0
+
+    def spend(self, samples: int, reading_s: float, decoding_s: float = 0.0) -> None:
+        """Takes the number of samples that were just read, how long that took, and how much of it went to decoding."""
         if not samples:
             return
         spent_s, _own_work.seconds = _own_work.seconds, 0.0
-        held_up_s = self._held_up * min(reading_s - spent_s, _STALLED * self._last_reading_s)
+        reading_s -= decoding_s
+        gil_wait_s = self._gil_wait_ratio * min(reading_s - spent_s, _STALLED * self._last_reading_s)
         # Batches are handed over while a worker computes, so the two times overlap. This fits the rules of `turns.py`.
-        self._owed_s += max(0.0, math.hypot(samples * self._sample_s, max(0.0, held_up_s)) - spent_s)
+        busy_s = math.hypot(samples * self._sample_s + decoding_s, max(0.0, gil_wait_s))
+        self._owed_s += max(0.0, busy_s - spent_s - decoding_s)
         self._last_reading_s = reading_s
         if self._owed_s < _SUMMED_S and reading_s < _QUICK_S:
             return

@@ -53,6 +53,7 @@ class NativeStream:
         self._looked = time.monotonic(), time.process_time()
         own_cores = math.ceil(len(os.sched_getaffinity(0)) / partition.ranks_on_mount)
         self._compute_s = partition.loader.compute_s_on(self._source.threads)
+        self._decoding_clock = time.thread_time if partition.decoding else lambda: 0.0
         is_busy = partition.decoding or partition.dataset.is_compressed or self._compute_s
         may_be_in_ram = partition.reads_wait and not is_busy
         self._start_threads(own_cores if may_be_in_ram else self._source.threads)
@@ -113,8 +114,9 @@ class NativeStream:
         free_most_buffers()
 
     def _work(self, number: int) -> None:
-        held_up = self._partition.loader.held_up_on(self._source.threads)
-        computing = Computing(self._compute_s, lambda: self._closed, held_up=held_up) if self._compute_s else None
+        ratio = self._partition.loader.gil_wait_ratio(self._source.threads)
+        pauses = self._compute_s or ratio
+        computing = Computing(self._compute_s, lambda: self._closed, gil_wait_ratio=ratio) if pauses else None
         try:
             while (samples := self._read(number, computing)) and self._offer(*samples):
                 pass
@@ -126,11 +128,11 @@ class NativeStream:
                 self._filled.notify()
 
     def _read(self, number: int, computing: Computing | None) -> Samples | None:
-        began_s = time.monotonic()
+        began_s, began_cpu_s = time.monotonic(), self._decoding_clock()
         samples = self._source.read(number, buffer := take_buffer(self._fills_buffers))
         put_back(buffer)
         if samples and computing:
-            computing.spend(len(samples[0]), time.monotonic() - began_s)
+            computing.spend(len(samples[0]), time.monotonic() - began_s, self._decoding_clock() - began_cpu_s)
         return samples
 
     def _offer(self, sizes: Iterable[int], pictures: Iterable[Picture]) -> bool:

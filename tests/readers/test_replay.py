@@ -220,8 +220,8 @@ def reading_fraction(workers, sends_first, compute_s=0.02):
 def test_both_models_of_workers_that_hold_the_gil_give_about_the_rate_of_the_worst_host(workers, compute_s):
     worst = min(reading_fraction(workers, sends_first, compute_s) for sends_first in (0, 0.1, 0.25, 0.5, 0.75, 1))
     assert reading_fraction(workers, _SENDS_FIRST, compute_s) == approx(worst, rel=0.1)
-    slept, held_up = [], Loader(is_held_up=True).for_gpus(2).held_up_on(2 * workers)
-    computing = Computing(compute_s, lambda: False, lambda: sum(slept), lambda x: slept.append(x + 1e-6), held_up)
+    slept, ratio = [], Loader(waits_for_gil=True).for_gpus(2).gil_wait_ratio(2 * workers)
+    computing = Computing(compute_s, lambda: False, lambda: sum(slept), lambda x: slept.append(x + 1e-6), ratio)
     for _ in range(50):
         computing.spend(1, 1 - compute_s)
     assert 1 / (1 - compute_s + sum(slept) / 50) == approx(worst, rel=0.1)
@@ -229,10 +229,21 @@ def test_both_models_of_workers_that_hold_the_gil_give_about_the_rate_of_the_wor
 
 def test_a_thread_is_held_up_in_proportion_to_its_reads_but_not_to_a_stall():
     slept = []
-    computing = Computing(0.001, lambda: False, lambda: sum(slept), lambda x: slept.append(x + 1e-6), held_up=0.5)
+    computing = Computing(
+        0.001, lambda: False, lambda: sum(slept), lambda x: slept.append(x + 1e-6), gil_wait_ratio=0.5
+    )
     for reading_s in [0.02] * 500 + [60] + [0.02] * 499:
         computing.spend(1, reading_s)
     assert sum(slept) == approx(10, abs=0.1)
+
+
+def test_the_wait_for_the_gil_overlaps_decoding_and_does_not_grow_with_it():
+    slept = []
+    computing = Computing(0, lambda: False, lambda: sum(slept), lambda x: slept.append(x + 1e-6), gil_wait_ratio=0.5)
+    for fetching_s in [0] * 10 + [0.08] * 101:
+        computing.spend(1, fetching_s + 0.03, decoding_s=0.03)
+    # A wait of 40 ms and 30 ms of decoding take 50 ms together.
+    assert sum(slept) == approx(100 * 0.02, abs=0.01)
 
 
 def test_one_thread_opens_what_the_others_map(seen):

@@ -53,13 +53,16 @@ def loader_for(workload: Workload, found: Survey, gpu_rate: float | None, waits:
         calls = tuple(_recorded_calls(kind, shape, own, found, names[shape.file_bytes]) for (kind, shape), own in parts)
     else:
         calls = (_usual_calls(found),)
-    if not waits:
-        return Loader(calls)
-    if workload.files or workload.compute_ms is not None:
-        return Loader(calls, (workload.compute_ms or 0) / 1000, holds_gil=workload.holds_gil)
     # Hugging Face's loader takes a batch's rows from the mapping in one call, which holds the GIL.
-    is_held_up = dataset.format == "arrow" and dataset.access == "mmap"
-    return Loader(calls, _usual_compute_s(dataset), gpu_rate and gpu_rate / _MOST_COMPUTING, is_held_up=is_held_up)
+    is_mapped_arrow = dataset.format == "arrow" and dataset.access == "mmap"
+    loader = Loader(calls, waits_for_gil=workload.holds_gil or (is_mapped_arrow and not workload.files))
+    if not waits:
+        return loader
+    if workload.files or workload.compute_ms is not None:
+        compute_s = (workload.compute_ms or 0) / 1000
+        return Loader(calls, compute_s, holds_gil=True) if workload.holds_gil else replace(loader, compute_s=compute_s)
+    least_samples_per_s = gpu_rate and gpu_rate / _MOST_COMPUTING
+    return replace(loader, compute_s=_usual_compute_s(dataset), least_samples_per_s=least_samples_per_s)
 
 
 def _recorded_calls(kind: FileKind, shape: FileShape, dataset: Dataset, found: Survey, names: int) -> Calls:

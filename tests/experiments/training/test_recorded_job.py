@@ -144,12 +144,17 @@ def test_a_built_in_decodes_a_photos_mask_too(companion, ms):
 
 
 @pytest.mark.parametrize(
-    ("format", "access", "is_held_up"), [("arrow", "mmap", True), ("arrow", "stream", False), ("lmdb", "mmap", False)]
+    ("format", "access", "waits_for_gil"),
+    [("arrow", "mmap", True), ("arrow", "stream", False), ("lmdb", "mmap", False)],
 )
-def test_only_the_usual_loader_of_mapped_arrow_is_held_up(format, access, is_held_up):
-    run = resolve(("/mnt/data",), fill(RunSettings, {"device": "emulated"}))
+@pytest.mark.parametrize("options", [{}, {"decode": "cpu"}, {"workload": "own.toml"}])
+def test_only_the_loader_of_mapped_arrow_waits_for_the_gil(format, access, waits_for_gil, options):
+    Path("own.toml").write_text('model = "resnet50"\ncompute_ms = 1')
+    run = resolve(
+        ("/mnt/data",), fill(RunSettings, {"device": "emulated", "gpu_rate": 100, "batch_size": 8, **options})
+    )
     rows = Dataset(format, ["a"], 10**9, 10_000, True, [10**9], access=access)
-    assert run.loader_on(Survey(rows, [], [MOUNT], [])).is_held_up == is_held_up
+    assert run.loader_on(Survey(rows, [], [MOUNT], [])).waits_for_gil == waits_for_gil
 
 
 def test_a_comparison_names_a_change_in_the_model():

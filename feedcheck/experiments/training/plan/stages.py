@@ -194,7 +194,8 @@ class Stages:
         job = self._job(gpus, 0)
         same_size = chunk_bytes_for(job.prefetch_batches, job.batch_size, self.survey.dataset) == CHUNK_BYTES
         same_calls = job.loader.calls == flat_out(job.loader).calls
-        return self.run.only_fetches and same_size and same_calls and not (job.loader.compute_s or job.loader.holds_gil)
+        pauses = job.loader.compute_s or job.loader.holds_gil or job.loader.waits_for_gil
+        return self.run.only_fetches and same_size and same_calls and not pauses
 
     def step(self, gpus: int) -> tuple[float, float]:
         """The time of a step that never waits, and its relative error."""
