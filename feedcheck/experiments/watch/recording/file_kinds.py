@@ -49,6 +49,12 @@ _OTHER_SIZE, _SELDOM = 1.22, 0.2
 _NEARLY_ALL, _MOST, _SOME = 0.9, 0.8, 0.2
 #: A process that touches under this fraction of what the busiest does only holds the mapping for its workers.
 _ONLY_HOLDS = 0.1
+#: A job slows if its first pace exceeds its mean by this fraction, and by so many standard errors.
+_LEAST_SLOWING, _SLOWING_ERRORS = 0.25, 4
+#: From this mean size on, granules are larger than a block. A piece within this factor of a sample is then one sample.
+_LARGE_GRANULE_BYTES, _GRANULES_FACTOR = 1.2 * BLOCK_BYTES, 2
+#: Otherwise it may differ from a sample by this fraction, besides the errors of measuring it.
+_SAMPLE_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -427,7 +433,7 @@ def _pieces_s(looks: Sequence[MappedLook]) -> float:
     total = _total_of(looks)
     # A job that uses only a part of the mapping finds ever fewer new pages, and then its first looks are the truest.
     earliest = sorted(looks, key=lambda look: -look.growth.untouched / look.growth.blocks)[: math.ceil(len(looks) / 3)]
-    slows = bytes_s(earliest) > bytes_s(looks) * (1 + max(0.25, 4 / math.sqrt(total.lone_runs)))
+    slows = bytes_s(earliest) > bytes_s(looks) * (1 + max(_LEAST_SLOWING, _SLOWING_ERRORS / math.sqrt(total.lone_runs)))
     # Where stripes stand for the rest, chance puts more or fewer pieces in them. Two standard errors are added.
     unseen = max(0, 1 - total.blocks * BLOCK_BYTES / sum(look.mapped_bytes for look in looks))
     margin = 2 * math.sqrt(unseen / total.lone_runs)
@@ -439,18 +445,32 @@ def _piece_bytes(total: Growth, format: DataFormat) -> float:
     run_bytes, sample_bytes = total.lone_blocks / total.lone_runs * BLOCK_BYTES, format.sample_bytes or 0
     # Edges that fall at random are aligned to 1.5 times their step, on average.
     granule_bytes = total.lone_alignments / total.lone_runs / 1.5 * BLOCK_BYTES
-    if granule_bytes >= 1.2 * BLOCK_BYTES:
-        # Where the kernel maps more than a block at a time, the granules differ in size, and their mean is less sure.
-        fits = sample_bytes and 0.5 <= run_bytes / (sample_bytes + granule_bytes) <= 2
-        return sample_bytes if fits else max(mmap.PAGESIZE, run_bytes - granule_bytes)
-    # A piece that begins on a page reaches into a further block less often. Arrow's rows begin anywhere.
-    hidden_bytes = 0 if format.name == "arrow" else 2 * mmap.PAGESIZE
+    if granule_bytes >= _LARGE_GRANULE_BYTES:
+        return _piece_of_large_granules(run_bytes, sample_bytes, granule_bytes)
+    # Arrow's rows begin anywhere.
+    return _piece_of_blocks(run_bytes, sample_bytes, total, may_begin_on_page=format.name != "arrow")
+
+
+def _piece_of_large_granules(run_bytes: float, sample_bytes: float, granule_bytes: float) -> float:
+    """Where the kernel maps more than a block at a time, the granules differ in size, and their mean is less sure."""
+    fits = sample_bytes and 1 / _GRANULES_FACTOR <= run_bytes / (sample_bytes + granule_bytes) <= _GRANULES_FACTOR
+    return sample_bytes if fits else max(mmap.PAGESIZE, run_bytes - granule_bytes)
+
+
+def _piece_of_blocks(run_bytes: float, sample_bytes: float, total: Growth, may_begin_on_page: bool) -> float:
+    """A piece that begins on a page reaches into a further block less often, and so seems shorter than it is.
+
+    One that seems to have no length is so taken to lie in the middle of that error.
+    """
+    alignment_error_bytes = 2 * mmap.PAGESIZE if may_begin_on_page else 0
+    # Two standard errors. Whether a piece reaches into a further block has a variance of at most a quarter.
     by_chance = 2 * math.sqrt(min(BLOCK_BYTES / 4, sample_bytes) * BLOCK_BYTES / total.lone_runs)
     # The more has been touched, the more the lone runs are the short ones.
     by_crowding = (1 - (total.untouched - total.new) / total.blocks) * run_bytes / 2
-    used_bytes, tolerance_bytes = run_bytes - BLOCK_BYTES, 0.05 * sample_bytes + hidden_bytes + by_chance + by_crowding
+    tolerance_bytes = _SAMPLE_TOLERANCE * sample_bytes + alignment_error_bytes + by_chance + by_crowding
+    used_bytes = run_bytes - BLOCK_BYTES
     fits = sample_bytes and abs(used_bytes - sample_bytes) <= tolerance_bytes
-    return sample_bytes if fits else max(1, hidden_bytes / 2, used_bytes)
+    return sample_bytes if fits else max(1, alignment_error_bytes / 2, used_bytes)
 
 
 def unmeasured_mapped_bytes(steady: Capture, kinds: Sequence[Traffic]) -> float:
