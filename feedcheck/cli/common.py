@@ -30,8 +30,20 @@ class _StoreOnce(argparse.Action):
         self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, values: Any, option: str | None = None
     ) -> None:
         if option and getattr(namespace, self.dest) not in (self.default, values):
-            parser.error(f"{option} is given twice. Keep one")
+            parser.error(f"{option} is given twice. Give it once. If it takes a list, join the values with commas")
         setattr(namespace, self.dest, values)
+
+
+class _SwitchOnce(argparse.BooleanOptionalAction):
+    """Refuses a switch beside its opposite."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, values: Any, option: str | None = None
+    ) -> None:
+        earlier = getattr(namespace, self.dest)
+        super().__call__(parser, namespace, values, option)
+        if earlier not in (None, getattr(namespace, self.dest)):
+            parser.error(f"{' and '.join(self.option_strings)} are both given. Keep one")
 
 
 class CommandParser(argparse.ArgumentParser):
@@ -86,7 +98,7 @@ def add_options(parser: CommandParser, settings: Any, groups: Mapping[str, str] 
 
 def _add_option(group: _Group, field: dataclasses.Field[Any]) -> None:
     if field.metadata["parse"] is switch:
-        action: Any = "store_true" if field.default is False else argparse.BooleanOptionalAction
+        action: Any = "store_true" if field.default is False else _SwitchOnce
         group.add_argument(flag(field.name), action=action, default=None, help=field.metadata["help"])
     else:
         group.add_argument(flag(field.name), metavar=field.metadata["metavar"], help=field.metadata["help"])

@@ -8,4 +8,11 @@
 # For real GPUs, add --gpus-per-node to sbatch.
 set -euo pipefail
 
-exec feedcheck accept --hosts slurm --junit "feedcheck-$SLURM_JOB_ID.xml" "$@"
+hosts=--hosts=slurm junit=--junit=feedcheck-$SLURM_JOB_ID.xml
+for argument; do
+  case $argument in
+    --hosts | --hosts=*) hosts= ;;
+    --junit | --junit=*) junit= ;;
+  esac
+done
+exec feedcheck accept ${hosts:+"$hosts"} ${junit:+"$junit"} "$@"

@@ -71,5 +71,14 @@ def test_json_is_the_saved_summary_and_a_users_file_cannot_shadow_a_module(in_ra
 def test_no_option_drops_its_first_value_for_a_second():
     for parser in parsers()[1].values():
         for option in (each.option_strings[0] for each in parser._actions if each.option_strings and each.nargs != 0):
-            with pytest.raises(feedcheck.InputError, match=f"{option} is given twice"):
+            with pytest.raises(feedcheck.InputError, match=f"{option} is given twice.*commas"):
                 parser.parse_args([option, "1", f"{option}=2"])
+
+
+def test_a_switch_is_refused_beside_its_opposite():
+    actions = ((parser, each.option_strings) for parser in parsers()[1].values() for each in parser._actions)
+    switches = [(parser, both) for parser, both in actions if len(both) == 2 and both[1].startswith("--no-")]
+    assert switches
+    for parser, both in switches:
+        with pytest.raises(feedcheck.InputError, match="are both given"):
+            parser.parse_args(both)
