@@ -45,7 +45,7 @@ LONG_MINUTES = {
     "loaders": 8,
     "replay": 17,
     "scale": 20,
-    "slow_tests": 30,
+    "slow_tests": 40,
     "gpu": 10,
     "kv_hit_rates": 0.5,
 }

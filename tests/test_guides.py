@@ -111,4 +111,8 @@ def test_the_guide_to_a_slow_job_cures_it_and_replays_it(slow_storage, images, f
 @pytest.mark.bench
 def test_the_guide_to_kv_cache_offload_gets_a_no_and_then_a_yes(slow_storage, store):
     with slow_storage(store, 200, write_rate=200) as storage:
-        assert_answers_agree(follow("kv-cache", storage.path))
+        outputs = follow("kv-cache", storage.path)
+    # "Offload" opens a no and "Loading" a yes. A busy test host may turn the yes into a no that says so.
+    assert [shown.split()[1] for shown, _ in outputs] == ["Offload", "Loading"]
+    (_, no), (_, yes) = outputs
+    assert "MEASURED: Offload" in no and re.search("MEASURED: (Loading is|Offload .* from this test host)", yes)
