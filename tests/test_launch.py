@@ -16,7 +16,7 @@ import pytest
 import yaml
 
 import feedcheck
-from feedcheck.base.errors import bugs_as_faults
+from feedcheck.base.errors import HostFault, bugs_as_faults, reworded
 from feedcheck.catalogs import shipped
 from feedcheck.cli import parsers
 from feedcheck.runs.folder import replace_file
@@ -33,6 +33,22 @@ def test_the_slurm_script_gives_accept_the_allocation():
     command = ["bash", LAUNCH / "accept.sbatch", "my spec.toml"]
     done = subprocess.run(command, env=os.environ | slurm, capture_output=True, text=True)
     assert done.returncode == 2 and "--hosts: 'slurm' has a bad range in 'node[2-1]'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "hosts", "junit"),
+    [
+        ([], "slurm", "feedcheck-7.xml"),
+        (["--junit", "my own.xml"], "slurm", "my own.xml"),
+        (["--hosts=a"], "a", "feedcheck-7.xml"),
+    ],
+)
+def test_the_users_options_replace_those_of_the_slurm_script(options, hosts, junit):
+    Path("feedcheck").write_text('#!/bin/sh\nprintf "%s\\n" "$@"')
+    Path("feedcheck").chmod(0o755)
+    command, slurm = ["/bin/bash", LAUNCH / "accept.sbatch", "spec.toml", *options], {"PATH": ".", "SLURM_JOB_ID": "7"}
+    parsed = parsers()[0].parse_args(subprocess.check_output(command, env=slurm, text=True).splitlines())
+    assert (parsed.hosts, parsed.junit) == (hosts, junit)
 
 
 def documents(name):
@@ -97,8 +113,10 @@ def throw(error):
     raise error
 
 
-def ending(status, outcome, reason=None):
-    record = json.dumps({"outcome": outcome, "reason": reason}, indent=2)
+def ending(status, *checks):
+    """Each check is an outcome, or else whose fault stopped it."""
+    results = [{"outcome": "fault", "fault_of": x} if x in ("storage", "host") else {"outcome": x} for x in checks]
+    record = json.dumps({"checks": results}, indent=2)
     return f'mkdir "$4" && echo {shlex.quote(record)} >"$4/acceptance.json" && exit {status}'
 
 
@@ -111,13 +129,19 @@ def ending(status, outcome, reason=None):
         ("exit 2", {}, False),
         ("exit 3", {}, False),
         ("exit 3", {"DRAIN_ON": "fault inconclusive"}, True),
-        (ending(4, "fault"), {}, True),
+        (ending(4, "storage"), {}, True),
         (ending(4, "passed"), {}, False),
         ("exit 4", {}, False),
+        (ending(4, "host"), {}, False),
+        (ending(4, "host"), {"DRAIN_ON": "error"}, True),
+        (ending(4, "host", "storage"), {}, True),
+        (ending(4, "host", "failed"), {}, True),
+        (ending(4, "storage", "failed"), {"DRAIN_ON": "failed"}, True),
+        (ending(2, "invalid", "failed"), {}, True),
         ("exec sleep 60", {"MOST_S": "0.1"}, True),
-        (ending(4, "fault"), {"USER": "no-such-user"}, False),
-        (ending(4, "fault"), {"STATE": "missing"}, False),
-        (ending(4, "fault"), {"LEAST_FREE_KB": str(10**15)}, False),
+        (ending(4, "storage"), {"USER": "no-such-user"}, False),
+        (ending(4, "storage"), {"STATE": "missing"}, False),
+        (ending(4, "storage"), {"LEAST_FREE_KB": str(10**15)}, False),
     ],
 )
 def test_the_prolog_drains_a_node_only_for_what_the_operator_chose(script, variables, drains):
@@ -125,21 +149,21 @@ def test_the_prolog_drains_a_node_only_for_what_the_operator_chose(script, varia
 
 
 @pytest.mark.parametrize(
-    ("trouble", "drains"),
+    ("trouble", "is_the_hosts"),
     [
-        (lambda: os.strerror(None), False),
-        (lambda: replace_file(Path("missing/summary.json"), b""), False),
-        *((partial(throw, OSError(code, "")), code == errno.EIO) for code in (errno.EMFILE, errno.ENFILE, errno.EIO)),
+        (lambda: os.strerror(None), True),
+        (lambda: replace_file(Path("missing/summary.json"), b""), True),
+        *((partial(throw, OSError(code, "")), code != errno.EIO) for code in (errno.EMFILE, errno.ENFILE, errno.EIO)),
     ],
 )
-def test_the_prolog_drains_for_no_fault_of_feedchecks_own(trouble, drains):
+def test_a_fault_of_the_host_is_told_from_the_storages_even_if_a_worker_sends_it(trouble, is_the_hosts):
     with pytest.raises(feedcheck.Fault) as raised, bugs_as_faults("this check"):
         trouble()
-    assert prolog(ending(4, "fault", str(raised.value))) == drains
+    assert isinstance(reworded(raised.value, "On node2: it broke."), HostFault) == is_the_hosts
 
 
 def test_the_prolog_checks_before_each_job_until_it_has_passed_and_keeps_the_latest_results():
-    fault = ending(4, "fault")
+    fault = ending(4, "storage")
     assert [prolog(script) for script in (fault, "exit 2", fault, ending(0, "passed"), fault)] == [1, 0, 1, 0, 0]
     assert ["passed" in path.read_text() for path in Path().rglob("acceptance.json")] == [True]
 

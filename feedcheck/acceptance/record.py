@@ -96,6 +96,8 @@ class CheckResult(Record):
     description: Text | None = None
     outcome: Outcome
     reason: Text | None = None
+    #: For a `fault`: `host` if a test host or feedcheck itself is known to be the cause, and otherwise `storage`.
+    fault_of: Literal["storage", "host"] | None = None
     #: How far its result reaches.
     scope: str | None = None
     #: All that its workload file says, if it names one. The digest so covers it, even if the check never ran.

@@ -29,7 +29,7 @@ from feedcheck.acceptance.record import (
 from feedcheck.acceptance.spec import Check, Spec
 from feedcheck.acceptance.together import common_hosts, groups_of, held_to_partners, lie_apart
 from feedcheck.analysis import array_cache
-from feedcheck.base.errors import FeedcheckError, InputError, bugs_as_faults
+from feedcheck.base.errors import FeedcheckError, HostFault, InputError, bugs_as_faults
 from feedcheck.experiments.table import kind_of
 from feedcheck.monitors.ontap.client import ArrayTrouble, OntapClient
 from feedcheck.monitors.ontap.identity import controllers_of
@@ -205,6 +205,8 @@ class Runner:
             outcome: Outcome = "invalid" if isinstance(error, InputError) else "fault"
             if isinstance(error, PartnerLost):
                 outcome = worst(["inconclusive", *(limit.outcome for limit in result.limits)])
+            if outcome == "fault":
+                result = result.changed(fault_of="host" if isinstance(error, HostFault) else "storage")
             result = result.changed(outcome=outcome, reason=as_keys(error.shareable_message, check.subject))
             return self._described(check, result, began_s, run_ended=False)
         return self._described(check, self._judged(check, self._with_run(result, name)), began_s, run_ended=True)

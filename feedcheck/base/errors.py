@@ -46,8 +46,8 @@ class Fault(FeedcheckError):
     """A hung mount, an I/O error, a dead worker or a full disk."""
 
 
-class HostLimit(Fault):
-    """This host ran out of something, which is no fault of the storage."""
+class HostFault(Fault):
+    """The test host or feedcheck itself went wrong, which is no fault of the storage."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -59,6 +59,12 @@ class Interrupted(KeyboardInterrupt):
         self.folder, self.unsaved = folder, unsaved
 
 
+def reworded(error: FeedcheckError, message: str) -> FeedcheckError:
+    """For an error that a worker or another host sent. It keeps whose fault it is."""
+    kind = next((each for each in (InputError, HostFault) if isinstance(error, each)), Fault)
+    return kind(message, private=error.private)
+
+
 def from_os_error(error: OSError, path: str | Path | None = None) -> FeedcheckError:
     """Tells what the user can put right (a name, a permission) from what the storage did."""
     name = path or error.filename or "I/O"
@@ -66,9 +72,11 @@ def from_os_error(error: OSError, path: str | Path | None = None) -> FeedcheckEr
     if error.errno == errno.ENAMETOOLONG:
         return InputError(f"{what[:100]}...: {error.strerror}. Check the path, or give a shorter one.")
     if error.errno == errno.EMFILE:
-        return HostLimit(f"{what} Raise the hard limit, which ulimit -Hn shows, or use fewer --gpus or --threads.")
+        return HostFault(f"{what} Raise the hard limit, which ulimit -Hn shows, or use fewer --gpus or --threads.")
     if error.errno == errno.ENFILE:
-        return HostLimit(f"{what} Raise the host's fs.file-max, or stop other programs.")
+        return HostFault(f"{what} Raise the host's fs.file-max, or stop other programs.")
+    if error.errno == errno.ENOMEM:
+        return HostFault(f"{what} Stop other programs, or use fewer --gpus or --threads.")
     if isinstance(error, PermissionError) and "://" in what:
         keys = " (AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE)" * bool(re.match("s3a?://", what))
         return InputError(f"{what} Check your login{keys}, and that it has access there.")
@@ -92,7 +100,7 @@ def bugs_as_faults(doing: str) -> Iterator[None]:
         raise from_os_error(error) from error
     except Exception as error:
         place, said = traceback.extract_tb(error.__traceback__)[-1], " ".join(str(error).split())[:300]
-        raise Fault(
+        raise HostFault(
             f"A bug in feedcheck stopped {doing}: {type(error).__name__}: {said} "
             f"({os.path.basename(place.filename)}, line {place.lineno}). Please report it."
         ) from error

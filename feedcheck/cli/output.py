@@ -7,7 +7,7 @@ import stat
 import sys
 from typing import Any, TextIO
 
-from feedcheck.base.errors import Fault
+from feedcheck.base.errors import HostFault
 
 
 class _Outlet(io.FileIO):
@@ -24,7 +24,7 @@ class _Outlet(io.FileIO):
             hung_up = error.errno == errno.EIO and stat.S_ISCHR(os.fstat(self.fileno()).st_mode)
             if self.reports_failure and error.errno != errno.EPIPE and not hung_up:
                 self.reports_failure = False
-                raise Fault(f"The output cannot be written ({error.strerror}). Send it elsewhere.") from None
+                raise HostFault(f"The output cannot be written ({error.strerror}). Send it elsewhere.") from None
             return len(content)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from feedcheck.base.errors import HostLimit
+from feedcheck.base.errors import HostFault
 from feedcheck.storage.pages import huge_pages
 
 _UPLOAD_SLOTS, _UPLOAD_SLOT_BYTES, _MOST_PACKED_BYTES = 16, 2 << 20, 256 << 10
@@ -19,9 +19,9 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     """Gives the driver's result, or raises its error."""
     status, *results = function(*arguments)
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise HostLimit(f"{function.__name__} ran out of memory. Stop other programs on the GPUs, or lower --threads.")
+        raise HostFault(f"{function.__name__} ran out of memory. Stop other programs on the GPUs, or lower --threads.")
     if status != driver.CUresult.CUDA_SUCCESS:
-        raise HostLimit(
+        raise HostFault(
             f"{function.__name__} failed with {status.name}. Check with nvidia-smi that the GPU is free and healthy."
         )
     return results[0] if results else None

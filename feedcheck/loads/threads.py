@@ -27,7 +27,7 @@ from feedcheck.analysis.counters import (
     Totals,
     added,
 )
-from feedcheck.base.errors import Fault, FeedcheckError, from_os_error
+from feedcheck.base.errors import Fault, FeedcheckError, HostFault, from_os_error
 from feedcheck.io import THREADS, EngineKind
 from feedcheck.io.engine import EngineUnavailable, IoEngine
 from feedcheck.io.remote import Traffic
@@ -191,7 +191,7 @@ def _work(task: Task, thread: LoadThread) -> None:
     try:
         task.work(thread)
     except EngineUnavailable as error:
-        raise Fault(f"The {thread.concurrency.engine.name} engine cannot start: {error}.") from None
+        raise HostFault(f"The {thread.concurrency.engine.name} engine cannot start: {error}.") from None
     except OSError as error:
         raise fault_of(error, error.filename if os.path.isabs(error.filename or "") else thread.path) from None
     thread.ended_s = time.monotonic()

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from nvidia.dali import Pipeline, fn, tfrecord, types
 
-from feedcheck.base.errors import Fault, FeedcheckError, InputError
+from feedcheck.base.errors import Fault, FeedcheckError, HostFault, InputError
 from feedcheck.datasets.companions import existing_paths
 from feedcheck.datasets.names import IMAGE_SUFFIXES
 from feedcheck.datasets.store import damage_of
@@ -223,7 +223,7 @@ def _explain(error: RuntimeError, partition: Partition) -> FeedcheckError:
     if re.search(r"out of memory|can't allocate|bad_?alloc|MemoryAllocation", said, re.IGNORECASE):
         return InputError(f"DALI ran out of memory ({said}). Try --batch-size {max(1, partition.batch_size // 2)}.")
     if re.search(r"CUDA|nvjpeg", said):
-        return Fault(f"DALI failed on the GPU: {said}. Check the driver, or try --decode cpu.")
+        return HostFault(f"DALI failed on the GPU: {said}. Check the driver, or try --decode cpu.")
     if re.search(r"decode|pars|No such file|not open|Permission", str(error), re.IGNORECASE):
         return partition.failure(f"DALI met a damaged sample ({said})")
     return Fault(f"DALI could not read: {said}. Check the storage and the kernel log (dmesg).")

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedcheck.base.errors import Fault, InputError
+from feedcheck.base.errors import HostFault, InputError
 from feedcheck.base.units import format_bytes
 from feedcheck.runs.base import LOG, Record
 from feedcheck.runs.record import Moment, Saved
@@ -125,4 +125,6 @@ def replace_file(path: Path, content: bytes, private: bool = False, public: bool
     except OSError as error:
         with suppress(OSError):
             unfinished.unlink()
-        raise Fault(f"{path}: cannot be saved ({error.strerror}). Make room, or give {flag} another place.") from None
+        raise HostFault(
+            f"{path}: cannot be saved ({error.strerror}). Make room, or give {flag} another place."
+        ) from None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from feedcheck.base.errors import FeedcheckError, HostLimit
+from feedcheck.base.errors import FeedcheckError, HostFault
 from feedcheck.monitors.protocol import MonitorSet
 from feedcheck.runs.environment_record import Mount
 from feedcheck.storage.mounts import mount_of
@@ -28,6 +28,6 @@ def hang_message(mounts: Sequence[Mount], timeout_s: float, log: Path, also_susp
 def fault_message(mounts: Sequence[Mount], fault: FeedcheckError) -> str:
     """A soft mount turns a dead server into I/O errors, which do not name it."""
     served = " or ".join(mount.title for mount in mounts if mount.is_nfs)
-    if served and not isinstance(fault, HostLimit):
+    if served and not isinstance(fault, HostFault):
         return f"{fault} It was using {served}: check that server."
     return str(fault)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ParamSpec, TypeVar
 
-from feedcheck.base.errors import Fault, FeedcheckError, InputError
+from feedcheck.base.errors import FeedcheckError, HostFault, InputError, reworded
 from feedcheck.base.host_names import fold_names
 from feedcheck.base.secrets import environment_without_logins
 from feedcheck.monitors.machine import describe_machine, require_linux
@@ -99,8 +99,7 @@ class Cluster:
         if self.dispatcher and (followers := self.ranks[len(results) :]):
             for answer in self.dispatcher.ask(followers, function, _PATIENCE_S, _LONGEST_CALL_S):
                 if error := answer.error:
-                    kind = InputError if isinstance(error, InputError) else Fault
-                    raise kind(f"{self.on([len(results)])}{error}", private=error.private)
+                    raise reworded(error, f"{self.on([len(results)])}{error}")
                 results.append(answer.result)
         return results
 
@@ -113,7 +112,7 @@ class Cluster:
                 assert alone
                 alone.forward_logins(self._opened_paths)
                 return alone.on_first(function, *arguments, **keywords)
-        raise Fault(self.dispatcher.broken)
+        raise HostFault(self.dispatcher.broken)
 
     def at_once(self, jobs: Sequence[Callable[[], R]]) -> list[R]:
         """Runs each job on a thread of its own, and waits for all. If some fail, it raises the first one's error.

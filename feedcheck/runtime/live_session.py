@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from feedcheck.analysis.counters import Totals, over_hosts
 from feedcheck.analysis.trace import LONG_STALL_S, Trace
-from feedcheck.base.errors import Fault, FeedcheckError, InputError
+from feedcheck.base.errors import Fault, FeedcheckError, InputError, reworded
 from feedcheck.base.processes import ProcessGroup
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.monitors.machine import require_linux
@@ -298,9 +298,10 @@ class LiveSession:
                 case Done(result):
                     results[host, number] = result
                 case InputError():
-                    raise InputError(f"{self._cluster.on([host])}{message}", private=message.private)
+                    raise reworded(message, f"{self._cluster.on([host])}{message}")
                 case FeedcheckError():
-                    raise Fault(self._cluster.on([host]) + fault_message(self._suspect_mounts(host), message))
+                    said = fault_message(self._suspect_mounts(host), message)
+                    raise reworded(message, self._cluster.on([host]) + said)
                 case Progress():
                     self.tell(message)
                 case Touching(path):

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from feedcheck.base.errors import Fault
+from feedcheck.base.errors import Fault, HostFault
 from feedcheck.base.processes import python_running
 from feedcheck.base.secrets import environment_without_logins, open_private
 from feedcheck.runs.codes import Code
@@ -130,4 +130,6 @@ class LocalWorkers:
             if status == -signal.SIGKILL
             else "See workers.log in the run folder"
         )
-        return Fault(f"Worker {number} {how}. {fix}.")
+        # A failed read of a mapped file raises SIGBUS.
+        kind = Fault if status == -signal.SIGBUS else HostFault
+        return kind(f"Worker {number} {how}. {fix}.")

@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from feedcheck.base.errors import Fault, FeedcheckError, from_os_error
+from feedcheck.base.errors import FeedcheckError, HostFault, from_os_error
 from feedcheck.base.processes import die_with_parent
 from feedcheck.base.progress import Progress
 from feedcheck.runtime.channel import Channel
@@ -132,4 +132,4 @@ def for_users(error: Exception) -> FeedcheckError:
     if isinstance(error, OSError):
         return from_os_error(error)
     said = " ".join(str(error).split())[:300]
-    return Fault(f"A worker failed with {type(error).__name__}: {said}. See workers.log in the run folder.")
+    return HostFault(f"A worker failed with {type(error).__name__}: {said}. See workers.log in the run folder.")

@@ -11,7 +11,7 @@ spec=${FEEDCHECK_SPEC:-/etc/feedcheck/nightly.toml}
 user=${FEEDCHECK_USER:-feedcheck}
 state=${FEEDCHECK_STATE:-/var/lib/feedcheck}  # on a local disk
 # The outcomes for which Slurm drains the node and requeues the job. Storage that is not mounted has failed.
-# The others are inconclusive, invalid, and error, which is trouble of feedcheck's own or of the local disk.
+# The others are inconclusive, invalid, and error, which is trouble of feedcheck's own or of the node.
 drain_on=${FEEDCHECK_DRAIN_ON:-failed fault}
 most_s=${FEEDCHECK_MOST_S:-90}
 metrics=()  # such as (--metrics /var/lib/prometheus/node-exporter/prolog.prom)
@@ -35,19 +35,22 @@ rm -rf --one-file-system -- "$out"
 
 timeout --kill-after 10 "$most_s" feedcheck accept "$spec" --out "$out" "${metrics[@]}" >prolog.log 2>&1 </dev/null 9>&-
 status=$?
-# A broken Python also exits with 1, and a file that cannot be saved gives 4. So the record must say the same.
-recorded() { grep -qs "\"outcome\": \"$1\"" "$out/acceptance.json"; }
-own_trouble='A bug in feedcheck|cannot be saved|ulimit -Hn|fs.file-max'
-outcome=error
+recorded() { grep -qs "\"$1\": \"$2\"" "$out/acceptance.json"; }
+# The status is only the worst check's. A broken Python also exits with 1, and a file that cannot be saved gives 4.
+# So failures and faults are read from the record.
+outcomes=()
+recorded outcome failed && outcomes+=(failed)
+recorded fault_of storage && outcomes+=(fault)
 case $status in
-  0) outcome=passed ;;
-  1) recorded failed && outcome=failed ;;
-  2) outcome=invalid ;;
-  3) outcome=inconclusive ;;
-  4) recorded fault && ! grep -qE "$own_trouble" "$out/acceptance.json" && outcome=fault ;;
-  124 | 137) outcome=fault ;;
+  0) outcomes=(passed) ;;
+  2) outcomes+=(invalid) ;;
+  3) outcomes+=(inconclusive) ;;
+  124 | 137) recorded fault_of storage || outcomes+=(fault) ;;
 esac
-logger -t feedcheck "Before job ${SLURM_JOB_ID:-}: $outcome. See $state/prolog.log and $out."
+if recorded fault_of host || ((${#outcomes[@]} == 0)); then outcomes+=(error); fi
+logger -t feedcheck "Before job ${SLURM_JOB_ID:-}: ${outcomes[*]}. See $state/prolog.log and $out."
 
-[[ $outcome != passed ]] || touch prolog.checked
-[[ " $drain_on " != *" $outcome "* ]]
+((status != 0)) || touch prolog.checked
+for outcome in "${outcomes[@]}"; do
+  [[ " $drain_on " != *" $outcome "* ]] || exit 1
+done

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from feedcheck.base.errors import Fault, bugs_as_faults
+from feedcheck.base.errors import Fault, HostFault, bugs_as_faults
 from feedcheck.base.host_names import fold_names
 from feedcheck.runs.environment_record import Machine
 from feedcheck.runtime.mpi import orders
@@ -70,7 +70,7 @@ class Dispatcher:
                 if time.monotonic() - began_s > patience_s:
                     self.give_up(f"No word from {fold_names(missing)} in {patience_s:.0f} s. {advice}")
                 if self.broken:
-                    raise Fault(self.broken)
+                    raise HostFault(self.broken)
                 time.sleep(_IDLE_TICK_S)
             yield
         finally:
@@ -108,7 +108,7 @@ class Dispatcher:
 
     def require_alive(self, ranks: Collection[int], patience_s: float) -> None:
         if self.broken or self.find_lost(ranks, patience_s):
-            raise Fault(self.broken)
+            raise HostFault(self.broken)
 
     def find_lost(self, ranks: Collection[int], patience_s: float) -> bool:
         """Gives up if any of these has been silent for this long."""

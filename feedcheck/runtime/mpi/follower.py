@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from feedcheck.analysis.counters import Totals
-from feedcheck.base.errors import Fault, FeedcheckError
+from feedcheck.base.errors import FeedcheckError, HostFault
 from feedcheck.base.processes import ProcessGroup
 from feedcheck.base.progress import Progress
 from feedcheck.monitors.machine import describe_machine
@@ -82,7 +82,9 @@ def _follow(communicator: Communicator, sessions: dict[int, "_HostSession"]) -> 
                 del sessions[conversation]
             patience_s = max((session.timeout_s + _GRACE_S for session in sessions.values()), default=_IDLE_S)
             if now_s - heard_s > patience_s:
-                raise Fault(f"No word from the coordinator for {patience_s:g} s. Check the host that began the test.")
+                raise HostFault(
+                    f"No word from the coordinator for {patience_s:g} s. Check the host that began the test."
+                )
 
 
 def _answer(function: Callable[[], object], reply: Reply) -> None:

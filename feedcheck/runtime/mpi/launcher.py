@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from feedcheck.base.errors import Fault, InputError
+from feedcheck.base.errors import HostFault, InputError
 from feedcheck.base.extras import MPI, install_line
 from feedcheck.base.host_names import fold_names, slurm_allocation
 from feedcheck.base.processes import end_processes, python_running
@@ -78,7 +78,7 @@ def _names_by_rank(
     names = {}
     for name, host in seen.items():
         if not ranks[host.hostname]:
-            raise Fault(f"mpirun started nothing on {name}, whose hostname was {host.hostname}. Check that name.")
+            raise HostFault(f"mpirun started nothing on {name}, whose hostname was {host.hostname}. Check that name.")
         names[ranks[host.hostname].pop(0)] = name
     return names
 
@@ -149,7 +149,7 @@ class _Relay:
             while len(messages) < len(self.names) and poll.poll(0 if messages else 1000 * _TICK_S):
                 messages += self._channel.receive()
         except (EOFError, OSError):
-            raise Fault(self._why_it_ended()) from None
+            raise HostFault(self._why_it_ended()) from None
         return messages
 
     def _accepted(self, listener: socket.socket) -> socket.socket:
@@ -162,8 +162,10 @@ class _Relay:
             finally:
                 self._note_children()
             if self._process.poll() is not None:
-                raise Fault(f"{self._why_it_ended()} {self.advice}")
-        raise Fault(f"MPI did not start on {fold_names(self.names.values())} in {self.starting_s:.0f} s. {self.advice}")
+                raise HostFault(f"{self._why_it_ended()} {self.advice}")
+        raise HostFault(
+            f"MPI did not start on {fold_names(self.names.values())} in {self.starting_s:.0f} s. {self.advice}"
+        )
 
     def _note_children(self) -> None:
         if self._process.poll() is None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from feedcheck.analysis.counters import Totals
-from feedcheck.base.errors import Fault
+from feedcheck.base.errors import Fault, HostFault
 from feedcheck.base.secrets import open_private
 from feedcheck.monitors.protocol import MonitorReport
 from feedcheck.runs.base import LOG
@@ -133,7 +133,7 @@ class RemoteHosts:
             return None
         lost = self._dispatcher.find_lost(self._hosts, self.interval_s + _SUSPECT_S)
         self._dispatcher.give_up("Interrupted.")
-        return Fault(self._dispatcher.broken) if lost else None
+        return HostFault(self._dispatcher.broken) if lost else None
 
     def end(self, folder: Path) -> None:
         """Ends their workers and monitors, and brings their logs and files into the run folder."""
