@@ -43,13 +43,15 @@ def ruled_out_by_a_pass(max_loss: float) -> float:
 
 def compare_to_baseline(kind: Comparable[S], before: S, after: S, max_loss: float) -> list[BaselineResult]:
     """Gives each figure that either run has, with its outcome. At least one of them decides something."""
-    earlier, later = ({x.key: kind.with_doubt(run, x) for x in kind.figures(run)} for run in (before, after))
+    earlier, later = ({x.key: x for x in kind.doubted_figures(run)} for run in (before, after))
     results = {}
     for change in kind.changes(before, after):
         # A paced rate that was held is no figure, but one that then fell behind is a change.
         key, plain = (change.metric, change.gpus), Figure(change.metric, 0, change.unit, (0, 0))
         figures = earlier.get(key) or kind.with_doubt(before, plain), later.get(key) or kind.with_doubt(after, plain)
-        results[key] = _judged(change, *figures, max_loss)
+        # Measuring for longer does not narrow the interval of an approximate figure.
+        spread = figures[0].margin if change.metric in kind.approximate else _usual_spread(figures[0])
+        results[key] = _judged(change, *figures, max_loss, spread)
     for key, figure in (earlier | later).items():
         if key not in results and not figure.optional:
             results[key] = _without_change(figure, earlier.get(key), later.get(key), max_loss)
@@ -84,6 +86,11 @@ def measured_differently(differences: str) -> str:
     return f"The baseline was measured differently: {differences}. Use its settings, or make a new baseline."
 
 
+def _usual_spread(figure: Figure) -> float:
+    """How much it varies on unchanged storage. A wide interval adds little, since measuring for longer narrows it."""
+    return min(figure.margin, 2 * figure.run_to_run_margin)
+
+
 def _without_change(figure: Figure, before: Figure | None, after: Figure | None, max_loss: float) -> BaselineResult:
     result = BaselineResult(
         metric=figure.name,
@@ -98,14 +105,14 @@ def _without_change(figure: Figure, before: Figure | None, after: Figure | None,
     if not (before.in_flight and after.in_flight):
         return result.changed(reason="The baseline has it only under another load.")
     # A latency grows at most in step with the requests in flight.
-    most = before.value * max(1, after.in_flight / before.in_flight) * (1 + max_loss + before.margin)
+    most = before.value * max(1, after.in_flight / before.in_flight) * (1 + max_loss + _usual_spread(before))
     return result.changed(
         outcome="not judged" if after.value <= most else "inconclusive",
         reason=f"The requests in flight were {before.in_flight} and are {after.in_flight}. Give both the same threads.",
     )
 
 
-def _judged(change: Change, before: Figure, after: Figure, max_loss: float) -> BaselineResult:
+def _judged(change: Change, before: Figure, after: Figure, max_loss: float, spread: float) -> BaselineResult:
     least, most = change.loss_interval
     result = BaselineResult(
         **change.model_dump(include={"metric", "gpus", "before", "after"}), loss=change.loss, interval=(least, most)
@@ -122,13 +129,14 @@ def _judged(change: Change, before: Figure, after: Figure, max_loss: float) -> B
         return result.changed(outcome="failed", reason=said)
     if after.doubt:
         return result.changed(reason=after.doubt)
-    hides_loss = before.host_limit and most >= 0
-    if change.loss <= max_loss and most <= ruled_out_by_a_pass(max_loss) and not (hides_loss and not after.host_limit):
+    hides_loss = before.host_limit and not after.host_limit and most >= 0
+    if change.loss <= max_loss and most <= ruled_out_by_a_pass(max_loss) and not hides_loss:
         return result.changed(outcome="passed", reason=_HOST_HID_LOSS if before.host_limit else None)
-    if before.margin > max_loss and change.loss <= max_loss + before.margin:
-        varies = f"{name} varies by {percent(before.margin)} from run to run, so only a larger loss can be seen."
+    is_usual = change.loss <= max_loss + spread and (after.is_time or most <= max_loss + 2 * spread)
+    if spread > max_loss and is_usual and not (hides_loss and least > max_loss):
+        varies = f"{name} varies by {percent(spread)} from run to run, so only a larger loss can be seen."
         return result.changed(outcome="not judged", reason=varies)
-    if hides_loss and not after.host_limit:
+    if hides_loss:
         hidden = f"The test host limited {name} only in the baseline, which may hide a loss. Make a new baseline."
         return result.changed(reason=hidden)
     if least > max_loss:
@@ -139,7 +147,7 @@ def _judged(change: Change, before: Figure, after: Figure, max_loss: float) -> B
 
 def reason_with_name(figure: BaselineResult) -> str | None:
     """The reason for a figure that is missing does not name it."""
-    if figure.metric and figure.loss is None:
+    if figure.metric and figure.loss is None and figure.reason:
         return f"{figure_name(figure.metric, figure.gpus)}: {figure.reason}"
     return figure.reason
 

@@ -17,6 +17,8 @@ BETWEEN_RUNS = 0.02
 #: An interval that reaches further than this from zero cannot show that two runs are alike.
 _ALIKE = 0.1
 OUTAGE_FIGURES = ("longest_outage_s", "recovery_s")
+#: The group of facts that a bench finds by measuring. They explain no change.
+REQUESTS_IN_FLIGHT = "requests in flight"
 #: A check times each failover once, and the next one is taken to differ from it by this fraction.
 _FAILOVER_MARGIN = 0.25
 
@@ -195,6 +197,9 @@ class Comparable(Generic[T]):
         """Adds the summary's `reservation` to a figure that has no doubt of its own."""
         reservation = self.reservation(summary, [figure.name])
         return replace(figure, doubt=figure.doubt or (reservation and f"Its run {reservation}."))
+
+    def doubted_figures(self, summary: T) -> list[Figure]:
+        return [self.with_doubt(summary, figure) for figure in self.figures(summary)]
 
 
 def matched(before: Sequence[Figure], after: Sequence[Figure]) -> list[tuple[Figure, Figure]]:

@@ -16,6 +16,7 @@ from feedcheck.reports.comparison import baseline_row
 from feedcheck.reports.conditions import disagreement_lines
 from feedcheck.reports.disruptions import disruptions_table, outages_line
 from feedcheck.runs.codes import Code
+from feedcheck.runs.record import Notice
 
 DIGEST_MEANS = (
     "A digest shows that something has changed, and not who made either version. Anyone can work out a new one, so "
@@ -87,7 +88,15 @@ def check_lines(check: CheckResult) -> list[str]:
 
 
 def reasons_of(check: CheckResult) -> list[str]:
-    return list(dict.fromkeys(filter(None, [check.reason, *(limit.reason for limit in check.limits)])))
+    """It leaves out those that are part of another."""
+    reasons = dict.fromkeys(filter(None, [check.reason, *(limit.reason for limit in check.limits)]))
+    return [each for each in reasons if sum(each in other for other in reasons) == 1]
+
+
+def _further_warnings(check: CheckResult) -> Iterator[Notice]:
+    """Those that are not among its reasons."""
+    reasons = " ".join(reasons_of(check))
+    return (each for each in check.warnings if _results_and_text(each.message)[1] not in reasons)
 
 
 def company_line(check: CheckResult) -> str | None:
@@ -121,7 +130,7 @@ def attempt_lines(check: CheckResult) -> list[str]:
 
 
 def warning_lines(check: CheckResult) -> list[str]:
-    return [f"Warning: {warning.message}" for warning in check.warnings]
+    return [f"Warning: {warning.message}" for warning in _further_warnings(check)]
 
 
 def _run_line(check: CheckResult) -> str | None:
@@ -169,12 +178,17 @@ def reason_notes(checks: Sequence[CheckResult]) -> list[str]:
     return _each_once(checks, lambda check: (each for each in reasons_of(check) if each not in _first_reasons(check)))
 
 
+def _results_and_text(message: str) -> tuple[list[str], str]:
+    """A bench's warning opens with the keys of the results that it holds for, or with "All results"."""
+    opening, _, text = message.partition(": ")
+    keys = opening.split(", ")
+    return (keys, text) if all(key in QUANTITIES for key in keys) else ([], message.removeprefix("All results: "))
+
+
 def _in_words(message: str) -> str:
-    """A bench's warning opens with the keys of the results that it holds for, which a signer does not know."""
-    keys, _, said = message.partition(": ")
-    if not all(key in QUANTITIES for key in keys.split(", ")):
-        return message
-    return f"{said.removesuffix('.')} ({'; '.join(QUANTITIES[key].title for key in keys.split(', '))})."
+    """It gives titles in place of those keys, which a signer does not know."""
+    keys, text = _results_and_text(message)
+    return f"{text.removesuffix('.')} ({'; '.join(QUANTITIES[key].title for key in keys)})." if keys else message
 
 
 def warning_notes(checks: Sequence[CheckResult]) -> list[str]:
@@ -182,7 +196,7 @@ def warning_notes(checks: Sequence[CheckResult]) -> list[str]:
 
     def unsaid(check: CheckResult) -> Iterator[str]:
         said_above = (*_SAID_FIRST, Code.SMALL_DATASET) if check.array_cache else _SAID_FIRST
-        return (_in_words(warning.message) for warning in check.warnings if warning.code not in said_above)
+        return (_in_words(warning.message) for warning in _further_warnings(check) if warning.code not in said_above)
 
     return _each_once(checks, unsaid)
 

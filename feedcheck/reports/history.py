@@ -15,16 +15,15 @@ from feedcheck.acceptance.record import Acceptance, CheckResult
 from feedcheck.analysis.level_changes import ENOUGH_RESULTS, LEAST_CHANGE, LevelChange, levels_of
 from feedcheck.base.answer import NOT_MEASURED
 from feedcheck.base.units import all_of, percent
-from feedcheck.experiments.comparison import Difference, Figure, differences_between
+from feedcheck.experiments.comparison import REQUESTS_IN_FLIGHT, Difference, Figure, differences_between, figure_name
 from feedcheck.experiments.table import kind_of
-from feedcheck.reports.measured_figures import measured_figures
 from feedcheck.runs.base import Record, Text
 from feedcheck.runs.record import Saved
 
-#: A test finds these by measuring, so they explain no change.
-_MEASURED_FACTS = "requests in flight: "
 #: Noise may put a step so many results from where it was.
 _NEAR_RESULTS = 2
+#: A mount or host is taken to be out of use once another has had so many runs of the same check since it was due.
+_RUNS_TO_RETIRE = 2
 #: The settings that a test's name may list.
 _MOST_TOLD = 3
 #: A figure's margin holds for the difference of two runs, at 95 %.
@@ -123,13 +122,21 @@ class StoredRun:
     def name(self) -> str:
         return self.check.name if self.check else self.summary.kind
 
+    @property
+    def name_and_mount(self) -> str:
+        return self.name + (f" on {self.summary.mount.path}" if self.summary.mount else "")
+
     @cached_property
     def started_s(self) -> float:
         return _unix_time(self.summary.started_at)
 
     @cached_property
+    def all_figures(self) -> list[Figure]:
+        return kind_of(self.summary).comparable.doubted_figures(self.summary)
+
+    @cached_property
     def figures(self) -> list[Figure]:
-        return [each for each in measured_figures(self.summary) if each.value > 0]
+        return [each for each in self.all_figures if each.value > 0]
 
     @cached_property
     def facts(self) -> dict[str, str]:
@@ -185,27 +192,36 @@ def history_of(folder: str, runs: Sequence[StoredRun], left_out: Sequence[LeftOu
 def _why_unclear(
     runs: Sequence[StoredRun], series: Sequence[HistorySeries], left_out: Sequence[LeftOut]
 ) -> Iterator[str]:
-    """Says where the latest result of a check may hold a loss that no series marks. `runs` are in the order of time."""
-    latest = {run.name: run for run in runs}
-    if missing := {x.check for x in left_out if x.check and _is_later(x, latest.get(x.check, runs[-1]))}:
+    """Says where the latest result of a check, on any mount and host, may hold a loss that no series marks.
+
+    `runs` are in the order of time.
+    """
+    hosts = _hosts_of(runs)
+    by_check: dict[str, dict[tuple[str, str], list[StoredRun]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        by_check[run.name][run.name_and_mount, hosts[run]].append(run)
+    places = {check: list(own.values()) for check, own in by_check.items()}
+    if missing := {x.check for x in left_out if x.check and _may_be_latest(x, places.get(x.check, [runs[-1:]]))}:
         yield f"The latest result of {all_of(sorted(missing))} was left out."
     if all(len(each.points) == 1 for each in series):
         yield "No figure was measured twice with the same mount and settings."
         return
-    for name, run in latest.items():
-        own = [each for each in series if each.check == name and each.points[-1].folder == run.folder]
+    for run in (own[-1] for alike in places.values() for own in alike if not _is_retired(own, alike)):
+        has_several_hosts = len({host for _, host in by_check[run.name]}) > 1
+        name = run.name_and_mount + f" from {run.summary.machine.hostname}" * has_several_hosts
+        own = [each for each in series if each.check == run.name and each.points[-1].folder == run.folder]
         if any(change.worse and change.lasts for each in own for change in each.changes):
             continue
         if run.check and run.check.outcome == "failed":
             yield f"The latest result of {name} failed. {run.check.reason or ''}".strip()
-        for figure in measured_figures(run.summary):
+        for figure in run.all_figures:
             if not figure.value and not figure.is_time:
-                yield f"The latest {figure.name} of {name} is 0."
+                yield f"The latest {figure_name(*figure.key)} of {name} is 0."
         for each in own:
-            alike = [x for x in series if (x.check, x.metric, x.gpus) == (name, each.metric, each.gpus)]
+            alike = [x for x in series if (x.check, x.metric, x.gpus) == (run.name, each.metric, each.gpus)]
             # This is another series only if the figure has become doubtful, or has ceased to be.
             first = next(x for x in alike if (x.test, x.load) == (each.test, each.load))
-            said = f"The latest {each.metric} of {name}"
+            said = f"The latest {figure_name(each.metric, each.gpus)} of {name}"
             if len(each.points) == 1 and len(alike) > 1:
                 yield f"{said} has no earlier one with the same mount, host, settings and doubts."
             elif first is not each and (loss := _loss_since(first, run)):
@@ -214,9 +230,23 @@ def _why_unclear(
                 yield f"{said} is {percent(loss)} worse than the first, with too few results to tell that from noise."
 
 
-def _is_later(gap: LeftOut, run: StoredRun) -> bool:
+def _most_runs_since(time_s: float, places: Sequence[Sequence[StoredRun]]) -> int:
+    return max(sum(run.started_s > time_s for run in own) for own in places)
+
+
+def _is_retired(own: Sequence[StoredRun], places: Sequence[Sequence[StoredRun]]) -> bool:
+    """Whether a check has long missed its turn on one mount and host, while it ran again and again on another."""
+    longest_pause_s = max((after.started_s - before.started_s for before, after in pairwise(own)), default=0)
+    return _most_runs_since(own[-1].started_s + longest_pause_s, places) >= _RUNS_TO_RETIRE
+
+
+def _may_be_latest(gap: LeftOut, places: Sequence[Sequence[StoredRun]]) -> bool:
+    """A result that was left out names no mount or host, so it may be the latest of any that has had none since."""
     with suppress(ValueError):
-        return _unix_time(gap.started_at or "") >= run.started_s
+        gap_s = _unix_time(gap.started_at or "")
+        silent = [own for own in places if own[-1].started_s <= gap_s]
+        is_recent = _most_runs_since(gap_s, places) < _RUNS_TO_RETIRE
+        return any(is_recent or not _is_retired(own, places) for own in silent)
     return False
 
 
@@ -228,19 +258,23 @@ def _loss_since(series: HistorySeries, run: StoredRun) -> float | None:
     return loss if loss > max(LEAST_CHANGE, figure.margin) else None
 
 
+def _hosts_of(runs: Sequence[StoredRun]) -> dict[StoredRun, str]:
+    """A container has a new name each time, so hosts that ran a check on a mount only once count as one."""
+    names = {run: run.summary.machine.hostname for run in runs}
+    seen = Counter((run.name_and_mount, name) for run, name in names.items())
+    return {run: name if seen[run.name_and_mount, name] > 1 else "any other" for run, name in names.items()}
+
+
 def _tests_of(runs: Sequence[StoredRun]) -> dict[str, list[StoredRun]]:
     """Groups like with like. Each group is named by its check and its mount, and by how it differs from the first."""
     by_place: dict[str, list[StoredRun]] = defaultdict(list)
     for run in runs:
-        mount = f" on {run.summary.mount.path}" if run.summary.mount else ""
-        by_place[f"{run.name}{mount}"].append(run)
+        by_place[run.name_and_mount].append(run)
+    hosts = _hosts_of(runs)
     tests: dict[str, list[StoredRun]] = defaultdict(list)
     for place, own in by_place.items():
-        # A container has a new name each time, so hosts that appear only once count as one.
-        seen = Counter(run.summary.machine.hostname for run in own)
-        hosts = {name: name if times > 1 else "any other" for name, times in seen.items()}
         names: dict[frozenset[tuple[str, str]], str] = {}
-        setups = [{"command": x.summary.kind, "host": hosts[x.summary.machine.hostname], **x.settings} for x in own]
+        setups = [{"command": x.summary.kind, "host": hosts[x], **x.settings} for x in own]
         for run, setup in zip(own, setups, strict=True):
             if (key := frozenset(setup.items())) not in names:
                 names[key] = place + _told_apart(setup, setups[0], len(names) + 1)
@@ -304,7 +338,7 @@ def _fact_changes(runs: Sequence[StoredRun]) -> list[tuple[int, FactChange]]:
         (place, name, before.facts.get(name, NOT_MEASURED), after.facts.get(name, NOT_MEASURED))
         for place, (before, after) in enumerate(pairwise(runs), start=1)
         for name in sorted({name for name, _ in before.facts.items() ^ after.facts.items()})
-        if not name.startswith(_MEASURED_FACTS)
+        if not name.startswith(f"{REQUESTS_IN_FLIGHT}: ")
     ]
     times = Counter(name for _, name, _, _ in found)
     return [

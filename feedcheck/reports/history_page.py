@@ -14,6 +14,7 @@ from feedcheck.base.answer import NOT_MEASURED, Answer, Table, TonedCell
 from feedcheck.base.figures import BLUE, GREY, ORANGE, RED, TEAL, styled
 from feedcheck.base.units import all_of, percent, plural
 from feedcheck.experiments.bench.quantities import format_figure
+from feedcheck.experiments.comparison import figure_name
 from feedcheck.reports.history import HistoryChange, HistoryRecord, HistorySeries, LeftOut
 from feedcheck.reports.html import render
 
@@ -25,16 +26,12 @@ def _day(timestamp: str) -> str:
     return timestamp[:10]
 
 
-def _figure_name(series: HistorySeries) -> str:
-    return series.metric + (f" at {plural(series.gpus, 'GPU')}" if series.gpus else "")
-
-
 def _marks(series: HistorySeries) -> list[str]:
     return ["doubtful"] * series.doubtful + [f"at load {series.load}"] * (series.load > 1)
 
 
 def _name(series: HistorySeries) -> str:
-    return _figure_name(series) + (f" ({', '.join(marks)})" if (marks := _marks(series)) else "")
+    return figure_name(series.metric, series.gpus) + (f" ({', '.join(marks)})" if (marks := _marks(series)) else "")
 
 
 def _value(series: HistorySeries, value: float) -> str:
@@ -169,9 +166,9 @@ def _plotted(history: HistoryRecord) -> dict[tuple[str, str], list[HistorySeries
     """The series of each plot, by its figure and its test. Those that changed come first."""
     plots: dict[tuple[str, str], list[HistorySeries]] = defaultdict(list)
     for series, _ in _ranked(history):
-        plots[_figure_name(series), series.test] = []
+        plots[figure_name(series.metric, series.gpus), series.test] = []
     for series in history.series:
-        plots[_figure_name(series), series.test].append(series)
+        plots[figure_name(series.metric, series.gpus), series.test].append(series)
     return {names: own for names, own in plots.items() if sum(len(series.points) for series in own) > 1}
 
 

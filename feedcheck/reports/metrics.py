@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from feedcheck.acceptance.record import EXIT_STATUS, Acceptance, CheckResult
 from feedcheck.base.units import MB, printable
-from feedcheck.reports.measured_figures import measured_figures
+from feedcheck.experiments.table import kind_of
 from feedcheck.runs.record import Saved, SavedVerdict
 
 SIGNATURE = b"# Written by feedcheck --metrics, which replaces this file at each test.\n"
@@ -101,7 +101,7 @@ def _set_check(gauges: _Gauges, check: CheckResult) -> None:
 
 
 def _set_figures(gauges: _Gauges, check: str, run: Saved) -> None:
-    for figure in measured_figures(run):
+    for figure in kind_of(run).comparable.doubted_figures(run):
         name, factor = _METRICS.get(figure.unit, (figure.name + "_ratio" * (figure.unit == "fraction"), 1))
         labels = _figure_labels(check, figure.name, figure.gpus) | {"mount": run.mount.path if run.mount else ""}
         gauges.set(name, "A figure of the latest test.", figure.value * factor, **labels)

@@ -14,22 +14,25 @@ from pytest import approx
 
 import feedcheck
 from feedcheck.acceptance.baseline import open_baseline
-from feedcheck.acceptance.folder import load_acceptance
+from feedcheck.acceptance.folder import load_acceptance, save_acceptance
 from feedcheck.acceptance.judge import judged
 from feedcheck.acceptance.outlook import _why_no_comparison
-from feedcheck.acceptance.record import CheckOutlook, Outlook
+from feedcheck.acceptance.record import CheckOutlook, CheckResult, LimitResult, Outlook
 from feedcheck.acceptance.runner import Runner, require_same_gpus
 from feedcheck.acceptance.spec import load_spec
-from feedcheck.base.errors import Fault
+from feedcheck.base.errors import Fault, HostFault
 from feedcheck.cli import main
-from feedcheck.experiments.baseline import compare_to_baseline
+from feedcheck.experiments.baseline import compare_to_baseline, reason_with_name
 from feedcheck.experiments.bench.experiment import BENCHES
 from feedcheck.experiments.bench.plan.stages import BenchStages
 from feedcheck.experiments.training.conclude.comparison import RUNS
 from feedcheck.io import THREADS
+from feedcheck.reports import acceptance_answer
 from feedcheck.runs.bench_record import Trial
+from feedcheck.runs.codes import Code
 from feedcheck.runs.disruption_record import Disruptions, Event
 from feedcheck.runs.opening import load_run
+from feedcheck.runs.record import Notice
 from tests.experiments.bench.test_conclude import stage_of, summary_of
 from tests.support import STORED, point
 
@@ -74,6 +77,7 @@ def outcomes(kind, before, after):
         (reads(60), reads(60).changed(measurements=[]), "inconclusive"),
         (reads(60).changed(measurements=[]), reads(60), "inconclusive"),
         (reads(60), reads(60).changed(complete=False), "inconclusive"),
+        (reads(60), reads(60).changed(model_doubt="It lies elsewhere."), "inconclusive"),
         (reads(60), with_figure("read_mb_s", 32, host_limit="The CPUs."), "inconclusive"),
         (with_figure("read_mb_s", 60, host_limit="The link."), reads(60), "inconclusive"),
         (with_figure("read_mb_s", 60, host_limit="The link."), reads(90), "passed"),
@@ -193,6 +197,59 @@ def test_one_failover_may_be_a_quarter_longer_than_another(outage_s, outcome):
     events = [Event(name="takeover", at_s=5)]
     runs = (reads(60).changed(disruptions=Disruptions(longest_outage_s=s, events=events)) for s in (20, outage_s))
     assert outcomes(BENCHES, *runs)["longest_outage_s"] == outcome
+
+
+def test_a_run_that_is_inconclusive_does_not_pass():
+    flawed = fed(60).points[0].changed(verdict="inconclusive", reason="Its samples were too small.")
+    assert set(outcomes(RUNS, fed(60), fed(60).changed(points=[flawed], verdict="inconclusive")).values()) == {
+        "inconclusive"
+    }
+
+
+def beside_steady_writes(name, value, width=0.01, **changes):
+    (figure,) = with_figure(name, value, **changes).measurements
+    bench = with_figure("write_mb_s", 40)
+    return bench.changed(
+        measurements=[*bench.measurements, figure.changed(interval=(value * (1 - width), value * (1 + width)))]
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after", "outcome"),
+    [
+        ("read_mb_s", {"width": 0.4}, {"value": 65}, "inconclusive"),
+        ("stat_ops_s", {"width": 0.4, "cpu_fraction": 0.05}, {"value": 70}, "inconclusive"),
+        ("stat_ops_s", {"cpu_fraction": 0.1}, {"value": 85, "width": 0.8}, "inconclusive"),
+        (
+            "stat_ops_s",
+            {"cpu_fraction": 0.9, "host_limit": "The CPUs."},
+            {"value": 40, "cpu_fraction": 0.36},
+            "inconclusive",
+        ),
+        ("stat_ops_s", {"cpu_fraction": 0.36}, {"value": 80, "cpu_fraction": 0.36}, "not judged"),
+    ],
+)
+def test_neither_a_wide_interval_nor_the_baselines_host_limit_excuses_a_loss(name, before, after, outcome):
+    runs = (beside_steady_writes(name, **{"value": 100, "host_cpu_fraction": 0} | each) for each in (before, after))
+    assert outcomes(BENCHES, *runs) == {"write_mb_s": "passed", name: outcome}
+
+
+def test_two_runs_without_an_outage_pass_without_a_reason():
+    run = reads(60).changed(disruptions=Disruptions(longest_outage_s=0))
+    figures = compare_to_baseline(BENCHES, run, run, 0.1)
+    assert [(each.outcome, reason_with_name(each)) for each in figures] == [("passed", None)] * 2
+
+
+@pytest.mark.parametrize("opening", ["", "read_mb_s: ", "All results: "])
+def test_a_doubt_is_said_once(opening):
+    doubt = "Cold reads cannot be proven: it is tmpfs."
+    limits = [
+        LimitResult(name="x", outcome="inconclusive", promised=1, reason=x) for x in (doubt, f"{doubt} Also this.")
+    ]
+    warnings = [Notice(code=Code.DOUBTFUL_RUN, message=x) for x in (opening + doubt, "Another matter: it is tmpfs.")]
+    checks = [CheckResult(name="a", outcome="inconclusive", reason=doubt, limits=limits, warnings=warnings)]
+    said = " ".join([*acceptance_answer.reason_notes(checks), *acceptance_answer.warning_notes(checks)])
+    assert [said.count(each) for each in ("Cold reads", "Also this", "Another matter")] == [1, 1, 1]
 
 
 SPEC = 'data = "/mnt"\ntest = "read"\nthreads = 4\nmin_read_mb_s = 20\n'
@@ -343,6 +400,16 @@ def test_a_folder_holds_plotly_once_and_drops_plots_to_stay_under_its_limit(acce
     assert "Its plot is left out" in Path("out/sign-off.html").read_text()
     Path("out/check-01/report.html").write_bytes(bytes(4_700_000))  # As in the folders of earlier releases.
     assert b"plotly.js v" in result.report().read_bytes()
+
+
+@pytest.mark.parametrize(("kind", "fault_of"), [(Fault, "storage"), (HostFault, "host"), (ZeroDivisionError, "host")])
+def test_a_fault_is_recorded_as_the_storages_or_the_hosts(kind, fault_of):
+    Path("spec.toml").write_text(f"{SPEC}[[check]]")
+    spec = load_spec(Path("spec.toml"))
+    runner = Runner(spec, all_ready(spec), Path(), Mock(side_effect=kind("It broke.")))
+    runner.run(spec.checks[0])
+    save_acceptance(Path(), runner.record())
+    assert f'"fault_of": "{fault_of}"' in Path("acceptance.json").read_text()
 
 
 def test_no_check_is_begun_after_a_server_is_lost():

@@ -140,6 +140,27 @@ def test_a_check_that_last_measured_nothing_or_failed_is_unclear_until_it_passes
     assert feedcheck.history("runs").verdict == "unchanged"
 
 
+@pytest.mark.parametrize("other", [{"mount": {"path": "/mnt/b"}}, {"machine": {"hostname": "node2"}}])
+def test_a_later_result_from_elsewhere_hides_no_loss_until_the_first_place_is_out_of_use(other):
+    nights = [{}, other, {"read": 0.5}, *[other] * 4]
+    save_nights(4, nights.__getitem__)
+    history = feedcheck.history("runs")
+    assert history.verdict == "unclear" and "read_mb_s of bench on /mnt/data" in history.unclear_because[0]
+    save_nights(7, nights.__getitem__)
+    assert feedcheck.history("runs").verdict == "unchanged"
+
+
+def test_a_later_result_from_another_host_hides_none_that_was_left_out():
+    save_nights(6, lambda night: {"machine": {"hostname": f"node{night % 2}"}})
+    path = Path("runs/004/summary.json")
+    path.write_text(path.read_text().replace('"complete": true', '"complete": false'))
+    assert feedcheck.history("runs").unclear_because == ["The latest result of bench was left out."]
+
+
+def test_a_figure_has_the_name_that_a_comparison_gives_it():
+    assert "samples/s at " in feedcheck.history(RELEASED / "run")._repr_html_()
+
+
 def test_the_baseline_that_the_tests_name_is_taken_from_outside_the_folder():
     save_acceptance_night(folder := Path("baseline").absolute(), 0, 1)
     baseline = Baseline(folder=str(folder), name="", started_at="", digest=None, max_loss=0.1)

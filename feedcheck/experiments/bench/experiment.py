@@ -35,6 +35,7 @@ from feedcheck.experiments.bench.settings import BenchSettings
 from feedcheck.experiments.comparison import (
     BETWEEN_RUNS,
     OUTAGE_FIGURES,
+    REQUESTS_IN_FLIGHT,
     Change,
     Comparable,
     Facts,
@@ -213,6 +214,8 @@ def _changes(before: BenchSummary, after: BenchSummary) -> list[Change]:
 def _reservation(bench: BenchSummary, metrics: Collection[str]) -> str | None:
     if not bench.complete:
         return "is incomplete"
+    if bench.model_doubt:
+        return "may have loaded its model from other storage"
     untrusted = [each.name for each in bench.measurements if each.doubt and each.name in metrics]
     return f"has results that may be too good ({', '.join(untrusted)})" if untrusted else None
 
@@ -223,7 +226,7 @@ def _facts(bench: BenchSummary) -> Facts:
     kv = {"load": kv_answer.load_in_words(bench.kv_cache) if bench.kv_cache else None}
     return {
         "settings": bench.settings.model_dump(),
-        "requests in flight": threads,
+        REQUESTS_IN_FLIGHT: threads,
         "GPUs": gpus,
         "KV cache": kv,
         **common_facts(bench),

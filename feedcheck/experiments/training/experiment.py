@@ -17,18 +17,17 @@ from feedcheck.experiments.survey import survey
 from feedcheck.experiments.training import page
 from feedcheck.experiments.training.answer import sentences, tables
 from feedcheck.experiments.training.conclude.comparison import RUNS, load_of
-from feedcheck.experiments.training.conclude.search import gpus_found_by_search
 from feedcheck.experiments.training.conclude.stopping import CHECK, THOROUGH
 from feedcheck.experiments.training.conclude.summary import conclude
 from feedcheck.experiments.training.conclude.verdict import why_overstated
 from feedcheck.experiments.training.evidence import RunEvidence
 from feedcheck.experiments.training.follow_ups import follow_ups, joined
-from feedcheck.experiments.training.limits import CHECKPOINT_RESERVATIONS, LIMITS
+from feedcheck.experiments.training.limits import LIMITS
 from feedcheck.experiments.training.load.checkpoints import check_folder
 from feedcheck.experiments.training.plan.preparation import check_dataset
 from feedcheck.experiments.training.plan.run import THOROUGH_SPENDING_S, measure
 from feedcheck.experiments.training.plan.sweep import bytes_to_flush
-from feedcheck.experiments.training.readings import judged_points, unreached
+from feedcheck.experiments.training.readings import judged_points, unreached, why_untrusted
 from feedcheck.experiments.training.resolve import ResolvedRun, resolve
 from feedcheck.experiments.training.settings import RunSettings
 from feedcheck.runs.environment_record import Mount
@@ -228,18 +227,7 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
         return run.array.url if run.array else None
 
     def reservation(self, run: Summary) -> str | None:
-        """A point that is only too close to the pass level to call has sound figures."""
-        if run.settings.workload_has_checkpoints and run.checkpoint_doubt:
-            return CHECKPOINT_RESERVATIONS[run.checkpoint_doubt]
-        flawed = [point for point in run.points if point.verdict == "inconclusive" and not point.too_close]
-        sound = run.verdict != "inconclusive" or (run.complete and run.points and not flawed)
-        if sound or gpus_found_by_search(run):
-            return None
-        return (
-            next((point.reason for point in flawed), None)
-            or sentences.why_sample_unknown(run)
-            or "The run is inconclusive."
-        )
+        return why_untrusted(run)
 
     def why_overstated(self, run: Summary) -> str | None:
         return why_overstated(run.settings, run.mount, run.dataset)

@@ -30,6 +30,7 @@ from feedcheck.experiments.training.conclude.ceiling import best_trial
 from feedcheck.experiments.training.conclude.comparison import RUNS, run_changes
 from feedcheck.experiments.training.conclude.search import bounds
 from feedcheck.experiments.training.readings import (
+    CHECKPOINT_RESERVATIONS,
     HOST_SET_THE_LIMIT,
     capped_by_demand,
     fraction_not_warm,
@@ -47,10 +48,6 @@ from feedcheck.runs.training_record import Summary
 
 #: The mean size of a sample is itself estimated.
 _MEAN_SIZE_MARGIN = 1.02
-CHECKPOINT_RESERVATIONS = {
-    "warm": "The checkpoints' folder is not on storage whose writes can be trusted.",
-    "elsewhere": "The checkpoints did not go to the data's storage. If that is meant, add checkpoint_elsewhere = true.",
-}
 _CACHED = 'The array\'s cache served some of these reads. Time those from behind it with test = "random-read".'
 _COORDINATOR_STALLED = "That wait may have been for the host that runs feedcheck. Run it on a host with free cores."
 #: Sizes may be estimates, and filling and draining the buffers reads some seconds' worth too.

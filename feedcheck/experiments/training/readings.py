@@ -11,6 +11,10 @@ from feedcheck.experiments.training.conclude.search import gpus_found_by_search
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.runs.training_record import Point, Summary
 
+CHECKPOINT_RESERVATIONS = {
+    "warm": "The checkpoints' folder is not on storage whose writes can be trusted.",
+    "elsewhere": "The checkpoints did not go to the data's storage. If that is meant, add checkpoint_elsewhere = true.",
+}
 HOST_SET_THE_LIMIT = "The test host's CPUs set the limit, not the storage. Use a host with more cores."
 _WARM = "Its reads were not all proven cold."
 
@@ -83,3 +87,14 @@ def capped_by_demand(reading: Reading, promised: float, demand: float, unit: str
     if promised <= demand:
         return reading
     return replace(reading, no_fail=f"These GPUs ask for only {demand:,.1f} {unit}. Add GPUs, or use min_ceiling_mb_s.")
+
+
+def why_untrusted(run: Summary) -> str | None:
+    """A point that is only too close to the pass level to call has sound figures."""
+    if run.settings.workload_has_checkpoints and run.checkpoint_doubt:
+        return CHECKPOINT_RESERVATIONS[run.checkpoint_doubt]
+    flawed = [point for point in run.points if point.verdict == "inconclusive" and not point.too_close]
+    sound = run.verdict != "inconclusive" or (run.complete and run.points and not flawed)
+    if sound or gpus_found_by_search(run):
+        return None
+    return next((point.reason for point in flawed), None) or why_sample_unknown(run) or "The run is inconclusive."

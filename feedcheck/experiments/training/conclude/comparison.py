@@ -22,7 +22,7 @@ from feedcheck.experiments.training.conclude.causes import host_bound
 from feedcheck.experiments.training.conclude.ceiling import best_trial, is_warm
 from feedcheck.experiments.training.conclude.search import bounds
 from feedcheck.experiments.training.conclude.verdict import why_overstated
-from feedcheck.experiments.training.readings import HOST_SET_THE_LIMIT, fraction_not_warm
+from feedcheck.experiments.training.readings import HOST_SET_THE_LIMIT, fraction_not_warm, why_untrusted
 from feedcheck.runs.training_record import Setup, Summary
 
 #: The ceiling is the best of a few short trials, and has no interval of its own. This is assumed for each.
@@ -82,7 +82,9 @@ def _reservation(run: Summary, metrics: Collection[str]) -> str | None:
         return "is incomplete"
     if any(map(is_warm, run.points)):
         return "was not proven cold"
-    return None if all(point.steady for point in run.points) else "had no steady rate"
+    if not all(point.steady for point in run.points):
+        return "had no steady rate"
+    return "is inconclusive" if why_untrusted(run) else None
 
 
 def load_of(setup: Setup) -> dict[str, Any]:
