@@ -21,7 +21,7 @@ USUAL_MINUTES = {
     "dlio": 7,
     "accuracy": 4.5,
     "bench_accuracy": 1.5,
-    "kv_cache": 4,
+    "kv_cache": 3,
     "outages": 1.5,
     "mixes": 7,
     "limit": 3,
@@ -32,7 +32,7 @@ USUAL_MINUTES = {
     "plans": 0.5,
     "cluster": 2.5,
     "soak": 2,
-    "nightly": 5,
+    "nightly": 7.5,
 }
 #: These run only by name. With ":full", a benchmark runs all of its cases.
 LONG_MINUTES = {
@@ -43,7 +43,7 @@ LONG_MINUTES = {
     "nfs:full": 15,
     "interval": 15,
     "loaders": 8,
-    "replay": 17,
+    "replay": 22,
     "scale": 20,
     "slow_tests": 40,
     "gpu": 10,
