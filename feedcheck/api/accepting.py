@@ -19,8 +19,8 @@ from feedcheck.acceptance.spec import Spec, load_spec
 from feedcheck.acceptance.together import groups_of
 from feedcheck.api.acceptance_result import AcceptanceResult
 from feedcheck.api.base import Result
-from feedcheck.api.calls import run_check
-from feedcheck.api.common import PathLike, listening, on_cluster
+from feedcheck.api.calls import on_cluster, run_check
+from feedcheck.api.common import PathLike, listening
 from feedcheck.api.keywords import keywords_from
 from feedcheck.base.errors import FeedcheckError, InputError, Interrupted
 from feedcheck.base.progress import Progress

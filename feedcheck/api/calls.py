@@ -4,14 +4,15 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from feedcheck.acceptance.record import Acceptance
 from feedcheck.acceptance.spec import Check
 from feedcheck.api.acceptance_result import AcceptanceResult
 from feedcheck.api.base import Result
-from feedcheck.api.common import PathLike, listening, listening_as, on_cluster, paths_in
+from feedcheck.api.common import PathLike, listening, listening_as, paths_in
 from feedcheck.api.keywords import keywords_from
+from feedcheck.api.metrics import MetricsFile
 from feedcheck.api.result import Run
 from feedcheck.base.errors import FeedcheckError, InputError, Interrupted
 from feedcheck.base.options import fill
@@ -36,6 +37,9 @@ from feedcheck.runtime.failover.plan import FailoverPlan
 from feedcheck.runtime.group import Member
 from feedcheck.runtime.saving import conduct_and_save
 from feedcheck.sizing.modelled_ratio import with_modelled_ratio
+
+SettingsT = TypeVar("SettingsT")
+ResultT = TypeVar("ResultT")
 
 
 @keywords_from(RunSettings)
@@ -180,3 +184,21 @@ def load(folder: PathLike) -> Any:
     """Opens a run folder, from this release or any earlier one. It gives a `Run`, or what `accept` gave."""
     path = Path(paths_in([folder])[0]).absolute()
     return AcceptanceResult(found) if (found := acceptance_folder(path)) else Run(path)
+
+
+def on_cluster(
+    settings_type: type[SettingsT], options: Mapping[str, Any], measure: Callable[[SettingsT, Cluster], ResultT]
+) -> ResultT:
+    """Gives what `measure` gives. Under `mpi`, only rank 0 calls it and writes metrics, and the others get None."""
+    with MetricsFile(options) as metrics:
+        if not options.get("mpi"):
+            metrics.begin()
+        settings: Any = fill(settings_type, options)
+        with open_cluster(settings.mpi, settings.hosts) as cluster:
+            if cluster is None:
+                return cast(ResultT, None)
+            if settings.mpi:
+                metrics.begin()
+            result = measure(settings, cluster)
+            metrics.end(result)
+            return result

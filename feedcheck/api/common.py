@@ -1,42 +1,18 @@
 """What the functions share."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar, cast
 
-from feedcheck.api.metrics import MetricsFile
 from feedcheck.base.errors import InputError
-from feedcheck.base.options import fill
 from feedcheck.base.parsers import parse_paths
 from feedcheck.base.paths import refuse_password
 from feedcheck.base.progress import Listener, ignore
 from feedcheck.reports.live import live_progress
-from feedcheck.runtime.cluster import Cluster, open_cluster
 
 PathLike = str | os.PathLike[str]
-SettingsT = TypeVar("SettingsT")
-ResultT = TypeVar("ResultT")
-
-
-def on_cluster(
-    settings_type: type[SettingsT], options: Mapping[str, Any], measure: Callable[[SettingsT, Cluster], ResultT]
-) -> ResultT:
-    """Gives what `measure` gives. Under `mpi`, only rank 0 calls it and writes metrics, and the others get None."""
-    with MetricsFile(options) as metrics:
-        if not options.get("mpi"):
-            metrics.begin()
-        settings: Any = fill(settings_type, options)
-        with open_cluster(settings.mpi, settings.hosts) as cluster:
-            if cluster is None:
-                return cast(ResultT, None)
-            if settings.mpi:
-                metrics.begin()
-            result = measure(settings, cluster)
-            metrics.end(result)
-            return result
 
 
 def paths_in(data: object) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ import feedcheck
 from feedcheck.acceptance.record import CheckResult
 from feedcheck.acceptance.settings import AcceptSettings
 from feedcheck.api.acceptance_result import AcceptanceResult
-from feedcheck.api.common import on_cluster
+from feedcheck.api.calls import on_cluster
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.comparison import BaselineResult
 from feedcheck.reports.metrics import State, _figure_labels, metrics_of, state_of
