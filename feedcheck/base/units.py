@@ -119,6 +119,11 @@ def format_bytes(count: float, digits: int = 3) -> str:
     return f"{count:.0f} B"
 
 
+def format_size_option(count: float) -> str:
+    """As it is typed on a command line, like 1.5GB."""
+    return format_bytes(count).replace(" ", "")
+
+
 def format_mb_s(mb_s: float) -> str:
     return f"{mb_s:,.0f} MB/s" if mb_s >= 10 else f"{mb_s:.2g} MB/s"
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedcheck.base.errors import InputError
-from feedcheck.base.units import format_bytes, plural
+from feedcheck.base.units import format_bytes, format_size_option, plural
 from feedcheck.datasets import jpeg
 from feedcheck.datasets.declaration import Format
 from feedcheck.datasets.formats import OPAQUE
@@ -85,7 +85,7 @@ def file_sets_for(
         files = min(round(fitting), math.floor(fitting * _SIZE_MARGIN))
         # Workers that stream need a file each.
         wanted = workers if main.sequential else 1
-        fix = f"Give --size {format_bytes(wanted * file_and_companions).replace(' ', '')} or more"
+        fix = f"Give --size {format_size_option(wanted * file_and_companions)} or more"
         fix += " for each GPU." if main.sequential else "."
         if not files:
             files = min(wanted, samples)

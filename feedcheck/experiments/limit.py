@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, Generic, TypeVar
 
-from feedcheck.base.options import Parser, fraction, within
+from feedcheck.base.options import Parser, fraction, whole, within
 from feedcheck.base.units import MB, measured_in, parse_seconds, rate_in
 from feedcheck.experiments.readiness import Readiness
 from feedcheck.runs.record import Saved
@@ -55,6 +55,7 @@ FRACTION = Unit(
     lambda x: f"{x * 100:.1f} %",
     noun="fraction",
 )
+GPUS = Unit(within(whole, 1, 1_000_000), lambda count: f"{count:,.0f}", noun="GPUs")
 MB_S = Unit(within(rate_in(MB, refuses_lower_case=True), 0.001, 1e8), symbol="MB/s")
 SECONDS = Unit(within(parse_seconds, 0.001, 1e6), symbol="s")
 MILLISECONDS = Unit(within(measured_in("ms", {"ms": 1, "s": 1e3}, "20ms"), 0.001, 1e7), symbol="ms")

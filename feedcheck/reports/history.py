@@ -252,7 +252,7 @@ def _may_be_latest(gap: LeftOut, places: Sequence[Sequence[StoredRun]]) -> bool:
 
 def _loss_since(series: HistorySeries, run: StoredRun) -> float | None:
     """How much worse the run's figure is than the first of the series, if that is large and beyond its margin."""
-    figure = next(x for x in run.figures if (x.name, x.gpus) == (series.metric, series.gpus))
+    figure = next(x for x in run.figures if x.key == (series.metric, series.gpus))
     change = figure.value / series.points[0].value - 1
     loss = change if figure.is_time else -change
     return loss if loss > max(LEAST_CHANGE, figure.margin) else None
@@ -297,7 +297,7 @@ def _series_of(test: str, runs: Sequence[StoredRun]) -> Iterator[HistorySeries]:
     lines: dict[_Line, dict[StoredRun, Figure]] = defaultdict(dict)
     for run in runs:
         for figure in run.figures:
-            firsts = first_at_load[key := (figure.name, figure.gpus)]
+            firsts = first_at_load[key := figure.key]
             if (first := next((each for each in firsts if key in comparable(each, run)), run)) is run:
                 firsts.append(run)
             lines[_Line(*key, bool(figure.doubt), firsts.index(first) + 1)][run] = figure

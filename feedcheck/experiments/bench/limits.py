@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from feedcheck.base.options import fraction, whole, within
+from feedcheck.base.options import fraction, within
 from feedcheck.base.units import measured_in, percent
 from feedcheck.catalogs.kv_mix import MIX_REQUESTS_PER_S, mix_load
 from feedcheck.experiments.bench.conclude.kv_cache import too_few_requests
@@ -12,7 +12,7 @@ from feedcheck.experiments.bench.quantities import LATENCY_OF, QUANTITIES, Quant
 from feedcheck.experiments.bench.resolve import ResolvedBench
 from feedcheck.experiments.bench.settings import BenchSettings
 from feedcheck.experiments.disruption_limits import outage_limit, recovery_limit
-from feedcheck.experiments.limit import FRACTION, MB_S, MILLISECONDS, SECONDS, Bound, Limit, Reading, Unit
+from feedcheck.experiments.limit import FRACTION, GPUS, MB_S, MILLISECONDS, SECONDS, Bound, Limit, Reading, Unit
 from feedcheck.experiments.readiness import Readiness
 from feedcheck.experiments.server_limits import slowest_server
 from feedcheck.runs.bench_record import BenchSummary
@@ -29,7 +29,7 @@ _UNITS = {
     "s": SECONDS,
     "fraction": replace(FRACTION, parse=within(fraction, 0.001, 1, '0.001 to 1, or a percentage like "30%"')),
     "times": Unit(within(measured_in("times", {"times": 1, "x": 1}, "2"), 0.01, 1e6), symbol="times"),
-    "GPUs": Unit(within(whole, 1, 10**6), lambda count: f"{count:,.0f}", noun="GPUs"),
+    "GPUs": GPUS,
 }
 
 

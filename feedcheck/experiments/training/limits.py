@@ -7,13 +7,14 @@ from functools import partial
 
 from feedcheck.analysis.rate import WORST_WINDOW_S
 from feedcheck.analysis.thresholds import FEWEST_TIMED_READS
-from feedcheck.base.options import number, whole, within
+from feedcheck.base.options import number, within
 from feedcheck.base.paths import is_url
 from feedcheck.base.units import MB, either, format_bytes, format_mb_s, parse_bytes, plural
 from feedcheck.experiments.baseline import loss_limit, losses_of
 from feedcheck.experiments.disruption_limits import outage_limit, recovery_limit
 from feedcheck.experiments.limit import (
     FRACTION,
+    GPUS,
     MB_S,
     MILLISECONDS,
     SECONDS,
@@ -375,7 +376,7 @@ _TABLE: tuple[Limit[RunSettings, ResolvedRun, Summary], ...] = (
     Limit(
         "min_gpus_fed",
         Bound.AT_LEAST,
-        Unit(within(whole, 1, 1_000_000), lambda count: f"{count:,.0f}", noun="GPUs"),
+        GPUS,
         _gpus_fed,
         _gpus_fed_adjust,
         _gpus_fed_lacks,

@@ -12,7 +12,7 @@ import numpy as np
 from feedcheck.analysis.counters import READ_BYTES, Counter
 from feedcheck.base.errors import InputError, suggestion
 from feedcheck.base.measured import known
-from feedcheck.base.units import format_bytes
+from feedcheck.base.units import format_size_option
 from feedcheck.catalogs.language_models import model_named, model_names
 from feedcheck.experiments.bench.load.safetensors import files_of_model, header_page, tensors_in
 from feedcheck.experiments.location import Location, locate, locate_folder
@@ -38,7 +38,7 @@ def refuse_folder_of_name(worker: Worker, path: str, model_bytes: int | None) ->
     if os.path.lexists(path):
         raise InputError(
             f"{path}: exists, and --model is also a model's name. To load these files, write ./ before the name. "
-            f"To generate a model, give --size {format_bytes(known(model_bytes)).replace(' ', '')} in place of --model."
+            f"To generate a model, give --size {format_size_option(known(model_bytes))} in place of --model."
         )
 
 

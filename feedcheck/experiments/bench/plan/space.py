@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from feedcheck.analysis.array_cache import stated_bytes
 from feedcheck.base.errors import InputError
-from feedcheck.base.units import format_bytes, percent
+from feedcheck.base.units import format_bytes, format_size_option, percent
 from feedcheck.experiments.bench.resolve import DEFAULT_BYTES, READ_TESTS, ResolvedBench
 from feedcheck.experiments.location import Room
 from feedcheck.runs.bench_record import BenchSetup
@@ -131,7 +131,7 @@ def require_room(setup: BenchSetup, room: Room, needed_bytes: int, chunks: int) 
     if setup.trace and not setup.kv_size_bytes and fraction > _UNASKED_FRACTION:
         raise InputError(
             f"{setup.data}: the trace would take {percent(fraction)} of the free space. To allow that, give "
-            f"--kv-size {format_bytes(1.01 * needed).replace(' ', '')}. A smaller size evicts chunks."
+            f"--kv-size {format_size_option(1.01 * needed)}. A smaller size evicts chunks."
         )
 
 
@@ -139,7 +139,7 @@ def _fix_for_trace(setup: BenchSetup, room: Room) -> str:
     fitting_bytes = (room.bytes or math.inf) * _UNASKED_FRACTION
     if fitting_bytes * 1.01 >= (setup.kv_size_bytes or math.inf):
         return ", or give fewer --threads or a smaller --kv-size"
-    return f", or give a shorter --duration, or a --kv-size like {format_bytes(fitting_bytes).replace(' ', '')}"
+    return f", or give a shorter --duration, or a --kv-size like {format_size_option(fitting_bytes)}"
 
 
 def bytes_to_get_behind_cache(setup: BenchSetup, allowance: Allowance) -> int:
