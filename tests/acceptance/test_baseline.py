@@ -107,8 +107,6 @@ def test_a_rate_fails_only_if_clearly_worse_and_passes_only_on_sound_figures(bef
         ("stat_ops_s", 0.36, 0.36, 0.3, "inconclusive"),
         ("stat_ops_s", 0.1, 0.95, 0.3, "failed"),
         ("stat_ops_s", 0.4, 0.15, 1, "inconclusive"),
-        ("delete_ops_s", 0.27, 0.1, 0.5, "inconclusive"),
-        ("delete_ops_s", 0.1, 0.1, 0.5, "failed"),
         ("read_mb_s", 0.8, 0.1, 1, "failed"),
     ],
 )
@@ -117,6 +115,17 @@ def test_a_time_is_worse_if_longer_and_the_test_host_excuses_only_what_rests_on_
 ):
     before, after = (with_figure(name, x, cpu_fraction=own_cpu, host_cpu_fraction=host_cpu) for x in (100, 100 * ratio))
     assert outcomes(BENCHES, before, after) == {name: outcome}
+
+
+@pytest.mark.parametrize(
+    ("before_s", "after_s", "outcome"),
+    [(0.2, 0.75, "inconclusive"), (0.2, 2, "failed"), (3, 6, "failed"), (3, 3.1, "passed"), (20, 26, "failed")],
+)
+def test_the_longer_deletes_take_the_smaller_is_the_loss_that_fails(before_s, after_s, outcome):
+    before, after = (
+        with_figure("delete_ops_s", 9000 / s, measured_s=s, cpu_fraction=0.02) for s in (before_s, after_s)
+    )
+    assert outcomes(BENCHES, before, after) == {"delete_ops_s": outcome}
 
 
 def fed(ceiling_mb_s, gpus=1, **settings):

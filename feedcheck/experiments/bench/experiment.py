@@ -73,10 +73,13 @@ _BUSY_HOST = 0.7
 #: That wait can halve a figure of small requests, or one of large requests, that takes this fraction of the cores.
 _SMALL_REQUESTS_CPU, _LARGE_REQUESTS_CPU = 0.05, 0.25
 #: Small requests are taken to cost the host twice the test's own CPU time, since wake-ups and interrupts are not in
-#: that. The margin for this has a limit, so that any figure can fail.
-_HOST_TIMES_OWN_CPU, _MOST_HOST_MARGIN = 2, 0.75
-#: Deletes are one short pass over the files just made. Their rate has differed fourfold on unchanged storage.
-_DELETE_MARGIN = 0.75
+#: that.
+_HOST_TIMES_OWN_CPU = 2
+#: A single pass, as of deletes, may by chance take this much longer. Passes of under a second have differed fourfold
+#: on unchanged storage.
+_CHANCE_DELAY_S = 1.5
+#: The margin for those two has a limit, so that any figure can fail.
+_MOST_MARGIN = 0.75
 #: A 99th percentile differs by this much more between runs than within one.
 _LATENCY_MARGIN = 0.25
 
@@ -152,7 +155,9 @@ def _figure_of(bench: BenchSummary, found: Measurement) -> Figure:
     host_limit = found.host_limit
     if busy >= _BUSY_HOST and cpu >= (_SMALL_REQUESTS_CPU if is_small else _LARGE_REQUESTS_CPU):
         host_limit = host_limit or f"The test host's CPUs were {percent(busy)} busy. Run it on an idle host."
-    margin = min(_HOST_TIMES_OWN_CPU * cpu, _MOST_HOST_MARGIN) * is_small + _LATENCY_MARGIN * (unit == "ms")
+    host_margin = _HOST_TIMES_OWN_CPU * cpu if is_small else 0
+    pass_margin = _CHANCE_DELAY_S / max(found.measured_s, _CHANCE_DELAY_S) if QUANTITIES[found.name].one_pass else 0
+    margin = min(max(host_margin, pass_margin), _MOST_MARGIN) + _LATENCY_MARGIN * (unit == "ms")
     return Figure(
         found.name,
         value,
@@ -160,7 +165,7 @@ def _figure_of(bench: BenchSummary, found: Measurement) -> Figure:
         found.interval or (value, value),
         doubt=found.doubt,
         host_limit=host_limit,
-        run_to_run_margin=_DELETE_MARGIN if "delete" in found.name else margin,
+        run_to_run_margin=margin,
         optional=found.name in KV_WAITS and not (setup.trace or setup.kv_gpus),
         in_flight=found.in_flight if unit == "ms" and not (setup.threads or found.offered) else None,
     )

@@ -30,6 +30,8 @@ class Quantity:
     reads: bool = False
     #: Whether it only repeats the better or the worse of two other results.
     derived: bool = False
+    #: Whether its stage ends when its files run out, however soon that is.
+    one_pass: bool = False
 
     @property
     def is_rate(self) -> bool:
@@ -73,7 +75,11 @@ _ALL = (
     Quantity("gpu_direct_mb_s", "gpu-read", "Reads into GPUs by GPUDirect Storage", "MB/s", reads=True),
     *(
         Quantity(
-            metadata_name(operation, one_folder), "metadata", f"{title} in one folder" if one_folder else title, "ops/s"
+            metadata_name(operation, one_folder),
+            "metadata",
+            f"{title} in one folder" if one_folder else title,
+            "ops/s",
+            one_pass=operation == "delete",
         )
         for one_folder in (False, True)
         for operation, title in zip(OPERATIONS, _METADATA_TITLES, strict=True)

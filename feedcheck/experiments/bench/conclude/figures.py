@@ -54,7 +54,7 @@ def rate_of_stages(quantity: Quantity, measured: Measured, cores: int, offered: 
     margin = math.hypot(margin_of_mean(spans), value * _LEAST_MARGIN, value * _EDGES_S / stage.elapsed_s)
     # The last span alone shows nothing, since the threads end one by one in it. Deletes run out of files that way.
     early, late = spans[:5], spans[-2:]
-    slowed = late.max() < min(_SLOWED * early.mean(), early.min()) and "delete" not in quantity.name
+    slowed = late.max() < min(_SLOWED * early.mean(), early.min()) and not quantity.one_pass
     # What a slow server had yet to sync is not in the rate, though the storage may have had it.
     most = max(value, float(spans.mean())) if stage.tail_from_s else value
     moved = stage.trace.latest(WRITTEN_BYTES) + stage.trace.latest(READ_BYTES)
