@@ -32,6 +32,10 @@ from feedcheck.runs.record import Moment
 from feedcheck.runs.watch_record import LogSources, WatchSummary
 
 _MOST_DAYS = 366
+_OPTIONS_OF_LOG = {
+    "gpu_log": ("gpu_columns", "gpu_start", "gpu_interval", "gpu_count"),
+    "read_log": ("read_columns", "read_start", "read_interval", "read_unit", "decimal_mark"),
+}
 
 
 def correlate_and_save(settings: LogSettings, tell: Listener) -> Path:
@@ -79,13 +83,12 @@ def _server(settings: LogSettings, wanted: Span) -> PrometheusClient:
 
 def _refuse_unused_options(settings: LogSettings) -> None:
     """Refuses an option that has no effect, since the user would take the result for the one that they asked for."""
-    for side, log in (("gpu", settings.gpu_log), ("read", settings.read_log)):
-        unused = ["query"] if log else ["columns", "start", "interval", "count" if side == "gpu" else "unit"]
-        if name := next((f"{side}_{each}" for each in unused if getattr(settings, f"{side}_{each}")), None):
-            fix = f"It is for --prometheus, so drop it or --{side}-log" if log else f"It describes a --{side}-log"
-            raise InputError(f"{flag(name)} has no effect here. {fix}.")
-    if settings.decimal_mark and not settings.read_log:
-        raise InputError("--decimal-mark has no effect here. It describes a --read-log.")
+    for log, query in (("gpu_log", "gpu_query"), ("read_log", "read_query")):
+        if getattr(settings, log) and getattr(settings, query):
+            raise InputError(f"{flag(query)} has no effect here. It is for --prometheus, so drop it or {flag(log)}.")
+        for name in _OPTIONS_OF_LOG[log]:
+            if getattr(settings, name) and not getattr(settings, log):
+                raise InputError(f"{flag(name)} has no effect here. It describes a {flag(log)}.")
     if settings.gpu_log and settings.read_log and settings.prometheus:
         raise InputError("--prometheus has no effect beside both logs. Drop it, or one of them.")
 

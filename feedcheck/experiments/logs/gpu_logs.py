@@ -16,7 +16,7 @@ import numpy as np
 from feedcheck.base.errors import InputError
 from feedcheck.base.options import squeeze
 from feedcheck.experiments.logs.log_file import LogFile, load_log
-from feedcheck.experiments.logs.readings import GpuLog, LoggedValues, require_utilization
+from feedcheck.experiments.logs.readings import GpuLog, LoggedValues, refuse_fractions, require_utilization
 from feedcheck.experiments.logs.settings import MOST_GPUS, LogSettings
 from feedcheck.experiments.logs.tables import (
     NOT_GIVEN,
@@ -253,7 +253,7 @@ class _GpuTable:
             _require_one_gpu(times.seconds[gpus["0"][0].rows], name)
         utilization = {label: self._readings(parts, times.seconds, label) for label, parts in gpus.items()}
         if all(full_scale(self._layout.names[place]) == 100 for place in self._values):
-            _refuse_fractions([each.values for each in utilization.values()], name)
+            refuse_fractions(utilization.values(), name, "Give it in percent.")
         models = {label: parts[0].model for label, parts in gpus.items()}
         return GpuLog(
             source=name, zone_assumed=times.zone_assumed, warnings=warnings, utilization=utilization, names=models
@@ -312,13 +312,6 @@ def _of_one_host(found: _FoundSeries, wanted: str | None, source: str) -> _Found
             "Name the host whose reads you give with --host, or keep only its GPUs' utilization."
         )
     return {where: series for where, series in found.items() if series.host == own[0]}
-
-
-def _refuse_fractions(values: Sequence[np.ndarray], source: str) -> None:
-    """Refuses figures that were read as percentages, but seem to run from 0 to 1."""
-    most = max(each.max(initial=0) for each in values)
-    if 0 < most <= 0.01 and any((each * 100 % 1 > 1e-6).any() for each in values):
-        raise InputError(f"{source}: its utilization never passes 1, so it may be a share. Give it in percent.")
 
 
 def _require_one_gpu(times_s: np.ndarray, source: str) -> None:

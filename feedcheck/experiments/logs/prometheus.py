@@ -19,7 +19,15 @@ from feedcheck.base.errors import Fault, InputError
 from feedcheck.base.secrets import PROMETHEUS_TOKEN, shareable_text
 from feedcheck.base.units import MB
 from feedcheck.experiments.logs.gpu_logs import gpu_label, host_name
-from feedcheck.experiments.logs.readings import GpuLog, LoggedValues, ReadLog, picked, read_log_of, refuse_counter
+from feedcheck.experiments.logs.readings import (
+    GpuLog,
+    LoggedValues,
+    ReadLog,
+    picked,
+    read_log_of,
+    refuse_counter,
+    refuse_fractions,
+)
 from feedcheck.experiments.logs.settings import MOST_GPUS, LogSettings
 from feedcheck.experiments.watch.timeline import Column
 
@@ -164,10 +172,8 @@ def gpus_from(server: PrometheusClient, settings: LogSettings) -> GpuLog:
         names[label] = series.labels.get("modelName", "")
     if len(by_gpu) > MOST_GPUS:
         raise InputError(f"{source}: gives over {MOST_GPUS} GPUs. Narrow it to one host.")
-    values = np.concatenate([series.values for series in found])
-    if 0 < np.nanmax(values, initial=0) <= 1 and (values % 1 > 0).any():
-        raise InputError(f"{source}: never passes 1, so it may be a share. Multiply it by 100 in --gpu-query.")
     utilization = {label: _utilization(by_gpu[label]) for label in sorted(by_gpu, key=lambda x: (len(x), x))}
+    refuse_fractions(utilization.values(), source, "Multiply it by 100 in --gpu-query.")
     return GpuLog(source=source, utilization=utilization, names=names)
 
 

@@ -1,7 +1,7 @@
 """What an importer gives, whatever the log was."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from functools import cached_property
@@ -101,6 +101,13 @@ def require_utilization(source: str, most_readings: int) -> None:
         )
     if most_readings < 2:
         raise InputError(f"{source}: has only one reading of each GPU. Give a log that covers the job.")
+
+
+def refuse_fractions(utilization: Collection[LoggedValues], source: str, fix: str) -> None:
+    """Refuses figures that were read as percentages, but seem to run from 0 to 1."""
+    most = max(each.values.max(initial=0) for each in utilization)
+    if 0 < most <= 0.01 and any((each.values * 100 % 1 > 1e-6).any() for each in utilization):
+        raise InputError(f"{source}: its utilization never passes 1, so it may be a fraction. {fix}")
 
 
 @dataclass(frozen=True, kw_only=True)

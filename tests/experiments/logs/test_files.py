@@ -206,7 +206,7 @@ REFUSED = {
     "no index": ({"gpus": NO_HEADER, "gpu_columns": "timestamp,utilization.gpu,a,b"}, "--gpu-count"),
     "no times": ({"gpus": DMON}, "--gpu-start .* --gpu-interval"),
     "MIG": ({"gpus": lines("# gpu sm", lambda s, g: f"{g} -")}, "MIG"),
-    "shares": ({"gpus": GPU_CSV.replace("100 %", "0.97").replace(" %\n", "\n")}, "may be a share"),
+    "fractions": ({"gpus": GPU_CSV.replace("100 %", "0.97").replace(" %\n", "\n")}, "may be a fraction"),
     "a wrong column": ({"gpus": GPU_CSV.replace("100 %", "631 W")}, r"line 2 .*'631 W' for a utilization"),
     "packed": ({"gpus": b"\x1f\x8b\x08\0\0\0\0\0\0\3abc"}, "unpack"),
     "nfsiostat's times": ({"reads": nfsiostat()}, "--read-start .* --read-interval"),
