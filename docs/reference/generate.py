@@ -23,13 +23,13 @@ from feedcheck.acceptance.record import Acceptance, Outlook, Verification
 from feedcheck.acceptance.spec import MAX_CHECKS, Heading
 from feedcheck.api.cataloging import CatalogRecord
 from feedcheck.catalogs.hardware import KINDS, Entry, Racked
-from feedcheck.catalogs.loader_model import FileKind
 from feedcheck.catalogs.loading import _Origin, _RateRow
 from feedcheck.catalogs.workloads import Workload
 from feedcheck.cli import parsers
 from feedcheck.cli.common import GENERAL_OPTIONS, CommandParser
 from feedcheck.datasets import formats
 from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.file_kind import FileKind
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.comparison import ComparisonRecord
 from feedcheck.experiments.limit import AnyLimit

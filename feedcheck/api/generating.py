@@ -12,10 +12,10 @@ from feedcheck.base.paths import is_url
 from feedcheck.catalogs.estimates import sized_kinds
 from feedcheck.catalogs.workloads import Workload, is_imagenet, load_workload
 from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.file_sets import MOST_SAMPLE_BYTES, file_sets_for
 from feedcheck.datasets.formats import all_formats, format_named
 from feedcheck.datasets.generate import generate_dataset
 from feedcheck.datasets.settings import GenerateSettings
-from feedcheck.datasets.shape import MOST_SAMPLE_BYTES, KindShape, file_sets_for
 
 
 @keywords_from(GenerateSettings)
@@ -29,18 +29,7 @@ def generate(folder: PathLike, *, progress: bool = True, **options: Any) -> dict
     format = format_named(settings.format or workload.format)
     if is_url(str(folder)):
         raise InputError(f"{folder}: generate writes to a folder. Write it there, and upload it.")
-    kinds = [
-        KindShape(
-            x.file_bytes,
-            x.file_sd_bytes,
-            x.sample_bytes,
-            x.order == "sequential",
-            x.opens_per_sample,
-            x.access == "mmap",
-        )
-        for x in sized_kinds(workload)
-        if x.file_bytes and x.sample_bytes
-    ]
+    kinds = sized_kinds(workload)
     notes: list[str] = []
     if kinds and format.name == workload.format and not settings.gzip:
         sets, notes = file_sets_for(format, kinds, settings.size, workload.threads)

@@ -9,8 +9,8 @@ from feedcheck.base.measured import known
 from feedcheck.base.units import format_bytes
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import GpuModel, PublishedRate
-from feedcheck.catalogs.loader_model import FileKind
 from feedcheck.catalogs.workloads import Workload
+from feedcheck.datasets.file_kind import FileKind
 
 _PRECISIONS = ("mixed", "fp32")
 #: As in ImageNet.

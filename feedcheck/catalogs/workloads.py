@@ -19,8 +19,8 @@ from feedcheck.base.parsers import (
 )
 from feedcheck.base.units import DOT_OR_THOUSANDS, measured_in, parse_bytes
 from feedcheck.catalogs import shipped
-from feedcheck.catalogs.loader_model import FileKind
 from feedcheck.catalogs.toml_file import parse_toml, read_toml
+from feedcheck.datasets.file_kind import FileKind
 from feedcheck.datasets.formats import parse_format
 from feedcheck.datasets.settings import parse_sequence_length
 
@@ -128,6 +128,11 @@ class Workload:
     def has_recorded_rate(self) -> bool:
         return bool(self.gpu_rate and (self.recorded_gpu or self.files))
 
+    @property
+    def includes_checkpoints(self) -> bool:
+        """Whether writing checkpoints is part of the job. A built-in workload's checkpoint is only for sizing."""
+        return bool(self.files or self.checkpoint_every)
+
 
 def load_workload(name_or_path: str, where: str = "--workload") -> Workload:
     path = Path(name_or_path)
@@ -198,12 +203,27 @@ def as_toml(workload: Workload) -> str:
         for field in fields(settings):
             key, value = field.name, getattr(settings, field.name)
             if key != "files" and value is not None and (key in inherited or value != field.default):
-                typed = json.dumps(size_as_typed(value) if key in _SIZE_KEYS else value, ensure_ascii=False)
-                # Without an exponent, the dot in 1.125 could be taken for thousands.
-                yield f"{key} = {typed}{'e0' if DOT_OR_THOUSANDS.fullmatch(typed) else ''}"
+                yield f"{key} = {_toml_value(size_as_typed(value) if key in _SIZE_KEYS else value)}"
 
     tables = (line for kind in workload.files for line in ("", "[[files]]", *lines_of(kind)))
     return "\n".join([*lines_of(workload, _inherited_keys(workload)), *tables, ""])
+
+
+def _toml_value(value: object) -> str:
+    if isinstance(value, str):
+        # A name that comes from a file's may hold bytes that TOML cannot: those that are not UTF-8, and DEL.
+        value = value.encode(errors="backslashreplace").decode().replace("\x7f", r"\x7f")
+    typed = json.dumps(value, ensure_ascii=False)
+    # Without an exponent, the dot in 1.125 could be taken for thousands.
+    return f"{typed}e0" if DOT_OR_THOUSANDS.fullmatch(typed) else typed
+
+
+def settings_in(content: str | None) -> dict[str, str]:
+    """Lists the values in what `as_toml` gave, to be shown or compared. A kind of file's keys have its number first."""
+    values = parse_toml(content or "", Path("workload_text"))
+    for number, table in enumerate(values.pop("files", []), start=1):
+        values |= {f"files {number} {key}": value for key, value in table.items()}
+    return {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
 
 
 def is_imagenet(workload: Workload) -> bool:

@@ -5,7 +5,8 @@ files that they name, `loose.py` looks for pairs, frames and cached copies, and 
 shards. A format helps with its `rows`, `spread_rows` and `outline`. A reading that cannot be settled becomes the
 dataset's `UnknownSample`, with its fix.
 
-`recorded.py` matches any data's files to a recorded job's kinds, and `shape.py` plans such files for `generate`.
+A recorded job has a `FileKind` for each kind of file that it reads. `recorded.py` matches any data's files to those,
+and `file_sets.py` plans such files for `generate`.
 
 The list of a dataset's files is a few arrays, which one worker makes and the others on its host map (`file_list.py`). A
 remote file's name has no query: `Dataset.signed_urls` has the whole URLs.

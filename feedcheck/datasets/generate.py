@@ -23,9 +23,9 @@ from feedcheck.base.threads import map_in_threads
 from feedcheck.base.units import format_bytes
 from feedcheck.datasets import jpeg
 from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.file_sets import FileSet, spread_sizes, written_format
 from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.model import Sample
-from feedcheck.datasets.shape import FileSet, spread_sizes, written_format
 
 MANIFEST = ".feedcheck-generate.json"
 #: Room for the labels and the folders. Besides that, a file takes whole blocks.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.paths import is_url
+from feedcheck.datasets.file_kind import FileKind
 from feedcheck.datasets.names import COMPRESSED_SUFFIXES
 from feedcheck.runs.codes import Code
 
@@ -23,32 +24,6 @@ ACCESSES: tuple[Access, ...] = ("stream", "random", "mmap")
 _SPANS_A_THREAD = 2.5
 #: A thread streams at least so many readahead windows of a shard, so that little of what is fetched goes unused.
 _WINDOWS_A_STREAM = 16
-_LEAST_SHARD_BYTES = 256_000
-#: A file that is opened for each sample has at least so many opens a sample in a record.
-OPENED_EACH_TIME = 0.5
-
-
-@dataclass(frozen=True)
-class FileShape:
-    """What a recorded job takes from one kind of file."""
-
-    file_bytes: int
-    sample_bytes: int
-    access: Access
-    #: What it reads at one place.
-    piece_bytes: float
-    opens_per_sample: float
-
-    @property
-    def is_loose(self) -> bool:
-        """Whether each file is read whole, and is too small to be a shard."""
-        return self.access == "stream" and self.file_bytes <= max(2 * self.sample_bytes, _LEAST_SHARD_BYTES)
-
-    @property
-    def files_a_sample(self) -> float:
-        """For loose files. The recorded figures are means of a few, so about one is one."""
-        files = max(self.sample_bytes / self.file_bytes, min(1, self.opens_per_sample))
-        return 1 if abs(files - 1) < 0.05 else files
 
 
 @dataclass(frozen=True)
@@ -66,7 +41,7 @@ class SampleOptions:
     #: How many files, or records of shards, make one sample.
     sample_files: int | None = None
     #: A recorded job's kinds of file. They settle what a sample is, in place of all the above.
-    recorded: tuple[FileShape, ...] = ()
+    recorded: tuple[FileKind, ...] = ()
 
     @property
     def fixes_sample(self) -> bool:

@@ -15,10 +15,11 @@ from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.threads import map_in_threads
 from feedcheck.base.units import format_bytes, percent, plural
 from feedcheck.datasets import loose, shards
+from feedcheck.datasets.file_kind import OPENED_EACH_TIME, FileKind
 from feedcheck.datasets.file_list import Chunk, FileList, count_of
 from feedcheck.datasets.formats import OPAQUE, format_named
 from feedcheck.datasets.kinds import FilesByKind
-from feedcheck.datasets.model import OPENED_EACH_TIME, Damage, Dataset, FileShape
+from feedcheck.datasets.model import Access, Damage, Dataset
 from feedcheck.datasets.sizes import sizes_of
 from feedcheck.runs.codes import Code
 
@@ -55,7 +56,7 @@ class _Group:
 
 
 def dataset_for_job(
-    shapes: Sequence[FileShape],
+    kinds: Sequence[FileKind],
     by_suffix: dict[str, list[Chunk]],
     known: FilesByKind,
     where: str,
@@ -64,36 +65,36 @@ def dataset_for_job(
 ) -> Dataset:
     """Gives the files of the first kind, with those of the others as its `further` datasets."""
     groups, found = list(_groups(by_suffix, tell)), dict[int, Dataset]()
-    for places, own in _matched(shapes, groups):
+    for places, own in _matched(kinds, groups):
         if not own:
-            raise _lacking(where, shapes[places[0]], groups)
+            raise _lacking(where, kinds[places[0]], groups)
         suffix = max(own, key=lambda group: group.bytes).suffix
-        formats = (kind.format for kind, suffixes in known.suffixes.items() if suffix in suffixes)
+        formats = (each.format for each, suffixes in known.suffixes.items() if suffix in suffixes)
         format = next(formats, OPAQUE)
         files = FileList.shuffled([chunk for group in own for chunk in group.chunks])
-        weights = [shapes[place].sample_bytes / shapes[place].file_bytes for place in places]
+        weights = [kinds[place].sample_bytes / kinds[place].file_bytes for place in places]
         # Each piece is evicted before it is read, so kinds that are read in pieces stay cold even in the same file.
-        must_share = len(files) < len(places) and sum(shapes[place].access == "stream" for place in places) <= 1
+        must_share = len(files) < len(places) and sum(not kinds[place].in_pieces for place in places) <= 1
         parts = [files] * len(places) if must_share else _divided(files, weights)
         for place, part in zip(places, parts, strict=True):
             # An empty label file is no damage.
-            dataset = _described(shapes[place], format, part, [] if place else damaged, tell) if part else None
+            dataset = _described(kinds[place], format, part, [] if place else damaged, tell) if part else None
             if dataset is None:
-                raise _lacking(where, shapes[place], groups)
-            found[place] = replace(_cut(dataset, shapes[place], where), may_be_empty=bool(place))
-    main, *further = (found[place] for place in range(len(shapes)))
+                raise _lacking(where, kinds[place], groups)
+            found[place] = replace(_cut(dataset, kinds[place], where), may_be_empty=bool(place))
+    main, *further = (found[place] for place in range(len(kinds)))
     # A job that opens a file for each crop reads that file's label again for each too.
-    is_cropped = main.in_pieces and shapes[0].opens_per_sample >= OPENED_EACH_TIME
-    for place, (dataset, shape) in enumerate(zip(further, shapes[1:], strict=True)):
-        needed = min(main.samples, len(main.files)) if is_cropped and shape.is_loose else main.samples
+    is_cropped = main.in_pieces and kinds[0].opens_per_sample >= OPENED_EACH_TIME
+    for place, (dataset, kind) in enumerate(zip(further, kinds[1:], strict=True)):
+        needed = min(main.samples, len(main.files)) if is_cropped and kind.is_loose else main.samples
         covered = dataset.samples / needed
         further[place] = replace(dataset, coverage=covered)
-        if shape.is_loose and covered < _LEAST_COVERED:
-            raise _lacking(where, shape, groups)
+        if kind.is_loose and covered < _LEAST_COVERED:
+            raise _lacking(where, kind, groups)
         # Kinds that divide one set of files are uneven only by rounding.
-        if covered < _WELL_COVERED and _factor(shape.file_bytes, shapes[0].file_bytes) >= _ALIKE:
+        if covered < _WELL_COVERED and _factor(kind.file_bytes, kinds[0].file_bytes) >= _ALIKE:
             message = (
-                f"The files of about {format_bytes(shape.file_bytes)} last for only {percent(covered)} of the samples, "
+                f"The files of about {format_bytes(kind.file_bytes)} last for only {percent(covered)} of the samples, "
                 "and are then read again. So only that fraction of the data counts against the array's cache."
             )
             main = main.with_notice(Code.OTHER_SAMPLES, message)
@@ -106,10 +107,10 @@ def dataset_for_job(
     )
 
 
-def _lacking(where: str, shape: FileShape, groups: Sequence[_Group]) -> InputError:
+def _lacking(where: str, kind: FileKind, groups: Sequence[_Group]) -> InputError:
     largest = max(groups, key=lambda group: group.bytes)
     return InputError(
-        f"{where}: the recorded job reads files of about {format_bytes(shape.file_bytes)}, and there are too few such. "
+        f"{where}: the recorded job reads files of about {format_bytes(kind.file_bytes)}, and there are too few such. "
         f"Most of this data is in files of about {format_bytes(largest.mean_bytes)}. {_FIX}."
     )
 
@@ -147,22 +148,22 @@ def _by_pattern(names: bytes) -> dict[bytes, bytes]:
     return {each: b"".join(name + b"\0" for pattern, name in pairs if pattern == each) for each in distinct}
 
 
-def _matched(shapes: Sequence[FileShape], groups: Sequence[_Group]) -> Iterator[tuple[list[int], list[_Group]]]:
+def _matched(kinds: Sequence[FileKind], groups: Sequence[_Group]) -> Iterator[tuple[list[int], list[_Group]]]:
     """Gives the places of kinds that are alike, with the groups whose size is nearest to theirs."""
     families: list[list[int]] = []
-    for place, shape in enumerate(shapes):
-        alike = (each for each in families if _factor(shapes[each[0]].file_bytes, shape.file_bytes) < _ALIKE)
+    for place, kind in enumerate(kinds):
+        alike = (each for each in families if _factor(kinds[each[0]].file_bytes, kind.file_bytes) < _ALIKE)
         if family := next(alike, None):
             family.append(place)
         else:
             families.append([place])
     taken = defaultdict(list)
     for group in groups:
-        if fitting := [family[0] for family in families if _may_serve(group.mean_bytes, shapes[family[0]])]:
-            taken[min(fitting, key=lambda place: _factor(shapes[place].file_bytes, group.mean_bytes))].append(group)
+        if fitting := [family[0] for family in families if _may_serve(group.mean_bytes, kinds[family[0]])]:
+            taken[min(fitting, key=lambda place: _factor(kinds[place].file_bytes, group.mean_bytes))].append(group)
     for family in families:
         own = taken[family[0]]
-        if own and not shapes[family[0]].is_loose:
+        if own and not kinds[family[0]].is_loose:
             # Indexes lie beside shards, and are far smaller.
             least_bytes = max(own, key=lambda group: group.bytes).mean_bytes / _GROUP_FACTOR
             own = [group for group in own if group.mean_bytes >= least_bytes]
@@ -177,10 +178,10 @@ def _factor(one: float, other: float) -> float:
     return max(_ratio(one, other), _ratio(other, one))
 
 
-def _may_serve(mean_bytes: float, shape: FileShape) -> bool:
-    if shape.is_loose:
-        return bool(mean_bytes) and _factor(mean_bytes, shape.file_bytes) <= _GROUP_FACTOR
-    return mean_bytes >= min(_LEAST_RATIO * shape.file_bytes, _LEAST_PIECES * shape.piece_bytes)
+def _may_serve(mean_bytes: float, kind: FileKind) -> bool:
+    if kind.is_loose:
+        return bool(mean_bytes) and _factor(mean_bytes, kind.file_bytes) <= _GROUP_FACTOR
+    return mean_bytes >= min(_LEAST_RATIO * kind.file_bytes, _LEAST_PIECES * kind.piece_bytes)
 
 
 def _divided(files: FileList, weights: Sequence[float]) -> Iterator[FileList]:
@@ -193,8 +194,8 @@ def _divided(files: FileList, weights: Sequence[float]) -> Iterator[FileList]:
         start = end
 
 
-def _described(shape: FileShape, format: str, files: FileList, damaged: list[Damage], tell: Listener) -> Dataset | None:
-    if shape.is_loose:
+def _described(kind: FileKind, format: str, files: FileList, damaged: list[Damage], tell: Listener) -> Dataset | None:
+    if kind.is_loose:
         return loose.describe(format, files, damaged, tell)
     dataset = shards.unread(format_named(format), False, list(files), damaged, tell)
     if dataset and (used_bytes := format_named(format).used_bytes):
@@ -203,43 +204,42 @@ def _described(shape: FileShape, format: str, files: FileList, damaged: list[Dam
     return dataset
 
 
-def _cut(dataset: Dataset, shape: FileShape, where: str) -> Dataset:
+def _cut(dataset: Dataset, kind: FileKind, where: str) -> Dataset:
     mean_bytes = dataset.bytes / len(dataset.files)
-    ratio = _ratio(mean_bytes, shape.file_bytes)
+    ratio = _ratio(mean_bytes, kind.file_bytes)
     sizes = (
-        f"the recorded job reads files of {format_bytes(shape.file_bytes)}, and these have {format_bytes(mean_bytes)}"
+        f"the recorded job reads files of {format_bytes(kind.file_bytes)}, and these have {format_bytes(mean_bytes)}"
     )
-    too_large = ratio > _MOST_RATIO and (shape.is_loose or (shape.access == "stream" and _opens_often(shape)))
-    if too_large or (shape.is_loose and ratio < _LEAST_RATIO):
+    opens_often = kind.sample_bytes / kind.file_bytes >= _MANY_OPENS
+    too_large = ratio > _MOST_RATIO and (kind.is_loose or (not kind.in_pieces and opens_often))
+    if too_large or (kind.is_loose and ratio < _LEAST_RATIO):
         raise InputError(f"{where}: {sizes}. {_FIX}.")
-    sample_bytes: int | None = shape.sample_bytes
-    sample_is = f"{format_bytes(shape.sample_bytes)} of a file"
-    if shape.is_loose:
-        files = shape.files_a_sample / (1 if ratio >= _SAME else ratio)
+    sample_bytes: int | None = kind.sample_bytes
+    sample_is = f"{format_bytes(kind.sample_bytes)} of a file"
+    if kind.is_loose:
+        files = kind.files_read_per_sample / (1 if ratio >= _SAME else ratio)
         sample_bytes = None if files == 1 else math.ceil(files * mean_bytes)
         sample_is = f"{plural(1, 'file') if files == 1 else f'{files:.3g} files'} of {format_bytes(mean_bytes)}"
     if sample_bytes and dataset.bytes < sample_bytes:
         raise InputError(f"{where}: has less than one of the recorded job's samples. {_FIX}.")
     read_bytes: float = dataset.bytes
-    if shape.access != "stream":
+    access: Access = "stream"
+    if kind.in_pieces:
+        access = "mmap" if kind.access == "mmap" else "random"
         # What is left of a file beyond its whole pieces is not read in a pass.
-        read_bytes = sum(size - size % shape.piece_bytes or size for size in dataset.shard_sizes or ())
+        read_bytes = sum(size - size % kind.piece_bytes or size for size in dataset.shard_sizes or ())
     dataset = replace(
         dataset,
         is_recorded=True,
-        access=shape.access,
+        access=access,
         sample_bytes=sample_bytes,
         samples=max(1, round(read_bytes) // sample_bytes) if sample_bytes else dataset.samples,
         exact=dataset.exact or dataset.sharded,
-        piece_bytes=None if shape.access == "stream" else shape.piece_bytes,
+        piece_bytes=kind.piece_bytes if kind.in_pieces else None,
         sample_is=sample_is,
     )
-    if shape.is_loose and _factor(mean_bytes, shape.file_bytes) > _NOTABLE:
+    if kind.is_loose and _factor(mean_bytes, kind.file_bytes) > _NOTABLE:
         more = "bytes" if ratio > 1 else "files"
         message = f"A sample takes more {more} here than in the job, since {sizes}. Use generate --workload."
         return dataset.with_notice(Code.OTHER_SAMPLES, message)
     return dataset
-
-
-def _opens_often(shape: FileShape) -> bool:
-    return shape.sample_bytes / shape.file_bytes >= _MANY_OPENS

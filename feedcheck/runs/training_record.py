@@ -84,20 +84,8 @@ class Setup(Record):
     workload_text: Text | None = None
     #: The workload has checkpoints, and the run wrote none.
     checkpoints_left_out: bool = False
-
-    @property
-    def workload_settings(self) -> dict[str, str]:
-        """The lines of `workload_text` by their keys. Those of a kind of file have its number in front."""
-        settings: dict[str, str] = {}
-        for number, table in enumerate((self.workload_text or "").split("\n[[files]]\n")):
-            lines = (line.partition(" = ") for line in table.split("\n") if line)
-            settings |= {f"files {number} {key}" if number else key: value for key, _, value in lines}
-        return settings
-
-    @property
-    def workload_has_checkpoints(self) -> bool:
-        """Whether any checkpoints are part of the job that a user's file describes."""
-        return self.replay or "checkpoint_every" in self.workload_settings
+    #: Whether any checkpoints that the run wrote are part of the job that a user's file describes.
+    workload_has_checkpoints: bool = False
 
     @property
     def compute_utilization(self) -> float | None:

@@ -10,8 +10,8 @@ from feedcheck.base.units import GB, format_bytes
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.estimates import recorded_rate_on, sized_kinds
 from feedcheck.catalogs.hardware import GpuModel, PublishedRate, Server
-from feedcheck.catalogs.loader_model import FileKind
 from feedcheck.catalogs.workloads import Workload, load_workload
+from feedcheck.datasets.file_kind import FileKind
 from feedcheck.datasets.formats import format_named
 from feedcheck.runs.codes import Code
 from feedcheck.runs.environment_record import Mount

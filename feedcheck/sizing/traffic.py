@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from feedcheck.catalogs.loader_model import PILLOW, FileKind
 from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.file_kind import PILLOW, FileKind
 
 #: Besides its reads, a cold file costs a LOOKUP and an ACCESS on NFS 3, and an OPEN and a CLOSE on NFS 4.
 _OPERATIONS_PER_OPEN = 2

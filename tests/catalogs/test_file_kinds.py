@@ -1,12 +1,14 @@
 """What every command makes of a recorded job's file."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from feedcheck import InputError
 from feedcheck.catalogs.estimates import sized_kinds
-from feedcheck.catalogs.workloads import as_toml, load_workload
+from feedcheck.catalogs.workloads import as_toml, load_workload, settings_in
 
 
 def job(head="", kind="", size="110 kB"):
@@ -54,3 +56,9 @@ def test_the_kept_text_has_small_sizes_and_any_time(typed, ms):
     workload = job(f'sample_bytes = "500 B"\ncompute_ms = {typed}\nmodel = "flux"', size="500 B")
     Path("kept.toml").write_text(as_toml(workload))
     assert load_workload("kept.toml") == workload and workload.compute_ms == ms
+
+
+@pytest.mark.parametrize(("name", "kept"), [("a = b", "a = b"), ("caf\udce9", r"caf\udce9"), ("a\x7f", r"a\x7f")])
+def test_the_kept_text_can_be_read_whatever_the_file_was_called(name, kept):
+    settings = settings_in(as_toml(replace(job(size="500 B"), name=name)))
+    assert (json.loads(settings["name"]), settings["files 1 sample_bytes"]) == (kept, '"500 B"')

@@ -14,15 +14,16 @@ from pytest import approx
 
 from feedcheck import InputError
 from feedcheck.base.progress import ignore
-from feedcheck.catalogs.loader_model import FileKind
+from feedcheck.catalogs.estimates import sized_kinds
 from feedcheck.catalogs.workloads import Workload
+from feedcheck.datasets.file_kind import FileKind
 from feedcheck.datasets.find import find_dataset
 from feedcheck.datasets.model import SampleOptions
 from feedcheck.devices import Batch
 from feedcheck.experiments import survey
 from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.load.pipelines import deal
-from feedcheck.experiments.training.loaders import loader_for, replayed_kinds
+from feedcheck.experiments.training.loaders import loader_for
 from feedcheck.io import loops
 from feedcheck.io.calls import Calls
 from feedcheck.readers.file_queue import file_queue_for
@@ -48,7 +49,7 @@ def write(pattern, count, size):
 
 def partition_for(*kinds, threads=2, mode="evict", block_bytes=4096, **job):
     workload = Workload("job", files=kinds, **job)
-    options = SampleOptions(recorded=tuple(shape for _, shape in replayed_kinds(workload)))
+    options = SampleOptions(recorded=tuple(sized_kinds(workload)))
     dataset = replace(find_dataset(["data"], ignore, options).dataset, block_bytes=block_bytes)
     loader = loader_for(workload, Survey(dataset, [], [MOUNT], []), 100, waits=True)
     (hand,) = deal(dataset, 1, 0)
@@ -338,8 +339,8 @@ def test_every_kind_is_checked_for_its_mount_its_holes_and_its_mirrors(monkeypat
     monkeypatch.setattr(survey, "mount_of", lambda path: MOUNT.changed(path=os.path.dirname(path)))
     monkeypatch.setattr(survey, "detailed", lambda mount: mount)
     worker = SimpleNamespace(tell=ignore, touching=ignore, state=lambda kind: kind())
-    kinds = replayed_kinds(Workload("job", files=(PHOTO, FileKind(25_000, 0, 25_000))))
-    data, options = os.path.abspath("data"), SampleOptions(recorded=tuple(shape for _, shape in kinds))
+    kinds = sized_kinds(Workload("job", files=(PHOTO, FileKind(25_000, 0, 25_000))))
+    data, options = os.path.abspath("data"), SampleOptions(recorded=tuple(kinds))
     found = survey.describe(worker, [data], options)[0]
     assert found.several_mounts and found.mount.path.endswith("/a") and found.stored_fraction == approx(0.8)
     Path("mirror").mkdir(), Path("mirror/a").symlink_to(f"{data}/a")

@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 import feedcheck
-from feedcheck.catalogs.loader_model import FileKind
+from feedcheck.datasets.file_kind import FileKind
 from feedcheck.sizing.traffic import MountSizes, array_traffic
 
 KIB = 1024

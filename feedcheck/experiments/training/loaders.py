@@ -3,12 +3,11 @@
 from collections import Counter
 from dataclasses import replace
 
-from feedcheck.base.measured import known
 from feedcheck.catalogs.estimates import sized_kinds
-from feedcheck.catalogs.loader_model import PILLOW, FileKind
 from feedcheck.catalogs.workloads import Workload
+from feedcheck.datasets.file_kind import OPENED_EACH_TIME, PILLOW, FileKind
 from feedcheck.datasets.formats import format_named
-from feedcheck.datasets.model import OPENED_EACH_TIME, Access, Dataset, FileShape
+from feedcheck.datasets.model import Dataset
 from feedcheck.datasets.names import PICTURE_SUFFIXES
 from feedcheck.experiments.survey import Survey
 from feedcheck.io.calls import BLOCK_BYTES, Calls
@@ -27,30 +26,15 @@ _FEW_NAMES = 1000
 _LARGEST_READ_BYTES = 16 << 20
 
 
-def replayed_kinds(workload: Workload) -> list[tuple[FileKind, FileShape]]:
-    """The recorded kinds of file, each with what it asks of the data."""
-    return [(kind, _shape_of(kind)) for kind in sized_kinds(workload)]
-
-
-def _shape_of(kind: FileKind) -> FileShape:
-    file_bytes, sample_bytes = known(kind.file_bytes), known(kind.sample_bytes)
-    opens, reopened = kind.opens_per_sample, kind.opens_per_sample >= OPENED_EACH_TIME
-    # A loader that opens a large file for each sample reads only a piece of it.
-    in_pieces = kind.order == "random" or (reopened and sample_bytes / min(1, opens) < file_bytes / 2)
-    access: Access = "stream" if not in_pieces else "mmap" if kind.access == "mmap" else "random"
-    pieces = kind.pieces_per_sample if kind.order == "random" else opens if in_pieces else 1
-    return FileShape(file_bytes, sample_bytes, access, max(1, sample_bytes / pieces), opens)
-
-
 def loader_for(workload: Workload, found: Survey, gpu_rate: float | None, waits: bool) -> Loader:
     """`waits` is False where the reader really decodes, or is a framework's, or nothing is to be computed."""
     dataset = found.dataset
     if workload.files:
-        parts = list(zip(replayed_kinds(workload), dataset.parts, strict=True))
+        parts = list(zip(sized_kinds(workload), dataset.parts, strict=True))
         names = Counter[int]()
-        for (_, shape), own in parts:
-            names[shape.file_bytes] += len(own.files)
-        calls = tuple(_recorded_calls(kind, shape, own, found, names[shape.file_bytes]) for (kind, shape), own in parts)
+        for kind, own in parts:
+            names[kind.file_bytes] += len(own.files)
+        calls = tuple(_recorded_calls(kind, own, found, names[kind.file_bytes]) for kind, own in parts)
     else:
         calls = (_usual_calls(found),)
     # Hugging Face's loader takes a batch's rows from the mapping in one call, which holds the GIL.
@@ -65,7 +49,7 @@ def loader_for(workload: Workload, found: Survey, gpu_rate: float | None, waits:
     return replace(loader, compute_s=_usual_compute_s(dataset), least_samples_per_s=least_samples_per_s)
 
 
-def _recorded_calls(kind: FileKind, shape: FileShape, dataset: Dataset, found: Survey, names: int) -> Calls:
+def _recorded_calls(kind: FileKind, dataset: Dataset, found: Survey, names: int) -> Calls:
     """`names` counts the files of all the kinds that have this one's size."""
     calls = Calls(
         kind.access,
@@ -76,13 +60,13 @@ def _recorded_calls(kind: FileKind, shape: FileShape, dataset: Dataset, found: S
     )
     a_sample = kind.opens_per_sample, kind.lookups_per_sample
     if dataset.in_pieces:
-        opens, lookups = (each * shape.piece_bytes / shape.sample_bytes for each in a_sample)
-    elif shape.is_loose:
-        opens, lookups = (each / shape.files_a_sample for each in a_sample)
+        opens, lookups = (each * kind.piece_bytes / kind.sample_bytes for each in a_sample)
+    elif kind.is_loose:
+        opens, lookups = (each / kind.files_read_per_sample for each in a_sample)
     else:
         # A short run may never reach a shard's end. So all but one of each call are spread over its bytes.
         shard_bytes = dataset.bytes / len(dataset.files)
-        opens, lookups = (each * shard_bytes / shape.sample_bytes for each in a_sample)
+        opens, lookups = (each * shard_bytes / kind.sample_bytes for each in a_sample)
         more_opens, more_lookups = (max(0.0, each - 1) / shard_bytes for each in (opens, lookups))
         calls = replace(calls, opens_a_byte=more_opens, lookups_a_byte=more_lookups)
         opens, lookups = 1, min(1, lookups)

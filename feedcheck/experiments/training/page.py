@@ -8,6 +8,7 @@ import pyarrow as pa
 from feedcheck.base.answer import NOT_MEASURED
 from feedcheck.base.figures import BLUE, GREY, ORANGE, SERIES, TEAL, styled
 from feedcheck.base.units import MB, format_bytes, format_mb_s, percent
+from feedcheck.catalogs.workloads import settings_in
 from feedcheck.experiments.facts import cold_reads_in_words, dataset_facts, mount_facts
 from feedcheck.experiments.server_answers import scaling_figures
 from feedcheck.experiments.timeline_figures import over_time
@@ -102,4 +103,4 @@ def run_facts(summary: Summary) -> dict[str, dict[str, str]]:
     settings["Reader"] = (
         f"a replay of the recorded job, {sentences.workers_in_words(setup)}, in batches of {setup.batch_size}"
     )
-    return {"Storage": storage, "Settings": settings, "Recorded job": setup.workload_settings}
+    return {"Storage": storage, "Settings": settings, "Recorded job": settings_in(setup.workload_text)}

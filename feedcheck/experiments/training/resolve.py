@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.extras import CUDA
-from feedcheck.base.measured import known
 from feedcheck.base.options import flag
 from feedcheck.base.paths import absolute, is_url
 from feedcheck.base.units import either
 from feedcheck.catalogs.catalog import Catalog
-from feedcheck.catalogs.estimates import recorded_rate_on
+from feedcheck.catalogs.estimates import recorded_rate_on, sized_kinds
 from feedcheck.catalogs.hardware import GpuModel
 from feedcheck.catalogs.loading import load_catalog
 from feedcheck.catalogs.workloads import Workload, as_toml, is_built_in, load_workload
@@ -31,7 +30,7 @@ from feedcheck.experiments.training.device_choice import (
     default_batch_size,
     require_uploading,
 )
-from feedcheck.experiments.training.loaders import loader_for, replayed_kinds
+from feedcheck.experiments.training.loaders import loader_for
 from feedcheck.experiments.training.settings import MAX_GPUS, MAX_TOTAL_THREADS, RunSettings
 from feedcheck.monitors.machine import require_linux, usable_cores, versions_with
 from feedcheck.monitors.nvml import installed_gpus
@@ -196,7 +195,10 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
         replay=bool(workload.files),
         compute_ms=workload.compute_ms if reader.lightweight and decode == "none" else None,
         workload_text=None if is_built_in(settings.workload) else as_toml(workload),
-        checkpoints_left_out=_has_checkpoints(workload) and not settings.checkpoint,
+        checkpoints_left_out=bool(
+            workload.includes_checkpoints and workload.checkpoint_bytes and not settings.checkpoint
+        ),
+        workload_has_checkpoints=workload.includes_checkpoints,
     )
     _check_limits(setup)
     return ResolvedRun(
@@ -213,7 +215,7 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
             clip_s=settings.clip_seconds,
             sequence_length=setup.sequence_length,
             whole_files=workload.format == OPAQUE,
-            recorded=tuple(shape for _, shape in replayed_kinds(workload)),
+            recorded=tuple(sized_kinds(workload)),
         ),
         choice=choice,
         scope="pipeline" if reader.own or (not reader.lightweight and decode != "none") else "storage",
@@ -246,19 +248,14 @@ def _check_replay(data: tuple[str, ...], settings: RunSettings) -> None:
         raise InputError(f"{about}, and with {given} the run would be no replay of it. Drop that, or edit the file.")
 
 
-def _has_checkpoints(workload: Workload) -> bool:
-    """A built-in's checkpoint is only for sizing."""
-    return bool(workload.checkpoint_bytes and (workload.files or workload.checkpoint_every))
-
-
 def _with_own_checkpoints(settings: RunSettings, workload: Workload, gpus: int, hosts: int) -> RunSettings:
     """The job's servers share a checkpoint. More GPUs do not make it larger, and fewer write only their part."""
-    if not settings.checkpoint_dir or not _has_checkpoints(workload):
+    if not (settings.checkpoint_dir and workload.includes_checkpoints and workload.checkpoint_bytes):
         return settings
     if not (every_s := settings.checkpoint_every or workload.checkpoint_every):
         raise InputError(f"{settings.workload} has no period for its checkpoints. Give --checkpoint-every.")
     fraction = 1 if settings.gpus == "max" else min(1, gpus * hosts / (workload.job_gpus or 1))
-    own_bytes = math.ceil(known(workload.checkpoint_bytes) * fraction / hosts)
+    own_bytes = math.ceil(workload.checkpoint_bytes * fraction / hosts)
     return replace(settings, checkpoint=settings.checkpoint or own_bytes, checkpoint_every=every_s)
 
 

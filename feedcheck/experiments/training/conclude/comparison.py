@@ -5,6 +5,7 @@ from typing import Any
 
 from feedcheck.analysis.array_cache import stated_bytes
 from feedcheck.base.units import format_bytes
+from feedcheck.catalogs.workloads import settings_in
 from feedcheck.experiments.comparison import (
     BETWEEN_RUNS,
     OUTAGE_FIGURES,
@@ -30,7 +31,15 @@ _CEILING_MARGIN = 0.05
 _UNITS_AT_POINTS = {"samples_per_s": "samples/s", "utilization": "fraction", "read_mb_s": "MB/s"}
 #: Settings that say where the data lies, what things are called or how a run is judged. They leave its load alone.
 _NO_PART_OF_THE_LOAD = {
-    *("data", "checkpoint_dir", "workload", "workload_text", "gpu_model", "gpu_rate_source"),
+    *(
+        "data",
+        "checkpoint_dir",
+        "workload",
+        "workload_text",
+        "workload_has_checkpoints",
+        "gpu_model",
+        "gpu_rate_source",
+    ),
     *("gpus", "gpus_per_server", "pass_level", "timeout_s"),
 }
 
@@ -91,7 +100,7 @@ def load_of(setup: Setup) -> dict[str, Any]:
     """The part of a run's load that is known before it starts."""
     return {
         **setup.model_dump(exclude=_NO_PART_OF_THE_LOAD),
-        **{f"the workload's {key}": value for key, value in setup.workload_settings.items()},
+        **{f"the workload's {key}": value for key, value in settings_in(setup.workload_text).items()},
         "array_cache": stated_bytes(setup.array_cache),
     }
 
@@ -107,10 +116,10 @@ def _load(run: Summary) -> dict[str, Any]:
 
 
 def _facts(run: Summary) -> Facts:
-    setup = run.settings.model_dump(exclude={"gpu_rate_source", "workload_text"})
+    setup = run.settings.model_dump(exclude={"gpu_rate_source", "workload_text", "workload_has_checkpoints"})
     return {
         "settings": {"device": run.device, "reader": run.reader, **setup},
-        "workload": run.settings.workload_settings if run.settings.replay else {},
+        "workload": settings_in(run.settings.workload_text) if run.settings.replay else {},
         "dataset": run.dataset.model_dump(exclude={"listing_s"}) if run.dataset else {},
         **common_facts(run),
     }

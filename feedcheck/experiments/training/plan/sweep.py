@@ -73,7 +73,7 @@ def first_look_for(session: Session, run: ResolvedRun, evidence: RunEvidence) ->
     def first_look(unread: Survey) -> None:
         if not unread.proof.obstacle:
             session.tell(Progress("Looking for a cache"))
-            recorded_bytes = sum(shape.sample_bytes for shape in run.sample_options.recorded)
+            recorded_bytes = sum(kind.sample_bytes for kind in run.sample_options.recorded)
             sample_bytes = recorded_bytes or run.workload.sample_bytes or _LEAST_PIECE_BYTES
             sweeper = _Sweeper(session, run.setup, unread, sample_bytes)
             look = sweeper.look(_LOOK_S)

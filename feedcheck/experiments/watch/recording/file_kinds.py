@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from feedcheck.catalogs.loader_model import FileKind
+from feedcheck.datasets.file_kind import FileKind
 from feedcheck.experiments.watch.recording.capture import Capture, DataFormat
 from feedcheck.experiments.watch.recording.mappings import BLOCK_BYTES, Growth, MappedLook
 from feedcheck.experiments.watch.recording.trace import READS, Events, Operation, only

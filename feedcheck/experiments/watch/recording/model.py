@@ -84,7 +84,7 @@ def model_of(capture: Capture) -> Model:
         compute_ms=min(1e6, 1000 * loader.compute_s / samples),
         # pyarrow turns a batch's rows into Python's objects in one call, during which their pages fault in.
         holds_gil=bool(loader.batches) and format.name == "arrow" and kinds[0].access == "mmap",
-        sample_bytes=sum(each.sample_bytes or 0 for each in files),
+        sample_bytes=sum(each.sample_bytes for each in files),
         # Each of the other servers may write as much.
         checkpoint_bytes=checkpoints.bytes * steady.job_gpus // gpus if checkpoints else None,
         checkpoint_every=every_s and min(every_s, _LONGEST_PERIOD_S),

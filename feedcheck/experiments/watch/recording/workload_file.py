@@ -11,7 +11,7 @@ import tomlkit
 from feedcheck.base.errors import InputError
 from feedcheck.base.paths import absolute
 from feedcheck.base.units import format_duration, percent, plural
-from feedcheck.catalogs.loader_model import FileKind
+from feedcheck.datasets.file_kind import FileKind
 from feedcheck.experiments.watch.recording.capture import NoRecord
 from feedcheck.experiments.watch.recording.model import Model
 from feedcheck.experiments.watch.recording.trace import require_tracer
@@ -118,10 +118,10 @@ def _job_lines(model: Model) -> Iterator[Line]:
 
 
 def _kind_lines(kind: FileKind) -> Iterator[Line]:
-    yield "file_bytes", _size(kind.file_bytes or 1), "the mean size of a file of this kind"
+    yield "file_bytes", _size(kind.file_bytes), "the mean size of a file of this kind"
     if kind.file_sd_bytes:
         yield "file_sd_bytes", _size(kind.file_sd_bytes), "and its standard deviation"
-    yield "sample_bytes", _size(kind.sample_bytes or 1), "what a sample takes from such files"
+    yield "sample_bytes", _size(kind.sample_bytes), "what a sample takes from such files"
     yield "order", kind.order, _ORDERS[kind.order]
     yield "access", kind.access, _ACCESSES[kind.access]
     if kind.access != "mmap":

@@ -15,6 +15,7 @@ from feedcheck.base.errors import InputError
 from feedcheck.base.units import format_bytes, format_size_option, plural
 from feedcheck.datasets import jpeg
 from feedcheck.datasets.declaration import Format
+from feedcheck.datasets.file_kind import FileKind
 from feedcheck.datasets.formats import OPAQUE
 
 #: A sample is made in memory.
@@ -27,31 +28,6 @@ _MOST_FOLDERS_A_KIND, _LEAST_PAIRED = 8, 1 / 3
 _MOST_IN_A_FOLDER = 50_000
 #: The data may exceed its size by this much, so that files keep theirs.
 _SIZE_MARGIN = 1.02
-
-
-@dataclass(frozen=True)
-class KindShape:
-    file_bytes: int
-    file_sd_bytes: int
-    #: What one sample takes from such files.
-    sample_bytes: int
-    #: Whether they are read from their starts, and how many of them are opened for one sample.
-    sequential: bool
-    opens_per_sample: float
-    mapped: bool = False
-
-    @property
-    def files_per_sample(self) -> float:
-        files = self.sample_bytes / self.file_bytes
-        # A loader may open a file for each sample and stop short of its end. Under half of it is replayed as a piece.
-        is_whole = files >= _NEARLY_ONE or (self.sequential and self.opens_per_sample >= _NEARLY_ONE and files >= 0.5)
-        return max(1, round(files)) if is_whole else files
-
-    def has_files_of(self, other: "KindShape") -> bool:
-        """Whether this is a lesser access to the files of `other`, such as the reads of a header before a mapping."""
-        is_lesser = self.sample_bytes < min(other.sample_bytes, self.file_bytes / 2)
-        differs = (self.sequential, self.mapped) != (other.sequential, other.mapped)
-        return self.file_bytes == other.file_bytes and is_lesser and differs
 
 
 @dataclass(frozen=True)
@@ -71,22 +47,23 @@ class FileSet:
 
 
 def file_sets_for(
-    format: Format, kinds: Sequence[KindShape], size_bytes: int, workers: int
+    format: Format, kinds: Sequence[FileKind], size_bytes: int, workers: int
 ) -> tuple[list[FileSet], list[str]]:
     """Gives the sets, the main one first, and a sentence for each way in which they depart from the record."""
     kinds = list({id(own): own for own in (_owner(kind, kinds) for kind in kinds)}.values())
-    stored_bytes = sum(kind.files_per_sample * kind.file_bytes for kind in kinds)
+    stored_bytes = sum(_files_per_sample(kind) * kind.file_bytes for kind in kinds)
     if stored_bytes > size_bytes * _SIZE_MARGIN:
         raise InputError(f"--size is less than one sample, which takes {format_bytes(stored_bytes)}. Give more.")
     main, samples, notes = kinds[0], max(1, round(size_bytes / stored_bytes)), []
-    if main.files_per_sample < 1:
-        file_and_companions = stored_bytes / main.files_per_sample
+    if _files_per_sample(main) < 1:
+        file_and_companions = stored_bytes / _files_per_sample(main)
         fitting = size_bytes / file_and_companions
         files = min(round(fitting), math.floor(fitting * _SIZE_MARGIN))
         # Workers that stream need a file each.
-        wanted = workers if main.sequential else 1
+        is_streamed = main.order == "sequential"
+        wanted = workers if is_streamed else 1
         fix = f"Give --size {format_size_option(wanted * file_and_companions)} or more"
-        fix += " for each GPU." if main.sequential else "."
+        fix += " for each GPU." if is_streamed else "."
         if not files:
             files = min(wanted, samples)
             kinds = [_shrunk(kind, fitting / files) for kind in kinds]
@@ -94,7 +71,7 @@ def file_sets_for(
             notes.append(f"The files have {sizes}, since --size is less than one of those. {fix}")
         elif files < wanted:
             notes.append(f"The job has {workers} workers, and this size holds only {plural(files, 'shard')}. {fix}")
-        samples = max(files, round(files / kinds[0].files_per_sample))
+        samples = max(files, round(files / _files_per_sample(kinds[0])))
     sets = [each for place, kind in enumerate(kinds) for each in _sets_of(kind, samples, format, is_main=not place)]
     if len(sets) > 1:
         folders = ["data", "labels", *(f"labels-{number}" for number in range(2, len(sets)))]
@@ -112,22 +89,39 @@ def written_format(format: Format, sets: Sequence[FileSet]) -> str:
     return OPAQUE if sets and sets[0].opaque and not format.holds_tokens else format.name
 
 
-def _owner(kind: KindShape, kinds: Sequence[KindShape]) -> KindShape:
+def _files_per_sample(kind: FileKind) -> float:
+    """How many files to write for each sample."""
+    files = kind.sample_bytes / kind.file_bytes
+    # A loader may open a file for each sample and stop short of its end. Under half of it is replayed as a piece.
+    stops_short = kind.order == "sequential" and kind.opens_per_sample >= _NEARLY_ONE and files >= 0.5
+    return max(1, round(files)) if files >= _NEARLY_ONE or stops_short else files
+
+
+def _is_lesser_access(kind: FileKind, other: FileKind) -> bool:
+    """Whether `kind` takes a little from the files of `other`, as the reads of a header before a mapping do."""
+    is_lesser = kind.sample_bytes < min(other.sample_bytes, kind.file_bytes / 2)
+    differs = (kind.order, kind.access == "mmap") != (other.order, other.access == "mmap")
+    return kind.file_bytes == other.file_bytes and is_lesser and differs
+
+
+def _owner(kind: FileKind, kinds: Sequence[FileKind]) -> FileKind:
     """Of the kinds that read the same files as `kind`, the one that takes the most from them."""
-    return max((each for each in kinds if kind.has_files_of(each)), key=lambda each: each.sample_bytes, default=kind)
+    return max(
+        (each for each in kinds if _is_lesser_access(kind, each)), key=lambda each: each.sample_bytes, default=kind
+    )
 
 
-def _shrunk(kind: KindShape, fraction: float) -> KindShape:
+def _shrunk(kind: FileKind, fraction: float) -> FileKind:
     """Files that hold many samples come to hold fewer."""
-    if kind.files_per_sample >= 1:
+    if _files_per_sample(kind) >= 1:
         return kind
     file_bytes = max(kind.sample_bytes, round(kind.file_bytes * fraction))
     return replace(kind, file_bytes=file_bytes, file_sd_bytes=round(kind.file_sd_bytes * fraction))
 
 
-def _sets_of(kind: KindShape, samples: int, format: Format, is_main: bool) -> Iterator[FileSet]:
+def _sets_of(kind: FileKind, samples: int, format: Format, is_main: bool) -> Iterator[FileSet]:
     """Where a sample has a few files of this kind, each goes into a parallel folder."""
-    per_sample = kind.files_per_sample
+    per_sample = _files_per_sample(kind)
     folders = int(per_sample) if 1 <= per_sample <= _MOST_FOLDERS_A_KIND else 1
     exact = samples * per_sample / folders
     files = max(1, round(exact))

@@ -10,13 +10,14 @@ from pytest import approx
 
 import feedcheck
 from feedcheck.base.progress import ignore
+from feedcheck.catalogs.estimates import sized_kinds
 from feedcheck.catalogs.workloads import load_workload
-from feedcheck.datasets import shape
+from feedcheck.datasets import file_sets
+from feedcheck.datasets.file_kind import FileKind
+from feedcheck.datasets.file_sets import file_sets_for, spread_sizes
 from feedcheck.datasets.find import find_dataset
 from feedcheck.datasets.formats import FORMAT_NAMES, format_named
 from feedcheck.datasets.model import SampleOptions
-from feedcheck.datasets.shape import KindShape, file_sets_for, spread_sizes
-from feedcheck.experiments.training.loaders import replayed_kinds
 from tests.support import cli
 
 PHOTO = {"file_bytes": 20_000, "file_sd_bytes": 6000, "sample_bytes": 20_000, "opens_per_sample": 1}
@@ -105,7 +106,7 @@ def test_it_resumes_a_kind_that_was_not_finished_and_refuses_another_record():
     ],
 )
 def test_files_keep_their_size_unless_not_even_one_fits(size_gb, sequential, files, file_gb, note):
-    kind = KindShape(10**9, 0, 100_000, sequential, 0)
+    kind = FileKind(10**9, 0, 100_000, "sequential" if sequential else "random")
     (only,), notes = file_sets_for(format_named("arrow"), [kind], size_gb * 1e9, workers=4)
     assert (only.files, only.file_bytes, only.samples) == (files, file_gb * 1e9, files * file_gb * 10_000)
     assert note in notes[0] if note else not notes
@@ -135,7 +136,7 @@ def test_two_ways_to_read_the_same_files_give_one_set_of_files(order, taken):
 
 @pytest.mark.parametrize("format", ["tfrecord", "hdf5"])
 def test_very_many_shards_go_into_class_folders(format, monkeypatch):
-    monkeypatch.setattr(shape, "_MOST_IN_A_FOLDER", 100)
+    monkeypatch.setattr(file_sets, "_MOST_IN_A_FOLDER", 100)
     made = generated("4MB", format, {"file_bytes": 20_000, "sample_bytes": 4000})
     assert [len(list(folder.iterdir())) for folder in Path("made").glob("n*")] == [100, 100]
     assert (made["samples"], made["bytes"]) == (1000, approx(4e6, rel=0.02))
@@ -154,5 +155,5 @@ def test_tiny_files_need_room_for_whole_blocks(monkeypatch):
 def test_small_parts_of_files_get_a_label_for_each_sample_of_the_replay(order):
     part = {"file_bytes": 400_000, "sample_bytes": 20_000, "order": order, "opens_per_sample": 1}
     made = generated("4.04MB", "files", part, {"file_bytes": "200 B", "opens_per_sample": 1})
-    dataset = found(recorded=tuple(each for _, each in replayed_kinds(load_workload("job.toml"))))
+    dataset = found(recorded=tuple(sized_kinds(load_workload("job.toml"))))
     assert (len(dataset.files), made["samples"], dataset.samples, dataset.further[0].samples) == (10, 200, 200, 200)
