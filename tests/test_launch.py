@@ -17,9 +17,9 @@ import yaml
 
 import feedcheck
 from feedcheck.base.errors import HostFault, bugs_as_faults, reworded
+from feedcheck.base.own_files import replace_file
 from feedcheck.catalogs import shipped
 from feedcheck.cli import parsers
-from feedcheck.runs.folder import replace_file
 from tests.rigs.hosts import hosts
 from tests.support import FEEDCHECK, cli
 

@@ -5,19 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from feedcheck.acceptance.promises import promises_in
 from feedcheck.acceptance.record import Acceptance
 from feedcheck.base.errors import InputError
-from feedcheck.base.file_locks import try_lock
-from feedcheck.base.text_files import read_text
+from feedcheck.base.own_files import replace_file, try_lock
 from feedcheck.experiments.table import kind_of, load
 from feedcheck.runs.base import LOG
-from feedcheck.runs.folder import ACCEPTANCE, replace_file
+from feedcheck.runs.folder import ACCEPTANCE
 from feedcheck.runs.opening import read_document, validated
 from feedcheck.runs.record import Saved
-
-#: Only its owner can read it.
-WHOLE_SPEC = "private-spec.toml"
 
 
 def load_acceptance(folder: Path) -> Acceptance:
@@ -26,27 +21,6 @@ def load_acceptance(folder: Path) -> Acceptance:
 
 def save_acceptance(folder: Path, acceptance: Acceptance) -> None:
     replace_file(folder / ACCEPTANCE, (acceptance.model_dump_json(indent=2) + "\n").encode())
-
-
-def save_whole_spec(folder: Path, spec_text: str) -> None:
-    """Keeps the spec as it was written, commands and all, for `--resume`."""
-    replace_file(folder / WHOLE_SPEC, spec_text.encode(), private=True)
-
-
-def spec_to_resume(folder: Path, earlier: Acceptance, named: Path | None) -> str:
-    """The text of the spec that the test began with. A folder that was handed over lacks it, and needs it `named`."""
-    kept = None
-    if earlier.spec_is_whole:
-        kept = earlier.spec_text
-    elif os.access(folder / WHOLE_SPEC, os.R_OK):
-        kept = read_text(folder / WHOLE_SPEC)
-    text, path = read_text(named) if named else kept, named or folder / WHOLE_SPEC
-    if text is None:
-        raise InputError(f"{path}: is missing, or is another user's. Name the spec too, before --resume.")
-    same_promises = earlier.spec_is_whole or promises_in(text, path) == earlier.spec_text
-    if not same_promises or kept not in (None, text):
-        raise InputError(f"{path}: is not the spec that {folder} began with. Use that one, or start a new test.")
-    return text
 
 
 def load_checked_run(folder: Path) -> Saved:

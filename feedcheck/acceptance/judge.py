@@ -71,12 +71,11 @@ def judged_after_fault(run: Saved, check: Check) -> list[LimitResult]:
 
 def is_final(result: CheckResult, run_ended: bool) -> bool:
     """Whether a check has a result that a second try must not replace. `run_ended` is False after a fault or Ctrl-C."""
-    events = result.disruptions.events if result.disruptions else []
     if any(limit.outcome == "failed" for limit in result.limits):
         return True
     if run_ended:
-        return all(event.happened for event in events)
-    return result.outcome in ("fault", "invalid") and any(event.began_at for event in events)
+        return all(event.happened for event in result.events)
+    return result.outcome in ("fault", "invalid") and any(event.began_at for event in result.events)
 
 
 def _result(limit: AnyLimit, promised: float, reading: Reading) -> LimitResult:

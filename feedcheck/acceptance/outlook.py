@@ -157,7 +157,7 @@ def _listed(check: Check, spec: Spec) -> CheckOutlook:
         # They are here to be read before they are allowed, so the commands are whole.
         events=[event.record().changed(command=event.command) for event in check.events],
         own_code=check.own_code,
-        logs_in_to=check.logs_in_to,
+        logs_in_to=check.ontap,
         hosts=check.own_hosts,
         rate_mb_s=estimate.rate_mb_s,
     )

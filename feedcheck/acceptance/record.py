@@ -7,6 +7,7 @@ from pydantic import StringConstraints
 
 from feedcheck.experiments.comparison import BaselineResult
 from feedcheck.runs.base import Record, Text
+from feedcheck.runs.bench_record import ResultWarning
 from feedcheck.runs.disruption_record import Disruptions, Event
 from feedcheck.runs.environment_record import Machine, Mount
 from feedcheck.runs.record import FORMAT_VERSION, Cause, Notice, Verdict
@@ -112,7 +113,7 @@ class CheckResult(Record):
     cause: Cause | None = None
     #: The first line of that run's answer.
     answer: Text | None = None
-    warnings: list[Notice] = []
+    warnings: list[ResultWarning | Notice] = []
     #: The servers that its run showed to be far slower than the others.
     stragglers: list[Text] = []
     disruptions: Disruptions | None = None
@@ -131,6 +132,14 @@ class CheckResult(Record):
     #: Whether it has a result that a resumed test must not replace. Null in the folders of release 0.1.0.
     finished: bool | None = None
     earlier_attempts: list[Attempt] = []
+
+    @property
+    def events(self) -> list[Event]:
+        return self.disruptions.events if self.disruptions else []
+
+    def why_failed(self, limit_name: str) -> str | None:
+        """The reason of the limit with this name, if that limit failed."""
+        return next((x.reason for x in self.limits if x.name == limit_name and x.outcome == "failed"), None)
 
     @property
     def is_finished(self) -> bool:

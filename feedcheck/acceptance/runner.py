@@ -291,42 +291,6 @@ class Runner:
         return with_digest(acceptance.shareable())
 
 
-def kept_checks(spec: Spec, earlier: Acceptance) -> set[str]:
-    """The names of those that a resumed test does not run again. A check is run again with its baseline.
-
-    A group is run again whole, unless one of its checks has failed.
-    """
-    _require_same_workloads(spec, earlier)
-    kept = {check.name for check in earlier.checks if check.is_finished}
-    failed = {check.name for check in earlier.checks if check.outcome == "failed"}
-    for group in groups_of(spec.checks):
-        names, baselines = {each.name for each in group}, {x.baseline for x in group if isinstance(x.baseline, str)}
-        if not names <= kept or (not baselines <= kept and not names & failed):
-            kept -= names
-    return kept
-
-
-def _require_same_workloads(spec: Spec, earlier: Acceptance) -> None:
-    for check, result in zip(spec.checks, earlier.checks, strict=False):
-        if result.workload_text not in (None, _unfinished(spec, check, ()).shareable().workload_text):
-            raise InputError(
-                f"{spec.path}: the workload file of {check.name!r} has changed since the test began. "
-                "Put it back as it was, or start a new test."
-            )
-
-
-def require_same_gpus(spec: Spec, earlier: Acceptance, folder: Path) -> None:
-    """A check that names no GPU takes the hosts', which must not change in the middle of a test."""
-    for check, result in zip(spec.checks, earlier.checks, strict=False):
-        if result.run and result.is_finished:
-            then, now = map(check.subject.gpu_model, (load_checked_run(folder / result.run), check.resolved))
-            if then and now and then != now:
-                raise InputError(
-                    f"{folder}: {check.name!r} was measured for the {then}, and the test would go on with the {now}. "
-                    "Resume it with the same hosts and the same release of feedcheck, or start a new test."
-                )
-
-
 def _unfinished(spec: Spec, check: Check, group: Sequence[Check]) -> CheckResult:
     beside = [each.name for each in group if each is not check]
     return CheckResult(
@@ -352,9 +316,8 @@ def _array_cache_in_words(check: Check, run: Saved) -> str | None:
 
 
 def _halfway_warning(run: Saved) -> Notice | None:
-    events = run.disruptions.events if run.disruptions else []
-    missed = [repr(event.name) for event in events if not event.happened]
-    if not missed or not events[0].began_at:
+    missed = [repr(event.name) for event in run.events if not event.happened]
+    if not missed or not run.events[0].began_at:
         return None
     message = f"Its events were begun, but not all were finished: {', '.join(missed)}. Check the state of the storage."
     return Notice(code=Code.EVENTS_UNFINISHED, message=message)

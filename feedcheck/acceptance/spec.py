@@ -64,7 +64,7 @@ class Check:
     has_own_hosts: bool = False
     #: The name of the group of checks that run at the same time as it.
     together: str | None = None
-    #: The address of the array, and the file of its certificate.
+    #: The array's address, and the file of its certificate. It gets the user's ONTAP login, which needs permission.
     ontap: str | None = None
     ontap_ca: str | None = None
 
@@ -86,17 +86,12 @@ class Check:
         """What the workload file says, if it names one."""
         return self.subject.workload_text(self.resolved)
 
-    @property
-    def logs_in_to(self) -> str | None:
-        """The address to which it sends the user's ONTAP login. The spec's author chose it, so it needs permission."""
-        return self.ontap or self.subject.logs_in_to(self.resolved)
-
     def why_not_allowed(self, allow_commands: bool, flag: str) -> str | None:
         """Says why it may not be run, or gives None. `flag` is the flag that would allow the spec's code to run."""
         if self.own_code and not allow_commands:
             return f"its reader runs the Python code in {self.own_code}. Read that file, then add {flag}."
-        if self.logs_in_to and not allow_commands:
-            return f"it sends your ONTAP login to {self.logs_in_to}. If that is your array, add {flag}."
+        if self.ontap and not allow_commands:
+            return f"it sends your ONTAP login to {self.ontap}. If that is your array, add {flag}."
         for event in self.events:
             if event.command and not allow_commands:
                 return f"the event {event.name!r} runs a command. Read them all with accept --dry-run, then add {flag}."
@@ -264,13 +259,12 @@ def _resolved(
         subject,
         resolved,
         limits,
-        common.mount_type,
-        None,
-        common.description,
-        failover,
-        common.servers,
-        common.soak,
-        cluster,
+        mount_type=common.mount_type,
+        description=common.description,
+        failover=failover,
+        servers=common.servers,
+        soak=common.soak,
+        cluster=cluster,
         has_own_hosts=bool(common.hosts),
         together=common.together,
         ontap=common.ontap,

@@ -17,7 +17,7 @@ _RSIZE, _JUMBO, _FAST_LINK_MB_S = 262_144, 9000, 1250
 _SMALL_FILE_BYTES, _MANY_FILES = 1e6, 1000
 #: What the kernel lists among the options by itself, and defaults not worth repeating.
 _NOT_REPEATED = {"addr", "clientaddr", "mountaddr", "mountvers", "mountport", "mountproto", "namlen", "relatime"}
-_DEFAULTS = {"rw", "timeo=600", "retrans=2", "sec=sys", "local_lock=none", "port=0"}
+_DEFAULTS = {"rw": "", "timeo": "600", "retrans": "2", "sec": "sys", "local_lock": "none", "port": "0"}
 _ATTRIBUTE_CACHE = ("noac", "sync", "lookupcache", "acregmin", "acregmax", "acdirmin", "acdirmax")
 #: It lies in RAM, so that making it writes to no volume, and a reboot removes it.
 TRIAL_POINT = "/run/feedcheck-trial"
@@ -63,8 +63,8 @@ def _faults(mount: Mount) -> dict[Code, dict[str, str | None]]:
 
 
 def _with_options(mount: Mount, changes: Mapping[str, str | None]) -> Mount:
-    pairs = (option.partition("=") for option in mount.options.split(",") if option not in _DEFAULTS)
-    options = {**{key: value for key, _, value in pairs if key not in _NOT_REPEATED}, **changes}
+    own = {key: x for key, x in mount.option_values.items() if key not in _NOT_REPEATED and _DEFAULTS.get(key) != x}
+    options = {**own, **changes}
     listed = (f"{key}={value}" if value else key for key, value in options.items() if value is not None)
     return mount.changed(options=",".join(listed))
 

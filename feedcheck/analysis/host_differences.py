@@ -24,16 +24,11 @@ class Difference(NamedTuple):
         return f"{self.what} {self.own} (others: {self.usual})"
 
 
-def differences(host: Host, hosts: Sequence[Host]) -> list[Difference]:
-    """What sets this host apart from most of `hosts`, the likeliest reason for a slow host first.
+def all_differences(hosts: Sequence[Host]) -> dict[int, list[Difference]]:
+    """Gives by rank what sets each host apart from most others, the likeliest reason for a slow host first.
 
     Where there is no majority, as between two hosts, each differs from the other.
     """
-    return all_differences(hosts)[host.rank]
-
-
-def all_differences(hosts: Sequence[Host]) -> dict[int, list[Difference]]:
-    """The differences of each host, by its rank."""
     options = list(dict.fromkeys(name for host in hosts if host.mount for name in _options_of(host.mount)))
     facts = {host.rank: _facts_of(host, options) for host in hosts}
     found: dict[int, list[Difference]] = {rank: [] for rank in facts}
@@ -70,8 +65,7 @@ def difference_notices(hosts: Sequence[Host]) -> list[Notice]:
 
 
 def _options_of(mount: Mount) -> dict[str, str]:
-    parts = (option.partition("=") for option in mount.options.split(",") if option)
-    return {name: value or "set" for name, _, value in parts if name not in _OWN_OPTIONS}
+    return {name: value or "set" for name, value in mount.option_values.items() if name not in _OWN_OPTIONS}
 
 
 def _facts_of(host: Host, options: Sequence[str]) -> dict[str, str | None]:

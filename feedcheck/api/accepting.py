@@ -1,19 +1,18 @@
 """Acceptance tests, as a function."""
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from feedcheck.acceptance.baseline import open_baseline
-from feedcheck.acceptance.digest import verification_of
-from feedcheck.acceptance.folder import load_acceptance, locked, save_acceptance, save_whole_spec, spec_to_resume
+from feedcheck.acceptance.folder import locked, save_acceptance
 from feedcheck.acceptance.outlook import outlook_of
 from feedcheck.acceptance.record import Acceptance, Outlook
-from feedcheck.acceptance.runner import Runner, kept_checks, require_same_gpus
+from feedcheck.acceptance.resuming import kept_checks, resumed, save_whole_spec
+from feedcheck.acceptance.runner import Runner
 from feedcheck.acceptance.settings import AcceptSettings
 from feedcheck.acceptance.spec import Spec, load_spec
 from feedcheck.acceptance.together import groups_of
@@ -23,11 +22,10 @@ from feedcheck.api.calls import on_cluster, run_check
 from feedcheck.api.common import PathLike, listening
 from feedcheck.api.keywords import keywords_from
 from feedcheck.base.errors import FeedcheckError, InputError, Interrupted
+from feedcheck.base.own_files import check_ours, replace_file
 from feedcheck.base.progress import Progress
-from feedcheck.base.units import plural
 from feedcheck.reports import dry_run, junit
 from feedcheck.runs import folder as run_folder
-from feedcheck.runs import opening
 from feedcheck.runtime.cluster import Cluster
 
 
@@ -59,14 +57,14 @@ def _void_earlier_junit(settings: AcceptSettings, why: str) -> None:
     """An earlier test's file must not stand as this one's."""
     if settings.junit and not settings.dry_run and os.path.exists(settings.junit):
         with suppress(FeedcheckError):
-            run_folder.check_ours(Path(settings.junit), junit.SIGNATURE, "--junit")
-            run_folder.replace_file(Path(settings.junit), junit.refusal(why))
+            check_ours(Path(settings.junit), junit.SIGNATURE, "--junit")
+            replace_file(Path(settings.junit), junit.refusal(why))
 
 
 def _accept(path: Path | None, settings: AcceptSettings, cluster: Cluster, progress: bool) -> Result:
     with ExitStack() as stack:
         if settings.resume:
-            folder, spec, earlier = stack.enter_context(_resumed(path, settings, cluster))
+            folder, spec, earlier = stack.enter_context(resumed(path, settings, cluster))
         elif path:
             spec, earlier = load_spec(path, cluster), None
             folder = stack.enter_context(run_folder.new_folder(settings.out))
@@ -74,7 +72,7 @@ def _accept(path: Path | None, settings: AcceptSettings, cluster: Cluster, progr
         else:
             raise InputError("No spec is named. Name one, as in: feedcheck accept spec.toml")
         if settings.junit:
-            run_folder.check_ours(Path(settings.junit), junit.SIGNATURE, "--junit")
+            check_ours(Path(settings.junit), junit.SIGNATURE, "--junit")
         names = [check.name for check in spec.checks]
         spec = replace(spec, baseline=open_baseline(settings.baseline, settings.max_loss, names, earlier))
         kept = kept_checks(spec, earlier) if earlier else set()
@@ -92,29 +90,6 @@ def _accept(path: Path | None, settings: AcceptSettings, cluster: Cluster, progr
         else:
             _carry_out(spec, outlook, folder, earlier, settings.junit, progress)
         return AcceptanceResult(folder)
-
-
-@contextmanager
-def _resumed(path: Path | None, settings: AcceptSettings, cluster: Cluster) -> Iterator[tuple[Path, Spec, Acceptance]]:
-    """The spec is the one that the folder holds, so that all checks are of one spec."""
-    if settings.out:
-        raise InputError("--resume goes on in the folder that it names. Drop --out.")
-    if not (folder := opening.acceptance_folder(Path(settings.resume or "").absolute())):
-        raise InputError(f"{settings.resume}: has no {run_folder.ACCEPTANCE}. Name the folder of an acceptance test.")
-    with locked(folder):
-        earlier = load_acceptance(folder)
-        if changed := verification_of(folder, with_page=False).changed_files:
-            raise InputError(f"{folder}: {changed[0]} has been changed since it was saved. Start a new test.")
-        spec_text = spec_to_resume(folder, earlier, path)
-        if earlier.servers not in (None, len(cluster)):
-            began_on = plural(earlier.servers or 1, "server")
-            fix = "Start it as before."
-            if len(cluster) == 1:
-                fix = "Add --hosts with the same servers as before, or --mpi under the same launcher."
-            raise InputError(f"{folder}: began on {began_on}, and {len(cluster)} would go on with it. {fix}")
-        spec = load_spec(path or Path(earlier.spec), cluster, spec_text)
-        require_same_gpus(spec, earlier, folder)
-        yield folder, spec, earlier
 
 
 def _require_permission(spec: Spec, kept: set[str], allow_commands: bool) -> None:
@@ -167,4 +142,4 @@ def _finish(record: Acceptance, folder: Path, junit_path: str | None) -> None:
 
 def _save_junit(record: Acceptance, path: str | None) -> None:
     if path:
-        run_folder.replace_file(Path(path), junit.junit_of(record))
+        replace_file(Path(path), junit.junit_of(record))

@@ -16,9 +16,9 @@ from feedcheck.acceptance.comparison import (
 )
 from feedcheck.api.base import Result
 from feedcheck.api.common import PathLike, full_path
-from feedcheck.api.plots import exportable
 from feedcheck.api.result import Run
 from feedcheck.base.errors import InputError
+from feedcheck.base.figures import exportable
 from feedcheck.base.options import parse_value
 from feedcheck.base.parsers import parse_loss
 from feedcheck.experiments.comparison import comparison_of

@@ -12,8 +12,8 @@ from feedcheck.acceptance.digest import verification_of
 from feedcheck.acceptance.folder import load_acceptance
 from feedcheck.api.base import Result
 from feedcheck.api.common import PathLike, full_path, paths_in
-from feedcheck.api.plots import exportable
 from feedcheck.base.errors import InputError, from_os_error
+from feedcheck.base.figures import exportable
 from feedcheck.experiments import table
 from feedcheck.reports import history_page, html
 from feedcheck.reports.history import LeftOut, StoredRun, history_of

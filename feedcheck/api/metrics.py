@@ -12,10 +12,10 @@ from feedcheck.acceptance.folder import load_acceptance, runs_of
 from feedcheck.acceptance.record import Acceptance
 from feedcheck.base.errors import Fault, FeedcheckError, InputError
 from feedcheck.base.options import parse_value
+from feedcheck.base.own_files import check_ours, replace_file
 from feedcheck.base.parsers import parse_path
 from feedcheck.experiments import table
 from feedcheck.reports.metrics import SIGNATURE, State, metrics_of, state_of
-from feedcheck.runs.folder import check_ours, replace_file
 from feedcheck.runs.opening import acceptance_folder
 
 

@@ -9,9 +9,8 @@ import pyarrow as pa
 from feedcheck.api.base import Result
 from feedcheck.api.common import PathLike, full_path
 from feedcheck.api.keywords import keywords_from
-from feedcheck.api.plots import exportable
 from feedcheck.base.errors import InputError, from_os_error, suggestion
-from feedcheck.base.figures import SERIES, styled
+from feedcheck.base.figures import SERIES, exportable, styled
 from feedcheck.reports.exports import exported_files
 from feedcheck.reports.plan_answer import plan_answer
 from feedcheck.reports.sheets import sheets_of

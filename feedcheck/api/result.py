@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from feedcheck.api.base import Result
 from feedcheck.api.common import PathLike, full_path
-from feedcheck.api.plots import exportable
 from feedcheck.base.errors import bugs_as_faults
+from feedcheck.base.figures import exportable
 from feedcheck.experiments import table
 from feedcheck.reports import html
 from feedcheck.reports.run_page import answer_of, figures_of, page_of

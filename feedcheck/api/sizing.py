@@ -12,8 +12,8 @@ import pyarrow as pa
 from feedcheck.api.base import Result
 from feedcheck.api.common import PathLike, full_path
 from feedcheck.api.keywords import keywords_from
-from feedcheck.api.plots import exportable
 from feedcheck.base.errors import InputError, suggestion
+from feedcheck.base.figures import exportable
 from feedcheck.base.options import fill, flag, key_of
 from feedcheck.catalogs.loading import load_catalog
 from feedcheck.reports.html import write_page

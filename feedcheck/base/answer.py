@@ -29,10 +29,10 @@ class Table:
 
     @classmethod
     def of(cls, rows: Sequence[dict[str, str]], prose: tuple[str, ...] = ()) -> "Table":
-        """Takes each row's cells by their headers, and leaves out the columns that have nothing to say."""
+        """Takes each row's cells by their headers. `prose` names the columns that hold sentences."""
         headers = list(rows[0]) if rows else []
         prose_columns = tuple(at for at, header in enumerate(headers) if header in prose)
-        return cls(headers, [[row[key] for key in headers] for row in rows], prose_columns).without_blank_columns()
+        return cls(headers, [[row[key] for key in headers] for row in rows], prose_columns)
 
     def without_blank_columns(self) -> "Table":
         """Leaves out the columns that have nothing to say. The terminal and the pages show every table so."""

@@ -89,6 +89,11 @@ def from_os_error(error: OSError, path: str | Path | None = None) -> FeedcheckEr
     return Fault(f"{what} Check the storage, its free space and the kernel log (dmesg).")
 
 
+def one_line(error: Exception, most: int = 300) -> str:
+    """The text of a library's error, on one line of at most so many characters, for quoting in a message."""
+    return " ".join(str(error).split())[:most].rstrip(".")
+
+
 @contextmanager
 def bugs_as_faults(doing: str) -> Iterator[None]:
     """Python ends an uncaught error with status 1, which for an acceptance test means that the storage failed."""
@@ -99,9 +104,9 @@ def bugs_as_faults(doing: str) -> Iterator[None]:
     except OSError as error:
         raise from_os_error(error) from error
     except Exception as error:
-        place, said = traceback.extract_tb(error.__traceback__)[-1], " ".join(str(error).split())[:300]
+        place = traceback.extract_tb(error.__traceback__)[-1]
         raise HostFault(
-            f"A bug in feedcheck stopped {doing}: {type(error).__name__}: {said} "
+            f"A bug in feedcheck stopped {doing}: {type(error).__name__}: {one_line(error)} "
             f"({os.path.basename(place.filename)}, line {place.lineno}). Please report it."
         ) from error
 

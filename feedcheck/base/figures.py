@@ -1,9 +1,11 @@
 """What all plots share: their colours, their style, and the marks of a timeline."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import plotly.graph_objects as go
+import plotly.io as pio
 
 BLUE, ORANGE, GREY, TEAL, RED = "#2563eb", "#ea7317", "#8a94a3", "#0f9488", "#c62828"
 SERIES = (BLUE, ORANGE, TEAL, "#9333ea", RED, "#65760a", "#475569")
@@ -41,3 +43,10 @@ def step_times(rows: Rows) -> list[float | None]:
 def step_values(rows: Rows, column: str) -> list[float | None]:
     """The y values that go with `step_times`."""
     return [*(row[column] for row in rows for _ in range(2)), None]
+
+
+def exportable(figures: dict[str, go.Figure]) -> dict[str, go.Figure]:
+    """Has Jupyter store each plot as HTML too, since nbconvert drops plotly's default form of it."""
+    if pio.renderers.default == "plotly_mimetype" and "PLOTLY_RENDERER" not in os.environ:
+        pio.renderers.default = "plotly_mimetype+notebook"
+    return figures

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedcheck.base.errors import Fault, InputError, from_os_error
-from feedcheck.base.file_locks import try_lock
+from feedcheck.base.own_files import try_lock
 from feedcheck.base.progress import Listener, Progress, ignore
 from feedcheck.base.threads import map_in_threads
 from feedcheck.base.units import format_bytes

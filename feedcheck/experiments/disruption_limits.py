@@ -70,7 +70,7 @@ def recovery_limit(
 
     def read(run: SummaryT, promised: float, baseline: object) -> Iterator[Reading]:
         reservation = (unreached(run) or events_missed(run.disruptions)) if run.disruptions else None
-        for event in run.disruptions.events if run.disruptions else ():
+        for event in run.events:
             if event.recovery_s is None:
                 yield Reading(
                     None, no_pass=reservation or "There was no rate before the first event. Give it a later time."

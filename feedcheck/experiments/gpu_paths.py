@@ -88,22 +88,21 @@ def gpus_in_words(paths: Sequence[GpuPath]) -> str:
 
 
 def paths_table(paths: Sequence[GpuPath]) -> Table:
-    """It has rates only if some were measured."""
-    several_hosts, measured = any(each.rank for each in paths), any(each.gpu_copy_mb_s for each in paths)
-    return Table(
-        ["GPU", "Name", "PCIe", "Adapter or disk", *["Copy MB/s", "Direct MB/s"] * measured],
-        [
-            [
-                f"{each.gpu} of rank {each.rank}" if several_hosts else str(each.gpu),
-                each.name,
-                _link_text(each.pcie)
-                + (f" of {_link_text(each.best_pcie)}" if each.best_pcie not in (None, each.pcie) else ""),
-                f"{each.adapter}: {_DISTANCES[each.distance]} ({each.distance})" if each.distance else "not known",
-                *[number(each.gpu_copy_mb_s), number(each.gpu_direct_mb_s)] * measured,
-            ]
-            for each in paths
-        ],
-    )
+    several_hosts = any(each.rank for each in paths)
+
+    def cells(path: GpuPath) -> dict[str, str]:
+        best = f" of {_link_text(path.best_pcie)}" if path.best_pcie not in (None, path.pcie) else ""
+        adapter = f"{path.adapter}: {_DISTANCES[path.distance]} ({path.distance})" if path.distance else "not known"
+        return {
+            "GPU": f"{path.gpu} of rank {path.rank}" if several_hosts else str(path.gpu),
+            "Name": path.name,
+            "PCIe": _link_text(path.pcie) + best,
+            "Adapter or disk": adapter,
+            "Copy MB/s": number(path.gpu_copy_mb_s),
+            "Direct MB/s": number(path.gpu_direct_mb_s),
+        }
+
+    return Table.of([cells(path) for path in paths])
 
 
 def _link_text(link: PcieLink | None) -> str:

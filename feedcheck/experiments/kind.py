@@ -128,10 +128,6 @@ class Checkable(ABC, Generic[SettingsT, ResolvedT, SummaryT]):
         """What its workload file says, if it names one."""
         return None
 
-    def logs_in_to(self, resolved: ResolvedT, /) -> str | None:
-        """The address to which it will send the user's ONTAP login, if any."""
-        return None
-
     def look(self, resolved: ResolvedT, ask: Ask, /) -> Readiness:
         """Finds out what a dry run can. It raises `InputError` for what would end the run."""
         return Readiness()

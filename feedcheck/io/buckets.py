@@ -6,7 +6,7 @@ from functools import cache
 from itertools import count
 from typing import Any
 
-from feedcheck.base.errors import Fault, InputError
+from feedcheck.base.errors import Fault, InputError, one_line
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.io import remote
 from feedcheck.io.blocking import BlockingEngine
@@ -42,7 +42,7 @@ def _writing_to(url: str) -> Iterator[None]:
             f"{url}: access denied. Name a prefix in which you may write and delete, or check your keys."
         ) from None
     except Exception as error:
-        said = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+        said = one_line(error, 200) or type(error).__name__
         raise Fault(f"{url}: cannot be written ({said}). Check the server, and the bucket's quota.") from None
 
 

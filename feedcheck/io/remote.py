@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
-from feedcheck.base.errors import Fault, InputError
+from feedcheck.base.errors import Fault, InputError, one_line
 from feedcheck.base.extras import install_line
 from feedcheck.base.paths import is_pattern
 from feedcheck.base.secrets import shareable_url
@@ -102,7 +102,7 @@ def with_retries(url: str, call: Callable[[Any], T]) -> T:
                     f"{url}: no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or FSSPEC_S3_ANON=true."
                 ) from None
             if (failures := failures + 1) == _TRIES or isinstance(error, ValueError | NotImplementedError):
-                said = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+                said = one_line(error, 200) or type(error).__name__
                 raise Fault(
                     f"{url}: failed after {failures} tries ({said}). Check the server and the network."
                 ) from None

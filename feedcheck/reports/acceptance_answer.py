@@ -15,6 +15,7 @@ from feedcheck.experiments.server_answers import are_stragglers
 from feedcheck.reports.comparison import baseline_row
 from feedcheck.reports.conditions import disagreement_lines
 from feedcheck.reports.disruptions import disruptions_table, outages_line
+from feedcheck.runs.bench_record import ResultWarning
 from feedcheck.runs.codes import Code
 from feedcheck.runs.record import Notice
 
@@ -44,8 +45,7 @@ def _limits_table(checks: Sequence[CheckResult]) -> Table:
             yield [*[NOT_MEASURED] * 5, TonedCell(check.outcome)]
 
     headers = ["Check", "Limit", "Promised", "Measured", "Margin", "GPUs", "Verdict"]
-    listed = ([check.name if at == 0 else "", *row] for check in checks for at, row in enumerate(rows(check)))
-    return Table.of([dict(zip(headers, row, strict=True)) for row in listed])
+    return Table(headers, [["" if at else check.name, *row] for check in checks for at, row in enumerate(rows(check))])
 
 
 def baseline_table(checks: Sequence[CheckResult]) -> Table:
@@ -53,13 +53,9 @@ def baseline_table(checks: Sequence[CheckResult]) -> Table:
     return Table.of([baseline_row(each, "Baseline", "Now") for each in figures])
 
 
-def _failure(check: CheckResult, limit_name: str) -> str | None:
-    return next((x.reason for x in check.limits if x.name == limit_name and x.outcome == "failed"), None)
-
-
 def _first_reasons(check: CheckResult) -> list[str]:
     """A wrong mount, and the figures that are too much worse than the baseline's, open the answer."""
-    return list(filter(None, [_failure(check, "mount_type"), _failure(check, BASELINE_LIMIT.name)]))
+    return list(filter(None, [check.why_failed("mount_type"), check.why_failed(BASELINE_LIMIT.name)]))
 
 
 def baseline_line(baseline: Baseline) -> str:
@@ -96,7 +92,7 @@ def reasons_of(check: CheckResult) -> list[str]:
 def _further_warnings(check: CheckResult) -> Iterator[Notice]:
     """Those that are not among its reasons."""
     reasons = " ".join(reasons_of(check))
-    return (each for each in check.warnings if _results_and_text(each.message)[1] not in reasons)
+    return (each for each in check.warnings if each.text not in reasons)
 
 
 def company_line(check: CheckResult) -> str | None:
@@ -149,11 +145,11 @@ def _must_know(check: CheckResult) -> Iterator[str]:
     yield from (f"{check.name}: {each.message}" for each in check.warnings if each.code in _SAID_FIRST)
     if check.outcome != "passed":
         return
-    found = check.disruptions
     # GPUs are bound to idle during an outage that the check allows.
-    if check.verdict not in (None, "fed") and not (found and found.events and found.outage_count):
+    had_allowed_outage = check.events and check.disruptions and check.disruptions.outage_count
+    if check.verdict not in (None, "fed") and not had_allowed_outage:
         yield f"{check.name} passed its limits. {_run_line(check)}"
-    if found and found.events and not any(event.noticed for event in found.events):
+    if check.events and not any(event.noticed for event in check.events):
         yield f"{check.name}: the load noticed no event, so only the commands or the operator vouch for them."
 
 
@@ -178,17 +174,11 @@ def reason_notes(checks: Sequence[CheckResult]) -> list[str]:
     return _each_once(checks, lambda check: (each for each in reasons_of(check) if each not in _first_reasons(check)))
 
 
-def _results_and_text(message: str) -> tuple[list[str], str]:
-    """A bench's warning opens with the keys of the results that it holds for, or with "All results"."""
-    opening, _, text = message.partition(": ")
-    keys = opening.split(", ")
-    return (keys, text) if all(key in QUANTITIES for key in keys) else ([], message.removeprefix("All results: "))
-
-
-def _in_words(message: str) -> str:
-    """It gives titles in place of those keys, which a signer does not know."""
-    keys, text = _results_and_text(message)
-    return f"{text.removesuffix('.')} ({'; '.join(QUANTITIES[key].title for key in keys)})." if keys else message
+def _with_titles(warning: Notice) -> str:
+    """Names a warning's results by their titles, since a signer does not know their keys."""
+    if not isinstance(warning, ResultWarning) or not warning.results:
+        return warning.message
+    return f"{warning.text.removesuffix('.')} ({'; '.join(QUANTITIES[key].title for key in warning.results)})."
 
 
 def warning_notes(checks: Sequence[CheckResult]) -> list[str]:
@@ -196,7 +186,7 @@ def warning_notes(checks: Sequence[CheckResult]) -> list[str]:
 
     def unsaid(check: CheckResult) -> Iterator[str]:
         said_above = (*_SAID_FIRST, Code.SMALL_DATASET) if check.array_cache else _SAID_FIRST
-        return (_in_words(warning.message) for warning in _further_warnings(check) if warning.code not in said_above)
+        return (_with_titles(warning) for warning in _further_warnings(check) if warning.code not in said_above)
 
     return _each_once(checks, unsaid)
 
@@ -215,7 +205,7 @@ def _array_cache_line(checks: Sequence[CheckResult]) -> str | None:
 
 
 def _failover_line(checks: Sequence[CheckResult]) -> str:
-    events = [event for check in checks if check.disruptions for event in check.disruptions.events]
+    events = [event for check in checks for event in check.events]
     names = {
         "made": [event.name for event in events if event.happened],
         "begun and not completed": [event.name for event in events if event.began_at and not event.happened],
@@ -227,9 +217,7 @@ def _failover_line(checks: Sequence[CheckResult]) -> str:
 def _unusual(check: CheckResult) -> Iterator[str]:
     """A check that passed needs no note: its row says what was measured, and the page has its evidence."""
     yield from filter(None, [company_line(check)])
-    if check.disruptions and (
-        check.outcome != "passed" or (check.disruptions.outage_count and not check.disruptions.events)
-    ):
+    if check.disruptions and (check.outcome != "passed" or (check.disruptions.outage_count and not check.events)):
         yield outages_line(check.disruptions)
     if check.outcome == "failed" and (line := _run_line(check)):
         yield line
@@ -242,7 +230,7 @@ def answer_of(acceptance: Acceptance, changed: Sequence[str] = ()) -> Answer:
     lines = [f"{acceptance.outcome.upper()}: {acceptance.name}", f"Of {plural(len(checks), 'check')}: {counts}."]
     if stragglers := [name for check in checks for name in check.stragglers]:
         lines[0] += f"; {are_stragglers(stragglers)}"
-    if any(_failure(check, BASELINE_LIMIT.name) for check in checks):
+    if any(check.why_failed(BASELINE_LIMIT.name) for check in checks):
         lines[0] += "; slower than its baseline"
     if changed:
         lines = [f"CHANGED: {acceptance.name}", f"Do not rely on it. Changed since it was saved: {', '.join(changed)}."]
@@ -253,9 +241,7 @@ def answer_of(acceptance: Acceptance, changed: Sequence[str] = ()) -> Answer:
     lines += filter(None, [" ".join(filter(None, [_array_cache_line(checks), failover]))])
     notes = [*reason_notes(checks), *_each_once(checks, _unusual), *array_notes(acceptance)]
     events = [
-        disruptions_table(check.disruptions, check.name)
-        for check in checks
-        if check.disruptions and check.disruptions.events
+        disruptions_table(check.disruptions, check.name) for check in checks if check.disruptions and check.events
     ]
     tone = "invalid" if changed else acceptance.outcome
     return Answer(

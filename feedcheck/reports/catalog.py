@@ -25,17 +25,22 @@ _COLUMNS = {
 def catalog_document(entries: Sequence[Entry], workloads: Sequence[Workload]) -> dict[str, Any]:
     document: dict[str, Any] = {group: [] for group in PLURALS.values()}
     for entry in entries:
-        rates = [{key: x for key, x in asdict(rate).items() if key not in _INTERNAL} for rate in entry.rates]
-        origins = {"sources": dict(entry.sources), "assumed": dict(entry.assumed), "rates": rates}
+        origins = {
+            "sources": dict(entry.sources),
+            "assumed": dict(entry.assumed),
+            "rates": _rate_documents(entry.rates),
+        }
         if entry.prefill_rates:
-            origins["prefill_rates"] = [
-                {key: x for key, x in asdict(rate).items() if key not in _INTERNAL} for rate in entry.prefill_rates
-            ]
+            origins["prefill_rates"] = _rate_documents(entry.prefill_rates)
         lacking = {"missing_for_size": missing_for_size(entry), "missing_for_plan": missing_for_plan(entry)}
         document[PLURALS[entry.kind]].append(
             {"key": entry.key, "name": entry.name, "maker": entry.maker, **figures_of(entry), **origins, **lacking}
         )
     return document | {"workloads": list(map(_workload_document, workloads))}
+
+
+def _rate_documents(rates: Sequence[Any]) -> list[dict[str, Any]]:
+    return [{key: value for key, value in asdict(rate).items() if key not in _INTERNAL} for rate in rates]
 
 
 def _workload_document(workload: Workload) -> dict[str, Any]:
@@ -55,7 +60,7 @@ def catalog_answer(entries: Sequence[Entry], workloads: Sequence[Workload]) -> A
     tables: list[Table] = []
     for kind in KINDS:
         own = [entry for entry in entries if entry.kind == kind]
-        names = [*_COLUMNS[kind], *(["price"] if any(entry.price is not None for entry in own) else [])]
+        names = [*_COLUMNS[kind], "price"]
         tables.append(Table([kind, *names], [[entry.key, *(_cell(entry, name) for name in names)] for entry in own]))
     names = ["batch_size", "threads", "sample_bytes", "format", "pass_level"]
     rows = [[each.model or each.name, *(str(getattr(each, name)) for name in names)] for each in workloads]
@@ -80,13 +85,12 @@ def entry_answer(entry: Entry) -> Answer:
         ]
         for rate in entry.rates
     ]
+    prefill = [[x.model, f"{x.tokens_per_s:,.10g}" + "*" * x.assumed, x.source] for x in entry.prefill_rates]
     tables = [
         Table(["Figure", "Value", "Source"], figures),
         Table(["Model", "Precision", "Samples/s", "Source"], rates),
+        Table(["Model", "Prefill tokens/s", "Source"], prefill),
     ]
-    if entry.prefill_rates:
-        rows = [[x.model, f"{x.tokens_per_s:,.10g}" + "*" * x.assumed, x.source] for x in entry.prefill_rates]
-        tables.append(Table(["Model", "Prefill tokens/s", "Source"], rows))
     return Answer([f"{entry.name}: [{entry.kind}.{entry.key}]", *_what_is_missing(entry)], tables)
 
 

@@ -159,8 +159,8 @@ class StoredRun:
         chosen = {each.name: each.after for each in differences_between({}, load)}
         if self.check and self.check.together:
             chosen["beside"] = ", ".join(self.check.together.beside)
-        if self.summary.disruptions and self.summary.disruptions.events:
-            chosen["events"] = ", ".join(event.name for event in self.summary.disruptions.events)
+        if self.summary.events:
+            chosen["events"] = ", ".join(event.name for event in self.summary.events)
         return chosen
 
 

@@ -9,8 +9,8 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from feedcheck.base.answer import Answer
+from feedcheck.base.own_files import check_ours, replace_file
 from feedcheck.base.units import format_time, plural
-from feedcheck.runs.folder import check_ours, replace_file
 
 _SIGNATURE = b'<meta name="generator" content="feedcheck">'
 _NOT_DRAWN = Markup('<p class="soft">To draw this plot, run <code>feedcheck report</code> on this check\'s folder.</p>')

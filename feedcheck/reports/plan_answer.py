@@ -249,6 +249,6 @@ def alternatives_table(plans: list[RackPlan]) -> Table:
             f"Cost of everything{currency}": _price(each, each.cost, None),
         }
 
-    across = Table.of([figures(each) for each in plans])
+    across = Table.of([figures(each) for each in plans]).without_blank_columns()
     headers = ["Array", *(each.sizing.storage for each in plans)]
     return Table(headers, [list(row) for row in zip(across.headers, *across.rows, strict=True)])

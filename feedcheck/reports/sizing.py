@@ -165,29 +165,33 @@ def _named(warning: SizingNotice, own: Sizing, whole: Sizing) -> SizingNotice:
 
 
 def _alternatives_table(alternatives: Sequence[Sizing]) -> Table:
+    any_range = any(each.narrow_by for each in alternatives)
+    any_tier = any(map(workload_alone_line, alternatives))
+    any_split = any((each.clusters or 1) > 1 for each in alternatives)
+    currency = next((each.currency for each in alternatives if each.currency), "")
+
     def cells(each: Sizing) -> dict[str, str]:
-        checkpoints = {"Checkpoint s": number(each.checkpoint_s), "GPU time lost": fine_percent(each.gpu_time_lost)}
         return {
             "Array": each.storage,
             "Servers": count(each.servers),
             "Arrays": count(each.arrays),
-            **({"Range": _range(each)} if any(x.narrow_by for x in alternatives) else {}),
-            **({"Without tier": count(each.workload_arrays)} if any(map(workload_alone_line, alternatives)) else {}),
-            **({"Clusters": count(each.clusters)} if any((x.clusters or 1) > 1 for x in alternatives) else {}),
+            "Range": _range(each) if any_range else "",
+            "Without tier": count(each.workload_arrays) if any_tier else "",
+            "Clusters": count(each.clusters) if any_split else "",
             "Shelves": count(each.shelves),
             "Usable TB": number(each.usable_tb),
             "Rack units": count(each.storage_units),
             "kW": number(each.storage_power_w and each.storage_power_w / 1000, 1),
-            f"Cost {each.currency or ''}".rstrip(): number(each.storage_cost),
-            **({"Full": fullness(each.stored_tb, each.usable_tb)} if any(x.stored_tb for x in alternatives) else {}),
+            f"Cost {currency}".rstrip(): number(each.storage_cost),
+            "Full": fullness(each.stored_tb, each.usable_tb),
             "Headroom": fine_percent(each.build_headroom),
-            **(checkpoints if any(x.checkpoints for x in alternatives) else {}),
-            **({"Start s": number(each.start_s)} if any(x.start_s for x in alternatives) else {}),
+            "Checkpoint s": number(each.checkpoint_s),
+            "GPU time lost": fine_percent(each.gpu_time_lost),
+            "Start s": number(each.start_s or None),
             "Limited by": limit_label(each, each.limited_by),
         }
 
-    rows = [cells(each) for each in alternatives]
-    return Table(list(rows[0]), [list(row.values()) for row in rows])
+    return Table.of([cells(each) for each in alternatives])
 
 
 def _range(sizing: Sizing) -> str:
@@ -240,7 +244,7 @@ def _side_lines(sizing: Sizing) -> list[str]:
 
 def _fitted_to_a_page(table: Table) -> list[Table]:
     """Splits a table that would be too wide in two, each of which begins with its first column."""
-    if len(table.headers) <= _MOST_COLUMNS:
+    if len(table.without_blank_columns().headers) <= _MOST_COLUMNS:
         return [table]
     # The first has what is bought, up to its cost, and the second how well that serves.
     middle = next(at for at, header in enumerate(table.headers) if header.startswith("Cost")) + 1

@@ -1,5 +1,6 @@
 """`summary.json` of `feedcheck bench`."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator
@@ -9,7 +10,7 @@ from feedcheck.runs.codes import Code
 from feedcheck.runs.environment_record import Host, Mount
 from feedcheck.runs.gpu_record import GpuDirect, GpuPath
 from feedcheck.runs.kv_record import KvCache, KvLayout
-from feedcheck.runs.record import ColdReads, Saved
+from feedcheck.runs.record import ColdReads, Notice, Saved
 from feedcheck.runs.servers_record import Scaling, ServerFigure, Straggler
 from feedcheck.runs.storage_record import Latency, NfsStats, StatedCache
 
@@ -165,8 +166,25 @@ class Measurement(Record):
         return self.threads and self.threads * self.queue_depth
 
 
+class ResultWarning(Notice):
+    """A warning about some of a bench's results. Its `message` opens with their keys, or with "All results"."""
+
+    #: Their keys. It is empty if the warning holds for all of them.
+    results: tuple[Annotated[str, AfterValidator(_known_result)], ...]
+
+    @classmethod
+    def of(cls, warning: Notice, results: Sequence[str]) -> "ResultWarning":
+        opening = ", ".join(results) or "All results"
+        return cls(code=warning.code, message=f"{opening}: {warning.message}", results=tuple(results))
+
+    @property
+    def text(self) -> str:
+        return self.message.partition(": ")[2]
+
+
 class BenchSummary(Saved):
     kind: Literal["bench"] = "bench"
+    warnings: list[ResultWarning | Notice] = []
     results: BenchResults = BenchResults()
     #: The evidence for each result that was measured.
     measurements: list[Measurement] = []

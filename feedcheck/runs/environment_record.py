@@ -93,10 +93,14 @@ class Mount(Record):
             return self.source.partition(":/")[0] == other.source.partition(":/")[0]
         return (self.type, self.device) == (other.type, other.device)
 
+    @property
+    def option_values(self) -> dict[str, str]:
+        """Each option's value, which is empty for a plain switch."""
+        pairs = (option.partition("=") for option in self.options.split(",") if option)
+        return {name: value for name, _, value in pairs}
+
     def option(self, name: str) -> str | None:
-        """Its value; empty for a plain switch; None if it is not set."""
-        pairs = (option.partition("=") for option in self.options.split(","))
-        return next((value for key, _, value in pairs if key == name), None)
+        return self.option_values.get(name)
 
     def number(self, name: str) -> int | None:
         value = self.option(name)

@@ -1,7 +1,6 @@
 """A run's folder, which is made new and written atomically. `opening.py` reads it back."""
 
 import errno
-import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -13,7 +12,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedcheck.base.errors import HostFault, InputError
+from feedcheck.base.errors import InputError
+from feedcheck.base.own_files import replace_file
 from feedcheck.base.units import format_bytes
 from feedcheck.runs.base import LOG, Record
 from feedcheck.runs.record import Moment, Saved
@@ -91,40 +91,3 @@ def save_series(path: Path, row: type[Record], parts: Iterable[Mapping[str, Any]
 
 def save_summary(folder: Path, summary: Saved) -> None:
     replace_file(folder / SUMMARY, (summary.shareable().model_dump_json(indent=2) + "\n").encode())
-
-
-def check_ours(path: Path, signature: bytes, flag: str) -> None:
-    """Refuses a place that cannot be written, or whose file feedcheck did not write."""
-    try:
-        # Opening a pipe or reading a terminal would otherwise wait.
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | getattr(os, "O_NONBLOCK", 0))) as file:
-            if not path.is_file() or signature not in file.read(500):
-                raise InputError(f"{path}: exists, and feedcheck did not write it. Give {flag} another name.")
-    except FileNotFoundError:
-        if not path.parent.is_dir():
-            raise InputError(f"{path.parent}: no such folder. Make it, or give {flag} another name.") from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Give {flag} the name of a new file.") from None
-
-
-def replace_file(path: Path, content: bytes, private: bool = False, public: bool = False, flag: str = "--out") -> None:
-    """A run that is killed leaves the old file or the new one, never half of either.
-
-    Only its owner can read a `private` file. Anyone can read a `public` one, whatever the umask.
-    """
-    # Others may be able to write to the folder, and must not be able to plant a link under this name.
-    unfinished = path.with_name(f".{path.name}.{os.urandom(4).hex()}.part")
-    try:
-        with open(
-            unfinished, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)
-        ) as file:
-            file.write(content)
-            if public:
-                os.fchmod(file.fileno(), 0o644)
-        unfinished.replace(path)
-    except OSError as error:
-        with suppress(OSError):
-            unfinished.unlink()
-        raise HostFault(
-            f"{path}: cannot be saved ({error.strerror}). Make room, or give {flag} another place."
-        ) from None

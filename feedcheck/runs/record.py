@@ -8,7 +8,7 @@ from typing import Literal
 from feedcheck.base.answer import NextStep
 from feedcheck.runs.base import Record, Text
 from feedcheck.runs.codes import Code
-from feedcheck.runs.disruption_record import Disruptions
+from feedcheck.runs.disruption_record import Disruptions, Event
 from feedcheck.runs.environment_record import Machine, Mount
 from feedcheck.runs.gpu_record import Gpu
 
@@ -90,6 +90,11 @@ class Notice(Record):
     code: Code
     message: Text
 
+    @property
+    def text(self) -> str:
+        """The message, without any opening that says which results it is about."""
+        return self.message
+
 
 class Advice(Notice):
     """Its `message` says what was seen and why that matters, and then gives the `fix`."""
@@ -130,6 +135,10 @@ class Saved(Record):
     folder: Text
     #: Only for an acceptance check that limits outages or has events.
     disruptions: Disruptions | None = None
+
+    @property
+    def events(self) -> list[Event]:
+        return self.disruptions.events if self.disruptions else []
 
     def upgraded(self) -> "Saved":
         """Fills in the fields that releases up to 0.2.0 stated only as warnings."""

@@ -129,12 +129,6 @@ class LiveSession:
     def save(self) -> None:
         self._save()
 
-    def name_of(self, rank: int) -> str:
-        return self.names[rank]
-
-    def hostnames(self) -> list[str]:
-        return [machine.hostname for machine in self.machines]
-
     def start_workers(self, count: int, modules: Sequence[str], environment: Environment = dict) -> None:
         if self._cluster.first_is_here:
             self._local.start(count, environment())

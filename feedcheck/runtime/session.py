@@ -83,12 +83,6 @@ class Session(Protocol):
     def save(self) -> None:
         """Concludes from the evidence so far, and keeps that in case the process is killed."""
 
-    def name_of(self, rank: int) -> str:
-        """Names a host in a message."""
-
-    def hostnames(self) -> list[str]:
-        """What each host calls itself. Ranks on one machine have the same."""
-
     def start_workers(self, count: int, modules: Sequence[str], environment: Environment = dict) -> None:
         """The workers import `modules` first, so that slow imports are not timed as if they were the mount."""
 

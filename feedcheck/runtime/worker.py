@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from feedcheck.base.errors import FeedcheckError, HostFault, from_os_error
+from feedcheck.base.errors import FeedcheckError, HostFault, from_os_error, one_line
 from feedcheck.base.processes import die_with_parent
 from feedcheck.base.progress import Progress
 from feedcheck.runtime.channel import Channel
@@ -131,5 +131,5 @@ def for_users(error: Exception) -> FeedcheckError:
         return error
     if isinstance(error, OSError):
         return from_os_error(error)
-    said = " ".join(str(error).split())[:300]
+    said = one_line(error)
     return HostFault(f"A worker failed with {type(error).__name__}: {said}. See workers.log in the run folder.")

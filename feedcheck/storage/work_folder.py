@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from feedcheck.base.file_locks import try_lock
+from feedcheck.base.own_files import try_lock
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.threads import map_small_calls
 from feedcheck.storage.mounts import mount_of

@@ -18,7 +18,8 @@ from feedcheck.acceptance.folder import load_acceptance, save_acceptance
 from feedcheck.acceptance.judge import judged
 from feedcheck.acceptance.outlook import _why_no_comparison
 from feedcheck.acceptance.record import CheckOutlook, CheckResult, LimitResult, Outlook
-from feedcheck.acceptance.runner import Runner, require_same_gpus
+from feedcheck.acceptance.resuming import require_same_gpus
+from feedcheck.acceptance.runner import Runner
 from feedcheck.acceptance.spec import load_spec
 from feedcheck.base.errors import Fault, HostFault
 from feedcheck.cli import main
@@ -28,7 +29,7 @@ from feedcheck.experiments.bench.plan.stages import BenchStages
 from feedcheck.experiments.training.conclude.comparison import RUNS
 from feedcheck.io import THREADS
 from feedcheck.reports import acceptance_answer
-from feedcheck.runs.bench_record import Trial
+from feedcheck.runs.bench_record import ResultWarning, Trial
 from feedcheck.runs.codes import Code
 from feedcheck.runs.disruption_record import Disruptions, Event
 from feedcheck.runs.opening import load_run
@@ -249,14 +250,17 @@ def test_two_runs_without_an_outage_pass_without_a_reason():
     assert [(each.outcome, reason_with_name(each)) for each in figures] == [("passed", None)] * 2
 
 
-@pytest.mark.parametrize("opening", ["", "read_mb_s: ", "All results: "])
-def test_a_doubt_is_said_once(opening):
+@pytest.mark.parametrize("results", [None, ["read_mb_s"], []])
+def test_a_doubt_is_said_once(results):
     doubt = "Cold reads cannot be proven: it is tmpfs."
     limits = [
         LimitResult(name="x", outcome="inconclusive", promised=1, reason=x) for x in (doubt, f"{doubt} Also this.")
     ]
-    warnings = [Notice(code=Code.DOUBTFUL_RUN, message=x) for x in (opening + doubt, "Another matter: it is tmpfs.")]
+    warnings = [Notice(code=Code.DOUBTFUL_RUN, message=x) for x in (doubt, "Another matter: it is tmpfs.")]
+    if results is not None:
+        warnings[0] = ResultWarning.of(warnings[0], results)
     checks = [CheckResult(name="a", outcome="inconclusive", reason=doubt, limits=limits, warnings=warnings)]
+    checks = [CheckResult.model_validate_json(each.shareable().model_dump_json()) for each in checks]
     said = " ".join([*acceptance_answer.reason_notes(checks), *acceptance_answer.warning_notes(checks)])
     assert [said.count(each) for each in ("Cold reads", "Also this", "Another matter")] == [1, 1, 1]
 

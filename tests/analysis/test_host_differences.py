@@ -1,4 +1,4 @@
-from feedcheck.analysis.host_differences import differences
+from feedcheck.analysis.host_differences import all_differences
 from feedcheck.base.host_names import fold_names
 from feedcheck.runs.environment_record import Host, Link, Machine, Mount
 
@@ -17,7 +17,7 @@ def host(rank, options="vers=3,nconnect=16", type="nfs", mtu=9000, speed_mb_s=12
 
 
 def said(hosts):
-    return [[str(each) for each in differences(own, hosts)] for own in hosts]
+    return [list(map(str, own)) for own in all_differences(hosts).values()]
 
 
 def test_only_the_odd_host_differs_and_addresses_do_not_count():

@@ -18,10 +18,10 @@ from feedcheck.acceptance.record import CheckResult
 from feedcheck.acceptance.settings import AcceptSettings
 from feedcheck.api.acceptance_result import AcceptanceResult
 from feedcheck.api.calls import on_cluster
+from feedcheck.base.own_files import replace_file
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.comparison import BaselineResult
 from feedcheck.reports.metrics import State, _figure_labels, metrics_of, state_of
-from feedcheck.runs.folder import replace_file
 from tests.rigs.mpi import ranks
 from tests.support import FEEDCHECK, STORED, start, wait_until
 

@@ -223,9 +223,6 @@ class TrainingChecks(Checkable[RunSettings, ResolvedRun, Summary]):
     def workload_text(self, run: ResolvedRun) -> str | None:
         return run.setup.workload_text
 
-    def logs_in_to(self, run: ResolvedRun) -> str | None:
-        return run.array.url if run.array else None
-
     def reservation(self, run: Summary) -> str | None:
         return why_untrusted(run)
 

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from feedcheck.base.errors import Fault, FeedcheckError, bugs_as_faults
 from feedcheck.base.host_names import fold_names
+from feedcheck.base.own_files import replace_file
 from feedcheck.base.paths import absolute
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import percent, plural
@@ -27,7 +28,7 @@ from feedcheck.experiments.watch.settings import WatchSettings
 from feedcheck.experiments.watch.supply import given_supply
 from feedcheck.experiments.watch.timeline import PASS_LEVEL
 from feedcheck.runs import opening
-from feedcheck.runs.folder import GPUS, SUMMARY, TIMELINE, replace_file, save_summary, save_timeline
+from feedcheck.runs.folder import GPUS, SUMMARY, TIMELINE, save_summary, save_timeline
 from feedcheck.runs.record import Notice
 from feedcheck.runs.watch_record import Known, WatchedHost, WatchSummary
 from feedcheck.runtime.circumstances import Circumstances

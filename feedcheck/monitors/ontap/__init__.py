@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from feedcheck.monitors.ontap.client import ArrayTrouble, OntapClient
+from feedcheck.monitors.ontap.client import ArrayTrouble, OntapClient, reading_answers
 from feedcheck.monitors.ontap.figures import Poll, VolumeTotals, array_of, with_array
 from feedcheck.monitors.protocol import ArrayAddress, Monitor, MonitorReport
 from feedcheck.runs.codes import Code
@@ -59,11 +59,10 @@ class OntapMonitor(Monitor):
         while True:
             last = self._closing.is_set()
             try:
-                self.polls.append(self._poll())
+                with reading_answers():
+                    self.polls.append(self._poll())
             except ArrayTrouble as trouble:
                 self.trouble, last = str(trouble), last or trouble.lasting
-            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-                self.trouble = "did not answer as ONTAP does. Give --ontap the cluster's management address"
             if last:
                 return
             # The polls of a soak test grow sparser, so that they stay few.

@@ -9,7 +9,8 @@ import json
 import os
 import re
 import ssl
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
@@ -27,6 +28,15 @@ class ArrayTrouble(Exception):
         super().__init__(message)
         #: Asking again cannot help, and after a failed login could lock the account.
         self.lasting = lasting
+
+
+@contextmanager
+def reading_answers() -> Iterator[None]:
+    """Turns the errors that an answer of the wrong shape causes into an `ArrayTrouble`."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise ArrayTrouble("did not answer as ONTAP does. Give --ontap the cluster's management address") from None
 
 
 class OntapClient:

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-from feedcheck.monitors.ontap.client import ArrayTrouble, OntapClient
+from feedcheck.monitors.ontap.client import OntapClient, reading_answers
 from feedcheck.runs.storage_record import Controller
 
 
 def controllers_of(client: OntapClient) -> list[Controller]:
     """It raises `ArrayTrouble` if they cannot be read. A node that is down may give only its name."""
-    try:
+    with reading_answers():
         return list(map(_controller_in, client.records("/api/cluster/nodes", fields="model,serial_number,version")))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise ArrayTrouble("did not answer as ONTAP does. Give --ontap the cluster's management address") from None
 
 
 def _controller_in(node: dict[str, Any]) -> Controller:

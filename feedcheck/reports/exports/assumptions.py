@@ -20,7 +20,7 @@ _FIGURES = {"units": "height", "power_w": "power", "weight_kg": "weight"}
 
 
 def is_assumption(warning: SizingNotice) -> bool:
-    return warning.code.startswith("assumed") or warning.code in _SUBJECTS
+    return warning.code in (Code.ASSUMED, Code.ASSUMED_SERVERS, *_SUBJECTS)
 
 
 def assumptions_table(plan: RackPlan) -> Table:

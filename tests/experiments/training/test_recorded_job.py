@@ -10,7 +10,8 @@ from pytest import approx
 import feedcheck
 from feedcheck import InputError
 from feedcheck.acceptance.outlook import Outlook
-from feedcheck.acceptance.runner import Runner, kept_checks
+from feedcheck.acceptance.resuming import kept_checks
+from feedcheck.acceptance.runner import Runner
 from feedcheck.acceptance.spec import load_spec
 from feedcheck.base.options import fill
 from feedcheck.catalogs.workloads import as_toml, load_workload

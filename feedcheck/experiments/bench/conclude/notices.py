@@ -14,7 +14,7 @@ from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage, Meas
 from feedcheck.experiments.bench.quantities import QUANTITIES, Quantity, format_figure
 from feedcheck.experiments.bench.resolve import ResolvedBench
 from feedcheck.experiments.location import Location
-from feedcheck.runs.bench_record import BenchSetup, Measurement
+from feedcheck.runs.bench_record import BenchSetup, Measurement, ResultWarning
 from feedcheck.runs.codes import Code
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.record import Notice
@@ -103,7 +103,7 @@ class BenchNotices:
     def notices(self, measurements: Sequence[Measurement]) -> Iterator[Notice]:
         for notice, names in self._names.items():
             every = len(names) == len([each for each in measurements if not QUANTITIES[each.name].derived]) > 1
-            yield notice.changed(message=f"{'All results' if every else ', '.join(names)}: {notice.message}")
+            yield ResultWarning.of(notice, [] if every else names)
 
     def _reservation(
         self, quantity: Quantity, found: Measurement, measured: Measured, locations: Sequence[Location]

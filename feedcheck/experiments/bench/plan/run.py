@@ -62,7 +62,7 @@ def measure(session: Session, bench: ResolvedBench, evidence: BenchEvidence) -> 
         evidence.warnings += left_out
     evidence.locations = named if bench.writes else evidence.model_locations
     tell_differences(session, [each.mount for each in evidence.locations])
-    evidence.shift = _shift_between(session.hostnames())
+    evidence.shift = _shift_between([machine.hostname for machine in session.machines])
     allowance = _ready_folder(session, bench, evidence) if bench.writes else Allowance(0, 0, 0)
     targets = (Target([each.mount], session.origin_s, load_counts_reads=True) for each in evidence.locations)
     session.start_monitors([partial(open_for_workers, target, False) for target in targets])
