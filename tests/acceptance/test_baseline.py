@@ -348,7 +348,7 @@ def test_a_test_is_not_resumed_with_another_gpu():
     earlier = load_acceptance(folder)
     Path("spec.toml").write_text('data = "/mnt"\ngpu_model = "b200"\n[[check]]')
     run = load_run(folder / "check-01")
-    with patch("feedcheck.acceptance.runner.load_checked_run") as load:
+    with patch("feedcheck.acceptance.resuming.load_checked_run") as load:
         load.return_value = run.changed(settings=run.settings.changed(gpu_model="H100"))
         with pytest.raises(feedcheck.InputError, match="for the H100, and the test would go on with the B200"):
             require_same_gpus(load_spec(Path("spec.toml")), earlier, folder)
