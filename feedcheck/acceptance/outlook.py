@@ -34,7 +34,7 @@ from feedcheck.runtime.messages import Call
 _USUAL_SERVER_MB_S = 1000.0
 
 
-class _Asker:
+class _CachedCalls:
     """Makes each distinct call once, however many checks share it. Its worker lasts until an error ends it."""
 
     def __init__(self, log_folder: Path, cluster: Cluster) -> None:
@@ -68,7 +68,7 @@ class _Asker:
             self._session.start_workers(1, [__name__])
         return self._session.call(call, here_only=here_only)
 
-    def __enter__(self) -> "_Asker":
+    def __enter__(self) -> "_CachedCalls":
         return self
 
     def __exit__(self, *error: Any) -> None:
@@ -83,7 +83,10 @@ def outlook_of(spec: Spec, run_folder: Path, tell: Listener, kept: Collection[st
     """It leaves nothing behind. `run_folder` need not exist yet, and `kept` names the checks that will not be run."""
     require_linux()
     outlooks, groups = {}, groups_of(spec.checks)
-    with TemporaryDirectory(prefix="feedcheck-outlook-") as log_folder, _Asker(Path(log_folder), spec.cluster) as ask:
+    with (
+        TemporaryDirectory(prefix="feedcheck-outlook-") as log_folder,
+        _CachedCalls(Path(log_folder), spec.cluster) as ask,
+    ):
         for number, check in enumerate(spec.checks, start=1):
             tell(Progress(f"Looking at check {number} of {len(spec.checks)}"))
             listed = _listed(check, spec)
@@ -117,7 +120,7 @@ def _saved_s(group: Sequence[Check]) -> float:
 
 
 def _as_group(
-    group: Sequence[Check], outlooks: Mapping[str, CheckOutlook], run_folder: Path, ask: _Asker
+    group: Sequence[Check], outlooks: Mapping[str, CheckOutlook], run_folder: Path, ask: _CachedCalls
 ) -> dict[str, CheckOutlook]:
     """Adds what stands in the way of checks only because they run at the same time."""
     own = {x.name: outlooks[x.name].changed(beside=[y.name for y in group if y is not x]) for x in group}
@@ -163,7 +166,7 @@ def _listed(check: Check, spec: Spec) -> CheckOutlook:
     )
 
 
-def _examined(listed: CheckOutlook, check: Check, spec: Spec, run_folder: Path, ask: _Asker) -> CheckOutlook:
+def _examined(listed: CheckOutlook, check: Check, spec: Spec, run_folder: Path, ask: _CachedCalls) -> CheckOutlook:
     subject, resolved = check.subject, check.resolved
     ask.timeout_s, ask.cluster = resolved.timeout_s, check.cluster
     try:
@@ -231,14 +234,14 @@ def _require_scripts(check: Check) -> None:
             raise InputError(f"the event {event.name!r} runs {path[1]}, which is missing or not executable. Check it.")
 
 
-def _mounts_by_path(check: Check, run_folder: Path, ask: _Asker) -> dict[str, list[Mount]]:
+def _mounts_by_path(check: Check, run_folder: Path, ask: _CachedCalls) -> dict[str, list[Mount]]:
     """Each of the check's paths, with its mount on each host."""
     datasets, locate = check.subject.datasets(check.resolved), check.subject.locate_dataset
     calls = {x: Call(locate, x, str(run_folder)) if x in datasets else Call(locate_folder, x) for x in check.paths}
     return {path: [found.mount for found in ask(call)] for path, call in calls.items()}
 
 
-def _mounts_of(check: Check, run_folder: Path, ask: _Asker) -> list[Mount]:
+def _mounts_of(check: Check, run_folder: Path, ask: _CachedCalls) -> list[Mount]:
     try:
         by_path = _mounts_by_path(check, run_folder, ask)
     except InputError:
@@ -250,7 +253,7 @@ def _mounts_of(check: Check, run_folder: Path, ask: _Asker) -> list[Mount]:
     return list({mount.title: mount for mounts in by_path.values() for mount in mounts}.values())
 
 
-def _host_differences(check: Check, run_folder: Path, ask: _Asker) -> list[str]:
+def _host_differences(check: Check, run_folder: Path, ask: _CachedCalls) -> list[str]:
     """It refuses hosts that lack the storage, as the check itself would."""
     lines, names, machines = [], check.cluster.names, check.cluster.machines()
     for path, mounts in _mounts_by_path(check, run_folder, ask).items():

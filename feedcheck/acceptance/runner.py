@@ -27,7 +27,7 @@ from feedcheck.acceptance.record import (
     worst,
 )
 from feedcheck.acceptance.spec import Check, Spec
-from feedcheck.acceptance.together import common_hosts, groups_of, held_to_partners, lie_apart
+from feedcheck.acceptance.together import common_hosts, groups_of, held_to_partners, use_different_storage
 from feedcheck.analysis import array_cache
 from feedcheck.base.errors import FeedcheckError, HostFault, InputError, bugs_as_faults
 from feedcheck.experiments.table import kind_of
@@ -165,7 +165,9 @@ class Runner:
             return each.subject.mounts(self.runs[each.name]) if each.name in self.runs else []
 
         partners = (each for each in self._groups[check.name] if each is not check)
-        return [x.name for x in partners if lie_apart(mounts(check), mounts(x), bool(common_hosts(check, x)))]
+        return [
+            x.name for x in partners if use_different_storage(mounts(check), mounts(x), bool(common_hosts(check, x)))
+        ]
 
     def _why_no_load(self, check: Check, result: CheckResult) -> str | None:
         run = self.runs.get(check.name)

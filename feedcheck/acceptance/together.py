@@ -76,7 +76,7 @@ def shared_data(earlier: "Check", check: "Check", theirs: Sequence[str], own: Se
     return None
 
 
-def lie_apart(own: Sequence[Mount], theirs: Sequence[Mount], share_a_host: bool) -> bool:
+def use_different_storage(own: Sequence[Mount], theirs: Sequence[Mount], share_a_host: bool) -> bool:
     """Whether two checks evidently used different storage. Only NFS mounts and local disks tell what they lie on."""
 
     def differ(one: Mount, other: Mount) -> bool:

@@ -26,7 +26,7 @@ from feedcheck.cli import (
     watch,
 )
 from feedcheck.cli.common import CommandParser, add_general_options, complain, log_to_stderr
-from feedcheck.cli.output import outlive_readers
+from feedcheck.cli.output import tolerate_closed_output
 
 _COMMANDS = (run, bench, generate, inspect, watch, correlate, report, compare, history, accept, size, plan, catalog)
 
@@ -52,7 +52,7 @@ def parsers() -> tuple[CommandParser, dict[str, CommandParser]]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser, _ = parsers()
-    outlive_readers()
+    tolerate_closed_output()
     for number in ending_signals():
         signal.signal(number, _interrupt)
     try:

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 from feedcheck.base.errors import HostFault
 
 
-class _Outlet(io.FileIO):
+class _TolerantOutput(io.FileIO):
     """Drops what nobody is left to read."""
 
     #: Whether a failure to write, as on a full disk, is still to be reported. That is done once, and only for results.
@@ -28,17 +28,17 @@ class _Outlet(io.FileIO):
             return len(content)
 
 
-def outlive_readers() -> None:
+def tolerate_closed_output() -> None:
     """Streams that a calling program has replaced are left as they are."""
     if sys.stdout is sys.__stdout__:
-        sys.stdout = _lasting(sys.stdout, reports_failure=True)
+        sys.stdout = _tolerant(sys.stdout, reports_failure=True)
     if sys.stderr is sys.__stderr__:
-        sys.stderr = _lasting(sys.stderr, reports_failure=False)
+        sys.stderr = _tolerant(sys.stderr, reports_failure=False)
 
 
-def _lasting(stream: TextIO | None, reports_failure: bool) -> TextIO:
+def _tolerant(stream: TextIO | None, reports_failure: bool) -> TextIO:
     """`stream` is None if it was closed before the start."""
-    outlet = _Outlet(stream.fileno(), "w", closefd=False) if stream else _Outlet(os.devnull, "w")
+    outlet = _TolerantOutput(stream.fileno(), "w", closefd=False) if stream else _TolerantOutput(os.devnull, "w")
     outlet.reports_failure = reports_failure
     encoding = stream.encoding if stream else None
     return io.TextIOWrapper(io.BufferedWriter(outlet), encoding, "backslashreplace", line_buffering=True)

@@ -27,7 +27,7 @@ from feedcheck.storage.mountstats import MountStats, read_mountstats
 
 
 @dataclass
-class _Debt:
+class _PendingRequests:
     """Whether requests of one kind are waiting for answers while none comes, and since when."""
 
     since_s: float = 0.0
@@ -52,7 +52,7 @@ class Silence:
     """
 
     def __init__(self) -> None:
-        self._server, self._data_servers = _Debt(), _Debt()
+        self._server, self._data_servers = _PendingRequests(), _PendingRequests()
 
     def note(self, stats: MountStats, now_s: float) -> None:
         sends, receives, connects = (

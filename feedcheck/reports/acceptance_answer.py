@@ -27,7 +27,7 @@ DIGEST_MEANS = (
 _SAID_FIRST = (Code.EVENTS_UNFINISHED, Code.STRAGGLER)
 
 
-def in_its_unit(result: LimitResult, value: float | str | None) -> str:
+def format_in_unit(result: LimitResult, value: float | str | None) -> str:
     if value is None or isinstance(value, str):
         return value or NOT_MEASURED
     limit = limit_named(result.name)
@@ -38,8 +38,8 @@ def _limits_table(checks: Sequence[CheckResult]) -> Table:
     def rows(check: CheckResult) -> Iterator[list[str]]:
         for limit in check.limits:
             sign = "+" if (limit.margin or 0) > 0 else ""
-            margin = sign + in_its_unit(limit, limit.margin)
-            figures = [in_its_unit(limit, limit.promised), in_its_unit(limit, limit.measured), margin]
+            margin = sign + format_in_unit(limit, limit.margin)
+            figures = [format_in_unit(limit, limit.promised), format_in_unit(limit, limit.measured), margin]
             yield [limit.name, *figures, str(limit.gpus or NOT_MEASURED), TonedCell(limit.outcome)]
         if check.outcome not in (limit.outcome for limit in check.limits):
             yield [*[NOT_MEASURED] * 5, TonedCell(check.outcome)]
@@ -76,8 +76,8 @@ def _baseline_lines(acceptance: Acceptance) -> Iterator[str]:
 
 def check_lines(check: CheckResult) -> list[str]:
     lines = [
-        f"{each.name}: promised {in_its_unit(each, each.promised)}, "
-        f"measured {in_its_unit(each, each.measured)}: {each.outcome}"
+        f"{each.name}: promised {format_in_unit(each, each.promised)}, "
+        f"measured {format_in_unit(each, each.measured)}: {each.outcome}"
         for each in check.limits
     ]
     return [*lines, *_notes(check), *attempt_lines(check)]
@@ -95,7 +95,7 @@ def _further_warnings(check: CheckResult) -> Iterator[Notice]:
     return (each for each in check.warnings if each.text not in reasons)
 
 
-def company_line(check: CheckResult) -> str | None:
+def hosts_and_partners_line(check: CheckResult) -> str | None:
     """Says on which hosts it ran, if they were its own, and what ran beside it."""
     hosts = f" on {fold_names(check.hosts)}" if check.hosts else ""
     if not (together := check.together):
@@ -114,7 +114,9 @@ def company_line(check: CheckResult) -> str | None:
 
 def _notes(check: CheckResult) -> list[str]:
     outages = outages_line(check.disruptions) if check.disruptions else None
-    return list(filter(None, [*reasons_of(check), outages, _run_line(check), check.scope, company_line(check)]))
+    return list(
+        filter(None, [*reasons_of(check), outages, _run_line(check), check.scope, hosts_and_partners_line(check)])
+    )
 
 
 def attempt_lines(check: CheckResult) -> list[str]:
@@ -139,7 +141,7 @@ def what_did_not_pass(check: CheckResult) -> str:
     return " ".join(f"{line.removesuffix('.')}." for line in lines)
 
 
-def _must_know(check: CheckResult) -> Iterator[str]:
+def _opening_lines(check: CheckResult) -> Iterator[str]:
     """What a buyer should read before anything else of this check."""
     yield from (f"{check.name}: {line}" for line in attempt_lines(check))
     yield from (f"{check.name}: {each.message}" for each in check.warnings if each.code in _SAID_FIRST)
@@ -214,9 +216,9 @@ def _failover_line(checks: Sequence[CheckResult]) -> str:
     return " ".join(said)
 
 
-def _unusual(check: CheckResult) -> Iterator[str]:
+def _notes_on_run(check: CheckResult) -> Iterator[str]:
     """A check that passed needs no note: its row says what was measured, and the page has its evidence."""
-    yield from filter(None, [company_line(check)])
+    yield from filter(None, [hosts_and_partners_line(check)])
     if check.disruptions and (check.outcome != "passed" or (check.disruptions.outage_count and not check.events)):
         yield outages_line(check.disruptions)
     if check.outcome == "failed" and (line := _run_line(check)):
@@ -235,11 +237,11 @@ def answer_of(acceptance: Acceptance, changed: Sequence[str] = ()) -> Answer:
     if changed:
         lines = [f"CHANGED: {acceptance.name}", f"Do not rely on it. Changed since it was saved: {', '.join(changed)}."]
     lines += [*_each_once(checks, _first_reasons), *_baseline_lines(acceptance), *disagreement_lines(acceptance.array)]
-    lines += [*filter(None, [_resumed_line(acceptance)]), *(line for check in checks for line in _must_know(check))]
+    lines += [*filter(None, [_resumed_line(acceptance)]), *(line for check in checks for line in _opening_lines(check))]
     # A test against a baseline is no sign-off, so nobody takes it to have made a failover.
     failover = _failover_line(checks) or (None if acceptance.baseline else "No failover was made.")
     lines += filter(None, [" ".join(filter(None, [_array_cache_line(checks), failover]))])
-    notes = [*reason_notes(checks), *_each_once(checks, _unusual), *array_notes(acceptance)]
+    notes = [*reason_notes(checks), *_each_once(checks, _notes_on_run), *array_notes(acceptance)]
     events = [
         disruptions_table(check.disruptions, check.name) for check in checks if check.disruptions and check.events
     ]

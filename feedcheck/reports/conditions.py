@@ -21,7 +21,7 @@ _MOST_ROWS, _MOST_SERIALS, _MOST_IN_A_LINE, _MOST_RANGES = 3, 24, 2, 3
 _MAKERS_WORDS = re.compile(r"\b(netapp|ontap|release)\b", re.IGNORECASE)
 
 
-class _Trait(NamedTuple):
+class _ArrayFact(NamedTuple):
     """One thing that is known of the array: what the spec states, and what its controllers say."""
 
     title: str
@@ -39,14 +39,14 @@ def _spellings(values: Iterable[str]) -> set[str]:
     return {squeeze(part) for part in parts} - {""}
 
 
-def _traits_of(array: ArrayIdentity) -> list[_Trait]:
+def _facts_of_array(array: ArrayIdentity) -> list[_ArrayFact]:
     def distinct(values: Iterable[str | None]) -> list[str]:
         return list(dict.fromkeys(filter(None, values)))
 
     return [
-        _Trait("model", array.model, distinct(each.model for each in array.controllers)),
-        _Trait("serial number", array.serial, distinct(each.serial for each in array.controllers)),
-        _Trait("firmware", array.firmware, distinct(each.firmware for each in array.controllers)),
+        _ArrayFact("model", array.model, distinct(each.model for each in array.controllers)),
+        _ArrayFact("serial number", array.serial, distinct(each.serial for each in array.controllers)),
+        _ArrayFact("firmware", array.firmware, distinct(each.firmware for each in array.controllers)),
     ]
 
 
@@ -59,21 +59,21 @@ def disagreement_lines(array: ArrayIdentity) -> list[str]:
     return [
         f"The spec states the array's {each.title} as {_listed(each.stated, _MOST_IN_A_LINE)}, "
         f"but the array gives {_listed(each.read, _MOST_IN_A_LINE)}."
-        for each in _traits_of(array)
+        for each in _facts_of_array(array)
         if each.disagrees
     ]
 
 
 def _array_rows(array: ArrayIdentity) -> Iterator[list[str]]:
-    for trait in _traits_of(array):
-        title = f"Array's {trait.title}"
-        if trait.disagrees:
-            yield [title, _listed(trait.read), "read from ONTAP"]
-            yield ["", _listed(trait.stated), TonedCell("stated, and differs", "failed")]
-        elif trait.read:
-            yield [title, _listed(trait.read), "stated and read" if trait.stated else "read from ONTAP"]
-        elif trait.stated:
-            yield [title, _listed(trait.stated), "stated in the spec"]
+    for fact in _facts_of_array(array):
+        title = f"Array's {fact.title}"
+        if fact.disagrees:
+            yield [title, _listed(fact.read), "read from ONTAP"]
+            yield ["", _listed(fact.stated), TonedCell("stated, and differs", "failed")]
+        elif fact.read:
+            yield [title, _listed(fact.read), "stated and read" if fact.stated else "read from ONTAP"]
+        elif fact.stated:
+            yield [title, _listed(fact.stated), "stated in the spec"]
         else:
             yield [title, "not stated", ""]
 

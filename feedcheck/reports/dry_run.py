@@ -25,7 +25,7 @@ def time_line(outlook: Outlook) -> str:
     )
 
 
-def _company(check: CheckOutlook) -> str:
+def _hosts_and_partners(check: CheckOutlook) -> str:
     """Says on which hosts it runs, if they are its own, and beside which checks. It is empty for most checks."""
     hosts = f"on {fold_names(check.hosts)}" if check.hosts else None
     beside = f"at the same time as {'; '.join(check.beside)}" if check.beside else None
@@ -33,7 +33,7 @@ def _company(check: CheckOutlook) -> str:
 
 
 def _check_title(check: CheckOutlook) -> str:
-    return f"{check.name} (kept)" if check.kept else ", ".join(filter(None, [check.name, _company(check)]))
+    return f"{check.name} (kept)" if check.kept else ", ".join(filter(None, [check.name, _hosts_and_partners(check)]))
 
 
 def check_lines(outlook: Outlook) -> dict[str, str]:
@@ -119,7 +119,9 @@ def answer_of(outlook: Outlook) -> Answer:
         lines.append(f"It tests {plural(len(outlook.hosts), 'server')}: {fold_names(outlook.hosts)}.")
     paced = (check for check in outlook.checks if check.rate_mb_s)
     lines += [f"{check.name} is paced at {check.rate_mb_s:,.6g} MB/s on each server." for check in paced]
-    lines += [f"{check.name} runs {_company(check)}." for check in outlook.checks if _company(check)]
+    lines += [
+        f"{check.name} runs {_hosts_and_partners(check)}." for check in outlook.checks if _hosts_and_partners(check)
+    ]
     rows = [row for check in outlook.checks for row in _rows(check)]
     mounts = dict.fromkeys(mount.title for check in outlook.checks for mount in check.mounts)
     differences = dict.fromkeys(line for check in outlook.checks for line in check.host_differences)

@@ -42,7 +42,7 @@ def _promise_row(result: LimitResult, check: CheckResult, run: Saved | None) -> 
     if result.name == "events":
         promise = "The event is completed" if promised == 1 else f"The {promised:g} events are completed"
         return [f"{promise} under load", f"{measured:g} of {promised:g}"]
-    said = acceptance_answer.in_its_unit(result, measured)
+    said = acceptance_answer.format_in_unit(result, measured)
     promise = limit.promise_in_words(promised) if limit else f"{result.name} = {promised:g}"
     if run and (load := _facts_of(run).loads.get(result.name.partition("_")[2].removeprefix("server_"))):
         promise += f", {load}"
@@ -69,7 +69,7 @@ def promises_table(checks: Sequence[CheckResult], runs: Mapping[str, Saved]) -> 
                 NOT_MEASURED,
                 TonedCell(check.outcome),
             ]
-        if company := acceptance_answer.company_line(check):
+        if company := acceptance_answer.hosts_and_partners_line(check):
             yield [company, "", ""]
 
     def title(place: int, check: CheckResult) -> str:

@@ -32,7 +32,7 @@ def conduct_and_save(
     A save that fails does not stop the experiment. If the last one fails, the error carries the summary as `unsaved`.
     """
     with run_folder.new_folder(out) as folder:
-        keeper = _Keeper(folder)
+        keeper = _Saver(folder)
         try:
             conduct(experiment, resolved, folder, tell, keeper.keep, failover, cluster, member)
             if cluster and len(cluster) > 1 and not keeper.failure:
@@ -52,7 +52,7 @@ def conduct_and_save(
 def _follow_up(
     experiment: Experiment[S, Any, Any],
     resolved: S,
-    keeper: "_Keeper",
+    keeper: "_Saver",
     tell: Listener,
     cluster: Cluster,
     is_alone: bool,
@@ -77,7 +77,7 @@ def _follow_up(
             tell(Progress(each.doing, final=True))
             hosts = cluster.only(cluster.names[rank] for rank in each.ranks)
             with run_folder.new_folder(str(keeper.folder / each.name)) as folder:
-                own = _Keeper(folder)
+                own = _Saver(folder)
                 conduct(experiment, each.resolved, folder, tell, own.keep, cluster=hosts)
             done += [(each, own.latest)] if own.latest else []
     except KeyboardInterrupt:
@@ -90,7 +90,7 @@ def _follow_up(
 
 
 @dataclass
-class _Keeper:
+class _Saver:
     folder: Path
     latest: Saved | None = None
     #: The latest summary and why it is not on disk, or None if it is.

@@ -14,9 +14,9 @@ import feedcheck
 from feedcheck.acceptance.judge import judged
 from feedcheck.acceptance.record import CheckResult, LimitResult
 from feedcheck.acceptance.spec import load_spec
-from feedcheck.acceptance.together import groups_of, held_to_partners, lie_apart
+from feedcheck.acceptance.together import groups_of, held_to_partners, use_different_storage
 from feedcheck.experiments.table import kind_of
-from feedcheck.reports.acceptance_answer import company_line
+from feedcheck.reports.acceptance_answer import hosts_and_partners_line
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runtime.cluster import Cluster
 from feedcheck.runtime.group import Group, PartnerLost, Phase
@@ -120,12 +120,12 @@ def test_a_load_that_fell_short_of_its_pace_cannot_be_relied_on():
 )
 def test_partners_on_evidently_different_storage_are_named(one, other, share_a_host, apart):
     mounts = [[Mount(path="/m", type=t, source=s, device=d, options="")] for t, s, d in map(str.split, (one, other))]
-    assert lie_apart(*mounts, share_a_host) == apart
+    assert use_different_storage(*mounts, share_a_host) == apart
     group = Group(threading.Event())
     own, partner = group.add("own"), group.add("other")
     own.measured = partner.loaded = [(10, 20)]
     result = held_to_partners(CheckResult(name="own", outcome="passed"), "both", own, {}, ["other"] if apart else [])
-    assert ("The data of 'other' lay on another" in company_line(result)) == apart
+    assert ("The data of 'other' lay on another" in hosts_and_partners_line(result)) == apart
 
 
 def simulated_beside(model, monkeypatch, **options):
