@@ -11,8 +11,9 @@ import numpy as np
 
 from benchmarks.support import row
 from feedcheck.catalogs.kv_mix import conversation_mix
+from feedcheck.catalogs.kv_reuse import Reuse
 from feedcheck.catalogs.kv_trace import read_trace
-from feedcheck.catalogs.kv_traffic import CHUNK_TOKENS, KvTraffic, in_chunks, store_load
+from feedcheck.catalogs.kv_traffic import CHUNK_TOKENS, KvTraffic, in_chunks
 from feedcheck.experiments.bench.plan.kv_jobs import trace_jobs
 
 TOKEN_BYTES, STORES_TB = 131_072, (0.5, 1, 2, 4)
@@ -26,15 +27,17 @@ EXPECTED = {
 
 
 def statistics(traffic: KvTraffic) -> list[float]:
-    whole = store_load(traffic)
-    bounded = [store_load(traffic, tb * 1e12 / TOKEN_BYTES) for tb in STORES_TB]
+    reuse = Reuse(traffic)
+    best, gb_s = reuse.hit_rate(), traffic.tokens_per_s * TOKEN_BYTES / 1e9
     order = np.argsort(traffic.block_ids, kind="stable")
-    times_s = np.repeat(traffic.times_s, np.diff(traffic.offsets))[order]
+    times_s = np.repeat(traffic.times_s, traffic.block_counts)[order]
     reuse_s = np.diff(times_s)[np.diff(traffic.block_ids[order]) == 0]
     return [
-        *(100 * load.hit_rate for load in (whole, *bounded)),
+        100 * best,
+        *(100 * reuse.hit_rate(tb * 1e12 / TOKEN_BYTES) for tb in STORES_TB),
         100 * np.mean(np.unique(traffic.block_ids, return_counts=True)[1] == 1),
-        *(tokens * TOKEN_BYTES / 1e9 for tokens in (whole.read_tokens_per_s, whole.written_tokens_per_s)),
+        best * gb_s,
+        (1 - best) * gb_s,
         np.median(reuse_s),
     ]
 
@@ -49,7 +52,7 @@ def as_replayed(traffic: KvTraffic, trace: str) -> Iterator[bool]:
     """The jobs of `bench --trace`, whose chunks have 256 tokens."""
     for name, tb, expected in zip(PERCENTAGES, (None, *STORES_TB), EXPECTED[trace], strict=False):
         jobs = trace_jobs(in_chunks(traffic), traffic.duration_s, tb and int(tb * 1e12 / TOKEN_BYTES / CHUNK_TOKENS))
-        hits, asked = np.sum([(job.chunks, job.asked) for job in jobs if not job.stores], axis=0)
+        hits, asked = np.sum([(job.chunks, job.asked) for job in jobs if not job.is_store], axis=0)
         found = 100 * hits / asked
         yield row(f"{trace}, as bench replays it", name, f"{found:.2f}", expected, met=abs(found - expected) <= 1)
 

@@ -1,4 +1,4 @@
-"""Requests to a KV cache, and what a store of a given size makes of them."""
+"""Requests to a KV cache, and a store that says which blocks each of them loads, writes and evicts."""
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -42,6 +42,24 @@ class KvTraffic:
     def requests_per_s(self) -> float:
         return len(self) / self.duration_s
 
+    @property
+    def block_counts(self) -> Integers:
+        """How many blocks each request asks for."""
+        return np.diff(self.offsets)
+
+    @property
+    def tokens(self) -> int:
+        """Of all requests. Every block counts as a whole one."""
+        return len(self.block_ids) * self.block_tokens
+
+    @property
+    def tokens_per_s(self) -> float:
+        return self.tokens / self.duration_s
+
+    @property
+    def tokens_per_request(self) -> float:
+        return self.tokens / len(self)
+
 
 def offsets_of(counts: Integers) -> Integers:
     return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
@@ -73,16 +91,16 @@ def _as_ids(hashes: NDArray[np.uint64]) -> Integers:
     return (hashes >> np.uint64(1)).view(np.int64)
 
 
-def in_chunks(traffic: KvTraffic, chunk_tokens: int = CHUNK_TOKENS) -> KvTraffic:
-    """The same requests in blocks of another size. A prompt's last, partial chunk is left out, as vLLM leaves it."""
-    known_tokens = np.minimum(traffic.input_tokens, np.diff(traffic.offsets) * traffic.block_tokens)
-    offsets = offsets_of(known_tokens // chunk_tokens)
+def in_chunks(traffic: KvTraffic) -> KvTraffic:
+    """The same requests in blocks of `CHUNK_TOKENS`. A prompt's last, partial chunk is left out, as vLLM leaves it."""
+    known_tokens = np.minimum(traffic.input_tokens, traffic.block_counts * traffic.block_tokens)
+    offsets = offsets_of(known_tokens // CHUNK_TOKENS)
     positions = positions_of(offsets)
     # The block that holds a chunk's last token stands for the whole prefix.
-    last_blocks = ((positions + 1) * chunk_tokens - 1) // traffic.block_tokens
+    last_blocks = ((positions + 1) * CHUNK_TOKENS - 1) // traffic.block_tokens
     ids = traffic.block_ids[np.repeat(traffic.offsets[:-1], np.diff(offsets)) + last_blocks]
     chunk_ids = _as_ids(_hashed(ids, positions))
-    return KvTraffic(traffic.times_s, traffic.input_tokens, chunk_ids, offsets, chunk_tokens, traffic.duration_s)
+    return KvTraffic(traffic.times_s, traffic.input_tokens, chunk_ids, offsets, CHUNK_TOKENS, traffic.duration_s)
 
 
 class Lookup(NamedTuple):
@@ -100,9 +118,6 @@ class LruStore:
         self._most_blocks = most_blocks
         self._blocks: OrderedDict[int, None] = OrderedDict()
 
-    def __len__(self) -> int:
-        return len(self._blocks)
-
     def request(self, ids: Sequence[int]) -> Lookup:
         """Looks a prompt up, and stores what is missing. Of one that is longer than the store, the start is kept."""
         blocks, kept = self._blocks, ids[: self._most_blocks]
@@ -113,29 +128,3 @@ class LruStore:
             blocks.move_to_end(block)
         excess = 0 if self._most_blocks is None else len(blocks) - self._most_blocks
         return Lookup(hits, stored, [blocks.popitem(last=False)[0] for _ in range(excess)])
-
-
-@dataclass(frozen=True, eq=False)
-class StoreLoad:
-    """What a traffic asks of a store that starts empty. Every block counts as a whole one."""
-
-    #: The fraction of the blocks asked for that were found.
-    hit_rate: float
-    read_tokens_per_s: float
-    written_tokens_per_s: float
-    #: What the store holds at the end.
-    stored_tokens: int
-    #: For each request, the blocks that were found.
-    hits: Integers
-
-
-def store_load(traffic: KvTraffic, store_tokens: float | None = None) -> StoreLoad:
-    """`store_tokens` is the store's bytes over the bytes of a token. None is a store with no limit."""
-    store = LruStore(None if store_tokens is None else int(store_tokens // traffic.block_tokens))
-    hits, written = np.zeros(len(traffic), np.int64), 0
-    for request, lookup in enumerate(map(store.request, traffic)):
-        hits[request] = lookup.hits
-        written += len(lookup.stored)
-    found, per_s = int(hits.sum()), traffic.block_tokens / traffic.duration_s
-    hit_rate = found / max(1, len(traffic.block_ids))
-    return StoreLoad(hit_rate, found * per_s, written * per_s, len(store) * traffic.block_tokens, hits)

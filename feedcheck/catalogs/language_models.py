@@ -12,7 +12,8 @@ from typing import Any
 
 from feedcheck.base.errors import InputError, suggestion
 from feedcheck.base.measured import known
-from feedcheck.base.options import quoted, squeeze
+from feedcheck.base.options import Name, quoted, squeeze
+from feedcheck.base.parsers import parse_path
 from feedcheck.base.text_files import read_text
 from feedcheck.base.units import GB
 from feedcheck.catalogs import shipped
@@ -83,30 +84,42 @@ def model_named(typed: str) -> str | None:
     return next((name for name, each in _built_in().items() if key in map(squeeze, [name, *each["aliases"]])), None)
 
 
-def is_model_name(typed: str) -> bool:
-    """Goes by the text, so no mount is touched. Only the publisher may precede a name: models/qwen3-8b is a path."""
-    name, (owner, slash, _) = model_named(typed), typed.lower().rpartition("/")
-    return name is not None and (not slash or f" {owner}/" in _built_in()[name]["source"].lower())
+def parse_model(value: object) -> str:
+    """Gives a `Name` for a built-in model, and else a path. It goes by the text, so that no mount is touched.
 
-
-def model_name_unless_path(typed: str, where: str = "--model") -> str | None:
-    """Gives a built-in model's name, or None for a path, and refuses what is neither.
-
-    A file or folder that exists wins over a name. What can only be a path or a URL is not looked for.
+    Only the publisher may precede a name, so models/qwen3-8b is a path.
     """
-    if typed.startswith(("/", ".", "~")) or "://" in typed or os.path.lexists(typed):
-        return None
-    if name := model_named(typed):
-        return name
-    fix = suggestion(_VARIANT_WORDS.sub("", typed.lower().rpartition("/")[2]), model_names())
-    raise InputError(f"{where}: {quoted(typed)} is neither a known model nor a path. {fix} Or give the model's folder.")
+    if isinstance(value, Name):
+        return value
+    typed = parse_path(value)
+    name, (owner, slash, _) = model_named(typed), typed.lower().rpartition("/")
+    if not name or (slash and f" {owner}/" not in _built_in()[name]["source"].lower()):
+        return typed
+    return Name(typed) if isinstance(value, str) else f"./{typed}"
+
+
+def refuse_path_of_name(path: str, other_fix: str = "") -> None:
+    """Takes the path that a model's `Name` would be. If something lies there, the user may have meant that."""
+    if os.path.lexists(path):
+        fix = f"To use these files, write ./ before the name. {other_fix}".rstrip()
+        raise InputError(f"{path}: exists, and is also a built-in model's name. {fix}")
+
+
+def no_such_model(path: str, where: str = "--model") -> InputError:
+    """A path that does not exist may be a mistyped name, or a name after another publisher's."""
+    last = os.path.basename(path)
+    bare = _VARIANT_WORDS.sub("", last.lower())
+    fix = f"Did you mean {last}?" if model_named(last) else suggestion(bare, model_names())
+    return InputError(f"{where}: {path} does not exist. Give a model's folder, or its name alone. {fix}")
 
 
 def load_model(typed: str, kv_bits: int | None = None, where: str = "--model") -> LanguageModel:
     """Takes a name, a config.json or its folder. `kv_bits` is 8 for an FP8 cache, and 16 by default."""
-    if model_name_unless_path(typed, where):
+    if isinstance(typed := parse_model(typed), Name):
+        refuse_path_of_name(os.path.join(typed.folder, typed))
         return built_in_model(typed, kv_bits)
-    given = Path(os.path.expanduser(typed))
+    if not os.path.lexists(given := Path(typed)):
+        raise no_such_model(typed, where)
     path = given / "config.json" if os.path.isdir(given) else given
     config = _read_object(path, "Give the model's config.json, or its folder.")
     is_usual_name = path.name == "config.json"

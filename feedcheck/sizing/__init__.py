@@ -6,6 +6,6 @@ that for a large system and for a failed node, `build.py` takes the tightest and
 at the ends of the uncertain inputs, and `result.py` makes the record. To add a limit, yield one more `Need` from
 `needs_of`.
 
-A group that serves a model has a `ServingDemand` in place of loads. `kv_reuse.py` gives its hit rate for every size of
-store in one pass, and `serving.py` its limits.
+A group that serves a model has a `ServingDemand` in place of loads. `serving_demand.py` works that out from a
+model and its traffic, and `serving.py` gives its limits.
 """

@@ -18,7 +18,8 @@ from feedcheck.runs.codes import Code
 from feedcheck.sizing.demand import TUNED_OVER_UNTUNED
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import OF_ALL_SERVERS, Where, bare
-from feedcheck.sizing.kv_reuse import Reuse, mix_reuse, trace_reuse
+from feedcheck.catalogs.kv_mix import mix_reuse
+from feedcheck.catalogs.kv_reuse import Reuse, trace_reuse
 from feedcheck.sizing.measured_supply import BenchHits
 from feedcheck.sizing.settings import GroupSettings
 
@@ -158,15 +159,15 @@ class _Prompts:
         return self.stated_tokens_per_s or self.prefill_tokens_per_s / (1 - hit_rate)
 
     def store_bytes(self, store_tokens: float) -> float:
-        return store_tokens * self.token_bytes * self.tokens_per_s(store_tokens) / self.reuse.tokens_per_s
+        return store_tokens * self.token_bytes * self.tokens_per_s(store_tokens) / self.reuse.traffic.tokens_per_s
 
 
 def _prompts(settings: GroupSettings, token_bytes: int, prefill_tokens_per_s: float, bench: BenchHits) -> _Prompts:
     reuse = trace_reuse(settings.trace) if settings.trace else mix_reuse()
-    stated = settings.tokens_per_s or (settings.requests_per_s or 0) * reuse.tokens_per_s / reuse.requests_per_s
+    stated = settings.tokens_per_s or (settings.requests_per_s or 0) * reuse.traffic.tokens_per_request
     user_hit_rate = settings.hit_rate or (bench.hit_rate and min(bench.hit_rate, 0.99))
     if settings.trace:
-        stated, user_hit_rate = stated or reuse.tokens_per_s, None
+        stated, user_hit_rate = stated or reuse.traffic.tokens_per_s, None
     return _Prompts(reuse, token_bytes, prefill_tokens_per_s, stated / (settings.servers or 1), user_hit_rate)
 
 
@@ -174,14 +175,14 @@ def _store_tokens(prompts: _Prompts, settings: GroupSettings, where: Where) -> i
     reuse = prompts.reuse
     if settings.kv_size:
         server_bytes = settings.kv_size / known(settings.servers)
-        return bisect_right(range(reuse.tokens + 1), server_bytes, key=prompts.store_bytes) - 1
-    if (wanted := prompts.user_hit_rate or 0) > reuse.best_hit_rate + _HIT_RATE_MARGIN:
+        return bisect_right(range(reuse.traffic.tokens + 1), server_bytes, key=prompts.store_bytes) - 1
+    if (wanted := prompts.user_hit_rate or 0) > reuse.hit_rate() + _HIT_RATE_MARGIN:
         raise InputError(
             f"{where('hit_rate' if settings.hit_rate else 'supply_from')}: the built-in chat mix hits at most "
-            f"{percent(reuse.best_hit_rate)}, so it cannot tell the room that a hit rate of {percent(wanted)} takes. "
+            f"{percent(reuse.hit_rate())}, so it cannot tell the room that a hit rate of {percent(wanted)} takes. "
             f"Give {bare(where, 'kv_size')} or {bare(where, 'trace')}."
         )
-    return reuse.store_for(settings.hit_rate or max(wanted, _OF_THE_BEST_HITS * reuse.best_hit_rate))
+    return reuse.store_for(settings.hit_rate or max(wanted, _OF_THE_BEST_HITS * reuse.hit_rate()))
 
 
 def _with_traffic(
@@ -240,7 +241,7 @@ def _warn_of_hit_rate(
     demand: ServingDemand, settings: GroupSettings, reuse: Reuse, lru_hit_rate: float, figures: Figures, where: Where
 ) -> None:
     wanted, traffic = known(settings.hit_rate), "this trace" if settings.trace else "the built-in chat mix"
-    store = "no store" if wanted > reuse.best_hit_rate else f"no store of {format_bytes(known(settings.kv_size))}"
+    store = "no store" if wanted > reuse.hit_rate() else f"no store of {format_bytes(known(settings.kv_size))}"
     fact = f"With {traffic}, {store} reaches a hit rate of {percent(wanted)} for {demand.model.name}."
     if settings.trace:
         figures.warn(Code.HIT_RATE, f"{fact} The build is for the {percent(lru_hit_rate)} that it gets.")
@@ -269,7 +270,7 @@ def _estimates(
         yield Estimate(f"the traffic of {name}", advice, a_quarter, Factors(most * reads, most, most))
     elif settings.requests_per_s:
         advice = f"Give {bare(where, 'tokens_per_s')} or {bare(where, 'trace')}."
-        what = f"a prompt to {name} has {round(reuse.tokens_per_s / reuse.requests_per_s, -2):,.0f} tokens on average"
+        what = f"a prompt to {name} has {round(reuse.traffic.tokens_per_request, -2):,.0f} tokens on average"
         figures.assume(what, advice, code=Code.ASSUMED_TRAFFIC)
         yield Estimate(f"the length of the prompts to {name}", advice, a_quarter, Factors(2, 2, 2))
     advice = f"Give {bare(where, 'trace')}, or both {bare(where, 'hit_rate')} and {bare(where, 'kv_size')}."

@@ -7,7 +7,7 @@ import pytest
 
 from feedcheck import InputError
 from feedcheck.catalogs.hardware import GpuModel
-from feedcheck.catalogs.language_models import load_model, model_name_unless_path
+from feedcheck.catalogs.language_models import load_model
 from feedcheck.catalogs.loading import load_catalog
 from feedcheck.catalogs.prefill import prefill_rate
 
@@ -33,7 +33,7 @@ def rate(model, gpu, own=None):
         ("meta-llama/Llama-3.3-70B-Instruct", 327_680, 70.6, 70.6, 141),
         ("Llama 3.1 405B FP8", 516_096, 405, 405, 405),
         ("DeepSeek-R1-0528", 70_272, 671, 37, 671),
-        ("unsloth/DeepSeek-V3-BF16", 70_272, 671, 37, 1342),
+        ("deepseek-ai/DeepSeek-V3-BF16", 70_272, 671, 37, 1342),
         ("Qwen/Qwen3-235B-A22B", 192_512, 235, 22, 470),
         ("Mixtral-8x7B-Instruct-v0.1", 131_072, 46.7, 12.9, 93.4),
     ],
@@ -81,12 +81,19 @@ def test_a_config_that_would_give_a_wrong_size_is_refused(change, said):
         from_config(LLAMA_8B | change)
 
 
-def test_a_name_is_told_from_a_path():
+@pytest.mark.parametrize(
+    ("typed", "said"),
+    [
+        ("llama3-8b", r"llama3-8b: exists.*write \./"),
+        (Path("llama3-70b"), "does not exist"),
+        ("unsloth/DeepSeek-V3-BF16", "does not exist.*Did you mean DeepSeek-V3-BF16"),
+        ("lama3-70b", "Did you mean llama3-70b"),
+    ],
+)
+def test_a_name_and_a_path_are_never_taken_for_each_other(typed, said):
     Path("llama3-8b").mkdir()
-    typed = ["Llama-3.1-70B", "llama3-8b", "/absent/llama3-70b", "./llama3-70b", "s3://bucket/model"]
-    assert [model_name_unless_path(each) for each in typed] == ["llama3-70b", None, None, None, None]
-    with pytest.raises(InputError, match="Did you mean llama3-70b"):
-        model_name_unless_path("lama3-70b")
+    with pytest.raises(InputError, match=said):
+        load_model(typed)
 
 
 def test_a_prefill_rate_is_published_or_marked_as_an_estimate():

@@ -10,10 +10,7 @@ import pytest
 
 import feedcheck
 from feedcheck.catalogs import shipped
-from feedcheck.catalogs.kv_mix import conversation_mix
-from feedcheck.catalogs.kv_traffic import in_chunks, store_load
 from feedcheck.runs.folder import save_summary
-from feedcheck.sizing.kv_reuse import reuse_of
 from tests.experiments.bench.test_kv_cache import GPU_BYTES_S, fast, summary_on
 from tests.support import STORED
 
@@ -44,15 +41,6 @@ def write_trace(path="trace.jsonl"):
     lines = [{"timestamp": s * 1000, "input_length": 1024, "hash_ids": ids} for s, ids in prompts.items()]
     Path(path).write_text("\n".join(map(json.dumps, lines)))
     return str(path)
-
-
-def test_hit_rates_are_those_of_a_store_that_is_played_through():
-    traffic = conversation_mix(600, 1, seed=3)
-    reuse, traffic = reuse_of(traffic), in_chunks(traffic)
-    for tokens in (0, 512, 3000, 100_000, 500_000, 2_000_000, 10**9):
-        assert reuse.hit_rate(tokens) == approx(store_load(traffic, tokens).hit_rate)
-    least = reuse.store_for(0.1)
-    assert store_load(traffic, least - 256).hit_rate < 0.1 <= store_load(traffic, least).hit_rate
 
 
 def test_reads_and_writes_share_the_arrays_time():
@@ -187,6 +175,17 @@ def test_a_sites_trace_is_found_beside_its_file():
     keys = 'server = "dgx-h100"\nservers = 2\nstorage = "a90"\nmodel = "llama3-8b"\ntrace = "t.jsonl"\n'
     Path("site/site.toml").write_text(f"{keys}[rack]\npower_kw = 45\n")
     assert feedcheck.plan("site/site.toml").sizing.groups[0].serving.hit_rate == 0.25
+
+
+def test_a_sites_model_is_a_name_or_a_path_beside_its_file_and_never_both():
+    Path("site/qwen3-8b").mkdir(parents=True)
+    Path("site/qwen3-8b/config.json").write_text('{"n_layer": 12, "n_embd": 768, "n_head": 12, "vocab_size": 50257}')
+    keys = 'storage = "a90"\n[rack]\npower_kw = 45\n[[group]]\nserver = "dgx-h100"\ncount = 1\nkv_size = 0\n'
+    Path("site/site.toml").write_text(f'{keys}model = "./qwen3-8b"')
+    assert feedcheck.plan("site/site.toml").sizing.groups[0].serving.kv_bytes_per_token == 2 * 12 * 768 * 2
+    Path("site/site.toml").write_text(f'{keys}model = "qwen3-8b"')
+    with pytest.raises(feedcheck.InputError, match=r"site/qwen3-8b: exists.*write \./"):
+        feedcheck.plan("site/site.toml")
 
 
 def bench(load="paced", carried=True, lost=0, tests=("kv-cache", "model-load"), **changes):

@@ -17,8 +17,8 @@ from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.follow_ups import follow_ups, joined
 from feedcheck.experiments.bench.limits import LIMITS
 from feedcheck.experiments.bench.load.folder import folder_type
-from feedcheck.experiments.bench.load.model import find_model, locate_model, refuse_folder_of_name
-from feedcheck.experiments.bench.plan.kv_cache import prepare_kv_cache, reading_inputs, step_seconds
+from feedcheck.experiments.bench.load.model import find_model, locate_model, read_kv_inputs, refuse_folder_of_name
+from feedcheck.experiments.bench.plan.kv_cache import prepare_kv_cache, step_seconds
 from feedcheck.experiments.bench.plan.run import measure, tidy
 from feedcheck.experiments.bench.plan.space import allowance_of, bytes_to_get_behind_cache
 from feedcheck.experiments.bench.plan.stages import trial_seconds
@@ -87,7 +87,7 @@ _LATENCY_MARGIN = 0.25
 def look(bench: ResolvedBench, ask: Ask) -> Readiness:
     setup, model_doubt, timed_requests = bench.setup, None, None
     if bench.model_name_as_path:
-        ask(Call(refuse_folder_of_name, bench.model_name_as_path, setup.model_bytes))
+        ask(Call(refuse_folder_of_name, bench.model_name_as_path, setup))
     if setup.model and "model-load" in setup.tests:
         [(model, _)] = ask(Call(find_model, setup.model), here_only=True)
         model_mount = ask(Call(locate_folder, setup.model))[0].mount
@@ -98,7 +98,7 @@ def look(bench: ResolvedBench, ask: Ask) -> Readiness:
     (room,) = ask(Call(room_in, setup.data), here_only=True)
     allowance = allowance_of(bench, room)
     if "kv-cache" in setup.tests:
-        kv = prepare_kv_cache(bench, ask(reading_inputs(setup), here_only=True)[0], room)
+        kv = prepare_kv_cache(bench, ask(Call(read_kv_inputs, setup), here_only=True)[0], room)
         model_doubt, timed_requests = model_doubt or kv.cache_reservation, kv.timed_requests
         allowance = replace(allowance, peak_bytes=max(allowance.peak_bytes, kv.peak_bytes))
     reads = all(quantity.reads for quantity in QUANTITIES.values() if quantity.test in setup.tests)

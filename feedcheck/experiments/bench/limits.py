@@ -6,7 +6,7 @@ from functools import partial
 
 from feedcheck.base.options import fraction, within
 from feedcheck.base.units import measured_in, percent
-from feedcheck.catalogs.kv_mix import MIX_REQUESTS_PER_S, mix_load
+from feedcheck.catalogs.kv_mix import mix_reuse
 from feedcheck.experiments.bench.conclude.kv_cache import too_few_requests
 from feedcheck.experiments.bench.quantities import LATENCY_OF, QUANTITIES, Quantity, format_figure
 from feedcheck.experiments.bench.resolve import ResolvedBench
@@ -72,7 +72,7 @@ def _lacks(quantity: Quantity, bench: ResolvedBench, promised: float) -> str | N
 
 def _out_of_reach(quantity: Quantity, bench: ResolvedBench, promised: float, found: Readiness) -> str | None:
     has_trace = bool(bench.setup.trace)
-    if quantity.name == "kv_hit_rate" and not has_trace and promised > (best := mix_load(MIX_REQUESTS_PER_S).hit_rate):
+    if quantity.name == "kv_hit_rate" and not has_trace and promised > (best := mix_reuse().hit_rate()):
         return f"the built-in mix hits {percent(best)} on any storage. Promise less, or give a --trace"
     return found.timed_requests and too_few_requests(quantity.name, *found.timed_requests, has_trace)
 

@@ -231,8 +231,7 @@ def _with_model(bench: ResolvedBench, settings: BenchSettings) -> ResolvedBench:
     weight_bytes = built_in_model(typed).weight_bytes
     precision = f"-{precision_named(typed)}" if weight_bytes != built_in_model(name).weight_bytes else ""
     named = setup.changed(model_name=name + precision, model_bytes=weight_bytes)
-    as_path = absolute(typed, typed.folder) if "model-load" in setup.tests else None
-    return replace(bench, setup=named, model_name_as_path=as_path)
+    return replace(bench, setup=named, model_name_as_path=absolute(typed, typed.folder))
 
 
 def size_is_the_models(settings: BenchSettings, tests: Collection[str]) -> bool:

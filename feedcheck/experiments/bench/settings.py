@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from feedcheck.base.host_names import hosts_option
-from feedcheck.base.options import Name, always, choice, option, switch, text, whole, within
+from feedcheck.base.options import always, choice, option, switch, text, whole, within
 from feedcheck.base.parsers import (
     OwnCatalog,
     array_cache_option,
@@ -22,7 +22,7 @@ from feedcheck.base.parsers import (
     timeout_option,
 )
 from feedcheck.base.units import MB, parse_bytes, parse_quantity, rate_in
-from feedcheck.catalogs.language_models import is_model_name
+from feedcheck.catalogs.language_models import parse_model
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES, parse_checkpoint
 from feedcheck.experiments.server_options import server_option, servers_option, storage_option
 from feedcheck.io import ENGINES
@@ -82,10 +82,6 @@ def _parse_block_size(value: object) -> int:
     if size not in _BLOCK_SIZES:
         raise ValueError("is out of range. Give a power of two from 4KiB to 64MiB")
     return size
-
-
-def _parse_model(value: object) -> str:
-    return Name(value) if isinstance(value, str) and is_model_name(value) else parse_path(value)
 
 
 @dataclass(frozen=True)
@@ -154,7 +150,7 @@ class BenchSettings:
     )
     model: str | None = option(
         None,
-        _parse_model,
+        parse_model,
         "a model's name, like llama3-70b. For kv-cache, also its config.json or folder. "
         "For model-load, also a safetensors file or a folder of them, "
         "and DIR may then be left out (default: generated files of --size)",

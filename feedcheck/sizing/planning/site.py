@@ -1,6 +1,5 @@
 """Reads a site file."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from feedcheck.base.errors import InputError, suggestion
-from feedcheck.base.options import fill, key_of, keyed, parse_value, squeeze, text
+from feedcheck.base.options import Name, fill, key_of, keyed, parse_value, squeeze, text
 from feedcheck.catalogs.toml_file import read_toml
 from feedcheck.sizing.groups import Where, in_group, own_settings
 from feedcheck.sizing.planning.settings import RackLimits, Site
@@ -115,8 +114,8 @@ def _require_keys(given: dict[str, Any], groups: list[dict[str, Any]], prefix: s
 def _beside(settings: dict[str, Any], path: Path) -> dict[str, Any]:
     """Gives the settings that name files, with those files found from the site file's own folder."""
     found: dict[str, Any] = {key: str(path.parent / x) for key in _PATHS if isinstance(x := settings.get(key), str)}
-    if (model := settings.get("model")) and (model.startswith(".") or os.path.lexists(path.parent / model)):
-        found["model"] = str((path.parent / model).absolute())
+    if model := settings.get("model"):
+        found["model"] = model.beside(path.parent) if isinstance(model, Name) else str((path.parent / model).absolute())
     if mix := settings.get("workload"):
         found["workload"] = {
             str(path.parent / name) if name.lower().endswith(".toml") else name: fraction

@@ -26,9 +26,9 @@ from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.experiment import BENCHES
 from feedcheck.experiments.bench.limits import LIMITS
 from feedcheck.experiments.bench.load.folder import MountedFolder
-from feedcheck.experiments.bench.load.model import find_model
+from feedcheck.experiments.bench.load.model import find_model, read_kv_inputs
 from feedcheck.experiments.bench.plan import kv_cache as kv_plan
-from feedcheck.experiments.bench.plan.kv_cache import measure_kv_cache, prepare_kv_cache, reading_inputs
+from feedcheck.experiments.bench.plan.kv_cache import measure_kv_cache, prepare_kv_cache
 from feedcheck.experiments.bench.plan.kv_jobs import paced_jobs, trace_jobs
 from feedcheck.experiments.bench.plan.stages import BenchStages
 from feedcheck.experiments.bench.resolve import resolve
@@ -100,8 +100,7 @@ class ModelStorage:
 def prepared(hosts=1, room=ROOMY, **options):
     settings = fill(BenchSettings, {"test": "kv-cache", "model": "llama3-70b", **options})
     bench = resolve("/mnt", settings, cluster_of(hosts))
-    call = reading_inputs(bench.setup)
-    return bench, prepare_kv_cache(bench, call.function(SimpleNamespace(touching=id), *call.arguments), room)
+    return bench, prepare_kv_cache(bench, read_kv_inputs(SimpleNamespace(touching=id), bench.setup), room)
 
 
 def summary_on(storage, hosts=1, mount=MOUNT, **options):

@@ -1,4 +1,8 @@
-"""Loads a model in the two ways that model servers do. Both copy each byte once, and keep none."""
+"""Finds the model that a bench is given, and loads it in the two ways that model servers do.
+
+Both ways copy each byte once, and keep none. A worker also reads the kv-cache test's model and trace, since those may
+lie on the mount under test.
+"""
 
 import os
 import random
@@ -10,10 +14,13 @@ from typing import ClassVar
 import numpy as np
 
 from feedcheck.analysis.counters import READ_BYTES, Counter
-from feedcheck.base.errors import InputError, suggestion
+from feedcheck.base.errors import InputError
 from feedcheck.base.measured import known
 from feedcheck.base.units import format_size_option
-from feedcheck.catalogs.language_models import model_named, model_names
+from feedcheck.catalogs.kv_trace import read_trace
+from feedcheck.catalogs.kv_traffic import KvTraffic, in_chunks
+from feedcheck.catalogs.language_models import LanguageModel, built_in_model, load_model, no_such_model, refuse_path_of_name
+from feedcheck.runs.bench_record import BenchSetup
 from feedcheck.experiments.bench.load.safetensors import files_of_model, header_page, tensors_in
 from feedcheck.experiments.location import Location, locate, locate_folder
 from feedcheck.io.blocking import ThreadEngine, WholeMappingEngine, write_all
@@ -30,26 +37,35 @@ from feedcheck.storage.mounts import mount_of
 from feedcheck.storage.pattern import PAGE_BYTES
 
 _PIECE_BYTES, _PROBES = 1 << 20, 32
+KvInputs = tuple[LanguageModel, KvTraffic | None]
 
 
-def refuse_folder_of_name(worker: Worker, path: str, model_bytes: int | None) -> None:
+def refuse_folder_of_name(worker: Worker, path: str, setup: BenchSetup) -> None:
     """The coordinator has told a model's name from a path by its text. `path` is what the user may have meant."""
     worker.touching(path)
-    if os.path.lexists(path):
-        raise InputError(
-            f"{path}: exists, and --model is also a model's name. To load these files, write ./ before the name. "
-            f"To generate a model, give --size {format_size_option(known(model_bytes))} in place of --model."
-        )
+    generate = f"To generate a model, give --size {format_size_option(known(setup.model_bytes))} in place of --model."
+    refuse_path_of_name(path, "" if "kv-cache" in setup.tests else generate)
 
 
 def locate_model(worker: Worker, path: str, run_folder: str | None = None) -> Location:
-    """A path that does not exist may be a mistyped name. A spec gives its `run_folder`, which must lie elsewhere."""
+    """A spec gives its `run_folder`, which must lie elsewhere."""
     try:
         return locate(worker, path, run_folder) if run_folder else locate_folder(worker, path)
     except FileNotFoundError:
-        last = os.path.basename(path)
-        fix = suggestion(model_named(last) or last, model_names())
-        raise InputError(f"{path}: does not exist. Give --model a model's folder, or its name alone. {fix}") from None
+        raise no_such_model(path) from None
+
+
+def read_kv_inputs(worker: Worker, setup: BenchSetup) -> KvInputs:
+    """Gives the model, and the trace in chunks if there is one."""
+    if setup.model_name:
+        model = built_in_model(setup.model_name, setup.kv_bits)
+    else:
+        locate_model(worker, known(setup.model))
+        model = load_model(known(setup.model), setup.kv_bits)
+    if not setup.trace:
+        return model, None
+    worker.touching(setup.trace)
+    return model, in_chunks(read_trace(setup.trace))
 
 
 def find_model(worker: Worker, path: str) -> tuple[list[ModelFile], list[Notice]]:

@@ -16,12 +16,12 @@ from feedcheck.base.measured import known
 from feedcheck.base.progress import Progress
 from feedcheck.base.units import format_bytes, format_duration, percent, plural
 from feedcheck.catalogs.hardware import PrefillRate
-from feedcheck.catalogs.kv_mix import Mix, fraction_of_hits_within
+from feedcheck.catalogs.kv_mix import Mix
 from feedcheck.catalogs.kv_traffic import CHUNK_TOKENS, KvTraffic
 from feedcheck.catalogs.prefill import prefill_rate
 from feedcheck.experiments.bench.conclude.kv_cache import most_that_pays, step_of
 from feedcheck.experiments.bench.evidence import BenchStage, KvEvidence, KvStepEvidence
-from feedcheck.experiments.bench.load.kv_inputs import KvInputs, read_kv_inputs
+from feedcheck.experiments.bench.load.model import KvInputs
 from feedcheck.experiments.bench.plan.kv_jobs import ceiling_jobs, idle_jobs, paced_jobs, pool_jobs, trace_jobs
 from feedcheck.experiments.bench.plan.space import filler_bytes, require_room, unasked_chunks
 from feedcheck.experiments.bench.plan.stages import BenchStages, Length
@@ -51,10 +51,6 @@ _SLOWEST_BYTES_S = 20e6
 _MOST_NEGATIVE_LOOKUP_S = 120.0
 #: A paced step is given up at so many times its length, and so many seconds more.
 _GIVE_UP_TIMES, _GIVE_UP_S = 1.5, 10.0
-
-
-def reading_inputs(setup: BenchSetup) -> Call[KvInputs]:
-    return Call(read_kv_inputs, setup.model_name, setup.model, setup.kv_bits, setup.trace)
 
 
 def prepare_kv_cache(bench: ResolvedBench, inputs: KvInputs, room: Room) -> KvEvidence:
@@ -234,7 +230,7 @@ class _KvStages(BenchStages):
 
     def _hidden_fraction(self, mix: Mix) -> float:
         seconds = self._kv.negative_lookup_s
-        return seconds and fraction_of_hits_within(seconds, mix.requests_per_s, mix.store_tokens)
+        return seconds and mix.fraction_of_hits_within(seconds)
 
     def _store_pool(self) -> None:
         """It is as large as can be written in a few seconds, or large enough to get behind the array's cache."""

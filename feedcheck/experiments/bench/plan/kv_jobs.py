@@ -13,7 +13,7 @@ from itertools import cycle
 import numpy as np
 from numpy.typing import NDArray
 
-from feedcheck.catalogs.kv_mix import MIX_REQUESTS_PER_S, Mix, sample_of_mix
+from feedcheck.catalogs.kv_mix import Mix
 from feedcheck.catalogs.kv_traffic import CHUNK_TOKENS, Integers, KvTraffic, LruStore
 from feedcheck.loads.kv_cache import Job, pool_ids
 
@@ -25,7 +25,7 @@ _MOST_DRAWS, _DRAWN_REQUESTS = 200, 50_000
 
 def paced_jobs(mix: Mix, requests: int, hosts: int, utilization: float) -> list[Job]:
     """They last for `requests / mix.requests_per_s`. `utilization` is this load's fraction of the ceiling."""
-    hits, asked = sample_of_mix(requests, mix.requests_per_s, mix.store_tokens)
+    hits, asked = mix.sample(requests)
     seconds = requests / mix.requests_per_s
     times_s = seconds * _typical_times(hits, utilization)
     loads = [Job(False, int(hits[n]), int(asked[n]), float(times_s[n]), n % hosts) for n in range(requests)]
@@ -83,7 +83,7 @@ def _total_wait(times: NDArray[np.float64], alone: NDArray[np.float64]) -> float
 def idle_jobs(most_chunks: float) -> list[Job]:
     """Loads for the first host alone."""
     jobs = []
-    for hits, asked in np.column_stack(sample_of_mix(_IDLE_REQUESTS, MIX_REQUESTS_PER_S)).tolist():
+    for hits, asked in np.column_stack(Mix().sample(_IDLE_REQUESTS)).tolist():
         if chunks := min(hits, most_chunks):
             jobs.append(Job(False, int(chunks), asked, rank=0))
             most_chunks -= chunks

@@ -12,9 +12,9 @@ from feedcheck.base.processes import python_running
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.load.folder import folder_type
-from feedcheck.experiments.bench.load.model import find_model, locate_model, refuse_folder_of_name
+from feedcheck.experiments.bench.load.model import find_model, locate_model, read_kv_inputs, refuse_folder_of_name
 from feedcheck.experiments.bench.plan.data import measure_checkpoint, measure_checkpoint_beside, measure_data
-from feedcheck.experiments.bench.plan.kv_cache import measure_kv_cache, prepare_kv_cache, reading_inputs
+from feedcheck.experiments.bench.plan.kv_cache import measure_kv_cache, prepare_kv_cache
 from feedcheck.experiments.bench.plan.metadata import measure_metadata, measure_visibility
 from feedcheck.experiments.bench.plan.model import measure_model_load
 from feedcheck.experiments.bench.plan.space import Allowance, allowance_of
@@ -55,7 +55,7 @@ def measure(session: Session, bench: ResolvedBench, evidence: BenchEvidence) -> 
     named = _locations_of(session, setup.data) if setup.data else []
     evidence.named_mount = named[0].mount if named else None
     if bench.model_name_as_path:
-        session.call(Call(refuse_folder_of_name, bench.model_name_as_path, setup.model_bytes))
+        session.call(Call(refuse_folder_of_name, bench.model_name_as_path, setup))
     if setup.model and "model-load" in setup.tests:
         evidence.model_locations = _locations_of(session, setup.model, locate_model)
         [(model, left_out)] = session.call(Call(find_model, setup.model), here_only=True)
@@ -115,7 +115,7 @@ def _ready_folder(session: Session, bench: ResolvedBench, evidence: BenchEvidenc
     allowance = allowance_of(bench, room)
     if "kv-cache" in bench.setup.tests:
         with session.blaming(None):
-            (inputs,) = session.call(reading_inputs(bench.setup), allowance_s=_READING_TRACE_S, here_only=True)
+            (inputs,) = session.call(Call(read_kv_inputs, bench.setup), allowance_s=_READING_TRACE_S, here_only=True)
         evidence.kv_cache = prepare_kv_cache(bench, inputs, room)
     evidence.work_folder = folder
     session.call(Call(folder.claim), here_only=True)
