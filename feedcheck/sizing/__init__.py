@@ -7,5 +7,6 @@ at the ends of the uncertain inputs, and `result.py` makes the record. To add a 
 `needs_of`.
 
 A group that serves a model has a `ServingDemand` in place of loads. `serving_demand.py` works that out from a
-model and its traffic, and `serving.py` gives its limits.
+model and its traffic, and `serving.py` gives its limits. Those and the limits of `checkpoints.py` share the arrays'
+time, as `array_time.py` describes.
 """

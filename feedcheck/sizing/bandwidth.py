@@ -6,7 +6,7 @@ from feedcheck.base.units import format_gb_s, percent
 from feedcheck.catalogs.hardware import Racked
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.groups import bare
-from feedcheck.sizing.study import Group, Study
+from feedcheck.sizing.study import Study
 
 #: What Ethernet, TCP and RPC headers leave of a link.
 PAYLOAD = 0.95
@@ -97,18 +97,6 @@ def reads_through_links(study: Study) -> Bandwidth:
 
 def writes_through_links(study: Study) -> Bandwidth:
     return _behind(array_writes(study), array_links(study))
-
-
-def kv_arrays_busy(study: Study, group: Group) -> float:
-    """The healthy arrays that a group's KV cache keeps busy."""
-    if not (serving := group.serving) or not serving.write_gb_s:
-        return 0
-    if (read_gb_s := study.measured.kv_read_gb_s) and (write_gb_s := study.measured.kv_write_gb_s):
-        # The test shows that an array carries both at once. Reads may take the place of writes, but not the reverse.
-        both_gb_s = serving.read_gb_s + serving.write_gb_s
-        return group.count * max(both_gb_s / (read_gb_s + write_gb_s), serving.write_gb_s / write_gb_s)
-    reads, writes = reads_through_links(study).healthy_gb_s, writes_through_links(study).healthy_gb_s
-    return group.count * (serving.read_gb_s / reads + serving.write_gb_s / writes)
 
 
 def _behind(array: Bandwidth, links: Bandwidth | None) -> Bandwidth:

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from feedcheck.sizing.capacity import Drives, Stored, drives_of, fewest_arrays_for, prices_of, round_up, stored_by
 from feedcheck.sizing.checkpoints import CheckpointModel
-from feedcheck.sizing.limits import SWITCH_PORTS, Need, read_needs, switch_ports
+from feedcheck.sizing.limits import Need, read_needs, switch_ports
 from feedcheck.sizing.scaling import ClusterSizes, Scaling, scaling_of
 from feedcheck.sizing.serving import ServingLimits
 from feedcheck.sizing.study import Study
@@ -60,7 +60,7 @@ def needs_of(study: Study, one_switch_pair: bool = False) -> list[Need]:
 
 def exact_arrays_for(study: Study, need: Need) -> float:
     """The arrays that meet a limit, in a system that scales as this one does. It is not rounded."""
-    return need.arrays if need.name == SWITCH_PORTS else scaling_of(study).arrays_for(need.arrays)
+    return scaling_of(study).arrays_for(need.arrays) if need.is_of_speed else need.arrays
 
 
 def arrays_for(study: Study, need: Need) -> float:
@@ -70,8 +70,8 @@ def arrays_for(study: Study, need: Need) -> float:
 
 
 def _arrays_to_buy(scaling: Scaling, needs: list[Need], at_least: float = 1) -> int:
-    in_effect = max((need.arrays for need in needs if need.name != SWITCH_PORTS), default=0)
-    for_ports = max((need.arrays for need in needs if need.name == SWITCH_PORTS), default=0)
+    in_effect = max((need.arrays for need in needs if need.is_of_speed), default=0)
+    for_ports = max((need.arrays for need in needs if not need.is_of_speed), default=0)
     return scaling.arrays_to_buy(in_effect, max(at_least, for_ports))
 
 
@@ -80,7 +80,7 @@ def servers_per_array(study: Study, build: Build, need: Need) -> float:
     if not need.arrays:
         return math.inf
     efficiency = 1.0
-    if build.arrays and need.name != SWITCH_PORTS:
+    if build.arrays and need.is_of_speed:
         arrays = int(arrays_for(study, build.tightest))
         efficiency = scaling_of(study).in_effect(arrays) / arrays
     return 0 if exact_arrays_for(study, need) == math.inf else study.servers / need.arrays * efficiency

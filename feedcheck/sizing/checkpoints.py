@@ -9,18 +9,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from feedcheck.base.units import GB, format_bytes, format_gb_s, format_seconds, percent
+from feedcheck.base.units import GB, format_bytes, format_seconds, percent
 from feedcheck.runs.codes import Code
-from feedcheck.sizing.bandwidth import (
-    failure_of,
-    kv_arrays_busy,
-    reads_through_links,
-    server_links,
-    why_less,
-    writes_through_links,
-)
+from feedcheck.sizing.array_time import ArrayTime, no_time_to_read, restore_in_words, restore_s, transfer_s_within
+from feedcheck.sizing.bandwidth import failure_of, server_links
 from feedcheck.sizing.groups import bare
-from feedcheck.sizing.limits import SERVER_LINKS, Need
+from feedcheck.sizing.limits import Need
 from feedcheck.sizing.record import JobCheckpoints
 from feedcheck.sizing.scaling import scaling_of
 from feedcheck.sizing.study import Study, TrainingJob
@@ -31,30 +25,22 @@ TIME_LOST = "time lost"
 _COPY_GB_S = 10
 #: The fraction of a job's GPU time that its checkpoints may cost, unless the user sets another.
 DEFAULT_TIME_LOST = 0.05
-#: A restore takes this long to start, and then reads at this fraction of the bandwidth. With these figures,
-#: no restore in docs/sizing-checks.md comes out shorter than it was measured.
-RESTORE_START_S, RESTORE_FRACTION = 2.0, 0.95
 
 
-class CheckpointModel:
+class CheckpointModel(ArrayTime):
     """`needs` gives the arrays that the jobs' checkpoints ask for, and `on` their times on a number of arrays."""
 
     def __init__(self, study: Study) -> None:
-        self._study, self._jobs = study, study.jobs
-        self._serving = sum(kv_arrays_busy(study, group) for group in study.groups)
-        if self._jobs:
-            self._reads = reads_through_links(study)
-            self._writes = writes_through_links(study)
-            #: The mean number of arrays that are busy with training's reads, and with checkpoints.
-            self._reading = study.total(lambda x: 0 if x.serving else x.demand_gb_s) / self._reads.healthy_gb_s
-            self._writing = sum(map(self._arrays_writing, self._jobs))
-            self._fraction_left = min(each.planned_gb_s / each.healthy_gb_s for each in (self._reads, self._writes))
+        super().__init__(study)
+        #: The arrays that are busy with training's reads, and those that are busy with checkpoints.
+        self._reading = study.total(lambda x: 0 if x.serving else x.demand_gb_s) / self._reads.healthy_gb_s
+        self._writing = sum(map(self._arrays_writing, self._jobs))
 
     def needs(self) -> Iterator[Need]:
         if not self._jobs:
             return
         # Beside a KV cache, the limit on all reads and writes takes this one's place.
-        if not self._serving:
+        if not self._study.kv_write_gb_s:
             yield self._mean_writes()
         for job in self._jobs:
             yield from self._through_links(job, job.every_s, f"To write its part of {_size(job)} before the next")
@@ -76,8 +62,8 @@ class CheckpointModel:
 
     def reads_left_gb_s(self, arrays: int) -> float:
         """What so many healthy arrays can read, in the time that checkpoints and KV caches leave them."""
-        in_effect = scaling_of(self._study, healthy=True).in_effect(arrays) - self._serving
-        return reads_through_links(self._study).healthy_gb_s * (in_effect - (self._writing if self._jobs else 0))
+        in_effect = scaling_of(self._study, healthy=True).in_effect(arrays)
+        return self._reads.healthy_gb_s * (in_effect - (self._busy - self._reading))
 
     def _warn_of_coinciding(self, arrays: float) -> None:
         """Warns where a limit holds only while the jobs take turns. `arrays` is what the failure leaves in effect."""
@@ -93,12 +79,12 @@ class CheckpointModel:
                 f"{format_seconds(max(late_s))}{down}. The limit holds only while they take turns."
             )
             figures.warn(Code.CHECKPOINTS_TOGETHER, fact)
-        reading = self._reading + self._serving - sum(job.read_gb_s for job in self._jobs) / self._reads.healthy_gb_s
+        reading = self._busy - self._writing - sum(job.read_gb_s for job in self._jobs) / self._reads.healthy_gb_s
         reading_s = sum(job.checkpoint_gb for job in self._jobs) / self._reads.healthy_gb_s / (arrays - reading)
-        restore_s = RESTORE_START_S + reading_s / RESTORE_FRACTION
-        if any(restore_s > (job.settings.restore_time or math.inf) for job in self._jobs):
+        together_s = restore_s(reading_s)
+        if any(together_s > (job.settings.restore_time or math.inf) for job in self._jobs):
             fact = (
-                f"If {jobs} restore at once, as after a power cut, that takes {format_seconds(restore_s)}{down}. "
+                f"If {jobs} restore at once, as after a power cut, that takes {format_seconds(together_s)}{down}. "
                 "The limit holds only while they take turns."
             )
             figures.warn(Code.CHECKPOINTS_TOGETHER, fact)
@@ -133,8 +119,7 @@ class CheckpointModel:
         """The checkpoint of a job `beside` it is counted apart. If that job writes more often, it may come again."""
         own_reads = 0 if it_trains else job.read_gb_s / self._reads.healthy_gb_s
         counted = [job, *(other for other in beside if other.every_s >= job.every_s)]
-        busy = self._reading + self._writing + self._serving
-        return max(0.0, busy - own_reads - sum(map(self._arrays_writing, counted)))
+        return max(0.0, self._busy - own_reads - sum(map(self._arrays_writing, counted)))
 
     def _mean_writes(self) -> Need:
         study = self._study
@@ -198,39 +183,20 @@ class CheckpointModel:
         if beside:
             others = "the other job writes" if len(beside) == 1 else f"{len(beside)} other jobs write"
             aim += f", while {others} {format_bytes(beside_gb * GB)},"
-        return self._at_rate(name, job, (job.checkpoint_gb + beside_gb) / limit_s, aim, beside)
+        gb_s = (job.checkpoint_gb + beside_gb) / limit_s
+        return self._burst(name, aim, gb_s, "writes", self._writes, self._busy_with_others(job, beside=beside))
 
     def _restore(self, job: TrainingJob, limit_s: float) -> Iterator[Need]:
-        start, allowed = format_seconds(RESTORE_START_S), format_seconds(limit_s)
-        if limit_s <= RESTORE_START_S:
-            yield Need(RESTORE_TIME, math.inf, f"A restore takes {start} to start, of {allowed} allowed.")
+        if (transfer_s := transfer_s_within(limit_s)) <= 0:
+            yield no_time_to_read(RESTORE_TIME, "A restore", limit_s)
             return
-        reading_s = (limit_s - RESTORE_START_S) * RESTORE_FRACTION
-        fraction = percent(RESTORE_FRACTION)
-        within = f"{_size(job)} in {allowed}, with {start} to start and at {fraction} of the bandwidth"
-        yield from self._through_links(job, reading_s, f"To read its part of {within}")
-        yield self._at_rate(RESTORE_TIME, job, job.checkpoint_gb / reading_s, f"To read {within},")
-
-    def _at_rate(self, name: str, job: TrainingJob, gb_s: float, aim: str, beside: Sequence[TrainingJob] = ()) -> Need:
-        """The arrays that give the job this rate, on top of those that the other servers keep busy."""
-        array, verb = (self._reads, "reads") if name == RESTORE_TIME else (self._writes, "writes")
-        others = self._busy_with_others(job, beside=beside) / self._fraction_left
-        why = (
-            f"{aim} takes {format_gb_s(gb_s)}. "
-            f"An array {verb} {format_gb_s(array.planned_gb_s)}{why_less(self._study, *array.halved_by)}."
-        )
-        why += f" The other servers keep {others:,.2f} arrays busy meanwhile." if others >= 0.005 else ""
-        return Need(name, gb_s / array.planned_gb_s + others, why)
+        what, gb_s = f"{_size(job)} {restore_in_words(limit_s)}", job.checkpoint_gb / transfer_s
+        yield from self._through_links(job, transfer_s, f"To read its part of {what}")
+        yield self._burst(RESTORE_TIME, f"To read {what},", gb_s, "reads", self._reads, self._busy_with_others(job))
 
     def _through_links(self, job: TrainingJob, limit_s: float, aim: str) -> Iterator[Need]:
-        for group in (part.group for part in job.parts):
-            links, gb_s = server_links(self._study, group.server), job.server_gb(group) / limit_s
-            if links and gb_s > links.planned_gb_s:
-                why = (
-                    f"{aim}, each {group.server.name} needs {format_gb_s(gb_s)}. "
-                    f"Its links carry {format_gb_s(links.planned_gb_s)}."
-                )
-                yield Need(SERVER_LINKS, math.inf, why)
+        for part in job.parts:
+            yield from self._burst_through_links(aim, part.group, job.server_gb(part.group) / limit_s)
 
     def _copy_s(self, job: TrainingJob) -> float:
         figures = self._study.figures
@@ -270,7 +236,7 @@ class CheckpointModel:
             asynchronous=asynchronous,
             checkpoint_s=checkpoint_s,
             pause_s=pause_s,
-            restore_s=RESTORE_START_S + max(job.checkpoint_gb / read_gb_s, link_s) / RESTORE_FRACTION,
+            restore_s=restore_s(max(job.checkpoint_gb / read_gb_s, link_s)),
             gpu_time_lost=min(1.0, pause_s / job.every_s),
             write_gb_s=job.checkpoint_gb / checkpoint_s,
             degraded_pause_s=self._pause_s(job, degraded, degraded=True) if fails else None,
@@ -303,7 +269,7 @@ class CheckpointModel:
 
 def shortest_transfer_s(times: JobCheckpoints) -> float:
     """The time in which the network must carry a whole checkpoint, for both its write and its restore to be on time."""
-    return min(times.checkpoint_s, (times.restore_s - RESTORE_START_S) * RESTORE_FRACTION)
+    return min(times.checkpoint_s, transfer_s_within(times.restore_s))
 
 
 def _written_beside(job: TrainingJob, others: Sequence[TrainingJob], on_average: bool) -> float:

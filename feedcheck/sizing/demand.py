@@ -19,6 +19,7 @@ from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import Where, bare
 from feedcheck.sizing.settings import GroupSettings
 from feedcheck.sizing.traffic import MountSizes, array_traffic, mapped_kind, whole_file_operations
+from feedcheck.storage.pattern import PAGE_BYTES
 
 #: What a load is called if only its bytes a second were given.
 GIVEN_DEMAND = "the given demand"
@@ -26,7 +27,6 @@ GIVEN_DEMAND = "the given demand"
 TUNED_OVER_UNTUNED = 2.5
 #: Mounts that are tuned for streams have up to about this much.
 LARGE_READAHEAD_BYTES = 16 << 20
-_PAGE_BYTES = 4096
 
 Settings = TypeVar("Settings", bound=GroupSettings)
 
@@ -130,7 +130,7 @@ def _scaled(kind: FileKind, times: float) -> FileKind:
 def as_recorded(load: ServerLoad, recorded: Sequence[FileKind], settings: GroupSettings) -> ServerLoad:
     """The data is read as the record says, in samples of the load's size."""
     kinds = [_scaled(x, load.sample_bytes / sum(each.sample_bytes or 0 for each in recorded)) for x in recorded]
-    mount = mount_of(settings)
+    mount = mount_sizes(settings)
     traffic = array_traffic(kinds, mount)
     used = f"{format_bytes(load.sample_bytes, 4)}{' (as given)' if settings.sample_size else ''}"
     said = (
@@ -145,7 +145,7 @@ def as_recorded(load: ServerLoad, recorded: Sequence[FileKind], settings: GroupS
 
 def _as_usual(load: ServerLoad, name: str, settings: GroupSettings) -> ServerLoad:
     """The data is read as its format's usual loader reads it."""
-    format, mount = format_named(name), mount_of(settings)
+    format, mount = format_named(name), mount_sizes(settings)
     if not format.sharded:
         return replace(load, operations_per_sample=whole_file_operations(format, load.sample_bytes, mount))
     if format.accesses[0] == "stream":
@@ -163,19 +163,19 @@ def with_sizes_of(mount: Mount | None, settings: Settings) -> Settings:
     """Takes the readahead and the rsize from a measurement's mount, unless they are given."""
     if not mount:
         return settings
-    readahead = None if mount.read_ahead_kb is None else max(_PAGE_BYTES, 1024 * mount.read_ahead_kb)
-    rsize = max(_PAGE_BYTES, size) if (size := mount.number("rsize")) else None
+    readahead = None if mount.read_ahead_kb is None else max(PAGE_BYTES, 1024 * mount.read_ahead_kb)
+    rsize = max(PAGE_BYTES, size) if (size := mount.number("rsize")) else None
     return replace(settings, readahead=settings.readahead or readahead, rsize=settings.rsize or rsize)
 
 
-def mount_of(settings: GroupSettings) -> MountSizes:
+def mount_sizes(settings: GroupSettings) -> MountSizes:
     usual = MountSizes()
     return MountSizes(settings.readahead or usual.readahead_bytes, settings.rsize or usual.rsize_bytes)
 
 
 def _amplified(load: ServerLoad, kinds: Sequence[FileKind], settings: GroupSettings) -> ServerLoad:
     """A demand that was given is what the array gives already."""
-    mount = mount_of(settings)
+    mount = mount_sizes(settings)
     times = array_traffic(kinds, mount).fetched_bytes / load.sample_bytes
     if settings.demand:
         return replace(load, operations_per_sample=load.operations_per_sample / (times if load.kinds else 1))

@@ -20,14 +20,7 @@ from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import Where, bare, groups_of
 from feedcheck.sizing.local_cache import with_cached_fractions
 from feedcheck.sizing.measured_demand import measured_load
-from feedcheck.sizing.measured_supply import (
-    BenchHits,
-    Supply,
-    interval_of,
-    measured_hits,
-    measured_mount,
-    measured_supply,
-)
+from feedcheck.sizing.measured_supply import BenchHits, Supply, measured_conditions, measured_supply
 from feedcheck.sizing.serving_demand import serving_demand
 from feedcheck.sizing.settings import ClusterSettings, GroupTable
 from feedcheck.sizing.study import ASSUMED_EVERY_S, Group, Study, jobs_of
@@ -86,9 +79,7 @@ def study_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> Study
     if settings.data_growth and not settings.dataset_size:
         raise InputError(f"{where('data_growth')} needs a size to grow from. Give {bare(where, 'dataset_size')}.")
     figures, listed = Figures(), groups_of(settings, catalog, where)
-    mount = measured_mount(settings.supply_from) if settings.supply_from else None
-    serves = any(own.model for own, _ in listed)
-    hits = measured_hits(settings.supply_from) if settings.supply_from and serves else BenchHits()
+    mount, hits = measured_conditions(settings.supply_from)
     groups = [_group(with_sizes_of(mount, own), catalog, figures, at, hits) for own, at in listed]
     for group, (own, at) in zip(groups, listed, strict=True):
         if group.settings.readahead and not own.readahead and any(load.amplification > 1 for load in group.loads):
@@ -106,8 +97,9 @@ def study_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> Study
                 f"the {storage.name}, which is the default array", f"Name yours with {bare(where, 'storage')}."
             )
     shelf = catalog.part_of(storage, "shelf", Shelf)
-    measured = measured_supply(settings.supply_from, figures, serves) if settings.supply_from else Supply()
-    measured, at_best = interval_of(measured, settings.supply_from)
+    measured = at_best = Supply()
+    if settings.supply_from:
+        measured, at_best = measured_supply(settings.supply_from, figures, any(group.serving for group in groups))
     if storage and storage.min_arrays > 1:
         measured, at_best = (_of_one_node(each, storage, settings, figures, where) for each in (measured, at_best))
     supply = _supply(settings, storage, measured, not all(group.serving for group in groups), figures, where)
@@ -173,10 +165,10 @@ def _group(settings: GroupTable, catalog: Catalog, figures: Figures, where: Wher
     if isinstance(settings.checkpoint, int):
         if not knows_interval:
             raise InputError(f"{where('checkpoint')} and {bare(where, 'checkpoint_every')} go together. Give both.")
-        known = max((x.workload.checkpoint_bytes or 0 for x in loads if x.workload), default=0)
-        if settings.servers and (given := settings.checkpoint * settings.servers) < 0.5 * known:
+        model_bytes = max((x.workload.checkpoint_bytes or 0 for x in loads if x.workload), default=0)
+        if settings.servers and (given := settings.checkpoint * settings.servers) < 0.5 * model_bytes:
             said = f"The checkpoint is given as {format_bytes(given)} in all"
-            fact = f"{said}, but this model's has {format_bytes(known)}."
+            fact = f"{said}, but this model's has {format_bytes(model_bytes)}."
             figures.warn(Code.SMALL_CHECKPOINT, fact)
     elif any(jobs_of(group)):
         recorded = (x.workload for x in loads if x.workload and x.workload.files and x.workload.checkpoint_bytes)

@@ -36,6 +36,8 @@ class Need:
     headroom: float | None = None
     #: False for a limit that depends on the number of servers alone.
     grows_with_demand: bool = True
+    #: False for a limit that counts arrays whatever they give, so that neither scaling nor a spare node changes it.
+    is_of_speed: bool = True
 
 
 def read_needs(study: Study) -> Iterator[Need]:
@@ -107,4 +109,4 @@ def switch_ports(study: Study) -> Iterator[Need]:
         f"Of a switch's {ports} ports, {between} go to the other switch and {array} to the array. "
         f"A server takes {server}."
     )
-    yield Need(SWITCH_PORTS, study.servers / fit if fit else math.inf, why, grows_with_demand=False)
+    yield Need(SWITCH_PORTS, study.servers / fit if fit else math.inf, why, grows_with_demand=False, is_of_speed=False)

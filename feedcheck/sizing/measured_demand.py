@@ -19,7 +19,7 @@ from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.opening import load_run, load_summary
 from feedcheck.runs.training_record import Setup, Summary
 from feedcheck.runs.watch_record import WatchSummary
-from feedcheck.sizing.demand import ServerLoad, as_recorded, catalog_rate, mount_of, with_sizes_of
+from feedcheck.sizing.demand import ServerLoad, as_recorded, catalog_rate, mount_sizes, with_sizes_of
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.settings import GroupSettings
 from feedcheck.sizing.traffic import array_traffic, mapped_kind, whole_file_operations
@@ -102,7 +102,7 @@ def _as_replayed(load: ServerLoad, run: Summary, settings: GroupSettings) -> Ser
 
 def _as_run(load: ServerLoad, run: Summary, settings: GroupSettings) -> ServerLoad:
     """For a run that read its data as the format's usual loader does."""
-    dataset, mount = known(run.dataset), mount_of(settings)
+    dataset, mount = known(run.dataset), mount_sizes(settings)
     reads, operations, fetched_bytes = max(1, dataset.reads_per_sample or 1), 0.0, load.sample_bytes
     if dataset.access != "stream":
         operations, fetched_bytes = reads, fetched_bytes + _unused_bytes(run, settings)
@@ -119,13 +119,13 @@ def _unused_bytes(run: Summary, settings: GroupSettings) -> float:
     """What the storage gave beyond each sample. It is 0 where a smaller readahead than the run's will change that."""
     dataset = known(run.dataset)
     is_modelled = dataset.access == "mmap" or run.settings.replay
-    if is_modelled and mount_of(settings).readahead_bytes < _readahead_bytes(run.mount):
+    if is_modelled and mount_sizes(settings).readahead_bytes < _readahead_bytes(run.mount):
         return 0
     return dataset.mean_sample_bytes * (max(point.read_amplification or 1 for point in run.points) - 1)
 
 
 def _readahead_bytes(mount: Mount | None) -> int:
-    return mount_of(with_sizes_of(mount, GroupSettings())).readahead_bytes
+    return mount_sizes(with_sizes_of(mount, GroupSettings())).readahead_bytes
 
 
 def _warn_of_another_gpu(path: str, gpu: str | None, server: Server, figures: Figures) -> None:
@@ -142,7 +142,7 @@ def _watched(path: str, watch: WatchSummary, settings: GroupSettings, server: Se
         figures.warn(Code.UNCOUNTED_CACHE, message)
     sample_bytes, operations = settings.sample_size or _NOMINAL_SAMPLE_BYTES, 0.0
     if settings.format and not format_named(settings.format).sharded:
-        operations = whole_file_operations(format_named(settings.format), sample_bytes, mount_of(settings))
+        operations = whole_file_operations(format_named(settings.format), sample_bytes, mount_sizes(settings))
     if settings.readahead and settings.readahead != _readahead_bytes(watch.mount):
         figures.warn(
             Code.UNCHECKED,

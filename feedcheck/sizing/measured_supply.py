@@ -37,9 +37,8 @@ _RATES = {
     "read_gb_s": ("read_mb_s", MB / GB),
     "write_gb_s": ("write_mb_s", MB / GB),
     "read_ops_s": ("read_ops_s", 1),
-    "kv_read_gb_s": ("kv_read_mb_s", MB / GB),
-    "kv_write_gb_s": ("kv_write_mb_s", MB / GB),
 }
+_KV_RATES = {"kv_read_gb_s": ("kv_read_mb_s", MB / GB), "kv_write_gb_s": ("kv_write_mb_s", MB / GB)}
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,8 @@ class Supply:
         return self.read_gb_s or max(kv_gb_s, self.distinct_start_gb_s or 0)
 
     def of_one_of(self, nodes: int) -> "Supply":
-        totals = {name: x for name in (*_RATES, "start_gb_s", "distinct_start_gb_s") if (x := getattr(self, name))}
-        return replace(self, **{name: x / nodes for name, x in totals.items()})
+        totals = (*_RATES, *_KV_RATES, "start_gb_s", "distinct_start_gb_s")
+        return replace(self, **{name: total / nodes for name in totals if (total := getattr(self, name))})
 
 
 @dataclass(frozen=True)
@@ -83,35 +82,43 @@ class BenchHits:
     lost_fraction: float = 0
 
 
-def measured_supply(path: str, figures: Figures, for_serving: bool = False) -> Supply:
+def measured_supply(path: str, figures: Figures, for_serving: bool = False) -> tuple[Supply, Supply]:
+    """Gives the supply at the low end and at the high end of its intervals, which only a bench has.
+
+    A build is sized for the low end, and its range reaches to the high end.
+    """
     summary, is_folder = None, os.path.isdir(path)
     file = Path(path, run_folder.SUMMARY) if is_folder else Path(path)
     text = "" if is_folder and not os.path.isfile(file) else read_text(file, _MOST_BYTES)
     if is_mlperf_summary(text) or '"fio version"' in text or file.name != run_folder.SUMMARY:
-        supply = other_tools_supply(text, path, figures)
+        low = high = other_tools_supply(text, path, figures)
     elif isinstance(summary := opening.load(Path(path), BenchSummary, Summary)[1], BenchSummary):
-        supply = _bench_supply(summary, path, figures, for_serving)
+        low, high = _bench_supply(summary, path, figures, for_serving)
     else:
-        supply = Supply(_run_supply(path, figures))
+        low = high = Supply(_run_supply(path, figures))
     if isinstance(summary, BenchSummary | Summary):
         curves = _supplying_curves(summary.scaling)
         _warn_of_servers(curves, summary.stragglers, path, figures)
         if curves and all(each.plateau_servers for each in curves):
-            return supply
+            return low, high
     figures.warn(
         Code.MEASURED_SUPPLY,
         "The supply is what these clients got for this working set, and is taken as one array's. "
         "More clients may get more; data beyond the array's cache may get less.",
     )
-    return supply
+    return low, high
 
 
-def measured_mount(path: str) -> Mount | None:
-    """The mount through which a supply was measured. Other tools' results do not say."""
+def measured_conditions(path: str | None) -> tuple[Mount | None, BenchHits]:
+    """The mount through which a supply was measured, and the hits that it found. Other tools' results say neither."""
     try:
-        return opening.load_summary(Path(path)).mount
+        summary = opening.load_summary(Path(path), BenchSummary) if path else None
     except InputError:
-        return None
+        return None, BenchHits()  # If it is no other tool's result either, `measured_supply` refuses it.
+    if not (isinstance(summary, BenchSummary) and (kv := summary.kv_cache)):
+        return summary.mount if summary else None, BenchHits()
+    found = summary.measurement("kv_hit_rate") if any(step.load == "trace" for step in kv.steps) else None
+    return summary.mount, BenchHits(found.value if found and not found.doubt else None, kv.lost_hit_fraction or 0)
 
 
 def _supplying_curves(scaling: Scaling | None) -> list[ScalingCurve]:
@@ -152,7 +159,7 @@ def other_tools_supply(text: str, path: str, figures: Figures) -> Supply:
     )
 
 
-def _bench_supply(bench: BenchSummary, path: str, figures: Figures, for_serving: bool) -> Supply:
+def _bench_supply(bench: BenchSummary, path: str, figures: Figures, for_serving: bool) -> tuple[Supply, Supply]:
     if not bench.complete:
         raise InputError(f"{path}: the bench is incomplete, so it gives no supply. Run it again.")
 
@@ -172,31 +179,47 @@ def _bench_supply(bench: BenchSummary, path: str, figures: Figures, for_serving:
             figures.warn(Code.SLOWED, f"In {path}, {name} slowed to {found.slowed_to:,.0f} at the end, which is used.")
         return found
 
-    rates: dict[str, Any] = {
-        field: (found.slowed_to or found.value) * unit
-        for field, (name, unit) in _RATES.items()
-        if (for_serving or not field.startswith("kv_")) and (found := trusted(name)) and found.value
+    rates = _RATES | _KV_RATES if for_serving else _RATES
+    ends: dict[str, Any] = {
+        field: [end * unit for end in _ends_of_rate(found, path)]
+        for field, (name, unit) in rates.items()
+        if (found := trusted(name)) and found.value
     }
-    supply = Supply(**rates)
+    supply = Supply()
     if for_serving and bench.kv_cache and bench.measurement("kv_write_mb_s"):
-        supply = _with_request_rate(supply, bench, path, figures)
+        if not ends.keys() >= _KV_RATES.keys():
+            raise InputError(f"{path}: its kv-cache test loaded or stored nothing. Run it with more of the trace.")
+        supply = _request_rate(bench, path, figures)
     if for_serving and (load := trusted("model_load_s")):
         if bench.model_doubt or not (load.value and bench.model_bytes):
             why = bench.model_doubt or "It did not finish."
             raise InputError(f"{path}: its model_load_s gives no supply, so measure it again. {why}")
-        gb_s, hosts = bench.model_bytes / GB / load.value, bench.settings.hosts
-        supply = replace(supply, start_gb_s=gb_s * hosts, distinct_start_gb_s=gb_s, server_start_gb_s=gb_s)
-    if supply == Supply():
+        # The longest time gives the lowest rate.
+        one = [bench.model_bytes / GB / (seconds or load.value) for seconds in reversed(load.interval or (0, 0))]
+        every = [gb_s * bench.settings.hosts for gb_s in one]
+        ends |= {"start_gb_s": every, "distinct_start_gb_s": one, "server_start_gb_s": one}
+    if not ends:
         raise InputError(f"{path}: has no read, write or random-read test, so it gives no supply. Run those.")
     _warn_of_cached_reads(bench.settings.array_cache, path, figures)
-    return supply
+    low, high = (replace(supply, **{field: pair[end] for field, pair in ends.items()}) for end in (0, 1))
+    return low, high
 
 
-def _with_request_rate(supply: Supply, bench: BenchSummary, path: str, figures: Figures) -> Supply:
-    """Adds how fast one request of the kv-cache test was loaded, and says how far that test's figures hold."""
+def _ends_of_rate(found: Measurement, path: str) -> tuple[float, float]:
+    rate = found.slowed_to or known(found.value)
+    low, high = found.interval or (rate, rate)
+    if low <= 0:
+        raise InputError(
+            f"{path}: its {found.name} varied so much that its interval reaches down to 0, so it gives no supply. "
+            "Run the bench for longer."
+        )
+    # Storage that slowed during the test will not give the earlier rate again.
+    return min(rate, low), rate if found.slowed_to else max(rate, high)
+
+
+def _request_rate(bench: BenchSummary, path: str, figures: Figures) -> Supply:
+    """Gives how fast one request of the kv-cache test was loaded, and says how far that test's figures hold."""
     kv = known(bench.kv_cache)
-    if not (supply.kv_read_gb_s and supply.kv_write_gb_s):
-        raise InputError(f"{path}: its kv-cache test loaded or stored nothing. Run it with more of the trace.")
     fact = f"The kv-cache test of {path} stored files of {format_bytes(kv.chunk_bytes)}, for {kv.model}."
     figures.warn(Code.MEASURED_SUPPLY, f"{fact} Its rates are taken to hold for every model that is served.")
     if (lost := kv.lost_hit_fraction or 0) >= 0.01:
@@ -208,16 +231,9 @@ def _with_request_rate(supply: Supply, bench: BenchSummary, path: str, figures: 
     # The waits of a step that fell behind are those of its backlog.
     steps = [kv.deciding, *(each for each in kv.steps if each.load == "idle")]
     if not (step := next((each for each in steps if each and each.carried and each.speedup), None)):
-        return supply
+        return Supply()
     gb_s = known(step.speedup) * kv.prefill_tokens_per_s * kv.bytes_per_token / GB
-    return replace(supply, request_gb_s=gb_s, request_was_alone=step.load == "idle")
-
-
-def measured_hits(path: str) -> BenchHits:
-    if not ((bench := _bench_at(Path(path))) and (kv := bench.kv_cache)):
-        return BenchHits()
-    found = bench.measurement("kv_hit_rate") if any(step.load == "trace" for step in kv.steps) else None
-    return BenchHits(found.value if found and not found.doubt else None, kv.lost_hit_fraction or 0)
+    return Supply(request_gb_s=gb_s, request_was_alone=step.load == "idle")
 
 
 def _run_supply(path: str, figures: Figures) -> float:
@@ -256,49 +272,3 @@ def _warn_of_cached_reads(stated: StatedCache | None, path: str, figures: Figure
         figures.warn(
             Code.SMALL_DATASET, f"{path} counts cached reads, so this holds only for data that the array caches."
         )
-
-
-def interval_of(supply: Supply, path: str | None) -> tuple[Supply, Supply]:
-    """Gives the low and the high end of the `supply` that was read from `path`. Only a bench has intervals.
-
-    A build is sized for the low end, and its range reaches to the high end.
-    """
-    if not path or not (bench := _bench_at(Path(path))):
-        return supply, supply
-    ends: dict[str, Any] = {
-        field: _ends(getattr(supply, field), bench.measurement(name), unit, path)
-        for field, (name, unit) in _RATES.items()
-    }
-    for field in ("start_gb_s", "distinct_start_gb_s", "server_start_gb_s"):
-        ends[field] = _ends_of_a_time(getattr(supply, field), bench.measurement("model_load_s"))
-    low, high = (replace(supply, **{field: pair[end] for field, pair in ends.items()}) for end in (0, 1))
-    return low, high
-
-
-def _ends_of_a_time(gb_s: float | None, found: Measurement | None) -> tuple[float | None, float | None]:
-    """The ends of a rate that was worked out from a time."""
-    if not (gb_s and found and found.value and found.interval):
-        return gb_s, gb_s
-    shortest_s, longest_s = found.interval
-    return gb_s * found.value / longest_s, gb_s * found.value / shortest_s if shortest_s > 0 else gb_s
-
-
-def _bench_at(path: Path) -> BenchSummary | None:
-    try:
-        summary = opening.load_summary(path, BenchSummary)
-    except InputError:
-        return None  # The supply has been read from it, so it is another tool's result.
-    return summary if isinstance(summary, BenchSummary) else None
-
-
-def _ends(figure: float | None, found: Measurement | None, unit: float, path: str) -> tuple[float | None, float | None]:
-    if not (figure and found and found.interval):
-        return figure, figure
-    low, high = (end * unit for end in found.interval)
-    if low <= 0:
-        raise InputError(
-            f"{path}: its {found.name} varied so much that its interval reaches down to 0, so it gives no supply. "
-            "Run the bench for longer."
-        )
-    # Storage that slowed during the test will not give the earlier rate again.
-    return min(figure, low), figure if found.slowed_to else max(figure, high)

@@ -61,7 +61,7 @@ def range_of(study: Study, arrays: int) -> ArraysRange:
     if fewest == most:
         return ArraysRange(fewest, most, None)
     # Where two limits ask for the same arrays, knowing either leaves the same range. The one that moves more wins.
-    widest = min(inputs, key=lambda known: (width([x for x in inputs if x is not known]), -width([known])))
+    widest = min(inputs, key=lambda one: (width([x for x in inputs if x is not one]), -width([one])))
     return ArraysRange(fewest, most, widest)
 
 

@@ -18,7 +18,6 @@ from feedcheck.sizing.demand import LARGE_READAHEAD_BYTES, ServerLoad
 from feedcheck.sizing.figures import Figures, notice
 from feedcheck.sizing.gathering import for_each_storage, inputs_of, study_of
 from feedcheck.sizing.groups import Where, bare
-from feedcheck.sizing.limits import SWITCH_PORTS
 from feedcheck.sizing.local_cache import check_caches, first_epoch
 from feedcheck.sizing.ranges import range_of
 from feedcheck.sizing.record import ServerGroup, Serving, Sizing
@@ -64,7 +63,8 @@ def sizing_of(study: Study, one_switch_pair: bool = False) -> Sizing:
     _say_if_readahead_matters(study, build)
     spread = range_of(study, arrays) if arrays else None
     widest = spread.widest if spread else None
-    groups = [_group(study, x, ServingLimits(study).on(x, arrays) if x.serving else None) for x in study.groups]
+    serving = ServingLimits(study)
+    groups = [_group(study, x, serving.on(x, arrays) if x.serving else None) for x in study.groups]
     usable_tb = build.drives.usable_tb(arrays, build.added_shelves) if arrays and build.drives else None
     read_bytes_s = study.total(lambda group: group.mean(lambda load: load.samples_per_s * load.sample_bytes))
     samples_per_s = study.total(lambda group: group.mean(lambda load: load.samples_per_s))
@@ -151,7 +151,7 @@ def _ratio(study: Study, build: Build) -> Fraction:
 def _ratio_holds_to(study: Study, build: Build, ratio: Fraction) -> int | None:
     if not (ratio and build.arrays):
         return None
-    busy = max(need.arrays for need in build.needs if need.name != SWITCH_PORTS) / study.servers * float(ratio)
+    busy = max(need.arrays for need in build.needs if need.is_of_speed) / study.servers * float(ratio)
     return scaling_of(study).most_at(busy, int(arrays_for(study, build.tightest)))
 
 

@@ -6,20 +6,15 @@ serving groups read their models at once, and any may be the last to finish. The
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 
 from feedcheck.base.measured import known
 from feedcheck.base.units import GB, TB, all_of, format_bytes, format_gb_s, format_seconds, percent, plural
 from feedcheck.runs.codes import Code
-from feedcheck.sizing.bandwidth import (
-    kv_arrays_busy,
-    reads_through_links,
-    server_links,
-    why_less,
-    writes_through_links,
-)
-from feedcheck.sizing.checkpoints import RESTORE_FRACTION, RESTORE_START_S
+from feedcheck.sizing.array_time import ArrayTime, no_time_to_read, restore_in_words, restore_s, transfer_s_within
+from feedcheck.sizing.bandwidth import Bandwidth, server_links
 from feedcheck.sizing.groups import bare
-from feedcheck.sizing.limits import SERVER_LINKS, Need
+from feedcheck.sizing.limits import Need
 from feedcheck.sizing.record import Serving
 from feedcheck.sizing.scaling import scaling_of
 from feedcheck.sizing.study import Group, Study
@@ -30,21 +25,16 @@ _DEFAULT_START_S, _DAY_S = 300.0, 86_400
 _USUAL_DRIVE_WRITES = 1
 
 
-class ServingLimits:
+class ServingLimits(ArrayTime):
     """`needs` gives the arrays that the serving groups ask for, and `on` one group's figures on a number of arrays."""
 
     def __init__(self, study: Study) -> None:
-        self._study, self._groups = study, [group for group in study.groups if group.serving]
-        self._reads, self._jobs = reads_through_links(study), study.jobs
-        self._fraction_left = self._reads.planned_gb_s / self._reads.healthy_gb_s
-        if study.kv_write_gb_s or self._jobs:
-            self._writes = writes_through_links(study)
-            self._fraction_left = min(self._fraction_left, self._writes.planned_gb_s / self._writes.healthy_gb_s)
-        self._busy = sum(map(self._arrays_busy, study.groups))
+        super().__init__(study)
+        self._groups = [group for group in study.groups if group.serving]
         self._models_gb = sum(group.count * known(group.serving).start_gb for group in self._groups)
-        self._loading_gb_s = self._array_loading_gb_s()
 
-    def _array_loading_gb_s(self) -> float:
+    @cached_property
+    def _loading_gb_s(self) -> float:
         """What one healthy array gives to the servers that load their models."""
         measured = self._study.measured
         if not (measured.start_gb_s and measured.distinct_start_gb_s):
@@ -59,13 +49,6 @@ class ServingLimits:
             yield self._reads_and_writes()
         for group in self._groups:
             yield from self._start(group)
-
-    def _arrays_busy(self, group: Group) -> float:
-        """The mean number of arrays that a group's reads and writes keep busy."""
-        if group.serving:
-            return kv_arrays_busy(self._study, group)
-        writing = sum(job.server_gb(group) / job.every_s / self._writes.healthy_gb_s for job in self._jobs)
-        return group.count * (group.demand_gb_s / self._reads.healthy_gb_s + writing)
 
     def _reads_and_writes(self) -> Need:
         study = self._study
@@ -89,46 +72,33 @@ class ServingLimits:
         self._study.figures.assume(what, f"If it may not, give {bare(self._study.where, 'start_time')}.")
         links = server_links(self._study, group.server)
         link_s = known(group.serving).start_gb / links.planned_gb_s if links and links.planned_gb_s else 0
-        return max(_DEFAULT_START_S, RESTORE_START_S + link_s / RESTORE_FRACTION)
+        return max(_DEFAULT_START_S, restore_s(link_s))
 
     def _start(self, group: Group) -> Iterator[Need]:
         serving, limit_s = known(group.serving), self._start_limit_s(group)
-        start, allowed = format_seconds(RESTORE_START_S), format_seconds(limit_s)
-        if limit_s <= RESTORE_START_S:
-            yield Need(START_TIME, math.inf, f"Reading a model takes {start} to begin, of {allowed} allowed.")
+        if (transfer_s := transfer_s_within(limit_s)) <= 0:
+            yield no_time_to_read(START_TIME, "Reading a model", limit_s)
             return
-        reading_s = (limit_s - RESTORE_START_S) * RESTORE_FRACTION
-        within = f"in {allowed}, with {start} to begin and at {percent(RESTORE_FRACTION)} of the bandwidth"
-        links = server_links(self._study, group.server)
-        if links and serving.start_gb / reading_s > links.planned_gb_s * (1 + 1e-9):
-            why = (
-                f"To read {format_bytes(serving.start_gb * GB)} of {serving.model.name} {within}, each "
-                f"{group.server.name} needs {format_gb_s(serving.start_gb / reading_s)}. "
-                f"Its links carry {format_gb_s(links.planned_gb_s)}."
-            )
-            yield Need(SERVER_LINKS, math.inf, why)
-        if serving.start_gb / reading_s > (measured_gb_s := self._measured_server_gb_s(group)):
+        what, server_gb_s = f"{serving.model.name} {restore_in_words(limit_s)}", serving.start_gb / transfer_s
+        yield from self._burst_through_links(f"To read {format_bytes(serving.start_gb * GB)} of {what}", group, server_gb_s)
+        if server_gb_s > (measured_gb_s := self._measured_server_gb_s(group)):
             fact = (
-                f"To read {serving.model.name} in {allowed}, each server needs "
-                f"{format_gb_s(serving.start_gb / reading_s)}, and the bench's got {format_gb_s(measured_gb_s)}. "
+                f"To read {serving.model.name} in {format_seconds(limit_s)}, each server needs "
+                f"{format_gb_s(server_gb_s)}, and the bench's got {format_gb_s(measured_gb_s)}. "
                 "If the servers set that pace, more arrays will not shorten the start."
             )
             self._study.figures.warn(Code.UNCHECKED, fact)
-        array_gb_s = self._loading_gb_s * self._reads.planned_gb_s / self._reads.healthy_gb_s
-        gb_s, others = self._models_gb / reading_s, (self._busy - self._arrays_busy(group)) / self._fraction_left
-        why = (
-            f"After a restart, the servers read {format_bytes(self._models_gb * GB)} of weights at once. They need "
-            f"{format_gb_s(gb_s)} to read {serving.model.name} {within}. An array reads "
-            f"{format_gb_s(array_gb_s)}{why_less(self._study, *self._reads.halved_by)}."
-        )
-        why += f" The other servers keep {others:,.2f} arrays busy meanwhile." if others >= 0.005 else ""
-        yield Need(START_TIME, gb_s / array_gb_s + others, why)
+        planned_gb_s = self._loading_gb_s * self._reads.planned_gb_s / self._reads.healthy_gb_s
+        array = Bandwidth(self._loading_gb_s, planned_gb_s, self._reads.halved_by)
+        aim = f"After a restart, the servers read {format_bytes(self._models_gb * GB)} of weights at once. To read {what},"
+        busy = self._busy - self._arrays_busy(group)
+        yield self._burst(START_TIME, aim, self._models_gb / transfer_s, "reads", array, busy)
 
     def start_gb_s(self, group: Group, arrays: int) -> float:
         """The rate at which each of a group's servers reads its model, with nothing down."""
         free = self._free(arrays) + self._arrays_busy(group)
         start_gb = known(group.serving).start_gb
-        needed_gb_s = start_gb / (self._start_limit_s(group) - RESTORE_START_S) / RESTORE_FRACTION
+        needed_gb_s = start_gb / transfer_s_within(self._start_limit_s(group))
         most_gb_s = min(self._link_gb_s(group), max(needed_gb_s, self._measured_server_gb_s(group)))
         return min(free * self._loading_gb_s * start_gb / self._models_gb, most_gb_s)
 
@@ -144,9 +114,6 @@ class ServingLimits:
 
     def on(self, group: Group, arrays: int | None) -> Serving:
         serving, count = known(group.serving), group.count
-        start_s = None
-        if arrays:
-            start_s = RESTORE_START_S + serving.start_gb / self.start_gb_s(group, arrays) / RESTORE_FRACTION
         return Serving(
             model=serving.model.name,
             kv_bytes_per_token=serving.model.kv_bytes_per_token,
@@ -159,7 +126,7 @@ class ServingLimits:
             peak_write_gb_s=count * serving.write_gb_s,
             store_tb=count * serving.store_bytes / TB,
             start_limit_s=self._start_limit_s(group),
-            start_s=start_s,
+            start_s=restore_s(serving.start_gb / self.start_gb_s(group, arrays)) if arrays else None,
             kv_speedup=self._speedup(group, arrays) if arrays and serving.tokens_per_s else None,
             prefill_tokens_per_s=serving.prefill.tokens_per_s or None,
             model_gpus=serving.model_gpus,

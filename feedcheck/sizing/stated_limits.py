@@ -8,7 +8,7 @@ from feedcheck.runs.codes import Code
 from feedcheck.sizing.bandwidth import loses_a_node, reads_through_links
 from feedcheck.sizing.build import CAPACITY, SMALLEST_SYSTEM, Build, exact_arrays_for, servers_per_array
 from feedcheck.sizing.capacity import capacity_in_words, round_up
-from feedcheck.sizing.limits import SWITCH_PORTS, Need
+from feedcheck.sizing.limits import Need
 from feedcheck.sizing.record import SizingLimit
 from feedcheck.sizing.scaling import FRACTION_BEYOND, PROPORTIONAL_GB_S, scaling_of
 from feedcheck.sizing.study import Study
@@ -28,7 +28,7 @@ def speed_limits(study: Study, build: Build) -> Iterator[SizingLimit]:
 def _stated(study: Study, build: Build, need: Need) -> SizingLimit:
     arrays, scaling, spares, why = exact_arrays_for(study, need), scaling_of(study), 0, need.why
     takes_arrays = 0 < arrays < math.inf
-    if takes_arrays and need.name != SWITCH_PORTS:
+    if takes_arrays and need.is_of_speed:
         spares = scaling.spare_nodes * scaling.clusters(arrays)
         if arrays - spares >= need.arrays + 0.005:
             why += f" That is {need.arrays:,.2f} arrays at their full rate, which a large system does not give."

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 
 from feedcheck.datasets.declaration import Format
 from feedcheck.datasets.file_kind import PILLOW, FileKind
+from feedcheck.storage.pattern import PAGE_BYTES
 
 #: Besides its reads, a cold file costs a LOOKUP and an ACCESS on NFS 3, and an OPEN and a CLOSE on NFS 4.
 _OPERATIONS_PER_OPEN = 2
-_PAGE_BYTES, _FIRST_WINDOW_BYTES = 4096, 16_384
+_FIRST_WINDOW_BYTES = 16_384
 _LARGE_FILE_BYTES = 10**15
 
 
@@ -77,8 +78,8 @@ def _fetched_bytes(span_bytes: float, kind: FileKind, mount: MountSizes) -> floa
     if kind.access == "direct":
         return span_bytes
     # A span seldom starts where a page does.
-    touched, window = span_bytes + _PAGE_BYTES, mount.readahead_bytes
-    if window <= _PAGE_BYTES:
+    touched, window = span_bytes + PAGE_BYTES, mount.readahead_bytes
+    if window <= PAGE_BYTES:
         return touched
     if kind.access == "mmap":
         # A fault fetches the window around it. Touching its last quarter fetches the next, as does entering any later.
@@ -95,7 +96,7 @@ def _fetched_bytes(span_bytes: float, kind: FileKind, mount: MountSizes) -> floa
 
 def _fetched_at_start(span_bytes: float, call_bytes: int, largest: int) -> int:
     """Even one call at a file's start looks like a stream, so a header costs a window of several pages."""
-    next_at = math.ceil(min(call_bytes, span_bytes) / _PAGE_BYTES) * _PAGE_BYTES
+    next_at = math.ceil(min(call_bytes, span_bytes) / PAGE_BYTES) * PAGE_BYTES
     rounded = 1 << (next_at - 1).bit_length()
     fetched = window = min(largest, rounded * (4 if rounded <= largest / 32 else 2))
     while next_at < span_bytes:
@@ -106,7 +107,7 @@ def _fetched_at_start(span_bytes: float, call_bytes: int, largest: int) -> int:
 
 def _largest_window(kind: FileKind, mount: MountSizes) -> int:
     """A call that is larger than the readahead raises it, up to the size of a request."""
-    call_bytes = _PAGE_BYTES if kind.access == "mmap" else max(_PAGE_BYTES, kind.read_bytes[-1])
+    call_bytes = PAGE_BYTES if kind.access == "mmap" else max(PAGE_BYTES, kind.read_bytes[-1])
     return max(mount.readahead_bytes, min(call_bytes, mount.rsize_bytes))
 
 

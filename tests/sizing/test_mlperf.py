@@ -37,9 +37,9 @@ def test_what_the_clients_ram_may_have_served_is_taken_off():
 
 
 def test_checkpoints_give_writes_and_give_reads_only_if_ram_cannot_hold_one():
-    large = measured_supply(saved(summary(LOADS | SAVES, ram_gib=[32, 32])), Figures())
+    large, _ = measured_supply(saved(summary(LOADS | SAVES, ram_gib=[32, 32])), Figures())
     assert (large.read_gb_s, large.write_gb_s) == (approx(21.47, abs=0.01), approx(10.74, abs=0.01))
-    small = measured_supply(saved(summary(LOADS | SAVES)), Figures())
+    small, _ = measured_supply(saved(summary(LOADS | SAVES)), Figures())
     assert (small.read_gb_s, small.write_gb_s) == (None, large.write_gb_s)
 
 

@@ -126,6 +126,13 @@ def test_training_and_serving_each_leave_room_for_the_other():
     assert any("3.56 for Chat" in limit.arithmetic for limit in both.limits)
 
 
+def test_only_the_servers_of_a_mix_that_train_a_model_write_its_checkpoint():
+    Path("job.toml").write_text('sample_bytes = "1 kB"\ncheckpoint_bytes = "460 GB"\ngpu_rate = 1')
+    train = {"server": "dgx-h100", "count": 10, "workload": "job.toml:20%,resnet50:80%", "demand": 2.3}
+    both = feedcheck.size(group=[train | {"checkpoint_every": 60}, CHAT | {"count": 8}], storage="a90")
+    assert need(both, "reads and writes") == approx((23 / 46 + 460 / 60 / (46 / 3) + CHAT_BUSY) / 0.9)
+
+
 def test_a_group_inherits_only_the_keys_of_its_kind_of_work():
     groups = [{"count": 2, "workload": "alexnet"}, {"count": 2}]
     found = feedcheck.size(**CHAT, group=groups, cache_share=0.5, storage="a90")

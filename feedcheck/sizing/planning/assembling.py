@@ -16,9 +16,8 @@ from feedcheck.sizing.planning.purchases import Purchases, purchases_of
 from feedcheck.sizing.planning.settings import Site
 from feedcheck.sizing.planning.storage import StorageAssembler, port_names, shape_of
 from feedcheck.sizing.planning.topology import Endpoint, Topology, topology_of
-from feedcheck.sizing.record import JobCheckpoints
 from feedcheck.sizing.serving import ServingLimits
-from feedcheck.sizing.study import Group, Study, TrainingJob
+from feedcheck.sizing.study import Group, Study
 from feedcheck.sizing.tiers import server_gb_s
 
 #: Those from which a plan chooses, unless the site names a switch. The slowest is first.
@@ -98,23 +97,24 @@ def _peaks_gb_s(study: Study, phase_ends: list[int], bought: Purchases) -> list[
     peaks = [0.0] * study.servers
     for end in phase_ends:
         phase, arrays = study.first_servers(end), sum(array.needed_from <= end for array in bought.arrays)
-        jobs = list(zip(phase.jobs, CheckpointModel(phase).on(arrays), strict=True))
-        own = [peak for group in phase.groups for peak in [_peak_gb_s(phase, group, jobs, arrays)] * group.count]
+        own = [peak for group, peak in _peak_of_each(phase, arrays) for _ in range(group.count)]
         peaks[:end] = map(max, peaks, own)
     return peaks
 
 
-def _peak_gb_s(study: Study, group: Group, jobs: list[tuple[TrainingJob, JobCheckpoints]], arrays: int) -> float:
+def _peak_of_each(study: Study, arrays: int) -> Iterator[tuple[Group, float]]:
     """The most that one server moves: at work with an empty cache, for a checkpoint or a start, or as its tier asks."""
-    bursts = [
-        job.server_gb(group) / shortest_transfer_s(times) + group.most_gb_s * times.asynchronous
-        for job, times in jobs
-        if job.server_gb(group)
-    ]
-    bursts += [ServingLimits(study).start_gb_s(group, arrays)] if group.serving else []
-    tier = study.settings.tier
-    tier_gb_s = 0 if tier == "none" else server_gb_s(study, group.server, f"{tier}_read_gb_s")
-    return max([group.most_gb_s, tier_gb_s, *bursts])
+    jobs = list(zip(study.jobs, CheckpointModel(study).on(arrays), strict=True))
+    serving, tier = ServingLimits(study), study.settings.tier
+    for group in study.groups:
+        bursts = [
+            job.server_gb(group) / shortest_transfer_s(times) + group.most_gb_s * times.asynchronous
+            for job, times in jobs
+            if job.server_gb(group)
+        ]
+        bursts += [serving.start_gb_s(group, arrays)] if group.serving else []
+        tier_gb_s = 0 if tier == "none" else server_gb_s(study, group.server, f"{tier}_read_gb_s")
+        yield group, max([group.most_gb_s, tier_gb_s, *bursts])
 
 
 def _arrays(study: Study, arrays: list[SitePart]) -> Iterator[Endpoint]:
