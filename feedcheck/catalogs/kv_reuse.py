@@ -42,7 +42,9 @@ class Reuse:
         traffic, hits = self.traffic, self.hits(store_tokens)
         # The spans are equal, so they are a little over a minute long. Only those that have requests are numbered.
         spans = max(1, int(traffic.duration_s // _MINUTE_S))
-        _, span_of = np.unique(np.minimum(traffic.times_s * spans // traffic.duration_s, spans - 1), return_inverse=True)
+        _, span_of = np.unique(
+            np.minimum(traffic.times_s * spans // traffic.duration_s, spans - 1), return_inverse=True
+        )
         totals = (np.bincount(span_of, blocks) for blocks in (hits, traffic.block_counts - hits))
         reads, writes = (float(each.max() / each.sum() * spans) if each.any() else 1 for each in totals)
         return reads, writes

@@ -1,8 +1,7 @@
-"""When requests are made: flat out, at a rate, or by timestamps.
+"""When requests are made. A load with a pacer holds a rate, and one without goes flat out.
 
-There is one mechanism. A request's `due_s` says how long after the load's start it is due. A rate gives evenly spaced
-timestamps, and a load without a pacer goes flat out. The engine counts a paced request's time from when it was due, and
-not from when it was made, so that the wait behind a slow request is not hidden.
+The engine counts a paced request's time from when it was due, and not from when it was made, so that the wait behind a
+slow request is not hidden.
 """
 
 import threading
@@ -21,19 +20,22 @@ _BACKLOG_SAMPLES = 1000
 
 
 class Pacer:
-    """Holds one thread's requests back until their timestamps, which must not fall. It needs a blocking engine."""
+    """Holds back the requests of one of several threads that share a rate. It needs a blocking engine.
 
-    def __init__(self, stop: threading.Event) -> None:
+    The threads take turns, so that together their requests are evenly spaced too.
+    """
+
+    def __init__(self, stop: threading.Event, bytes_s: float, block_bytes: int, part: int, parts: int) -> None:
         self._stop = stop
         self._began_s: float | None = None
-
-    def timestamps_of(self, requests: Requests) -> np.ndarray:
-        return requests["due_s"]
+        self._bytes_s, self._first_s, self._passed_bytes = bytes_s / parts, part * block_bytes / bytes_s, 0
 
     def release(self, requests: Requests) -> Iterator[Requests]:
         """Yields the requests shortly before they are due, with `due_s` by the monotonic clock, until a stop."""
         self._began_s = self._began_s or time.monotonic() + _EARLY_S
-        requests["due_s"] = self._began_s + self.timestamps_of(requests)
+        ends = self._passed_bytes + np.cumsum(requests["length"])
+        self._passed_bytes = int(ends[-1])
+        requests["due_s"] = self._began_s + self._first_s + (ends - requests["length"]) / self._bytes_s
         while len(requests) and not self._stop.wait(requests["due_s"][0] - _EARLY_S - time.monotonic()):
             due = np.searchsorted(requests["due_s"], time.monotonic() + 2 * _EARLY_S, side="right")
             yield requests[:due]
@@ -41,22 +43,6 @@ class Pacer:
 
     def backlog(self, moved_bytes: int, block_bytes: int) -> dict[int, int]:
         """Gives the histogram of how long the requests have waited that are due, and were never made."""
-        return {}
-
-
-class RatePacer(Pacer):
-    """For one of several threads that share a rate. They take turns, so that together they are evenly spaced too."""
-
-    def __init__(self, stop: threading.Event, bytes_s: float, block_bytes: int, part: int, parts: int) -> None:
-        super().__init__(stop)
-        self._bytes_s, self._first_s, self._passed_bytes = bytes_s / parts, part * block_bytes / bytes_s, 0
-
-    def timestamps_of(self, requests: Requests) -> np.ndarray:
-        ends = self._passed_bytes + np.cumsum(requests["length"])
-        self._passed_bytes = int(ends[-1])
-        return np.asarray(self._first_s + (ends - requests["length"]) / self._bytes_s)
-
-    def backlog(self, moved_bytes: int, block_bytes: int) -> dict[int, int]:
         if not self._began_s:
             return {}
         behind_s = time.monotonic() - self._began_s - self._first_s - moved_bytes / self._bytes_s
@@ -68,4 +54,4 @@ class RatePacer(Pacer):
 
 def pacer_at(bytes_s: float | None, stop: threading.Event, block_bytes: int, part: int, parts: int) -> Pacer | None:
     """Gives None for a load that goes flat out."""
-    return RatePacer(stop, bytes_s, block_bytes, part, parts) if bytes_s else None
+    return Pacer(stop, bytes_s, block_bytes, part, parts) if bytes_s else None

@@ -58,7 +58,7 @@ class ArrayTime:
             written_gb_s = sum(part.servers * job.server_gb(group) / job.every_s for job, part in parts)
             return group.count * group.demand_gb_s / reads + written_gb_s / writes
         if measured.kv_read_gb_s and measured.kv_write_gb_s:
-            # The test shows that an array carries both at once. Reads may take the place of writes, but not the reverse.
+            # An array was measured to carry both at once. Reads may take the place of writes, but not the reverse.
             both = (serving.read_gb_s + serving.write_gb_s) / (measured.kv_read_gb_s + measured.kv_write_gb_s)
             return group.count * max(both, serving.write_gb_s / measured.kv_write_gb_s)
         return group.count * (serving.read_gb_s / reads + serving.write_gb_s / writes)

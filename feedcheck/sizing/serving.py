@@ -80,7 +80,8 @@ class ServingLimits(ArrayTime):
             yield no_time_to_read(START_TIME, "Reading a model", limit_s)
             return
         what, server_gb_s = f"{serving.model.name} {restore_in_words(limit_s)}", serving.start_gb / transfer_s
-        yield from self._burst_through_links(f"To read {format_bytes(serving.start_gb * GB)} of {what}", group, server_gb_s)
+        own = f"To read {format_bytes(serving.start_gb * GB)} of {what}"
+        yield from self._burst_through_links(own, group, server_gb_s)
         if server_gb_s > (measured_gb_s := self._measured_server_gb_s(group)):
             fact = (
                 f"To read {serving.model.name} in {format_seconds(limit_s)}, each server needs "
@@ -90,8 +91,8 @@ class ServingLimits(ArrayTime):
             self._study.figures.warn(Code.UNCHECKED, fact)
         planned_gb_s = self._loading_gb_s * self._reads.planned_gb_s / self._reads.healthy_gb_s
         array = Bandwidth(self._loading_gb_s, planned_gb_s, self._reads.halved_by)
-        aim = f"After a restart, the servers read {format_bytes(self._models_gb * GB)} of weights at once. To read {what},"
-        busy = self._busy - self._arrays_busy(group)
+        weights, busy = format_bytes(self._models_gb * GB), self._busy - self._arrays_busy(group)
+        aim = f"After a restart, the servers read {weights} of weights at once. To read {what},"
         yield self._burst(START_TIME, aim, self._models_gb / transfer_s, "reads", array, busy)
 
     def start_gb_s(self, group: Group, arrays: int) -> float:

@@ -12,14 +12,14 @@ from feedcheck.base.measured import known
 from feedcheck.base.units import GB, format_bytes, percent, plural
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import GpuModel, PrefillRate, Server
+from feedcheck.catalogs.kv_mix import mix_reuse
+from feedcheck.catalogs.kv_reuse import Reuse, trace_reuse
 from feedcheck.catalogs.language_models import LanguageModel, load_model
 from feedcheck.catalogs.prefill import prefill_rate
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.demand import TUNED_OVER_UNTUNED
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import OF_ALL_SERVERS, Where, bare
-from feedcheck.catalogs.kv_mix import mix_reuse
-from feedcheck.catalogs.kv_reuse import Reuse, trace_reuse
 from feedcheck.sizing.measured_supply import BenchHits
 from feedcheck.sizing.settings import GroupSettings
 

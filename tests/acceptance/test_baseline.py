@@ -24,7 +24,7 @@ from feedcheck.acceptance.spec import load_spec
 from feedcheck.base.errors import Fault, HostFault
 from feedcheck.cli import main
 from feedcheck.experiments.baseline import compare_to_baseline, reason_with_name
-from feedcheck.experiments.bench.experiment import BENCHES
+from feedcheck.experiments.bench.conclude.comparison import BENCHES
 from feedcheck.experiments.bench.plan.stages import BenchStages
 from feedcheck.experiments.training.conclude.comparison import RUNS
 from feedcheck.io import THREADS

@@ -22,8 +22,9 @@ from feedcheck.analysis.trace import Trace
 from feedcheck.base.errors import InputError
 from feedcheck.base.options import fill
 from feedcheck.experiments.bench.answer import answer_of
+from feedcheck.experiments.bench.conclude.comparison import BENCHES
 from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage
-from feedcheck.experiments.bench.experiment import BENCH, BENCHES
+from feedcheck.experiments.bench.experiment import BENCH
 from feedcheck.experiments.bench.plan.space import filler_bytes
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.bench.resolve import resolve

@@ -13,7 +13,7 @@ from feedcheck.io.blocking import BlockingEngine
 from feedcheck.io.engine import new_requests
 from feedcheck.loads.blocks import BlockIo, Tally
 from feedcheck.loads.files import LargeFiles
-from feedcheck.loads.pacer import Pacer, RatePacer
+from feedcheck.loads.pacer import Pacer
 from feedcheck.loads.reading import SequentialReading
 from feedcheck.loads.threads import Concurrency, LoadThread
 from feedcheck.storage.cache import evict, page_is_cold
@@ -45,12 +45,12 @@ def release_times(clock, pacer, requests):
     return approx([clock.now_s - 100 for due in pacer.release(requests) for _ in due], abs=0.01)
 
 
-def test_requests_are_released_at_their_timestamps_until_the_stop(clock):
-    assert release_times(clock, Pacer(clock), new_requests(5, due_s=[0, 0.5, 0.5, 3, 11])) == [0, 0.5, 0.5, 3]
+def test_requests_are_released_at_their_rate_until_the_stop(clock):
+    assert release_times(clock, Pacer(clock, 100, 300, 0, 1), new_requests(5, length=300)) == [0, 3, 6, 9]
 
 
 def test_threads_that_share_a_rate_take_turns_and_a_short_block_takes_less_time(clock):
-    second_of_two = RatePacer(clock, bytes_s=1000, block_bytes=500, part=1, parts=2)
+    second_of_two = Pacer(clock, bytes_s=1000, block_bytes=500, part=1, parts=2)
     assert release_times(clock, second_of_two, new_requests(3, length=[500, 250, 500])) == [0.5, 1.5, 2]
 
 
@@ -65,7 +65,7 @@ def test_a_stall_shows_in_the_latency_of_all_that_fell_due_meanwhile_even_at_the
             clock.now_s += 2 if offset == stall_at else 0
             return length
 
-    pacer, tally = RatePacer(clock, 100 * 4096, 4096, 0, 1), Tally()
+    pacer, tally = Pacer(clock, 100 * 4096, 4096, 0, 1), Tally()
     requests = new_requests(2000, offset=np.arange(2000), length=4096, check_after_s=np.inf)
     BlockIo(Stalling(4096), tally, clock.is_set, pacer).read(iter([requests]))
     assert tally.latencies.total() == approx(1000, abs=2)
@@ -83,7 +83,7 @@ def test_a_buffered_write_is_timed_until_the_storage_has_it(clock):
         def sync(self, file):
             pass
 
-    pacer, tally = RatePacer(clock, 10 * 4096, 4096, 0, 1), Tally()
+    pacer, tally = Pacer(clock, 10 * 4096, 4096, 0, 1), Tally()
     BlockIo(Buffering(4096), tally, clock.is_set, pacer).write(0, 0, range(20 * 4096), direct=False, timed=True)
     assert percentile_ms(tally.latencies, 0.5) == approx(50, rel=0.05)
 

@@ -1,17 +1,15 @@
-"""A bench as an experiment: how it is run, how a spec looks it over and checks it, and how two are compared."""
+"""A bench as an experiment: how it is run, what a dry run can find out, and how a spec checks it."""
 
-import math
-from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from feedcheck.analysis.array_cache import cache_reservation, stated_bytes, unknown_cache
+from feedcheck.analysis.array_cache import cache_reservation, unknown_cache
 from feedcheck.base.answer import Table
 from feedcheck.base.errors import InputError
-from feedcheck.base.units import either, format_bytes, percent
+from feedcheck.base.units import either, format_bytes
 from feedcheck.experiments.baseline import differences_in_words, loss_limit, losses_of
-from feedcheck.experiments.bench import answer, kv_answer, page
+from feedcheck.experiments.bench import answer, page
+from feedcheck.experiments.bench.conclude.comparison import BENCHES, load_settings
 from feedcheck.experiments.bench.conclude.summary import conclude, timeline_of
 from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.follow_ups import follow_ups, joined
@@ -22,7 +20,7 @@ from feedcheck.experiments.bench.plan.kv_cache import prepare_kv_cache, step_sec
 from feedcheck.experiments.bench.plan.run import measure, tidy
 from feedcheck.experiments.bench.plan.space import allowance_of, bytes_to_get_behind_cache
 from feedcheck.experiments.bench.plan.stages import trial_seconds
-from feedcheck.experiments.bench.quantities import KV_WAITS, QUANTITIES, SCALED_TESTS
+from feedcheck.experiments.bench.quantities import QUANTITIES, SCALED_TESTS
 from feedcheck.experiments.bench.resolve import (
     READ_TESTS,
     SHARED_TESTS,
@@ -32,25 +30,11 @@ from feedcheck.experiments.bench.resolve import (
     size_is_the_models,
 )
 from feedcheck.experiments.bench.settings import BenchSettings
-from feedcheck.experiments.comparison import (
-    BETWEEN_RUNS,
-    OUTAGE_FIGURES,
-    REQUESTS_IN_FLIGHT,
-    Change,
-    Comparable,
-    Facts,
-    Figure,
-    change_between,
-    common_facts,
-    outage_changes,
-    outage_figures,
-)
-from feedcheck.experiments.gpu_paths import gpus_in_words
 from feedcheck.experiments.kind import Checkable, Kind, SignOffFacts
 from feedcheck.experiments.location import locate_folder, room_in
 from feedcheck.experiments.readiness import Ask, Estimate, Readiness
 from feedcheck.experiments.server_sets import for_check
-from feedcheck.runs.bench_record import BenchSetup, BenchSummary, Measurement
+from feedcheck.runs.bench_record import BenchSummary
 from feedcheck.runs.environment_record import Mount
 from feedcheck.runs.storage_record import StatedCache
 from feedcheck.runtime.cluster import Cluster
@@ -68,20 +52,6 @@ _STEADY_TESTS = ("write", "read", "random-read")
 _UNBROKEN_TESTS = (*_STEADY_TESTS, "mixed", "checkpoint")
 #: How many trials it takes to choose the concurrency for one rate.
 _USUAL_TRIALS = 7
-#: On a host whose cores are this busy, the test waits its turn for them.
-_BUSY_HOST = 0.7
-#: That wait can halve a figure of small requests, or one of large requests, that takes this fraction of the cores.
-_SMALL_REQUESTS_CPU, _LARGE_REQUESTS_CPU = 0.05, 0.25
-#: Small requests are taken to cost the host twice the test's own CPU time, since wake-ups and interrupts are not in
-#: that.
-_HOST_TIMES_OWN_CPU = 2
-#: A single pass, as of deletes, may by chance take this much longer. Passes of under a second have differed fourfold
-#: on unchanged storage.
-_CHANCE_DELAY_S = 1.5
-#: The margin for those two has a limit, so that any figure can fail.
-_MOST_MARGIN = 0.75
-#: A 99th percentile differs by this much more between runs than within one.
-_LATENCY_MARGIN = 0.25
 
 
 def look(bench: ResolvedBench, ask: Ask) -> Readiness:
@@ -139,119 +109,6 @@ def _estimate_of_one(bench: ResolvedBench) -> Estimate:
 def lacks_for_events(settings: BenchSettings) -> str | None:
     steady = settings.test in [(test,) for test in _STEADY_TESTS]
     return None if steady else f"one steady test: {either(_STEADY_TESTS)}"
-
-
-def _same_load(before: Measurement, after: Measurement) -> bool:
-    """A paced test's load is the rate that it offered. Any other's is its requests in flight."""
-    if before.offered or after.offered:
-        return before.offered == after.offered
-    return before.in_flight == after.in_flight
-
-
-def _figure_of(bench: BenchSummary, found: Measurement) -> Figure:
-    """Small requests spend much of their time in the test host, and so follow its state as well as the storage's."""
-    setup, unit, value = bench.settings, QUANTITIES[found.name].unit, found.value or 0
-    is_small, cpu, busy = unit in ("ops/s", "ms"), found.cpu_fraction or 0, found.host_cpu_fraction or 0
-    host_limit = found.host_limit
-    if busy >= _BUSY_HOST and cpu >= (_SMALL_REQUESTS_CPU if is_small else _LARGE_REQUESTS_CPU):
-        host_limit = host_limit or f"The test host's CPUs were {percent(busy)} busy. Run it on an idle host."
-    host_margin = _HOST_TIMES_OWN_CPU * cpu if is_small else 0
-    pass_margin = _CHANCE_DELAY_S / max(found.measured_s, _CHANCE_DELAY_S) if QUANTITIES[found.name].one_pass else 0
-    margin = min(max(host_margin, pass_margin), _MOST_MARGIN) + _LATENCY_MARGIN * (unit == "ms")
-    return Figure(
-        found.name,
-        value,
-        unit,
-        found.interval or (value, value),
-        doubt=found.doubt,
-        host_limit=host_limit,
-        run_to_run_margin=margin,
-        optional=found.name in KV_WAITS and not (setup.trace or setup.kv_gpus),
-        in_flight=found.in_flight if unit == "ms" and not (setup.threads or found.offered) else None,
-    )
-
-
-def _are_comparable(before: Measurement, after: Measurement) -> bool:
-    quantity, fell_behind = QUANTITIES[after.name], before.fell_behind or after.fell_behind
-    if before.value is None or after.value is None:
-        return False
-    if quantity.is_rate:
-        # A paced rate that was held says what was offered, and not what the storage can do.
-        return not (before.offered or after.offered) or (fell_behind and _same_load(before, after))
-    # Latency grows with the load, and a backlog with the time.
-    return not fell_behind and (quantity.unit != "ms" or _same_load(before, after))
-
-
-def _figures(bench: BenchSummary) -> list[Figure]:
-    own = [_figure_of(bench, each) for each in bench.measurements if _are_comparable(each, each)]
-    return [*own, *outage_figures(bench)]
-
-
-def _kv_change_in(before_gpus: float, after_gpus: float, before: Figure, after: Figure) -> Change | None:
-    """Each bench finds its own load of the built-in mix, in whole GPUs, and has its waits at that load."""
-    if after.name in (*KV_WAITS, "kv_hit_rate"):
-        change = change_between(before, after)
-        # A longer wait at a higher load says nothing, nor does a shorter one at a lower load.
-        return None if after.name in KV_WAITS and change.loss * (after_gpus - before_gpus) > 0 else change
-    step = max(0.1, 1 / before_gpus) if before_gpus and after_gpus not in (0, before_gpus) else 0
-    earlier, later = (replace(each, interval=(each.value, each.value)) for each in (before, after))
-    return change_between(earlier, later, math.hypot(step, BETWEEN_RUNS))
-
-
-def _changes(before: BenchSummary, after: BenchSummary) -> list[Change]:
-    def change_in(earlier: Measurement, later: Measurement) -> Change | None:
-        if not earlier.value or not _are_comparable(earlier, later):
-            return None
-        figures = _figure_of(before, earlier), _figure_of(after, later)
-        before_gpus, after_gpus = before.results.kv_max_gpus, after.results.kv_max_gpus
-        if later.test == "kv-cache" and before_gpus is not None and after_gpus is not None:
-            return _kv_change_in(before_gpus, after_gpus, *figures)
-        return change_between(*figures)
-
-    pairs = ((before.measurement(each.name), each) for each in after.measurements)
-    changes = [change for earlier, later in pairs if earlier and (change := change_in(earlier, later))]
-    direct = before.measurement("gpu_direct_mb_s")
-    if direct and direct.value and after.gpu_direct and after.gpu_direct.state == "unavailable":
-        changes.insert(0, change_between(_figure_of(before, direct), Figure(direct.name, 0, "MB/s", (0, 0))))
-    return [*changes, *outage_changes(before, after)]
-
-
-def _reservation(bench: BenchSummary, metrics: Collection[str]) -> str | None:
-    if not bench.complete:
-        return "is incomplete"
-    if bench.model_doubt:
-        return "may have loaded its model from other storage"
-    untrusted = [each.name for each in bench.measurements if each.doubt and each.name in metrics]
-    return f"has results that may be too good ({', '.join(untrusted)})" if untrusted else None
-
-
-def _facts(bench: BenchSummary) -> Facts:
-    threads = {each.name: each.in_flight for each in bench.measurements if each.trials and each.test != "metadata"}
-    gpus = {"found": gpus_in_words(bench.gpu_paths) or None, "GPUDirect": bench.gpu_direct and bench.gpu_direct.state}
-    kv = {"load": kv_answer.load_in_words(bench.kv_cache) if bench.kv_cache else None}
-    return {
-        "settings": bench.settings.model_dump(),
-        REQUESTS_IN_FLIGHT: threads,
-        "GPUs": gpus,
-        "KV cache": kv,
-        **common_facts(bench),
-    }
-
-
-def _load(setup: BenchSetup) -> dict[str, Any]:
-    own = setup.model_dump(exclude={"data", "timeout_s", "each"})
-    return own | {"array_cache": stated_bytes(setup.array_cache)}
-
-
-BENCHES = Comparable(
-    figures=_figures,
-    changes=_changes,
-    reservation=_reservation,
-    facts=_facts,
-    common="result",
-    approximate=OUTAGE_FIGURES,
-    load=lambda bench: _load(bench.settings) | {"mount type": bench.mount and bench.mount.kind},
-)
 
 
 def _data_in_words(bench: BenchSummary) -> str | None:
@@ -331,11 +188,11 @@ class BenchChecks(Checkable[BenchSettings, ResolvedBench, BenchSummary]):
         return bench if self.other_settings(bench, baseline) else replace(bench, baseline=baseline.measurements)
 
     def other_settings(self, bench: ResolvedBench, baseline: BenchSummary) -> str | None:
-        return differences_in_words(_load(baseline.settings), _load(bench.setup))
+        return differences_in_words(load_settings(baseline.settings), load_settings(bench.setup))
 
     def baseline_mismatch(self, bench: ResolvedBench, baseline: ResolvedBench | BenchSummary) -> str | None:
         theirs = baseline.settings if isinstance(baseline, BenchSummary) else baseline.setup
-        said = differences_in_words(_load(theirs), _load(bench.setup))
+        said = differences_in_words(load_settings(theirs), load_settings(bench.setup))
         return said and f"differs from this check: {said}. Give both the same settings"
 
     def why_no_load(self, bench: BenchSummary) -> str | None:

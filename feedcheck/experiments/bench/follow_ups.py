@@ -87,7 +87,7 @@ def _smaller_set(bench: ResolvedBench, hosts: int) -> ResolvedBench:
 def _compares_servers(found: Measurement) -> bool:
     """Servers that share one folder take turns at its lock, which is seldom fair."""
     quantity = QUANTITIES[found.name]
-    return not (quantity.derived or quantity.test == "visibility" or found.name.startswith("one_folder"))
+    return not (quantity.derived or quantity.test == "visibility" or quantity.one_folder)
 
 
 def _behind(name: str, servers: Sequence[ServerFigure]) -> list[ServerFigure]:

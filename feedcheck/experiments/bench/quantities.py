@@ -32,10 +32,18 @@ class Quantity:
     derived: bool = False
     #: Whether its stage ends when its files run out, however soon that is.
     one_pass: bool = False
+    #: For the metadata test: one of `OPERATIONS`, and whether all servers do it in one folder.
+    operation: str | None = None
+    one_folder: bool = False
 
     @property
     def is_rate(self) -> bool:
         return self.unit in ("MB/s", "ops/s")
+
+    @property
+    def has_small_requests(self) -> bool:
+        """Such a figure spends much of its time in the test host."""
+        return self.unit in ("ops/s", "ms")
 
     @property
     def more_is_better(self) -> bool:
@@ -80,6 +88,8 @@ _ALL = (
             f"{title} in one folder" if one_folder else title,
             "ops/s",
             one_pass=operation == "delete",
+            operation=operation,
+            one_folder=one_folder,
         )
         for one_folder in (False, True)
         for operation, title in zip(OPERATIONS, _METADATA_TITLES, strict=True)

@@ -16,14 +16,21 @@ import pytest
 from pytest import approx
 
 import feedcheck
-from feedcheck.analysis.counters import DELIVERED_BYTES, FETCHED_BYTES, READ_BYTES, WORKER_CPU_S, WRITTEN_BYTES
+from feedcheck.analysis.counters import (
+    DELIVERED_BYTES,
+    FETCHED_BYTES,
+    HOST_BUSY_S,
+    READ_BYTES,
+    WORKER_CPU_S,
+    WRITTEN_BYTES,
+)
 from feedcheck.base.errors import Fault, InputError
 from feedcheck.base.options import fill
 from feedcheck.catalogs.kv_mix import Mix
 from feedcheck.experiments.bench.answer import answer_of, headline
+from feedcheck.experiments.bench.conclude.comparison import BENCHES
 from feedcheck.experiments.bench.conclude.summary import conclude
 from feedcheck.experiments.bench.evidence import BenchEvidence
-from feedcheck.experiments.bench.experiment import BENCHES
 from feedcheck.experiments.bench.limits import LIMITS
 from feedcheck.experiments.bench.load.folder import MountedFolder
 from feedcheck.experiments.bench.load.model import find_model, read_kv_inputs
@@ -40,7 +47,7 @@ from feedcheck.loads import kv_cache
 from feedcheck.loads.kv_cache import ChunkStore, Finished, Job, Serving, finished_jobs, take_jobs
 from feedcheck.loads.metadata import look_for
 from feedcheck.loads.threads import Concurrency, LoadThread
-from feedcheck.monitors.machine import describe_machine
+from feedcheck.monitors.machine import describe_machine, usable_cores
 from feedcheck.runtime.circumstances import Circumstances, HostReport
 from feedcheck.runtime.worker import Worker
 from feedcheck.storage.proof import DeviceCount
@@ -62,7 +69,16 @@ class ModelStorage:
     workers, events, member = 1, None, None
 
     def __init__(
-        self, stream, writes, crowding=0.0, bursts_to=None, cores=0.0, cold=1.0, negative_lookup_s=0.0, seen=1
+        self,
+        stream,
+        writes,
+        crowding=0.0,
+        bursts_to=None,
+        cores=0.0,
+        cold=1.0,
+        negative_lookup_s=0.0,
+        seen=1,
+        host_busy=0.0,
     ):
         self.model = SimpleNamespace(**locals())
         self.tell = self.save = lambda *_: None
@@ -93,6 +109,7 @@ class ModelStorage:
         read_bytes = sum(job.chunks for job in jobs if not job.is_store) * CHUNK_BYTES
         totals = {READ_BYTES: read_bytes, DELIVERED_BYTES: read_bytes, FETCHED_BYTES: model.cold * read_bytes}
         totals |= {WRITTEN_BYTES: stored_bytes, WORKER_CPU_S: model.cores * (trace.ended_s - 1)}
+        totals[HOST_BUSY_S] = model.host_busy * (trace.ended_s - 1)
         trace.note(1, dict.fromkeys(totals, 0))
         trace.note(trace.ended_s, totals)
 
@@ -218,8 +235,9 @@ def test_a_limit_that_no_storage_could_pass_is_known_beforehand(name, promised, 
     assert re.search(said, str(limit.out_of_reach(bench, promised, Readiness(timed_requests=kv.timed_requests))))
 
 
-def test_a_busy_test_host_gives_a_least_count_and_fails_nothing():
-    summary = summary_on(fast(cores=1000))
+@pytest.mark.parametrize(("own", "host_busy"), [(1, 0), (0.3, 0.75)])
+def test_a_busy_test_host_gives_a_least_count_and_fails_nothing(own, host_busy):
+    summary = summary_on(fast(cores=own * min(32, usable_cores()), host_busy=host_busy))
     assert "for at least 24 H100" in headline(summary) and "CPUs" in summary.kv_cache.host_limit
     assert verdicts(summary, "min_kv_max_gpus = 24", "min_kv_max_gpus = 99") == ["passed", "inconclusive"]
 

@@ -11,6 +11,7 @@ import pytest
 import feedcheck
 from feedcheck.experiments.bench.evidence import BenchEvidence
 from feedcheck.experiments.bench.plan.metadata import measure_visibility
+from feedcheck.experiments.bench.plan.stages import BenchStages
 from feedcheck.loads.metadata import append_page
 from tests.experiments.bench.test_conclude import outcome, summary_of
 from tests.support import STORED
@@ -37,8 +38,8 @@ class TwoClients:
 @pytest.mark.parametrize("duration_s", [None, 10])
 def test_nvidias_limit_is_held_to_a_file_that_was_written_first(duration_s):
     evidence, setup = BenchEvidence(shift=1), SimpleNamespace(repeats=3, hosts=2, duration_s=duration_s)
-    folder = SimpleNamespace(inside=lambda *parts: "/".join(parts))
-    measure_visibility(SimpleNamespace(session=TwoClients(), setup=setup, evidence=evidence, folder=folder))
+    evidence.work_folder = SimpleNamespace(inside=lambda *parts: "/".join(parts))
+    measure_visibility(BenchStages(TwoClients(), SimpleNamespace(setup=setup), evidence))
     summary = summary_of({}, sightings=evidence.sightings, hostnames="ab")
     assert len(summary.measurement("new_file_visible_s").times_s) == 3
     limits = ("max_visible_s", "max_new_file_visible_s", "max_awaited_file_visible_s")

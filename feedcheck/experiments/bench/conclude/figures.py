@@ -43,7 +43,7 @@ _MOST_NAMED = 8
 #: A paced load fell behind if its backlog at the end is over this fraction of its time, and over so many seconds.
 _BACKLOG_FRACTION, _LEAST_BACKLOG_S = 0.01, 0.1
 #: Below this fraction of its rate it fell behind, whatever its latencies say.
-_NEARLY_HELD = 0.9
+NEARLY_HELD = 0.9
 
 
 def rate_of_stages(quantity: Quantity, measured: Measured, cores: int, offered: float | None) -> Measurement:
@@ -84,7 +84,7 @@ def _rates_of_servers(stage: BenchStage, counter: Counter, unit: float, reads: b
             relative_margin(own.counters.get(counter), began_s, began_s + took_s),
         )
         margin = value * math.hypot(spread, _LEAST_MARGIN, _EDGES_S / took_s)
-        cold = cold_fraction_of(replace(stage, trace=own)) if reads else None
+        cold = _cold_fraction_of(replace(stage, trace=own)) if reads else None
         interval = (max(0.0, value - margin) * (1 if cold is None else cold), value + margin)
         yield ServerFigure(rank=rank, value=value, interval=interval, cold_fraction=cold)
 
@@ -107,7 +107,7 @@ def fell_behind(rate: Measurement) -> bool:
     if not rate.offered:
         return False
     behind_s = backlog_s(rate)
-    if behind_s > (1 - _NEARLY_HELD) * rate.measured_s:
+    if behind_s > (1 - NEARLY_HELD) * rate.measured_s:
         return True
     if rate.latency:
         # A load that is held also ends late, by one usual latency and its last sync. Only a backlog makes the last
@@ -116,10 +116,14 @@ def fell_behind(rate: Measurement) -> bool:
     return behind_s > max(_BACKLOG_FRACTION * rate.measured_s, _LEAST_BACKLOG_S)
 
 
+def quantiles_around_p99(count: int) -> tuple[float, float]:
+    """Of so many figures, the true 99th percentile lies between these two quantiles 95 times in 100."""
+    reach = 1.96 * math.sqrt(0.99 * 0.01 / count)
+    return 0.99 - reach, min(1.0, 0.99 + reach)
+
+
 def p99_of(rate: Measurement, latencies: Mapping[int, int]) -> Measurement:
-    """The interval is between the ranks among which the true percentile lies 95 times in 100."""
-    reach = 1.96 * math.sqrt(0.99 * 0.01 / sum(latencies.values()))
-    low, high = (percentile_ms(latencies, min(1.0, 0.99 + side * reach)) for side in (-1, 1))
+    low, high = (percentile_ms(latencies, quantile) for quantile in quantiles_around_p99(sum(latencies.values())))
     latency = Latency.of(latencies)
     return rate.changed(
         name=LATENCY_OF[rate.name],
@@ -158,14 +162,14 @@ def _times_of_servers(stages: Sequence[BenchStage], reads: bool) -> Iterator[Ser
     for rank in sorted(stages[-1].took_s):
         times_s, cold = [stage.took_s[rank] for stage in stages], None
         if reads:
-            cold = _least_cold_fraction([repeat[rank] for repeat in by_host])
+            cold = least_cold_fraction([repeat[rank] for repeat in by_host])
         interval = min(times_s), max(times_s)
         yield ServerFigure(rank=rank, value=float(np.mean(times_s)), interval=interval, cold_fraction=cold)
 
 
-def _least_cold_fraction(stages: Sequence[BenchStage]) -> float | None:
-    colds = [cold_fraction_of(stage) for stage in stages]
-    return None if None in colds else min(map(known, colds))
+def least_cold_fraction(stages: Sequence[BenchStage]) -> float | None:
+    colds = [_cold_fraction_of(stage) for stage in stages]
+    return None if None in colds else min(map(known, colds), default=None)
 
 
 def time_of_sightings(name: str, sightings: Sequence[Sighting]) -> Measurement:
@@ -194,7 +198,7 @@ def without_value(quantity: Quantity, stages: Sequence[BenchStage], cores: int) 
         value=None,
         **_concurrency_of(stages[-1]),
         measured_s=measured_s,
-        cold_fraction=_least_cold_fraction(stages) if quantity.reads else None,
+        cold_fraction=least_cold_fraction(stages) if quantity.reads else None,
         cpu_fraction=min(1.0, cpu_s / measured_s / min(cores, busy_threads)),
         host_cpu_fraction=host_s and min(1.0, host_s / stages[-1].elapsed_s),
         nfs=nfs_stats(last.changes(last.began_s, last.ended_s), stages[-1].elapsed_s),
@@ -210,7 +214,7 @@ def cpu_s_of(stage: BenchStage) -> float:
     return stage.trace.counted(WORKER_CPU_S, stage.trace.began_s, stage.trace.ended_s)
 
 
-def cold_fraction_of(stage: BenchStage) -> float | None:
+def _cold_fraction_of(stage: BenchStage) -> float | None:
     """The fraction of the bytes read that is shown to have come from the storage."""
     trace = stage.trace
     if trace.proof.obstacle:

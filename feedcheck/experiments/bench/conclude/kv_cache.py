@@ -9,11 +9,16 @@ import numpy as np
 from feedcheck.analysis.counters import READ_BYTES, WRITTEN_BYTES
 from feedcheck.analysis.rate import margin_of_mean
 from feedcheck.analysis.thresholds import COLD, FEWEST_TIMED_READS, HOST_BOUND
-from feedcheck.base.measured import known, reaches
+from feedcheck.base.measured import known
 from feedcheck.base.units import MB, format_seconds, percent, plural
 from feedcheck.catalogs.kv_traffic import CHUNK_TOKENS
-from feedcheck.experiments.bench.conclude.figures import cold_fraction_of, cpu_s_of, without_value
-from feedcheck.experiments.bench.conclude.notices import BenchNotices
+from feedcheck.experiments.bench.conclude.figures import (
+    cpu_s_of,
+    least_cold_fraction,
+    quantiles_around_p99,
+    without_value,
+)
+from feedcheck.experiments.bench.conclude.notices import BenchNotices, busy_host
 from feedcheck.experiments.bench.evidence import BenchStage, KvEvidence, KvStepEvidence, Measured
 from feedcheck.experiments.bench.quantities import KV_WAITS, QUANTITIES
 from feedcheck.experiments.bench.resolve import ResolvedBench
@@ -33,8 +38,6 @@ _SPANS, _LEAST_MARGIN, _NOTABLE_LOSS = 10, 0.01, 0.01
 _FEWEST_REQUESTS = {"p99_kv_load_s": FEWEST_TIMED_READS, "kv_speedup": 20, "kv_max_gpus": 20}
 #: One Python process runs one thread at a time, which can hold it back only at so many chunks a second.
 _MANY_CHUNKS_S = 1000
-#: A host whose cores are this busy holds back a test that takes this fraction of them.
-_BUSY_HOST, _NEEDS_CPU = 0.9, 0.25
 
 
 def step_of(kv: KvEvidence, step: KvStepEvidence) -> KvStep:
@@ -87,9 +90,8 @@ def _p99(figures: Any) -> float:
 
 
 def _p99_interval(figures: Sequence[float]) -> tuple[float, float]:
-    reach = 1.96 * math.sqrt(0.99 * 0.01 / len(figures))
-    low = np.quantile(figures, 0.99 - reach, method="lower")
-    return float(low), float(np.quantile(figures, min(1.0, 0.99 + reach), method="higher"))
+    low, high = quantiles_around_p99(len(figures))
+    return float(np.quantile(figures, low, method="lower")), float(np.quantile(figures, high, method="higher"))
 
 
 def _waits(kv: KvEvidence, loads: Sequence[Finished], usable: float) -> dict[str, Any]:
@@ -211,7 +213,7 @@ def _measurements(
     """Whether the test host was the limit is seen in the step that bounds the answer, which is mostly the ceiling."""
     deciding, step = known(record.deciding), steps[known(record.deciding_step)]
     fullest = next((each for each in reversed(steps) if each.load == "ceiling"), step).stages[0]
-    colds = [cold_fraction_of(stage) for stage in (step.stages[0], fullest) if stage.trace.latest(READ_BYTES)]
+    cold = least_cold_fraction([stage for stage in (step.stages[0], fullest) if stage.trace.latest(READ_BYTES)])
     too_slow_alone = deciding.load == "idle" and not pays_at(deciding)
     asked_gpus = bench.setup.kv_gpus
     fell_behind = not deciding.carried or bool(
@@ -227,12 +229,12 @@ def _measurements(
             threads=kv.threads,
             block_bytes=kv.chunk_bytes,
             working_set_bytes=kv.pool_bytes or kv.peak_bytes,
-            cold_fraction=min(map(known, colds)) if quantity.reads and colds and None not in colds else None,
+            cold_fraction=cold if quantity.reads else None,
             cpu_fraction=load.cpu_fraction,
             host_cpu_fraction=load.host_cpu_fraction,
             fell_behind=fell_behind and name in KV_WAITS,
         )
-        limit = _busy_host(load) or (_limit_of_process(kv, bounding) if bounding is fullest else None)
+        limit = busy_host(found) or (_limit_of_process(kv, bounding) if bounding is fullest else None)
         doubt = _too_little(name, deciding, _seen_fraction(step), asked_gpus)
         found = notices.added_to(found, Measured(stages=[bounding]), doubt, limit)
         if name == "kv_max_gpus" and found.interval:
@@ -265,14 +267,6 @@ def too_few_requests(result: str, requests: int, seconds: float, is_trace: bool)
     needed_s = math.ceil(1.05 * seconds * fewest / max(1, requests))
     cure = "Replay more of the trace" if is_trace else f"Give --duration {needed_s}"
     return f"too few requests to time: {requests} of the {fewest} needed. {cure}"
-
-
-def _busy_host(load: Measurement) -> Notice | None:
-    """The kernel's own threads and other programs take cores too."""
-    if reaches(load.host_cpu_fraction, _BUSY_HOST) and reaches(load.cpu_fraction, _NEEDS_CPU):
-        message = "The test host's CPUs were all busy. Run it on an idle host, or add servers with --hosts."
-        return Notice(code=Code.CLIENT_LIMIT, message=message)
-    return None
 
 
 def _limit_of_process(kv: KvEvidence, stage: BenchStage) -> Notice | None:

@@ -26,6 +26,10 @@ _BURST_SPENT = 0.7
 _PCIE_FULL = 0.75
 #: Python runs one thread at a time, which can hold back a busy process only if it makes very many reads.
 _MANY_READS_S = 5000
+#: On a host whose cores are this busy, the test waits its turn for them.
+_BUSY_HOST = 0.7
+#: That wait can halve a figure of small requests, or one of large requests, that takes this fraction of the cores.
+_SMALL_REQUESTS_CPU, _LARGE_REQUESTS_CPU = 0.05, 0.25
 #: The NFS requests with which a client asks its server about a file, or opens it.
 _ASKING = ("GETATTR", "LOOKUP", "OPEN", "OPEN_NOATTR")
 
@@ -54,15 +58,9 @@ class BenchNotices:
         cached = None if reservation else array_cache_reservation(self._bench.setup, locations[0].mount, found)
         if quantity.test == "kv-cache" and quantity.reads and not reservation:
             cached = cached or known(self._evidence.kv_cache).cache_reservation
-        for notice in filter(
-            None,
-            [
-                reservation,
-                Notice(code=Code.SMALL_DATASET, message=cached) if cached else None,
-                None if reservation else limit,
-                *self._other_notices(quantity, found),
-            ],
-        ):
+        of_cache = Notice(code=Code.SMALL_DATASET, message=cached) if cached else None
+        reasons = [reservation] if reservation else [of_cache, limit]
+        for notice in filter(None, [*reasons, *self._other_notices(quantity, found)]):
             self._names[notice].append(found.name)
         if found.interval and found.cold_fraction and not reservation:
             # Only the cold fraction is sure to be the storage's work.
@@ -155,7 +153,7 @@ class BenchNotices:
 
 def _outran_its_requests(found: Measurement) -> bool:
     """An NFS 4 server can delegate a file to the client at any time, which then stats and opens it by itself."""
-    if not found.nfs or not found.name.endswith(("stat_ops_s", "open_ops_s")):
+    if not found.nfs or QUANTITIES[found.name].operation not in ("stat", "open"):
         return False
     return sum(found.nfs.operations_per_s.get(name, 0) for name in _ASKING) < COLD * (found.value or 0)
 
@@ -186,6 +184,15 @@ def _host_limit(found: Measurement, measured: Measured) -> Notice | None:
         message = "The test host's CPUs set the limit, not the storage. Add cores, threads, or servers (--hosts)."
         return Notice(code=Code.CLIENT_LIMIT, message=message)
     return None
+
+
+def busy_host(found: Measurement) -> Notice | None:
+    """Says if other programs, or the kernel's own threads, may have kept the test from the cores that it needed."""
+    needed = _SMALL_REQUESTS_CPU if QUANTITIES[found.name].has_small_requests else _LARGE_REQUESTS_CPU
+    if not (reaches(found.host_cpu_fraction, _BUSY_HOST) and reaches(found.cpu_fraction, needed)):
+        return None
+    message = f"The test host's CPUs were {percent(known(found.host_cpu_fraction))} busy. Run it on an idle host."
+    return Notice(code=Code.CLIENT_LIMIT, message=message)
 
 
 def _gpu_limit(stage: BenchStage) -> Notice | None:

@@ -19,8 +19,13 @@ from feedcheck.base.measured import known
 from feedcheck.base.units import format_size_option
 from feedcheck.catalogs.kv_trace import read_trace
 from feedcheck.catalogs.kv_traffic import KvTraffic, in_chunks
-from feedcheck.catalogs.language_models import LanguageModel, built_in_model, load_model, no_such_model, refuse_path_of_name
-from feedcheck.runs.bench_record import BenchSetup
+from feedcheck.catalogs.language_models import (
+    LanguageModel,
+    built_in_model,
+    load_model,
+    no_such_model,
+    refuse_path_of_name,
+)
 from feedcheck.experiments.bench.load.safetensors import files_of_model, header_page, tensors_in
 from feedcheck.experiments.location import Location, locate, locate_folder
 from feedcheck.io.blocking import ThreadEngine, WholeMappingEngine, write_all
@@ -28,6 +33,7 @@ from feedcheck.io.engine import Requests
 from feedcheck.loads.blocks import NOT_PATTERN, BlockIo, blocks_between
 from feedcheck.loads.files import ModelFile
 from feedcheck.loads.threads import LoadThread, fault_of
+from feedcheck.runs.bench_record import BenchSetup
 from feedcheck.runs.codes import Code
 from feedcheck.runs.record import Notice
 from feedcheck.runtime.messages import Alive

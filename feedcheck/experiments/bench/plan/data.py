@@ -1,5 +1,8 @@
 """The tests on large files: write, read, random-read, mixed and gpu-read, which share their files; and checkpoint."""
 
+from dataclasses import replace
+
+from feedcheck.base.measured import known
 from feedcheck.base.units import MB
 from feedcheck.experiments.bench.load.gpu_reading import ReadingIntoGpus
 from feedcheck.experiments.bench.plan.gpu_read import measure_gpu_read
@@ -98,40 +101,36 @@ def _most_readers(stages: BenchStages, files: LargeFiles, block_bytes: int) -> M
 
 
 def measure_checkpoint(stages: BenchStages) -> None:
-    """A checkpoint is written through the page cache, and synced as it goes. Removing the one before is not timed."""
-    setup, evidence, threads = stages.setup, stages.evidence, stages.setup.threads or _CHECKPOINT_WRITERS
-    assert setup.checkpoint_bytes
-    keeps_all, written = needs_copies(setup, setup.checkpoint_bytes), []
-    count = stages.file_count(setup.checkpoint_bytes, threads)
+    """Removing the checkpoint before is not timed."""
+    setup, concurrency = stages.setup, stages.plain(stages.setup.threads or _CHECKPOINT_WRITERS)
+    keeps_all, written = needs_copies(setup, known(setup.checkpoint_bytes)), []
     for repeat in range(setup.repeats):
         if not keeps_all:
             stages.session.call(Call(stages.folder.empty))
-        files = LargeFiles.holding(setup.checkpoint_bytes, count, setup.hosts, stages.folder, f"checkpoint{repeat}")
-        block_bytes = min(stages.folder.checkpoint_block_bytes, files.file_bytes)
-        writing = Writing(files, block_bytes, direct=False, until_full=True)
-        stages.measure("checkpoint_s", writing, stages.plain(threads), Length(), files.written)
-        written.append(files)
+        written.append(writing := _checkpoint(stages, repeat, concurrency.threads))
+        stages.measure("checkpoint_s", writing, concurrency, Length(), writing.files.written)
     if keeps_all:
         stages.flush_array_cache()
-    for each in written if keeps_all else [files] * setup.repeats:
-        restoring = SequentialReading(each, block_bytes, stages.cold_mode, evidence.shift, once=True)
-        stages.measure("restore_s", restoring, stages.plain(threads), Length())
+    for each in written if keeps_all else [writing] * setup.repeats:
+        restoring = SequentialReading(each.files, each.block_bytes, stages.cold_mode, stages.evidence.shift, once=True)
+        stages.measure("restore_s", restoring, concurrency, Length())
     stages.session.call(Call(stages.folder.empty))
 
 
 def measure_checkpoint_beside(stages: BenchStages, member: Member) -> None:
     """The writes never pause, so no checkpoint is removed until the end, and none is restored."""
-    setup, threads = stages.setup, stages.setup.threads or _CHECKPOINT_WRITERS
-    assert setup.checkpoint_bytes
-    count, concurrency = stages.file_count(setup.checkpoint_bytes, threads), stages.plain(threads)
-    untimed, *timed = (
-        LargeFiles.holding(setup.checkpoint_bytes, count, setup.hosts, stages.folder, f"checkpoint{number}")
-        for number in range(setup.repeats + 1)
-    )
-    block_bytes = min(stages.folder.checkpoint_block_bytes, untimed.file_bytes)
-    endless = Writing(untimed, block_bytes, direct=False)
-    with stages.beside_others(member, endless, endless, concurrency, untimed.written):
-        for files in timed:
-            writing = Writing(files, block_bytes, direct=False, until_full=True)
-            stages.measure("checkpoint_s", writing, concurrency, Length(), files.written)
+    concurrency = stages.plain(stages.setup.threads or _CHECKPOINT_WRITERS)
+    untimed, *timed = (_checkpoint(stages, number, concurrency.threads) for number in range(stages.setup.repeats + 1))
+    endless = replace(untimed, until_full=False)
+    with stages.beside_others(member, endless, endless, concurrency, endless.files.written):
+        for writing in timed:
+            stages.measure("checkpoint_s", writing, concurrency, Length(), writing.files.written)
     stages.session.call(Call(stages.folder.empty))
+
+
+def _checkpoint(stages: BenchStages, number: int, threads: int) -> Writing:
+    """The writing of one checkpoint to new files. It goes through the page cache, and is synced as it goes."""
+    size_bytes, folder = known(stages.setup.checkpoint_bytes), stages.folder
+    count = stages.file_count(size_bytes, threads)
+    files = LargeFiles.holding(size_bytes, count, stages.setup.hosts, folder, f"checkpoint{number}")
+    return Writing(files, min(folder.checkpoint_block_bytes, files.file_bytes), direct=False, until_full=True)

@@ -27,7 +27,6 @@ from feedcheck.experiments.bench.plan.space import filler_bytes, require_room, u
 from feedcheck.experiments.bench.plan.stages import BenchStages, Length
 from feedcheck.experiments.bench.resolve import MOST_BUFFER_BYTES, ResolvedBench
 from feedcheck.experiments.location import Room
-from feedcheck.loads.files import server_folder
 from feedcheck.loads.kv_cache import ChunkStore, Job, Pace, Serving, finished_jobs, take_jobs
 from feedcheck.loads.metadata import append_page, look_for
 from feedcheck.runs.bench_record import BenchSetup
@@ -251,8 +250,7 @@ class _KvStages(BenchStages):
     def _time_missing_name(self) -> float:
         """For how long a host that has looked for a file in vain does not see it, once another has made it."""
         self.session.tell(Progress("KV cache: timing how long a missing name is cached"))
-        own = [self.folder.inside(server_folder(host), "chunk") for host in range(self.setup.hosts)]
-        watched = own[self.evidence.shift :] + own[: self.evidence.shift]
+        own, watched = self.own_and_watched("chunk")
         self.session.call(Call(look_for, watched, 1, 0.0))
         self.session.call(Call(append_page, own))
         looks = self.session.call(Call(look_for, watched, 1, _MOST_NEGATIVE_LOOKUP_S))

@@ -8,7 +8,7 @@ from feedcheck.base.progress import Progress
 from feedcheck.experiments.bench.evidence import Sighting
 from feedcheck.experiments.bench.plan.stages import MOST_TRIED_THREADS, BenchStages, Length
 from feedcheck.experiments.bench.quantities import QUANTITIES, metadata_name
-from feedcheck.loads.files import FILES_A_FOLDER, SmallFiles, server_folder
+from feedcheck.loads.files import FILES_A_FOLDER, SmallFiles
 from feedcheck.loads.metadata import Creating, ListingFolders, Visiting, append_page, is_answered_locally, look_for
 from feedcheck.loads.threads import Task
 from feedcheck.runtime.messages import Call
@@ -63,9 +63,7 @@ def _time_changes(stages: BenchStages, names: Sequence[str], looks_first: bool) 
     """Each repeat adds a page to a new file for each of the results. It ends early if a change is never seen."""
     session, setup, evidence = stages.session, stages.setup, stages.evidence
     for repeat in range(setup.repeats):
-        stem = f"{'awaited' if looks_first else 'watched'}-{repeat}"
-        own = [stages.folder.inside(server_folder(host), stem) for host in range(setup.hosts)]
-        watched = own[evidence.shift :] + own[: evidence.shift]
+        own, watched = stages.own_and_watched(f"{'awaited' if looks_first else 'watched'}-{repeat}")
         if looks_first:
             session.call(Call(look_for, watched, 1, 0.0))
         for pages, name in enumerate(names, start=1):

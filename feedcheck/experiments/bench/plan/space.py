@@ -92,11 +92,8 @@ def allowance_of(bench: ResolvedBench, room: Room) -> Allowance:
     if bench.together:
         needs["checkpoint"] = (setup.repeats + 1) * (setup.checkpoint_bytes or 0)
     for test in setup.tests:
-        if (need := needs.get(test, 0) * setup.hosts / (1 - _SPARE_FRACTION)) > free_bytes:
-            raise InputError(
-                f"{setup.data}: the {test} test needs {format_bytes(need)}, and {format_bytes(free_bytes)} is free. "
-                f"Make room{_other_fix(setup, test)}."
-            )
+        needed_bytes = needs.get(test, 0) * setup.hosts / (1 - _SPARE_FRACTION)
+        _require_bytes(setup, room, test, needed_bytes, _other_fix(setup, test))
     if "metadata" in setup.tests and files * setup.hosts > free_files:
         raise InputError(
             f"{setup.data}: the metadata test needs {files * setup.hosts:,} files, and there is room for "
@@ -117,11 +114,7 @@ def require_room(setup: BenchSetup, room: Room, needed_bytes: int, chunks: int) 
     fix = _fix_for_trace(setup, room) if setup.trace else _other_fix(setup, "kv-cache")
     files = chunks if setup.kv_layout == "flat" else chunks * _FILES_A_CHUNK + _TOP_FOLDERS
     needed = (needed_bytes + (files - chunks) * PAGE_BYTES) / (1 - _SPARE_FRACTION)
-    if room.bytes is not None and needed > room.bytes:
-        raise InputError(
-            f"{setup.data}: the kv-cache test needs {format_bytes(needed)}, and {format_bytes(room.bytes)} is free. "
-            f"Make room{fix}."
-        )
+    _require_bytes(setup, room, "kv-cache", needed, fix)
     if room.files is not None and files > room.files:
         raise InputError(
             f"{setup.data}: the kv-cache test needs {files:,} files and folders, and there is room for "
@@ -132,6 +125,14 @@ def require_room(setup: BenchSetup, room: Room, needed_bytes: int, chunks: int) 
         raise InputError(
             f"{setup.data}: the trace would take {percent(fraction)} of the free space. To allow that, give "
             f"--kv-size {format_size_option(1.01 * needed)}. A smaller size evicts chunks."
+        )
+
+
+def _require_bytes(setup: BenchSetup, room: Room, test: str, needed_bytes: float, other_fix: str) -> None:
+    if room.bytes is not None and needed_bytes > room.bytes:
+        raise InputError(
+            f"{setup.data}: the {test} test needs {format_bytes(needed_bytes)}, and {format_bytes(room.bytes)} is "
+            f"free. Make room{other_fix}."
         )
 
 

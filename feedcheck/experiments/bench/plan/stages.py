@@ -12,13 +12,14 @@ from feedcheck.analysis.counters import DONE_OPERATIONS, READ_BYTES, WRITTEN_BYT
 from feedcheck.analysis.trace import Trace
 from feedcheck.base.progress import Listener, Progress
 from feedcheck.base.units import GOLDEN, MB, format_mb_s, plural
+from feedcheck.experiments.bench.conclude.figures import NEARLY_HELD
 from feedcheck.experiments.bench.evidence import BenchEvidence, BenchStage
 from feedcheck.experiments.bench.load.folder import BenchFolder
 from feedcheck.experiments.bench.plan.space import TRIAL_FILES_ONE_IN, filler_bytes
 from feedcheck.experiments.bench.quantities import QUANTITIES
 from feedcheck.experiments.bench.resolve import SEQUENTIAL_BLOCK_BYTES, ResolvedBench
 from feedcheck.io import ENGINES, THREADS
-from feedcheck.loads.files import Counts, LargeFiles
+from feedcheck.loads.files import Counts, LargeFiles, server_folder
 from feedcheck.loads.ramp import Ramp, fewest_near_best
 from feedcheck.loads.reading import RandomReading, SequentialReading
 from feedcheck.loads.threads import Concurrency, HostFinished, OnThreads, Task
@@ -35,7 +36,7 @@ MOST_TRIED_THREADS = 256
 MOST_TRIED_DEPTH = 256
 _RAMP, _QUEUE_RAMP = Ramp(factor=2, gain=1.05, patience=2), Ramp(factor=2, gain=1.05, patience=1)
 #: A paced test takes so many times the threads that nearly held its rate, so that a request seldom waits for a thread.
-_SPARE_THREADS_FACTOR, _NEARLY_HELD = 4, 0.9
+_SPARE_THREADS_FACTOR = 4
 #: So many threads write files that are not timed.
 FILLING_THREADS = 16
 #: Other checks take a load to be running once the storage has answered it, and it has had this long to get going.
@@ -101,6 +102,11 @@ class BenchStages:
     def file_count(self, size_bytes: int, threads: int) -> int:
         """A file for each thread; or as many more as keep each within the folder's limit."""
         return threads * max(1, math.ceil(size_bytes / threads / self.folder.most_file_bytes))
+
+    def own_and_watched(self, stem: str) -> tuple[list[str], list[str]]:
+        """By rank: a path in the host's own folder, and the one in another's folder that it looks for."""
+        own = [self.folder.inside(server_folder(host), stem) for host in range(self.setup.hosts)]
+        return own, own[self.evidence.shift :] + own[: self.evidence.shift]
 
     def run(
         self,
@@ -182,7 +188,7 @@ class BenchStages:
         fewest, depth = 2 if isinstance(task, ReadingAndWriting) else 1, setup.queue_depth or 1
         given = Concurrency(1, depth, ENGINES[setup.engine] if setup.engine else queued[0] if depth > 1 else THREADS)
         most_threads = most.threads if setup.threads else min(most.threads, most.in_flight // depth)
-        enough = _NEARLY_HELD * (setup.rate_mb_s or math.inf) * MB * setup.hosts / task.block_bytes
+        enough = NEARLY_HELD * (setup.rate_mb_s or math.inf) * MB * setup.hosts / task.block_bytes
         best = self.choose_threads(name, task, seconds, most_threads, counts, fewest, given, enough)
         if setup.threads or setup.queue_depth or setup.rate_mb_s:
             return best
