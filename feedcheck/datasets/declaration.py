@@ -40,6 +40,11 @@ class Layout:
     def __init__(self, size: int, pieces: int) -> None:
         self.size, self.pieces = size, pieces
 
+    @property
+    def stored_piece_bytes(self) -> float:
+        """How much of the file one piece stands for, which may differ from what is read for it."""
+        return self.size / self.pieces
+
     def extents(self, piece: int, peek: Callable[[Extent], bytes]) -> Sequence[Extent]:
         """`peek` reads from an index in the file, which stays in the page cache as it would in a real job."""
         start, end = (self.size * at // self.pieces for at in (piece, piece + 1))

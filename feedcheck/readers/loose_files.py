@@ -47,24 +47,19 @@ class LooseFiles:
     """One sample a file, with any companions. The thread that reads a file reads those after it, as a loader does."""
 
     def __init__(self, partition: Partition) -> None:
-        self.threads, self.closing = min(partition.threads, len(partition.dataset.files)), False
-        self._file_queue, self._decoding, self._latencies = (
-            file_queue_for(partition),
-            partition.decoding,
-            partition.latencies,
-        )
-        format, self._companions = format_named(partition.dataset.format), partition.dataset.companions
-        self._images, self._open, self._whole = format.is_picture, format.decode_file or open_picture, set[int]()
-        self._cutter = SampleCutter(size) if (size := partition.dataset.sample_bytes) else None
-        self._files, self._cache, self._longest_run = partition.dataset.files, partition.cache, longest_run(partition)
+        dataset, format = partition.dataset, format_named(partition.dataset.format)
+        self.threads, self.closing = min(partition.threads, len(dataset.files)), False
+        self._file_queue = file_queue_for(partition)
+        self._files, self._companions, self._may_be_empty = dataset.files, dataset.companions, dataset.may_be_empty
+        self._decoding, self._latencies, self._cache = partition.decoding, partition.latencies, partition.cache
+        self._images, self._open = format.is_picture, format.decode_file or open_picture
+        #: The places of the JPEGs that were checked for their end, and found whole.
+        self._whole: set[int] = set()
+        self._cutter = SampleCutter(dataset.sample_bytes) if dataset.sample_bytes else None
         #: The compiled loop stops at a file that begins like a JPEG and does not end like one.
         self._marks = _JPEG_START + JPEG_END if self._images else None
-        self._read_bytes, self._buffer_bytes, self._buffers = (
-            partition.calls.read_bytes,
-            partition.buffer_bytes,
-            LargeBuffers(),
-        )
-        self._may_be_empty = partition.dataset.may_be_empty
+        self._read_bytes, self._buffer_bytes = partition.calls.read_bytes, partition.buffer_bytes
+        self._buffers, self._longest_run = LargeBuffers(), longest_run(partition)
         #: How many files lately took one time slice.
         self._run = 1
 

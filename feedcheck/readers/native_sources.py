@@ -25,7 +25,7 @@ from feedcheck.readers.protocol import Partition
 from feedcheck.readers.source import LargeBuffers, SampleCutter, Samples, Source
 
 
-class _ShardThread:
+class _ShardStream:
     """One shard after another. Threads read its chunks at once, and split them into samples in turn."""
 
     def __init__(self, file_queue: FileQueue, partition: Partition) -> None:
@@ -118,7 +118,7 @@ class _ShardThread:
 
 
 class Shards:
-    """With fewer shards than threads, several threads serve each lane.
+    """With fewer shards than threads, several threads serve each stream.
 
     A recorded job's workers never share a stream. So there the shards are cut into a stretch for each, if they can be.
     """
@@ -130,8 +130,8 @@ class Shards:
         if dataset.is_recorded:
             stretches = math.ceil(min(partition.threads, dataset.most_workers) / files)
         self._file_queue = file_queue_for(partition, stretches)
-        self._shard_threads = [
-            _ShardThread(self._file_queue, partition) for _ in range(min(partition.threads, files * stretches))
+        self._streams = [
+            _ShardStream(self._file_queue, partition) for _ in range(min(partition.threads, files * stretches))
         ]
         by_size = dataset.sample_bytes or not format_named(dataset.format).splitter
         self._cutter = SampleCutter(dataset.mean_sample_bytes) if by_size else None
@@ -140,11 +140,9 @@ class Shards:
 
     def read(self, thread: int, buffer: memoryview) -> Samples | None:
         buffer = self._buffers.at_least(self._chunk_bytes, buffer)
-        # A lane ends when its shard is dropped and the others are taken. Its threads then help another.
-        for step in range(len(self._shard_threads)):
-            if result := self._shard_threads[(thread + step) % len(self._shard_threads)].read(
-                buffer[: self._chunk_bytes]
-            ):
+        # A stream ends when its shard is dropped and the others are taken. Its threads then help another.
+        for step in range(len(self._streams)):
+            if result := self._streams[(thread + step) % len(self._streams)].read(buffer[: self._chunk_bytes]):
                 if self._partition.decoding:
                     return self._decoded(*result)
                 return self._cutter.sizes(size := sum(result[1]), size) if self._cutter else result[1], []
@@ -168,8 +166,8 @@ class Shards:
         return good
 
     def close(self) -> None:
-        for lane in self._shard_threads:
-            lane.close()
+        for stream in self._streams:
+            stream.close()
         self._file_queue.close()
 
 
@@ -223,17 +221,6 @@ class SeveralKinds:
             source.close()
 
 
-def source_of(partition: Partition) -> Source:
-    dataset = partition.dataset
-    if dataset.further:
-        return SeveralKinds(partition)
-    if dataset.clip_s:
-        return Clips(partition)
-    if is_fetched_in_pieces(dataset, partition.decoding is not None):
-        return Pieces(partition)
-    return Shards(partition) if dataset.sharded else LooseFiles(partition)
-
-
 class Clips:
     """Each turn of a file gives one clip from a random place. In a single pass, it gives them all."""
 
@@ -281,3 +268,14 @@ class Clips:
         if partition.decoding:
             samples[1].append(resized(frame, partition.decoding))
         return clips
+
+
+def source_of(partition: Partition) -> Source:
+    dataset = partition.dataset
+    if dataset.further:
+        return SeveralKinds(partition)
+    if dataset.clip_s:
+        return Clips(partition)
+    if is_fetched_in_pieces(dataset, partition.decoding is not None):
+        return Pieces(partition)
+    return Shards(partition) if dataset.sharded else LooseFiles(partition)

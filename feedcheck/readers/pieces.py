@@ -45,11 +45,15 @@ class _RecordedLayout(Layout):
 
     def __init__(self, size: int, piece_bytes: float) -> None:
         super().__init__(size, max(1, int(size / piece_bytes)))
-        self._piece_bytes = math.ceil(piece_bytes)
+        self._piece_bytes = piece_bytes
+
+    @property
+    def stored_piece_bytes(self) -> float:
+        return min(self._piece_bytes, self.size / self.pieces)
 
     def extents(self, piece: int, peek: Callable[[Extent], bytes]) -> Sequence[Extent]:
         ((start, room),) = super().extents(piece, peek)
-        length = min(room, self._piece_bytes)
+        length = min(room, math.ceil(self._piece_bytes))
         start += random.randint(0, room - length)
         return [Extent(start + at, min(_PART_BYTES, length - at)) for at in range(0, length, _PART_BYTES)]
 
@@ -175,10 +179,7 @@ class Pieces:
         for content in contents if partition.upload else ():
             partition.upload_if_asked(content)
         self._damaged_in_a_row, size = 0, sum(map(len, contents))
-        stored_bytes = shard.layout.size / shard.layout.pieces
-        if partition.dataset.is_recorded:
-            stored_bytes = min(stored_bytes, partition.dataset.mean_piece_bytes)
-        return self._cutter.sizes(stored_bytes, size) if self._cutter else [size], pictures
+        return self._cutter.sizes(shard.layout.stored_piece_bytes, size) if self._cutter else [size], pictures
 
     def close(self) -> None:
         pass

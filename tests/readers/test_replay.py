@@ -19,10 +19,10 @@ from feedcheck.catalogs.workloads import Workload
 from feedcheck.datasets.file_kind import FileKind
 from feedcheck.datasets.find import find_dataset
 from feedcheck.datasets.model import SampleOptions
+from feedcheck.datasets.portions import divide
 from feedcheck.devices import Batch
 from feedcheck.experiments import survey
 from feedcheck.experiments.survey import Survey
-from feedcheck.experiments.training.load.pipelines import deal
 from feedcheck.experiments.training.loaders import loader_for
 from feedcheck.io import loops
 from feedcheck.io.calls import Calls
@@ -52,7 +52,7 @@ def partition_for(*kinds, threads=2, mode="evict", block_bytes=4096, **job):
     options = SampleOptions(recorded=tuple(sized_kinds(workload)))
     dataset = replace(find_dataset(["data"], ignore, options).dataset, block_bytes=block_bytes)
     loader = loader_for(workload, Survey(dataset, [], [MOUNT], []), 100, waits=True)
-    (hand,) = deal(dataset, 1, 0)
+    (hand,) = divide(dataset, 1, 0)
     return Partition(hand, 4, threads, 2, None, CacheControl(mode, False), ignore, dataset, once=True, loader=loader)
 
 

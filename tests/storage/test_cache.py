@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feedcheck.datasets.model import Dataset
-from feedcheck.experiments.training.load.pipelines import deal, gpus_per_pipeline
+from feedcheck.datasets.portions import divide
+from feedcheck.experiments.training.load.pipelines import gpus_per_pipeline
 from feedcheck.storage.cache import CacheControl, direct_reads_work
 from tests.rigs.slow_storage import as_nobody
 from tests.support import files_in
@@ -39,6 +40,6 @@ def test_every_gpu_is_served_and_every_file_goes_to_exactly_one_pipeline(sizes, 
     files = [f"f{number}" for number in range(len(sizes))]
     dataset = Dataset("any", files, sum(sizes), len(files), True, sizes if sharded else None)
     pipelines = gpus_per_pipeline(gpus, len(files))
-    shares = deal(dataset, len(pipelines), seed=7)
+    shares = divide(dataset, len(pipelines), seed=7)
     assert sum(pipelines) == gpus and all(share.files for share in shares)
     assert sorted(file for share in shares for file in share.files) == sorted(files)

@@ -1,8 +1,6 @@
 """TFRecord shards, and the little of tf.train.Example that is needed without TensorFlow.
 
 A record is a 64-bit length, its masked CRC-32C, the payload, and the payload's masked CRC-32C.
-
-A record is a 64-bit length, its masked CRC-32C, the payload, and the payload's masked CRC-32C.
 """
 
 import os

@@ -26,15 +26,15 @@ from feedcheck.experiments.limit import (
 )
 from feedcheck.experiments.readiness import Readiness
 from feedcheck.experiments.server_limits import slowest_server
-from feedcheck.experiments.training.conclude.causes import host_bound
 from feedcheck.experiments.training.conclude.ceiling import best_trial
 from feedcheck.experiments.training.conclude.comparison import RUNS, run_changes
 from feedcheck.experiments.training.conclude.search import bounds
 from feedcheck.experiments.training.readings import (
-    CHECKPOINT_RESERVATIONS,
-    HOST_SET_THE_LIMIT,
     capped_by_demand,
+    checkpoint_reservation,
     fraction_not_warm,
+    host_limit_at,
+    host_limit_of_ceiling,
     judged_points,
     least_demand,
     rate_at,
@@ -121,7 +121,7 @@ def _read_mb_s_out_of_reach(run: ResolvedRun, promised: float, found: Readiness)
 
 def _ceiling_mb_s(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
     """The most that the storage gave when it was read flat out."""
-    no_fail = HOST_SET_THE_LIMIT if host_bound(best_trial(run.raw)) else None
+    no_fail = host_limit_of_ceiling(run)
     if (cache := run.array_cache) and cache.uncached_mb_s < promised <= cache.first_read_mb_s:
         no_fail = no_fail or "It is met only with the help of the storage's cache. Test on a larger dataset."
     yield Reading(run.ceiling_mb_s, no_pass=unreached(run), no_fail=no_fail)
@@ -135,7 +135,7 @@ def _server_read_mb_s(run: Summary, promised: float, baseline: Summary | None) -
     # An array's cache, or a few slow files, hold a whole epoch below what a short trial gets.
     kept = min(1.0, run.ceiling_mb_s / raw.read_mb_s)
     servers = [each.changed(interval=(each.ends[0] * kept, each.ends[1])) for each in raw.servers]
-    no_fail = HOST_SET_THE_LIMIT if host_bound(raw) else None
+    no_fail = host_limit_of_ceiling(run)
     yield slowest_server(servers, run.hosts, promised, [each.rank for each in run.stragglers], unreached(run), no_fail)
 
 
@@ -191,7 +191,7 @@ def _gpus_fed(run: Summary, promised: float, baseline: Summary | None) -> Iterat
     fed, starved = bounds(run.points)
     most = fed.gpus if fed else 0
     if starved and starved.gpus <= promised:
-        yield Reading(most, no_fail=HOST_SET_THE_LIMIT if starved.cause == "client" else None)
+        yield Reading(most, no_fail=host_limit_at(starved))
     else:
         yield Reading(most, no_fail=_why_gpus_undecided(run, round(promised)))
 
@@ -251,7 +251,7 @@ def _working_set_show(count: float) -> str:
 
 def _checkpoint_s(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
     """The longest checkpoint at each point."""
-    reservation = run.checkpoint_doubt and CHECKPOINT_RESERVATIONS[run.checkpoint_doubt]
+    reservation = checkpoint_reservation(run)
     for point in judged_points(run):
         reading = time_at(point, point.checkpoints.write_s if point.checkpoints else None)
         yield replace(reading, no_pass=reservation, no_fail=reservation) if reservation else reading
@@ -259,7 +259,7 @@ def _checkpoint_s(run: Summary, promised: float, baseline: Summary | None) -> It
 
 def _server_write_mb_s(run: Summary, promised: float, baseline: Summary | None) -> Iterator[Reading]:
     """The slowest server's rate over its checkpoints, at each point."""
-    reservation = run.checkpoint_doubt and CHECKPOINT_RESERVATIONS[run.checkpoint_doubt]
+    reservation = checkpoint_reservation(run)
     for point in judged_points(run):
         servers, at_point = point.checkpoints.servers if point.checkpoints else [], time_at(point, None)
         no_pass, no_fail = reservation or at_point.no_pass, reservation or at_point.no_fail

@@ -7,11 +7,13 @@ from feedcheck.analysis.thresholds import COLD, SETTLED_SUPPLY
 from feedcheck.base.measured import reaches
 from feedcheck.experiments.limit import Reading
 from feedcheck.experiments.training.answer.sentences import why_sample_unknown
+from feedcheck.experiments.training.conclude.causes import host_bound
+from feedcheck.experiments.training.conclude.ceiling import best_trial
 from feedcheck.experiments.training.conclude.search import gpus_found_by_search
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.runs.training_record import Point, Summary
 
-CHECKPOINT_RESERVATIONS = {
+_CHECKPOINT_RESERVATIONS = {
     "warm": "The checkpoints' folder is not on storage whose writes can be trusted.",
     "elsewhere": "The checkpoints did not go to the data's storage. If that is meant, add checkpoint_elsewhere = true.",
 }
@@ -25,6 +27,20 @@ def judged_points(run: Summary) -> list[Point]:
     return [point for point in run.points if not found or point.gpus == found]
 
 
+def host_limit_at(point: Point) -> str | None:
+    """Says so if the test host starved this point, which then shows nothing against the storage."""
+    return HOST_SET_THE_LIMIT if point.cause == "client" else None
+
+
+def host_limit_of_ceiling(run: Summary) -> str | None:
+    return HOST_SET_THE_LIMIT if host_bound(best_trial(run.raw)) else None
+
+
+def checkpoint_reservation(run: Summary) -> str | None:
+    """Why the checkpoints' times are not those of the storage under test, if so."""
+    return _CHECKPOINT_RESERVATIONS[run.checkpoint_doubt] if run.checkpoint_doubt else None
+
+
 def reading_at(point: Point, value: float | None, interval: tuple[float, float] | None = None) -> Reading:
     """A point's figure. It cannot pass on reads that were warm, nor fail where the test host was the limit."""
     measured = bool(point.utilization and point.utilization_interval)
@@ -33,7 +49,7 @@ def reading_at(point: Point, value: float | None, interval: tuple[float, float] 
         point.gpus,
         interval,
         no_pass=(None if point.too_close else point.reason) or _warm(point),
-        no_fail=HOST_SET_THE_LIMIT if point.cause == "client" else None,
+        no_fail=host_limit_at(point),
     )
 
 
@@ -90,9 +106,9 @@ def capped_by_demand(reading: Reading, promised: float, demand: float, unit: str
 
 
 def why_untrusted(run: Summary) -> str | None:
-    """A point that is only too close to the pass level to call has sound figures."""
+    """Why the run's figures cannot be trusted, if so. Being too close to the pass level to call is no such reason."""
     if run.settings.workload_has_checkpoints and run.checkpoint_doubt:
-        return CHECKPOINT_RESERVATIONS[run.checkpoint_doubt]
+        return checkpoint_reservation(run)
     flawed = [point for point in run.points if point.verdict == "inconclusive" and not point.too_close]
     sound = run.verdict != "inconclusive" or (run.complete and run.points and not flawed)
     if sound or gpus_found_by_search(run):

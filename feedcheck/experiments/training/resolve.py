@@ -4,17 +4,13 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.extras import CUDA
 from feedcheck.base.options import flag
 from feedcheck.base.paths import absolute, is_url
 from feedcheck.base.units import either
-from feedcheck.catalogs.catalog import Catalog
-from feedcheck.catalogs.estimates import recorded_rate_on, sized_kinds
-from feedcheck.catalogs.hardware import GpuModel
-from feedcheck.catalogs.loading import load_catalog
+from feedcheck.catalogs.estimates import sized_kinds
 from feedcheck.catalogs.workloads import Workload, as_toml, is_built_in, load_workload
 from feedcheck.datasets.formats import OPAQUE
 from feedcheck.datasets.model import SampleOptions
@@ -23,17 +19,16 @@ from feedcheck.experiments.logins import forward_logins
 from feedcheck.experiments.server_sets import ServerSets, server_sets
 from feedcheck.experiments.survey import Survey
 from feedcheck.experiments.training.conclude.stopping import DEMO, STORAGE, SYNTHETIC, Patience
-from feedcheck.experiments.training.default_gpu import default_gpu
 from feedcheck.experiments.training.device_choice import (
     DeviceChoice,
     choose_device,
     default_batch_size,
     require_uploading,
 )
+from feedcheck.experiments.training.gpu_rate import GpuRate, gpu_rate_of
 from feedcheck.experiments.training.loaders import loader_for
 from feedcheck.experiments.training.settings import MAX_GPUS, MAX_TOTAL_THREADS, RunSettings
 from feedcheck.monitors.machine import require_linux, usable_cores, versions_with
-from feedcheck.monitors.nvml import installed_gpus
 from feedcheck.monitors.ontap.client import OntapClient
 from feedcheck.monitors.protocol import ArrayAddress
 from feedcheck.readers import NATIVE, READERS
@@ -122,17 +117,6 @@ class ResolvedRun:
         return min(most, files // self.hosts) if self.reader.own else most
 
 
-class _GpuRate(NamedTuple):
-    gpu_model: str | None
-    #: None for a device that really trains, whose rate is measured.
-    samples_per_s: float | None
-    source: str
-    #: Why the true rate may be higher, if that is known.
-    caveat: str | None = None
-    #: Says so if the GPU stands in for a card that the catalog lacks.
-    stand_in: Notice | None = None
-
-
 def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | None = None) -> ResolvedRun:
     """Files that the options name are read here. What depends on a host is asked of those under test."""
     require_linux()
@@ -157,7 +141,7 @@ def resolve(data: tuple[str, ...], settings: RunSettings, cluster: Cluster | Non
     _check_together(data, settings)
     uploads = choice.uploads_with(decode)
     cluster.on_first(require_uploading, uploads)
-    rate = _rate(settings, workload, choice, cluster)
+    rate = gpu_rate_of(settings, workload, choice, cluster)
     setup = Setup(
         data=[absolute(path) for path in data],
         generated=not data,
@@ -283,7 +267,7 @@ def _array(settings: RunSettings) -> ArrayAddress | None:
     return ArrayAddress(settings.ontap, settings.volume, settings.ontap_ca)
 
 
-def _warnings(settings: RunSettings, choice: DeviceChoice, rate: _GpuRate) -> Iterator[Notice]:
+def _warnings(settings: RunSettings, choice: DeviceChoice, rate: GpuRate) -> Iterator[Notice]:
     if choice.fallback:
         yield Notice(code=Code.EMULATED, message=f"The GPUs are emulated because {choice.fallback}.")
     if settings.gpu_model and settings.gpu_rate:
@@ -321,53 +305,6 @@ def _decode(settings: RunSettings, choice: DeviceChoice) -> str:
     if settings.decode != "auto":
         return settings.decode
     return "none" if choice.framework is None else "gpu" if can_use_gpu else "cpu"
-
-
-def _rate(settings: RunSettings, workload: Workload, choice: DeviceChoice, cluster: Cluster) -> _GpuRate:
-    if choice.framework:
-        return _GpuRate(choice.gpu_name, None, "measured")
-    catalog = load_catalog(settings.catalog)
-    # Real GPUs that take the bytes step at their own rate, whichever GPU the workload names.
-    named = settings.gpu_model or (None if choice.is_real else workload.gpu_model)
-    gpu, stand_in = catalog.find(GpuModel, named, "--gpu-model") if named else None, None
-    if settings.gpu_rate:
-        return _GpuRate(None, settings.gpu_rate, "--gpu-rate")
-    if workload.has_recorded_rate and (workload.recorded_gpu or settings.gpu_model):
-        return _recorded_rate(settings, workload, catalog)
-    if workload.gpu_rate and not settings.gpu_model:
-        return _GpuRate(None, workload.gpu_rate, settings.workload)
-    if workload.model is None:
-        raise InputError(
-            f"{settings.workload}: names no model, so the catalog has no rate for it. Add a line like "
-            'model = "resnet50", or give gpu_rate or --gpu-rate without --gpu-model.'
-        )
-    if gpu is None:
-        cards = [card for own in cluster.on_each(installed_gpus) for card in own]
-        gpu, stand_in = default_gpu(cards, catalog, workload.model, settings.precision)
-    if (rate := gpu.rate(workload.model, settings.precision)) is None:
-        raise InputError(
-            f"The catalog has no rate for {workload.model} on the {gpu.name} at {settings.precision} precision. "
-            "Give one GPU's samples/s with --gpu-rate, or choose another --gpu-model."
-        )
-    # A language model's tokens a second are taken to stay the same at any length of sequence.
-    published = load_workload(workload.model).sequence_length
-    used = settings.sequence_length or workload.sequence_length
-    caveat = f"it is assumed, and {rate.source}" if rate.assumed else rate.caveat
-    samples_per_s = rate.samples_per_s * (published / used if published and used else 1)
-    return _GpuRate(gpu.name, samples_per_s, rate.source, caveat, stand_in)
-
-
-def _recorded_rate(settings: RunSettings, workload: Workload, catalog: Catalog) -> _GpuRate:
-    if not workload.recorded_gpu:
-        raise InputError(
-            f"{settings.workload}: does not say on which GPU it was recorded, so its rate cannot be scaled. Add a line "
-            'like recorded_gpu = "a100", or give --gpu-rate in place of --gpu-model.'
-        )
-    if not settings.gpu_model and not catalog.match(GpuModel, workload.recorded_gpu):
-        return _GpuRate(None, workload.gpu_rate, settings.workload)
-    gpu = catalog.find(GpuModel, settings.gpu_model or workload.recorded_gpu, "--gpu-model")
-    rate = recorded_rate_on(gpu, workload, catalog, settings.precision)
-    return _GpuRate(gpu.name, rate.samples_per_s, rate.source, f"it is {rate.source}" if rate.assumed else rate.caveat)
 
 
 def _check_limits(setup: Setup) -> None:

@@ -32,7 +32,7 @@ _PRECEDENCE: tuple[WorkerState, ...] = ("reading", "opening", "waiting", "comput
 _WAITS = ("opening", "reading", "waiting")
 
 
-class Loader(NamedTuple):
+class LoaderLook(NamedTuple):
     """What those who read for one training process were doing at one look."""
 
     #: It is 0 where that process reads by itself.
@@ -47,7 +47,7 @@ class Loader(NamedTuple):
 
 class JobLook(NamedTuple):
     #: By the id of each training process.
-    loaders: dict[int, Loader]
+    loaders: dict[int, LoaderLook]
     #: Whether any thread was writing to a file.
     writing: bool
     #: All of the job's threads that were on a core or waiting for one, whether or not they read.
@@ -155,14 +155,14 @@ def _state_of(path: str, thread: _Thread, call: SystemCall | None) -> WorkerStat
     return "computing" if thread.doing is Doing.COMPUTING else "idle"
 
 
-def _loader_of(trainer: int, readers: Sequence[_Thread], now_s: float) -> Loader:
+def _loader_of(trainer: int, readers: Sequence[_Thread], now_s: float) -> LoaderLook:
     awake = [thread for thread in readers if now_s - thread.active_at_s < _RESTING_S] or readers
     states = _worker_states(trainer, awake, now_s)
     waiting = sum(state in _WAITS for state in states.values()) / len(states)
     computing = sum(state == "computing" for state in states.values()) / len(states)
     waiting_pids = {thread.pid for thread in awake if thread.doing is Doing.WAITING_FOR_STORAGE}
     with_resting = states if len(awake) == len(readers) else _worker_states(trainer, readers, now_s) | states
-    return Loader(0 if TRAINER in states else len(states), waiting, computing, waiting_pids, with_resting)
+    return LoaderLook(0 if TRAINER in states else len(states), waiting, computing, waiting_pids, with_resting)
 
 
 def _worker_states(trainer: int, readers: Sequence[_Thread], now_s: float) -> dict[int, WorkerState]:

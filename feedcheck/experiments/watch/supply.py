@@ -8,6 +8,7 @@ from pathlib import Path
 from feedcheck.analysis.thresholds import HOST_BOUND, link_is_full
 from feedcheck.base.errors import InputError
 from feedcheck.base.measured import reaches
+from feedcheck.experiments.training.conclude.causes import host_bound, link_bound
 from feedcheck.experiments.training.conclude.ceiling import best_trial
 from feedcheck.runs.bench_record import BenchSummary
 from feedcheck.runs.environment_record import Mount
@@ -59,6 +60,6 @@ def _supply_in(run: Saved, name: str) -> KnownSupply | None:
             return None
         return KnownSupply(mb_s=read.value, run=name, is_link=link_is_full(read.link_fraction))
     best = best_trial(run.raw)
-    if not run.ceiling_mb_s or best is None or best.cpu_fraction >= HOST_BOUND:
+    if not run.ceiling_mb_s or best is None or host_bound(best):
         return None
-    return KnownSupply(mb_s=run.ceiling_mb_s, run=name, is_link=link_is_full(best.link_fraction))
+    return KnownSupply(mb_s=run.ceiling_mb_s, run=name, is_link=link_bound(best))

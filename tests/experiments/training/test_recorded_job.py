@@ -113,6 +113,12 @@ def test_each_server_writes_its_part_of_the_jobs_checkpoint(gpus, hosts, gigabyt
     assert (setup.checkpoint_bytes, setup.checkpoint_every_s, setup.duration_s) == (gigabytes * 10**9, 3600, 60)
 
 
+def test_only_a_users_own_job_has_checkpoints_as_part_of_its_load():
+    Path("own.toml").write_text('model = "resnet50"\ncheckpoint_every = "1h"')
+    found = [setup_of(each, device="emulated").workload_has_checkpoints for each in (job(), "own.toml", "llama3-8b")]
+    assert found == [True, True, False]
+
+
 def test_another_gpu_scales_the_recorded_rate_as_the_catalog_does():
     workload = job('recorded_gpu = "v100"\nmodel = "resnet50"')
     ratio = setup_of("resnet50", gpu_model="h100").gpu_rate / setup_of("resnet50", gpu_model="v100").gpu_rate

@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 import feedcheck
-from feedcheck.experiments.watch.job_threads import TRAINER, JobLook, Loader
+from feedcheck.experiments.watch.job_threads import TRAINER, JobLook, LoaderLook
 from feedcheck.experiments.watch.ranks import RankLog
 from feedcheck.experiments.watch.timeline import Timeline
 from feedcheck.experiments.watch.worker_time import WorkerLog
@@ -50,7 +50,7 @@ def test_a_days_shares_are_those_of_the_time_in_which_the_gpus_worked():
 
 def test_helpers_that_come_and_go_do_not_fill_the_memory():
     log, no_such_pid = RankLog("/data"), 10**8
-    rank, helper = Loader(1, 1, 0, set(), {1: "reading"}), Loader(0, 1, 0, set(), {TRAINER: "reading"})
+    rank, helper = LoaderLook(1, 1, 0, set(), {1: "reading"}), LoaderLook(0, 1, 0, set(), {TRAINER: "reading"})
     tracemalloc.start()
     for number in range(1, 1000):
         log.note(JobLook({no_such_pid: rank, no_such_pid + number: helper}, False, 0))

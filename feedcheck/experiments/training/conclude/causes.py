@@ -79,14 +79,18 @@ def explained(point: Point, clues: Clues, pass_level: float) -> bool:
         return True
     if stragglers_of(point, clues, pass_level):
         return True
-    best = point.utilization_interval[1] if point.utilization_interval else 0
+    best = _highest_utilization(point)
     ceiling = clues.ceiling_mb_s
     fraction = _UNCACHED_EXPLAINS if clues.array_cache else _EXPLAINS
     return ceiling is not None and ceiling < point.demand_mb_s and best >= fraction * ceiling / point.demand_mb_s
 
 
+def _highest_utilization(point: Point) -> float:
+    return point.utilization_interval[1] if point.utilization_interval else 0
+
+
 def _held_by_cpu(point: Point, clues: Clues, pass_level: float) -> bool:
-    best, cached = point.utilization_interval[1] if point.utilization_interval else 0, clues.cached_utilization
+    best, cached = _highest_utilization(point), clues.cached_utilization
     return cached is not None and cached < pass_level and best >= _CPU_EXPLAINS * cached
 
 
@@ -113,7 +117,7 @@ def trial_cures(point: Point, clues: Clues, pass_level: float) -> bool:
 
 def contention_explains(point: Point, clues: Clues, pass_level: float) -> bool:
     """Whether the same GPUs and threads were fed, or did clearly better, without the other checks' loads."""
-    alone, best = clues.alone_utilization, point.utilization_interval[1] if point.utilization_interval else 0
+    alone, best = clues.alone_utilization, _highest_utilization(point)
     return alone is not None and (alone >= pass_level or best < _EXPLAINS * alone)
 
 

@@ -19,11 +19,16 @@ from feedcheck.experiments.comparison import (
     outage_changes,
     outage_figures,
 )
-from feedcheck.experiments.training.conclude.causes import host_bound
-from feedcheck.experiments.training.conclude.ceiling import best_trial, is_warm
+from feedcheck.experiments.training.conclude.ceiling import is_warm
 from feedcheck.experiments.training.conclude.search import bounds
 from feedcheck.experiments.training.conclude.verdict import why_overstated
-from feedcheck.experiments.training.readings import HOST_SET_THE_LIMIT, fraction_not_warm, why_untrusted
+from feedcheck.experiments.training.readings import (
+    HOST_SET_THE_LIMIT,
+    fraction_not_warm,
+    host_limit_at,
+    host_limit_of_ceiling,
+    why_untrusted,
+)
 from feedcheck.runs.training_record import Setup, Summary
 
 #: The ceiling is the best of a few short trials, and has no interval of its own. This is assumed for each.
@@ -47,7 +52,7 @@ _NO_PART_OF_THE_LOAD = {
 def _own_figures(run: Summary) -> Iterator[Figure]:
     doubt, search = why_overstated(run.settings, run.mount, run.dataset), run.settings.search
     for point in run.points:
-        host_limit = HOST_SET_THE_LIMIT if point.cause == "client" else None
+        host_limit = host_limit_at(point)
         for name, unit in _UNITS_AT_POINTS.items():
             if (value := getattr(point, name)) and point.utilization and point.utilization_interval:
                 low, high = (value * end / point.utilization for end in point.utilization_interval)
@@ -62,8 +67,7 @@ def _own_figures(run: Summary) -> Iterator[Figure]:
         yield Figure("max_gpus", gpus, "GPUs", (gpus, most), None, doubt, host_limit)
     if mb_s := run.ceiling_mb_s:
         interval = mb_s * (1 - _CEILING_MARGIN), mb_s * (1 + _CEILING_MARGIN)
-        host_limit = HOST_SET_THE_LIMIT if host_bound(best_trial(run.raw)) else None
-        yield Figure("ceiling_mb_s", mb_s, "MB/s", interval, None, doubt, host_limit)
+        yield Figure("ceiling_mb_s", mb_s, "MB/s", interval, None, doubt, host_limit_of_ceiling(run))
 
 
 def _figures(run: Summary) -> list[Figure]:

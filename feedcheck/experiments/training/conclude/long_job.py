@@ -10,7 +10,7 @@ from feedcheck.analysis.gpu_health import held_back, launch_bound
 from feedcheck.analysis.rate import WORST_WINDOW_S
 from feedcheck.base.units import percent
 from feedcheck.experiments.survey import Survey
-from feedcheck.experiments.training.conclude.verdict import reason_of, verdict_of
+from feedcheck.experiments.training.conclude.verdict import reason_of, verdict_of, with_findings
 from feedcheck.experiments.training.evidence import RunEvidence
 from feedcheck.runs.gpu_record import Gpu
 from feedcheck.runs.record import Finding
@@ -99,10 +99,7 @@ def with_checkpoints(point: Point, setup: Setup) -> Point:
         )
         own = [finding] if 1 - kept >= _WORTH_NAMING or not point.findings else []
         findings = [*own, *point.findings] if kept < point.utilization else [*point.findings, *own]
-        causes = [each.cause for each in findings]
-        return paused.changed(
-            verdict="starved", findings=findings, cause=causes[0], causes=causes, reason=None, too_close=False
-        )
+        return with_findings(paused, findings).changed(verdict="starved", reason=None, too_close=False)
     if point.verdict == "fed" and verdict_of(paused, setup.pass_level) != "fed":
         return paused.changed(verdict="inconclusive", reason=reason_of(paused, setup, None), too_close=True)
     return paused

@@ -33,6 +33,7 @@ from feedcheck.experiments.training.conclude.verdict import (
     inconclusive_if_dataset_too_small,
     reason_of,
     verdict_of,
+    with_findings,
 )
 from feedcheck.experiments.training.evidence import CheckpointTimes, PointEvidence, RunEvidence
 from feedcheck.experiments.training.resolve import ResolvedRun
@@ -234,17 +235,13 @@ def judged(
     point: Point, clues: Clues, setup: Setup, cores: int, obstacle: str | None, stored_fraction: float = 1.0
 ) -> Point:
     verdict = verdict_of(point, setup.pass_level)
-    findings = findings_of(point, clues, setup, cores) if verdict == "starved" else []
-    causes = [finding.cause for finding in findings]
-    cached = clues.cached_utilization
+    point = with_findings(point, findings_of(point, clues, setup, cores) if verdict == "starved" else [])
+    causes, cached = point.causes, clues.cached_utilization
     tried, trial_clues = clues.fewest_gpus or (point, clues)
     more_workers_feed = "cpu" in causes and reaches(trial_clues.trial_utilization, setup.pass_level)
     return point.changed(
         verdict=verdict,
-        cause=causes[0] if causes else None,
-        causes=causes,
-        findings=findings,
-        straggler=next(iter(waited_for(point.hosts)), None) if {"straggler", "cpu"} & set(causes[:1]) else None,
+        straggler=next(iter(waited_for(point.hosts)), None) if point.cause in ("straggler", "cpu") else None,
         reason=reason_of(point, setup, obstacle, stored_fraction) if verdict == "inconclusive" else None,
         too_close=verdict == "inconclusive" and not flaw_of(point, setup, obstacle, stored_fraction),
         cached_samples_per_s=None if cached is None else cached * point.synthetic_samples_per_s,

@@ -12,6 +12,7 @@ from feedcheck.analysis.servers import FAR_BEHIND, ROOM_TO_SPARE, far_behind, so
 from feedcheck.base.host_names import fold_names
 from feedcheck.base.measured import known
 from feedcheck.base.units import format_mb_s, percent
+from feedcheck.experiments.training.conclude.verdict import with_findings
 from feedcheck.runs.environment_record import HostReads
 from feedcheck.runs.record import Finding
 from feedcheck.runs.training_record import Point, RawTrial
@@ -105,8 +106,7 @@ def with_slow_writers(point: Point, names: Sequence[str]) -> Point:
     )
     place = point.causes.index("writes")
     findings = [*point.findings[:place], finding, *point.findings[place:]]
-    causes = [each.cause for each in findings]
-    return point.changed(findings=findings, causes=causes, cause=causes[0], straggler=slow[0].rank)
+    return with_findings(point, findings).changed(straggler=slow[0].rank)
 
 
 def _advice(names: str) -> str:

@@ -8,7 +8,7 @@ from feedcheck.base.measured import known
 from feedcheck.base.units import format_bytes, percent, plural
 from feedcheck.datasets.model import Dataset
 from feedcheck.runs.environment_record import Mount
-from feedcheck.runs.record import DatasetSummary, Verdict
+from feedcheck.runs.record import DatasetSummary, Finding, Verdict
 from feedcheck.runs.training_record import Point, Setup, Summary
 
 #: Samples this much smaller than the dataset's mean are not a fair test of it.
@@ -31,6 +31,12 @@ def verdict_of(point: Point, pass_level: float) -> Verdict:
     if point.complete and point.steady and clears(low, point.cold_fraction, pass_level):
         return "fed"
     return "inconclusive"
+
+
+def with_findings(point: Point, findings: Sequence[Finding]) -> Point:
+    """Sets why a point is starved. Its causes follow from the findings, and the first is the main one."""
+    causes = [finding.cause for finding in findings]
+    return point.changed(findings=list(findings), causes=causes, cause=causes[0] if causes else None)
 
 
 def reason_of(point: Point, setup: Setup, obstacle: str | None, stored_fraction: float = 1.0) -> str:
@@ -121,8 +127,8 @@ def inconclusive_if_dataset_too_small(point: Point, dataset: Dataset, setup: Set
         f"The data has room for only {plural(most, 'thread')} that do not share their reads, and "
         f"{threads:,} were asked for. Use {more} or more, or fewer --threads."
     )
-    return point.changed(
-        verdict="inconclusive", reason=reason, too_close=False, cause=None, causes=[], findings=[], advised_threads=None
+    return with_findings(point, []).changed(
+        verdict="inconclusive", reason=reason, too_close=False, advised_threads=None
     )
 
 
@@ -146,7 +152,7 @@ def may_be_cached(run: Summary) -> str | None:
     """Says so, with the fix, if the array's cache may hold the dataset. A cache that the sweep saw past does not."""
     if not run.dataset or not run.cold_reads or not run.cold_reads.provable or run.array_cache:
         return None
-    return _cache_reservation(run.settings, run.mount, run.dataset)
+    return cache_reservation(run.settings.array_cache, run.mount, run.dataset.unique_bytes)
 
 
 def why_overstated(setup: Setup, mount: Mount | None, dataset: DatasetSummary | None) -> str | None:
@@ -155,7 +161,7 @@ def why_overstated(setup: Setup, mount: Mount | None, dataset: DatasetSummary | 
         return None
     if zeros := many_zeros(dataset):
         return f"{zeros}. Test with other data, such as that of feedcheck generate."
-    return _cache_reservation(setup, mount, dataset)
+    return cache_reservation(setup.array_cache, mount, dataset.unique_bytes)
 
 
 def many_zeros(dataset: DatasetSummary | None) -> str | None:
@@ -163,7 +169,3 @@ def many_zeros(dataset: DatasetSummary | None) -> str | None:
     if zeros is None or zeros < _MANY_ZEROS:
         return None
     return f"The data is {percent(zeros)} zeros, which an array may serve faster"
-
-
-def _cache_reservation(setup: Setup, mount: Mount | None, dataset: DatasetSummary) -> str | None:
-    return cache_reservation(setup.array_cache, mount, dataset.unique_bytes)

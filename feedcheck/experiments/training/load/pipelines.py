@@ -1,17 +1,13 @@
-"""In a worker: its streams for one stage. Files are dealt out so that no two pipelines read the same bytes."""
+"""In a worker: its streams for one stage. Files are divided so that no two pipelines read the same bytes."""
 
 import collections
 import gc
-import heapq
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from feedcheck.analysis.counters import (
     COLD_PROBES,
@@ -28,9 +24,7 @@ from feedcheck.analysis.counters import (
     Counter,
     Totals,
 )
-from feedcheck.datasets.file_list import rebased
-from feedcheck.datasets.model import Dataset
-from feedcheck.datasets.portions import part_of_each, with_files
+from feedcheck.datasets.portions import divide, on_mirror
 from feedcheck.devices import Batch
 from feedcheck.experiments.training.load.job import Disproof, Job, Tally, TrainingState
 from feedcheck.io.remote import Traffic
@@ -58,14 +52,14 @@ class Pipelines:
         in_ram = state.in_ram if job.from_ram else None
         mirrors = () if in_ram else job.mirrors
         numbers = range(worker.number, len(gpus), job.workers)
-        hands = (
-            [in_ram] * len(numbers) if in_ram else deal(state.dataset, ranks, job.seed, [first + x for x in numbers])
+        datasets = (
+            [in_ram] * len(numbers) if in_ram else divide(state.dataset, ranks, job.seed, [first + x for x in numbers])
         )
         damage = DamageLog(state.dataset.samples, lambda x: worker.send(Damaged(path=x.path, problem=x.problem)))
         reads_wait = threading.Event() if job.may_be_in_ram or job.mode == "keep" else None
         self._partitions = [
             Partition(
-                dataset=on_mirror(hand, mirrors, first + number),
+                dataset=on_mirror(dataset, mirrors, first + number),
                 batch_size=job.batch_size * gpus[number],
                 threads=job.threads * gpus[number],
                 prefetch_batches=job.prefetch_batches,
@@ -87,7 +81,7 @@ class Pipelines:
                 loader=job.loader.for_gpus(gpus[number]),
                 note_alive=lambda: worker.tell(Alive()),
             )
-            for number, hand in zip(numbers, hands, strict=True)
+            for number, dataset in zip(numbers, datasets, strict=True)
         ]
         self._streams: list[Stream] = [load_reader(job.reader).open_stream(partition) for partition in self._partitions]
         self._asked = [stream for stream in self._streams if isinstance(stream, AskedStream)]
@@ -198,55 +192,3 @@ def gpus_per_pipeline(gpus: int, files: int) -> list[int]:
     """One pipeline a GPU, unless files are too few. GPUs then share a pipeline, never a file."""
     pipelines = min(gpus, files)
     return [len(range(number, gpus, pipelines)) for number in range(pipelines)]
-
-
-def deal(dataset: Dataset, count: int, seed: int, wanted: Sequence[int] | None = None) -> list[Dataset]:
-    """Partitions of about equal bytes, each in a random order. Every worker gets the same answer.
-
-    It gives only the `wanted` ones, if those are named by their numbers.
-    """
-    numbers = range(count) if wanted is None else wanted
-    if dataset.further:
-        dealt = zip(*(deal(each, count, seed, numbers) for each in dataset.parts), strict=True)
-        return [replace(main, further=tuple(further)) for main, *further in dealt]
-    if count > len(dataset.files):
-        return [part_of_each(dataset, number, count) for number in numbers]
-    generator = np.random.default_rng(seed)
-    if dataset.shard_sizes is None:
-        return [with_files(dataset, hand) for hand in _strides(len(dataset.files), count, numbers, generator)]
-    hands = _by_size(dataset.shard_sizes, count, generator)
-    return [with_files(dataset, hands[number]) for number in numbers]
-
-
-def _strides(files: int, count: int, numbers: Sequence[int], generator: np.random.Generator) -> Iterator[Any]:
-    """The list is shuffled already, so going round it in random strides gives a new order without a copy of it all."""
-    start, stride = (int(each) for each in generator.integers(files, size=2))
-    while math.gcd(stride, files) != 1:
-        stride += 1
-    for number in numbers:
-        turns = np.arange(number, files, count, dtype=np.uint64)
-        turns *= np.uint64(stride)
-        turns += np.uint64(start)
-        turns %= np.uint64(files)
-        yield turns.view(np.int64)
-
-
-def _by_size(sizes: Sequence[int], count: int, generator: np.random.Generator) -> list[list[int]]:
-    order: list[int] = generator.permutation(len(sizes)).tolist()
-    loads, owner = [(0, number) for number in range(count)], {}
-    # Largest first. Sizes within a factor of two count as equal, so that the deal varies with the seed.
-    for index in sorted(order, key=lambda index: -sizes[index].bit_length()):
-        load, owner[index] = loads[0]
-        heapq.heapreplace(loads, (load + sizes[index], owner[index]))
-    hands: list[list[int]] = [[] for _ in range(count)]
-    for index in order:
-        hands[owner[index]].append(index)
-    return hands
-
-
-def on_mirror(dataset: Dataset, mirrors: Sequence[str], pipeline: int) -> Dataset:
-    """The same files, through this pipeline's mount."""
-    if not mirrors or not (own := pipeline % len(mirrors)):
-        return dataset
-    further = tuple(on_mirror(each, mirrors, pipeline) for each in dataset.further)
-    return replace(dataset, files=rebased(dataset.files, mirrors[0], mirrors[own]), further=further)

@@ -27,9 +27,9 @@ from feedcheck.storage.cache import CacheControl, CacheMode
 
 _RAM_SAMPLE_BYTES, _CACHED_PIECES, _CACHED_VIDEOS = 48_000_000, 4000, 2
 _COPIED_SHARDS = 8
-_BYTES = 400_000_000
+_DEMO_BYTES = 400_000_000
 #: An epoch must outlast the warm-up of eight GPUs.
-_BYTES_FOR_EPOCHS = 2_000_000_000
+_DEMO_BYTES_FOR_EPOCHS = 2_000_000_000
 
 
 def take_dataset(worker: Worker, dataset: Dataset) -> None:
@@ -124,4 +124,4 @@ def copy_to_ram(worker: Worker) -> None:
 
 def write_demo_data(worker: Worker, folder: str, for_epochs: bool) -> None:
     worker.touching(os.path.realpath(folder))
-    generate_dataset(Path(folder), "tfrecord", _BYTES_FOR_EPOCHS if for_epochs else _BYTES, worker.tell)
+    generate_dataset(Path(folder), "tfrecord", _DEMO_BYTES_FOR_EPOCHS if for_epochs else _DEMO_BYTES, worker.tell)

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from feedcheck.base.paths import is_url
 from feedcheck.datasets.model import Damage, Dataset
+from feedcheck.datasets.portions import on_mirror
 from feedcheck.datasets.store import damage_of
 from feedcheck.experiments.training.load.job import TrainingState
-from feedcheck.experiments.training.load.pipelines import on_mirror
 from feedcheck.io.blocking import BlockingEngine
 from feedcheck.io.buckets import ObjectEngine
 from feedcheck.runtime.messages import Alive
@@ -28,7 +28,7 @@ class Sweep:
     #: For each piece: its file's position in the dataset, and how far into the file it lies, from 0 to 1.
     spots: Sequence[tuple[int, float]]
     piece_bytes: int
-    #: Both for each host.
+    #: The processes and the threads on each host.
     workers: int
     threads: int
     direct: bool

@@ -130,16 +130,20 @@ def _with_cached(stages: Stages, point: Point, clues: Clues) -> Clues:
     return replace(clues, cached_utilization=rate.utilization, cached_cpu_fraction=busy)
 
 
+def _cold_utilization(trial: PacedTrace) -> float | None:
+    """The part of a trial's utilization that rests on reads which were proven cold."""
+    rate = rate_of(trial)
+    return None if rate is None or rate.cold_fraction is None else rate.utilization * rate.cold_fraction
+
+
 def _with_trial_alone(stages: Stages, point: Point, clues: Clues, member: Member) -> Clues:
     """The other checks' loads have ended by now, so the same threads show what those loads had cost."""
     setup = stages.run.setup
     if explained(point, clues, setup.pass_level) or stalls_explain(point, clues, setup.pass_level):
         return clues
     _log.info("Feeding %d starved GPUs alone, to see whether the other checks' loads are the cause.", point.gpus)
-    if (rate := rate_of(stages.trial(point.gpus, setup.threads))) is None or rate.cold_fraction is None:
-        return clues
     beside = [each.name for each in member.partners]
-    return replace(clues, beside=beside, alone_utilization=rate.utilization * rate.cold_fraction)
+    return replace(clues, beside=beside, alone_utilization=_cold_utilization(stages.trial(point.gpus, setup.threads)))
 
 
 def _with_trial(stages: Stages, point: Point, clues: Clues, setup: Setup) -> Clues:
@@ -155,9 +159,8 @@ def _with_trial(stages: Stages, point: Point, clues: Clues, setup: Setup) -> Clu
         wanted = threads * max(2, _HEADROOM * allowed / max(utilization, 0.001))
         threads = min(most, 2 ** math.ceil(math.log2(wanted)))
         _log.info("Trying %d threads for each of %d GPUs, to see whether latency is the cause.", threads, point.gpus)
-        if (rate := rate_of(stages.trial(point.gpus, threads))) is None or rate.cold_fraction is None:
+        if (cold_utilization := _cold_utilization(stages.trial(point.gpus, threads))) is None:
             break
-        cold_utilization = rate.utilization * rate.cold_fraction
         clues = replace(clues, trial_threads=threads, trial_utilization=cold_utilization)
         if trial_cures(point, clues, setup.pass_level) or cold_utilization < 1.2 * utilization:
             break
@@ -177,9 +180,7 @@ def _with_needs_of_job(stages: Stages, point: Point, clues: Clues, setup: Setup)
     if loader == stages.loader or trial_cures(point, clues, setup.pass_level):
         return clues
     _log.info("Having every thread open its own files, to see whether the job's opening threads are the cause.")
-    if (rate := rate_of(stages.trial(point.gpus, threads, loader))) is None or rate.cold_fraction is None:
-        return clues
-    return replace(clues, own_opens_utilization=rate.utilization * rate.cold_fraction)
+    return replace(clues, own_opens_utilization=_cold_utilization(stages.trial(point.gpus, threads, loader)))
 
 
 def _with_fewest_gpus(stages: Stages, point: Point, clues: Clues, setup: Setup) -> Clues:

@@ -139,7 +139,7 @@ def _sample_notices(dataset: Dataset, run: ResolvedRun) -> Iterator[Notice]:
 
 
 def _joint_target(targets: Sequence[CheckpointTarget], data: Mount) -> CheckpointTarget:
-    """Takes each host's. One that is unlike the data's mount speaks for all."""
+    """Joins the hosts' targets. If any host's checkpoint mount differs in type from the data's, it gives that one."""
     mount = next((each.mount for each in targets if each.mount.kind != data.kind), targets[0].mount)
     return CheckpointTarget(mount, next((each.obstacle for each in targets if each.obstacle), None))
 

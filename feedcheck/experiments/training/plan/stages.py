@@ -26,11 +26,11 @@ from feedcheck.experiments.training.plan.observers import (
     Lasting,
     LiveFigures,
     RawWindow,
+    SharedWindow,
     StepRecorder,
     WhenEnough,
     never,
 )
-from feedcheck.experiments.training.plan.together import SharedWindow
 from feedcheck.experiments.training.resolve import ResolvedRun
 from feedcheck.monitors.gpus import GpusInUse
 from feedcheck.readers import NATIVE, SYNTHETIC_READER

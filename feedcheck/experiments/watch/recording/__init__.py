@@ -2,7 +2,8 @@
 
 `recorder.py` gathers a `Capture`, from the `trace.py` of the job's calls and the `mappings.py` that it touches,
 with `job_gpus.py` to say which GPUs are its own.
-`model.py` is a pure function from that to a workload, with `file_kinds.py`, `loader.py` and `demand.py` for its parts.
+`model.py` is a pure function from that to a workload. `file_kinds.py` sorts the files into kinds, `traffic.py` and
+`mapped_traffic.py` find how each is read, `reading_threads.py` by whom, and `demand.py` how fast.
 `workload_file.py` puts it into words, and saves it.
 
 The keys are found from:

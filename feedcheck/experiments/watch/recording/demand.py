@@ -6,7 +6,7 @@ import numpy as np
 
 from feedcheck.experiments.watch.losses import FULL_CORES, losses_of, possibly_reading
 from feedcheck.experiments.watch.recording.capture import Capture, Writes
-from feedcheck.experiments.watch.recording.loader import ReadingThreads
+from feedcheck.experiments.watch.recording.reading_threads import ReadingThreads
 from feedcheck.experiments.watch.recording.trace import Operation, only
 from feedcheck.experiments.watch.timeline import SATURATED, Column
 

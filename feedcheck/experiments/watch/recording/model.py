@@ -11,15 +11,11 @@ from feedcheck.base.units import format_bytes, percent, plural
 from feedcheck.catalogs.workloads import Workload
 from feedcheck.experiments.watch.recording.capture import ByteCounts, Capture, DataFormat, NoRecord
 from feedcheck.experiments.watch.recording.demand import checkpoints_of, may_hide_starving, unhindered_fraction
-from feedcheck.experiments.watch.recording.file_kinds import (
-    Traffic,
-    mapped_bytes_elsewhere,
-    traffic_of,
-    uncached,
-    unmeasured_mapped_bytes,
-)
-from feedcheck.experiments.watch.recording.loader import ReadingThreads, loader_of
+from feedcheck.experiments.watch.recording.file_kinds import traffic_of, uncached
+from feedcheck.experiments.watch.recording.mapped_traffic import mapped_bytes_elsewhere, unmeasured_mapped_bytes
+from feedcheck.experiments.watch.recording.reading_threads import ReadingThreads, reading_threads_of
 from feedcheck.experiments.watch.recording.trace import READS, Operation, only
+from feedcheck.experiments.watch.recording.traffic import Traffic
 
 #: A record must account for this fraction of the job's bytes, and of its calls.
 LEAST_COVERAGE = 0.9
@@ -62,7 +58,8 @@ def model_of(capture: Capture) -> Model:
     coverage = _coverage(traced, all_kinds)
     _check_calls(traced, all_kinds)
     kinds = uncached(all_kinds)
-    format, loader, gpus = traced.formats.get(kinds[0].suffix, DataFormat()), loader_of(traced, kinds), steady.gpus
+    format = traced.formats.get(kinds[0].suffix, DataFormat())
+    loader, gpus = reading_threads_of(traced, kinds), steady.gpus
     if (samples := kinds[0].samples(format, loader.batches)) < _FEWEST_SAMPLES:
         raise NoRecord(f"The job read only {samples:.0f} samples while it trained steadily. Let it train for longer.")
     files = [kind.for_each_of(samples * (coverage if coverage < _FULL_COVERAGE else 1)) for kind in kinds]

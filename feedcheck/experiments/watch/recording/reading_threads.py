@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedcheck.experiments.watch.recording.capture import Capture
-from feedcheck.experiments.watch.recording.file_kinds import Traffic, processes_of
+from feedcheck.experiments.watch.recording.mapped_traffic import processes_of
 from feedcheck.experiments.watch.recording.trace import READS, Events, Operation, only
+from feedcheck.experiments.watch.recording.traffic import Traffic
 
 #: A thread counts if it has this fraction of the faults, or of the calls, of the one that has the most.
 _OF_MOST_FAULTS, _OF_MOST_CALLS = 0.25, 0.02
@@ -36,7 +37,7 @@ class ReadingThreads:
     is_trainer: bool
 
 
-def loader_of(steady: Capture, kinds: Sequence[Traffic]) -> ReadingThreads:
+def reading_threads_of(steady: Capture, kinds: Sequence[Traffic]) -> ReadingThreads:
     main, messages = kinds[0], only(steady.events, Operation.MESSAGE)
     calls = np.concatenate([kind.events for kind in kinds])
     calls = calls[np.argsort(calls["time_ns"], kind="stable")]
