@@ -30,6 +30,7 @@ def mount_result(promised: str, mounts: Iterable[Mount], paths: Sequence[str]) -
 
 
 def judged(run: Saved, check: Check, baseline: Saved | None) -> list[LimitResult]:
+    """Gives a result for each promise of the check. Where a limit has several readings, the worst one counts."""
     results, reservation, why_overstated = [], check.subject.reservation(run), check.subject.why_overstated(run)
     if check.together:
         why_overstated = why_overstated or check.subject.why_overstated_beside_others(run)

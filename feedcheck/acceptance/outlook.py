@@ -57,16 +57,13 @@ class _CachedCalls:
         return answer
 
     def _ask(self, call: Call[Any], here_only: bool) -> list[Any]:
-        if self._session is None or (self._session.timeout_s, self._session.names) != (
-            self.timeout_s,
-            self.cluster.names,
-        ):
+        session = self._session
+        if session is None or (session.timeout_s, session.names) != (self.timeout_s, self.cluster.names):
             self.close()
-            self._session = self._stack.enter_context(
-                LiveSession(self._log_folder, self.timeout_s, ignore, self.cluster)
-            )
-            self._session.start_workers(1, [__name__])
-        return self._session.call(call, here_only=here_only)
+            session = self._stack.enter_context(LiveSession(self._log_folder, self.timeout_s, ignore, self.cluster))
+            self._session = session
+            session.start_workers(1, [__name__])
+        return session.call(call, here_only=here_only)
 
     def __enter__(self) -> "_CachedCalls":
         return self
@@ -80,7 +77,10 @@ class _CachedCalls:
 
 
 def outlook_of(spec: Spec, run_folder: Path, tell: Listener, kept: Collection[str] = ()) -> Outlook:
-    """It leaves nothing behind. `run_folder` need not exist yet, and `kept` names the checks that will not be run."""
+    """Finds out what stands in the way of each check, and how long it will take. It leaves no file behind.
+
+    `run_folder` need not exist yet, and `kept` names the checks that will not be run.
+    """
     require_linux()
     outlooks, groups = {}, groups_of(spec.checks)
     with (
@@ -127,7 +127,7 @@ def _as_group(
     sound = [check for check in group if not own[check.name].kept and own[check.name].outcome in (None, "inconclusive")]
 
     def followed(check: Check) -> list[str]:
-        """Its datasets, with their links followed. These answers were had before."""
+        """Gives the check's datasets with their links followed, from the answers that `ask` has cached."""
         ask.cluster = check.cluster
         locate = check.subject.locate_dataset
         return [ask(Call(locate, path, str(run_folder)))[0].path for path in check.subject.datasets(check.resolved)]
@@ -203,7 +203,7 @@ def _examined(listed: CheckOutlook, check: Check, spec: Spec, run_folder: Path, 
 
 
 def _why_no_comparison(check: Check, spec: Spec, mounts: Sequence[Mount]) -> str | None:
-    """Why it is sure to be inconclusive against `--baseline`, if so."""
+    """Says why the check is sure to be inconclusive against `--baseline`, if it is."""
     if not spec.baseline:
         return None
     beside = next({each.name for each in group} for group in groups_of(spec.checks) if any(x is check for x in group))
@@ -254,7 +254,7 @@ def _mounts_of(check: Check, run_folder: Path, ask: _CachedCalls) -> list[Mount]
 
 
 def _host_differences(check: Check, run_folder: Path, ask: _CachedCalls) -> list[str]:
-    """It refuses hosts that lack the storage, as the check itself would."""
+    """Says how the hosts' setups differ. It refuses hosts that lack the storage, as the check itself would."""
     lines, names, machines = [], check.cluster.names, check.cluster.machines()
     for path, mounts in _mounts_by_path(check, run_folder, ask).items():
         require_one_kind_of_mount(names, mounts, path)

@@ -89,7 +89,7 @@ class Runner:
         self._results[result.name] = self._results[result.name].changed(earlier_attempts=attempts)
 
     def run(self, check: Check) -> CheckResult:
-        """It also runs the check's baseline first, and the other checks of its group beside it."""
+        """Runs a check unless it has been run. Its baseline runs first, and the other checks of its group beside it."""
         if check.name in self._done:
             return self._results[check.name]
         group = self._groups[check.name]
@@ -159,7 +159,7 @@ class Runner:
             self._results |= {result.name: result.changed(finished=finished) for result in results}
 
     def _elsewhere(self, check: Check) -> list[str]:
-        """The names of its partners that evidently loaded other storage."""
+        """Names the other checks of its group whose loads evidently went to other storage."""
 
         def mounts(each: Check) -> Sequence[Mount]:
             return each.subject.mounts(self.runs[each.name]) if each.name in self.runs else []

@@ -60,7 +60,7 @@ class Check:
     soak: bool = False
     #: The hosts that it runs on.
     cluster: Cluster = field(default_factory=this_host)
-    #: Whether the spec chose those from among the test's.
+    #: Whether the spec gave it a part of the test's hosts.
     has_own_hosts: bool = False
     #: The name of the group of checks that run at the same time as it.
     together: str | None = None

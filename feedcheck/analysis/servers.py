@@ -48,7 +48,7 @@ def is_warm(server: ServerFigure) -> bool:
 
 
 def sound_server(servers: Sequence[ServerFigure], is_rate: bool = True) -> ServerFigure:
-    """The one to hold the others against. The median would not do, since most of the servers may be slow.
+    """Picks the server to compare the others with. The median would not do, since most of the servers may be slow.
 
     A warm server only looks fast. If all are warm, none sets a standard, and the slowest is given.
     """
@@ -64,7 +64,7 @@ def fraction_of_speed(value: float, usual: float, is_rate: bool = True) -> float
 
 
 def far_behind(servers: Sequence[ServerFigure], is_rate: bool = True) -> list[ServerFigure]:
-    """Those that are much slower than a sound server, by more than noise explains. The slowest comes first."""
+    """Gives the servers that are much slower than a sound one, by more than noise explains, the slowest first."""
     if len(servers) < 2:
         return []
     sound = sound_server(servers, is_rate)
@@ -111,7 +111,7 @@ class MeasuredSet(NamedTuple):
 
 
 def curve_of(result: str, measured: Sequence[MeasuredSet]) -> ScalingCurve:
-    """Takes the sets in any order. Each must be a part of the largest."""
+    """Gives the totals by servers, and any plateau. The sets may be in any order, and each is part of the largest."""
     *smaller, whole = sorted(measured, key=lambda each: each.record.servers)
     curve = ScalingCurve(result=result, sets=[each.record for each in (*smaller, whole)])
     highest = max(each.record.total for each in measured if whole.record.doubt or not each.record.doubt)

@@ -113,7 +113,7 @@ def watch_job(
     stdout: int | None = None,
     on_exit: Callable[[int | None], None] = lambda status: None,
 ) -> Run:
-    """`ResolvedWatch` explains `stdout` and `on_exit`, which only the command line needs."""
+    """Does what `watch` does, with the two further arguments that the command line needs. See `ResolvedWatch`."""
     if isinstance(command, str):
         raise InputError("The command must be a list of words, like ['python', 'train.py'].")
     if options.get("record") and options.get("interval") is None:

@@ -30,7 +30,7 @@ class History(Result):
     """Figures over time. Every key of `history --json` is an attribute."""
 
     def __init__(self, folder: Path) -> None:
-        found = _Found(folder)
+        found = _ResultSearch(folder)
         if not found.runs:
             first = "".join(f" {each.folder} was left out: {each.reason}" for each in found.left_out[:1])
             raise InputError(f"{folder}: holds no finished run, bench or acceptance test.{first} {_FIX}")
@@ -59,7 +59,7 @@ class History(Result):
         return target
 
 
-class _Found:
+class _ResultSearch:
     """The finished runs under a folder and in the baselines that they name, and the folders that lack figures."""
 
     def __init__(self, root: Path) -> None:

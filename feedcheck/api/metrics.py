@@ -38,8 +38,9 @@ class MetricsFile:
         with suppress(Exception):
             if folder := getattr(error, "folder", None):
                 state = self._measured(folder, getattr(error, "unsaved", None))
-        outcomes = {KeyboardInterrupt: "interrupted", InputError: "invalid", BaseException: "fault"}
-        outcome = next(outcome for each, outcome in outcomes.items() if isinstance(error, each))
+        outcome = "invalid" if isinstance(error, InputError) else "fault"
+        if isinstance(error, KeyboardInterrupt):
+            outcome = "interrupted"
         with suppress(Exception):
             self._write(replace(state, outcome=outcome), Fault)
 

@@ -29,14 +29,14 @@ class CpuQuota:
 
 
 def tightest_quota(process: str = "/proc/self", root: Path = CGROUPS) -> CpuQuota | None:
-    """Takes a process's folder in /proc."""
+    """Gives the lowest CPU quota that holds for a process, which is named by its folder in /proc."""
     limits = _limits(process, root, "cpu", ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
     quotas = (CpuQuota(quota / period, group) for group, (quota, period) in limits)
     return min(quotas, key=lambda quota: quota.cores, default=None)
 
 
 def memory_limit_bytes(process: str = "/proc/self", root: Path = CGROUPS) -> int | None:
-    """It also bounds the page cache that the process can fill."""
+    """Gives the lowest memory limit that holds for a process. That also bounds the page cache that it can fill."""
     limits = _limits(process, root, "memory", ["memory.max"], ["memory.limit_in_bytes"])
     return min((figures[0] for _, figures in limits), default=None)
 

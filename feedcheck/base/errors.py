@@ -60,7 +60,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def reworded(error: FeedcheckError, message: str) -> FeedcheckError:
-    """For an error that a worker or another host sent. It keeps whose fault it is."""
+    """Gives another message to an error that a worker or another host sent, and keeps whose fault it is."""
     kind = next((each for each in (InputError, HostFault) if isinstance(error, each)), Fault)
     return kind(message, private=error.private)
 

@@ -47,7 +47,7 @@ def parse_hosts(value: object) -> tuple[str, ...]:
 
 
 def slurm_allocation() -> list[str]:
-    """Empty outside one."""
+    """Names the hosts of the Slurm allocation that this process runs in, if there is one."""
     return _expanded(os.environ.get("SLURM_JOB_NODELIST", ""))
 
 

@@ -109,7 +109,7 @@ def is_spawned(pid: int) -> bool:
 
 
 def system_call_of(thread: str) -> SystemCall | None:
-    """The call in which it sleeps.
+    """Gives the system call in which the thread sleeps.
 
     Where `kernel.yama.ptrace_scope` is 1, as on Ubuntu, the kernel shows that only to root and the process's ancestors.
     """
@@ -206,7 +206,7 @@ class Doing(Enum):
 
 
 def threads_of(pid: int) -> Iterator[str]:
-    """Their folders in /proc. A process that has gone has none."""
+    """Gives the folders in /proc of a process's threads. A process that has gone has none."""
     with suppress(OSError):
         yield from (f"/proc/{pid}/task/{thread}" for thread in os.listdir(f"/proc/{pid}/task"))
 
@@ -244,7 +244,7 @@ def file_system_awaited_by(thread: str) -> str | None:
 
 
 def surely_waits_for_storage(thread: str) -> bool:
-    """Unlike `doing_of`, it does not take a sleep in an unknown place for one."""
+    """Unlike `doing_of`, it does not take a sleep in an unknown place for a wait for storage."""
     return bool(file_system_awaited_by(thread)) or _state_of(thread) == b"D"
 
 

@@ -1,4 +1,4 @@
-"""Standard output and error that outlive their readers. A closed pipe or terminal must not end a run."""
+"""Keeps a closed pipe or terminal from ending a run, by dropping what can no longer be printed."""
 
 import errno
 import io
@@ -38,7 +38,7 @@ def tolerate_closed_output() -> None:
 
 def _tolerant(stream: TextIO | None, reports_failure: bool) -> TextIO:
     """`stream` is None if it was closed before the start."""
-    outlet = _TolerantOutput(stream.fileno(), "w", closefd=False) if stream else _TolerantOutput(os.devnull, "w")
-    outlet.reports_failure = reports_failure
+    raw = _TolerantOutput(stream.fileno(), "w", closefd=False) if stream else _TolerantOutput(os.devnull, "w")
+    raw.reports_failure = reports_failure
     encoding = stream.encoding if stream else None
-    return io.TextIOWrapper(io.BufferedWriter(outlet), encoding, "backslashreplace", line_buffering=True)
+    return io.TextIOWrapper(io.BufferedWriter(raw), encoding, "backslashreplace", line_buffering=True)

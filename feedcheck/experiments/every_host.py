@@ -34,6 +34,6 @@ def hosts_with(names: Sequence[str], machines: Sequence[Machine], mounts: Sequen
 
 
 def tell_differences(session: Session, mounts: Sequence[Mount]) -> None:
-    """Before anything is measured, so that a badly set up host can be put right at once."""
+    """Prints how the hosts' setups differ before anything is measured, so that a bad one can be put right at once."""
     for line in differences_in_words(hosts_with(session.names, session.machines, mounts)):
         session.tell(Progress(line, final=True))

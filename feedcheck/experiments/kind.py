@@ -163,7 +163,7 @@ class Checkable(ABC, Generic[SettingsT, ResolvedT, SummaryT]):
         """The mounts that `mount_type` is held against."""
 
     def mounts_reservation(self, summary: SummaryT, /) -> str | None:
-        """Why those may not be all the mounts that it measured, if so."""
+        """Why `mounts` may not list all the mounts that it measured, if so."""
         return None
 
     def array_cache(self, summary: SummaryT, /) -> StatedCache | None:

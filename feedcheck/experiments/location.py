@@ -43,12 +43,12 @@ def room_in(worker: Worker, folder: str) -> Room:
 
 
 def locate(worker: Worker, path: str, run_folder: str | None) -> Location:
-    """With `run_folder`, the path names a dataset, which must not hold that folder."""
+    """Finds the mount under a dataset's path or pattern. It refuses a dataset that holds `run_folder`."""
     return _location_of(fixed_part(resolve_dataset(worker, path, run_folder)))
 
 
 def locate_folder(worker: Worker, path: str) -> Location:
-    """For a path that is never a pattern."""
+    """Finds the mount under a path in which no character is a wildcard."""
     return _location_of(_resolve_pattern(worker, path) if is_url(path) else resolve_links(worker, path))
 
 
@@ -70,7 +70,7 @@ def _location_of(path: str) -> Location:
 
 
 def _resolve_pattern(worker: Worker, pattern: str) -> str:
-    """With its links followed, up to the first wildcard."""
+    """Gives the pattern with its links followed, up to the first wildcard."""
     if is_url(pattern := absolute(pattern)):
         worker.touching(pattern)
         return pattern

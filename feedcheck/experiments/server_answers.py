@@ -33,7 +33,7 @@ Labels = Callable[[str], Label]
 
 
 def with_differences(stragglers: Sequence[Straggler], hosts: Sequence[Host]) -> list[Straggler]:
-    """Each is held against the sound servers, which may be the fewer."""
+    """Adds how each straggler's setup differs from that of the sound servers, which may be the minority."""
     slow = {each.rank for each in stragglers}
     sound = [host for host in hosts if host.rank not in slow]
     found = []

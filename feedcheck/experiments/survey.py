@@ -181,7 +181,7 @@ def _holds_for_any(test: Callable[[str], bool], paths: Sequence[str]) -> bool:
 def describe(
     worker: Worker, places: Sequence[str], sample_options: SampleOptions, tolerant: bool = False
 ) -> tuple[Survey, list[list[str]]]:
-    """Also gives some files on each mount. It evicts nothing from the page cache."""
+    """Gives the survey, and some of the files on each mount. It evicts nothing from the page cache."""
     earlier, began_s = worker.state(_Listed), time.monotonic()
     listed, earlier.files = earlier.files or list_by_kind(places, worker.tell, sample_options), None
     found = dataset_among(listed, worker.tell, sample_options, tolerant)
@@ -209,7 +209,7 @@ def describe(
 
 
 def _zeros_in_all(worker: Worker, dataset: Dataset) -> Zeros:
-    """Each kind of file weighs as much as a sample takes from it."""
+    """Samples the files for zeros. Each kind of file is weighted by the bytes that a sample takes from it."""
     found = [
         (each.own_sample_bytes / dataset.mean_sample_bytes, zeros_in(each.files, worker.tell, each.shard_sizes))
         for each in dataset.parts

@@ -19,7 +19,7 @@ _REMOVED_AT_ONCE, _REMOVING = 200, Progress("Removing the test's objects")
 
 @cache
 def _store() -> Any:
-    """For writes. A part cannot be sent again from here, so this connection makes its own retries."""
+    """Gives the connection for writes. It makes its own retries, since a part cannot be sent again from here."""
     import fsspec
 
     store = fsspec.filesystem("s3", config_kwargs=s3_connection_settings(), use_listings_cache=False)
@@ -127,6 +127,6 @@ def remove_below(prefix: str, ending: str, tell: Listener, unfinished: bool = Fa
 
 
 def _uploads_below(bucket: str, key: str, ending: str) -> list[dict[str, str]]:
-    """The first thousand."""
+    """Lists the unfinished uploads below a key. S3 gives at most a thousand at once."""
     uploads = _store().call_s3("list_multipart_uploads", Bucket=bucket, Prefix=f"{key}/").get("Uploads", [])
     return [each for each in uploads if each["Key"].startswith(f"{key}/") and each["Key"].endswith(ending)]

@@ -64,7 +64,7 @@ class Silence:
     @property
     def since_s(self) -> float | None:
         """None while nothing is owed."""
-        return min((debt.since_s for debt in (self._server, self._data_servers) if debt.waiting), default=None)
+        return min((pending.since_s for pending in (self._server, self._data_servers) if pending.waiting), default=None)
 
 
 class NfsMonitor(Monitor):

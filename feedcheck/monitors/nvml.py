@@ -160,7 +160,7 @@ class Visible:
 
 
 def _cards() -> list[NvmlGpu]:
-    """In their order on the bus."""
+    """Gives this host's GPUs in their order on the PCI bus."""
     nv.nvmlInit()
     cards = []
     for index in range(nv.nvmlDeviceGetCount()):

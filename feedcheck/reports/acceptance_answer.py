@@ -84,13 +84,13 @@ def check_lines(check: CheckResult) -> list[str]:
 
 
 def reasons_of(check: CheckResult) -> list[str]:
-    """It leaves out those that are part of another."""
+    """Gives the reasons of a check and of its limits, except a reason that another one contains."""
     reasons = dict.fromkeys(filter(None, [check.reason, *(limit.reason for limit in check.limits)]))
     return [each for each in reasons if sum(each in other for other in reasons) == 1]
 
 
 def _further_warnings(check: CheckResult) -> Iterator[Notice]:
-    """Those that are not among its reasons."""
+    """Gives the check's warnings, except those that its reasons already state."""
     reasons = " ".join(reasons_of(check))
     return (each for each in check.warnings if each.text not in reasons)
 
@@ -163,7 +163,7 @@ def _resumed_line(acceptance: Acceptance) -> str | None:
 
 
 def _each_once(checks: Sequence[CheckResult], sentences_of: Callable[[CheckResult], Iterable[str]]) -> list[str]:
-    """Each sentence once, with the checks that it holds for."""
+    """Gives each distinct sentence once, after the names of the checks that it holds for."""
     names: dict[str, list[str]] = defaultdict(list)
     for check in checks:
         for sentence in sentences_of(check):
@@ -172,7 +172,7 @@ def _each_once(checks: Sequence[CheckResult], sentences_of: Callable[[CheckResul
 
 
 def reason_notes(checks: Sequence[CheckResult]) -> list[str]:
-    """It leaves out those that the first lines of the answer give."""
+    """Gives the checks' reasons, except those in the first lines of the answer."""
     return _each_once(checks, lambda check: (each for each in reasons_of(check) if each not in _first_reasons(check)))
 
 
@@ -184,7 +184,7 @@ def _with_titles(warning: Notice) -> str:
 
 
 def warning_notes(checks: Sequence[CheckResult]) -> list[str]:
-    """It leaves out those that the first lines of the answer give."""
+    """Gives the checks' warnings, except those in the first lines of the answer."""
 
     def unsaid(check: CheckResult) -> Iterator[str]:
         said_above = (*_SAID_FIRST, Code.SMALL_DATASET) if check.array_cache else _SAID_FIRST
@@ -240,7 +240,8 @@ def answer_of(acceptance: Acceptance, changed: Sequence[str] = ()) -> Answer:
     lines += [*filter(None, [_resumed_line(acceptance)]), *(line for check in checks for line in _opening_lines(check))]
     # A test against a baseline is no sign-off, so nobody takes it to have made a failover.
     failover = _failover_line(checks) or (None if acceptance.baseline else "No failover was made.")
-    lines += filter(None, [" ".join(filter(None, [_array_cache_line(checks), failover]))])
+    if conditions := " ".join(filter(None, [_array_cache_line(checks), failover])):
+        lines.append(conditions)
     notes = [*reason_notes(checks), *_each_once(checks, _notes_on_run), *array_notes(acceptance)]
     events = [
         disruptions_table(check.disruptions, check.name) for check in checks if check.disruptions and check.events

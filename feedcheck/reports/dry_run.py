@@ -37,7 +37,7 @@ def _check_title(check: CheckOutlook) -> str:
 
 
 def check_lines(outlook: Outlook) -> dict[str, str]:
-    """By the check's name, what a real run says as it comes to it."""
+    """Gives the line that is printed as each check begins, by the check's name."""
     count = len(outlook.checks)
     return {
         check.name: f"Check {number} of {count}: {_check_title(check)}"
@@ -64,7 +64,7 @@ def _cache_lines(outlook: Outlook) -> Iterator[str]:
 
 
 def _trust_lines(outlook: Outlook) -> Iterator[str]:
-    """What needs permission, besides the events' commands."""
+    """Names what needs `--allow-commands`, apart from the events' commands."""
     for check in (check for check in outlook.checks if not check.kept):
         if check.own_code:
             yield f"{check.name} runs the Python code in {check.own_code}"

@@ -154,7 +154,7 @@ class StoredRun:
 
     @property
     def settings(self) -> dict[str, str]:
-        """Those that a baseline must share too."""
+        """The settings that two runs must share to be in one series. A baseline must share the same ones."""
         load = kind_of(self.summary).comparable.load(self.summary)
         chosen = {each.name: each.after for each in differences_between({}, load)}
         if self.check and self.check.together:
@@ -333,7 +333,7 @@ def _analysed(test: str, line: _Line, figures: Mapping[StoredRun, Figure]) -> Hi
 
 
 def _fact_changes(runs: Sequence[StoredRun]) -> list[tuple[int, FactChange]]:
-    """Each comes with the place of the first run that has it. Facts that change all the time are left out."""
+    """Lists the changed facts, each with the place of the first run to show it. It omits those that often change."""
     found = [
         (place, name, before.facts.get(name, NOT_MEASURED), after.facts.get(name, NOT_MEASURED))
         for place, (before, after) in enumerate(pairwise(runs), start=1)

@@ -83,13 +83,13 @@ def plan_answer(plan: RackPlan) -> Answer:
 
 
 def own_warnings(plan: RackPlan, among: list[RackPlan]) -> list[SizingNotice]:
-    """What bears on the choice of this array, and does not hold for all the others too."""
+    """Gives the warnings that bear on the choice of this array, except those that all the arrays have."""
     bearing = (each for each in plan.warnings if each.code not in _OF_THE_LAYOUT)
     return [each for each in bearing if not all(each in other.warnings for other in among)]
 
 
 def _warnings_of_other_arrays(plan: RackPlan) -> list[SizingNotice]:
-    """Each names its array. The figures that were assumed for devices are left to the page."""
+    """Gives the other arrays' warnings, each after its array's name. Assumed figures are left to the page."""
     return [
         each.changed(message=f"{other.sizing.storage}: {each.message}")
         for other in plan.alternatives[1:]

@@ -69,8 +69,8 @@ def promises_table(checks: Sequence[CheckResult], runs: Mapping[str, Saved]) -> 
                 NOT_MEASURED,
                 TonedCell(check.outcome),
             ]
-        if company := acceptance_answer.hosts_and_partners_line(check):
-            yield [company, "", ""]
+        if partners := acceptance_answer.hosts_and_partners_line(check):
+            yield [partners, "", ""]
 
     def title(place: int, check: CheckResult) -> str:
         return f"{place}. {check.name}" + (f" (took {format_duration(check.elapsed_s)} in all)" if check.run else "")
@@ -117,7 +117,7 @@ def _mounts_table(runs: Sequence[Saved]) -> Table:
 
 
 def _timelines(acceptance: Acceptance, folder: Path, runs: Mapping[str, Saved]) -> dict[str, go.Figure]:
-    """By the run's folder. Checks with events come first, should there be too many to draw."""
+    """Gives each check's plot by its run's folder. Checks with events come first, in case not all can be drawn."""
     drawn = [
         (check.run, runs[check.name])
         for check in acceptance.checks
@@ -143,7 +143,7 @@ def room_in(folder: Path, acceptance: Acceptance) -> float:
 def page_of(
     acceptance: Acceptance, folder: Path, runs: Mapping[str, Saved], changed: Sequence[str], most_bytes: float
 ) -> str:
-    """It leaves out as many of the checks' timelines as it must to keep within `most_bytes`."""
+    """Renders the sign-off page, without as many of the checks' plots as it must drop to stay within `most_bytes`."""
     # An earlier release's record may hold what is not to be shared.
     spec_text = (
         promises_in(acceptance.spec_text, Path(acceptance.spec)) if acceptance.spec_is_whole else acceptance.spec_text

@@ -37,7 +37,7 @@ _MOST_COLUMNS = 11
 
 
 def size_answer(sizing: Sizing, with_advice: bool = True) -> Answer:
-    """A customer gets it without the advice to the study's author."""
+    """Puts a sizing into words. A page for a customer is made without the advice, which is for the study's author."""
     if sizing.alternatives:
         return _side_by_side(sizing, with_advice)
     cautions, rest = cautions_and_notes(sizing.warnings, with_advice)

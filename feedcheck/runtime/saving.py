@@ -32,19 +32,19 @@ def conduct_and_save(
     A save that fails does not stop the experiment. If the last one fails, the error carries the summary as `unsaved`.
     """
     with run_folder.new_folder(out) as folder:
-        keeper = _Saver(folder)
+        saver = _Saver(folder)
         try:
-            conduct(experiment, resolved, folder, tell, keeper.keep, failover, cluster, member)
-            if cluster and len(cluster) > 1 and not keeper.failure:
-                _follow_up(experiment, resolved, keeper, tell, cluster, is_alone=member is None)
-            if keeper.failure:
-                raise keeper.failure
+            conduct(experiment, resolved, folder, tell, saver.keep, failover, cluster, member)
+            if cluster and len(cluster) > 1 and not saver.failure:
+                _follow_up(experiment, resolved, saver, tell, cluster, is_alone=member is None)
+            if saver.failure:
+                raise saver.failure
         except (KeyboardInterrupt, FeedcheckError) as error:
-            if not keeper.unsaved and not (folder / run_folder.SUMMARY).exists():
+            if not saver.unsaved and not (folder / run_folder.SUMMARY).exists():
                 raise
             if isinstance(error, KeyboardInterrupt):
-                raise Interrupted(folder, keeper.unsaved) from None
-            error.folder, error.unsaved = folder, keeper.unsaved
+                raise Interrupted(folder, saver.unsaved) from None
+            error.folder, error.unsaved = folder, saver.unsaved
             raise
         return folder
 
@@ -52,7 +52,7 @@ def conduct_and_save(
 def _follow_up(
     experiment: Experiment[S, Any, Any],
     resolved: S,
-    keeper: "_Saver",
+    saver: "_Saver",
     tell: Listener,
     cluster: Cluster,
     is_alone: bool,
@@ -61,7 +61,7 @@ def _follow_up(
 
     They need the storage to themselves, so none is run for an experiment that has others beside it.
     """
-    if not (whole := keeper.latest):
+    if not (whole := saver.latest):
         return
     done: list[tuple[FollowUp[S], Saved]] = []
     began_s = time.monotonic()
@@ -69,14 +69,14 @@ def _follow_up(
     def save(complete: bool = False, error: str | None = None) -> None:
         elapsed_s = whole.elapsed_s + time.monotonic() - began_s
         summary = experiment.joined(resolved, whole, done)
-        keeper.keep(summary.changed(complete=complete, error=error, elapsed_s=elapsed_s), None)
+        saver.keep(summary.changed(complete=complete, error=error, elapsed_s=elapsed_s), None)
 
     try:
         for each in experiment.follow_ups(resolved, whole) if is_alone else ():
             save()
             tell(Progress(each.doing, final=True))
             hosts = cluster.only(cluster.names[rank] for rank in each.ranks)
-            with run_folder.new_folder(str(keeper.folder / each.name)) as folder:
+            with run_folder.new_folder(str(saver.folder / each.name)) as folder:
                 own = _Saver(folder)
                 conduct(experiment, each.resolved, folder, tell, own.keep, cluster=hosts)
             done += [(each, own.latest)] if own.latest else []

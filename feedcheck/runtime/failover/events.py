@@ -22,7 +22,7 @@ class BegunEvent:
     end_s: float | None = None
     failure: str | None = None
     #: Whether the rate has clearly been down since it began.
-    felt: bool = False
+    rate_fell: bool = False
 
 
 class EventDriver:
@@ -39,14 +39,14 @@ class EventDriver:
     def observe(self, news: Sequence[object], now_s: float) -> bool:
         assert self.log
         last, from_s = self.begun[-1] if self.begun else None, self.log.trace.measured_from_s()
-        if last and not last.felt:
-            last.felt = self._rate_is_down()
+        if last and not last.rate_fell:
+            last.rate_fell = self._rate_is_down()
         if last and last.end_s is None:
             self._follow(last, now_s)
         elif last and last.end_s and (last.failure or len(self.begun) == len(self.failover.events)):
             waited_s = now_s - last.end_s
             # A command may return long before its takeover begins, so a rate that has not fallen yet is not "back".
-            is_over = (last.felt or bool(last.failure)) and waited_s > BACK_FOR_S and self._rate_is_back()
+            is_over = (last.rate_fell or bool(last.failure)) and waited_s > BACK_FOR_S and self._rate_is_back()
             self.settled = waited_s >= self.failover.patience_s or is_over
         elif from_s is not None and now_s - from_s >= (planned := self.failover.events[len(self.begun)]).at_s:
             self._begin(planned, now_s)

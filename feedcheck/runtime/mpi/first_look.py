@@ -164,7 +164,7 @@ def _require_distinct(seen: dict[str, Seen]) -> None:
 
 
 def networks_to(hosts: dict[str, Seen]) -> list[str]:
-    """Those on which the hosts were reached. Left to itself, MPI also tries networks that lead nowhere, as docker0."""
+    """Gives the networks on which the hosts were reached. MPI would also try those that lead nowhere, as docker0."""
     networks, own = set(), Seen(**self_report.report())
     for name, other in ((name, each) for name, each in hosts.items() if not each.is_this_host):
         with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:

@@ -71,7 +71,7 @@ def launched(names: Sequence[str]) -> Iterator[Dispatcher]:
 def _names_by_rank(
     seen: Mapping[str, Seen], planned: Mapping[int, str], machines: Mapping[int, Machine]
 ) -> dict[int, str]:
-    """In the user's order. Each follower is told by its hostname, so that no figure goes under the wrong name."""
+    """Matches the user's names, in their order, to ranks by hostname, so that no figure goes under the wrong name."""
     ranks: dict[str, list[int]] = defaultdict(list)
     for rank in planned:
         ranks[machines[rank].hostname].append(rank)
@@ -218,7 +218,7 @@ def _options(host_file: Path, remote: Sequence[str], by_slurm: bool, network: st
 
 
 def why_mpirun_ended(log: str, names: Mapping[int, str]) -> str:
-    """Takes all that mpirun and its ranks printed."""
+    """Words the cause from `log`, which is all that mpirun and its ranks printed."""
     if node := _DEAD_NODE.search(log):
         return f"The link to {node[1] or node[2]} was lost. Check that host, its kernel log and its network."
     if rank := _DEAD_RANK.search(log):

@@ -23,7 +23,7 @@ _STORES = {
 
 
 def variables_for_readers(variables: Mapping[str, str]) -> dict[str, str]:
-    """Those that every test gets: the libraries' settings, and any that the user names."""
+    """Picks the variables that every test gets: the libraries' settings, and any that the user names."""
     named = variables.get(_MORE_VARIABLES, "").replace(",", " ").split()
     return {
         name: value
@@ -33,7 +33,7 @@ def variables_for_readers(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def variables_for_urls(variables: Mapping[str, str], paths: Iterable[str]) -> dict[str, str]:
-    """Those that it takes to reach any of these paths that are URLs."""
+    """Picks the variables that are needed to reach any of these paths that are URLs."""
     schemes = {scheme for path in paths if "://" in path for scheme in path.partition("://")[0].lower().split("::")}
     if not schemes:
         return {}
