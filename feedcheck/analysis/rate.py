@@ -40,7 +40,8 @@ class Rate:
     interval: tuple[float, float]
     #: Bytes from storage for each byte consumed. Above 1, buffers were filling or the reader over-fetches.
     supply: float | None
-    falling: bool
+    #: The utilization at the end, if that is clearly below what went before.
+    fell_to: float | None
     worst_window_utilization: float | None
     longest_stall_s: float
     #: The time in long waits during which next to nothing was read.
@@ -56,7 +57,7 @@ class Rate:
 
     @property
     def steady(self) -> bool:
-        return self.steps >= STEADY_STEPS and not self.falling
+        return self.steps >= STEADY_STEPS and self.fell_to is None
 
 
 def rate_of(trace: PacedTrace) -> Rate | None:
@@ -83,7 +84,7 @@ def rate_of(trace: PacedTrace) -> Rate | None:
         utilization=_utilization(edges_s, trace.step_s),
         interval=(low, min(high, _most_despite_stalls(edges_s, trace.step_s))),
         supply=None if proven is None else proven / consumed,
-        falling=_falling(edges_s, trace.step_s),
+        fell_to=_fell_to(edges_s, trace.step_s),
         worst_window_utilization=_worst_window(edges_s, trace.step_s),
         longest_stall_s=max(0.0, longest_s - trace.step_s),
         stalled_s=_stalled_s(trace, edges_s, consumed / (end_s - start_s)),
@@ -157,14 +158,15 @@ def _most_despite_stalls(edges_s: NDArray[np.float64], step_s: float) -> float:
     return max(cycles, _utilization(edges_s, step_s)) + _CYCLE_MARGIN
 
 
-def _falling(edges_s: NDArray[np.float64], step_s: float) -> bool:
-    """Whether the end is clearly slower than what went before, as when a cache or a burst credit runs out."""
+def _fell_to(edges_s: NDArray[np.float64], step_s: float) -> float | None:
+    """The last sixth's utilization, if the end is clearly slower, as when a cache or a burst credit runs out."""
     if len(edges_s) <= STEADY_STEPS:
-        return False
+        return None
     sixths = [_utilization(block, step_s) for block in _blocks(edges_s, 6)]
     before = float(np.mean(sixths[:4]))
     noise = 2 * float(np.std(sixths[:4]))
-    return max(sixths[4:]) < before - max(0.03, noise) or sixths[5] < before - max(0.15, 2 * noise)
+    fell = max(sixths[4:]) < before - max(0.03, noise) or sixths[5] < before - max(0.15, 2 * noise)
+    return sixths[5] if fell else None
 
 
 def _worst_window(edges_s: NDArray[np.float64], step_s: float) -> float | None:

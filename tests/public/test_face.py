@@ -24,7 +24,6 @@ REMOVED = {
     ("json", "plan"): {
         *("pods", "pods[].number", "pods[].servers", "pods[].arrays"),
         *("growth[].pods", "racks[].devices[].pod", "=pods"),
-        "rack_limits",
     },
 }
 

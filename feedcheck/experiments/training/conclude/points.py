@@ -119,6 +119,8 @@ def point_of(
         return point
     fairness = rate.sample_bytes / mean_sample_bytes
     low, high = rate.interval
+    if rate.fell_to is not None:  # A long job would get the final rate, and not the mean.
+        low = min(low, rate.fell_to)
     start_s = cold.starts_s[cold.window().start]
     end_s, samples = start_s + rate.measured_s, rate.samples_per_s * rate.measured_s
     changes = cold.changes(start_s, end_s)

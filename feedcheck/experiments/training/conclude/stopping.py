@@ -47,7 +47,7 @@ def enough(rate: Rate, patience: Patience, pass_level: float, needs_cold: bool) 
     # More time cannot make a warm read cold.
     hopeless = needs_cold and not reaches(rate.cold_fraction, 0.5)
     decided = high < pass_level or clears(low, rate.cold_fraction if needs_cold else 1, pass_level) or hopeless
-    if not decided or rate.falling:
+    if not decided or not rate.steady:
         return False
     # A reader that delivers in bursts is measured until its buffers stand where they stood at the start.
     settled = hopeless or not needs_cold or abs((rate.supply or 0) - 1) <= SETTLED_SUPPLY
