@@ -131,7 +131,7 @@ def why_not_in_baseline(baseline: AcceptanceWithRuns, name: str, beside: Collect
         return "The baseline has no check of this name. Give it its earlier name, or make a new baseline."
     if not run:
         return f"This check measured nothing in the baseline, where it ended as {earlier.outcome}. Make a new baseline."
-    if _other_loads(earlier) != set(beside) or _event_count(run) != events:
+    if _other_loads(earlier) != set(beside) or len(run.events) != events:
         return "The baseline had other events, or other checks beside it. Make a new baseline."
     return None
 
@@ -140,7 +140,7 @@ def compare_check(
     baseline: AcceptanceWithRuns, check: CheckResult, run: Saved, max_loss: float
 ) -> list[BaselineResult]:
     """Compares each figure of a check's run with that of the baseline's check of the same name."""
-    if reason := why_not_in_baseline(baseline, check.name, _other_loads(check), _event_count(run)):
+    if reason := why_not_in_baseline(baseline, check.name, _other_loads(check), len(run.events)):
         return [BaselineResult(reason=reason)]
     if type(earlier := baseline.runs[check.name]) is not type(run):
         return [BaselineResult(reason=ANOTHER_KIND)]
@@ -153,10 +153,6 @@ def outcome_of(figures: Sequence[BaselineResult]) -> Outcome:
 
 def _other_loads(check: CheckResult) -> set[str]:
     return set(check.together.beside) if check.together else set()
-
-
-def _event_count(run: Saved | None) -> int:
-    return len(run.disruptions.events) if run and run.disruptions else 0
 
 
 def _compare_test(before: AcceptanceWithRuns, after: AcceptanceWithRuns, max_loss: float) -> Iterator[BaselineResult]:

@@ -9,8 +9,7 @@ from feedcheck.api.keywords import keywords_from
 from feedcheck.base.errors import InputError
 from feedcheck.base.options import fill
 from feedcheck.base.paths import is_url
-from feedcheck.catalogs.estimates import sized_kinds
-from feedcheck.catalogs.workloads import Workload, is_imagenet, load_workload
+from feedcheck.catalogs.workloads import Workload, is_imagenet, load_workload, sized_kinds
 from feedcheck.datasets.declaration import Format
 from feedcheck.datasets.file_sets import MOST_SAMPLE_BYTES, file_sets_for
 from feedcheck.datasets.formats import all_formats, format_named

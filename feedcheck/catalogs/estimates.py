@@ -1,24 +1,14 @@
-"""Estimates what nobody has stated: training rates from those of other GPUs, and sizes that a workload leaves out."""
+"""Estimates a training rate that nobody has published, from those of other GPUs."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from feedcheck.base.errors import InputError
-from feedcheck.base.measured import known
-from feedcheck.base.units import format_bytes
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import GpuModel, PublishedRate
 from feedcheck.catalogs.workloads import Workload
-from feedcheck.datasets.file_kind import FileKind
 
 _PRECISIONS = ("mixed", "fp32")
-#: As in ImageNet.
-_USUAL_SHARD_BYTES = 140e6
-#: Rounding may part a record's `sample_bytes` from the sum of its kinds' by this fraction.
-_ROUNDING = 0.02
-#: The most opens, and the most lookups, for each sample, file or piece.
-_MOST_CALLS = 1000
 
 
 @dataclass(frozen=True)
@@ -117,50 +107,4 @@ def recorded_rate_on(gpu: GpuModel | None, workload: Workload, catalog: Catalog,
         assumed=True,
         scaled=True,
         slower_gpu_per_s=rate.samples_per_s if times > 1 else None,
-    )
-
-
-def sized_kinds(workload: Workload) -> list[FileKind]:
-    """The workload's kinds of file as `run`, `size` and `generate` all take them.
-
-    Each has its `sample_bytes` and `file_bytes`, and at least the opens that those imply. Figures that contradict each
-    other are refused.
-    """
-    kinds = list(workload.files)
-    # The main kind comes last, since it may take what the others leave of the workload's sample.
-    for place in reversed(range(len(kinds))):
-        kind, others_bytes = kinds[place], sum(each.sample_bytes or 0 for each in kinds[1:])
-        rest_bytes = 0 if place else max(0, (workload.sample_bytes or 0) - others_bytes)
-        opened_bytes = (kind.file_bytes or 0) * kind.opens_per_sample * (kind.order == "sequential")
-        if not (sample_bytes := kind.sample_bytes or round(opened_bytes) or rest_bytes):
-            raise InputError(
-                f"{workload.name}: [[files]] {place + 1} does not say how much a sample takes from such files. "
-                'Add a line like sample_bytes = "110 kB".'
-            )
-        if kind.opens_per_sample and kind.order == "sequential":
-            usual_bytes = sample_bytes / kind.opens_per_sample
-        else:
-            usual_bytes = sample_bytes * (workload.samples_per_file or max(1, _USUAL_SHARD_BYTES / sample_bytes))
-        kind = replace(kind, sample_bytes=sample_bytes, file_bytes=kind.file_bytes or math.ceil(usual_bytes))
-        kinds[place] = _with_calls_checked(kind, workload.threads, f"{workload.name}: [[files]] {place + 1}")
-    total_bytes = sum(known(kind.sample_bytes) for kind in kinds)
-    if kinds and workload.sample_bytes and abs(workload.sample_bytes - total_bytes) > _ROUNDING * total_bytes + 1:
-        raise InputError(
-            f"{workload.name}: sample_bytes is {format_bytes(workload.sample_bytes)}, but its [[files]] tables add up "
-            f"to {format_bytes(total_bytes)}. Change sample_bytes and file_bytes in the tables, and delete the "
-            "sample_bytes above them."
-        )
-    return kinds
-
-
-def _with_calls_checked(kind: FileKind, threads: int, where: str) -> FileKind:
-    files = known(kind.sample_bytes) / known(kind.file_bytes)
-    most = _MOST_CALLS * (kind.pieces_per_sample if kind.order == "random" else max(1, files))
-    for key in ("opens_per_sample", "lookups_per_sample"):
-        if getattr(kind, key) > most:
-            raise InputError(f"{where}: {key} is over {_MOST_CALLS:,} for each file or piece. Give at most {most:g}.")
-    return replace(
-        kind,
-        opens_per_sample=max(kind.opens_per_sample, files if kind.order == "sequential" else 0),
-        opening_threads=kind.opening_threads and min(kind.opening_threads, threads),
     )

@@ -1,6 +1,7 @@
 """Workloads, built in or from users' own files, and the checkpoint sizes of some well-known models."""
 
 import json
+import math
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, fields, replace
@@ -17,7 +18,7 @@ from feedcheck.base.parsers import (
     parse_threads,
     parse_written_bytes,
 )
-from feedcheck.base.units import DOT_OR_THOUSANDS, measured_in, parse_bytes
+from feedcheck.base.units import DOT_OR_THOUSANDS, format_bytes, measured_in, parse_bytes
 from feedcheck.catalogs import shipped
 from feedcheck.catalogs.toml_file import parse_toml, read_toml
 from feedcheck.datasets.file_kind import FileKind
@@ -26,6 +27,12 @@ from feedcheck.datasets.settings import parse_sequence_length
 
 _GIB = 2**30
 _MOST_FILE_KINDS = 16
+#: As in ImageNet.
+_USUAL_SHARD_BYTES = 140e6
+#: Rounding may part a record's `sample_bytes` from the sum of its kinds' by this fraction.
+_ROUNDING = 0.02
+#: The most opens, and the most lookups, for each sample, file or piece.
+_MOST_CALLS = 1000
 _SIZE_KEYS = ("sample_bytes", "checkpoint_bytes")
 _parse_ms = measured_in("ms", {"us": 0.001, "ms": 1, "s": 1000}, '2.5 or "2.5 ms"')
 #: What MLPerf Storage's runs write: `checkpoint_size_GB` in github.com/mlcommons/storage_results_v3.0, which is in GiB.
@@ -228,3 +235,49 @@ def settings_in(content: str | None) -> dict[str, str]:
 
 def is_imagenet(workload: Workload) -> bool:
     return workload.sample_bytes in (None, load_workload("resnet50").sample_bytes)
+
+
+def sized_kinds(workload: Workload) -> list[FileKind]:
+    """The workload's kinds of file as `run`, `size` and `generate` all take them.
+
+    Each has its `sample_bytes` and `file_bytes`, and at least the opens that those imply. Figures that contradict each
+    other are refused.
+    """
+    kinds = list(workload.files)
+    # The main kind comes last, since it may take what the others leave of the workload's sample.
+    for place in reversed(range(len(kinds))):
+        kind, others_bytes = kinds[place], sum(each.sample_bytes for each in kinds[1:])
+        rest_bytes = 0 if place else max(0, (workload.sample_bytes or 0) - others_bytes)
+        opened_bytes = kind.file_bytes * kind.opens_per_sample * (kind.order == "sequential")
+        if not (sample_bytes := kind.sample_bytes or round(opened_bytes) or rest_bytes):
+            raise InputError(
+                f"{workload.name}: [[files]] {place + 1} does not say how much a sample takes from such files. "
+                'Add a line like sample_bytes = "110 kB".'
+            )
+        if kind.opens_per_sample and kind.order == "sequential":
+            usual_bytes = sample_bytes / kind.opens_per_sample
+        else:
+            usual_bytes = sample_bytes * (workload.samples_per_file or max(1, _USUAL_SHARD_BYTES / sample_bytes))
+        kind = replace(kind, sample_bytes=sample_bytes, file_bytes=kind.file_bytes or math.ceil(usual_bytes))
+        kinds[place] = _with_calls_checked(kind, workload.threads, f"{workload.name}: [[files]] {place + 1}")
+    total_bytes = sum(kind.sample_bytes for kind in kinds)
+    if kinds and workload.sample_bytes and abs(workload.sample_bytes - total_bytes) > _ROUNDING * total_bytes + 1:
+        raise InputError(
+            f"{workload.name}: sample_bytes is {format_bytes(workload.sample_bytes)}, but its [[files]] tables add up "
+            f"to {format_bytes(total_bytes)}. Change sample_bytes and file_bytes in the tables, and delete the "
+            "sample_bytes above them."
+        )
+    return kinds
+
+
+def _with_calls_checked(kind: FileKind, threads: int, where: str) -> FileKind:
+    files = kind.sample_bytes / kind.file_bytes
+    most = _MOST_CALLS * (kind.pieces_per_sample if kind.order == "random" else max(1, files))
+    for key in ("opens_per_sample", "lookups_per_sample"):
+        if getattr(kind, key) > most:
+            raise InputError(f"{where}: {key} is over {_MOST_CALLS:,} for each file or piece. Give at most {most:g}.")
+    return replace(
+        kind,
+        opens_per_sample=max(kind.opens_per_sample, files if kind.order == "sequential" else 0),
+        opening_threads=kind.opening_threads and min(kind.opening_threads, threads),
+    )

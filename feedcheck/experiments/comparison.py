@@ -240,7 +240,7 @@ def outage_figures(run: Saved) -> list[Figure]:
 def outage_changes(before: Saved, after: Saved) -> Iterator[Change]:
     """Outages and recoveries are timed to half a second, so a shorter one counts as half a second."""
     # A check that broke nothing says nothing of how well a failure is survived.
-    if len({bool(run.disruptions and run.disruptions.events) for run in (before, after)}) > 1:
+    if len({bool(run.events) for run in (before, after)}) > 1:
         return
     for pair in matched(outage_figures(before), outage_figures(after)):
         if longer_s := max(figure.value for figure in pair):
@@ -336,9 +336,10 @@ def common_facts(run: Saved) -> Facts:
         "gpu": run.gpus[0].model_dump(include={"name", "virtualization", "mig", "ecc"}) if run.gpus else {},
     }
     if mount := run.mount:
-        options = (option.partition("=") for option in mount.options.split(","))
         groups["mount"] = mount.model_dump(exclude={"options", "device", "link"})
-        groups["mount option"] = {key: value or "on" for key, _, value in options if key != "mountport"}
+        groups["mount option"] = {
+            key: value or "on" for key, value in mount.option_values.items() if key != "mountport"
+        }
         groups["link"] = mount.link.model_dump() if mount.link else {}
     return groups
 

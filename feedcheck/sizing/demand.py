@@ -8,9 +8,9 @@ from typing import TypeVar
 from feedcheck.base.errors import InputError
 from feedcheck.base.units import GB, format_bytes
 from feedcheck.catalogs.catalog import Catalog
-from feedcheck.catalogs.estimates import recorded_rate_on, sized_kinds
+from feedcheck.catalogs.estimates import recorded_rate_on
 from feedcheck.catalogs.hardware import GpuModel, PublishedRate, Server
-from feedcheck.catalogs.workloads import Workload, load_workload
+from feedcheck.catalogs.workloads import Workload, load_workload, sized_kinds
 from feedcheck.datasets.file_kind import FileKind
 from feedcheck.datasets.formats import format_named
 from feedcheck.runs.codes import Code
@@ -61,7 +61,7 @@ class ServerLoad:
     @property
     def files_per_byte(self) -> float:
         if self.kinds:
-            return sum((x.sample_bytes or 0) / (x.file_bytes or 1) for x in self.kinds) / self.sample_bytes
+            return sum(x.sample_bytes / x.file_bytes for x in self.kinds) / self.sample_bytes
         return bool(self.operations_per_sample) / self.sample_bytes
 
     @property
@@ -92,7 +92,7 @@ def published_loads(
     for name, fraction in (settings.workload or {"resnet50": 1.0}).items():
         workload = load_workload(name, where("workload"))
         kinds = sized_kinds(workload)
-        recorded_bytes = sum(kind.sample_bytes or 0 for kind in kinds)
+        recorded_bytes = sum(kind.sample_bytes for kind in kinds)
         if not (sample_bytes := settings.sample_size or recorded_bytes or workload.sample_bytes):
             raise InputError(f'{name}: does not say how large a sample is. Add a line like sample_bytes = "110 kB".')
         given = bool(settings.demand or settings.server_rate)
@@ -123,13 +123,13 @@ def published_loads(
 
 def _scaled(kind: FileKind, times: float) -> FileKind:
     """The same number of files, for samples of another size."""
-    sample_bytes, file_bytes = (max(1, round((size or 0) * times)) for size in (kind.sample_bytes, kind.file_bytes))
+    sample_bytes, file_bytes = (max(1, round(size * times)) for size in (kind.sample_bytes, kind.file_bytes))
     return replace(kind, sample_bytes=sample_bytes, file_bytes=file_bytes)
 
 
 def as_recorded(load: ServerLoad, recorded: Sequence[FileKind], settings: GroupSettings) -> ServerLoad:
     """The data is read as the record says, in samples of the load's size."""
-    kinds = [_scaled(x, load.sample_bytes / sum(each.sample_bytes or 0 for each in recorded)) for x in recorded]
+    kinds = [_scaled(x, load.sample_bytes / sum(each.sample_bytes for each in recorded)) for x in recorded]
     mount = mount_sizes(settings)
     traffic = array_traffic(kinds, mount)
     used = f"{format_bytes(load.sample_bytes, 4)}{' (as given)' if settings.sample_size else ''}"

@@ -8,9 +8,8 @@ from feedcheck.base.errors import InputError
 from feedcheck.base.measured import known
 from feedcheck.base.units import MB, format_bytes, percent, plural
 from feedcheck.catalogs.catalog import Catalog
-from feedcheck.catalogs.estimates import sized_kinds
 from feedcheck.catalogs.hardware import Server
-from feedcheck.catalogs.workloads import Workload, built_in_named, from_toml, load_workload
+from feedcheck.catalogs.workloads import Workload, built_in_named, from_toml, load_workload, sized_kinds
 from feedcheck.datasets.formats import FORMAT_NAMES, format_named
 from feedcheck.experiments.watch.ranks import peer_reservation
 from feedcheck.experiments.watch.timeline import LEAST_MB_S, PASS_LEVEL
@@ -88,7 +87,7 @@ def _workload_of(setup: Setup, path: str, servers: int | None) -> Workload | Non
 def _as_replayed(load: ServerLoad, run: Summary, settings: GroupSettings) -> ServerLoad:
     """The load is the record's, unless the replay was seen to fetch more."""
     kinds, dataset = sized_kinds(known(load.workload)), known(run.dataset)
-    recorded_bytes, counted = sum(kind.sample_bytes or 0 for kind in kinds), load.operations_per_sample
+    recorded_bytes, counted = sum(kind.sample_bytes for kind in kinds), load.operations_per_sample
     load = as_recorded(replace(load, sample_bytes=settings.sample_size or recorded_bytes), kinds, settings)
     load = replace(load, operations_per_sample=max(counted, load.operations_per_sample))
     in_pieces = dataset.access != "stream" or load.amplification > 1

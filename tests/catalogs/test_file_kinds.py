@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from feedcheck import InputError
-from feedcheck.catalogs.estimates import sized_kinds
-from feedcheck.catalogs.workloads import as_toml, load_workload, settings_in
+from feedcheck.catalogs.workloads import as_toml, load_workload, settings_in, sized_kinds
 
 
 def job(head="", kind="", size="110 kB"):

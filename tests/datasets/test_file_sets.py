@@ -10,8 +10,7 @@ from pytest import approx
 
 import feedcheck
 from feedcheck.base.progress import ignore
-from feedcheck.catalogs.estimates import sized_kinds
-from feedcheck.catalogs.workloads import load_workload
+from feedcheck.catalogs.workloads import load_workload, sized_kinds
 from feedcheck.datasets import file_sets
 from feedcheck.datasets.file_kind import FileKind
 from feedcheck.datasets.file_sets import file_sets_for, spread_sizes

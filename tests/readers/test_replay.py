@@ -14,8 +14,7 @@ from pytest import approx
 
 from feedcheck import InputError
 from feedcheck.base.progress import ignore
-from feedcheck.catalogs.estimates import sized_kinds
-from feedcheck.catalogs.workloads import Workload
+from feedcheck.catalogs.workloads import Workload, sized_kinds
 from feedcheck.datasets.file_kind import FileKind
 from feedcheck.datasets.find import find_dataset
 from feedcheck.datasets.model import SampleOptions

@@ -3,8 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from feedcheck.catalogs.estimates import sized_kinds
-from feedcheck.catalogs.workloads import Workload
+from feedcheck.catalogs.workloads import Workload, sized_kinds
 from feedcheck.datasets.file_kind import OPENED_EACH_TIME, PILLOW, FileKind
 from feedcheck.datasets.formats import format_named
 from feedcheck.datasets.model import Dataset

@@ -10,8 +10,7 @@ from feedcheck.base.extras import CUDA
 from feedcheck.base.options import flag
 from feedcheck.base.paths import absolute, is_url
 from feedcheck.base.units import either
-from feedcheck.catalogs.estimates import sized_kinds
-from feedcheck.catalogs.workloads import Workload, as_toml, is_built_in, load_workload
+from feedcheck.catalogs.workloads import Workload, as_toml, is_built_in, load_workload, sized_kinds
 from feedcheck.datasets.formats import OPAQUE
 from feedcheck.datasets.model import SampleOptions
 from feedcheck.experiments.launch import launch_warnings
