@@ -159,14 +159,17 @@ def _most_despite_stalls(edges_s: NDArray[np.float64], step_s: float) -> float:
 
 
 def _fell_to(edges_s: NDArray[np.float64], step_s: float) -> float | None:
-    """The last sixth's utilization, if the end is clearly slower, as when a cache or a burst credit runs out."""
+    """The final utilization, if the end is clearly slower, as when a cache or a burst credit runs out."""
     if len(edges_s) <= STEADY_STEPS:
         return None
     sixths = [_utilization(block, step_s) for block in _blocks(edges_s, 6)]
     before = float(np.mean(sixths[:4]))
     noise = 2 * float(np.std(sixths[:4]))
-    fell = max(sixths[4:]) < before - max(0.03, noise) or sixths[5] < before - max(0.15, 2 * noise)
-    return sixths[5] if fell else None
+    if max(sixths[4:]) >= before - max(0.03, noise) and sixths[5] >= before - max(0.15, 2 * noise):
+        return None
+    # The fall may have come late in the last sixth, so the slowest stretch that runs to the end is taken.
+    steps = np.arange(FEWEST_STEPS, max(FEWEST_STEPS, len(edges_s) // 6) + 1)
+    return min(sixths[5], float((steps * step_s / (edges_s[-1] - edges_s[-1 - steps])).min()))
 
 
 def _worst_window(edges_s: NDArray[np.float64], step_s: float) -> float | None:

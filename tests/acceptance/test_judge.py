@@ -162,9 +162,10 @@ def test_a_promised_count_of_gpus_that_is_undecided_says_what_would_decide_it(ru
     assert result.outcome == "inconclusive" and re.search(said, result.reason)
 
 
-@pytest.mark.parametrize(("promised", "outcome"), [(0.35, "passed"), (0.5, "inconclusive"), (0.89, "failed")])
-def test_a_starved_point_whose_rate_fell_at_its_end_passes_only_what_it_still_gave(promised, outcome):
+@pytest.mark.parametrize(("promised", "outcome"), [(0.35, "passed"), (0.42, "inconclusive"), (0.89, "failed")])
+@pytest.mark.parametrize("falls_at_s", [52, 56, 58])
+def test_a_starved_point_whose_rate_fell_at_its_end_passes_only_what_it_still_gave(promised, outcome, falls_at_s):
     # The GPUs ask for 100 MB/s, and burst credits run out shortly before the end.
-    run, _ = simulated(Model(mb_s=lambda elapsed_s: 80 if elapsed_s < 52 else 40), duration=60, array_cache=0)
+    run, _ = simulated(Model(mb_s=lambda elapsed_s: 80 if elapsed_s < falls_at_s else 40), duration=60, array_cache=0)
     assert run.verdict == "starved" and run.points[0].utilization > 0.7
     assert judged(run, check_of(min_utilization=promised), None)[0].outcome == outcome
