@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, model_validator
 
 from feedcheck.runs.base import Record, Text
 from feedcheck.runs.codes import Code
@@ -13,6 +13,8 @@ from feedcheck.runs.kv_record import KvCache, KvLayout
 from feedcheck.runs.record import ColdReads, Notice, Saved
 from feedcheck.runs.servers_record import Scaling, ServerFigure, Straggler
 from feedcheck.runs.storage_record import Latency, NfsStats, StatedCache
+
+_ALL_RESULTS = "All results"
 
 
 class BenchSetup(Record):
@@ -172,9 +174,18 @@ class ResultWarning(Notice):
     #: Their keys. It is empty if the warning holds for all of them.
     results: tuple[Annotated[str, AfterValidator(_known_result)], ...]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_results(cls, stored: object) -> object:
+        """Releases up to 0.2.0 named the results only in the message."""
+        if not isinstance(stored, dict) or "results" in stored:
+            return stored
+        opening = str(stored.get("message")).partition(": ")[0]
+        return stored | {"results": [] if opening == _ALL_RESULTS else opening.split(", ")}
+
     @classmethod
     def of(cls, warning: Notice, results: Sequence[str]) -> "ResultWarning":
-        opening = ", ".join(results) or "All results"
+        opening = ", ".join(results) or _ALL_RESULTS
         return cls(code=warning.code, message=f"{opening}: {warning.message}", results=tuple(results))
 
     @property

@@ -446,3 +446,16 @@ def test_a_takeover_that_is_still_running_is_not_said_to_be_missing():
     record.write_text(json.dumps(document))
     said = repr(feedcheck.load("out"))
     assert "begun and not completed: takeover" in said and "No failover" not in said
+
+
+@pytest.mark.parametrize(
+    ("message", "said"),
+    [
+        ("write_mb_s, stat_ops_s: A link was full.", "A link was full (Writes; Stats)."),
+        ("All results: A link was full.", "All results: A link was full."),
+        ("Note well: a link was full.", "Note well: a link was full."),
+    ],
+)
+def test_a_released_warning_that_names_its_results_only_in_its_text_gets_their_titles(message, said):
+    stored = {"name": "Bench", "outcome": "passed", "warnings": [{"code": "link-limit", "message": message}]}
+    assert acceptance_answer.warning_notes([CheckResult.model_validate(stored)]) == [f"Bench: {said}"]
