@@ -69,7 +69,7 @@ def conversation_mix() -> KvTraffic:
 
 @cache
 def mix_reuse() -> Reuse:
-    """Of the mix in chunks."""
+    """How often the built-in mix asks for a chunk again, in a store of any size."""
     return Reuse(in_chunks(conversation_mix()))
 
 
@@ -89,8 +89,9 @@ class Mix:
         In a bounded store, more requests hit less often, so their rate is found in a few rounds.
         """
         mix, asked_tokens = cls(), mix_reuse().traffic.tokens_per_request
+        store_tokens = math.inf if store_tokens is None else store_tokens
         for _ in range(3):
-            mix = cls(tokens_per_s / (asked_tokens * (1 - mix.hit_rate)), store_tokens or math.inf, tokens_per_s)
+            mix = cls(tokens_per_s / (asked_tokens * (1 - mix.hit_rate)), store_tokens, tokens_per_s)
         return mix
 
     @property

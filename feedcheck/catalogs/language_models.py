@@ -84,7 +84,7 @@ def model_named(typed: str) -> str | None:
     return next((name for name, each in _built_in().items() if key in map(squeeze, [name, *each["aliases"]])), None)
 
 
-def parse_model(value: object) -> str:
+def parse_language_model(value: object) -> str:
     """Gives a `Name` for a built-in model, and else a path. It goes by the text, so that no mount is touched.
 
     Only the publisher may precede a name, so models/qwen3-8b is a path.
@@ -115,7 +115,7 @@ def no_such_model(path: str, where: str = "--model") -> InputError:
 
 def load_model(typed: str, kv_bits: int | None = None, where: str = "--model") -> LanguageModel:
     """Takes a name, a config.json or its folder. `kv_bits` is 8 for an FP8 cache, and 16 by default."""
-    if isinstance(typed := parse_model(typed), Name):
+    if isinstance(typed := parse_language_model(typed), Name):
         refuse_path_of_name(os.path.join(typed.folder, typed))
         return built_in_model(typed, kv_bits)
     if not os.path.lexists(given := Path(typed)):

@@ -51,12 +51,12 @@ def file_sets_for(
 ) -> tuple[list[FileSet], list[str]]:
     """Gives the sets, the main one first, and a sentence for each way in which they depart from the record."""
     kinds = list({id(own): own for own in (_owner(kind, kinds) for kind in kinds)}.values())
-    stored_bytes = sum(_files_per_sample(kind) * kind.file_bytes for kind in kinds)
+    stored_bytes = sum(_files_written_per_sample(kind) * kind.file_bytes for kind in kinds)
     if stored_bytes > size_bytes * _SIZE_MARGIN:
         raise InputError(f"--size is less than one sample, which takes {format_bytes(stored_bytes)}. Give more.")
     main, samples, notes = kinds[0], max(1, round(size_bytes / stored_bytes)), []
-    if _files_per_sample(main) < 1:
-        file_and_companions = stored_bytes / _files_per_sample(main)
+    if _files_written_per_sample(main) < 1:
+        file_and_companions = stored_bytes / _files_written_per_sample(main)
         fitting = size_bytes / file_and_companions
         files = min(round(fitting), math.floor(fitting * _SIZE_MARGIN))
         # Workers that stream need a file each.
@@ -71,7 +71,7 @@ def file_sets_for(
             notes.append(f"The files have {sizes}, since --size is less than one of those. {fix}")
         elif files < wanted:
             notes.append(f"The job has {workers} workers, and this size holds only {plural(files, 'shard')}. {fix}")
-        samples = max(files, round(files / _files_per_sample(kinds[0])))
+        samples = max(files, round(files / _files_written_per_sample(kinds[0])))
     sets = [each for place, kind in enumerate(kinds) for each in _sets_of(kind, samples, format, is_main=not place)]
     if len(sets) > 1:
         folders = ["data", "labels", *(f"labels-{number}" for number in range(2, len(sets)))]
@@ -89,8 +89,7 @@ def written_format(format: Format, sets: Sequence[FileSet]) -> str:
     return OPAQUE if sets and sets[0].opaque and not format.holds_tokens else format.name
 
 
-def _files_per_sample(kind: FileKind) -> float:
-    """How many files to write for each sample."""
+def _files_written_per_sample(kind: FileKind) -> float:
     files = kind.sample_bytes / kind.file_bytes
     # A loader may open a file for each sample and stop short of its end. Under half of it is replayed as a piece.
     stops_short = kind.order == "sequential" and kind.opens_per_sample >= _NEARLY_ONE and files >= 0.5
@@ -113,7 +112,7 @@ def _owner(kind: FileKind, kinds: Sequence[FileKind]) -> FileKind:
 
 def _shrunk(kind: FileKind, fraction: float) -> FileKind:
     """Files that hold many samples come to hold fewer."""
-    if _files_per_sample(kind) >= 1:
+    if _files_written_per_sample(kind) >= 1:
         return kind
     file_bytes = max(kind.sample_bytes, round(kind.file_bytes * fraction))
     return replace(kind, file_bytes=file_bytes, file_sd_bytes=round(kind.file_sd_bytes * fraction))
@@ -121,7 +120,7 @@ def _shrunk(kind: FileKind, fraction: float) -> FileKind:
 
 def _sets_of(kind: FileKind, samples: int, format: Format, is_main: bool) -> Iterator[FileSet]:
     """Where a sample has a few files of this kind, each goes into a parallel folder."""
-    per_sample = _files_per_sample(kind)
+    per_sample = _files_written_per_sample(kind)
     folders = int(per_sample) if 1 <= per_sample <= _MOST_FOLDERS_A_KIND else 1
     exact = samples * per_sample / folders
     files = max(1, round(exact))

@@ -17,7 +17,7 @@ from feedcheck.base.parsers import (
     parse_tokens_per_s,
 )
 from feedcheck.base.units import parse_bytes, parse_gb_s, parse_seconds
-from feedcheck.catalogs.language_models import parse_model
+from feedcheck.catalogs.language_models import parse_language_model
 from feedcheck.catalogs.workloads import parse_checkpoint
 from feedcheck.datasets.formats import parse_format
 
@@ -156,7 +156,10 @@ class GroupSettings:
     checkpoints_kept: int | None = option(None, within(whole, 1, 100_000), "how many stay stored (default: 1)", "N")
     job: str | None = option(None, text, "kinds of server with the same job write one checkpoint together", "NAME")
     model: str | None = option(
-        None, parse_model, "the servers serve this language model: a name like llama3-70b, or its config.json", "NAME"
+        None,
+        parse_language_model,
+        "the servers serve this language model: a name like llama3-70b, or its config.json",
+        "NAME",
     )
     requests_per_s: float | None = option(
         None, within(number, 0.001, 1e7), "requests to all the servers, at the busiest time", "RATE"

@@ -22,7 +22,7 @@ from feedcheck.base.parsers import (
     timeout_option,
 )
 from feedcheck.base.units import MB, parse_bytes, parse_quantity, rate_in
-from feedcheck.catalogs.language_models import parse_model
+from feedcheck.catalogs.language_models import parse_language_model
 from feedcheck.catalogs.workloads import CHECKPOINT_BYTES, parse_checkpoint
 from feedcheck.experiments.server_options import server_option, servers_option, storage_option
 from feedcheck.io import ENGINES
@@ -150,7 +150,7 @@ class BenchSettings:
     )
     model: str | None = option(
         None,
-        parse_model,
+        parse_language_model,
         "a model's name, like llama3-70b. For kv-cache, also its config.json or folder. "
         "For model-load, also a safetensors file or a folder of them, "
         "and DIR may then be left out (default: generated files of --size)",
