@@ -22,7 +22,8 @@ def _has_type(mount: Mount, wanted: str) -> bool:
 def mount_result(promised: str, mounts: Iterable[Mount], paths: Sequence[str]) -> LimitResult:
     own = list(mounts)
     wrong = [mount for mount in own if not _has_type(mount, squeeze(promised))]
-    reason = f"{either(paths)} lies on {wrong[0].title}. Check that the storage is mounted." if wrong else None
+    fix = "Check that the storage is mounted, and that the spec's mount_type is right."
+    reason = f"{either(paths)} lies on {wrong[0].title}. {fix}" if wrong else None
     outcome: Outcome = "failed" if wrong else "passed"
     return LimitResult(
         name="mount_type", outcome=outcome, promised=promised, measured=(wrong or own)[0].type, reason=reason

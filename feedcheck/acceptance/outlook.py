@@ -163,6 +163,7 @@ def _listed(check: Check, spec: Spec) -> CheckOutlook:
         logs_in_to=check.ontap,
         hosts=check.own_hosts,
         rate_mb_s=estimate.rate_mb_s,
+        writes_flat_out=estimate.writes_flat_out,
     )
 
 

@@ -209,6 +209,8 @@ class CheckOutlook(Record):
     beside: list[Text] = []
     #: The load that each server holds, if the check is paced.
     rate_mb_s: float | None = None
+    #: It writes as fast as it can, over the same space, and so writes far more than `needed_bytes`.
+    writes_flat_out: bool = False
 
 
 class Outlook(Record):

@@ -40,3 +40,5 @@ class Estimate(NamedTuple):
     shared_s: float = 0.0
     #: The load that each server holds meanwhile, if it is paced.
     rate_mb_s: float | None = None
+    #: Whether it writes for its whole time as fast as it can, and so far more than it stores.
+    writes_flat_out: bool = False

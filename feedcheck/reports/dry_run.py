@@ -119,6 +119,8 @@ def answer_of(outlook: Outlook) -> Answer:
         lines.append(f"It tests {plural(len(outlook.hosts), 'server')}: {fold_names(outlook.hosts)}.")
     paced = (check for check in outlook.checks if check.rate_mb_s)
     lines += [f"{check.name} is paced at {check.rate_mb_s:,.6g} MB/s on each server." for check in paced]
+    writing = (check for check in outlook.checks if check.writes_flat_out and not check.kept)
+    lines += [f"{check.name} overwrites its own files as fast as it can, again and again." for check in writing]
     lines += [
         f"{check.name} runs {_hosts_and_partners(check)}." for check in outlook.checks if _hosts_and_partners(check)
     ]

@@ -1,6 +1,6 @@
 #!/bin/bash
 # A Slurm prolog that checks a node's storage before a job, unless it passed within the last hour.
-# Make the user, and install the spec, as feedcheck-nightly.service says. Then put this into slurm.conf:
+# Install feedcheck, its user and the spec as feedcheck-nightly.service says. Then put this into slurm.conf:
 #   Prolog=/etc/slurm/prolog.sh
 #   PrologFlags=Alloc
 #   BatchStartTimeout=120

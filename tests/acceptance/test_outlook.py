@@ -54,3 +54,9 @@ def test_a_dry_run_states_the_servers_and_a_paced_load():
     found = feedcheck.accept(write_spec(keys), dry_run=True, progress=False).to_dict()
     said = " ".join(answer_of(Outlook.model_validate(found | {"hosts": ["n1", "n2"]})).lines)
     assert "It tests 2 servers: n[1-2]." in said and "is paced at 20 MB/s on each server." in said
+    assert "as fast as it can" not in said
+
+
+def test_a_dry_run_says_that_a_small_write_test_writes_far_more_than_its_size():
+    keys = f'data = "{Path.cwd()}"\ntest = "write"\nsize = "4 MB"\nmin_write_mb_s = 1'
+    assert "overwrites its own files as fast as it can" in str(feedcheck.accept(write_spec(keys), dry_run=True))

@@ -50,6 +50,8 @@ _STARTING_S = 3.0
 _STEADY_TESTS = ("write", "read", "random-read")
 #: These load the storage without a break, so that other checks can be measured beside them.
 _UNBROKEN_TESTS = (*_STEADY_TESTS, "mixed", "checkpoint")
+#: These write over the same space again and again.
+_REWRITING_TESTS = {"write", "mixed", "kv-cache"}
 #: How many trials it takes to choose the concurrency for one rate.
 _USUAL_TRIALS = 7
 
@@ -87,8 +89,10 @@ def look(bench: ResolvedBench, ask: Ask) -> Readiness:
 
 
 def estimate(bench: ResolvedBench) -> Estimate:
-    one, benches = _estimate_of_one(bench), 1 + len(bench.sets.counts) + bench.hosts * bench.setup.each
-    return one._replace(seconds=benches * one.seconds, rate_mb_s=bench.setup.rate_mb_s)
+    setup, one = bench.setup, _estimate_of_one(bench)
+    benches = 1 + len(bench.sets.counts) + bench.hosts * setup.each
+    flat_out = not setup.rate_mb_s and not _REWRITING_TESTS.isdisjoint(setup.tests)
+    return one._replace(seconds=benches * one.seconds, rate_mb_s=setup.rate_mb_s, writes_flat_out=flat_out)
 
 
 def _estimate_of_one(bench: ResolvedBench) -> Estimate:
