@@ -153,8 +153,10 @@ def percent(fraction: float) -> str:
     return f"{fraction * 100:.0f} %"
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def plural(count: float, noun: str) -> str:
+    """A mean, unlike a whole number, is given to three digits."""
+    shown = f"{float(f'{count:.3g}'):,.10g}" if isinstance(count, float) else f"{count:,}"
+    return f"{shown} {noun}{'' if shown == '1' else 's'}"
 
 
 def printable(text: str) -> str:

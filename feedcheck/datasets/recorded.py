@@ -219,7 +219,7 @@ def _cut(dataset: Dataset, kind: FileKind, where: str) -> Dataset:
     if kind.is_loose:
         files = kind.files_read_per_sample / (1 if ratio >= _SAME else ratio)
         sample_bytes = None if files == 1 else math.ceil(files * mean_bytes)
-        sample_is = f"{plural(1, 'file') if files == 1 else f'{files:.3g} files'} of {format_bytes(mean_bytes)}"
+        sample_is = f"{plural(files, 'file')} of {format_bytes(mean_bytes)}"
     if sample_bytes and dataset.bytes < sample_bytes:
         raise InputError(f"{where}: has less than one of the recorded job's samples. {_FIX}.")
     read_bytes: float = dataset.bytes

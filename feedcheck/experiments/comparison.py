@@ -192,6 +192,8 @@ class Comparable(Generic[T]):
     approximate: tuple[str, ...] = ()
     #: The settings that must be the same for two summaries' figures to be of the same load.
     load: Callable[[T], Mapping[str, Any]] = lambda summary: {}
+    #: Why a summary has no figures at all and what to do, if so, in words that follow its name.
+    why_no_figures: Callable[[T], str | None] = lambda summary: None
 
     def with_doubt(self, summary: T, figure: Figure) -> Figure:
         """Adds the summary's `reservation` to a figure that has no doubt of its own."""
@@ -305,6 +307,10 @@ def _pair(kind: Comparable[T], name: str, before: T, after: T) -> Pair:
 
 def _why_unclear(kind: Comparable[T], before: T, after: T, changes: Sequence[Change]) -> str | None:
     """Why runs that show no change are not shown to be alike either."""
+    sides = ("earlier", before), ("later", after)
+    for which, run in sides:
+        if why := kind.why_no_figures(run):
+            return f"The {which} one {why}."
     if not (needed := [change for change in changes if change.metric not in kind.approximate]):
         return f"They have no {kind.common} in common. Run both with the same options."
     if noisy := [change for change in needed if change.finding == "unclear"]:
@@ -312,7 +318,7 @@ def _why_unclear(kind: Comparable[T], before: T, after: T, changes: Sequence[Cha
         low, high = (percent(abs(end)) for end in widest.interval)
         name = figure_name(widest.metric, widest.gpus, widest.check)
         return f"{name} may be anything from {low} lower to {high} higher. Measure both for longer."
-    for which, run in (("earlier", before), ("later", after)):
+    for which, run in sides:
         if reservation := kind.reservation(run, {change.metric for change in changes}):
             return f"Their figures agree, but the {which} one {reservation}. Measure it again."
     return None

@@ -120,3 +120,8 @@ def gpus_table(summary: Saved) -> Table:
 
 def cold_reads_in_words(cold: ColdReads) -> str:
     return _PROOFS[cold.proof].format(method=_METHODS[cold.method])
+
+
+def at_utilization(level: float) -> str:
+    """Follows a count of fed GPUs or servers, which cannot be worked out from the throughput without it."""
+    return f"at {100 * level:.4g} % utilization"

@@ -11,6 +11,7 @@ from feedcheck.base.answer import Table, format_fraction, number
 from feedcheck.base.figures import BLUE, GREY, ORANGE, styled
 from feedcheck.base.host_names import fold_names
 from feedcheck.base.units import format_mb_s, percent, plural
+from feedcheck.experiments.facts import at_utilization
 from feedcheck.runs.environment_record import Host
 from feedcheck.runs.servers_record import Scaling, ScalingCurve, ServerSet, Straggler
 
@@ -69,12 +70,13 @@ def slowest_listed(rows: Sequence[T], slowness: Callable[[T], tuple[bool, float]
     return rows if len(rows) <= MOST_LISTED else sorted(rows, key=slowness, reverse=True)[:MOST_LISTED]
 
 
-def scaling_lines(scaling: Scaling | None, label_of: Labels) -> Iterator[str]:
+def scaling_lines(scaling: Scaling | None, label_of: Labels, utilization: float = 1) -> Iterator[str]:
+    """`utilization` is that at which a server counts as fed."""
     if not scaling:
         return
     for curve in scaling.curves:
         yield _curve_in_words(curve, label_of(curve.result))
-    if ratios := " ".join(filter(None, [_measured_ratio(scaling), _modelled_ratio(scaling)])):
+    if ratios := " ".join(filter(None, [_measured_ratio(scaling, utilization), _modelled_ratio(scaling)])):
         yield ratios
 
 
@@ -94,7 +96,7 @@ def _curve_in_words(curve: ScalingCurve, label: Label) -> str:
     return said + caveat
 
 
-def _measured_ratio(scaling: Scaling) -> str | None:
+def _measured_ratio(scaling: Scaling, utilization: float) -> str | None:
     count, demand = scaling.servers_per_array, scaling.demand_mb_s
     reads = scaling.curve("read_mb_s") or scaling.curve("ceiling_mb_s")
     if count is None or not demand or not reads:
@@ -103,10 +105,11 @@ def _measured_ratio(scaling: Scaling) -> str | None:
     ratio = f"{least}1:{count:,}" if count else "not known" if least else "less than 1:1"
     if reads.result == "read_mb_s":
         total = format_mb_s(reads.sets[-1].total)
-        return f"Measured servers per array: {ratio}, from {total} over the {format_mb_s(demand)} that a server needs."
+        needed = f"{format_mb_s(demand)} that a server needs {at_utilization(1)}"
+        return f"Measured servers per array: {ratio}, from {total} over the {needed}."
     said = f"Measured servers per array: {ratio}, since " + (f"a set of {count:,} was" if count else "no set was")
-    room = f" The plateau is {reads.plateau / demand:,.1f} times that." if reads.plateau else ""
-    return f"{said} fed at {format_mb_s(demand)} a server.{room}"
+    room = f", and the plateau is {reads.plateau / demand:,.1f} times that" if reads.plateau else ""
+    return f"{said} fed {at_utilization(utilization)}. A server's demand is {format_mb_s(demand)}{room}."
 
 
 def _modelled_ratio(scaling: Scaling) -> str | None:

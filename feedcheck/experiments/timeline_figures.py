@@ -36,7 +36,6 @@ _CURVES = {
     "nfs_round_trip_ms": ("NFS round trip", SERIES[3], 3),
     "array_latency_ms": ("array latency", SERIES[5], 3),
 }
-_ALWAYS_DRAWN = ("read_mb_s", "utilization")
 _FRACTION_AXIS = {"tickformat": ".0%", "range": [0, 1.06]}
 _PANELS: dict[int, dict[str, Any]] = {
     1: {"title": "read MB/s"},
@@ -46,9 +45,12 @@ _PANELS: dict[int, dict[str, Any]] = {
 }
 
 
-def over_time(timeline: pa.Table, pass_level: float) -> dict[str, go.Figure]:
+def over_time(timeline: pa.Table, pass_level: float | None) -> dict[str, go.Figure]:
+    """Without a pass level, as for a watch with no GPU, utilization is not drawn."""
     rows = _thinned(timeline)
     curves = styled(_timeline(rows, pass_level)).update_layout(legend_y=1.07)
+    if pass_level is None:
+        return {"timeline": curves}
     return {"timeline": curves, "correlation": styled(_correlation(rows, pass_level))}
 
 
@@ -77,9 +79,10 @@ def _stage_of(row: dict[str, Any]) -> tuple[str, int, int | None]:
     return _stage(row["stage"], row["gpus"], row["epoch"])
 
 
-def _timeline(rows: list[dict[str, Any]], pass_level: float) -> go.Figure:
+def _timeline(rows: list[dict[str, Any]], pass_level: float | None) -> go.Figure:
     times: list[float | None] = []
-    drawn = [each for each in _CURVES if each in _ALWAYS_DRAWN or any(row[each] for row in rows)]
+    always = ["read_mb_s"] if pass_level is None else ["read_mb_s", "utilization"]
+    drawn = [each for each in _CURVES if each in always or any(row[each] for row in rows)]
     curves: dict[str, list[float | None]] = {column: [] for column in drawn}
     panels = sorted({_CURVES[column][2] for column in drawn})
     figure = make_subplots(rows=len(panels), shared_xaxes=True, vertical_spacing=0.06)
@@ -95,13 +98,14 @@ def _timeline(rows: list[dict[str, Any]], pass_level: float) -> go.Figure:
         figure.add_annotation(x=(start_s + end_s) / 2, y=1, yref="paper", yanchor="bottom", text=label, showarrow=False)
         if measured := [row for row in stage if row["measured"]]:
             figure.add_shape(**shade(*span_of(measured), GREY, 0.12), layer="below")
-    if curves.get("nvml_utilization") == curves["utilization"]:
-        del curves["nvml_utilization"]
+    if curves.get("nvml_utilization") == curves.get("utilization"):
+        curves.pop("nvml_utilization", None)
     for column, values in curves.items():
         name, colour, panel = _CURVES[column]
         line = {"color": colour, "width": 1 if colour == GREY else 2}
         figure.add_scatter(x=times, y=values, name=name, mode="lines", line=line, row=panels.index(panel) + 1, col=1)
-    _pass_line(figure, pass_level, row=2, col=1)
+    if pass_level is not None:
+        _pass_line(figure, pass_level, row=2, col=1)
     for row, panel in enumerate(panels, start=1):
         figure.update_yaxes(_PANELS[panel], row=row)
     if "write_mb_s" in drawn:

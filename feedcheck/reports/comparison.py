@@ -19,6 +19,7 @@ from feedcheck.experiments.comparison import (
     value_in_words,
 )
 from feedcheck.reports.html import render
+from feedcheck.runs.codes import Code
 
 _FINDINGS = {"noise": "only noise", "unclear": "too noisy to tell"}
 _HEADLINES = {
@@ -140,6 +141,14 @@ def _undecided_notes(comparison: ComparisonRecord) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
+def _warning_notes(comparison: ComparisonRecord) -> list[str]:
+    """The lines of an unclear pair have already said if it has nothing in common."""
+    unclear = tuple(f"{pair.run} and " for pair in comparison.comparisons if pair.verdict == "unclear")
+    return [
+        x.message for x in comparison.warnings if x.code != Code.NO_COMMON_POINTS or not x.message.startswith(unclear)
+    ]
+
+
 def answer_of(comparison: ComparisonRecord) -> Answer:
     """The runs that got worse come first."""
     ranks: dict[str | None, int] = {outcome: rank for rank, outcome in enumerate(EXIT_STATUS)}
@@ -151,7 +160,7 @@ def answer_of(comparison: ComparisonRecord) -> Answer:
     others = (f"run {place} is {name}" for place, name in enumerate(comparison.runs[1:], start=2))
     lines.append("; ".join([f"Run 1 is {comparison.runs[0]}", *others]) + ".")
     tables = [changes_table(comparison), differences_table(comparison), outcomes_table(comparison)]
-    notes = [*_undecided_notes(comparison), *(warning.message for warning in comparison.warnings)]
+    notes = [*_undecided_notes(comparison), *_warning_notes(comparison)]
     return Answer(lines, tables, notes=notes, tone=comparison.outcome or "")
 
 

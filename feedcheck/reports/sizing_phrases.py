@@ -17,7 +17,7 @@ from feedcheck.base.units import (
 )
 from feedcheck.runs.codes import Code
 from feedcheck.sizing.checkpoints import CHECKPOINT_WRITES
-from feedcheck.sizing.demand import GIVEN_DEMAND
+from feedcheck.sizing.demand import GIVEN_DEMAND, workload_in_words
 from feedcheck.sizing.limits import READ_BANDWIDTH
 from feedcheck.sizing.record import JobCheckpoints, ServerGroup, Serving, Sizing, SizingNotice
 from feedcheck.sizing.stated_limits import LARGE_SYSTEM
@@ -87,7 +87,7 @@ def demand_lines(sizing: Sizing) -> list[str]:
             lines.append(_serving_demand_line(group, group.serving))
             continue
         one = f"{group.name}: one" if group.name else "One"
-        on = f" on {group.workload}" if several and group.workload != GIVEN_DEMAND else ""
+        on = f" on {workload_in_words(group.workload)}" if several and group.workload != GIVEN_DEMAND else ""
         given = ", as given" if group.samples_per_s is None and "given" in group.demand_sources.values() else ""
         lines.append(f"{one} {group.server}{on} needs {group.demand_arithmetic}{given}.")
     return lines
@@ -196,7 +196,7 @@ def source_rows(sizing: Sizing) -> list[tuple[str, str]]:
             rows |= {(group.serving.model, said): None for said in _serving_sources(group, group.serving)}
             continue
         for workload, source in group.demand_sources.items():
-            on = "" if workload == GIVEN_DEMAND else f" on {workload}"
+            on = "" if workload == GIVEN_DEMAND else f" on {workload_in_words(workload)}"
             subject = "rate" if group.samples_per_s else "demand"
             rows[f"{group.server}{on}", f"The {subject} of a {group.server}{on} {_is_from(source)}."] = None
         rows |= {(f"The record of {name}", said): None for name, said in group.from_records.items()}

@@ -176,7 +176,7 @@ class WatchSummary(SavedVerdict):
     utilization_interval: tuple[float, float] | None = None
     #: What is left of `utilization` if the GPUs waited in turn, so that their idle times add up.
     least_utilization: float | None = None
-    #: The reads from the storage in the active time.
+    #: The reads from the storage in the active time. Without a GPU's readings, that is from the first read to the last.
     active_read_mb_s: float | None = None
     active_read_interval: tuple[float, float] | None = None
     #: All that the job read in the active time, cached or not.

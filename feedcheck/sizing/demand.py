@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from feedcheck.base.errors import InputError
-from feedcheck.base.units import GB, format_bytes
+from feedcheck.base.units import GB, format_bytes, plural
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.estimates import recorded_rate_on
 from feedcheck.catalogs.hardware import GpuModel, PublishedRate, Server
@@ -84,6 +84,11 @@ class ServerLoad:
         return self.samples_per_s * self.sample_bytes * self.amplification / GB
 
 
+def workload_in_words(name: str, article: str = "the") -> str:
+    """A workload that is named after its file, like "job", would read as a common word in a sentence."""
+    return f"{article} workload {name!r}" if name.islower() and " " not in name else name
+
+
 def published_loads(
     settings: GroupSettings, server: Server, catalog: Catalog, figures: Figures, where: Where
 ) -> list[ServerLoad]:
@@ -113,8 +118,9 @@ def published_loads(
         if guidance > load.gb_s:
             figures.warn(
                 Code.GUIDANCE,
-                f"Vendors allow {guidance:g} GB/s for a {server.name}, which is more than {workload.name} needs "
-                f"here. Source: {server.sources.get('guidance_gb_s', 'assumed')}.",
+                f"Vendors allow {guidance:g} GB/s for a {server.name}, which is more than "
+                f"{workload_in_words(workload.name)} needs here. "
+                f"Source: {server.sources.get('guidance_gb_s', 'assumed')}.",
                 f"To allow as much, give that as {bare(where, 'demand')}.",
             )
         loads.append(load)
@@ -134,10 +140,10 @@ def as_recorded(load: ServerLoad, recorded: Sequence[FileKind], settings: GroupS
     traffic = array_traffic(kinds, mount)
     used = f"{format_bytes(load.sample_bytes, 4)}{' (as given)' if settings.sample_size else ''}"
     said = (
-        f"By the record, a sample of {load.name} takes {used}, {traffic.opens:.3g} opens and {traffic.lookups:.3g} "
-        f"lookups. With a readahead of {mount.readahead_bytes / 1024:g} KiB and an rsize of "
-        f"{mount.rsize_bytes / 1024:g} KiB, the array gives it {format_bytes(traffic.fetched_bytes, 4)} in "
-        f"{traffic.reads:.3g} reads, which makes {traffic.operations:.3g} operations in all."
+        f"By the record, a sample of {workload_in_words(load.name)} takes {used}, {plural(traffic.opens, 'open')} and "
+        f"{plural(traffic.lookups, 'lookup')}. With a readahead of {mount.readahead_bytes / 1024:g} KiB and an "
+        f"rsize of {mount.rsize_bytes / 1024:g} KiB, the array gives it {format_bytes(traffic.fetched_bytes, 4)} in "
+        f"{plural(traffic.reads, 'read')}, which makes {plural(traffic.operations, 'operation')} in all."
     )
     load = replace(load, operations_per_sample=traffic.operations, kinds=tuple(kinds), from_record=said)
     return _amplified(load, kinds, settings)
@@ -213,8 +219,8 @@ def _published(
     rate, times = catalog_rate(model, precision, server, catalog, figures)
     if rate is None:
         raise InputError(
-            f"The catalog has no rate for {workload.name} on the {server.name} at {precision} precision. "
-            f"Give {bare(where, 'server_rate')} in samples/s, or {bare(where, 'demand_from')} a run."
+            f"The catalog has no rate for {workload_in_words(workload.name)} on the {server.name} at {precision} "
+            f"precision. Give {bare(where, 'server_rate')} in samples/s, or {bare(where, 'demand_from')} a run."
         )
     if rate.caveat:
         figures.warn(Code.LOW_RATE, f"The {server.name}'s {workload.name} rate may be too low: {rate.caveat}.")
@@ -244,7 +250,8 @@ def _recorded(
     if rate.caveat:
         figures.warn(Code.LOW_RATE, f"The {server.name}'s {workload.name} rate may be too low: {rate.caveat}.", advice)
     if rate.assumed:
-        fact = f"{workload.name} was recorded on another GPU than the {server.name}'s, so its rate is {rate.source}."
+        named = workload_in_words(workload.name, "The")
+        fact = f"{named} was recorded on another GPU than the {server.name}'s, so its rate is {rate.source}."
         figures.warn(Code.ASSUMED_RATE, fact, advice)
     source = f"{gpus} times one GPU's {rate.samples_per_s:,.5g} samples/s, which is {rate.source}"
     return rate.samples_per_s * gpus, source, (rate.least_fraction, TUNED_OVER_UNTUNED if rate.caveat else 1)

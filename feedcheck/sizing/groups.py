@@ -7,6 +7,7 @@ from typing import Any
 
 from feedcheck.base.errors import InputError
 from feedcheck.base.options import fill, keyed, parse_value
+from feedcheck.base.units import plural
 from feedcheck.catalogs.catalog import Catalog
 from feedcheck.catalogs.hardware import Server
 from feedcheck.catalogs.workloads import load_workload
@@ -71,7 +72,7 @@ def groups_of(settings: ClusterSettings, catalog: Catalog, where: Where) -> list
     total = sum(each.servers or 0 for each, _ in groups)
     if settings.servers not in (None, total):
         raise InputError(
-            f"{where('servers')} is {settings.servers:,}, but the groups have {total:,} servers. Leave it out."
+            f"{where('servers')} is {settings.servers:,}, but the groups have {plural(total, 'server')}. Leave it out."
         )
     if total > MOST_SERVERS:
         raise InputError(f"{where('server')}: {total:,} servers are over the limit of {MOST_SERVERS:,}. Give fewer.")

@@ -56,7 +56,7 @@ def _of_run(path: str, settings: GroupSettings, server: Server, catalog: Catalog
         fact = f"{path} gives {rate:,.0f} samples/s; the catalog has {usual:,.0f} for a {server.name}."
         figures.warn(Code.LOW_RATE, fact)
     _warn_of_another_gpu(path, gpu, server, figures)
-    source = f"the synthetic rate of {path}" + ("" if whole else f", scaled to {gpus} GPUs")
+    source = f"the synthetic rate of {path}" + ("" if whole else f", scaled to {plural(gpus, 'GPU')}")
     workload = _workload_of(run.settings, path, settings.servers)
     # A short run finds names and attributes cached, which a long one will not. So what it counted is only a floor.
     counted = max((point.nfs.rpcs_per_sample or 0 for point in run.points if point.nfs), default=0)

@@ -7,7 +7,7 @@ from typing import Any
 from feedcheck.base.measured import known
 from feedcheck.base.units import format_gb_s
 from feedcheck.sizing.build import build_of
-from feedcheck.sizing.demand import ServerLoad
+from feedcheck.sizing.demand import ServerLoad, workload_in_words
 from feedcheck.sizing.figures import Figures
 from feedcheck.sizing.groups import bare
 from feedcheck.sizing.serving_demand import Factors
@@ -83,7 +83,7 @@ def _rates(study: Study) -> Iterator[UncertainInput]:
     advice = f"Give {bare(study.where, 'demand_from')} a run or a watch on such a server."
     for server, workload in uncertain:
         best, worst = (_rate_at(end, server, workload) for end in (min, max))
-        yield UncertainInput(f"the rate of {workload} on a {server}", advice, best, worst)
+        yield UncertainInput(f"the rate of {workload_in_words(workload)} on a {server}", advice, best, worst)
 
 
 def _rate_at(end: Callable[[tuple[float, float]], float], server: str, workload: str) -> _Change:

@@ -14,7 +14,7 @@ from feedcheck.sizing.bandwidth import failure_of
 from feedcheck.sizing.build import Build, arrays_for, build_of, servers_per_array, whole_ratio
 from feedcheck.sizing.capacity import check_shelves, round_up, volumes_for
 from feedcheck.sizing.checkpoints import CheckpointModel
-from feedcheck.sizing.demand import LARGE_READAHEAD_BYTES, ServerLoad
+from feedcheck.sizing.demand import LARGE_READAHEAD_BYTES, ServerLoad, workload_in_words
 from feedcheck.sizing.figures import Figures, notice
 from feedcheck.sizing.gathering import for_each_storage, inputs_of, study_of
 from feedcheck.sizing.groups import Where, bare
@@ -186,7 +186,8 @@ def _say_if_readahead_matters(study: Study, build: Build) -> None:
     for load in loads:
         study.figures.warn(
             Code.READ_AMPLIFICATION,
-            f"{load.name} fetches {load.amplification:.3g} times the bytes that it uses, at Linux's usual readahead of "
+            f"{workload_in_words(load.name, 'The')} fetches {load.amplification:.3g} times the bytes that it uses, at "
+            f"Linux's usual readahead of "
             f"{MountSizes().readahead_bytes >> 10} KiB, and {load.most_amplification:,.1f} times at "
             f"{LARGE_READAHEAD_BYTES >> 20} MiB.",
             f"Give your mount's as {bare(study.where, 'readahead')}.",

@@ -60,9 +60,11 @@ def test_a_schedulers_sigterm_reaches_the_job(few_shards):
     assert process.returncode == 128 + signal.SIGTERM and feedcheck.load("out").complete
 
 
-def test_without_a_gpu_it_records_storage_and_cpu_and_says_so(few_shards, monkeypatch):
+def test_without_a_gpu_it_records_storage_and_cpu_and_says_so(few_shards, monkeypatch, capsys):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    run = feedcheck.watch(few_shards, duration=1, progress=False)
+    run = feedcheck.watch(few_shards, duration=1, progress=True)
+    assert "not whether GPUs wait for data" in " ".join(capsys.readouterr().err.split())
+    assert list(run.figures()) == ["timeline"] and "utilization" not in str(run.figures()["timeline"])
     assert "No GPU" in repr(run) and "no-gpu" in [warning.code for warning in run.warnings]
     assert run.cpu_fraction is not None and run.timeline().num_rows == 2 and run.utilization is None
 

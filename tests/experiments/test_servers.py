@@ -247,6 +247,7 @@ def test_the_measured_ratio_stands_beside_the_models_and_size_takes_the_plateau(
     flat = benched([2 * demand_mb_s] * 8, 3.5 * demand_mb_s, servers=[1, 2, 4, 8], folder="flat", **named)
     said = answer_of(flat).lines[1]
     assert "Measured servers per array: 1:3," in said and f"The model gives {model.ratio} " in said
+    assert "that a server needs at 100 % utilization" in said
     rising = benched([1.1 * demand_mb_s] * 4, servers=[1, 2], folder="rising", **named)
     assert "at least 1:4," in answer_of(rising).lines[1]
     for folder, servers in (("flat", 3.5), ("rising", 4.4)):

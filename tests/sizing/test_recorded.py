@@ -51,7 +51,7 @@ def test_the_bytes_and_operations_of_every_kind_count():
     assert (found.samples_per_s, found.sample_bytes, found.demand_gb_s) == (8000, 119_000, approx(0.952))
     # The photo comes in windows of 16, 32 and 64 KiB, and the mask in one. Each open is two more, and the lookup one.
     assert "72,000 small-file operations" in operations_of(found)
-    assert "By the record, a sample of job takes 119 kB, 2 opens and 1 lookups" in said(found)
+    assert "By the record, a sample of the workload 'job' takes 119 kB, 2 opens and 1 lookup." in said(found)
 
 
 def test_a_small_rsize_makes_more_reads():

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from feedcheck.base.answer import NOT_MEASURED
 from feedcheck.base.figures import BLUE, GREY, ORANGE, SERIES, TEAL, styled
-from feedcheck.base.units import MB, format_bytes, format_mb_s, percent
+from feedcheck.base.units import MB, format_bytes, format_mb_s, percent, plural
 from feedcheck.catalogs.workloads import settings_in
 from feedcheck.experiments.facts import cold_reads_in_words, dataset_facts, mount_facts
 from feedcheck.experiments.server_answers import scaling_figures
@@ -84,7 +84,7 @@ def run_facts(summary: Summary) -> dict[str, dict[str, str]]:
     if cold := summary.cold_reads:
         storage["Cold reads"] = cold_reads_in_words(cold)
     if summary.raw:
-        trials = (f"{format_mb_s(trial.read_mb_s)} with {trial.threads} threads" for trial in summary.raw)
+        trials = (f"{format_mb_s(trial.read_mb_s)} with {plural(trial.threads, 'thread')}" for trial in summary.raw)
         storage["Raw reads"] = "; ".join(trials)
     length = f"{setup.duration_s:g} s a point" if setup.duration_s else "until steady"
     rate = setup.gpu_rate or summary.measured_gpu_rate
@@ -93,7 +93,8 @@ def run_facts(summary: Summary) -> dict[str, dict[str, str]]:
         "GPU": sentences.device_title(summary)
         + (f", {setup.precision} precision" if setup.gpu_model or rate != setup.gpu_rate else ""),
         "Rate of one GPU": f"{rate:,.1f} samples/s ({setup.gpu_rate_source})" if rate else NOT_MEASURED,
-        "Reader": f"{sentences.reader_title(summary)}, {setup.threads} threads per GPU, batches of {setup.batch_size}",
+        "Reader": f"{sentences.reader_title(summary)}, {plural(setup.threads, 'thread')} per GPU, "
+        f"batches of {setup.batch_size}",
         "Decoding": setup.decode + (", with distortions" if setup.distort else ""),
         "Pass level": percent(setup.pass_level),
         "Length": f"{setup.epochs} epochs" if setup.epochs else length,

@@ -2,6 +2,7 @@
 
 import shlex
 
+import numpy as np
 import plotly.graph_objects as go
 import pyarrow as pa
 
@@ -13,7 +14,8 @@ from feedcheck.experiments.facts import CAUSES, gpus_table, mount_facts
 from feedcheck.experiments.timeline_figures import over_time
 from feedcheck.experiments.watch.ranks import rank_in_words
 from feedcheck.experiments.watch.timeline import PASS_LEVEL
-from feedcheck.runs.watch_record import WORKER_STATES, Known, Recording, SpentOn, TimeShares, WatchSummary
+from feedcheck.experiments.watch.verdict import much_was_cached
+from feedcheck.runs.watch_record import WORKER_STATES, Known, SpentOn, TimeShares, WatchSummary
 
 SOURCES = {
     "server": "bytes from the NFS server, for all programs on this mount",
@@ -42,10 +44,7 @@ def headline(summary: WatchSummary) -> list[str]:
     first = _KNOWN[summary.known] if summary.known else summary.verdict.upper()
     if summary.verdict != "inconclusive":
         first += f", with {summary.confidence} confidence"
-    gpus, length = plural(len(summary.gpus), "GPU"), format_duration(summary.elapsed_s)
-    if summary.hosts:
-        gpus = f"{plural(sum(host.gpus for host in summary.hosts), 'GPU')} on {plural(len(summary.hosts), 'server')}"
-    first += f" (logs of {gpus} over {length})" if summary.logs else f" (watched {gpus} for {length})"
+    first += f" ({_extent(summary)})"
     if summary.known:
         first += ": inconclusive for the storage"
     if summary.cause and summary.findings:
@@ -61,6 +60,15 @@ def headline(summary: WatchSummary) -> list[str]:
     return [first + ("" if summary.complete else ": incomplete"), summary.reason, *held_up, seen, *workers]
 
 
+def _extent(summary: WatchSummary) -> str:
+    count = sum(host.gpus for host in summary.hosts) or len(summary.gpus)
+    gpus, length = plural(count, "GPU"), format_duration(summary.elapsed_s)
+    if summary.logs:
+        return f"logs of {gpus} over {length}"
+    servers = f" on {plural(len(summary.hosts), 'server')}" if summary.hosts else ""
+    return f"watched {gpus}{servers} for {length}" if count else f"watched for {length}{servers} with no GPU"
+
+
 def shares_in_words(shares: TimeShares) -> str:
     """It leaves out those that round to nothing."""
     named = [state for state in WORKER_STATES if getattr(shares, state) > _LEAST_LOSS / 2]
@@ -70,9 +78,13 @@ def shares_in_words(shares: TimeShares) -> str:
 def _seen(summary: WatchSummary) -> str:
     seen = ["No reads were seen"]
     if summary.active_read_mb_s is not None:
-        seen = [f"Reads averaged {format_mb_s(summary.active_read_mb_s)} while the GPUs were in use"]
+        when = "from the first to the last" if summary.utilization is None else "while the GPUs were in use"
+        seen = [f"Reads averaged {format_mb_s(summary.active_read_mb_s)} {when}"]
     elif summary.read_mb_s is not None:
         seen = [f"Reads averaged {format_mb_s(summary.read_mb_s)}"]
+    if much_was_cached(summary):
+        in_all = format_mb_s(known(summary.delivered_mb_s))
+        seen.append(f"the rest of the job's {in_all} came from the page cache or from other mounts")
     if summary.utilization is not None:
         took = f" took {summary.stalled_s:,.1f} s" if summary.stalls else ""
         seen.append(plural(summary.stall_count, "stall") + took)
@@ -89,7 +101,7 @@ def _seen(summary: WatchSummary) -> str:
 
 def answer_of(summary: WatchSummary) -> Answer:
     return Answer(
-        lines=[*headline(summary), *_recording_in_words(summary.recording)],
+        lines=[*headline(summary), *_recording_in_words(summary)],
         tables=[hosts_table(summary), losses_table(summary), stalls_table(summary), gpus_table(summary)],
         next_steps=_next_steps(summary),
         notes=[warning.message for warning in summary.warnings],
@@ -97,13 +109,17 @@ def answer_of(summary: WatchSummary) -> Answer:
     )
 
 
-def _recording_in_words(recording: Recording | None) -> list[str]:
+def _recording_in_words(summary: WatchSummary) -> list[str]:
+    recording = summary.recording
     if recording is None or recording.path is None:
         return [f"NO RECORD was written. {recording.problem}"] if recording else []
+    on = f" on {plural(recording.gpus, 'GPU')}" if summary.gpus else ""
     said = (
-        f"Recorded {format_duration(recording.seconds)} of training on {plural(recording.gpus, 'GPU')} in "
-        f"{recording.path}. It accounts for {percent(recording.coverage)} of the job's bytes."
+        f"Recorded {format_duration(recording.seconds)} of training{on} in {recording.path}. "
+        f"It accounts for {percent(recording.coverage)} of the job's bytes."
     )
+    if not summary.gpus:
+        said += " It counts each training process as a GPU."
     if recording.seconds < _SHORT_RECORDING_S:
         said += " That is short, so its rate may be off by 10 % or more: a minute is better."
     if recording.gpu_rate is None:
@@ -123,8 +139,9 @@ def _next_steps(summary: WatchSummary) -> list[NextStep]:
         if recording.gpu_rate is None:
             text += " First add gpu_rate to the record: the samples/s of a GPU that never waits."
         steps.append(NextStep(text, shlex.join(command)))
-    elif summary.known:
-        text = "To find out whether the storage alone can keep GPUs busy, test it with cold reads when the job is over."
+    elif summary.known or (summary.complete and not summary.gpus):
+        how = "cold reads" if summary.gpus else "emulated ones"
+        text = f"To find out whether the storage alone can keep GPUs busy, test it with {how} when the job is over."
         steps.append(NextStep(text, f"feedcheck run {shlex.quote(summary.data)}"))
     return steps
 
@@ -173,7 +190,8 @@ def stalls_table(summary: WatchSummary, most: int = 10) -> Table:
 
 
 def watch_figures(summary: WatchSummary, timeline: pa.Table) -> dict[str, go.Figure]:
-    figures = over_time(timeline, PASS_LEVEL)
+    saw_gpus = not np.isnan(timeline["utilization"].to_numpy()).all()
+    figures = over_time(timeline, PASS_LEVEL if saw_gpus else None)
     _mark_stalls_and_caching(figures["timeline"], summary)
     return figures
 

@@ -57,6 +57,8 @@ def concluded(summary: WatchSummary, whole: Timeline) -> WatchSummary:
     active = whole.active()
     losses = losses_of(active, summary.supply) if len(active) else {}
     counted = summary.read_source != "delivered"
+    # Where no GPU shows when the job trains, its reads do.
+    summary = _with_reads(summary, whole.while_reading() if np.isnan(whole.utilization).all() else active)
     summary = _with_figures(summary, active, losses).changed(
         elapsed_s=float(whole.time_s.max(initial=summary.elapsed_s)),
         warm_up_s=float(whole.at_work().span_s.sum() - active.span_s.sum()),
@@ -82,6 +84,14 @@ def concluded(summary: WatchSummary, whole: Timeline) -> WatchSummary:
     return summary.changed(warnings=[*summary.warnings, *gpu_notices(summary.gpus), *_notices(summary)])
 
 
+def _with_reads(summary: WatchSummary, active: Timeline) -> WatchSummary:
+    return summary.changed(
+        active_read_mb_s=active.mean(active.read_mb_s),
+        active_read_interval=active.interval(active.read_mb_s),
+        delivered_mb_s=active.mean(active.delivered_mb_s),
+    )
+
+
 def _with_figures(summary: WatchSummary, active: Timeline, losses: Losses) -> WatchSummary:
     """Adds the figures of the time in which the GPUs were at work."""
     if (utilization := active.mean(active.utilization)) is None:
@@ -89,15 +99,12 @@ def _with_figures(summary: WatchSummary, active: Timeline, losses: Losses) -> Wa
     known = ~np.isnan(active.utilization)
     lost = {kind: active.mean(loss, known) or 0.0 for kind, loss in losses.items()}
     linked, lag_s = best_correlation(active, summary.interval_s)
-    stalls, read_mb_s = stalls_of(active, losses), active.mean(active.read_mb_s)
+    stalls, read_mb_s = stalls_of(active, losses), summary.active_read_mb_s
     interval = active.interval(active.utilization)
     return summary.changed(
         utilization=utilization,
         utilization_interval=interval and (interval[0], min(1.0, interval[1])),
         least_utilization=active.mean(active.least_utilization),
-        active_read_mb_s=read_mb_s,
-        active_read_interval=active.interval(active.read_mb_s),
-        delivered_mb_s=active.mean(active.delivered_mb_s),
         demand_mb_s=read_mb_s / utilization if read_mb_s is not None and utilization else None,
         workers=_usual_workers(active),
         lost_fractions=lost,

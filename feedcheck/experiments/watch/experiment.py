@@ -9,6 +9,7 @@ from feedcheck.experiments.watch import answer
 from feedcheck.experiments.watch.conclude import conclude, with_verdict
 from feedcheck.experiments.watch.evidence import WatchEvidence
 from feedcheck.experiments.watch.plan import measure
+from feedcheck.experiments.watch.verdict import much_was_cached
 from feedcheck.runs.watch_record import WORKER_STATES, WatchSummary
 from feedcheck.runtime.experiment import Experiment
 
@@ -28,7 +29,17 @@ def _changes(before: WatchSummary, after: WatchSummary) -> list[Change]:
 def _reservation(watch: WatchSummary, metrics: Collection[str]) -> str | None:
     if not watch.complete:
         return "is incomplete"
-    return None if watch.cached_at_s is None else "had its data in RAM for part of the time"
+    if watch.cached_at_s is not None:
+        return "had its data in RAM for part of the time"
+    return "read much from the page cache or from other mounts" if much_was_cached(watch) else None
+
+
+def _why_no_figures(watch: WatchSummary) -> str | None:
+    if _figures(watch):
+        return None
+    if much_was_cached(watch) and not watch.active_read_mb_s:
+        return "read nothing from the storage. Watch the job on data that is not in the page cache"
+    return "has no steady figure for the GPUs or the reads. Watch it for longer, while the job trains"
 
 
 def _facts(watch: WatchSummary) -> Facts:
@@ -42,7 +53,9 @@ def _load(watch: WatchSummary) -> dict[str, object]:
     return {"the command": next(iter(watch.command), None), "gpus": len(watch.gpus), "mount type": mount_type}
 
 
-WATCHES = Comparable(_figures, _changes, _reservation, _facts, common="measured figure", load=_load)
+WATCHES = Comparable(
+    _figures, _changes, _reservation, _facts, common="measured figure", load=_load, why_no_figures=_why_no_figures
+)
 WATCH = Experiment(WatchEvidence, measure, conclude)
 KIND = Kind(
     WatchSummary,

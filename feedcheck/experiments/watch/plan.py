@@ -73,6 +73,7 @@ class _Watcher:
             with ExitStack() as stack:
                 if self._resolved.command:
                     self._start_job(stack)
+                self._tell_if_no_gpu()
                 self._start_monitors()
                 self._save()
                 self._fill_timeline()
@@ -95,6 +96,12 @@ class _Watcher:
         self._job = WatchedJob(self._resolved, self._hung, stack, variables)
         if self._recorder:
             self._recorder.follow(self._job.pid)
+
+    def _tell_if_no_gpu(self) -> None:
+        for notice in self._warnings():
+            if notice.code == Code.NO_GPU:
+                said = "This watch will show the reads and the workers' time, but not whether GPUs wait for data."
+                self._session.tell(Progress(f"{notice.message} {said}", final=True))
 
     def _finish(self) -> None:
         if self._evidence.watched:

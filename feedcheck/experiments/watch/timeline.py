@@ -84,6 +84,11 @@ class Timeline:
         working = np.flatnonzero(self.nvml_utilization >= IN_USE)
         return self[working[0] : working[-1] + 1] if len(working) else self[:0]
 
+    def while_reading(self) -> "Timeline":
+        """From the job's first read to its last, cached or not."""
+        reading = np.flatnonzero(np.fmax(self.read_mb_s, self.delivered_mb_s) >= LEAST_MB_S)
+        return self[reading[0] : reading[-1] + 1] if len(reading) else self[:0]
+
     def active(self) -> "Timeline":
         """The time at work, without the warm-up in which the job moves its model to the GPUs and tunes its kernels.
 

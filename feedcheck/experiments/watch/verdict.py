@@ -24,6 +24,8 @@ _MOST_WARM_UP_S, _MOST_EXIT_S = 30.0, 10.0
 _MOST_OF_THE_LOSS = 0.6
 #: For a job to be fed, at most these fractions of its time may lack readings, and may pass without reads.
 _MOST_GAPS, _MOST_WITHOUT_READS = 0.1, 0.2
+#: At least this fraction of what a fed job reads comes from the storage.
+_COLD = 0.8
 
 
 class Judgement(NamedTuple):
@@ -152,14 +154,20 @@ def _reservation_about_busy_gpus(summary: WatchSummary, whole: Timeline, active:
     return None
 
 
+def much_was_cached(summary: WatchSummary) -> bool:
+    """Whether the job read clearly more than the storage gave."""
+    read_mb_s, delivered_mb_s = summary.active_read_mb_s, summary.delivered_mb_s or 0
+    counted = summary.read_source != "delivered"
+    return counted and read_mb_s is not None and delivered_mb_s >= LEAST_MB_S and read_mb_s < _COLD * delivered_mb_s
+
+
 def _reservation_about_reads(summary: WatchSummary, active: Timeline) -> str | None:
     """Why busy GPUs do not show that the storage fed them."""
     if summary.read_source == "delivered":
         return "this mount does not say whether the data came from the storage or from RAM"
     if np.isnan(active.read_mb_s).mean() > _MOST_GAPS:
         return "for much of that time the reads are not known"
-    least_mb_s = max(LEAST_MB_S, 0.8 * (summary.delivered_mb_s or 0))
-    if summary.cached_at_s is not None or not reaches(summary.active_read_mb_s, least_mb_s):
+    if summary.cached_at_s is not None or much_was_cached(summary) or not reaches(summary.active_read_mb_s, LEAST_MB_S):
         return "much of its data came from RAM or from elsewhere, so the storage was not tested throughout"
     if (fraction := fraction_without_reads(active)) > _MOST_WITHOUT_READS:
         return (

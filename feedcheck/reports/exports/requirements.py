@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from feedcheck.base.answer import count
 from feedcheck.base.units import format_bytes, format_gb_s, format_seconds, percent, plural
 from feedcheck.sizing.checkpoints import DEFAULT_TIME_LOST
-from feedcheck.sizing.demand import GIVEN_DEMAND
+from feedcheck.sizing.demand import GIVEN_DEMAND, workload_in_words
 from feedcheck.sizing.planning.record import RackPlan
 from feedcheck.sizing.record import ServerGroup
 
@@ -67,7 +67,8 @@ def _work_of(group: ServerGroup, precision_applies: bool) -> str:
     if group.workload == GIVEN_DEMAND:
         return f"Each reads {format_gb_s(group.demand_gb_s)} from the storage.{cached}"
     has_precision = precision_applies and group.samples_per_s and not group.tokens_per_s
-    return f"They train {group.workload}{f', at {group.precision} precision' if has_precision else ''}.{cached}"
+    precision = f", at {group.precision} precision" if has_precision else ""
+    return f"They train {workload_in_words(group.workload)}{precision}.{cached}"
 
 
 def _checkpoint_limits(settings: dict[str, float | None]) -> Iterator[str]:

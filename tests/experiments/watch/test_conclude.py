@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from feedcheck.experiments.comparison import comparison_of
 from feedcheck.experiments.watch import hosts
 from feedcheck.experiments.watch.answer import answer_of
 from feedcheck.experiments.watch.conclude import concluded
+from feedcheck.experiments.watch.experiment import WATCHES
 from feedcheck.experiments.watch.timeline import Timeline, least_utilization
 from feedcheck.monitors.gpus import _RunningFigures
+from feedcheck.reports import comparison
 from feedcheck.runs.gpu_record import Gpu, GpuReading
-from feedcheck.runs.watch_record import KnownSupply, WatchedRank, WatchSummary
+from feedcheck.runs.watch_record import KnownSupply, Recording, WatchedRank, WatchSummary
 from tests.fake_session import MACHINE
 
 WATCH = WatchSummary.model_construct(
@@ -303,3 +306,44 @@ def test_a_job_on_several_hosts_was_not_held_up_only_if_none_may_have_waited_for
     circumstances = SimpleNamespace(hosts=machines, complete=True, error=None, folder="out", warnings=[])
     run = hosts.conclude(SimpleNamespace(command=()), hosts.HostsEvidence(watches, over=True), circumstances)
     assert (run.verdict, run.known) == ("inconclusive", known)
+
+
+def without_gpu(read_mb_s, delivered_mb_s=None, start_up_s=10):
+    """The job starts up, reads for 40 s, and takes 5 s to exit."""
+    reading = np.repeat([0, 1, 0], [start_up_s, 40, 5])
+    delivered = reading * (delivered_mb_s or read_mb_s)
+    return watched(reading * read_mb_s, np.nan, gpus=[], source="job", delivered_mb_s=delivered)
+
+
+def compared(before, after):
+    sides = [each.changed(mount=None, versions={}) for each in (before, after)]
+    return comparison.answer_of(comparison_of(WATCHES, ["before", "after"], sides))
+
+
+def test_a_watch_with_no_gpu_counts_none_and_says_what_to_do():
+    run = without_gpu(4)
+    answer = answer_of(run)
+    assert answer.lines[0] == "INCONCLUSIVE (watched for 55 s with no GPU)" and "averaged 4 MB/s" in answer.lines[2]
+    assert [step.command for step in answer.next_steps] == ["feedcheck run /mnt/data"]
+    recorded = answer_of(run.changed(recording=Recording(path="job.toml", seconds=30, coverage=1, gpus=1, gpu_rate=9)))
+    assert "30 s of training in job.toml" in recorded.lines[3] and "1 GPU" not in " ".join(recorded.lines)
+
+
+def test_watches_with_no_gpu_are_compared_by_their_reads_whatever_their_start_up_took():
+    assert "read MB/s is 50 % higher" in compared(without_gpu(4), without_gpu(6)).lines[0]
+    assert compared(without_gpu(4), without_gpu(4, start_up_s=60)).lines[0].startswith("ALIKE")
+
+
+@pytest.mark.parametrize(
+    ("later", "why"), [((0, 17), "The later one read nothing from the storage"), ((0, 0), "Watch it for longer")]
+)
+def test_a_watch_with_no_figure_is_not_blamed_on_its_options_nor_named_twice(later, why):
+    answer = compared(without_gpu(17), without_gpu(*later))
+    assert why in answer.lines[1] and "in common" not in " ".join([*answer.lines, *answer.notes])
+
+
+@pytest.mark.parametrize(("read_mb_s", "cached"), [(0, True), (8, True), (16, False)])
+def test_reads_that_the_page_cache_served_are_named_with_or_without_a_gpu(read_mb_s, cached):
+    for run in without_gpu(read_mb_s, 17), watched(read_mb_s, 1, delivered_mb_s=17):
+        assert ("the job's 17 MB/s came from the page cache" in answer_of(run).lines[2]) == cached
+        assert (run.verdict == "fed") == bool(run.gpus and not cached)

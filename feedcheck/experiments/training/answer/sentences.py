@@ -4,7 +4,7 @@ from feedcheck.analysis import array_cache
 from feedcheck.base.answer import Answer, NextStep, number
 from feedcheck.base.measured import known
 from feedcheck.base.units import format_bytes, format_mb_s, percent, plural
-from feedcheck.experiments.facts import CAUSES, gpus_table
+from feedcheck.experiments.facts import CAUSES, at_utilization, gpus_table
 from feedcheck.experiments.server_answers import Label, scaling_lines, scaling_table, stragglers_in_headline
 from feedcheck.experiments.training.answer.tables import (
     array_facts,
@@ -96,7 +96,8 @@ def _most_fed(summary: Summary, gpus: int) -> list[str]:
             f" {starved.gpus} starve: {starved.findings[0].evidence[0].lower()}{starved.findings[0].evidence[1:]}"
         )
     evidence += _threads_needed(summary, next(point for point in summary.points if point.gpus == gpus))
-    return [f"FEEDS {least}{plural(gpus, 'GPU')} ({device_title(summary)}, {setup.workload}): {servers}", evidence]
+    fed = f"{least}{plural(gpus, 'GPU')} {at_utilization(setup.pass_level)}"
+    return [f"FEEDS {fed} ({device_title(summary)}, {setup.workload}): {servers}", evidence]
 
 
 def _evidence(summary: Summary, point: Point) -> str:
@@ -113,7 +114,8 @@ def _evidence(summary: Summary, point: Point) -> str:
         said += f"; the storage gives up to {format_mb_s(summary.ceiling_mb_s)}." if summary.ceiling_mb_s else "."
     if summary.max_gpus is not None and point.cause in (None, "bandwidth", "uneven", "link"):
         said += " With this host's CPUs, that" if summary.decodes else " That"
-        said += f" feeds {'about ' if summary.max_gpus else ''}{plural(summary.max_gpus, 'GPU')}."
+        said += f" feeds {'about ' if summary.max_gpus else ''}{plural(summary.max_gpus, 'GPU')}"
+        said += f" {at_utilization(summary.settings.pass_level)}."
     return said + _threads_needed(summary, point)
 
 
@@ -212,7 +214,7 @@ def label_of(result: str) -> Label:
 def answer_of(summary: Summary) -> Answer:
     tables = (points_table, epochs_table, mirrors_table, hosts_table, checkpoints_table, gpus_table)
     return Answer(
-        lines=[*headline(summary), *scaling_lines(summary.scaling, label_of)],
+        lines=[*headline(summary), *scaling_lines(summary.scaling, label_of, summary.settings.pass_level)],
         tables=[*(table(summary) for table in tables), scaling_table(summary.scaling)],
         next_steps=next_steps(summary),
         notes=[

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from feedcheck.analysis.array_cache import stated_bytes
-from feedcheck.base.units import format_bytes
+from feedcheck.base.units import format_bytes, plural
 from feedcheck.catalogs.workloads import settings_in
 from feedcheck.experiments.comparison import (
     BETWEEN_RUNS,
@@ -115,7 +115,7 @@ def _load(run: Summary) -> dict[str, Any]:
         "mount type": run.mount and run.mount.kind,
         "device": run.device,
         "reader": run.reader,
-        "the dataset": data and f"{format_bytes(data.bytes)} in {data.files:,} files ({data.format})",
+        "the dataset": data and f"{format_bytes(data.bytes)} in {plural(data.files, 'file')} ({data.format})",
     }
 
 

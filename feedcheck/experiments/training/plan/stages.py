@@ -186,7 +186,7 @@ class Stages:
         all_threads = job.threads * pipelines * hosts
         read_bytes = dataset.mean_sample_bytes if dataset.in_pieces else dataset.bytes / len(dataset.files)
         window = RawWindow(threads * hosts * min(CHUNK_BYTES, read_bytes), lead_s)
-        self._run(job, trace, _Label("raw", f"Raw reads, {all_threads} threads", None), window)
+        self._run(job, trace, _Label("raw", f"Raw reads, {plural(all_threads, 'thread')}", None), window)
         return raw_trial_of(trace, window.start_s, window.end_s, all_threads, self.run.cores, survey.mounts)
 
     def reads_as_raw(self, gpus: int) -> bool:

@@ -43,6 +43,8 @@ class Model:
     seen_rate: float
     #: What counts as a sample, in words.
     sample_is: str
+    #: If no GPU gave readings, `gpus` is the number of training processes.
+    saw_gpus: bool
     saw_batches: bool
     #: Whether reads that the page cache will serve were left out.
     left_out_cached: bool
@@ -61,7 +63,9 @@ def model_of(capture: Capture) -> Model:
     format = traced.formats.get(kinds[0].suffix, DataFormat())
     loader, gpus = reading_threads_of(traced, kinds), steady.gpus
     if (samples := kinds[0].samples(format, loader.batches)) < _FEWEST_SAMPLES:
-        raise NoRecord(f"The job read only {samples:.0f} samples while it trained steadily. Let it train for longer.")
+        raise NoRecord(
+            f"The job read only {plural(round(samples), 'sample')} while it trained steadily. Let it train for longer."
+        )
     files = [kind.for_each_of(samples * (coverage if coverage < _FULL_COVERAGE else 1)) for kind in kinds]
     threads = min(MAX_THREADS, max(1, loader.threads // gpus))
     if loader.opening_threads and (openers := max(1, loader.opening_threads // gpus)) < threads:
@@ -94,6 +98,7 @@ def model_of(capture: Capture) -> Model:
         coverage,
         seen_rate,
         sample_is=_sample_in_words(kinds, format, loader.batches),
+        saw_gpus=steady.has_utilization,
         saw_batches=bool(loader.batches),
         left_out_cached=len(kinds) < len(all_kinds) or any(kind.cached_bytes for kind in kinds),
         warnings=tuple(_warnings(steady, loader)),

@@ -60,9 +60,10 @@ def save_new(text: str, path: str, run_folder: Path) -> str:
 
 def text_of(model: Model) -> str:
     in_all = _size(model.workload.sample_bytes or 1)
+    on = f"on {plural(model.gpus, 'GPU')}" if model.saw_gpus else "with each training process counted as a GPU"
     lines = [
-        f"# A training job, from {format_duration(model.seconds)} of feedcheck watch --record on "
-        f"{plural(model.gpus, 'GPU')}. It accounts for {percent(model.coverage)} of the job's bytes.",
+        f"# A training job, from {format_duration(model.seconds)} of feedcheck watch --record {on}. "
+        f"It accounts for {percent(model.coverage)} of the job's bytes.",
         f"# The figures are for one GPU and one sample, which is {model.sample_is}.",
         "# It holds no names or data, and you may edit it. To use it: feedcheck run DATA --workload THIS_FILE --gpus N",
         *(f"# {warning}" for warning in model.warnings),
