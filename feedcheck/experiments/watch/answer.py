@@ -14,7 +14,7 @@ from feedcheck.experiments.facts import CAUSES, gpus_table, mount_facts
 from feedcheck.experiments.timeline_figures import over_time
 from feedcheck.experiments.watch.ranks import rank_in_words
 from feedcheck.experiments.watch.timeline import PASS_LEVEL
-from feedcheck.experiments.watch.verdict import much_was_cached
+from feedcheck.experiments.watch.verdict import much_was_cached, storage_was_idle
 from feedcheck.runs.watch_record import WORKER_STATES, Known, SpentOn, TimeShares, WatchSummary
 
 SOURCES = {
@@ -84,7 +84,9 @@ def _seen(summary: WatchSummary) -> str:
         seen = [f"Reads averaged {format_mb_s(summary.read_mb_s)}"]
     if much_was_cached(summary):
         in_all = format_mb_s(known(summary.delivered_mb_s))
-        seen.append(f"the rest of the job's {in_all} came from the page cache or from other mounts")
+        seen.append(f"the job read {in_all} in all, so the rest came from the page cache or from other mounts")
+    elif storage_was_idle(summary):
+        seen.append("reads from the page cache are not counted")
     if summary.utilization is not None:
         took = f" took {summary.stalled_s:,.1f} s" if summary.stalls else ""
         seen.append(plural(summary.stall_count, "stall") + took)

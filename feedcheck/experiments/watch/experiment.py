@@ -9,7 +9,7 @@ from feedcheck.experiments.watch import answer
 from feedcheck.experiments.watch.conclude import conclude, with_verdict
 from feedcheck.experiments.watch.evidence import WatchEvidence
 from feedcheck.experiments.watch.plan import measure
-from feedcheck.experiments.watch.verdict import much_was_cached
+from feedcheck.experiments.watch.verdict import much_was_cached, storage_was_idle
 from feedcheck.runs.watch_record import WORKER_STATES, WatchSummary
 from feedcheck.runtime.experiment import Experiment
 
@@ -37,8 +37,8 @@ def _reservation(watch: WatchSummary, metrics: Collection[str]) -> str | None:
 def _why_no_figures(watch: WatchSummary) -> str | None:
     if _figures(watch):
         return None
-    if much_was_cached(watch) and not watch.active_read_mb_s:
-        return "read nothing from the storage. Watch the job on data that is not in the page cache"
+    if storage_was_idle(watch):
+        return "read next to nothing from the storage. Watch it while it trains on data that is not in the page cache"
     return "has no steady figure for the GPUs or the reads. Watch it for longer, while the job trains"
 
 

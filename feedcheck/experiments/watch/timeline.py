@@ -25,6 +25,8 @@ IO_WAITING = 0.2
 _STEADY, _STEADY_S = 0.75, 2.0
 #: GPUs that have computed for longer than this in all are training, however slowly, and not warming up.
 _MOST_WARM_UP_WORK_S = 3.0
+#: Reads below this fraction of a job's usual rate do not show that it has begun to train.
+_STRAY = 0.25
 #: GPUs that work in step differ by up to this much in a reading.
 _JITTER = 0.055
 #: An interval comes from the means of so many stretches of the timeline.
@@ -85,9 +87,11 @@ class Timeline:
         return self[working[0] : working[-1] + 1] if len(working) else self[:0]
 
     def while_reading(self) -> "Timeline":
-        """From the job's first read to its last, cached or not."""
-        reading = np.flatnonzero(np.fmax(self.read_mb_s, self.delivered_mb_s) >= LEAST_MB_S)
-        return self[reading[0] : reading[-1] + 1] if len(reading) else self[:0]
+        """From the job's first read to its last, cached or not, without the stray reads of its start-up."""
+        reads = np.fmax(self.read_mb_s, self.delivered_mb_s)
+        if len(reading := np.flatnonzero(reads >= LEAST_MB_S)) < 2:
+            return self[:0]
+        return self[int(np.argmax(reads >= _STRAY * np.median(reads[reading]))) : reading[-1] + 1]
 
     def active(self) -> "Timeline":
         """The time at work, without the warm-up in which the job moves its model to the GPUs and tunes its kernels.

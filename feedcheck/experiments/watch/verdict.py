@@ -161,6 +161,12 @@ def much_was_cached(summary: WatchSummary) -> bool:
     return counted and read_mb_s is not None and delivered_mb_s >= LEAST_MB_S and read_mb_s < _COLD * delivered_mb_s
 
 
+def storage_was_idle(summary: WatchSummary) -> bool:
+    """Whether the storage's own count shows next to no reads. The job's cached reads may have gone unseen."""
+    read_mb_s = summary.read_mb_s if summary.active_read_mb_s is None else summary.active_read_mb_s
+    return summary.read_source != "delivered" and read_mb_s is not None and read_mb_s < LEAST_MB_S
+
+
 def _reservation_about_reads(summary: WatchSummary, active: Timeline) -> str | None:
     """Why busy GPUs do not show that the storage fed them."""
     if summary.read_source == "delivered":

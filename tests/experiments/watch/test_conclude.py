@@ -309,9 +309,9 @@ def test_a_job_on_several_hosts_was_not_held_up_only_if_none_may_have_waited_for
 
 
 def without_gpu(read_mb_s, delivered_mb_s=None, start_up_s=10):
-    """The job starts up, reads for 40 s, and takes 5 s to exit."""
+    """The job starts up with a stray read, reads for 40 s, and takes 5 s to exit."""
     reading = np.repeat([0, 1, 0], [start_up_s, 40, 5])
-    delivered = reading * (delivered_mb_s or read_mb_s)
+    delivered = [0.6, *reading[1:] * (delivered_mb_s or read_mb_s)]
     return watched(reading * read_mb_s, np.nan, gpus=[], source="job", delivered_mb_s=delivered)
 
 
@@ -335,15 +335,25 @@ def test_watches_with_no_gpu_are_compared_by_their_reads_whatever_their_start_up
 
 
 @pytest.mark.parametrize(
-    ("later", "why"), [((0, 17), "The later one read nothing from the storage"), ((0, 0), "Watch it for longer")]
+    ("later", "why"),
+    [
+        ({"reads": 0, "delivered_mb_s": 17}, "The later one read next to nothing from the storage"),
+        ({"reads": 0}, "not in the page cache"),
+        ({"reads": [9, 9]}, "Watch it for longer"),
+    ],
 )
 def test_a_watch_with_no_figure_is_not_blamed_on_its_options_nor_named_twice(later, why):
-    answer = compared(without_gpu(17), without_gpu(*later))
+    answer = compared(without_gpu(17), watched(busy=np.nan, gpus=[], **later))
     assert why in answer.lines[1] and "in common" not in " ".join([*answer.lines, *answer.notes])
 
 
 @pytest.mark.parametrize(("read_mb_s", "cached"), [(0, True), (8, True), (16, False)])
 def test_reads_that_the_page_cache_served_are_named_with_or_without_a_gpu(read_mb_s, cached):
     for run in without_gpu(read_mb_s, 17), watched(read_mb_s, 1, delivered_mb_s=17):
-        assert ("the job's 17 MB/s came from the page cache" in answer_of(run).lines[2]) == cached
+        assert ("17 MB/s in all, so the rest came from the page cache" in answer_of(run).lines[2]) == cached
         assert (run.verdict == "fed") == bool(run.gpus and not cached)
+
+
+def test_a_job_whose_cached_reads_went_unseen_is_told_that_those_do_not_count():
+    run = watched(0, np.nan, gpus=[], source="job", delivered_mb_s=[0.6] + [0] * 20)
+    assert answer_of(run).lines[2] == "Reads averaged 0 MB/s; reads from the page cache are not counted."
