@@ -9,6 +9,8 @@ import plotly.io as pio
 
 BLUE, ORANGE, GREY, TEAL, RED = "#2563eb", "#ea7317", "#8a94a3", "#0f9488", "#c62828"
 SERIES = (BLUE, ORANGE, TEAL, "#9333ea", RED, "#65760a", "#475569")
+#: Of a plot, in pixels.
+USUAL_HEIGHT = 340
 #: Rows of a timeline that follow one another. Each holds for the `span_s` that ends at its `time_s`.
 Rows = Sequence[dict[str, Any]]
 
@@ -19,7 +21,7 @@ def styled(figure: go.Figure) -> go.Figure:
         font={"family": "system-ui, sans-serif", "size": 13},
         margin={"l": 64, "pad": 4, "r": 16, "t": 36, "b": 48},
         legend={"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
-        height=figure.layout.height or 340,
+        height=figure.layout.height or USUAL_HEIGHT,
     )
     return figure.update_yaxes(rangemode="tozero")
 

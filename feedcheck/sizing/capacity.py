@@ -187,8 +187,11 @@ def check_direct_shelves(study: Study, most_on_one_array: int) -> None:
         )
 
 
-def volumes_for(study: Study, stored: Stored) -> tuple[int, str] | None:
-    """The FlexGroup volumes that the dataset needs, and the reason."""
+def volumes_for(study: Study, stored: Stored, parts: list[tuple[int, float]]) -> tuple[int, str] | None:
+    """The FlexGroup volumes that the dataset needs, and the reason.
+
+    Each of the `parts` is a number of clusters, and the fraction of the data on each of them.
+    """
     if not stored.dataset_bytes:
         return None
     volume_tb, volume_files = (study.figures.get(study.storage, name) for name in ("volume_tb", "volume_files"))
@@ -196,11 +199,14 @@ def volumes_for(study: Study, stored: Stored) -> tuple[int, str] | None:
         return None
     files_per_byte = study.total(lambda x: x.mean(lambda load: load.files_per_byte))
     files = stored.dataset_bytes * files_per_byte / max(1, study.training_servers)
-    volumes = math.ceil(max(stored.dataset_bytes / TB / volume_tb, files / volume_files))
+    filled = max(stored.dataset_bytes / TB / volume_tb, files / volume_files)
+    volumes = sum(count * max(1, round_up(filled * fraction)) for count, fraction in parts)
+    clusters = sum(count for count, _ in parts)
+    in_one = " and lies in one cluster," * (clusters > 1)
     why = (
-        f"A FlexGroup volume holds {format_bytes(volume_tb * TB)} and {volume_files / 1e9:g} billion files, "
+        f"A FlexGroup volume holds {format_bytes(volume_tb * TB)} and {volume_files / 1e9:g} billion files,{in_one} "
         f"so the data needs {plural(volumes, 'volume')}."
     )
-    if volumes > 1:
+    if volumes > clusters:
         study.figures.warn(Code.VOLUMES, why)
     return volumes, why

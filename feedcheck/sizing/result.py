@@ -56,7 +56,7 @@ def sizing_of(study: Study, one_switch_pair: bool = False) -> Sizing:
     check_caches(study)
     if arrays and build.drives and build.stored.total_tb:
         check_shelves(study, build.stored, build.drives, arrays, build.added_shelves)
-    volumes = volumes_for(study, build.stored)
+    volumes = volumes_for(study, build.stored, _parts_of_data(study, build))
     checkpoints = CheckpointModel(study)
     jobs = checkpoints.on(arrays) if arrays else []
     _say_what_staggering_saves(study, build)
@@ -134,6 +134,14 @@ def sizing_of(study: Study, one_switch_pair: bool = False) -> Sizing:
         inputs=inputs_of(study.settings, study.catalog),
         warnings=study.figures.notices,
     )
+
+
+def _parts_of_data(study: Study, build: Build) -> list[tuple[int, float]]:
+    """For each size of cluster: how many there are, and the part of the data on one."""
+    if not (sizes := build.cluster_sizes):
+        return [(1, 1.0)]
+    scaling, arrays = scaling_of(study), sum(size * count for size, count in sizes.by_size.items())
+    return [(count, scaling.data_fraction(size, arrays, sizes.clusters)) for size, count in sizes.by_size.items()]
 
 
 def _at_smallest_whole_build(study: Study, one_switch_pair: bool) -> Study:

@@ -31,6 +31,11 @@ class ClusterSizes:
     #: The clusters that have more arrays than the smallest.
     larger: int
 
+    @property
+    def by_size(self) -> dict[int, int]:
+        """How many clusters have each number of arrays."""
+        return {self.largest: self.larger, self.smallest: self.clusters - self.larger}
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -51,6 +56,10 @@ class Scaling:
 
     def clusters(self, arrays: float) -> int:
         return max(self.clusters_that_fit(arrays), self.least_clusters)
+
+    def data_fraction(self, size: int, arrays: int, clusters: int) -> float:
+        """The part of the data on a cluster of `size` arrays, in a system of so many arrays and clusters."""
+        return 1 / clusters if self.shares_shelves else size / arrays
 
     def clusters_that_fit(self, arrays: float) -> int:
         """The clusters that so many arrays make, whatever the data."""

@@ -111,7 +111,7 @@ def _clusters_in_words(study: Study, build: Build) -> str:
     holds = f"A cluster {'is assumed to hold' if figure in study.storage.assumed else 'holds'} at most {limit}"
     if sizes.clusters == 1:
         return f"{holds}, so this build is 1 cluster."
-    kinds = {sizes.largest: sizes.larger, sizes.smallest: sizes.clusters - sizes.larger}
+    kinds = sizes.by_size
     if not sizes.larger:
         made_of, parts = f" of {sizes.smallest:,} arrays each", "evenly among them"
     else:

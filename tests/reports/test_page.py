@@ -8,6 +8,9 @@ import pytest
 from rich.console import Console
 
 import feedcheck
+from feedcheck.api.keywords import in_keywords
+from feedcheck.base.answer import Answer
+from feedcheck.experiments.bench.page import operations_axis
 from feedcheck.experiments.table import load
 from feedcheck.reports.run_page import answer_of
 from feedcheck.reports.terminal import print_answer
@@ -35,6 +38,25 @@ def test_the_page_has_the_answer_the_plots_and_the_facts_and_fetches_nothing(rel
     assert {"scaling", "stages", "timeline", "correlation"} <= {attributes.get("id") for _, attributes in page.tags}
     for words in ("STARVED at 4 GPUs (emulated", "137 MB/s", "/mnt/data", "O_DIRECT", "usable cores"):
         assert words in page.text
+
+
+def test_no_plot_is_drawn_before_the_page_has_its_columns(released_run):
+    """A browser runs a module only once the page is parsed."""
+    body = feedcheck.load(released_run).report("page.html").read_text().partition("</head>\n<body>")[2]
+    assert [attributes for tag, attributes in Page(body).tags if tag == "script"] == [{"type": "module"}] * 4
+
+
+@pytest.mark.parametrize("rates", [[120, 130], [0, 45, None, 980], [0.5, 2e6], [100]])
+def test_a_log_axis_holds_every_rate_and_has_few_labels(rates):
+    axis = operations_axis(rates)
+    low, high = axis["range"]
+    assert all(10**low < rate < 10**high for rate in rates if rate)
+    assert 2 <= sum(low <= power <= high for power in range(-12, 13, axis["dtick"])) <= 5
+
+
+def test_a_notebook_keeps_the_flags_of_commands_and_of_other_programs():
+    said = "Give --kv-bits. Run feedcheck bench DIR --each, or fio with --direct=1."
+    assert in_keywords(Answer([said]), {"kv_bits", "each"}).lines == [said.replace("--kv-bits", "kv_bits")]
 
 
 def test_plots_show_the_recorded_figures(released_run):

@@ -317,3 +317,11 @@ def test_a_site_as_windows_saves_it_gives_the_same_plan(encoding):
 def test_servers_that_are_counted_by_kind_can_come_in_phases(sign):
     plan = feedcheck.plan(server=f"dgx-h100{sign}4,dgx-b200{sign}4", phases=[4], storage="a90", rack={"power_kw": 40})
     assert plan.to_dict()["phases"][-1]["servers"] == 8
+
+
+@pytest.mark.parametrize(("phases", "copies"), [([48, 96], True), ([24, 48], False)])
+def test_a_phase_that_adds_a_cluster_says_how_much_data_must_be_copied(phases, copies):
+    """Six of these servers take one array, and a cluster holds twelve."""
+    site = {"server": "dgx-h100", "storage": "a90", "workload": "resnet50", "dataset_size": "1 PB"}
+    said = repr(feedcheck.plan(**site, phases=phases, rack={"power_kw": 45}))
+    assert ("Phase 2 adds 1 cluster, which must hold 50 % of the data. That part must be copied" in said) == copies

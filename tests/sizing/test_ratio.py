@@ -66,7 +66,20 @@ def test_arrays_for_many_servers_meet_capacity_and_a_clusters_limits():
     assert (size(servers=12).arrays, size(servers=68).clusters) == (3, 2)
     grown = size(servers=5, dataset_size="500 TB", data_growth="100%", years=1)
     assert (grown.arrays, grown.shelves, grown.stored_tb) == (1, 2, 1000) and "assumed" in codes(grown)
-    assert size(dataset_size="50 PB").volumes == 3
+    assert size(dataset_size="25 PB").volumes == 2
+
+
+@pytest.mark.parametrize(("dataset", "volumes"), [("1.4 PB", 2), ("50 PB", 4)])
+def test_each_cluster_needs_volumes_of_its_own(dataset, volumes):
+    """A volume holds 20 PB."""
+    found = feedcheck.size(server="dgx-h100", servers=96, storage="a90", workload="resnet50", dataset_size=dataset)
+    assert (found.clusters, found.volumes, "volumes" in codes(found)) == (2, volumes, volumes > 2)
+
+
+def test_a_notebook_gets_advice_in_keywords_and_its_sentences_set_to_the_left():
+    shown = in_full(feedcheck.size(server="dgx-h100", servers=32, storage="a90", workload="resnet50"))
+    assert "give supply_from its folder" in shown and "--" not in shown
+    assert ".left { text-align: left !important; }" in shown and '<th class="left">Why' in shown
 
 
 def test_the_margins_are_where_the_ratio_does_flip():

@@ -70,7 +70,7 @@ def answer_of(bench: BenchSummary) -> Answer:
             scaling_table(bench.scaling),
             kv_answer.steps_table(bench.kv_cache),
         ],
-        steps,
+        [*steps, *kv_answer.next_steps(bench)],
         notes,
         tone="" if bench.complete else "inconclusive",
     )
@@ -197,20 +197,20 @@ def _in_flight(found: Measurement) -> str:
 
 
 def results_table(bench: BenchSummary) -> Table:
-    return Table(
-        ["Result", "Measured", "95 % interval", "Threads", "Cold", "Caveat"],
-        [
-            [
-                each.name,
-                _value(each),
-                " to ".join(map(QUANTITIES[each.name].format, each.interval)) if each.interval else NOT_MEASURED,
-                _in_flight(each),
-                format_fraction(each.cold_fraction),
-                "; ".join(_notes(each)),
-            ]
-            for each in bench.measurements
-        ],
-    )
+    def row(found: Measurement) -> list[str]:
+        reach = kv_answer.not_ruled_out(bench, found)
+        interval = None if reach else found.interval
+        return [
+            found.name,
+            _value(found),
+            " to ".join(map(QUANTITIES[found.name].format, interval)) if interval else NOT_MEASURED,
+            _in_flight(found),
+            format_fraction(found.cold_fraction),
+            "; ".join(filter(None, [*_notes(found), reach])),
+        ]
+
+    headers = ["Result", "Measured", "95 % interval", "Threads", "Cold", "Caveat"]
+    return Table(headers, [row(each) for each in bench.measurements], prose_columns=(5,))
 
 
 def details_table(bench: BenchSummary) -> Table:

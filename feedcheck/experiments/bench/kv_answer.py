@@ -1,17 +1,19 @@
 """The kv-cache test's decision in words, and its steps as a table and a plot."""
 
 import math
+import shlex
 from collections.abc import Iterator
 
 import plotly.graph_objects as go
 
 from feedcheck.analysis.thresholds import COLD
-from feedcheck.base.answer import NOT_MEASURED, Table, format_fraction
+from feedcheck.base.answer import NOT_MEASURED, NextStep, Table, format_fraction
 from feedcheck.base.figures import BLUE, GREY, ORANGE, RED, styled
 from feedcheck.base.measured import known
 from feedcheck.base.units import MB, format_bytes, format_mb_s, percent, plural
-from feedcheck.experiments.bench.quantities import format_figure
-from feedcheck.runs.bench_record import BenchSummary
+from feedcheck.experiments.bench.conclude.kv_cache import pays_at
+from feedcheck.experiments.bench.quantities import QUANTITIES, format_figure
+from feedcheck.runs.bench_record import BenchSummary, Measurement
 from feedcheck.runs.kv_record import KvCache, KvStep
 
 
@@ -49,11 +51,19 @@ def _gain(bench: BenchSummary, kv: KvCache, step: KvStep) -> str:
     return f"{said}, for {bound}{_gpus(kv, round(step.gpus))}"
 
 
+def _is_host_limited(bench: BenchSummary, kv: KvCache) -> bool:
+    found = bench.measurement("kv_speedup")
+    return bool(found.host_limit if found else kv.host_limit)
+
+
+def _is_fast_alone(step: KvStep) -> bool:
+    """Whether loading won with no other traffic, in a test that could try no GPU's traffic."""
+    return step.load == "idle" and bool(pays_at(step))
+
+
 def _no_gain(bench: BenchSummary, kv: KvCache, step: KvStep) -> str:
     one = f"one {kv.gpu_model or 'GPU'}"
     load = {"idle": "even with no other traffic", "trace": "on this trace"}.get(step.load, f"at the traffic of {one}")
-    found = bench.measurement("kv_speedup")
-    is_host_limited = found.host_limit if found else kv.host_limit
     if not step.carried:
         why = f"the storage falls behind {load}"
     elif not step.speedup:
@@ -62,14 +72,49 @@ def _no_gain(bench: BenchSummary, kv: KvCache, step: KvStep) -> str:
         why = (
             f"loading takes {1 / step.speedup:,.{2 if step.speedup > 0.9 else 1}f} times as long as recomputing, {load}"
         )
-    elif step.load == "idle" and known(step.speedup_interval)[0] > 1:
+    elif _is_fast_alone(step):
         percentage = 100 * known(kv.ceiling).gpus
         part = f"only {_rounded_down(percentage)} % of" if percentage < 100 else "barely"
         why = f"the storage carries {part} the traffic of {one}"
     else:
         why = f"loading is about as fast as recomputing, {load}"
-    where = "from this test host" if is_host_limited else "here"
+    where = "from this test host" if _is_host_limited(bench, kv) else "here"
     return f"Offload {'does not' if kv.pays is False else 'is not shown to'} pay {where}: {why}"
+
+
+def next_steps(bench: BenchSummary) -> Iterator[NextStep]:
+    """What to do where offload was not shown to pay."""
+    if not (kv := bench.kv_cache) or not (step := kv.deciding) or kv.pays:
+        return
+    if _is_host_limited(bench, kv) or (kv.lost_hit_fraction or 0) > 1 - COLD:
+        yield NextStep("The storage's speed may not be the cause. Cure what the notes name, and test again.")
+        return
+    if step.load == "idle" and not _is_fast_alone(step):
+        text = f"One reader must get well over {_break_even(kv)}. See whether the mount holds it back."
+        yield NextStep(text, shlex.join(["feedcheck", "inspect", known(bench.settings.data)]))
+    else:
+        yield NextStep(f"Try storage that writes well over {_break_even(kv)} for each busy GPU, while it serves loads.")
+    if bench.settings.kv_bits is None:
+        yield NextStep("If your model server can keep its cache in fewer bits, test that with --kv-bits.")
+
+
+def not_ruled_out(bench: BenchSummary, found: Measurement) -> str | None:
+    """Says what a result's interval is, if it reaches up to GPUs that were not shown to pay and is no 95 % interval."""
+    most = bench.measurement("kv_max_gpus")
+    if not (most and most.interval and found.interval) or most.interval[1] == most.value:
+        return None
+    possible = round(most.interval[1])
+    if found.name == most.name:
+        return f"{possible:,} not ruled out"
+    if found.name in ("kv_read_mb_s", "kv_write_mb_s") and most.value:
+        top = QUANTITIES[found.name].format(found.interval[1])
+        return f"at {plural(round(most.value), 'GPU')}; {top} at {possible:,} not ruled out"
+    return None
+
+
+def _break_even(kv: KvCache) -> str:
+    """The rate at which one GPU computes its cache."""
+    return format_mb_s(kv.prefill_tokens_per_s * kv.bytes_per_token / MB)
 
 
 def load_in_words(kv: KvCache) -> str:
@@ -89,13 +134,15 @@ def _prefill(kv: KvCache) -> str:
 def evidence_lines(bench: BenchSummary) -> Iterator[str]:
     if not (kv := bench.kv_cache) or not kv.deciding:
         return
-    break_even = format_mb_s(kv.prefill_tokens_per_s * kv.bytes_per_token / MB)
     said = (
         f"{kv.model} keeps {format_bytes(kv.bytes_per_token)} a token, and one {kv.gpu_model or 'GPU'} prefills "
-        f"{_prefill(kv)}. So a busy GPU stores {break_even}, and a load must beat that."
+        f"{_prefill(kv)}. So a busy GPU stores {_break_even(kv)}, and a load must beat that."
     )
     if kv.model_gpus > 1:
-        said += f" Its weights take {kv.model_gpus:,} GPUs, which together recompute up to that many times as fast."
+        said += (
+            f" The speedup is against one GPU. The model spans {kv.model_gpus:,}, so a request's real speedup may be "
+            f"as little as 1/{kv.model_gpus} of it."
+        )
     yield f"{said} {_reach(bench, kv, kv.ceiling)}" if kv.ceiling else said
 
 

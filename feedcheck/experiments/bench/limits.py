@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from feedcheck.base.measured import known
 from feedcheck.base.options import fraction, within
 from feedcheck.base.units import measured_in, percent
 from feedcheck.catalogs.kv_mix import mix_reuse
 from feedcheck.experiments.bench.conclude.kv_cache import too_few_requests
+from feedcheck.experiments.bench.kv_answer import not_ruled_out
 from feedcheck.experiments.bench.quantities import LATENCY_OF, QUANTITIES, Quantity, format_figure
 from feedcheck.experiments.bench.resolve import ResolvedBench
 from feedcheck.experiments.bench.settings import BenchSettings
@@ -31,6 +33,7 @@ _UNITS = {
     "times": Unit(within(measured_in("times", {"times": 1, "x": 1}, "2"), 0.01, 1e6), symbol="times"),
     "GPUs": GPUS,
 }
+_NOT_SHOWN = "It takes the traffic of more GPUs than were shown to pay, and those were not ruled out."
 
 
 def _read(quantity: Quantity, bench: BenchSummary, promised: float, baseline: object) -> Iterator[Reading]:
@@ -44,9 +47,9 @@ def _read(quantity: Quantity, bench: BenchSummary, promised: float, baseline: ob
         given_up = found.gave_up_s and f"It was given up after {found.gave_up_s:,.0f} s."
         once = len(found.times_s) == 1 and "One repeat does not show how much the time varies. Give repeats = 3."
         value = found.gave_up_s if found.value is None else found.value
-        yield Reading(
-            value, None, found.interval, no_pass=given_up or found.doubt or once or None, no_fail=found.host_limit
-        )
+        untried = not_ruled_out(bench, found) and promised > known(value) and _NOT_SHOWN
+        no_pass = given_up or found.doubt or once or untried or None
+        yield Reading(value, None, found.interval, no_pass=no_pass, no_fail=found.host_limit)
     elif quantity.name == "gpu_direct_mb_s" and (direct := bench.gpu_direct):
         why = f"GPUDirect Storage is {direct.in_words}"
         yield Reading(None, no_pass=why, absent=direct.state == "unavailable")

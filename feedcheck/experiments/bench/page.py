@@ -1,7 +1,9 @@
 """A bench's plots. plotly reads labels as markup, so users' text never goes into one."""
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 import plotly.graph_objects as go
 import pyarrow as pa
@@ -22,8 +24,7 @@ from feedcheck.runs.bench_record import BenchSummary, Measurement, Trial
 _COLUMNS, _ROW_PIXELS = 3, 240
 #: The timeline's columns, each with its name and its panel.
 _CURVES = {"write_mb_s": ("writes", 1), "read_mb_s": ("reads", 1), "ops_s": ("operations", 2)}
-#: Operations differ by factors of a thousand. The format also labels the ticks between the powers of ten.
-_AXES = {1: {"title": "MB/s"}, 2: {"title": "operations/s", "type": "log", "tickformat": "~s"}}
+_MOST_LOG_STEPS = 4
 
 
 def bench_figures(bench: BenchSummary, timeline: pa.Table) -> dict[str, go.Figure]:
@@ -103,10 +104,18 @@ def _timeline(timeline: pa.Table) -> go.Figure:
         if times:
             cell = {"row": panels.index(panel) + 1, "col": 1}
             figure.add_scatter(x=times, y=values, name=name, mode="lines", line={"color": colour}, **cell)
-            figure.update_yaxes(_AXES[panel], **cell)
+            figure.update_yaxes({"title": "MB/s"} if panel == 1 else operations_axis(values), **cell)
     shapes = [shade(*span_of(stage), GREY, 0.12) for stage in stages if stage[0]["measured"]]
     figure.update_layout(shapes=shapes, height=140 + 140 * len(panels), showlegend=True)
     return styled(figure.update_xaxes(title="seconds since the bench began", row=len(panels)))
+
+
+def operations_axis(rates: Sequence[float | None]) -> dict[str, Any]:
+    """Operations differ by factors of a thousand. Only powers of ten get a label, since plotly's own would overlap."""
+    powers = [math.log10(rate) for rate in rates if rate]
+    low, high = math.floor(min(powers)), math.floor(max(powers)) + 1
+    ticks = {"dtick": math.ceil((high - low) / _MOST_LOG_STEPS), "tickformat": ",~r"}
+    return {"title": "operations/s", "type": "log", "range": [low - 0.1, high], **ticks}
 
 
 def _servers(bench: BenchSummary) -> go.Figure:

@@ -47,7 +47,8 @@ def requirements_of(plan: RackPlan) -> Iterator[tuple[str, str]]:
         yield "Tier", f"The storage meets {tier}, in proportion to the servers that have one."
     if len(plan.phases) > 1:
         counts = ", then ".join(count(phase.servers) for phase in plan.phases)
-        yield "Phases", f"{counts} servers. A later phase moves nothing."
+        spread = " The data must be spread over its new arrays too." * (plan.arrays > plan.phases[0].arrays)
+        yield "Phases", f"{counts} servers. A later phase moves no device or cable.{spread}"
     for kind in plan.rack_kinds:
         racks = f"Up to {plural(kind.count, 'rack')} of " if kind.count else "Racks of "
         feeds = f" Each has {kind.feeds} feeds." if kind.feeds else ""

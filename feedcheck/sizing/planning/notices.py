@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from feedcheck.base.measured import known
 from feedcheck.base.units import all_of, percent, plural
@@ -14,6 +14,7 @@ from feedcheck.sizing.planning.materials import unpriced_lines
 from feedcheck.sizing.planning.racks import pdu_kw_of, usual_psus_needed
 from feedcheck.sizing.planning.record import ROLES, Material, Phase, Rack, RackKind
 from feedcheck.sizing.record import Sizing, SizingNotice
+from feedcheck.sizing.scaling import scaling_of
 
 _SMALL_PARTS = {"rack": "racks", "power": "PDUs", "power cord": "power cords", "cable": "cables"}
 
@@ -34,6 +35,7 @@ def notices_of(
     _warn_of_owned_racks(figures, racks, kinds)
     _warn_of_slowed_links(site)
     _warn_of_storage(site, sizing)
+    _warn_of_added_clusters(site, phases)
     _warn_of_prices(site, materials)
     figures.warn(
         Code.NOT_PLANNED,
@@ -111,13 +113,26 @@ def _warn_of_storage(site: AssembledSite, sizing: Sizing) -> None:
             Code.PHASE_STORAGE,
             "Bought at once and as one cluster, "
             f"{plural(known(sizing.arrays), 'array')} and {sizing.shelves:,} shelves would do. "
-            "The plan takes more, since each phase and each cluster must work by itself, and nothing is moved.",
+            "The plan takes more, since each phase and each cluster must work by itself, and no device is moved.",
         )
     own_shelves = Counter(part.same_rack_as for part in site.assembly.parts if part.same_rack_as)
     check_direct_shelves(site.study, max(own_shelves.values(), default=0))
     if known(storage.ports) < 2 * storage.controllers:
         fact = f"Each controller of the {storage.name} has one link, so a switch that fails takes a controller with it."
         figures.warn(Code.ONE_LINK, fact)
+
+
+def _warn_of_added_clusters(site: AssembledSite, phases: list[Phase]) -> None:
+    """A new cluster serves only the data that is on it, and no volume grows into it."""
+    sizes = [Counter(x.cluster for x in site.bought.arrays if x.needed_from <= phase.servers) for phase in phases]
+    scaling, said = scaling_of(site.study), []
+    for number, (before, after) in enumerate(pairwise(sizes), start=2):
+        if added := after.keys() - before.keys():
+            fraction = percent(sum(scaling.data_fraction(after[x], after.total(), len(after)) for x in added))
+            said.append(f"Phase {number} adds {plural(len(added), 'cluster')}, which must hold {fraction} of the data.")
+    if said:
+        copy = "That part must be copied to new volumes, and the jobs must read it from there."
+        site.study.figures.warn(Code.CLUSTERS, " ".join([*said, copy]))
 
 
 def _warn_of_prices(site: AssembledSite, materials: list[Material]) -> None:

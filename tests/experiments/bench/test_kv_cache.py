@@ -191,6 +191,35 @@ def test_offload_that_does_not_pay_says_why_and_passes_no_limit(changes, why):
     assert verdicts(summary, "min_kv_max_gpus = 1") == ["failed"]
 
 
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        ({"stream": GPU_BYTES_S / 10}, "One reader must get well over 2,015 MB/s"),
+        ({"stream": GPU_BYTES_S}, "One reader must get well over 2,015 MB/s"),
+        ({"writes": 1.02 * GPU_BYTES_S}, "writes well over 2,015 MB/s"),
+        ({"writes": GPU_BYTES_S / 2, "bursts_to": 3 * GPU_BYTES_S}, "writes well over 2,015 MB/s"),
+        ({"writes": GPU_BYTES_S / 2, "cores": min(32, usable_cores())}, "may not be the cause"),
+    ],
+)
+def test_offload_that_is_not_shown_to_pay_says_what_to_try(changes, advice):
+    assert advice in answer_of(summary_on(fast(**changes))).next_steps[0].text
+
+
+def test_one_load_at_a_time_has_one_thread():
+    threads = {each.name: each.threads for each in summary_on(fast(writes=GPU_BYTES_S / 2)).measurements}
+    assert (threads["kv_speedup"], threads["p99_kv_load_s"], threads["kv_write_mb_s"]) == (1, 1, 32)
+
+
+def test_gpus_that_were_not_tried_are_not_shown_as_an_interval_and_fail_nothing():
+    """The storage carries 27 GPUs, or 28 with the ceiling's margin of 5 %."""
+    summary = summary_on(fast(), kv_gpus=3)
+    rows = {name: (interval, caveat) for name, _, interval, *_, caveat in answer_of(summary).tables[0].rows}
+    assert rows["kv_max_gpus"] == ("-", "28 not ruled out") and " to " in rows["kv_speedup"][0]
+    assert rows["kv_write_mb_s"][0] == "-" and re.match("at 3 GPUs; 5[67],... at 28 not", rows["kv_write_mb_s"][1])
+    promises = 'min_kv_write_mb_s = "5GB/s"', 'min_kv_write_mb_s = "20GB/s"'
+    assert verdicts(summary, *promises) == ["passed", "inconclusive"] and not answer_of(summary).next_steps
+
+
 def test_a_burst_that_a_later_step_disproved_is_not_the_rate():
     summary = summary_on(fast(writes=GPU_BYTES_S / 2, bursts_to=3 * GPU_BYTES_S))
     assert summary.results.kv_write_mb_s == approx(GPU_BYTES_S / 2e6, rel=0.02)

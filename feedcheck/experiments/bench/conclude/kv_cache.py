@@ -226,7 +226,7 @@ def _measurements(
         found = without_value(quantity, step.stages, bench.cores).changed(
             value=value,
             interval=interval,
-            threads=kv.threads,
+            threads=1 if deciding.load == "idle" and name in KV_WAITS else kv.threads,
             block_bytes=kv.chunk_bytes,
             working_set_bytes=kv.pool_bytes or kv.peak_bytes,
             cold_fraction=cold if quantity.reads else None,
