@@ -1,9 +1,8 @@
 """What all results can do."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
-from feedcheck.api.keywords import in_keywords
 from feedcheck.base.answer import Answer
 from feedcheck.runs.base import Record
 
@@ -29,14 +28,10 @@ class Result:
     def _answer(self) -> Answer:
         return self._answer_of(self._record)
 
-    def _keywords(self) -> Collection[str]:
-        """The options that its advice names by their flags."""
-        return ()
-
     def __repr__(self) -> str:
         return "\n".join(self._answer().lines)
 
     def _repr_html_(self) -> str:
         from feedcheck.reports import html  # With plotly, which is slow to load.
 
-        return html.fragment_of(in_keywords(self._answer(), self._keywords()))
+        return html.fragment_of(self._answer())

@@ -3,18 +3,13 @@
 import dataclasses
 import inspect
 import os
-import re
 import textwrap
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin
 
-from feedcheck.base.answer import Answer
-from feedcheck.base.options import key_of
-
 F = TypeVar("F", bound=Callable[..., Any])
 _PATH_METAVARS = ("FILE", "DIR", "RUN", "PATH", "FOLDER", "HOSTS")
-_FLAG = re.compile(r"(?P<command>feedcheck \w+ (?:[A-Z_]+ )?)?(?<!\S)--(?P<name>[a-z][a-z0-9-]*)")
 
 
 def keywords_from(settings: type, defaults: bool = True, lists: bool = False) -> Callable[[F], F]:
@@ -58,17 +53,3 @@ def _accepted(option: dataclasses.Field[Any]) -> Any:
     kinds += [] if bool in parsed else [str]
     kinds += [os.PathLike[str]] if option.metadata["metavar"] in _PATH_METAVARS else []
     return Union[(*(kind for kind in kinds if kind is not NoneType), None)]
-
-
-def in_keywords(answer: Answer, keywords: Collection[str]) -> Answer:
-    """Rewords the advice for a notebook, where options are keywords. A command keeps its flags."""
-
-    def keyword(flag: re.Match[str]) -> str:
-        return key if not flag["command"] and (key := key_of(flag["name"])) in keywords else flag[0]
-
-    return dataclasses.replace(
-        answer,
-        lines=[_FLAG.sub(keyword, line) for line in answer.lines],
-        next_steps=[dataclasses.replace(step, text=_FLAG.sub(keyword, step.text)) for step in answer.next_steps],
-        notes=[_FLAG.sub(keyword, note) for note in answer.notes],
-    )

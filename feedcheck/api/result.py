@@ -1,7 +1,5 @@
 """A run that can show, draw and save itself."""
 
-from collections.abc import Collection
-from inspect import signature
 from pathlib import Path
 
 import plotly.graph_objects as go
@@ -31,16 +29,6 @@ class Run(Result):
         self._kind = table.kind_of(stored)
         self._summary: Saved = self._kind.concluded(stored, self._timeline)
         super().__init__(self._summary, answer_of)
-
-    def _keywords(self) -> Collection[str]:
-        from feedcheck.api.calls import bench, correlate, run, watch  # They import this module.
-
-        return {
-            *signature(run).parameters,
-            *signature(bench).parameters,
-            *signature(watch).parameters,
-            *signature(correlate).parameters,
-        }
 
     def __fspath__(self) -> str:
         """So that a run can be given wherever its folder can."""

@@ -1,7 +1,7 @@
 """Sizing, as functions. They need neither Linux nor the storage."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -30,9 +30,6 @@ class Size(Result):
     """A build with its reasons. Every key of `size --json` is an attribute."""
 
     _record: Sizing
-
-    def _keywords(self) -> Collection[str]:
-        return ClusterSettings.__dataclass_fields__
 
     def table(self, name: str | None = None) -> pa.Table:
         """One row for each of the `limits`, `groups`, `checkpoints` or `alternatives`.

@@ -120,7 +120,7 @@ class Measurement(Record):
     test: str
     #: Null if it was given up. `gave_up_s` then says after how long.
     value: float | None
-    #: At 95 %.
+    #: At 95 %. For a KV cache's GPUs and throughput, it reaches up to the GPUs that were not ruled out.
     interval: tuple[float, float] | None = None
     gave_up_s: float | None = None
     #: The rate that `--rate` offered, in the unit of the test's rate. The figure is then not the storage's ceiling.

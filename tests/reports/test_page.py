@@ -8,8 +8,6 @@ import pytest
 from rich.console import Console
 
 import feedcheck
-from feedcheck.api.keywords import in_keywords
-from feedcheck.base.answer import Answer
 from feedcheck.experiments.bench.page import operations_axis
 from feedcheck.experiments.table import load
 from feedcheck.reports.run_page import answer_of
@@ -52,11 +50,6 @@ def test_a_log_axis_holds_every_rate_and_has_few_labels(rates):
     low, high = axis["range"]
     assert all(10**low < rate < 10**high for rate in rates if rate)
     assert 2 <= sum(low <= power <= high for power in range(-12, 13, axis["dtick"])) <= 5
-
-
-def test_a_notebook_keeps_the_flags_of_commands_and_of_other_programs():
-    said = "Give --kv-bits. Run feedcheck bench DIR --each, or fio with --direct=1."
-    assert in_keywords(Answer([said]), {"kv_bits", "each"}).lines == [said.replace("--kv-bits", "kv_bits")]
 
 
 def test_plots_show_the_recorded_figures(released_run):

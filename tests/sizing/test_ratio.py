@@ -76,9 +76,8 @@ def test_each_cluster_needs_volumes_of_its_own(dataset, volumes):
     assert (found.clusters, found.volumes, "volumes" in codes(found)) == (2, volumes, volumes > 2)
 
 
-def test_a_notebook_gets_advice_in_keywords_and_its_sentences_set_to_the_left():
+def test_a_notebook_sets_sentences_to_the_left():
     shown = in_full(feedcheck.size(server="dgx-h100", servers=32, storage="a90", workload="resnet50"))
-    assert "give supply_from its folder" in shown and "--" not in shown
     assert ".left { text-align: left !important; }" in shown and '<th class="left">Why' in shown
 
 
