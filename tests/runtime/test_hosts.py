@@ -223,6 +223,8 @@ def test_ending_the_coordinator_leaves_nothing_running_and_no_secret_was_on_a_co
     job = measuring(rig, shards, MY_TOKEN="hush-hush", FEEDCHECK_FORWARD="MY_TOKEN")
     assert all(worker.environ()["MY_TOKEN"] == "hush-hush" for worker in rig.follower(2).children())
     assert not any("hush-hush" in " ".join(each.cmdline()) for each in rig.processes())
+    # In /tmp itself, mpirun's folder would clash with that of an mpirun with the same id in another container.
+    assert Path(rig.follower(0).environ()["PMIX_SERVER_TMPDIR"]).parent.name.startswith("feedcheck-launch-")
     psutil.Process(job.pid).children()[0].send_signal(number)
     _, err = job.communicate(timeout=60)
     if number == signal.SIGINT:

@@ -203,6 +203,8 @@ def _options(host_file: Path, remote: Sequence[str], by_slurm: bool, network: st
         "plm_ssh_no_tree_spawn": "1",
         "prte_keep_fqdn_hostnames": "1",
         "prte_if_include": network,
+        # mpirun names its folder in /tmp by its process id, and cannot start if another container's has the same.
+        "prte_local_tmpdir_base": str(host_file.parent),
     }
     # The messages are small, and plain TCP keeps them off the RDMA fabric that is being measured.
     for_ranks = {"pml": "ob1", "btl": "self,sm,tcp", "btl_tcp_if_include": network}
