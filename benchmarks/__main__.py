@@ -45,7 +45,7 @@ LONG_MINUTES = {
     "loaders": 8,
     "replay": 22,
     "scale": 20,
-    "slow_tests": 40,
+    "slow_tests": 20,
     "gpu": 10,
     "kv_hit_rates": 0.5,
 }

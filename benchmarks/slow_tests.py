@@ -10,7 +10,8 @@ from benchmarks.support import row
 
 
 def run(work: Path) -> Iterator[bool]:
-    command = [sys.executable, "-m", "pytest", "-v", "-m", "bench", "-n", "3", "--dist", "loadgroup"]
     environment = os.environ | {"FEEDCHECK_REQUIRE_RIG": "1"}
-    passed = subprocess.run(command, cwd=Path(__file__).parent.parent, env=environment).returncode == 0
-    yield row("The tests marked `bench`", "passed" if passed else "failed", met=passed)
+    for marked, at_once in (("bench and not alone", 3), ("bench and alone", 1)):
+        command = [sys.executable, "-m", "pytest", "-v", "-m", marked, "-n", str(at_once), "--dist", "loadgroup"]
+        passed = subprocess.run(command, cwd=Path(__file__).parent.parent, env=environment).returncode == 0
+        yield row(f"The tests marked `{marked}`", "passed" if passed else "failed", met=passed)

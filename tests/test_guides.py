@@ -101,6 +101,7 @@ def test_the_guide_to_a_nightly_check_finds_a_loss(slow_storage, store):
 
 
 @pytest.mark.bench
+@pytest.mark.alone
 def test_the_guide_to_a_slow_job_cures_it_and_replays_it(slow_storage, images, fake_gpus):
     fake_gpus.install(H100 | {"utilization": 0})
     Path("train.py").symlink_to(torch_job_path)

@@ -254,8 +254,9 @@ def test_no_phase_begins_a_cluster_that_is_smaller_than_is_sold():
 
 @pytest.mark.bench
 def test_five_thousand_servers_get_a_third_tier():
+    """They need 756.1 arrays at their full rate. In a cluster of 12, an A90 gives 88.6 % of that."""
     plan = feedcheck.plan(**H100, servers=5000)
-    assert plan.arrays == 853 and {x.tier for x in devices_of(plan, "switch")} == {"leaf", "spine", "super-spine"}
+    assert plan.arrays == 854 and {x.tier for x in devices_of(plan, "switch")} == {"leaf", "spine", "super-spine"}
 
 
 def test_a_system_that_is_a_whole_rack_stands_alone_in_its_own():

@@ -70,7 +70,8 @@ def test_a_job_that_was_started_elsewhere_is_found_and_set_against_an_earlier_ru
         slow_storage(images.parent, mb_s=5, write_rate=50) as storage,
     ):
         data = storage.path / images.name
-        bench = feedcheck.bench(storage.path / Path(scratch).name, test="read", size="20MB", threads=4, duration=2)
+        folder = storage.path / Path(scratch).name
+        bench = feedcheck.bench(folder, test="read", size="20MB", threads=4, duration=2, array_cache=0)
         with subprocess.Popen(job(data, "--workers", 4, "--seconds", 60)) as training:
             try:
                 wait_until(lambda: int(Path(os.environ["FAKE_NVIDIA"], "0", "utilization").read_text()))
