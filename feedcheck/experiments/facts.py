@@ -124,4 +124,4 @@ def cold_reads_in_words(cold: ColdReads) -> str:
 
 def at_utilization(level: float) -> str:
     """Follows a count of fed GPUs or servers, which cannot be worked out from the throughput without it."""
-    return f"at {100 * level:.4g} % utilization"
+    return f"at {100 * level:.4g} % utilization{' or more' if level < 1 else ''}"

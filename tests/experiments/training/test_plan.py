@@ -116,7 +116,7 @@ def test_the_search_finds_the_most_gpus_that_stay_fed_in_a_few_points(truth):
     assert truth * 0.98 <= run.max_gpus <= truth and len(run.points) <= 6
     assert (run.max_servers, run.max_gpus_confirmed, run.max_gpus_limit) == (run.max_gpus // 2, True, "storage")
     assert answer_of(run).lines[0].startswith(f"FEEDS {run.max_gpus} GPU")
-    assert " at 90 % utilization (" in answer_of(run).lines[0]
+    assert " at 90 % utilization or more (" in answer_of(run).lines[0]
 
 
 @pytest.mark.parametrize(("level", "said"), [(0.9, "13 GPUs at 90 %"), (0.975, "12 GPUs at 97.5 %")])
