@@ -123,7 +123,7 @@ def test_the_search_finds_the_most_gpus_that_stay_fed_in_a_few_points(truth):
 def test_the_gpus_that_are_fed_come_with_the_utilization_that_they_follow_from(level, said):
     """A GPU that never waits reads 25 MB/s."""
     run, _ = simulated(limited(300), pass_level=level)
-    assert f"That feeds about {said} utilization." in answer_of(run).lines[1]
+    assert f"That feeds about {said} utilization or more." in answer_of(run).lines[1]
 
 
 def test_a_search_that_decodes_climbs_from_one_gpu_and_says_that_the_host_set_the_limit():
