@@ -15,23 +15,23 @@ import psutil
 
 #: What a change is judged by, each with the minutes that it may take on two cores.
 USUAL_MINUTES = {
-    "fio": 2.5,
-    "bench_fio": 3,
+    "fio": 2,
+    "bench_fio": 3.5,
     "capacity": 5,
-    "dlio": 7,
-    "accuracy": 4.5,
-    "bench_accuracy": 1.5,
+    "dlio": 5.5,
+    "accuracy": 5,
+    "bench_accuracy": 2,
     "kv_cache": 3,
-    "outages": 1.5,
-    "mixes": 7,
-    "limit": 3,
+    "outages": 2,
+    "mixes": 6,
+    "limit": 5,
     "nfs": 6,
     "frameworks": 3,
     "watch_cost": 1,
     "logs": 1.5,
     "plans": 0.5,
-    "cluster": 2.5,
-    "soak": 2,
+    "cluster": 2,
+    "soak": 1,
     "nightly": 7.5,
 }
 #: These run only by name. With ":full", a benchmark runs all of its cases.

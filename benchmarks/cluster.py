@@ -6,8 +6,8 @@ that a real host would spend elsewhere, and MPI and the relay are not in the fig
 """
 
 import multiprocessing
+import os
 import queue
-import resource
 import select
 import socket
 import threading
@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import feedcheck
-from benchmarks.support import generated, row, side_by_side
+from benchmarks.support import generated, peak_so_far_mb, row, side_by_side
 from feedcheck.analysis.counters import CONNECTION_SENDS, NFS_OPERATIONS
 from feedcheck.base.options import fill
 from feedcheck.base.progress import ignore
@@ -155,7 +155,7 @@ def coordinate(job: tuple[str, Path]) -> tuple[float, float, float]:
         feedcheck.load(conduct_and_save(experiment, resolved, str(work / command), ignore, cluster=cluster)).report()
         spent = time.monotonic() - began_s, time.process_time() - cpu_s
     follower.join()
-    return *spent, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    return *spent, peak_so_far_mb(os.getpid())
 
 
 def run(work: Path) -> Iterator[bool]:

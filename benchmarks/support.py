@@ -120,14 +120,19 @@ def peak_mb(command: list[Any], work: Path) -> float:
     return peak / 1e6
 
 
+def peak_so_far_mb(pid: int) -> float:
+    """It is 0 once the process has ended. Its `ru_maxrss` would be at least that of its parent."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) * 1024 / 1e6 if found else 0.0
+
+
 def high_water_mb(process: subprocess.Popen[bytes]) -> float:
-    """Waits for one process, and gives the most that it held. Its `ru_maxrss` would be at least this process's own."""
-    peak_kib = 0
+    """Waits for one process, and gives the most that it held."""
+    peak = 0.0
     while process.poll() is None:
-        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
-            peak_kib = int(found[1])
+        peak = peak_so_far_mb(process.pid) or peak
         time.sleep(0.05)
-    return peak_kib * 1024 / 1e6
+    return peak
 
 
 @contextmanager

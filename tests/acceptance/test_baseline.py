@@ -120,7 +120,14 @@ def test_a_time_is_worse_if_longer_and_the_test_host_excuses_only_what_rests_on_
 
 @pytest.mark.parametrize(
     ("before_s", "after_s", "outcome"),
-    [(0.2, 0.75, "inconclusive"), (0.2, 2, "failed"), (3, 6, "failed"), (3, 3.1, "passed"), (20, 26, "failed")],
+    [
+        (0.2, 0.75, "inconclusive"),
+        (0.2, 2, "failed"),
+        (0.85, 2.7, "inconclusive"),
+        (4, 10, "failed"),
+        (3, 3.1, "passed"),
+        (20, 28, "failed"),
+    ],
 )
 def test_the_longer_deletes_take_the_smaller_is_the_loss_that_fails(before_s, after_s, outcome):
     before, after = (

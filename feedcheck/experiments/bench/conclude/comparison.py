@@ -28,9 +28,9 @@ from feedcheck.runs.bench_record import BenchSetup, BenchSummary, Measurement
 #: Small requests are taken to cost the host twice the test's own CPU time, since wake-ups and interrupts are not in
 #: that.
 _HOST_TIMES_OWN_CPU = 2
-#: A single pass, as of deletes, may by chance take this much longer. Passes of under a second have differed fourfold
-#: on unchanged storage.
-_CHANCE_DELAY_S = 1.5
+#: A single pass, as of deletes, may by chance take this much longer. On unchanged storage, passes have differed
+#: fourfold, and by up to 2 s.
+_CHANCE_DELAY_S = 3.0
 #: The margin for those two has a limit, so that any figure can fail.
 _MOST_MARGIN = 0.75
 #: A 99th percentile differs by this much more between runs than within one.
