@@ -15,7 +15,7 @@ from feedcheck.base.progress import ignore
 from feedcheck.experiments.training.conclude.stopping import Patience
 from feedcheck.experiments.training.experiment import TRAINING
 from feedcheck.experiments.training.plan.diagnosis import diagnose
-from feedcheck.experiments.training.plan.run import measure_points, started
+from feedcheck.experiments.training.plan.run import measure_ceiling, measure_points, started
 from feedcheck.experiments.training.resolve import resolve
 from feedcheck.experiments.training.settings import RunSettings
 from feedcheck.runtime.saving import conduct_and_save
@@ -24,6 +24,12 @@ from feedcheck.runtime.saving import conduct_and_save
 def points_only(session, run, evidence):
     with started(session, run, evidence) as stages:
         measure_points(stages)
+
+
+def points_and_ceiling(session, run, evidence):
+    with started(session, run, evidence) as stages:
+        measure_points(stages)
+        measure_ceiling(stages)
 
 
 def points_and_causes(session, run, evidence):

@@ -15,7 +15,7 @@ from pytest import approx
 
 import feedcheck
 from feedcheck.experiments.training.plan.run import measure
-from tests.brief import command_for, points_and_causes, run_briefly
+from tests.brief import command_for, points_and_causes, points_and_ceiling, run_briefly
 from tests.rigs.slow_storage import NOBODY, as_nobody, warm
 from tests.support import FEEDCHECK, READERS, SAMPLE_BYTES, files_in
 
@@ -134,7 +134,8 @@ def test_few_and_small_shards_do_not_hide_starving(slow_storage, few_shards, rea
 @pytest.mark.parametrize("reader", ["dali", "tfdata"])
 def test_full_prefetch_queues_do_not_hide_a_small_shortfall(slow_storage, shards, reader):
     with slow_storage(shards, 0.86 * DEMAND_MB_S) as storage:
-        short = run_briefly(storage.path, reader=reader, duration=3, **LOAD)
+        # A large read counts when it ends, which can flatter so short a time. Every real run holds it to the ceiling.
+        short = run_briefly(storage.path, points_and_ceiling, reader=reader, duration=3, **LOAD)
         until_clear = run_briefly(storage.path, reader=reader, **LOAD)
     assert short.verdict in ("starved", "inconclusive")
     assert (until_clear.verdict, until_clear.points[0].utilization) == ("starved", approx(0.86, abs=0.04))
