@@ -89,6 +89,7 @@ def test_the_guide_to_accepting_storage_ends_in_a_page_to_sign(slow_storage, dis
 
 
 @pytest.mark.bench
+@pytest.mark.alone
 def test_the_guide_to_a_nightly_check_finds_a_loss(slow_storage, store):
     """Its two commands run on two rigs, of which the second is a fifth slower."""
     *commands, shown = (block["text"] for block in _BLOCK.finditer((GUIDES / "nightly-check.md").read_text()))
