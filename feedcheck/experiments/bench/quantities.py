@@ -30,8 +30,6 @@ class Quantity:
     reads: bool = False
     #: Whether it only repeats the better or the worse of two other results.
     derived: bool = False
-    #: Whether its stage ends when its files run out, however soon that is.
-    one_pass: bool = False
     #: For the metadata test: one of `OPERATIONS`, and whether all servers do it in one folder.
     operation: str | None = None
     one_folder: bool = False
@@ -39,6 +37,11 @@ class Quantity:
     @property
     def is_rate(self) -> bool:
         return self.unit in ("MB/s", "ops/s")
+
+    @property
+    def one_pass(self) -> bool:
+        """Whether its stage ends when its files run out, however soon that is."""
+        return self.operation == "delete"
 
     @property
     def has_small_requests(self) -> bool:
@@ -87,7 +90,6 @@ _ALL = (
             "metadata",
             f"{title} in one folder" if one_folder else title,
             "ops/s",
-            one_pass=operation == "delete",
             operation=operation,
             one_folder=one_folder,
         )
